@@ -1,0 +1,1 @@
+"""Find files, plan edits, apply them and undo them."""

@@ -1,0 +1,1 @@
+"""The pure mapper from old records to current ones."""

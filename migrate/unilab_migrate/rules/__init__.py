@@ -1,0 +1,1 @@
+"""The codemod's rules."""

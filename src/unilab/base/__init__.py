@@ -1,0 +1,1 @@
+"""Simulator device binding and picklable env factories."""

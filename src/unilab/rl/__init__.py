@@ -1,0 +1,1 @@
+"""Contracts, algorithms, adapters and the training runtime."""

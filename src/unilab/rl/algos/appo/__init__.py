@@ -1,0 +1,1 @@
+"""Asynchronous PPO with V-trace."""

@@ -1,0 +1,1 @@
+"""FlashSAC: SAC on weight-normalised residual networks."""

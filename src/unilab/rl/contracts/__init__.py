@@ -1,0 +1,1 @@
+"""What envs, samples and training state must look like."""

@@ -1,0 +1,1 @@
+"""Loggers, the metric schema and traces."""

@@ -1,0 +1,1 @@
+"""Processes, devices, storage and everything else that runs an algorithm."""

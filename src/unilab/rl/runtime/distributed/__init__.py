@@ -1,0 +1,1 @@
+"""Data-parallel ranks: identity, launch, CPU shares and gradient sync."""

@@ -1,0 +1,1 @@
+"""Data shared between the learner and its collectors."""

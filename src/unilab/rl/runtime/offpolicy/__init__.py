@@ -1,0 +1,1 @@
+"""The runner that SAC and FlashSAC share."""

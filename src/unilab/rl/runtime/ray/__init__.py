@@ -1,0 +1,1 @@
+"""Ray actors, placement and transport. The only package that imports Ray."""

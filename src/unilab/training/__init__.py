@@ -1,0 +1,1 @@
+"""Config, run folders and the `unilab` command."""

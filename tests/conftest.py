@@ -1,0 +1,23 @@
+"""Settings that every test shares: nothing leaves this machine, and property tests repeat."""
+
+import os
+
+import pytest
+from hypothesis import settings
+
+os.environ.update(
+    WANDB_MODE="offline",
+    RAY_USAGE_STATS_ENABLED="0",
+    GLOO_SOCKET_IFNAME="lo0" if os.uname().sysname == "Darwin" else "lo",
+    OMP_NUM_THREADS="1",
+)
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("cuda"):
+        import torch
+
+        if not torch.cuda.is_available():
+            pytest.skip("needs a CUDA device")
