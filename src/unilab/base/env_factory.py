@@ -1,0 +1,25 @@
+"""Env factories that can be sent to a worker process."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from unilab.rl.contracts.dotted import resolve_dotted
+from unilab.rl.contracts.env import EnvProtocol
+from unilab.rl.contracts.errors import SettingError
+
+
+@dataclass(frozen=True)
+class ImportedEnvFactory:
+    """The `EnvFactory` at `module:name`. Only the path is pickled, so a lambda works too."""
+
+    path: str
+
+    def __post_init__(self) -> None:
+        if not callable(resolve_dotted(self.path, "env")):
+            raise SettingError(f"env: {self.path!r} must be a function of (num_envs, overrides)")
+
+    def __call__(self, num_envs: int, overrides: Mapping[str, Any] | None = None) -> EnvProtocol:
+        return resolve_dotted(self.path, "env")(num_envs, overrides)

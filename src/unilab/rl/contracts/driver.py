@@ -1,0 +1,138 @@
+"""The one way every algorithm resets and steps an env, whether it speaks tensors or NumPy."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from unilab.rl.contracts.errors import EnvContractError
+from unilab.rl.contracts.observations import final_observation, get_obs_dims, split_obs_dict
+from unilab.rl.contracts.probe import get_action_dim
+
+
+class Outcome(NamedTuple):
+    """One value per env. A `truncated` row is bootstrapped, even if it also `terminated`."""
+
+    reward: Tensor
+    terminated: Tensor
+    truncated: Tensor
+    done: Tensor
+
+
+class EnvStep(NamedTuple):
+    """`obs` is what to act on next; `final_obs` is what the action led to, before any reset."""
+
+    obs: Tensor
+    critic: Tensor
+    reward: Tensor
+    terminated: Tensor
+    truncated: Tensor
+    done: Tensor
+    any_done: bool
+    final_obs: Tensor
+    final_critic: Tensor
+    info: dict[str, Any]
+
+
+class EnvDriver:
+    """Gives an env the actions it wants, and returns float32 and bool tensors on `device`.
+
+    Values are copied both ways, so an env may reuse its buffers or clip its actions in place.
+    """
+
+    def __init__(self, env: Any, device: str | torch.device = "cpu") -> None:
+        self.env = env
+        self.device = torch.device(device)
+        self.num_envs = int(env.num_envs)
+        self.action_dim = get_action_dim(env)
+        self.obs_dim, self.critic_dim = get_obs_dims(env.obs_groups_spec)
+        state = env.init_state() if env.state is None else env.state
+        if "obs" not in state.obs:
+            raise EnvContractError(f"the env has no 'obs' group, only {sorted(state.obs)}")
+        sample = state.obs["obs"]
+        self.is_numpy = not isinstance(sample, Tensor)
+        self._env_device = "cpu" if self.is_numpy else getattr(env, "device", sample.device)
+        self._widths = dict(env.obs_groups_spec)
+        self._latest = self._inputs(state.obs)
+
+    def reset(self) -> tuple[Tensor, Tensor]:
+        """Restart every env, and return the actor's and the critic's input."""
+        self._latest = self._inputs(self.restart()[0])
+        return self._latest
+
+    def step(self, actions: Tensor) -> EnvStep:
+        state = self.advance(actions)
+        outcome = self.outcome(state)
+        previous, self._latest = self._latest, self._inputs(state.obs)
+        reached = self._latest
+        any_done = bool(outcome.done.any())
+        if any_done:
+            # Without a final observation, the one before it is the closest thing to it.
+            groups = self.final_groups(state)
+            final = previous if groups is None else self._inputs(groups)
+            rows = outcome.done.unsqueeze(1)
+            reached = final[0].where(rows, reached[0]), final[1].where(rows, reached[1])
+        return EnvStep(*self._latest, *outcome, any_done, *reached, state.info)
+
+    def restart(self) -> tuple[Mapping[str, Any], dict[str, Any]]:
+        """Restart every env, and return its groups and info as the env gave them."""
+        return self.env.reset(np.arange(self.num_envs, dtype=np.int32) if self.is_numpy else None)
+
+    def advance(self, actions: Tensor | np.ndarray) -> Any:
+        """Step the env, and return its state as the env gave it."""
+        return self.env.step(self.for_env(actions, torch.float32))
+
+    def outcome(self, state: Any) -> Outcome:
+        reward = self._column("reward", state.reward, torch.float32)
+        terminated = self._column("terminated", state.terminated, torch.bool)
+        truncated = self._column("truncated", state.truncated, torch.bool)
+        return Outcome(reward, terminated, truncated, terminated | truncated)
+
+    def final_groups(self, state: Any) -> Mapping[str, Any] | None:
+        """The final observation, which must have the groups that the networks read."""
+        groups = final_observation(state)
+        if groups is not None:
+            for name in ("obs", "critic"):
+                if name in state.obs and name not in groups:
+                    raise EnvContractError(f"the env's final_observation has no {name!r} group")
+        return groups
+
+    def group(self, groups: Mapping[str, Any], name: str) -> Tensor:
+        """One observation group, checked against `obs_groups_spec`."""
+        value = _copy(groups[name], self.device, torch.float32)
+        expected = (self.num_envs, self._widths.get(name, value.shape[-1]))
+        if value.shape != expected:
+            raise EnvContractError(
+                f"the env's {name!r} group has shape {tuple(value.shape)}, "
+                f"but its num_envs and obs_groups_spec say {expected}"
+            )
+        return value
+
+    def for_env(self, value: Tensor | np.ndarray, dtype: torch.dtype) -> Tensor | np.ndarray:
+        """A copy of `value` of the kind, and on the device, that the env takes."""
+        tensor = _copy(value, self._env_device, dtype)
+        return tensor.numpy() if self.is_numpy else tensor
+
+    def _inputs(self, groups: Mapping[str, Any]) -> tuple[Tensor, Tensor]:
+        names = ("obs", "critic") if "critic" in groups else ("obs",)
+        return split_obs_dict({name: self.group(groups, name) for name in names})
+
+    def _column(self, name: str, value: Any, dtype: torch.dtype) -> Tensor:
+        column = _copy(value, self.device, dtype)
+        if column.numel() != self.num_envs:
+            raise EnvContractError(
+                f"the env's {name} has shape {tuple(column.shape)}, not ({self.num_envs},)"
+            )
+        return column if column.ndim == 1 else column.reshape(-1)
+
+
+def _copy(value: Any, device: str | torch.device, dtype: torch.dtype) -> Tensor:
+    if not isinstance(value, Tensor):
+        return torch.from_numpy(np.array(value, order="C")).to(device, dtype)
+    if value.requires_grad:
+        value = value.detach()
+    return value.to(device, dtype, copy=True, memory_format=torch.contiguous_format)

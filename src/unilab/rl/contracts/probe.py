@@ -1,0 +1,52 @@
+"""Learn an env's dimensions before the real one is built in a worker."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from contextlib import closing
+from dataclasses import dataclass
+from typing import Any
+
+from unilab.rl.contracts.env import EnvFactory
+from unilab.rl.contracts.errors import EnvContractError
+from unilab.rl.contracts.observations import get_obs_dims
+
+
+@dataclass(frozen=True)
+class EnvContractProbe:
+    """The sizes that networks and buffers are built from."""
+
+    obs_dim: int
+    action_dim: int
+    critic_obs_dim: int
+
+
+def get_action_dim(env: Any) -> int:
+    """The width of one env's action."""
+    shape = env.action_space.shape
+    if shape is None or len(shape) != 1:
+        raise EnvContractError(
+            f"actions must be one flat, continuous vector, but action_space.shape is {shape}"
+        )
+    return int(shape[0])
+
+
+def probe_env_contract(
+    env_factory: EnvFactory, env_cfg_override: Mapping[str, Any] | None = None
+) -> EnvContractProbe:
+    """Build a single env, measure it and close it."""
+    with closing(env_factory(1, env_cfg_override)) as env:
+        obs_dim, critic_obs_dim = get_obs_dims(env.obs_groups_spec)
+        if not obs_dim:
+            raise EnvContractError(
+                f"the env's obs_groups_spec needs an 'obs' group, and is {env.obs_groups_spec}"
+            )
+        return EnvContractProbe(int(obs_dim), get_action_dim(env), int(critic_obs_dim))
+
+
+def get_env_dims(
+    env_factory: EnvFactory, env_cfg_override: Mapping[str, Any] | None = None
+) -> tuple[int, int, int]:
+    """The widths of the actor's input, the action and the critic's input."""
+    probe = probe_env_contract(env_factory, env_cfg_override)
+    return probe.obs_dim, probe.action_dim, probe.critic_obs_dim

@@ -1,0 +1,131 @@
+"""The collectives that keep data-parallel APPO, SAC and FlashSAC learners identical."""
+
+from __future__ import annotations
+
+import json
+import os
+import time
+from collections.abc import Iterable, Mapping, Sequence
+from datetime import timedelta
+
+import torch
+import torch.distributed as dist
+from torch import Tensor
+
+from unilab.rl.contracts.errors import SettingError
+from unilab.rl.runtime.distributed.context import check_rank
+from unilab.rl.runtime.distributed.launcher import single_machine_defaults
+
+
+class DpParameterSync:
+    """A process group on one machine. Every rank must make the same calls in the same order.
+
+    Ranks that start from the same weights and apply the same averaged gradients stay equal, so
+    optimiser state never has to travel.
+    """
+
+    def __init__(
+        self,
+        *,
+        world_size: int,
+        rank: int,
+        rendezvous_path: str,
+        backend: str = "nccl",
+        device: str | None = None,
+        timeout_s: int = 120,
+    ) -> None:
+        if world_size < 2:
+            raise SettingError(f"data parallel needs world_size >= 2, not {world_size}")
+        check_rank(rank, world_size)
+        self.world_size = world_size
+        self.rank = rank
+        self.rendezvous_path = str(rendezvous_path)
+        self.backend = backend
+        self.device = torch.device(device or ("cuda:0" if backend == "nccl" else "cpu"))
+        self.timeout_s = timeout_s
+        self._started = False
+        self._sync_seconds, self._sync_calls = 0.0, 0
+
+    def start(self) -> None:
+        """Wait for the other ranks and join them."""
+        if self._started:
+            return
+        os.environ.update(single_machine_defaults())
+        if self.device.type == "cuda":
+            torch.cuda.set_device(self.device.index or 0)
+        path = os.path.abspath(self.rendezvous_path)
+        os.makedirs(os.path.dirname(path), exist_ok=True)
+        timeout = timedelta(seconds=self.timeout_s)
+        store = dist.FileStore(path, self.world_size)
+        store.set_timeout(timeout)
+        dist.init_process_group(
+            self.backend, store=store, rank=self.rank, world_size=self.world_size, timeout=timeout
+        )
+        self._started = True
+
+    def close(self) -> None:
+        if self._started and dist.is_initialized():
+            dist.destroy_process_group()
+        self._started = False
+
+    @torch.no_grad()
+    def broadcast_from_rank0(self, tensors: Mapping[str, Tensor]) -> None:
+        """Give every rank rank 0's values, in place."""
+        for name in sorted(tensors):
+            staged = tensors[name].to(self.device).contiguous()
+            dist.broadcast(staged, src=0)
+            tensors[name].copy_(staged)
+
+    @torch.no_grad()
+    def allreduce_mean(self, tensors: Sequence[Tensor]) -> None:
+        """Replace floating-point tensors with their mean over ranks, in one collective."""
+        flat = torch.cat([tensor.reshape(-1) for tensor in tensors])
+        dist.all_reduce(flat)
+        parts = flat.div_(self.world_size).split([tensor.numel() for tensor in tensors])
+        for tensor, part in zip(tensors, parts, strict=True):
+            tensor.copy_(part.view(tensor.shape))
+
+    def allreduce_gradients(self, parameters: Iterable[Tensor]) -> None:
+        """Average one optimiser's gradients. Call it between `backward` and clipping."""
+        started = time.perf_counter()
+        gradients = [p.grad for p in parameters if p.requires_grad and p.grad is not None]
+        if not gradients:
+            raise ValueError("there is no gradient to average: call backward first")
+        self.allreduce_mean(gradients)
+        self._sync_seconds += time.perf_counter() - started
+        self._sync_calls += 1
+
+    def take_gradient_sync_metrics(self) -> tuple[float, int]:
+        """Seconds and calls spent averaging gradients since this was last asked."""
+        metrics = self._sync_seconds, self._sync_calls
+        self._sync_seconds, self._sync_calls = 0.0, 0
+        return metrics
+
+    def allreduce_statistics(
+        self,
+        *,
+        mean: Mapping[str, float] | None = None,
+        total: Mapping[str, float] | None = None,
+    ) -> dict[str, float]:
+        """Average or add named numbers, each over the ranks that have it."""
+        mine = [{k: float(v) for k, v in (part or {}).items()} for part in (mean, total)]
+        means: dict[str, list[float]] = {}
+        totals: dict[str, list[float]] = {}
+        for message in self._gather(json.dumps(mine).encode()):
+            for merged, part in zip((means, totals), json.loads(message), strict=True):
+                for name, value in part.items():
+                    merged.setdefault(name, []).append(value)
+        if both := sorted(means.keys() & totals.keys()):
+            raise ValueError(f"a statistic cannot be both a mean and a total: {both}")
+        averages = {name: sum(values) / len(values) for name, values in means.items()}
+        return averages | {name: sum(values) for name, values in totals.items()}
+
+    def _gather(self, message: bytes) -> list[bytes]:
+        """Every rank's JSON message, padded with spaces to the longest. Nothing is unpickled."""
+        longest = torch.tensor([len(message)], device=self.device)
+        dist.all_reduce(longest, op=dist.ReduceOp.MAX)
+        padded = bytearray(message.ljust(int(longest)))
+        mine = torch.frombuffer(padded, dtype=torch.uint8).to(self.device)
+        everyone = [torch.empty_like(mine) for _ in range(self.world_size)]
+        dist.all_gather(everyone, mine)
+        return [part.cpu().numpy().tobytes() for part in everyone]

@@ -1,0 +1,76 @@
+"""Seeding, and saving and restoring, the global random generators."""
+
+from __future__ import annotations
+
+import random
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import torch
+
+from unilab.rl.contracts.errors import SettingError
+from unilab.rl.runtime.distributed.context import check_rank
+
+_NUMPY_SEED_LIMIT = 2**32
+
+
+def check_seed(seed: Any, setting: str = "seed") -> int:
+    """`seed` as an integer that every generator accepts."""
+    if not 0 <= int(seed) < _NUMPY_SEED_LIMIT:
+        raise SettingError(f"{setting} must be non-negative and below 2**32, not {seed}")
+    return int(seed)
+
+
+def derive_worker_seed(base_seed: int | None, worker_index: int = 0) -> int | None:
+    """A seed for one worker, distinct from its parent's and its siblings'."""
+    if base_seed is None:
+        return None
+    if worker_index < 0:
+        raise SettingError(f"worker_index must be non-negative, not {worker_index}")
+    return (int(base_seed) + 1 + int(worker_index)) % _NUMPY_SEED_LIMIT
+
+
+def apply_rank_seed(cfg: Any, rank: int) -> int:
+    """Add `rank` to `cfg.algo.seed`, so that ranks collect different data, and return the sum."""
+    check_rank(rank)
+    cfg.algo.seed = check_seed(cfg.algo.seed, "algo.seed") + rank
+    return int(cfg.algo.seed)
+
+
+def apply_training_seed(
+    seed: int | None, *, torch_runtime: bool = True, cuda: bool = True
+) -> int | None:
+    """Seed Python, NumPy and torch, and return the seed. None leaves them alone."""
+    if seed is None:
+        return None
+    seed = check_seed(seed)
+    random.seed(seed)
+    np.random.seed(seed)
+    if torch_runtime:
+        # torch.manual_seed reaches every accelerator whatever `cuda` says, and runs seeded with
+        # `cuda=False` have always relied on that.
+        torch.manual_seed(seed)
+    return seed
+
+
+def capture_rng_state(device: str | torch.device = "cpu") -> dict[str, Any]:
+    """Every global generator's state, in types that a `weights_only` load accepts."""
+    numpy_state: dict[str, Any] = dict(np.random.get_state(legacy=False))
+    numpy_state["state"]["key"] = numpy_state["state"]["key"].tolist()
+    state = {"python": random.getstate(), "numpy": numpy_state, "cpu": torch.get_rng_state()}
+    device = torch.device(device)
+    if device.type != "cpu":
+        state[device.type] = torch.get_device_module(device).get_rng_state(device)
+    return state
+
+
+def restore_rng_state(state: Mapping[str, Any], device: str | torch.device = "cpu") -> None:
+    """Undo every draw since `capture_rng_state`. A device that it did not see is left alone."""
+    version, words, spare = state["python"]
+    random.setstate((version, tuple(words), spare))
+    np.random.set_state(state["numpy"])
+    torch.set_rng_state(state["cpu"])
+    device = torch.device(device)
+    if device.type != "cpu" and device.type in state:
+        torch.get_device_module(device).set_rng_state(state[device.type], device)

@@ -1,0 +1,25 @@
+"""What each rank of a data-parallel run changes in, or refuses from, the shared config."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from unilab.rl.contracts.errors import SettingError
+from unilab.rl.runtime.distributed.context import rank_local_cuda_device
+from unilab.rl.runtime.seed import apply_rank_seed
+
+
+def reject_removed_device_config(devices_cfg: Any) -> None:
+    """Refuse `training.devices`: a list of indices cannot describe UUIDs or MIG slices."""
+    if devices_cfg is not None and devices_cfg not in ([], ()):
+        raise SettingError(
+            "training.devices was removed: choose GPUs with CUDA_VISIBLE_DEVICES, one for each rank"
+        )
+
+
+def apply_dp_rank_config(cfg: Any, rank: int) -> str | None:
+    """Give this rank its own `algo.seed`, and return its GPU, or None if it has none."""
+    device = rank_local_cuda_device(rank=rank)
+    if rank and cfg.algo.seed is not None:
+        apply_rank_seed(cfg, rank)
+    return device
