@@ -1,0 +1,88 @@
+"""Scalars in TensorBoard's event files.
+
+TensorBoard's own writer and reader are slow to import and checksum in pure Python, so this
+module frames its protobuf messages itself. A record is: length, checksum, message, checksum.
+"""
+
+import os
+import socket
+import struct
+import time
+import uuid
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+from tensorboard.compat.proto.event_pb2 import Event
+from tensorboard.compat.tensorflow_stub.pywrap_tensorflow import crc32c
+
+from unilab.rl.contracts.errors import UnilabError
+
+_LENGTH = struct.Struct("<Q")
+_CHECKSUM = struct.Struct("<I")
+
+
+class EventFileError(UnilabError):
+    """An event file whose contents do not match their checksums."""
+
+
+class EventWriter:
+    """Writes one new event file. Each step reaches the file at once, so a kill loses none."""
+
+    def __init__(self, folder: str | Path) -> None:
+        Path(folder).mkdir(parents=True, exist_ok=True)
+        writer = f"{socket.gethostname()}.{os.getpid()}.{uuid.uuid4().hex[:8]}"
+        self._file = Path(folder, f"events.out.tfevents.{int(time.time())}.{writer}").open("xb")
+        self._append(Event(wall_time=time.time(), file_version="brain.Event:2"))
+
+    def write(self, scalars: Mapping[str, float], step: int) -> None:
+        event = Event(wall_time=time.time(), step=step)
+        add = event.summary.value.add
+        for tag, value in scalars.items():
+            add(tag=tag, simple_value=value)
+        self._append(event)
+
+    def close(self) -> None:
+        self._file.close()
+
+    def _append(self, event: Event) -> None:
+        message = event.SerializeToString()
+        length = _LENGTH.pack(len(message))
+        self._file.write(length + _checksum(length) + message + _checksum(message))
+        self._file.flush()
+
+
+def read_scalars(folder: Path) -> dict[str, dict[int, float]]:
+    """Tag -> step -> value, from the event files in `folder`. A later value of a step wins."""
+    scalars: dict[str, dict[int, float]] = {}
+    for path in sorted(folder.glob("events.out.tfevents.*")):
+        for message in _messages(path):
+            event = Event.FromString(message)
+            step = event.step
+            for value in event.summary.value:
+                if value.HasField("simple_value"):
+                    scalars.setdefault(value.tag, {})[step] = value.simple_value
+    return scalars
+
+
+def _messages(path: Path) -> Iterator[bytes]:
+    """The whole records of a file. One that is still being written may end in half a record."""
+    with path.open("rb") as file:
+
+        def read_checked(size: int) -> bytes | None:
+            data, checksum = file.read(size), file.read(_CHECKSUM.size)
+            if len(checksum) < _CHECKSUM.size:
+                return None
+            if checksum != _checksum(data):
+                raise EventFileError(f"{path} is damaged before byte {file.tell()}")
+            return data
+
+        while length := read_checked(_LENGTH.size):
+            message = read_checked(*_LENGTH.unpack(length))
+            if message is not None:
+                yield message
+
+
+def _checksum(data: bytes) -> bytes:
+    """CRC-32C, rotated and offset as the TFRecord format asks."""
+    crc = crc32c(data)
+    return _CHECKSUM.pack((((crc >> 15) | (crc << 17)) + 0xA282EAD8) & 0xFFFFFFFF)

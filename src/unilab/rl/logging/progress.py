@@ -1,0 +1,83 @@
+"""How far a run has come, and its plain-text form for pipes and log files."""
+
+import time
+from dataclasses import dataclass, field
+
+
+@dataclass
+class Progress:
+    """What a logger knows, for a display to show."""
+
+    title: str
+    total: int
+    done: int = 0
+    env_steps: int = 0
+    status: str = ""
+    checkpoint: str = ""
+    scalars: dict[str, float] = field(default_factory=dict)
+    started: float = field(default_factory=time.monotonic)
+    # A resumed run starts part of the way in, so its pace counts from its first iteration.
+    _first: tuple[int, float] | None = None
+
+    def advance(self, done: int) -> None:
+        self.done = done
+        self._first = self._first or (done, time.monotonic())
+
+    def elapsed(self) -> str:
+        return format_duration(time.monotonic() - self.started)
+
+    def facts(self) -> list[tuple[str, str]]:
+        """The few figures that say how the run is going, as (label, text)."""
+        facts = [("steps", f"{self.env_steps:,}")] if self.env_steps else []
+        if "Train/mean_reward" in self.scalars:
+            facts.append(("return", format_number(self.scalars["Train/mean_reward"])))
+        if "Perf/total_fps" in self.scalars:
+            facts.append(("steps/s", f"{self.scalars['Perf/total_fps']:,.0f}"))
+        facts.append(("elapsed", self.elapsed()))
+        if self._first and self._first[0] < self.done < self.total:
+            pace = (time.monotonic() - self._first[1]) / (self.done - self._first[0])
+            facts.append(("left", format_duration(pace * (self.total - self.done))))
+        return facts
+
+
+class PlainLines:
+    """Prints a line of progress every few seconds, without escape codes."""
+
+    INTERVAL_S = 5.0
+
+    def __init__(self, progress: Progress) -> None:
+        self._progress = progress
+        self._printed: int | None = None
+        self._next_print = 0.0
+
+    def update(self) -> None:
+        if time.monotonic() >= self._next_print:
+            self._print_progress()
+
+    def say(self, text: str) -> None:
+        print(printable(text), flush=True)
+
+    def stop(self) -> None:
+        if self._printed not in (None, self._progress.done):
+            self._print_progress()
+
+    def _print_progress(self) -> None:
+        progress = self._progress
+        self._printed, self._next_print = progress.done, time.monotonic() + self.INTERVAL_S
+        facts = [("iteration", f"{progress.done}/{progress.total}"), *progress.facts()]
+        self.say("  ".join(f"{label} {text}" for label, text in facts))
+
+
+def printable(text: str) -> str:
+    """`text` with its control characters spelled out, so that it cannot drive a terminal."""
+    return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text)
+
+
+def format_number(value: float) -> str:
+    return f"{value:,.0f}" if 1e3 <= abs(value) < 1e9 else f"{value:.4g}"
+
+
+def format_duration(seconds: float) -> str:
+    minutes, second = divmod(round(seconds), 60)
+    hour, minute = divmod(minutes, 60)
+    return f"{hour}:{minute:02}:{second:02}" if hour else f"{minute}:{second:02}"
