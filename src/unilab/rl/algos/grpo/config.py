@@ -1,0 +1,125 @@
+"""GRPO's settings, typed and checked before any process starts."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, cast
+
+from omegaconf import OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+
+from unilab.rl.contracts.errors import SettingError
+from unilab.rl.runtime.ray.plan import GpuPlan, plan_gpus
+from unilab.rl.runtime.router_replay.config import ENGINES, actor_strategy, resolve_router_replay
+
+
+@dataclass
+class TorchEngineConfig:
+    router_replay: dict[str, Any] = field(default_factory=lambda: {"mode": "disabled"})
+
+
+@dataclass
+class ActorConfig:
+    strategy: str = "torch"
+    torch: TorchEngineConfig = field(default_factory=TorchEngineConfig)
+    workers: int = 1
+    lr: float = 1e-3
+    clip_ratio: float = 0.2
+    max_grad_norm: float = 1.0
+    global_batch_size: int = 64
+    max_tokens_per_gpu: int = 4096
+    # The scheduler reads these two beside max_tokens_per_gpu; they are not settings.
+    use_dynamic_batch_size = True
+    balance_data = True
+
+
+@dataclass
+class RolloutConfig:
+    workers: int | None = None
+    prompts: int = 16
+    n: int = 8
+    reward_key: str | None = None
+    enable_rollout_routing_replay: bool | None = None
+
+
+@dataclass
+class RayConfig:
+    address: str | None = None
+
+
+@dataclass
+class TrainingConfig:
+    seed: int = 0
+    device: str = "cpu"
+    colocate: bool = False
+    offload_train: bool | None = None
+    offload_rollout: bool | None = None
+    ray: RayConfig = field(default_factory=RayConfig)
+
+
+@dataclass
+class GrpoConfig:
+    actor: ActorConfig = field(default_factory=ActorConfig)
+    rollout: RolloutConfig = field(default_factory=RolloutConfig)
+    training: TrainingConfig = field(default_factory=TrainingConfig)
+
+    @property
+    def replay_mode(self) -> str:
+        return self.actor.torch.router_replay["mode"]
+
+    @property
+    def rollouts_record_routes(self) -> bool:
+        return self.replay_mode == "R3" or bool(self.rollout.enable_rollout_routing_replay)
+
+    @property
+    def plan(self) -> GpuPlan:
+        colocate, engines = self.training.colocate, self.rollout.workers
+        return plan_gpus(
+            self.actor.workers,
+            1 if engines is None and not colocate else engines,
+            mode="colocated" if colocate else "separate",
+            offload_train=self.training.offload_train,
+            offload_rollout=self.training.offload_rollout,
+        )
+
+
+def load_grpo_config(settings: Mapping[str, Any]) -> GrpoConfig:
+    """Fill in the defaults. `actor` and `rollout` may sit under verl's `actor_rollout_ref`."""
+    try:
+        given = cast(dict, OmegaConf.to_container(OmegaConf.create(dict(settings)), resolve=True))
+        given = {"actor": {}, **given.pop("actor_rollout_ref", {}), **given}
+        resolve_router_replay(given)
+        if (strategy := actor_strategy(given)) != "torch":
+            raise SettingError(
+                f"actor.strategy is {strategy!r}, and this library ships no such engine. To train "
+                "here, set actor.strategy=torch and actor.torch.router_replay.mode"
+            )
+        for unused_engine in set(ENGINES) - {"torch"}:
+            given["actor"].pop(unused_engine, None)
+        config = cast(GrpoConfig, OmegaConf.to_object(OmegaConf.merge(GrpoConfig, given)))
+    except OmegaConfBaseException as error:
+        raise SettingError(f"{error.full_key}: {str(error).splitlines()[0]}") from None
+    _check(config)
+    return config
+
+
+def _check(config: GrpoConfig) -> None:
+    actor, rollout = config.actor, config.rollout
+    for name in ("lr", "clip_ratio", "max_grad_norm", "global_batch_size", "max_tokens_per_gpu"):
+        if not getattr(actor, name) > 0:
+            raise SettingError(f"actor.{name} must be above 0, not {getattr(actor, name)}")
+    if rollout.n < 2:
+        raise SettingError("rollout.n must be at least 2: a prompt's rollouts are compared")
+    if rollout.prompts * rollout.n < actor.global_batch_size:
+        raise SettingError(
+            f"rollout.prompts={rollout.prompts} times rollout.n={rollout.n} cannot fill one step "
+            f"of actor.global_batch_size={actor.global_batch_size} groups"
+        )
+    if rollout.prompts < len(config.plan.rollout):
+        raise SettingError(
+            f"rollout.prompts={rollout.prompts} would leave some of the "
+            f"{len(config.plan.rollout)} rollout workers idle"
+        )
+    if config.training.device not in ("cpu", "cuda"):
+        raise SettingError(f"training.device must be cpu or cuda, not {config.training.device!r}")
+    if config.replay_mode == "R3" and rollout.enable_rollout_routing_replay is False:
+        raise SettingError("R3 needs the rollout's routes: enable_rollout_routing_replay is false")

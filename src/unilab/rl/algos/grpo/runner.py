@@ -1,0 +1,99 @@
+"""Drive GRPO on Ray: generate, group, schedule, train, and send the new weights back."""
+
+from collections.abc import Mapping
+from contextlib import ExitStack
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+from torch import Tensor
+
+from unilab.rl.algos.grpo.config import load_grpo_config
+from unilab.rl.algos.grpo.train_data import build_train_data, rollout_rewards, shard_train_data
+from unilab.rl.algos.grpo.workers import PolicyFactory, RolloutFunction, RolloutWorker, TrainWorker
+from unilab.rl.runtime.checkpoint import CheckpointError, load_checkpoint, save_checkpoint
+from unilab.rl.runtime.dp_schedule import build_dp_schedule
+from unilab.rl.runtime.ray.actors import gather
+from unilab.rl.runtime.ray.cluster import ray_session
+from unilab.rl.runtime.ray.placement import reserve
+
+
+class GrpoRunner:
+    """Use it in a `with` block: entering starts the actors, and leaving ends them."""
+
+    def __init__(
+        self, make_policy: PolicyFactory, rollout: RolloutFunction, config: Mapping[str, Any]
+    ) -> None:
+        self.make_policy, self.rollout = make_policy, rollout
+        self.config = load_grpo_config(config)
+        self.iteration = 0
+
+    def __enter__(self) -> "GrpoRunner":
+        config, plan = self.config, self.config.plan
+        with ExitStack() as stack:
+            stack.enter_context(ray_session(config.training.ray.address, num_cpus=plan.bundles))
+            placement = stack.enter_context(reserve(plan, gpu=config.training.device == "cuda"))
+            self.trainers, self.engines = (
+                [placement.start(bundle, cls, config, rank) for rank, bundle in enumerate(bundles)]
+                for cls, bundles in ((TrainWorker, plan.actor), (RolloutWorker, plan.rollout))
+            )
+            (meeting_point,) = gather([self.trainers[0].host.remote()])
+            gather(
+                [trainer.start.remote(self.make_policy, meeting_point) for trainer in self.trainers]
+                + [engine.start.remote(self.make_policy, self.rollout) for engine in self.engines]
+            )
+            # A factory may draw from a generator that the seed does not reach.
+            weights = self.trainers[0].weights.remote()
+            gather([trainer.set_weights.remote(weights) for trainer in self.trainers[1:]])
+            self._cleanup = stack.pop_all()
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self._cleanup.close()
+
+    def step(self) -> dict[str, float]:
+        """One round of rollouts, and the updates on it."""
+        weights = self.trainers[0].weights.remote()
+        shares = gather(
+            [engine.generate.remote(weights, self.iteration) for engine in self.engines]
+        )
+        rollouts = [prompt for share in shares for prompt in share]
+        data = build_train_data(rollouts, reward_key=self.config.rollout.reward_key)
+        schedule = build_dp_schedule(
+            self.config.actor,
+            {"dp_size": len(self.trainers)},
+            [len(tokens) for tokens in data["tokens"]],
+            global_batch_size=self.config.actor.global_batch_size,
+            group_indices=data["group_ids"],
+        )
+        updates = gather(
+            [
+                trainer.train.remote(shard_train_data(data, schedule, rank), self.iteration)
+                for rank, trainer in enumerate(self.trainers)
+            ]
+        )[0]
+        self.iteration += 1
+        rewards = rollout_rewards(data["raw_reward"], data["group_ids"])
+        return {
+            "reward": fmean(rewards.values()),
+            **{name: fmean(update[name] for update in updates) for name in updates[0]},
+            "samples": len(data["tokens"]),
+            "groups": len(rewards),
+            "dropped_groups": schedule.dropped_groups,
+        }
+
+    def weights(self) -> dict[str, Tensor]:
+        """The policy's state dict, on the CPU."""
+        return gather([self.trainers[0].weights.remote()])[0]
+
+    def save(self, path: str | Path) -> None:
+        (state,) = gather([self.trainers[0].state.remote()])
+        save_checkpoint(path, {**state, "iteration": self.iteration})
+
+    def load(self, path: str | Path) -> None:
+        """Continue from `save`: with the same workers, exactly as if the run had not stopped."""
+        state = load_checkpoint(path)
+        if not {"policy", "optimizer", "iteration"} <= state.keys():
+            raise CheckpointError(f"{path} is not a GRPO checkpoint")
+        gather([trainer.load.remote(state) for trainer in self.trainers])
+        self.iteration = state["iteration"]

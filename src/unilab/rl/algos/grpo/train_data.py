@@ -1,0 +1,139 @@
+"""Turn rollouts into train data: a dict of lists with one entry per sample."""
+
+import itertools
+import math
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Sequence
+from typing import Any
+
+from unilab.rl.contracts.sample import (
+    Sample,
+    SampleError,
+    _validate_group_id_annotated,
+    flatten_samples,
+    resolve_group_ids,
+)
+from unilab.rl.runtime.dp_schedule import DpSchedule
+
+TrainData = dict[str, list[Any]]
+
+_STD_FLOOR = 1e-6
+
+
+def build_train_data(rollouts: Sequence[Any], *, reward_key: str | None = None) -> TrainData:
+    """`rollouts` is a flat list of Samples, or nested as `[prompt][rollout][sibling]`.
+
+    `rewards` holds advantages and `raw_reward` what was earned. The samples are left unchanged.
+    """
+    _validate_group_id_annotated(rollouts)
+    samples = list(flatten_samples(rollouts))
+    if not samples:
+        raise SampleError("there are no samples to train on")
+    group_ids = resolve_group_ids(samples)
+    masks = [_loss_mask(sample, position) for position, sample in enumerate(samples)]
+    earned = [_reward(sample, position, reward_key) for position, sample in enumerate(samples)]
+    mask_sums: Counter[int] = Counter()
+    for group_id, mask in zip(group_ids, masks, strict=True):
+        mask_sums[group_id] += sum(mask)
+    data: TrainData = {
+        "tokens": [sample.tokens for sample in samples],
+        "response_lengths": [sample.response_length for sample in samples],
+        "loss_masks": masks,
+        "raw_reward": earned,
+        "rewards": _advantages(earned, _prompts(rollouts, group_ids), group_ids),
+        "truncated": [int(sample.status is Sample.Status.TRUNCATED) for sample in samples],
+        "sample_indices": [sample.index for sample in samples],
+        "group_ids": group_ids,
+        "group_mask_sums": [mask_sums[group_id] for group_id in group_ids],
+    }
+    for name in ("rollout_log_probs", "rollout_routed_experts"):
+        column = [getattr(sample, name) for sample in samples]
+        if any(value is not None for value in column):
+            data[name] = column
+    return data
+
+
+def rollout_rewards(rewards: Sequence[float], rollouts: Sequence[Hashable]) -> dict[Any, float]:
+    """One reward per rollout: the mean over its siblings, which normally all carry the same."""
+    siblings = defaultdict(list)
+    for rollout, reward in zip(rollouts, rewards, strict=True):
+        siblings[rollout].append(reward)
+    return {rollout: _mean(values) for rollout, values in siblings.items()}
+
+
+def shard_train_data(data: TrainData, schedule: DpSchedule, rank: int) -> list[list[TrainData]]:
+    """What one rank trains on, as `[step][micro-batch]`."""
+    partition = schedule.partitions[rank]
+    micro_batches = (
+        take(data, [partition[position] for position in positions])
+        for positions in schedule.micro_batch_indices[rank]
+    )
+    return [list(itertools.islice(micro_batches, count)) for count in schedule.num_microbatches]
+
+
+def take(data: TrainData, rows: Sequence[int]) -> TrainData:
+    return {name: [column[row] for row in rows] for name, column in data.items()}
+
+
+def _loss_mask(sample: Sample, position: int) -> list[int]:
+    length = sample.response_length
+    if not 0 <= length < len(sample.tokens):
+        raise SampleError(
+            f"sample {position} has {len(sample.tokens)} tokens and response_length={length}: "
+            "tokens must hold a prompt of at least one token, then the response"
+        )
+    mask = [1] * length if sample.loss_mask is None else list(sample.loss_mask)
+    if len(mask) != length or not set(mask) <= {0, 1}:
+        raise SampleError(
+            f"sample {position} needs a loss_mask with a 0 or a 1 for each of its "
+            f"{length} response tokens"
+        )
+    return [0] * length if sample.remove_sample else mask
+
+
+def _reward(sample: Sample, position: int, key: str | None) -> float:
+    reward: Any = sample.reward
+    try:
+        value = float(reward if key is None else reward[key])
+    except (TypeError, ValueError, LookupError):
+        value = math.nan
+    if not math.isfinite(value):
+        wanted = "a finite number" if key is None else f"a dict with a finite number at {key!r}"
+        raise SampleError(f"sample {position} has reward {reward!r}, which is not {wanted}")
+    return value
+
+
+def _prompts(rollouts: Sequence[Any], group_ids: list[int]) -> list[Hashable]:
+    """Each sample's prompt: its `group_index`, or else the outermost list that it sits in."""
+    prompts: list[Hashable] = []
+    first_seen: dict[int, int | None] = {}
+    for position, node in enumerate(rollouts):
+        place = None if isinstance(node, Sample) else position
+        for sample in flatten_samples(node):
+            group_id = group_ids[len(prompts)]
+            if first_seen.setdefault(group_id, place) != place:
+                raise SampleError(
+                    f"group_id {group_id} is used under two prompts, which would merge their "
+                    "rollouts in the loss. It must be unique in the batch, not just per prompt"
+                )
+            prompts.append(("list", place) if sample.group_index is None else sample.group_index)
+    return prompts
+
+
+def _advantages(rewards: list[float], prompts: list[Hashable], group_ids: list[int]) -> list[float]:
+    """Standardise rewards among the rollouts of each prompt, counting each rollout once."""
+    rollouts = list(zip(prompts, group_ids, strict=True))
+    earned = rollout_rewards(rewards, rollouts)
+    rivals = defaultdict(list)
+    for (prompt, _), reward in earned.items():
+        rivals[prompt].append(reward)
+    mean, std = {}, {}
+    for prompt, values in rivals.items():
+        mean[prompt] = _mean(values)
+        squares = math.fsum((value - mean[prompt]) ** 2 for value in values)
+        std[prompt] = math.sqrt(squares / max(len(values) - 1, 1)) + _STD_FLOOR
+    return [(earned[prompt, group] - mean[prompt]) / std[prompt] for prompt, group in rollouts]
+
+
+def _mean(values: list[float]) -> float:
+    return math.fsum(values) / len(values)
