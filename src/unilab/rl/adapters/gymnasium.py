@@ -1,0 +1,156 @@
+"""Gymnasium envs with continuous actions, behind the env contract."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from types import SimpleNamespace
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+import torch
+from gymnasium.spaces import Box
+from gymnasium.vector import AutoresetMode, SyncVectorEnv, VectorEnv
+from torch import Tensor
+
+from unilab.rl.contracts.errors import EnvContractError, SettingError
+
+
+@dataclass
+class GymnasiumState:
+    """The result of one step."""
+
+    obs: dict[str, Tensor]
+    reward: Tensor
+    terminated: Tensor
+    truncated: Tensor
+    info: dict[str, Any] = field(default_factory=dict)
+    final_observation: dict[str, Tensor] | None = None
+
+
+class GymnasiumVecEnv:
+    """A Gymnasium `VectorEnv` in any autoreset mode, as an env that resets in the same step.
+
+    Policies act in [-1, 1], which is stretched over each bounded action; anything beyond the
+    bounds is clipped. Without a `seed`, one is drawn from NumPy's global generator, so that each
+    seeded worker gets episodes of its own.
+    """
+
+    device = torch.device("cpu")
+    play_capabilities = SimpleNamespace(supports_physics_state_playback=False)
+
+    def __init__(
+        self, envs: VectorEnv, *, seed: int | None = None, max_episode_steps: int | None = None
+    ) -> None:
+        observations, actions = envs.single_observation_space, envs.single_action_space
+        if not isinstance(actions, Box) or not np.issubdtype(actions.dtype, np.floating):
+            raise EnvContractError(f"the env needs continuous actions, but it has {actions}")
+        if not isinstance(observations, Box):
+            raise EnvContractError(f"the env needs Box observations, but it has {observations}")
+        self.envs = envs
+        self.num_envs = envs.num_envs
+        self.observation_space = gym.spaces.flatten_space(observations)
+        self.obs_groups_spec = {"obs": gym.spaces.flatdim(observations)}
+        steps = max_episode_steps or (envs.spec and envs.spec.max_episode_steps) or 1000
+        self.cfg = SimpleNamespace(max_episode_seconds=float(steps), ctrl_dt=1.0)
+        self.state: GymnasiumState | None = None
+        self._seed: int | None = int(np.random.randint(2**31)) if seed is None else seed
+
+        self._actions = actions
+        bounded = actions.bounded_below & actions.bounded_above
+        low, high = np.where(bounded, actions.low, -1), np.where(bounded, actions.high, 1)
+        self._centre, self._radius = low / 2 + high / 2, high / 2 - low / 2
+        self.action_space = Box(
+            np.where(bounded, -1, actions.low).astype(np.float32).ravel(),
+            np.where(bounded, 1, actions.high).astype(np.float32).ravel(),
+        )
+
+    def init_state(self) -> GymnasiumState:
+        observations, _ = self.envs.reset(seed=self._seed)
+        self._seed = None  # Later resets carry on from the envs' own generators.
+        nobody = torch.zeros(self.num_envs, dtype=torch.bool)
+        obs = {"obs": self._rows(observations)}
+        self.state = GymnasiumState(obs, torch.zeros(self.num_envs), nobody, nobody.clone())
+        return self.state
+
+    def reset(self, env_indices: Tensor | None = None) -> tuple[dict[str, Tensor], dict[str, Any]]:
+        if env_indices is None:
+            return self.init_state().obs, {}
+        state = self.state or self.init_state()
+        chosen = np.zeros(self.num_envs, dtype=np.bool_)
+        chosen[np.asarray(env_indices)] = True
+        if chosen.any():
+            state.obs = {"obs": self._restart(chosen, state.obs["obs"])}
+        return {"obs": state.obs["obs"][env_indices]}, {}
+
+    def step(self, actions: Tensor) -> GymnasiumState:
+        space = self._actions
+        scaled = actions.numpy(force=True).reshape(-1, *space.shape) * self._radius + self._centre
+        commands = scaled.clip(space.low, space.high).astype(space.dtype, copy=False)
+        observations, reward, terminated, truncated, info = self.envs.step(commands)
+        obs, final = self._rows(observations), None
+        done = terminated | truncated
+        if done.any():
+            # The info shows whether the envs have reset already. Their metadata cannot be
+            # trusted for that: vector envs of one class share a single dict.
+            if "final_obs" in info:
+                last = [info["final_obs"][i] if done[i] else o for i, o in enumerate(observations)]
+                final = {"obs": self._rows(last)}
+            else:
+                final, obs = {"obs": obs}, self._restart(done, obs)
+        self.state = GymnasiumState(
+            obs={"obs": obs},
+            reward=torch.from_numpy(np.array(reward, dtype=np.float32)),
+            terminated=torch.from_numpy(np.array(terminated)),
+            # An episode that ends by itself on its last allowed step has no future to bootstrap.
+            truncated=torch.from_numpy(truncated & ~terminated),
+            final_observation=final,
+        )
+        return self.state
+
+    def set_nan_guard(self, guard: Any) -> None:
+        """Gymnasium shows no physics state to record. Runners check what `step` returns."""
+
+    def close(self) -> None:
+        self.envs.close()
+
+    def _rows(self, observations: Any) -> Tensor:
+        return torch.from_numpy(np.array(observations, np.float32).reshape(self.num_envs, -1))
+
+    def _restart(self, chosen: np.ndarray, before: Tensor) -> Tensor:
+        after = self._rows(self.envs.reset(options={"reset_mask": chosen.copy()})[0])
+        if not np.array_equal(after.numpy()[~chosen], before.numpy()[~chosen], equal_nan=True):
+            raise EnvContractError(
+                f"{self.envs} changed other envs when asked to reset only some: it must honour "
+                "`reset_mask`, or use AutoresetMode.SAME_STEP"
+            )
+        return after
+
+
+@dataclass(frozen=True)
+class GymnasiumEnvFactory:
+    """The `EnvFactory` of a Gymnasium id. Overrides other than `seed` go to `gymnasium.make`."""
+
+    env_id: str
+
+    def __call__(
+        self, num_envs: int, overrides: Mapping[str, Any] | None = None
+    ) -> GymnasiumVecEnv:
+        options = dict(overrides or {})
+        seed = options.pop("seed", None)
+        # Resetting is left to the adapter: SAME_STEP keeps the final observation without copying
+        # it, so an env that reuses its buffer would overwrite it.
+        envs = SyncVectorEnv(
+            [lambda: self._make(options)] * num_envs, autoreset_mode=AutoresetMode.DISABLED
+        )
+        spec = envs.envs[0].spec
+        return GymnasiumVecEnv(envs, seed=seed, max_episode_steps=spec and spec.max_episode_steps)
+
+    def _make(self, options: dict[str, Any]) -> gym.Env:
+        try:
+            env = gym.make(self.env_id, **options)
+        except (gym.error.Error, ImportError, TypeError) as error:
+            raise SettingError(f"cannot make the env {self.env_id!r}: {error}") from error
+        is_flat = isinstance(env.observation_space, Box)
+        return env if is_flat else gym.wrappers.FlattenObservation(env)

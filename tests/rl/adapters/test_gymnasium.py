@@ -1,0 +1,166 @@
+import pickle
+
+import gymnasium as gym
+import numpy as np
+import pytest
+import torch
+from gymnasium.spaces import Box, Dict, Discrete
+from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
+
+from unilab.rl.adapters.gymnasium import GymnasiumEnvFactory, GymnasiumVecEnv
+from unilab.rl.contracts.env import EnvProtocol
+from unilab.rl.contracts.errors import EnvContractError, SettingError
+
+
+class Counter(gym.Env):
+    """Observes (episode, age), and ends after `length` steps."""
+
+    observation_space = Box(0, np.inf, (2,), np.float64)
+
+    def __init__(self, length=2, ending=(False, True), actions=None, reuse_buffer=False):
+        self.action_space = actions or Box(-1, 1, (1,))
+        self.length, self.ending, self.reuse_buffer = length, ending, reuse_buffer
+        self.counts = np.array([-1.0, 0.0])
+
+    def observe(self):
+        return self.counts if self.reuse_buffer else self.counts.copy()
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.counts[:] = self.counts[0] + 1, 0
+        return self.observe(), {}
+
+    def step(self, action):
+        self.action = action
+        self.counts[1] += 1
+        ending = self.ending if self.counts[1] == self.length else (False, False)
+        return self.observe(), 1.0, *ending, {}
+
+
+def started(*makers, vector=SyncVectorEnv, **options):
+    env = GymnasiumVecEnv(vector(makers, **options))
+    env.init_state()
+    return env
+
+
+@pytest.fixture
+def registered():
+    """Registers an env for one test, and gives its factory."""
+    yield lambda maker: gym.register("Test-v0", maker) or GymnasiumEnvFactory("Test-v0")
+    del gym.registry["Test-v0"]
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+@pytest.mark.parametrize("vector", [SyncVectorEnv, AsyncVectorEnv])
+@pytest.mark.parametrize("mode", AutoresetMode)
+def test_every_autoreset_mode_resets_in_the_same_step(mode, vector):
+    env = started(Counter, lambda: Counter(3, (True, False)), vector=vector, autoreset_mode=mode)
+    states = [env.step(torch.zeros(2, 1)) for _ in range(4)]
+    env.close()
+
+    assert [state.obs["obs"].tolist() for state in states] == [
+        [[0, 1], [0, 1]],
+        [[1, 0], [0, 2]],
+        [[1, 1], [1, 0]],
+        [[2, 0], [1, 1]],
+    ]
+    assert states[0].final_observation is None
+    assert [state.final_observation["obs"].tolist() for state in states[1:]] == [
+        [[0, 2], [0, 2]],
+        [[1, 1], [0, 3]],
+        [[1, 2], [1, 1]],
+    ]
+    assert [state.reward.tolist() for state in states] == [[1, 1]] * 4
+    assert [state.truncated.tolist() for state in states] == [[0, 0], [1, 0], [0, 0], [1, 0]]
+    assert [state.terminated.tolist() for state in states] == [[0, 0], [0, 0], [0, 1], [0, 0]]
+
+
+def test_a_terminal_state_at_the_time_limit_is_not_bootstrapped():
+    state = started(lambda: Counter(1, (True, True))).step(torch.zeros(1, 1))
+    assert (state.terminated.item(), state.truncated.item()) == (True, False)
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_the_final_observation_survives_an_env_that_reuses_its_buffer(registered):
+    env = registered(Counter)(1, {"length": 1, "reuse_buffer": True})
+    env.init_state()
+    state = env.step(torch.zeros(1, 1))
+    assert state.final_observation["obs"].tolist() == [[0, 1]]
+    assert state.obs["obs"].tolist() == [[1, 0]]
+
+
+def test_a_vector_env_that_cannot_reset_one_env_is_refused():
+    class ResetsAll(SyncVectorEnv):
+        def reset(self, *, seed=None, options=None):
+            return super().reset(seed=seed)
+
+    env = started(lambda: Counter(1), Counter, vector=ResetsAll)
+    with pytest.raises(EnvContractError, match="reset_mask"):
+        env.step(torch.zeros(2, 1))
+
+
+@pytest.mark.parametrize(
+    ("action", "expected"),
+    [(-1, [[0, -4], [-1, 0]]), (0.5, [[7.5, 2], [0.5, 0.5]]), (30, [[10, 4], [30, 30]])],
+)
+def test_actions_are_stretched_over_bounds_and_clipped(action, expected):
+    low, high = np.array([[0, -4], [-np.inf, 0]]), np.array([[10, 4], [np.inf, np.inf]])
+    env = started(lambda: Counter(actions=Box(low, high, dtype=np.float64)))
+    assert env.action_space.shape == (4,)
+    env.step(torch.full((1, 4), float(action)))
+    received = env.envs.envs[0].action
+    assert (received.tolist(), received.dtype) == (expected, np.float64)
+
+
+def test_reset_restarts_only_the_chosen_rows():
+    env = started(*[lambda: Counter(9)] * 3)
+    env.step(torch.zeros(3, 1))
+    obs, _ = env.reset(torch.tensor([2]))
+    assert obs["obs"].tolist() == [[1, 0]]
+    assert env.state.obs["obs"].tolist() == [[0, 1], [0, 1], [1, 0]]
+
+
+def test_pendulum_steps_as_it_does_without_the_adapter():
+    factory = pickle.loads(pickle.dumps(GymnasiumEnvFactory("Pendulum-v1")))
+    env, bare = factory(1, {"seed": 5, "g": 3.0}), gym.make("Pendulum-v1", g=3.0)
+    assert isinstance(env, EnvProtocol)
+    assert env.cfg.max_episode_seconds / env.cfg.ctrl_dt == 200
+    assert env.init_state().obs["obs"][0].tolist() == bare.reset(seed=5)[0].tolist()
+    obs, reward, *_ = bare.step(np.float32([1.0]))
+    state = env.step(torch.tensor([[0.5]]))
+    assert state.obs["obs"][0].tolist() == obs.tolist()
+    assert state.reward.item() == pytest.approx(reward)
+
+
+def test_episodes_follow_the_global_seed_and_differ_between_resets():
+    def first_two(seed):
+        np.random.seed(seed)
+        env = GymnasiumEnvFactory("Pendulum-v1")(2)
+        return [env.reset(None)[0]["obs"].tolist() for _ in range(2)]
+
+    assert first_two(1) == first_two(1) != first_two(2)
+    assert first_two(1)[0] != first_two(1)[1]
+
+
+def test_structured_observations_are_flattened(registered):
+    class Structured(Counter):
+        observation_space = Dict(mode=Discrete(2), place=Box(0, 9, (1,)))
+
+        def observe(self):
+            return {"mode": 1, "place": np.float32([7])}
+
+    assert registered(Structured)(1).init_state().obs["obs"].tolist() == [[0, 1, 7]]
+
+
+@pytest.mark.parametrize(
+    ("env_id", "overrides", "error", "message"),
+    [
+        ("CartPole-v1", {}, EnvContractError, "continuous actions"),
+        ("Pendulm-v1", {}, SettingError, "Did you mean: `Pendulum`"),
+        ("Pendulum-v1", {"gravity": 1}, SettingError, "gravity"),
+        ("no_such_module:Thing-v0", {}, SettingError, "no_such_module"),
+    ],
+)
+def test_an_env_that_cannot_be_used_says_why(env_id, overrides, error, message):
+    with pytest.raises(error, match=message):
+        GymnasiumEnvFactory(env_id)(1, overrides)
