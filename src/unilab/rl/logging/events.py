@@ -5,10 +5,8 @@ module frames its protobuf messages itself. A record is: length, checksum, messa
 """
 
 import os
-import socket
 import struct
 import time
-import uuid
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
@@ -30,8 +28,9 @@ class EventWriter:
 
     def __init__(self, folder: str | Path) -> None:
         Path(folder).mkdir(parents=True, exist_ok=True)
-        writer = f"{socket.gethostname()}.{os.getpid()}.{uuid.uuid4().hex[:8]}"
-        self._file = Path(folder, f"events.out.tfevents.{int(time.time())}.{writer}").open("xb")
+        # Readers take files in the order of their names, which must be the order of writing.
+        path = Path(folder, f"events.out.tfevents.{time.time():.6f}.{os.getpid()}")
+        self._file = path.open("xb")
         self._append(Event(wall_time=time.time(), file_version="brain.Event:2"))
 
     def write(self, scalars: Mapping[str, float], step: int) -> None:
