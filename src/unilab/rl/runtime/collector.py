@@ -1,0 +1,185 @@
+"""The one loop that steps envs, for every algorithm and under every transport."""
+
+from __future__ import annotations
+
+import time
+from collections import defaultdict
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple, Protocol
+
+import torch
+from torch import Tensor
+
+from unilab.rl.contracts.driver import EnvDriver, EnvStep
+from unilab.rl.contracts.env import EnvFactory
+from unilab.rl.contracts.errors import EnvContractError
+from unilab.rl.runtime.collector_report import Report, Reporter
+from unilab.rl.runtime.nan_guard import NanGuardCfg, attach_nan_guard, require_finite
+from unilab.rl.runtime.offpolicy.actor_adapter import import_actor_adapter_modules
+from unilab.rl.runtime.offpolicy.thread_budget import apply_torch_thread_runtime
+from unilab.rl.runtime.seed import apply_training_seed, derive_worker_seed
+
+Tensors = dict[str, Tensor]
+# Far apart, so that collectors, their replacements and data-parallel ranks never share a seed.
+_SIBLING_STRIDE, _REPLACEMENT_STRIDE = 10_007, 15_485_863
+
+
+class Behaviour(Protocol):
+    """An algorithm's part in collecting. What its methods return as `Tensors` is delivered too."""
+
+    def start(self, driver: EnvDriver) -> tuple[Tensor, Tensor]:
+        """The first input of the actor and of the critic."""
+
+    def load(self, inputs: Tensors) -> None:
+        """Take what the learner published."""
+
+    def act(self, obs: Tensor) -> Tensors:
+        """At least `actions`."""
+
+    def record(self, step: EnvStep) -> Tensors:
+        """At least `rewards`."""
+
+    def conclude(self, obs: Tensor, critic: Tensor, info: Mapping[str, Any]) -> Tensors:
+        """Anything more about the state that a rollout ends in."""
+
+
+class Delivery(NamedTuple):
+    """A rollout, env first, and how it went. Before any inputs, it has only the current state."""
+
+    tensors: Tensors
+    report: Report
+
+
+@dataclass(frozen=True)
+class CollectorJob:
+    """All that a worker needs to become a collector. It must pickle."""
+
+    env_factory: EnvFactory
+    env_cfg_override: Mapping[str, Any] | None
+    behaviour: Callable[[CollectorJob], Behaviour]
+    num_envs: int
+    num_steps: int
+    obs_dim: int
+    action_dim: int
+    critic_dim: int
+    extra_widths: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
+    max_in_flight: int = 1
+    device: str = "cpu"
+    index: int = 0
+    first_env: int = 0
+    first_step: int = 0
+    seed: int | None = None
+    threads: Mapping[str, Any] | None = None
+    modules: tuple[str, ...] = ()
+    nan_guard_cfg: NanGuardCfg | None = None
+    nan_guard_factory: Callable[..., Any] | None = None
+    dump_dir: str | None = None
+
+    def prepare_process(self) -> None:
+        """Set up a process that exists for this job alone."""
+        apply_torch_thread_runtime(self.threads, role="collector")
+        import_actor_adapter_modules(self.modules)
+        apply_training_seed(self.seed)
+
+    def split(self, count: int) -> list[CollectorJob]:
+        """The same envs, shared as evenly as possible among `count` collectors."""
+        edges = [self.num_envs * part // count for part in range(count + 1)]
+        return [
+            replace(
+                self.reseeded(part * _SIBLING_STRIDE),
+                index=part,
+                first_env=edges[part],
+                num_envs=edges[part + 1] - edges[part],
+            )
+            for part in range(count)
+        ]
+
+    def replacement(self) -> CollectorJob:
+        """This job for a worker that takes over, and must not repeat the episodes so far."""
+        return self.reseeded(_REPLACEMENT_STRIDE)
+
+    def reseeded(self, offset: int) -> CollectorJob:
+        """Move the worker's seed, and the env's if its overrides give one as `seed`."""
+        if not offset:
+            return self
+        override = self.env_cfg_override
+        if override and type(override.get("seed")) is int:
+            override = {**override, "seed": derive_worker_seed(override["seed"], offset)}
+        return replace(self, seed=derive_worker_seed(self.seed, offset), env_cfg_override=override)
+
+
+class Collector:
+    """Owns a job's envs. `behaviour` lets a caller build that part, with its imports, earlier."""
+
+    def __init__(self, job: CollectorJob, behaviour: Behaviour | None = None) -> None:
+        self._job = job
+        self._behaviour = behaviour or job.behaviour(job)
+        self._steps = job.first_step
+        self._loaded: Tensors | None = None
+        self._env = job.env_factory(job.num_envs, job.env_cfg_override or None)
+        try:
+            attach_nan_guard(self._env, job.nan_guard_cfg, job.nan_guard_factory)
+            self._driver = EnvDriver(self._env, job.device)
+            if self._driver.num_envs != job.num_envs:
+                raise EnvContractError(
+                    f"the env factory was asked for {job.num_envs} envs, "
+                    f"and made {self._driver.num_envs}"
+                )
+            self._obs, self._critic = self._behaviour.start(self._driver)
+            self._info: Mapping[str, Any] = getattr(self._env.state, "info", {})
+            self._check({"observation": self._obs, "critic_observation": self._critic})
+            self._reporter = Reporter(self._env, job.device)
+        except BaseException:
+            self.close()
+            raise
+
+    def collect(self, inputs: Tensors | None) -> Delivery:
+        """Take `num_steps` steps with these inputs, or none if there are no inputs yet."""
+        self._reporter.begin()
+        columns: dict[str, list[Tensor]] = defaultdict(list)
+        if inputs is not None:
+            if inputs is not self._loaded:
+                self._behaviour.load(inputs)
+                self._loaded = inputs
+            for _ in range(self._job.num_steps):
+                for name, value in self._step().items():
+                    columns[name].append(value)
+        tensors = {name: _over_time(values) for name, values in columns.items()}
+        tensors.update(last_obs=self._obs, last_critic=self._critic)
+        tensors.update(self._behaviour.conclude(self._obs, self._critic, self._info))
+        return Delivery(tensors, self._reporter.finish())
+
+    def _step(self) -> Tensors:
+        self._steps += 1
+        began = time.perf_counter()
+        row = {"obs": self._obs, "critic": self._critic, **self._behaviour.act(self._obs)}
+        self._check({"policy_action": row["actions"]}, row)
+        acted = time.perf_counter()
+        step = self._driver.step(row["actions"])
+        self._reporter.add(step, acted - began, time.perf_counter() - acted)
+
+        seen = {"observation": step.obs, "reward": step.reward}
+        if step.critic is not step.obs:
+            seen["critic_observation"] = step.critic
+        if step.any_done:
+            seen["final_observation"] = step.final_obs
+            seen["final_critic_observation"] = step.final_critic
+        self._check(seen, row)
+        self._obs, self._critic, self._info = step.obs, step.critic, step.info
+        row.update(self._behaviour.record(step), dones=step.done, truncated=step.truncated)
+        return row
+
+    def _check(self, values: Tensors, inputs: Tensors | None = None) -> None:
+        job = self._job
+        require_finite(
+            values, step=self._steps, dump_dir=job.dump_dir, first_env=job.first_env, context=inputs
+        )
+
+    def close(self) -> None:
+        getattr(self._env, "cleanup", self._env.close)()
+
+
+def _over_time(values: list[Tensor]) -> Tensor:
+    stacked = values[0].unsqueeze(1) if len(values) == 1 else torch.stack(values, dim=1)
+    return stacked.float()

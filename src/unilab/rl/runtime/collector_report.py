@@ -1,0 +1,106 @@
+"""What a collector tells the learner beside its tensors: episodes, reward terms and timings."""
+
+from __future__ import annotations
+
+import math
+import time
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from numbers import Real
+from typing import Any
+
+import torch
+
+from unilab.rl.contracts.driver import EnvStep
+from unilab.rl.contracts.env import get_algo_capabilities, get_backend_runtime_diagnostics
+
+EPISODE_WINDOW = 100
+# The timers that an env may put in `info["timing"]`, and their names in the log.
+_ENV_TIMERS = {
+    "action_validate_ms": "env_step_action_validate_ms",
+    "apply_action_ms": "env_step_apply_action_ms",
+    "action_backend_step_ms": "env_step_action_backend_ms",
+    "step_core_ms": "env_step_backend_ms",
+    "update_state_ms": "env_step_update_state_ms",
+    "reset_done_ms": "env_step_reset_done_ms",
+}
+
+
+@dataclass
+class Report:
+    """Plain data about one rollout. `episodes` holds the latest (return, length) pairs."""
+
+    steps: int = 0
+    episodes: list[tuple[float, int]] = field(default_factory=list)
+    ended: int = 0
+    timed_out: int = 0
+    reward_terms: dict[str, float] = field(default_factory=dict)
+    env_timers_ms: dict[str, float] = field(default_factory=dict)
+    idle_s: float = 0.0
+    act_s: float = 0.0
+    env_s: float = 0.0
+    total_s: float = 0.0
+    backend_diagnostics: dict[str, Any] | None = None
+
+
+class Reporter:
+    """Follows every env's episode across rollouts."""
+
+    def __init__(self, env: Any, device: str) -> None:
+        self._returns = torch.zeros(env.num_envs, device=device)
+        self._began_at = torch.zeros(env.num_envs, dtype=torch.int64, device=device)
+        self._term_names = get_algo_capabilities(env).reward_component_names or ()
+        self._terms: dict[str, list[Any]] = defaultdict(list)
+        self._steps = 0
+        self._clock = time.perf_counter()
+        diagnostics = get_backend_runtime_diagnostics(env)
+        self._report = Report(backend_diagnostics=dict(diagnostics) if diagnostics else None)
+
+    def begin(self) -> None:
+        self._report.idle_s = self._lap()
+
+    def add(self, step: EnvStep, act_s: float, env_s: float) -> None:
+        report = self._report
+        self._steps += 1
+        report.steps += 1
+        report.act_s += act_s
+        report.env_s += env_s
+        self._returns += step.reward
+        if step.any_done:
+            rows = step.done.nonzero()[:, 0]
+            latest = rows[-EPISODE_WINDOW:]
+            lengths = self._steps - self._began_at[latest]
+            report.episodes += zip(self._returns[latest].tolist(), lengths.tolist(), strict=True)
+            report.ended += len(rows)
+            report.timed_out += int(step.truncated.sum())
+            self._returns[rows], self._began_at[rows] = 0.0, self._steps
+        if step.info:
+            self._read_info(step.info)
+
+    def _read_info(self, info: Mapping[str, Any]) -> None:
+        terms = {
+            key.removeprefix("reward/"): value
+            for key, value in (info.get("log") or {}).items()
+            if key.startswith("reward/")
+        }
+        if self._term_names and info.get("reward_components") is not None:
+            terms.update(zip(self._term_names, info["reward_components"].mean(0), strict=True))
+        for name, value in terms.items():
+            # The mean is also a copy, and leaves a GPU's value there until the rollout ends.
+            self._terms[name].append((value * 1.0).mean() if hasattr(value, "mean") else value)
+        for key, value in (info.get("timing") or {}).items():
+            if key in _ENV_TIMERS and isinstance(value, Real) and math.isfinite(value):
+                self._report.env_timers_ms[_ENV_TIMERS[key]] = float(value)
+
+    def finish(self) -> Report:
+        report, self._report = self._report, Report()
+        report.reward_terms = {name: float(sum(v) / len(v)) for name, v in self._terms.items()}
+        self._terms.clear()
+        del report.episodes[:-EPISODE_WINDOW]
+        report.total_s = self._lap()
+        return report
+
+    def _lap(self) -> float:
+        before, self._clock = self._clock, time.perf_counter()
+        return self._clock - before

@@ -1,0 +1,1 @@
+"""Where replay is stored and sampled."""
