@@ -1,0 +1,127 @@
+"""`unilab-migrate checkpoint`: map one old record or checkpoint, or survey a folder of them."""
+
+from __future__ import annotations
+
+import os
+import sys
+from typing import TYPE_CHECKING
+
+import click
+
+if TYPE_CHECKING:
+    from unilab_migrate.records import Mapped
+
+_REMARKS_SHOWN = 50
+
+
+@click.command(short_help="Map an old run record or checkpoint, or list a folder of them.")
+@click.argument("path", type=click.Path())
+@click.option(
+    "-o",
+    "--output",
+    type=click.Path(),
+    metavar="NEW_FILE",
+    help="Write the mapped copy here. An existing file is never overwritten.",
+)
+@click.option("--check", is_flag=True, help="Write nothing, and exit 1 if there is work to do.")
+@click.option(
+    "--target",
+    type=click.Choice(["here", "upstream"]),
+    default="here",
+    show_default=True,
+    help="Which `unilab` dotted paths should point into: this one, or PyPI's.",
+)
+def checkpoint(path: str, output: str | None, check: bool, target: str) -> None:
+    """Map the old run record or checkpoint at PATH. The file itself is never modified.
+
+    JSON and JSON Lines go to stdout, and what was mapped goes to stderr. A .pt file is opened
+    with weights_only, so no pickle runs. For a folder, each record and checkpoint in it gets a
+    row: what it is, and whether it loads.
+
+    \b
+    Exit status:
+      0  mapped, or already current
+      1  something has no successor, or --check found work
+      2  unreadable
+    """
+    if output is not None and check:
+        raise click.UsageError("--check writes nothing, so it cannot be used with -o.")
+    if os.path.isdir(path):
+        if output is not None:
+            raise click.UsageError("-o takes the copy of one file, and PATH is a folder.")
+        sys.exit(_list_folder(path, check, target))
+    sys.exit(_map_file(path, output, check, target))
+
+
+def _map_file(path: str, output: str | None, check: bool, target: str) -> int:
+    from unilab_migrate.records import RecordError
+    from unilab_migrate.records.stored import StoredRecord, refuse_existing
+
+    try:
+        if output is not None:
+            refuse_existing(output)
+        stored = StoredRecord(path, target)
+        if output is not None:
+            stored.save_as(output)
+        elif not check and not stored.is_tensor_file:
+            click.echo(stored.to_bytes(), nl=False)
+    except RecordError as error:
+        _say(f"Error: {error}", err=True)
+        return 2
+    for label, remarks in (("mapped", stored.mapped.changes), ("manual", stored.mapped.problems)):
+        for remark in remarks[:_REMARKS_SHOWN]:
+            _say(f"{label} {remark}", err=True)
+        if len(remarks) > _REMARKS_SHOWN:
+            _say(f"{label}: and {len(remarks) - _REMARKS_SHOWN} more", err=True)
+    summary = f"{path}: {stored.description}, {_verdict(stored.mapped)}"
+    only_summary = stored.is_tensor_file and output is None
+    if output is not None:
+        summary += f"; wrote {output}"
+    elif only_summary and stored.mapped.changes:
+        summary += "; -o NEW_FILE writes a mapped copy"
+    _say(summary, err=not only_summary)
+    return _exit_status(stored.mapped, check)
+
+
+def _list_folder(folder: str, check: bool, target: str) -> int:
+    from unilab_migrate.records import RecordError
+    from unilab_migrate.records.stored import StoredRecord, find_records
+
+    paths = find_records(folder)
+    names = [os.path.relpath(path, folder) for path in paths]
+    width = min(max(map(len, names), default=0), 60)
+    statuses = []
+    for path, name in zip(paths, names, strict=True):
+        try:
+            stored = StoredRecord(path, target)
+        except RecordError as error:
+            kind, verdict = "unreadable", str(error).removeprefix(f"{path}: ")
+            statuses.append(2)
+        else:
+            kind, verdict = stored.description, f"loads, {_verdict(stored.mapped)}"
+            if stored.mapped.problems:
+                verdict += f" ({stored.mapped.problems[0]})"
+            statuses.append(_exit_status(stored.mapped, check))
+        _say(f"{name:<{width}}  {kind:<30}  {verdict}")
+    if not paths:
+        _say(f"No records or checkpoints in {folder}.", err=True)
+    else:
+        counts = f"{statuses.count(1)} with work to do, {statuses.count(2)} unreadable"
+        _say(f"{len(paths)} {'file' if len(paths) == 1 else 'files'}: {counts}.", err=True)
+    return max(statuses, default=0)
+
+
+def _verdict(mapped: Mapped) -> str:
+    parts = [f"{len(mapped.changes)} mapped"] if mapped.changes else []
+    parts += [f"{len(mapped.problems)} left for a person"] if mapped.problems else []
+    return ", ".join(parts) or "nothing to map"
+
+
+def _exit_status(mapped: Mapped, check: bool) -> int:
+    return 1 if mapped.problems or (check and mapped.changes) else 0
+
+
+def _say(text: str, err: bool = False) -> None:
+    from unilab_migrate.terminal import plain
+
+    click.echo(plain(text), err=err)

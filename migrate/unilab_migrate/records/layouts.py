@@ -1,0 +1,40 @@
+"""Tell what a file is by its keys: old checkpoints store neither a version nor an algorithm."""
+
+from __future__ import annotations
+
+from typing import Any
+
+_ALGORITHM_KEYS = (
+    ("sac", {"actor", "qnet", "qnet_target"}),
+    ("flash_sac", {"actor", "critic", "target_critic", "temperature"}),
+    ("appo", {"actor", "critic", "optimizer"}),
+    ("ppo", {"actor_state_dict", "critic_state_dict"}),
+    ("ppo", {"model_state_dict", "optimizer_state_dict", "iter"}),  # before rsl-rl 4
+)
+_ALGORITHM_NAMES = {"sac": "SAC", "flash_sac": "FlashSAC", "appo": "APPO", "ppo": "PPO"}
+_RECORD_KEYS = (
+    ("slime dump", {"rollout_id", "samples"}),
+    ("slime dump", {"rollout_id", "rollout_data"}),
+    ("run config", {"run", "config"}),
+    ("run summary", {"status", "algo"}),
+    ("verl config", {"actor_rollout_ref"}),
+)
+
+
+def checkpoint_algorithm(state: Any) -> str | None:
+    """`ppo`, `appo`, `sac` or `flash_sac`; None for anything that is not their checkpoint."""
+    return _first_match(state, _ALGORITHM_KEYS)
+
+
+def describe_layout(record: Any, is_tensor_file: bool) -> str:
+    """A few words for people, such as `SAC checkpoint` or `run config`."""
+    algorithm = checkpoint_algorithm(record) if is_tensor_file else None
+    if algorithm:
+        return f"{_ALGORITHM_NAMES[algorithm]} checkpoint"
+    return _first_match(record, _RECORD_KEYS) or ("torch file" if is_tensor_file else "record")
+
+
+def _first_match(record: Any, layouts: tuple[tuple[str, set[str]], ...]) -> str | None:
+    if not isinstance(record, dict):
+        return None
+    return next((name for name, keys in layouts if keys <= record.keys()), None)

@@ -1,0 +1,141 @@
+"""One small step for each old spelling. Each returns its input when there is nothing to map."""
+
+from __future__ import annotations
+
+import re
+from typing import Any
+
+from unilab_migrate.records.provenance import LEGACY
+from unilab_migrate.records.results import Mapped, Place
+from unilab_migrate.records.tree import key_name, rewrite, with_items, with_keys
+from unilab_migrate.records.versions import Sightings
+
+_SNAPSHOT_KEYS = {
+    "algo.policy.actor_hidden_dims": "algo.actor.hidden_dims",
+    "algo.policy.critic_hidden_dims": "algo.critic.hidden_dims",
+    "algo.empirical_normalization": "algo.actor.obs_normalization",
+    "env.sampling_mode": "env.commands.motion.params.sampling_mode",
+}
+_FILE_SUFFIXES = (
+    ".json",
+    ".log",
+    ".md",
+    ".pt",
+    ".pth",
+    ".py",
+    ".sh",
+    ".txt",
+    ".yaml",
+    ".yml",
+    ".zip",
+)
+_SAMPLE_KEYS = {"rollout_id": "group_id"}
+_TRAIN_DATA_KEYS = {"rollout_ids": "group_ids", "rollout_mask_sums": "group_mask_sums"}
+
+# Matches nested keys joined by dots, and the flat keys that experiment trackers store.
+_OLD_REPLAY_KEY = (
+    r"(?:^|[./])(?:actor|ref)[./]router_replay(?:[./](mode|record_file|replay_file))?$"
+)
+
+
+def map_dotted_path(text: str, place: Place, target: str, mapped: Mapped) -> str:
+    """Map a string that is, as a whole, a path into `uni_rl`."""
+    if not text.startswith(("uni_rl.", "uni_rl:", "unilab.rl.")):
+        return text
+    if not re.fullmatch(r"\w+(\.\w+)*(:\w+(\.\w+)*)?", text) or text.endswith(_FILE_SUFFIXES):
+        return text
+    from unilab_migrate import names
+
+    new = names.resolve(text, target)
+    if new is None:
+        mapped.kept(place, names.advice(text, target))
+    elif new != text:
+        mapped.changed(LEGACY, place, f"{text} is now {new}")
+        return new
+    return text
+
+
+def map_contract_snapshot(snapshot: dict[Any, Any], place: Place, mapped: Mapped) -> dict[Any, Any]:
+    """Rename the keys that PPO runs wrote before the `actor` and `critic` blocks existed."""
+    renamed, dropped = {}, []
+    for old, new in _SNAPSHOT_KEYS.items():
+        if old not in snapshot:
+            continue
+        if new not in snapshot:
+            renamed[old] = new
+            mapped.changed(LEGACY, (*place, old), f"renamed to {new}")
+        elif _same_setting(snapshot[old], snapshot[new]):
+            dropped.append(old)
+            mapped.changed(LEGACY, (*place, old), f"dropped: {new} holds the same value")
+        else:
+            mapped.kept((*place, old), f"kept: {new} is there too, with another value")
+    return with_keys(snapshot, renamed, dropped) if renamed or dropped else snapshot
+
+
+def _same_setting(first: Any, second: Any) -> bool:
+    """Compare flags, names or lists of widths. Anything else, such as a tensor, differs."""
+    sides = [list(side) if isinstance(side, (list, tuple)) else [side] for side in (first, second)]
+    is_plain = all(isinstance(item, (str, int, float)) for side in sides for item in side)
+    return is_plain and sides[0] == sides[1]
+
+
+def drop_dead_replay(
+    config: dict[Any, Any], place: Place, verl: Sightings, mapped: Mapped
+) -> dict[Any, Any]:
+    """Drop `actor.router_replay` where it had no effect. Moving it would claim that it had."""
+    parent = key_name(place[-1]) if place else ""
+    dropped = []
+    for key in [key for key in config if type(key) is str and "router_replay" in key]:
+        match = re.search(_OLD_REPLAY_KEY, f"{parent}.{key}")
+        if not match:
+            continue
+        mode = config.get(key.removesuffix(match[1]) + "mode") if match[1] else config[key]
+        mode = mode.get("mode") if isinstance(mode, dict) else mode
+        if mode is None or (isinstance(mode, str) and mode == "disabled"):
+            reason = "replay was disabled"
+        elif verl.are_all_from("0.8"):
+            reason = f"verl {min(verl.versions)} ignored this key, so it did not turn replay on"
+        else:
+            mapped.kept(
+                (*place, key),
+                "kept: verl 0.7 obeyed this key and later releases do not, and the record does "
+                "not show 0.8 or later. To run it again, set actor.<engine>.router_replay",
+            )
+            continue
+        dropped.append(key)
+        mapped.changed("verl", (*place, key), f"dropped: {reason}")
+    return with_keys(config, {}, dropped) if dropped else config
+
+
+def map_slime_dump(dump: dict[Any, Any], place: Place, mapped: Mapped) -> dict[Any, Any]:
+    """Rename the group keys of a debug dump. Its own `rollout_id` is the step, and stays."""
+    sections = {}
+    for section, keys in (("samples", _SAMPLE_KEYS), ("rollout_data", _TRAIN_DATA_KEYS)):
+        if section in dump:
+            result = _rename_in_entries(dump[section], (*place, section), keys, mapped)
+            if result is not dump[section]:
+                sections[section] = result
+    return with_items(dump, sections) if sections else dump
+
+
+def _rename_in_entries(section: Any, start: Place, keys: dict[str, str], mapped: Mapped) -> Any:
+    """Rename `keys` in a mapping, or in each mapping of a list or of nested lists."""
+    counts: dict[str, int] = {}
+
+    def rename(entry: Any, place: Place) -> Any:
+        is_entry = isinstance(entry, dict) and all(type(at) is int for at in place[len(start) :])
+        for old, new in keys.items() if is_entry else ():
+            if old not in entry:
+                continue
+            # As in slime's `Sample.from_dict`, a new key that is null was never set.
+            if entry.get(new) is None:
+                entry, action = with_keys(entry, {old: new}, [new]), f"{old} renamed to {new}"
+            else:
+                entry, action = with_keys(entry, {}, [old]), f"{old} dropped, as {new} is set"
+            counts[action] = counts.get(action, 0) + 1
+        return entry
+
+    result = rewrite(section, rename, start)
+    for action, count in counts.items():
+        mapped.changed("slime", start, action + (f" ({count} times)" if count > 1 else ""))
+    return result
