@@ -1,0 +1,358 @@
+"""Asynchronous PPO: clipped updates on V-trace targets, after IMPACT (Luo et al., 2020)."""
+
+from __future__ import annotations
+
+import copy
+import warnings
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+from rsl_rl.utils import resolve_optimizer
+from tensordict import TensorDict
+from torch import Tensor
+
+from unilab.rl.algos.appo import objectives
+from unilab.rl.algos.common import learner_base, ranks
+from unilab.rl.algos.common.graphs import Tensors
+from unilab.rl.algos.common.layers import run_layers
+from unilab.rl.algos.common.learner_base import Learner, LearnerOptionError
+from unilab.rl.algos.common.optim import FusedAdam
+
+_LOWEST_RATE, _HIGHEST_RATE = 1e-5, 1e-2
+_QUANTILE_SAMPLE = 8192
+
+
+def gaussian_distribution_std(actor: Any) -> Tensor:
+    """The deviation of each action, read from the actor's parameters."""
+    gaussian = getattr(actor, "distribution", None)
+    if hasattr(gaussian, "std_param"):
+        return actor.distribution.std_param
+    if hasattr(gaussian, "log_std_param"):
+        return actor.distribution.log_std_param.exp()
+    raise LearnerOptionError("APPO needs an actor built with rsl-rl's GaussianDistribution")
+
+
+@torch.no_grad()
+def compute_vtrace_advantages(
+    behavior_log_probs: Tensor,
+    target_log_probs: Tensor,
+    rewards: Tensor,
+    values: Tensor,
+    bootstrap_values: Tensor,
+    dones: Tensor,
+    gamma: float = 0.99,
+    clip_rho: float = 1.0,
+    clip_c: float = 1.0,
+) -> tuple[Tensor, Tensor]:
+    """V-trace value targets and advantages (Espeholt et al., 2018), both (steps, envs)."""
+    ratio = (target_log_probs - behavior_log_probs).exp()
+    weight, carry = ratio.clamp(max=clip_rho), gamma * (1.0 - dones.float())
+
+    def td_errors(estimates: Tensor) -> Tensor:
+        following = torch.cat((estimates[1:], bootstrap_values[None]))
+        return weight * (rewards + carry * following - values)
+
+    corrections = td_errors(values)
+    steps, traces = corrections.unbind(), (carry * ratio.clamp(max=clip_c)).unbind()
+    for step in reversed(range(len(steps) - 1)):
+        steps[step].addcmul_(traces[step], steps[step + 1])
+    targets = values + corrections
+    return targets, td_errors(targets)
+
+
+def _as_input(obs: Tensor) -> TensorDict:
+    return TensorDict({"policy": obs}, batch_size=obs.shape[:1])
+
+
+class APPOLearner(Learner):
+    """Trains rsl-rl models on rollouts that a slightly older policy collected.
+
+    `lam` is accepted because PPO configs carry it; V-trace's counterpart is `vtrace_clip_c`.
+    """
+
+    _required_parts = ("actor", "critic")
+    _optional_parts = ("optimizer", "target_actor")
+
+    def __init__(
+        self,
+        actor: Any,
+        critic: Any,
+        num_learning_epochs: int = 5,
+        num_mini_batches: int = 4,
+        clip_param: float = 0.2,
+        gamma: float = 0.99,
+        lam: float = 0.95,
+        value_loss_coef: float = 1.0,
+        entropy_coef: float = 0.01,
+        learning_rate: float = 1e-3,
+        max_grad_norm: float = 1.0,
+        use_clipped_value_loss: bool = True,
+        schedule: str = "fixed",
+        desired_kl: float | None = 0.01,
+        adaptive_kl_factor: float = 1.2,
+        adaptive_lr_factor: float = 1.1,
+        device: str = "cpu",
+        optimizer: str = "adam",
+        tau: float = 1.0,
+        target_update_freq: int = 1,
+        vtrace_clip_rho: float = 1.0,
+        vtrace_clip_c: float = 1.0,
+        enable_compile: bool = False,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(device)
+        if schedule not in ("fixed", "adaptive"):
+            raise LearnerOptionError(f"schedule must be fixed or adaptive, not {schedule!r}")
+        _require_above(1, adaptive_kl_factor=adaptive_kl_factor)
+        _require_above(1, adaptive_lr_factor=adaptive_lr_factor)
+        _require_above(0, num_learning_epochs=num_learning_epochs, max_grad_norm=max_grad_norm)
+        _require_above(0, num_mini_batches=num_mini_batches, target_update_freq=target_update_freq)
+        if unused := [*kwargs, *["lam"] * (lam != 0.95)]:
+            warnings.warn(f"APPO has no use for {', '.join(unused)}", stacklevel=2)
+        self.num_learning_epochs, self.num_mini_batches = num_learning_epochs, num_mini_batches
+        self.clip_param, self.use_clipped_value_loss = clip_param, use_clipped_value_loss
+        self.value_loss_coef, self.entropy_coef = value_loss_coef, entropy_coef
+        self.gamma, self.lam, self.max_grad_norm = gamma, lam, max_grad_norm
+        self.schedule, self.desired_kl = schedule, desired_kl
+        self.adaptive_kl_factor, self.adaptive_lr_factor = adaptive_kl_factor, adaptive_lr_factor
+        self.tau, self.target_update_freq, self._update_counter = tau, target_update_freq, 0
+        self.vtrace_clip_rho, self.vtrace_clip_c = vtrace_clip_rho, vtrace_clip_c
+
+        self.actor, self.critic = actor.to(device), critic.to(device)
+        self.target_actor = copy.deepcopy(self.actor).eval().requires_grad_(False)
+        params = list(dict.fromkeys((*self.actor.parameters(), *self.critic.parameters())))
+        build = FusedAdam if optimizer.lower() == "adam" else resolve_optimizer(optimizer)
+        self.optimizer = build(params, lr=learning_rate)
+        # On the device, so that adapting it never waits for the host.
+        precision = torch.float32 if self._device_type == "mps" else torch.float64
+        self._rate = torch.tensor(learning_rate, dtype=precision, device=device)
+
+        self.enable_compile = self._compile_option("enable_compile", bool(enable_compile))
+        if self.enable_compile:
+            self._compile("_minibatch_loss_tensors", dynamic=None)
+        if self._device_type == "cuda":
+            self._enable_graphs()
+
+    @property
+    def learning_rate(self) -> float:
+        return self._rate.item()
+
+    @learning_rate.setter
+    def learning_rate(self, rate: float) -> None:
+        self._rate.fill_(rate)
+        for group in self.optimizer.param_groups:
+            group["lr"] = rate
+
+    @property
+    def _adapts_rate(self) -> bool:
+        return self.schedule == "adaptive" and self.desired_kl is not None
+
+    def _actor_mean_std(self, obs: Tensor) -> tuple[Tensor, Tensor]:
+        mean = run_layers(self.actor.mlp, self.actor.obs_normalizer(obs))
+        return mean, gaussian_distribution_std(self.actor).expand_as(mean)
+
+    def _critic_value(self, obs: Tensor) -> Tensor:
+        return run_layers(self.critic.mlp, self.critic.obs_normalizer(obs)).squeeze(-1)
+
+    def _minibatch_policy_value(
+        self, obs_mini: Tensor, critic_obs_mini: Tensor
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        return *self._actor_mean_std(obs_mini), self._critic_value(critic_obs_mini)
+
+    _gaussian_log_prob = staticmethod(objectives.gaussian_log_prob)
+    _gaussian_entropy = staticmethod(objectives.gaussian_entropy)
+
+    def _minibatch_loss_tensors(
+        self,
+        obs_mini: Tensor,
+        critic_obs_mini: Tensor,
+        actions_mini: Tensor,
+        target_values_mini: Tensor,
+        advantages_mini: Tensor,
+        behavior_logp_mini: Tensor,
+        old_values_mini: Tensor,
+        target_logp_mini: Tensor,
+        old_mu_mini: Tensor,
+        old_sigma_mini: Tensor,
+    ) -> tuple[Tensor, ...]:
+        """The loss; its policy, value and entropy terms; the KL; each log density and ratio."""
+        mean, std, value = self._minibatch_policy_value(obs_mini, critic_obs_mini)
+        log_prob = self._gaussian_log_prob(actions_mini, mean, std)
+        entropy = self._gaussian_entropy(std).mean()
+        # IMPACT measures the policy against the likelier of the collector's and the target's.
+        ratio = (log_prob - torch.maximum(behavior_logp_mini, target_logp_mini)).exp()
+        surrogate = objectives.clipped_surrogate(ratio, advantages_mini, self.clip_param)
+        if self.use_clipped_value_loss:
+            value_loss = objectives.clipped_value_error(
+                value, target_values_mini, old_values_mini, self.clip_param
+            )
+        else:
+            value_loss = (value - target_values_mini).square().mean()
+        kl = objectives.gaussian_kl(old_mu_mini, old_sigma_mini, mean, std)
+        loss = surrogate.add(value_loss, alpha=self.value_loss_coef)
+        loss = loss.sub(entropy, alpha=self.entropy_coef)
+        return loss, surrogate, value_loss, entropy, kl, log_prob, ratio
+
+    def _update_adaptive_learning_rate(self, kl_mean: Tensor | float) -> None:
+        """Slow down when the policy has moved too far from the target, and speed up when not."""
+        if self.desired_kl is None or not self._adapts_rate:
+            return
+        kl, rate = torch.as_tensor(kl_mean), self._rate
+        too_far = kl > self.desired_kl * self.adaptive_kl_factor
+        too_near = (kl > 0) & (kl < self.desired_kl / self.adaptive_kl_factor)
+        slower = (rate / self.adaptive_lr_factor).clamp_(min=_LOWEST_RATE)
+        faster = (rate * self.adaptive_lr_factor).clamp_(max=_HIGHEST_RATE)
+        torch.where(too_far, slower, faster.where(too_near, rate), out=rate)
+        for group in self.optimizer.param_groups:
+            group["lr"] = rate
+
+    def update_target_network(self) -> None:
+        """Move the target actor a fraction `tau` of the way to the actor."""
+        learner_base.polyak_update_target(self.target_actor, self.actor, self.tau)
+        self.sync_target_actor_buffers()
+
+    def sync_target_actor_buffers(self) -> None:
+        """Give the target actor the actor's observation statistics."""
+        for stale, fresh in zip(self.target_actor.buffers(), self.actor.buffers(), strict=True):
+            stale.copy_(fresh)
+
+    def _update_normalization(self, model: Any, *observations: Tensor) -> None:
+        if not hasattr(model, "update_normalization"):
+            return
+        before = dict(model.named_buffers())
+        for obs in observations:
+            model.update_normalization(_as_input(obs))
+        # rsl-rl replaces a buffer as it updates, and a CUDA graph reads the one that it saw.
+        for name, buffer in before.items():
+            owner, _, key = name.rpartition(".")
+            setattr(model.get_submodule(owner), key, buffer.copy_(model.get_buffer(name)))
+        if self._has_ranks:
+            for buffer in before.values():
+                torch.distributed.broadcast(buffer, src=0)
+
+    @torch.no_grad()
+    def process_batch(self, batch_dict: dict[str, Any]) -> dict[str, Any]:
+        """Add `values`, `returns` and `advantages` to a batch of (steps, envs, ...) rollouts."""
+        batch, shape = batch_dict, batch_dict["rewards"].shape
+        obs, last_obs = batch["observations"].flatten(0, 1), batch["last_obs"]
+        critic_obs = _critic_view(batch, "critic", "observations").flatten(0, 1)
+        last_critic_obs = _critic_view(batch, "last_critic", "last_obs")
+        self._update_normalization(self.actor, obs, last_obs)
+        self._update_normalization(self.critic, critic_obs, last_critic_obs)
+        self.sync_target_actor_buffers()
+
+        batch["values"] = self.critic(_as_input(critic_obs)).view(shape)
+        # The sample is not used, but seeded runs count its random draws.
+        self.target_actor(_as_input(obs), stochastic_output=True)
+        log_probs = self.target_actor.get_output_log_prob(batch["actions"].flatten(0, 1))
+        batch["target_log_probs"] = log_probs.view(shape)
+        batch["_old_mu"] = mean = self.target_actor.output_mean
+        batch["_old_sigma"] = gaussian_distribution_std(self.target_actor).expand_as(mean).clone()
+        batch["returns"], batch["advantages"] = compute_vtrace_advantages(
+            behavior_log_probs=batch["actions_log_prob"],
+            target_log_probs=batch["target_log_probs"],
+            rewards=batch["rewards"],
+            values=batch["values"],
+            bootstrap_values=self.critic(_as_input(last_critic_obs)).squeeze(-1),
+            dones=batch["dones"].float(),
+            gamma=self.gamma,
+            clip_rho=self.vtrace_clip_rho,
+            clip_c=self.vtrace_clip_c,
+        )
+        return batch
+
+    def _vtrace_metrics(self, batch: dict[str, Any]) -> Tensors:
+        ratios = (batch["target_log_probs"] - batch["actions_log_prob"]).exp().flatten()
+        sample = ratios[:: max(len(ratios) // _QUANTILE_SAMPLE, 1)][:_QUANTILE_SAMPLE]
+        return {
+            "Train/vtrace_rho_clip_fraction": (ratios > self.vtrace_clip_rho).float().mean(),
+            "Train/vtrace_rho_p99": sample.quantile(0.99),
+        }
+
+    def _minibatch_step(self, rows: Tensors) -> Tensors:
+        outputs = self._minibatch_loss_tensors(*rows.values())
+        loss, surrogate, value_loss, entropy, kl, log_prob, ratio = outputs
+        kl = kl.detach()
+        if self._adapts_rate:
+            if self._has_ranks:
+                ranks.average_([kl])
+            self._update_adaptive_learning_rate(kl)
+        norm = self._descend(self.optimizer, loss, self.max_grad_norm)
+        clipped = (ratio.detach() - 1.0).abs_().gt_(self.clip_param)
+        drift = rows["behavior_log_probs"] - log_prob.detach()
+        return learner_base.scalars(
+            {
+                "Loss/surrogate": surrogate,
+                "Loss/value": value_loss,
+                "Loss/entropy": entropy,
+                "Train/approx_kl": kl,
+                "Train/clip_fraction": clipped.mean(),
+                "Train/global_gradient_norm": norm,
+                "Train/behavior_to_current_log_prob_delta": drift.mean(),
+            }
+        )
+
+    def update(self, batch_dict: dict[str, Any]) -> dict[str, float]:
+        """Train for some epochs on a batch from `process_batch`, and return the mean metrics."""
+        columns = _training_columns(batch_dict)
+        total = len(columns["obs"])
+        size = total // self.num_mini_batches
+        if size == 0:
+            raise LearnerOptionError(
+                f"num_mini_batches is {self.num_mini_batches}, but a batch has only {total} steps"
+            )
+        steps = []
+        for _ in range(self.num_learning_epochs):
+            order = torch.randperm(total, device=self.device)
+            for picks in order.split(size)[: self.num_mini_batches]:
+                rows = {name: column.index_select(0, picks) for name, column in columns.items()}
+                steps.append(self._run(self._minibatch_step, rows, self.optimizer))
+        self._update_counter += 1
+        if self._update_counter % self.target_update_freq == 0:
+            self.update_target_network()
+
+        means = {name: torch.stack([step[name] for step in steps]).mean() for name in steps[0]}
+        means["Loss/learning_rate"] = self._rate
+        means["Policy/mean_std"] = gaussian_distribution_std(self.actor).detach().mean()
+        metrics = learner_base.read_metrics(means | self._vtrace_metrics(batch_dict))
+        if self._adapts_rate:
+            self.learning_rate = metrics["Loss/learning_rate"]
+        return metrics
+
+    def get_state_dict(self) -> dict[str, Any]:
+        return super().get_state_dict() | {"update_count": self._update_counter}
+
+    def _restore(self, state: Mapping[str, Any]) -> None:
+        # A checkpoint without a target actor starts it as a copy of the actor.
+        super()._restore({"target_actor": state["actor"], **state})
+        self._rate.fill_(self.optimizer.param_groups[0]["lr"])
+        self._update_counter = self._saved_count(state, "update_count")
+
+
+def _require_above(floor: float, **options: float) -> None:
+    for name, value in options.items():
+        if not value > floor:
+            raise LearnerOptionError(f"{name} must be above {floor}, not {value}")
+
+
+def _critic_view(batch: dict[str, Any], own: str, shared: str) -> Tensor:
+    """The critic's observations, which are the actor's unless the env gives it its own."""
+    return batch[shared] if batch.get(own) is None else batch[own]
+
+
+def _training_columns(batch: dict[str, Any]) -> Tensors:
+    """One row per step, in the order of `_minibatch_loss_tensors`'s arguments."""
+    advantages = batch["advantages"]
+    rollouts = {
+        "obs": batch["observations"],
+        "critic_obs": _critic_view(batch, "critic", "observations"),
+        "actions": batch["actions"],
+        "returns": batch["returns"],
+        "advantages": (advantages - advantages.mean()) / (advantages.std() + 1e-8),
+        "behavior_log_probs": batch["actions_log_prob"],
+        "values": batch["values"],
+        "target_log_probs": batch["target_log_probs"],
+    }
+    columns = {name: value.flatten(0, 1) for name, value in rollouts.items()}
+    return columns | {"old_mean": batch["_old_mu"], "old_std": batch["_old_sigma"]}

@@ -1,0 +1,27 @@
+"""The categorical Bellman backup (Bellemare et al., 2017), which both SAC variants use."""
+
+from __future__ import annotations
+
+import torch
+from torch import Tensor
+
+
+def bootstrap_mask(dones: Tensor, truncated: Tensor) -> Tensor:
+    """1 where the return goes on past this step: the episode did, or only ran out of time."""
+    return (1.0 - dones.float()).add_(truncated).clamp_(0.0, 1.0)
+
+
+def project(probs: Tensor, positions: Tensor) -> Tensor:
+    """Move each atom's mass to its new place on the support, shared between the nearest atoms.
+
+    `positions` is (batch, atoms), counted in atoms. `probs` may have leading axes beyond those.
+    """
+    last = probs.shape[-1] - 1
+    positions = positions.clamp(0, last)
+    # The second clamp keeps a NaN from becoming a wild index.
+    below = positions.long().clamp_(0, last).expand_as(probs)
+    upper_mass = probs * positions.frac()
+    projected = upper_mass.new_zeros(probs.shape).scatter_add_(-1, below, probs - upper_mass)
+    spilled = torch.zeros_like(projected).scatter_add_(-1, below, upper_mass)
+    projected[..., 1:].add_(spilled[..., :-1])
+    return projected

@@ -1,0 +1,124 @@
+"""Dense layers on the quickest kernels that torch has for their device and size."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+_HAS_ONEDNN = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() in (
+    "AVX2",
+    "AVX512",
+)
+# Below these, a kernel's set-up costs more than it saves.
+_ONEDNN_MIN_PRODUCTS = 2**22
+_QUICK_ELU_MIN_SIZE = 2**16
+# Rows that pass through a whole network together, so that activations stay in the CPU's cache.
+_BLOCK_ROWS = 1024
+_ROW_WISE = (nn.Linear, nn.LayerNorm, nn.Identity, nn.ELU, nn.SiLU, nn.ReLU, nn.Tanh, nn.GELU)
+
+
+def _is_eager_cpu(x: Tensor) -> bool:
+    """Whether kernels are ours to pick: compilers and exporters should see the plain layers."""
+    return (
+        x.is_cpu
+        and x.dtype == torch.float32
+        and not (torch.compiler.is_compiling() or torch.jit.is_tracing())
+    )
+
+
+def _suits_onednn(x: Tensor, weight: Tensor) -> bool:
+    return (
+        _HAS_ONEDNN
+        and _is_eager_cpu(x)
+        and x.dim() == weight.dim()
+        and x.shape[-2] >= 128
+        and x.shape[-2] * weight.shape[-2] * weight.shape[-1] >= _ONEDNN_MIN_PRODUCTS
+    )
+
+
+def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """`F.linear`, through oneDNN when large: torch's default BLAS runs at half speed on AMD.
+
+    A 1x1 convolution is the public route to oneDNN that has gradients. Dilation means nothing
+    to such a kernel, but it makes torch choose oneDNN on a single thread too.
+    """
+    if not _suits_onednn(x, weight):
+        return F.linear(x, weight, bias)
+    image, kernel = x[None, None].permute(0, 3, 1, 2), weight[:, None, None].permute(0, 3, 1, 2)
+    return F.conv2d(image, kernel, bias, dilation=2).permute(0, 2, 3, 1).view(len(x), -1)
+
+
+def ensemble_linear(x: Tensor, weight: Tensor) -> Tensor:
+    """Apply `weight` (members, out, in) to `x` (members, batch, in)."""
+    if not _suits_onednn(x, weight):
+        return torch.bmm(x, weight.mT)
+    outputs = [linear(*pair) for pair in zip(x.transpose(0, 1).unbind(1), weight, strict=True)]
+    # Batch-major in memory, which is how batch normalisation reads it next.
+    return torch.stack(outputs, dim=1).transpose(0, 1)
+
+
+class _QuickElu(torch.autograd.Function):
+    """ELU through `exp2`, which a CPU runs several times faster than torch's `expm1`."""
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor) -> Tensor:
+        slope = x.clamp(max=0).mul_(math.log2(math.e)).exp2_()
+        ctx.save_for_backward(slope)
+        output = slope - 1
+        return torch.maximum(output, x, out=output)
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> Tensor:
+        return gradient * ctx.saved_tensors[0]
+
+
+def _has_hooks(module: nn.Module) -> bool:
+    return bool(module._forward_hooks or module._forward_pre_hooks or module._backward_hooks)
+
+
+def _run_block(layers: Iterable[Any], x: Tensor) -> Tensor:
+    for layer in layers:
+        kind = type(layer)
+        if kind is nn.Linear:
+            x = linear(x, layer.weight, layer.bias)
+        elif kind is nn.ELU and layer.alpha == 1 and x.numel() >= _QUICK_ELU_MIN_SIZE:
+            x = _QuickElu.apply(x)
+        else:
+            x = layer.forward(x)
+    return x
+
+
+def run_layers(layers: nn.Module, x: Tensor) -> Tensor:
+    """`layers(x)`, sooner when it is a plain stack of torch's row-wise layers."""
+    plain = (
+        _is_eager_cpu(x)
+        and x.dim() == 2
+        and isinstance(layers, nn.Sequential)
+        # A subclass may do more than run its layers in order; rsl-rl's MLP does not.
+        and type(layers).__module__.startswith(("torch.", "rsl_rl."))
+        and not _has_hooks(layers)
+        and all(type(layer) in _ROW_WISE and not _has_hooks(layer) for layer in layers)
+    )
+    if not plain:
+        return layers(x)
+    assert isinstance(layers, nn.Sequential)
+    blocks = len(x) // (_BLOCK_ROWS * torch.get_num_threads())
+    if blocks < 2:
+        return _run_block(layers, x)
+    return torch.cat([_run_block(layers, block) for block in x.chunk(blocks)])
+
+
+class ExportedPolicy(nn.Module):
+    """An actor as a function from observations to deterministic actions, for ONNX and tracing."""
+
+    def __init__(self, actor: Any) -> None:
+        super().__init__()
+        self.base = actor
+
+    def forward(self, obs: Tensor) -> Tensor:
+        return self.base.mode(obs)

@@ -1,0 +1,191 @@
+"""What every learner shares: the optimiser step, data parallelism, CUDA paths and checkpoints."""
+
+from __future__ import annotations
+
+import importlib.util
+import math
+import warnings
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, ClassVar
+
+import torch
+from torch import Tensor, nn
+
+from unilab.rl.algos.common import state as parts
+from unilab.rl.algos.common.graphs import Step, StepGraphs, Tensors
+from unilab.rl.algos.common.optim import FusedAdam, clip_gradients, trainable
+from unilab.rl.contracts.errors import UnilabError
+from unilab.rl.runtime.checkpoint import CheckpointError
+
+GradientSync = Callable[[Iterable[Tensor]], None]
+
+
+class LearnerOptionError(UnilabError, ValueError):
+    """A learner was given an option that it cannot honour."""
+
+
+def _parameters(module: nn.Module) -> dict[int, Tensor]:
+    """`module.parameters()` by identity, without the cost of naming each one."""
+    found: dict[int, Tensor] = {id(p): p for p in module._parameters.values() if p is not None}
+    for child in module._modules.values():
+        if child is not None:
+            found |= _parameters(child)
+    return found
+
+
+@torch.no_grad()
+def polyak_update_target(target: nn.Module, source: nn.Module, tau: float) -> None:
+    """Move `target`'s parameters a fraction `tau` of the way to `source`'s."""
+    torch._foreach_lerp_([*_parameters(target).values()], [*_parameters(source).values()], tau)
+
+
+def scalars(metrics: Tensors) -> Tensors:
+    """One-element tensors as scalars that hold on to no autograd graph."""
+    metrics = {k: v.detach() if v.requires_grad else v for k, v in metrics.items()}
+    return {k: v.view(()) if v.dim() else v for k, v in metrics.items()}
+
+
+def read_metrics(metrics: Tensors) -> dict[str, float]:
+    """Bring scalar tensors to the host in one transfer."""
+    values = torch.stack(list(metrics.values())).tolist() if metrics else []
+    return dict(zip(metrics, values, strict=True))
+
+
+class Learner:
+    """The base of the APPO, SAC and FlashSAC learners."""
+
+    # Attributes that a checkpoint must hold, and those that only some do, under the same names.
+    _required_parts: ClassVar[tuple[str, ...]]
+    _optional_parts: ClassVar[tuple[str, ...]]
+
+    def __init__(self, device: str | torch.device) -> None:
+        self.device: Any = device
+        self._device_type = torch.device(device).type
+        self.scaler: torch.amp.GradScaler | None = None
+        self._gradient_sync: GradientSync | None = None
+        self._graphs: StepGraphs | None = None
+        self._zero_metric = torch.zeros((), device=device)
+
+    def set_gradient_sync(self, sync: GradientSync | None) -> None:
+        """Train data-parallel: `sync` averages the given parameters' gradients over the ranks.
+
+        Running statistics are then pooled too, over torch.distributed's default group.
+        """
+        self._gradient_sync = sync
+
+    def dp_initial_sync(self) -> Tensors:
+        """The live tensors that rank 0 broadcasts before training."""
+        tensors = {}
+        for name, part in self._parts().items():
+            if isinstance(part, nn.Module):
+                tensors.update(part.state_dict(prefix=f"{name}."))
+            elif isinstance(part, Tensor):
+                tensors[name] = part
+        return tensors
+
+    @property
+    def _has_ranks(self) -> bool:
+        return self._gradient_sync is not None and torch.distributed.is_initialized()
+
+    def _sync_gradients(self, parameters: Iterable[Tensor]) -> None:
+        if self._gradient_sync is not None:
+            self._gradient_sync(parameters)
+
+    def _descend(self, optimizer: Any, loss: Tensor, max_norm: float = 0.0) -> Tensor:
+        """Step down `loss`, unless it is not finite. Returns the gradient norm when clipping."""
+        params = trainable(optimizer)
+        for param in params:
+            param.grad = None
+        (self.scaler.scale(loss) if self.scaler else loss).backward(inputs=params)
+        self._sync_gradients(params)
+        if self.scaler:
+            self.scaler.unscale_(optimizer)
+        # Ranks share gradients but not losses, so only the norm lets them all skip together.
+        by_norm = max_norm > 0 or self._gradient_sync is not None
+        health = clip_gradients(params, max_norm) if by_norm else loss.detach()
+        if self.scaler:
+            self.scaler.step(optimizer)
+            self.scaler.update()
+        elif health.is_cuda and isinstance(optimizer, FusedAdam):
+            optimizer.found_inf = (~health.isfinite()).float().reshape(())  # type: ignore[attr-defined]
+            optimizer.step()
+            del optimizer.found_inf  # type: ignore[attr-defined]
+        elif math.isfinite(health.item()):
+            optimizer.step()
+        return health if max_norm > 0 else self._zero_metric
+
+    def _cuda_option(self, name: str, wanted: bool | None) -> bool:
+        """Whether a CUDA speed-up is on. None asks for it wherever it exists."""
+        if wanted and self._device_type != "cuda":
+            warnings.warn(f"{name} needs CUDA, so it is off on {self.device}", stacklevel=2)
+        return self._device_type == "cuda" and (wanted is None or bool(wanted))
+
+    def _compile_option(self, name: str, wanted: bool | None) -> bool:
+        if not self._cuda_option(name, wanted):
+            return False
+        has_triton = importlib.util.find_spec("triton") is not None
+        if wanted and not has_triton:
+            raise LearnerOptionError(f"{name} needs Triton: install it, or turn {name} off")
+        return has_triton
+
+    def _compile(self, *methods: str, dynamic: bool | None = False) -> None:
+        for name in methods:
+            setattr(self, name, torch.compile(getattr(self, name), dynamic=dynamic))
+
+    def _enable_graphs(self) -> None:
+        """Replay steps as CUDA graphs. Call last, once every method is in place."""
+        self._graphs = StepGraphs(torch.device(self.device))
+        self._own_methods = self._methods()
+
+    def _methods(self) -> list[Any]:
+        return [value for name, value in vars(self).items() if callable(value) and name[0] == "_"]
+
+    def _run(self, step: Step, inputs: Tensors, *optimizers: Any) -> Tensors:
+        """`step(inputs)`, from a CUDA graph when nothing in it needs Python to run."""
+        if (
+            self._graphs is None
+            or self._gradient_sync is not None
+            or not type(self).__module__.startswith("unilab.")
+            or self._methods() != self._own_methods
+            or not all(isinstance(optimizer, FusedAdam) for optimizer in optimizers)
+        ):
+            return step(inputs)
+        for optimizer in optimizers:
+            optimizer.stage_rates()
+        settings = (*optimizers, *(v for v in vars(self).values() if isinstance(v, float | bool)))
+        return self._graphs.run(step, inputs, settings)
+
+    def _parts(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in self._required_parts + self._optional_parts}
+
+    def get_state_dict(self) -> dict[str, Any]:
+        """Everything needed to train on. As in torch, the tensors are the live ones."""
+        return {name: parts.state_of(part) for name, part in self._parts().items()}
+
+    def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
+        """Restore a checkpoint whole, or raise `CheckpointError` and change nothing."""
+        if missing := [name for name in self._required_parts if name not in state_dict]:
+            raise CheckpointError(
+                f"this is not a checkpoint of {type(self).__name__}: it lacks "
+                f"{', '.join(missing)}, and holds {', '.join(map(str, state_dict)) or 'nothing'}"
+            )
+        before = parts.snapshot(self.get_state_dict())
+        if self._graphs:
+            self._graphs.clear()
+        try:
+            self._restore(state_dict)
+        except BaseException:
+            self._restore(before)
+            raise
+
+    def _restore(self, state: Mapping[str, Any]) -> None:
+        for name, part in self._parts().items():
+            if part is not None and (name in self._required_parts or state.get(name)):
+                parts.restore(name, part, state[name])
+
+    @staticmethod
+    def _saved_count(state: Mapping[str, Any], key: str) -> int:
+        try:
+            return int(state.get(key, 0))
+        except (TypeError, ValueError, OverflowError) as error:
+            raise CheckpointError(f"the checkpoint's '{key}' is not a count") from error

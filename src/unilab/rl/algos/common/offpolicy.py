@@ -1,0 +1,192 @@
+"""The update schedule, metrics and warm-up that SAC and FlashSAC share."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+import torch
+from torch import Tensor, nn
+
+from unilab.rl.algos.common import learner_base, ranks
+from unilab.rl.algos.common.graphs import Step, Tensors
+from unilab.rl.algos.common.learner_base import Learner, LearnerOptionError
+from unilab.rl.algos.common.normalization import EmpiricalNormalization, batch_moments
+from unilab.rl.algos.common.state import snapshot
+from unilab.rl.runtime.checkpoint import CheckpointError
+
+if TYPE_CHECKING:
+    from unilab.rl.runtime.offpolicy.warmup import OffPolicyWarmupContext
+
+_AMP_DTYPES = {"auto": torch.bfloat16, "bf16": torch.bfloat16, "fp16": torch.float16}
+
+
+class OffPolicyLearner(Learner):
+    """A soft actor-critic that learns from replayed batches.
+
+    A batch maps `obs`, `critic`, `actions`, `rewards`, `next_obs`, `next_critic`, `dones` and
+    `truncated` to tensors with one row per transition.
+    """
+
+    supports_deferred_update_metrics = True
+    use_update_cycle = True
+    nvtx_profile_ranges = False
+
+    def __init__(
+        self,
+        obs_dim: int,
+        action_dim: int,
+        critic_obs_dim: int,
+        device: str | torch.device,
+        obs_normalization: bool,
+        use_amp: bool,
+        amp_dtype: str,
+    ) -> None:
+        super().__init__(device)
+        self.obs_dim, self.action_dim, self.critic_obs_dim = obs_dim, action_dim, critic_obs_dim
+        self.update_count = 0
+        self.obs_normalizer: EmpiricalNormalization | nn.Identity = (
+            EmpiricalNormalization(obs_dim, device) if obs_normalization else nn.Identity()
+        )
+        self._deferred: dict[str, Tensors] = {}
+        self.amp_dtype = amp_dtype
+        self._set_up_amp(use_amp, amp_dtype.strip().lower())
+
+    def _set_up_amp(self, use_amp: bool, dtype: str) -> None:
+        if dtype not in _AMP_DTYPES:
+            raise LearnerOptionError(f"amp_dtype must be auto, bf16 or fp16, not {dtype!r}")
+        self._amp_dtype = _AMP_DTYPES[dtype]
+        bf16_elsewhere = self._device_type == "xpu" or (self._device_type, dtype) == ("mps", "bf16")
+        self.use_amp = bool(use_amp) and (bf16_elsewhere or self._cuda_option("use_amp", True))
+        if self.use_amp and dtype == "fp16":
+            self.scaler = torch.amp.GradScaler(self._device_type)
+
+    def _autocast(self) -> contextlib.AbstractContextManager[Any]:
+        if not self.use_amp:
+            return contextlib.nullcontext()
+        return torch.autocast(self._device_type, self._amp_dtype)
+
+    def _graph_option(self, wanted: bool | None) -> bool:
+        # The fp16 loss scaler keeps its books on the host.
+        if wanted and self.scaler:
+            raise LearnerOptionError("use_whole_cycle_cuda_graph needs fp32 or bf16, not fp16")
+        return self._cuda_option("use_whole_cycle_cuda_graph", wanted) and not self.scaler
+
+    def normalize_obs(self, obs: Tensor, update: bool = False) -> Tensor:
+        """The actor's view of `obs`, which with `update` first joins the running statistics."""
+        if isinstance(self.obs_normalizer, nn.Identity):
+            return obs
+        if update:
+            self._update_obs_normalizer(obs)
+        return self.obs_normalizer(obs, update=False)
+
+    def _update_obs_normalizer(self, obs: Tensor) -> None:
+        if isinstance(self.obs_normalizer, nn.Identity):
+            return
+        if self._has_ranks:
+            moments = ranks.pooled_moments(*batch_moments(obs), obs.new_full((), len(obs)))
+            self.obs_normalizer.update_from_moments(*moments)
+        else:
+            self.obs_normalizer.update(obs)
+
+    def update_critic(self, batch: Tensors, *, read_metrics: bool = True) -> dict[str, float]:
+        """Take one step on the critic. Without `read_metrics`, they wait on the device."""
+        raise NotImplementedError
+
+    def update_actor(self, batch: Tensors, *, read_metrics: bool = True) -> dict[str, float]:
+        """Take one step on the actor. Without `read_metrics`, they wait on the device."""
+        raise NotImplementedError
+
+    def soft_update_target(self) -> None:
+        """Move the target critic a fraction `tau` of the way to the critic."""
+        raise NotImplementedError
+
+    def _update(
+        self, role: str, step: Step, batch: Tensors, read: bool, *optimizers: Any
+    ) -> dict[str, float]:
+        if self._device_type != "cpu":
+            batch = {name: value.to(self.device) for name, value in batch.items()}
+        with torch.cuda.nvtx.range(role) if self.nvtx_profile_ranges else contextlib.nullcontext():
+            metrics = self._run(step, batch, *optimizers)
+        if read:
+            self._deferred.pop(role, None)
+            return learner_base.read_metrics(metrics)
+        self._deferred[role] = metrics
+        return {}
+
+    def update_cycle(
+        self,
+        large_batch: Tensors,
+        *,
+        updates_per_step: int,
+        policy_frequency: int,
+        target_frequency: int,
+        policy_before_critic: bool,
+        read_metrics: bool = False,
+    ) -> dict[str, float]:
+        """Train on each of `updates_per_step` equal slices of `large_batch` in turn."""
+        self.begin_deferred_update_metrics()
+        rows = len(large_batch["rewards"]) // updates_per_step
+        for index in range(updates_per_step):
+            batch = {k: v[index * rows : (index + 1) * rows] for k, v in large_batch.items()}
+            actor_is_due = index % policy_frequency == 0
+            if actor_is_due and policy_before_critic:
+                self.update_actor(batch, read_metrics=False)
+            self.update_critic(batch, read_metrics=False)
+            if actor_is_due and not policy_before_critic:
+                self.update_actor(batch, read_metrics=False)
+            if index % target_frequency == 0:
+                self.soft_update_target()
+        return self.read_deferred_update_metrics() if read_metrics else {}
+
+    def begin_deferred_update_metrics(self) -> None:
+        """Drop the metrics that have not been read."""
+        self._deferred.clear()
+
+    def read_deferred_actor_metrics(self) -> dict[str, float]:
+        """Take the waiting metrics of the latest actor step."""
+        return learner_base.read_metrics(self._deferred.pop("actor", {}))
+
+    def read_deferred_update_metrics(self) -> dict[str, float]:
+        """Take the waiting metrics of the latest critic and actor steps."""
+        waiting = self._deferred.pop("critic", {}) | self._deferred.pop("actor", {})
+        return learner_base.read_metrics(waiting)
+
+    read_deferred_cycle_metrics = read_deferred_update_metrics
+
+    def prepare_for_collection(self, warmup_context: OffPolicyWarmupContext) -> None:
+        """Compile kernels before collection starts, leaving state and random streams as found."""
+        from unilab.rl.runtime.offpolicy import warmup
+
+        if self._device_type == "cpu":
+            return
+        batch = warmup_context.replay_batch or warmup.build_offpolicy_warmup_batch(
+            warmup_context,
+            obs_dim=self.obs_dim,
+            critic_obs_dim=self.critic_obs_dim,
+            action_dim=self.action_dim,
+            device=self.device,
+        )
+        state, streams = snapshot(self.get_state_dict()), warmup.capture_rng_state(self.device)
+        try:
+            self.update_cycle(
+                batch,
+                updates_per_step=warmup_context.updates_per_step,
+                policy_frequency=warmup_context.policy_frequency,
+                target_frequency=warmup_context.target_frequency,
+                policy_before_critic=warmup_context.policy_before_critic,
+            )
+        finally:
+            self.load_state_dict(state)
+            warmup.restore_rng_state(streams)
+
+    def get_state_dict(self) -> dict[str, Any]:
+        return super().get_state_dict() | {"update_count": self.update_count}
+
+    def _restore(self, state: Mapping[str, Any]) -> None:
+        if state.get("obs_normalizer") and isinstance(self.obs_normalizer, nn.Identity):
+            raise CheckpointError("the checkpoint was trained with obs_normalization: turn it on")
+        super()._restore(state)
+        self.update_count = self._saved_count(state, "update_count")
+        self._deferred.clear()

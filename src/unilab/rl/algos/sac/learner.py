@@ -1,0 +1,197 @@
+"""Soft actor-critic (Haarnoja et al., 2018) with categorical critics."""
+
+from __future__ import annotations
+
+import math
+from functools import partial
+
+import torch
+from torch import Tensor
+
+from unilab.rl.algos.common import learner_base
+from unilab.rl.algos.common.categorical import bootstrap_mask
+from unilab.rl.algos.common.graphs import Tensors
+from unilab.rl.algos.common.offpolicy import OffPolicyLearner
+from unilab.rl.algos.common.optim import FusedAdam
+from unilab.rl.algos.sac.network import DistributionalQNetwork, SACActor, SACCritic
+
+__all__ = ["DistributionalQNetwork", "SACActor", "SACCritic", "SACLearner"]
+
+_LOG_PROB_FLOOR = -30.0
+
+
+class SACLearner(OffPolicyLearner):
+    """Trains an actor against the mean of several critics, with a learned temperature."""
+
+    _required_parts = (
+        *("actor", "qnet", "qnet_target", "log_alpha"),
+        *("actor_optimizer", "q_optimizer", "alpha_optimizer"),
+    )
+    _optional_parts = ("obs_normalizer", "scaler")
+
+    def __init__(
+        self,
+        obs_dim: int,
+        action_dim: int,
+        critic_obs_dim: int,
+        device: str = "cpu",
+        gamma: float = 0.97,
+        tau: float = 0.125,
+        actor_lr: float = 3e-4,
+        critic_lr: float = 3e-4,
+        alpha_lr: float = 3e-4,
+        alpha_init: float = 0.001,
+        target_entropy_ratio: float = 0.0,
+        actor_hidden_dim: int = 512,
+        critic_hidden_dim: int = 768,
+        num_atoms: int = 101,
+        v_min: float = -20.0,
+        v_max: float = 20.0,
+        num_q_networks: int = 2,
+        use_layer_norm: bool = True,
+        use_tanh: bool = True,
+        log_std_max: float = 0.0,
+        log_std_min: float = -5.0,
+        weight_decay: float = 0.001,
+        max_grad_norm: float = 0.0,
+        use_autotune: bool = True,
+        use_amp: bool = False,
+        amp_dtype: str = "auto",
+        use_compile: bool | None = None,
+        obs_normalization: bool = False,
+        nvtx_profile_ranges: bool = False,
+        use_whole_cycle_cuda_graph: bool | None = None,
+    ) -> None:
+        dims = (obs_dim, action_dim, critic_obs_dim)
+        super().__init__(*dims, device, obs_normalization, use_amp, amp_dtype)
+        self.gamma, self.tau = gamma, tau
+        self.max_grad_norm, self.use_autotune = max_grad_norm, use_autotune
+        self.target_entropy = -action_dim * target_entropy_ratio
+        self.nvtx_profile_ranges = self._cuda_option("nvtx_profile_ranges", nvtx_profile_ranges)
+
+        policy = (actor_hidden_dim, log_std_max, log_std_min, use_tanh, use_layer_norm)
+        self.actor = SACActor(obs_dim, action_dim, *policy, device)
+        critic = (num_atoms, v_min, v_max, critic_hidden_dim, use_layer_norm, num_q_networks)
+        # The target is initialised, not copied, because seeded runs count those random draws.
+        self.qnet, self.qnet_target = (
+            SACCritic(critic_obs_dim, action_dim, *critic, device) for _ in range(2)
+        )
+        self.qnet_target.load_state_dict(self.qnet.state_dict())
+        self.log_alpha = torch.full((1,), math.log(alpha_init), device=device, requires_grad=True)
+
+        adamw = partial(FusedAdam, betas=(0.9, 0.95), decoupled_weight_decay=True)
+        self.q_optimizer = adamw(self.qnet.parameters(), lr=critic_lr, weight_decay=weight_decay)
+        self.actor_optimizer = adamw(
+            self.actor.parameters(), lr=actor_lr, weight_decay=weight_decay
+        )
+        self.alpha_optimizer = adamw([self.log_alpha], lr=alpha_lr)
+
+        self.use_compile = self._compile_option("use_compile", use_compile)
+        if self.use_compile:
+            self._compile("_critic_objective", "_actor_objective")
+        if self._graph_option(use_whole_cycle_cuda_graph):
+            self._enable_graphs()
+
+    def _get_actions_and_log_probs_for_critic(
+        self, actor_obs: Tensor, critic_obs: Tensor, eps: Tensor | None = None
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """Next actions for the critic's target. An override may read `critic_obs` too."""
+        return self.actor.get_actions_and_log_probs(actor_obs, eps=eps)
+
+    def _get_actions_and_log_probs_for_actor(
+        self, actor_obs: Tensor, critic_obs: Tensor, eps: Tensor | None = None
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """Actions for the actor's loss. An override may read `critic_obs` too."""
+        return self.actor.get_actions_and_log_probs(actor_obs, eps=eps)
+
+    def _critic_objective(
+        self,
+        critic_obs: Tensor,
+        actions: Tensor,
+        rewards: Tensor,
+        next_obs: Tensor,
+        critic_next_obs: Tensor,
+        dones: Tensor,
+        truncated: Tensor,
+        next_action_eps: Tensor | None = None,
+    ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+        """The loss, the highest and lowest target value, and the next actions' log densities."""
+        with torch.no_grad(), self._autocast():
+            next_actions, next_log_probs, _ = self._get_actions_and_log_probs_for_critic(
+                next_obs, critic_next_obs, eps=next_action_eps
+            )
+            bootstrap = bootstrap_mask(dones, truncated)
+            discount = torch.full_like(bootstrap, self.gamma)
+            penalty = self.log_alpha.exp() * next_log_probs
+            soft_rewards = rewards.addcmul(bootstrap, penalty, value=-self.gamma)
+            targets = self.qnet_target.projection(
+                critic_next_obs, next_actions, soft_rewards, bootstrap, discount
+            )
+            lowest, highest = self.qnet_target.get_value(targets).aminmax()
+        with self._autocast():
+            log_probs = self.qnet(critic_obs, actions).log_softmax(-1)
+            log_probs = torch.threshold(log_probs, _LOG_PROB_FLOOR, _LOG_PROB_FLOOR)
+            loss = (targets * log_probs).sum() / -len(rewards)
+        return loss, highest, lowest, next_log_probs
+
+    def _alpha_loss(self, next_log_probs: Tensor) -> Tensor:
+        """Lowers the temperature while entropy is above its target, and raises it below."""
+        return self.log_alpha.exp() * (-self.target_entropy - next_log_probs.detach().mean())
+
+    def _actor_objective(
+        self, obs: Tensor, critic_obs: Tensor, action_eps: Tensor | None = None
+    ) -> tuple[Tensor, Tensor]:
+        """The loss and the policy's entropy."""
+        with self._autocast():
+            actions, log_probs, _ = self._get_actions_and_log_probs_for_actor(
+                obs, critic_obs, eps=action_eps
+            )
+            value = self.qnet.get_value(self.qnet(critic_obs, actions).softmax(-1)).mean()
+            log_prob = log_probs.mean()
+            return self.log_alpha.detach().exp()[0] * log_prob - value, -log_prob.detach()
+
+    def _critic_step(self, batch: Tensors) -> Tensors:
+        self._update_obs_normalizer(batch["obs"])
+        loss, highest, lowest, next_log_probs = self._critic_objective(
+            batch["critic"],
+            batch["actions"],
+            batch["rewards"],
+            self.normalize_obs(batch["next_obs"]),
+            batch["next_critic"],
+            batch["dones"],
+            batch["truncated"],
+        )
+        norm = self._descend(self.q_optimizer, loss, self.max_grad_norm)
+        alpha_loss = self._zero_metric
+        if self.use_autotune:
+            alpha_loss = self._alpha_loss(next_log_probs)
+            self._descend(self.alpha_optimizer, alpha_loss)
+        return learner_base.scalars(
+            {
+                "Loss/critic": loss,
+                "Train/critic_gradient_norm": norm,
+                "Train/target_q_max": highest,
+                "Train/target_q_min": lowest,
+                "Loss/temperature": alpha_loss,
+                "Policy/temperature": self.log_alpha.detach().exp(),
+            }
+        )
+
+    def _actor_step(self, batch: Tensors) -> Tensors:
+        obs = self.normalize_obs(batch["obs"])
+        # Overrides may return more figures after these two.
+        loss, entropy, *_ = self._actor_objective(obs, batch["critic"])
+        norm = self._descend(self.actor_optimizer, loss, self.max_grad_norm)
+        return learner_base.scalars(
+            {"Loss/actor": loss, "Train/actor_gradient_norm": norm, "Loss/entropy": entropy}
+        )
+
+    def update_critic(self, batch: Tensors, *, read_metrics: bool = True) -> dict[str, float]:
+        optimizers = (self.q_optimizer, self.alpha_optimizer)
+        return self._update("critic", self._critic_step, batch, read_metrics, *optimizers)
+
+    def update_actor(self, batch: Tensors, *, read_metrics: bool = True) -> dict[str, float]:
+        return self._update("actor", self._actor_step, batch, read_metrics, self.actor_optimizer)
+
+    def soft_update_target(self) -> None:
+        learner_base.polyak_update_target(self.qnet_target, self.qnet, self.tau)

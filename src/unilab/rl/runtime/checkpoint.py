@@ -1,0 +1,107 @@
+"""The load boundary: every checkpoint and run record enters or leaves the library here."""
+
+from __future__ import annotations
+
+import contextlib
+import logging
+import os
+import uuid
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from unilab.rl.contracts.errors import UnilabError
+from unilab_migrate import records
+
+PROVENANCE_KEY = records.PROVENANCE_KEY
+checkpoint_algorithm = records.checkpoint_algorithm
+
+_log = logging.getLogger(__name__)
+
+
+class CheckpointError(UnilabError, ValueError, RuntimeError):
+    """A checkpoint or record cannot be read, written or used."""
+
+
+def save_checkpoint(path: str | os.PathLike[str], state: Mapping[str, Any]) -> None:
+    """Write `state` with its provenance. The file is whole or absent, and its tensors finite."""
+    import torch  # here, so that reading a record stays light
+
+    path = Path(path)
+    if place := next(_non_finite_places(state), None):
+        raise CheckpointError(f"{path} was not saved: {place} holds NaN or infinity")
+    # A hidden name, so that what a kill leaves behind is never taken for a checkpoint.
+    partial = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.partial")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with partial.open("wb") as file:
+            torch.save({**state, PROVENANCE_KEY: state.get(PROVENANCE_KEY) or provenance()}, file)
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    except (OSError, RuntimeError) as error:
+        # torch reports a full disk as a RuntimeError raised while handling the OSError.
+        cause = error.__context__ if isinstance(error.__context__, OSError) else error
+        raise CheckpointError(f"{path} was not saved: {cause}") from error
+    finally:
+        with contextlib.suppress(OSError):
+            partial.unlink()
+
+
+def load_checkpoint(path: str | os.PathLike[str]) -> dict[str, Any]:
+    """Read a `.pt` file of any release onto the CPU, without running a pickle."""
+    return _load(Path(path), records.read_pt)
+
+
+def load_record(path: str | os.PathLike[str]) -> dict[str, Any]:
+    """Read a JSON record of any release, such as `run_config.json`."""
+    return _load(Path(path), records.read_json)
+
+
+def map_config(mapping: Mapping[str, Any]) -> dict[str, Any]:
+    """Return a config of plain values with its old dotted paths and keys brought up to date."""
+    with _as_checkpoint_error():
+        return _current(dict(mapping), "config", stamp=False)
+
+
+def provenance(resumed: Mapping[str, Any] | None = None) -> dict[str, Any]:
+    """The value that a run stores under `PROVENANCE_KEY`, given the checkpoint it resumed."""
+    return records.new_provenance(resumed)
+
+
+def _load(path: Path, read: Callable[[Path], Any]) -> dict[str, Any]:
+    with _as_checkpoint_error():
+        content = read(path)
+    if not isinstance(content, dict):
+        raise CheckpointError(f"{path} holds a {type(content).__name__}, not named entries")
+    with _as_checkpoint_error(f"{path}: "):
+        return _current(content, str(path), stamp=True)
+
+
+def _current(content: dict[str, Any], source: str, *, stamp: bool) -> dict[str, Any]:
+    mapped = records.map_record(content, stamp=stamp)
+    for problem in mapped.problems:
+        _log.warning("%s: %s", source, problem)
+    return mapped.record
+
+
+@contextlib.contextmanager
+def _as_checkpoint_error(prefix: str = "") -> Iterator[None]:
+    try:
+        yield
+    except records.RecordError as error:
+        raise CheckpointError(f"{prefix}{error}") from error
+
+
+def _non_finite_places(value: Any, place: str = "") -> Iterator[str]:
+    import torch
+
+    if isinstance(value, torch.Tensor):
+        if value.is_floating_point() and value.numel():
+            # The extremes show any NaN or infinity, in one pass and with no mask to allocate.
+            low, high = torch.aminmax(value.detach())
+            if not -torch.inf < low.item() <= high.item() < torch.inf:
+                yield place
+    elif isinstance(value, Mapping | list | tuple):
+        for key, item in value.items() if isinstance(value, Mapping) else enumerate(value):
+            yield from _non_finite_places(item, f"{place}/{key}")
