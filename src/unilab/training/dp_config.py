@@ -4,17 +4,13 @@ from __future__ import annotations
 
 from typing import Any
 
-from unilab.rl.contracts.errors import SettingError
-from unilab.rl.runtime.distributed.context import rank_local_cuda_device
+from unilab.rl.runtime.distributed.context import rank_local_cuda_device, refuse_device_list
 from unilab.rl.runtime.seed import apply_rank_seed
 
 
 def reject_removed_device_config(devices_cfg: Any) -> None:
-    """Refuse `training.devices`: a list of indices cannot describe UUIDs or MIG slices."""
-    if devices_cfg is not None and devices_cfg not in ([], ()):
-        raise SettingError(
-            "training.devices was removed: choose GPUs with CUDA_VISIBLE_DEVICES, one for each rank"
-        )
+    """Refuse a config that still sets `training.devices`."""
+    refuse_device_list(devices_cfg)
 
 
 def apply_dp_rank_config(cfg: Any, rank: int) -> str | None:

@@ -56,8 +56,7 @@ class EnvDriver:
         sample = state.obs["obs"]
         self.is_numpy = not isinstance(sample, Tensor)
         self._env_device = "cpu" if self.is_numpy else getattr(env, "device", sample.device)
-        self._widths = dict(env.obs_groups_spec)
-        self._latest = self._inputs(state.obs)
+        self._latest: tuple[Tensor, Tensor] | None = None
 
     def reset(self) -> tuple[Tensor, Tensor]:
         """Restart every env, and return the actor's and the critic's input."""
@@ -65,10 +64,10 @@ class EnvDriver:
         return self._latest
 
     def step(self, actions: Tensor) -> EnvStep:
+        previous = self._latest or self._inputs(self.env.state.obs)
         state = self.advance(actions)
         outcome = self.outcome(state)
-        previous, self._latest = self._latest, self._inputs(state.obs)
-        reached = self._latest
+        self._latest = reached = self._inputs(state.obs)
         any_done = bool(outcome.done.any())
         if any_done:
             # Without a final observation, the one before it is the closest thing to it.
@@ -101,16 +100,9 @@ class EnvDriver:
                     raise EnvContractError(f"the env's final_observation has no {name!r} group")
         return groups
 
-    def group(self, groups: Mapping[str, Any], name: str) -> Tensor:
-        """One observation group, checked against `obs_groups_spec`."""
-        value = _copy(groups[name], self.device, torch.float32)
-        expected = (self.num_envs, self._widths.get(name, value.shape[-1]))
-        if value.shape != expected:
-            raise EnvContractError(
-                f"the env's {name!r} group has shape {tuple(value.shape)}, "
-                f"but its num_envs and obs_groups_spec say {expected}"
-            )
-        return value
+    def observation(self, group: Any) -> Tensor:
+        """One observation group as the networks take it."""
+        return _copy(group, self.device, torch.float32)
 
     def for_env(self, value: Tensor | np.ndarray, dtype: torch.dtype) -> Tensor | np.ndarray:
         """A copy of `value` of the kind, and on the device, that the env takes."""
@@ -118,8 +110,20 @@ class EnvDriver:
         return tensor.numpy() if self.is_numpy else tensor
 
     def _inputs(self, groups: Mapping[str, Any]) -> tuple[Tensor, Tensor]:
-        names = ("obs", "critic") if "critic" in groups else ("obs",)
-        return split_obs_dict({name: self.group(groups, name) for name in names})
+        obs, critic = split_obs_dict(groups)
+        actor_input = self._checked("obs", obs, self.obs_dim)
+        if critic is obs and self.critic_dim == self.obs_dim:
+            return actor_input, actor_input
+        return actor_input, self._checked("critic", critic, self.critic_dim)
+
+    def _checked(self, name: str, group: Any, width: int) -> Tensor:
+        value = self.observation(group)
+        if value.shape != (self.num_envs, width):
+            raise EnvContractError(
+                f"the env's {name!r} group has shape {tuple(value.shape)}, "
+                f"but its num_envs and obs_groups_spec say {(self.num_envs, width)}"
+            )
+        return value
 
     def _column(self, name: str, value: Any, dtype: torch.dtype) -> Tensor:
         column = _copy(value, self.device, dtype)

@@ -14,11 +14,12 @@ from unilab.rl.contracts.observations import get_obs_dims
 
 @dataclass(frozen=True)
 class EnvContractProbe:
-    """The sizes that networks and buffers are built from."""
+    """The sizes that networks and buffers are built from, and where the env lives."""
 
     obs_dim: int
     action_dim: int
     critic_obs_dim: int
+    device: str = "cpu"
 
 
 def get_action_dim(env: Any) -> int:
@@ -41,7 +42,8 @@ def probe_env_contract(
             raise EnvContractError(
                 f"the env's obs_groups_spec needs an 'obs' group, and is {env.obs_groups_spec}"
             )
-        return EnvContractProbe(int(obs_dim), get_action_dim(env), int(critic_obs_dim))
+        device = str(getattr(env, "device", "cpu"))
+        return EnvContractProbe(int(obs_dim), get_action_dim(env), int(critic_obs_dim), device)
 
 
 def get_env_dims(

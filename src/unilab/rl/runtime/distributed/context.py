@@ -3,6 +3,9 @@
 from __future__ import annotations
 
 import os
+import sys
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 
 from unilab.process_context import CUDA_VISIBLE_DEVICES, visible_cuda_entries
 from unilab.rl.contracts.errors import SettingError
@@ -52,6 +55,14 @@ def check_rank(rank: int, world_size: int | None = None) -> None:
         raise SettingError(f"rank {rank} is out of range for world_size={world_size}")
 
 
+def refuse_device_list(devices: object) -> None:
+    """A list of CUDA indices cannot describe UUIDs or MIG slices, so none is taken."""
+    if devices is not None and devices not in ([], ()):
+        raise SettingError(
+            f"training.devices was removed: list one GPU for each rank in {CUDA_VISIBLE_DEVICES}"
+        )
+
+
 def resolve_dp_rendezvous_path(log_dir: str, *, rank: int) -> str:
     """The file through which ranks find each other, which lies in rank 0's log folder."""
     check_rank(rank)
@@ -95,3 +106,29 @@ def selected_visible_entries(
     if len(set(entries)) < world_size:
         raise SettingError(f"{CUDA_VISIBLE_DEVICES} has duplicate entries: {','.join(entries)}")
     return entries
+
+
+def single_machine_defaults() -> dict[str, str]:
+    """Variables that keep collectives on loopback, where the user has not set them."""
+    loopback = "lo0" if sys.platform == "darwin" else "lo"
+    defaults = {
+        "GLOO_SOCKET_IFNAME": loopback,
+        "NCCL_SOCKET_IFNAME": loopback,
+        # NCCL's direct transports hang on some drivers.
+        "NCCL_P2P_DISABLE": "1",
+        "NCCL_SHM_DISABLE": "1",
+    }
+    return {name: value for name, value in defaults.items() if name not in os.environ}
+
+
+@contextmanager
+def exported(variables: Mapping[str, str]) -> Iterator[None]:
+    """Set environment variables for the length of a block."""
+    before = {name: os.environ[name] for name in variables if name in os.environ}
+    os.environ.update(variables)
+    try:
+        yield
+    finally:
+        for name in variables:
+            os.environ.pop(name, None)
+        os.environ.update(before)

@@ -13,8 +13,8 @@ import torch.distributed as dist
 from torch import Tensor
 
 from unilab.rl.contracts.errors import SettingError
-from unilab.rl.runtime.distributed.context import check_rank
-from unilab.rl.runtime.distributed.launcher import single_machine_defaults
+from unilab.rl.runtime.distributed.context import check_rank, single_machine_defaults
+from unilab.rl.runtime.distributed.processes import RankError, wait_until
 
 
 class DpParameterSync:
@@ -58,6 +58,11 @@ class DpParameterSync:
         timeout = timedelta(seconds=self.timeout_s)
         store = dist.FileStore(path, self.world_size)
         store.set_timeout(timeout)
+        # Waiting here and not inside torch lets Ctrl-C, and news of a dead rank, get through.
+        arrivals = [f"arrived/{rank}" for rank in range(self.world_size)]
+        store.set(arrivals[self.rank], "yes")
+        if not wait_until(lambda: store.check(arrivals), self.timeout_s):
+            raise RankError(f"not all {self.world_size} ranks joined within {self.timeout_s} s")
         dist.init_process_group(
             self.backend, store=store, rank=self.rank, world_size=self.world_size, timeout=timeout
         )

@@ -1,0 +1,62 @@
+"""rsl-rl's PPO, with time-outs valued at the observation that the episode really ended on."""
+
+from __future__ import annotations
+
+import warnings
+from typing import Any
+
+import torch
+from rsl_rl.algorithms import PPO
+from tensordict import TensorDict
+from torch import Tensor
+
+from unilab.rl.adapters.rsl_rl.vec_env import FINAL_OBSERVATION
+
+
+class FinalObservationAwarePPO(PPO):
+    """On a time-out rsl-rl adds the value of the observation before the step. This adds the value
+    of the one after it, when the env reports that.
+
+    `enable_compile` turns on rsl-rl's own `torch.compile` support, on CUDA.
+    """
+
+    def __init__(self, *args: Any, enable_compile: bool = False, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        can_compile = torch.device(self.device).type == "cuda" and hasattr(PPO, "compile")
+        if enable_compile and not can_compile:
+            warnings.warn(
+                "PPO runs uncompiled: enable_compile needs CUDA and rsl-rl 5.2 or later",
+                stacklevel=2,
+            )
+        self.enable_compile = bool(enable_compile) and can_compile
+
+    def compile(self, mode: str | None = None) -> None:
+        super().compile(mode or ("default" if self.enable_compile else None))
+
+    def process_env_step(
+        self, obs: TensorDict, rewards: Tensor, dones: Tensor, extras: dict[str, Any]
+    ) -> Any:
+        if FINAL_OBSERVATION not in extras or "time_outs" not in extras:
+            return super().process_env_step(obs, rewards, dones, extras)
+        extras = dict(extras)
+        timed_out = extras.pop("time_outs").to(self.device).bool().unsqueeze(1)
+        memory = _cloned(self.critic.get_hidden_state())
+        # rsl-rl goes first, because some releases update the normalisers here.
+        result = super().process_env_step(obs, rewards, dones, extras)
+        values = self._value_with_memory(extras[FINAL_OBSERVATION].to(self.device), memory)
+        self.storage.rewards[self.storage.step - 1] += self.gamma * values.where(timed_out, 0)
+        return result
+
+    def _value_with_memory(self, obs: TensorDict, memory: Any) -> Tensor:
+        """A recurrent critic needs the old episode's memory, and must not remember this look."""
+        current = self.critic.get_hidden_state()
+        self.critic.reset(hidden_state=memory)
+        values = self.critic(obs).detach()
+        self.critic.reset(hidden_state=current)
+        return values
+
+
+def _cloned(memory: Any) -> Any:
+    if isinstance(memory, tuple):
+        return tuple(part.clone() for part in memory)
+    return None if memory is None else memory.clone()

@@ -1,0 +1,66 @@
+"""PPO configs written with one `policy:` section, in the layout that rsl-rl 5 and 6 read."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Mapping
+from copy import deepcopy
+from typing import Any
+
+from omegaconf import OmegaConf
+
+# Old configs carry these under `algorithm:`. They never reached rsl-rl, which would reject them.
+_UNUSED_ALGORITHM_KEYS = (
+    "adaptive_kl_beta",
+    "adaptive_lr_decay",
+    "adaptive_lr_growth",
+    "adaptive_lr_update_interval",
+    "disable_finite_checks",
+    "finite_check_interval",
+    "metrics_interval",
+    "target_kl_stop",
+    "warmup_finite_check_interval",
+    "warmup_metrics_interval",
+    "warmup_strict_iters",
+)
+
+
+def normalize_ppo_train_cfg(train_cfg: Mapping[str, Any]) -> dict[str, Any]:
+    """A copy with `actor:` and `critic:` sections. One warning names the keys that do nothing."""
+    is_node = OmegaConf.is_config(train_cfg)
+    cfg: Any = OmegaConf.to_container(train_cfg, resolve=True) if is_node else deepcopy(train_cfg)
+    algorithm = cfg.get("algorithm") or {}
+    unused = [key for key in _UNUSED_ALGORITHM_KEYS if key in algorithm]
+    for key in unused:
+        del algorithm[key]
+    dropped = [f"algorithm.{key}" for key in unused]
+
+    if not ("actor" in cfg and "critic" in cfg) and (policy := cfg.pop("policy", None)) is not None:
+        cfg.update(_take_models(policy, bool(cfg.get("empirical_normalization"))))
+        dropped += [f"policy.{key}" for key, value in policy.items() if value != "ActorCritic"]
+        groups = cfg.get("obs_groups") or {}
+        if "actor" not in groups and (default := groups.pop("default", None)):
+            groups["actor"] = list(default)
+
+    if dropped:
+        warnings.warn(f"PPO config keys that have no effect: {', '.join(dropped)}", stacklevel=2)
+    return cfg
+
+
+def _take_models(policy: dict[str, Any], normalize: bool) -> dict[str, dict[str, Any]]:
+    """The two model sections, made of the keys that this removes from `policy`."""
+    shared = {
+        "class_name": "rsl_rl.models.MLPModel",
+        "activation": policy.pop("activation", "elu"),
+        "obs_normalization": normalize,
+    }
+    actor_dims = policy.pop("actor_hidden_dims", [512, 256, 128])
+    distribution = {
+        "class_name": "rsl_rl.modules.distribution.GaussianDistribution",
+        "init_std": float(policy.pop("init_noise_std", 1.0)),
+        "std_type": "scalar",
+    }
+    return {
+        "actor": shared | {"hidden_dims": actor_dims, "distribution_cfg": distribution},
+        "critic": shared | {"hidden_dims": policy.pop("critic_hidden_dims", list(actor_dims))},
+    }

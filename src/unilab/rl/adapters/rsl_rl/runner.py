@@ -1,0 +1,234 @@
+"""rsl-rl's runner, with safe checkpoints that carry the task's own progress."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Mapping
+from copy import deepcopy
+from typing import Any
+
+import torch
+from rsl_rl.runners import OnPolicyRunner
+
+from unilab.rl.adapters.rsl_rl.distributed import join_process_group, ppo_samples_per_iteration
+from unilab.rl.adapters.rsl_rl.supervision import IterationReport, Supervision
+from unilab.rl.contracts.errors import SettingError, StallError
+from unilab.rl.contracts.training_state import (
+    TrainingStateError,
+    TrainingStateProvider,
+    copy_training_state,
+)
+from unilab.rl.runtime.checkpoint import (
+    PROVENANCE_KEY,
+    CheckpointError,
+    load_checkpoint,
+    provenance,
+    save_checkpoint,
+)
+from unilab.rl.runtime.seed import apply_training_seed, capture_rng_state, restore_rng_state
+
+TRAINING_STATE_KEY = "uni_rl_training_state"
+TRAINING_STATE_VERSION = 1
+
+
+class TrainingStateOnPolicyRunner(OnPolicyRunner):
+    """Trains as rsl-rl does. It also stops on NaN or a stalled env, saves on Ctrl-C and SIGTERM,
+    resumes where it left off, and runs data parallel on CPUs as well as GPUs.
+
+    Training state comes from `training_state_provider`, by default the env. `on_iteration`
+    takes the place of rsl-rl's console table.
+    """
+
+    current_learning_iteration: Any
+
+    def __init__(
+        self,
+        env: Any,
+        train_cfg: dict[str, Any],
+        log_dir: str | None = None,
+        device: str = "cpu",
+        *,
+        training_state_provider: TrainingStateProvider | None = None,
+        stall_timeout_s: float | None = None,
+        on_iteration: Callable[[IterationReport], None] | None = None,
+    ) -> None:
+        provider = env if training_state_provider is None else training_state_provider
+        if not isinstance(provider, TrainingStateProvider):
+            raise TrainingStateError(
+                f"{type(provider).__name__} is not a TrainingStateProvider: "
+                "it needs export_training_state and import_training_state"
+            )
+        if stall_timeout_s is not None and not stall_timeout_s > 0:
+            raise SettingError(f"training.stall_timeout_s must be positive, not {stall_timeout_s}")
+        self.training_state_provider = provider
+        self.stall_timeout_s = stall_timeout_s
+        self.on_iteration = on_iteration
+        self.nan_dump_dir = log_dir and os.path.join(log_dir, "nan_dumps")
+        self.last_checkpoint: str | None = None
+        self.total_env_steps = 0
+        self._provenance = provenance()
+        self._last_finished: int | None = None
+        super().__init__(env, train_cfg, log_dir, device)
+        # rsl-rl 6 starts its counter at None and trains on from the iteration after it.
+        # rsl-rl 5 starts it at 0 and trains on from the counter itself, repeating an iteration.
+        self._trains_after_counter = self.current_learning_iteration is None
+
+    @property
+    def completed_iterations(self) -> int:
+        """How many iterations are done, those before a resume included."""
+        counter = self.current_learning_iteration
+        if counter is None:
+            return 0
+        return counter + (self._trains_after_counter or counter == self._last_finished)
+
+    def record_iteration(self, iteration: int) -> None:
+        self._last_finished = iteration
+        self.total_env_steps += self._steps_per_iteration()
+
+    def learn(self, num_learning_iterations: int, init_at_random_ep_len: bool = False) -> None:
+        """Train for that many more iterations."""
+        started_at = self.completed_iterations
+        if started_at and num_learning_iterations <= 0:
+            return
+        if not self._trains_after_counter:
+            self.current_learning_iteration = started_at
+        try:
+            with Supervision(self):
+                super().learn(num_learning_iterations, init_at_random_ep_len)
+        except StallError:
+            if self.completed_iterations > started_at:
+                self.save_progress()
+            raise
+        finally:
+            # rsl-rl leaves TensorBoard's last events in a queue.
+            if hasattr(writer := getattr(self.logger, "writer", None), "flush"):
+                writer.flush()
+
+    def save_progress(self) -> None:
+        """Save the last finished iteration in the log folder, if there is one."""
+        if self.logger.log_dir is not None:
+            name = f"model_{self.current_learning_iteration}.pt"
+            self.save(os.path.join(self.logger.log_dir, name))
+
+    def save(self, path: str, infos: dict | None = None) -> None:
+        """Write a checkpoint that rsl-rl can read too, whole or not at all. Only rank 0 writes."""
+        state = copy_training_state(self.training_state_provider.export_training_state())
+        if self.gpu_global_rank:
+            return
+        envelope = {"version": TRAINING_STATE_VERSION, "state": state}
+        checkpoint = self.alg.save() | {
+            "iter": self.current_learning_iteration or 0,
+            "infos": {**(infos or {}), TRAINING_STATE_KEY: envelope},
+            "completed_iterations": self.completed_iterations,
+            "total_env_steps": self.total_env_steps,
+            "rng": capture_rng_state(self.device),
+            PROVENANCE_KEY: self._provenance,
+        }
+        save_checkpoint(path, checkpoint)
+        self.last_checkpoint = str(path)
+        if getattr(self.logger, "writer", None) is not None:
+            self.logger.save_model(path, checkpoint["iter"])
+
+    def load(
+        self,
+        path: str,
+        load_cfg: dict | None = None,
+        strict: bool = True,
+        map_location: str | None = None,
+        *,
+        restore_training_state: bool = True,
+    ) -> dict:
+        """Resume from a checkpoint and return its `infos`, or raise and change nothing.
+
+        Weights go to the runner's device, wherever they were saved, so no `map_location` is needed.
+        """
+        wanted = {part for part, on in (load_cfg or {}).items() if on}
+        if not restore_training_state and wanted != {"actor"}:
+            raise SettingError(
+                "restore_training_state=False is for playback, with the actor-only "
+                "load_cfg={'actor': True}: training cannot resume without its curriculum"
+            )
+        checkpoint = load_checkpoint(path)
+        if "actor_state_dict" not in checkpoint:
+            raise CheckpointError(f"{path} is not a PPO checkpoint: it has no actor_state_dict")
+        state = self._training_state_in(checkpoint, path) if restore_training_state else None
+        before = deepcopy(self.alg.save())
+        try:
+            resumes = self._load_algorithm(checkpoint, load_cfg, strict, path)
+            if state is not None:
+                self.training_state_provider.import_training_state(state)
+        except BaseException:
+            self._load_algorithm(before | {"iter": 0}, None, True, path)
+            raise
+        if resumes:
+            self._continue_from(checkpoint)
+        self._provenance = provenance(checkpoint)
+        return checkpoint.get("infos") or {}
+
+    def _training_state_in(self, checkpoint: Mapping[str, Any], path: str) -> dict[str, Any] | None:
+        infos = checkpoint.get("infos")
+        envelope = infos.get(TRAINING_STATE_KEY) if isinstance(infos, Mapping) else None
+        if envelope is None:
+            provider = self.training_state_provider
+            if provider is self.env and not provider.export_training_state():
+                return None
+            raise CheckpointError(
+                f"{path} is missing the training state that this task needs to resume. For "
+                "playback, pass load_cfg={'actor': True} and restore_training_state=False"
+            )
+        if not isinstance(envelope, Mapping) or not isinstance(envelope.get("state"), Mapping):
+            raise CheckpointError(f"{path} has a damaged training state")
+        if envelope.get("version") != TRAINING_STATE_VERSION:
+            raise CheckpointError(
+                f"{path} has training state of version {envelope.get('version')!r}, "
+                f"and this release reads version {TRAINING_STATE_VERSION}"
+            )
+        return copy_training_state(envelope["state"])
+
+    def _load_algorithm(
+        self, checkpoint: dict[str, Any], load_cfg: dict | None, strict: bool, path: str
+    ) -> bool:
+        # Older rsl-rl makes normaliser buffers in inference mode, which forbids loading into them.
+        for module in (*self.alg.actor.modules(), *self.alg.critic.modules()):
+            for name, buffer in list(module.named_buffers(recurse=False)):
+                if buffer.is_inference():
+                    setattr(module, name, buffer.clone())
+        try:
+            resumes = self.alg.load(checkpoint, load_cfg, strict)
+        except KeyError as error:
+            raise CheckpointError(f"{path} has no {error}") from error
+        except (RuntimeError, ValueError, TypeError) as error:
+            raise CheckpointError(f"{path} does not fit these networks: {error}") from error
+        if resumes and not isinstance(checkpoint.get("iter"), int):
+            raise CheckpointError(f"{path} does not say which iteration it holds")
+        # Older rsl-rl would restart its adaptive schedule from the configured rate.
+        self.alg.learning_rate = self.alg.optimizer.param_groups[0]["lr"]
+        return bool(resumes)
+
+    def _continue_from(self, checkpoint: Mapping[str, Any]) -> None:
+        done = checkpoint.get("completed_iterations", checkpoint["iter"] + 1)
+        self._last_finished = done - 1 if done else None
+        self.current_learning_iteration = self._last_finished
+        if not done and not self._trains_after_counter:
+            self.current_learning_iteration = 0
+        self.total_env_steps = checkpoint.get("total_env_steps", done * self._steps_per_iteration())
+        self.logger.tot_timesteps = self.total_env_steps
+        if "rng" in checkpoint:
+            restore_rng_state(checkpoint["rng"], self.device)
+            if self.gpu_global_rank:  # The state is rank 0's, and ranks must not explore alike.
+                apply_training_seed(int(torch.randint(2**31, ())) + self.gpu_global_rank)
+
+    def _steps_per_iteration(self) -> int:
+        return ppo_samples_per_iteration(
+            num_envs=self.env.num_envs,
+            num_steps_per_env=self.cfg["num_steps_per_env"],
+            world_size=self.gpu_world_size,
+        )
+
+    def _configure_multi_gpu(self) -> None:
+        """rsl-rl's own insists on NCCL and on `cuda:{LOCAL_RANK}`."""
+        rank, local_rank, world_size = join_process_group(self.device)
+        self.gpu_global_rank, self.gpu_local_rank = rank, local_rank
+        self.gpu_world_size, self.is_distributed = world_size, world_size > 1
+        topology = {"global_rank": rank, "local_rank": local_rank, "world_size": world_size}
+        self.cfg["multi_gpu"] = topology if self.is_distributed else None
