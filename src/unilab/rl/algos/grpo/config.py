@@ -10,6 +10,7 @@ from omegaconf.errors import OmegaConfBaseException
 from unilab.rl.contracts.errors import SettingError
 from unilab.rl.runtime.ray.plan import GpuPlan, plan_gpus
 from unilab.rl.runtime.router_replay.config import ENGINES, actor_strategy, resolve_router_replay
+from unilab.rl.runtime.seed import check_seed
 
 
 @dataclass
@@ -27,9 +28,6 @@ class ActorConfig:
     max_grad_norm: float = 1.0
     global_batch_size: int = 64
     max_tokens_per_gpu: int = 4096
-    # The scheduler reads these two beside max_tokens_per_gpu; they are not settings.
-    use_dynamic_batch_size = True
-    balance_data = True
 
 
 @dataclass
@@ -85,8 +83,7 @@ class GrpoConfig:
 def load_grpo_config(settings: Mapping[str, Any]) -> GrpoConfig:
     """Fill in the defaults. `actor` and `rollout` may sit under verl's `actor_rollout_ref`."""
     try:
-        given = cast(dict, OmegaConf.to_container(OmegaConf.create(dict(settings)), resolve=True))
-        given = {"actor": {}, **given.pop("actor_rollout_ref", {}), **given}
+        given = _without_prefix(settings)
         resolve_router_replay(given)
         if (strategy := actor_strategy(given)) != "torch":
             raise SettingError(
@@ -102,6 +99,15 @@ def load_grpo_config(settings: Mapping[str, Any]) -> GrpoConfig:
     return config
 
 
+def _without_prefix(settings: Mapping[str, Any]) -> dict[str, Any]:
+    given = cast(dict, OmegaConf.to_container(OmegaConf.create(dict(settings)), resolve=True))
+    prefixed = given.pop("actor_rollout_ref", {})
+    for name, section in {"actor_rollout_ref": prefixed, **given}.items():
+        if not isinstance(section, dict):
+            raise SettingError(f"{name} must be a mapping of settings, not {section!r}")
+    return cast(dict, OmegaConf.to_container(OmegaConf.merge({"actor": {}}, prefixed, given)))
+
+
 def _check(config: GrpoConfig) -> None:
     actor, rollout = config.actor, config.rollout
     for name in ("lr", "clip_ratio", "max_grad_norm", "global_batch_size", "max_tokens_per_gpu"):
@@ -114,11 +120,17 @@ def _check(config: GrpoConfig) -> None:
             f"rollout.prompts={rollout.prompts} times rollout.n={rollout.n} cannot fill one step "
             f"of actor.global_batch_size={actor.global_batch_size} groups"
         )
+    if actor.global_batch_size < len(config.plan.actor):
+        raise SettingError(
+            f"actor.global_batch_size={actor.global_batch_size} would leave some of the "
+            f"{actor.workers} trainers idle"
+        )
     if rollout.prompts < len(config.plan.rollout):
         raise SettingError(
             f"rollout.prompts={rollout.prompts} would leave some of the "
             f"{len(config.plan.rollout)} rollout workers idle"
         )
+    check_seed(config.training.seed, "training.seed")
     if config.training.device not in ("cpu", "cuda"):
         raise SettingError(f"training.device must be cpu or cuda, not {config.training.device!r}")
     if config.replay_mode == "R3" and rollout.enable_rollout_routing_replay is False:

@@ -9,10 +9,14 @@ from typing import Any
 from torch import Tensor
 
 from unilab.rl.algos.grpo.config import load_grpo_config
-from unilab.rl.algos.grpo.train_data import build_train_data, rollout_rewards, shard_train_data
+from unilab.rl.algos.grpo.train_data import (
+    build_train_data,
+    rollout_rewards,
+    schedule_train_data,
+    shard_train_data,
+)
 from unilab.rl.algos.grpo.workers import PolicyFactory, RolloutFunction, RolloutWorker, TrainWorker
 from unilab.rl.runtime.checkpoint import CheckpointError, load_checkpoint, save_checkpoint
-from unilab.rl.runtime.dp_schedule import build_dp_schedule
 from unilab.rl.runtime.ray.actors import gather
 from unilab.rl.runtime.ray.cluster import ray_session
 from unilab.rl.runtime.ray.placement import reserve
@@ -53,18 +57,18 @@ class GrpoRunner:
 
     def step(self) -> dict[str, float]:
         """One round of rollouts, and the updates on it."""
+        actor = self.config.actor
         weights = self.trainers[0].weights.remote()
         shares = gather(
             [engine.generate.remote(weights, self.iteration) for engine in self.engines]
         )
         rollouts = [prompt for share in shares for prompt in share]
         data = build_train_data(rollouts, reward_key=self.config.rollout.reward_key)
-        schedule = build_dp_schedule(
-            self.config.actor,
-            {"dp_size": len(self.trainers)},
-            [len(tokens) for tokens in data["tokens"]],
-            global_batch_size=self.config.actor.global_batch_size,
-            group_indices=data["group_ids"],
+        schedule = schedule_train_data(
+            data,
+            ranks=actor.workers,
+            global_batch_size=actor.global_batch_size,
+            max_tokens=actor.max_tokens_per_gpu,
         )
         updates = gather(
             [

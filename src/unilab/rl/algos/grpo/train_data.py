@@ -4,6 +4,7 @@ import itertools
 import math
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Sequence
+from types import SimpleNamespace
 from typing import Any
 
 from unilab.rl.contracts.sample import (
@@ -13,7 +14,7 @@ from unilab.rl.contracts.sample import (
     flatten_samples,
     resolve_group_ids,
 )
-from unilab.rl.runtime.dp_schedule import DpSchedule
+from unilab.rl.runtime.dp_schedule import DpSchedule, ScheduleError, build_dp_schedule
 
 TrainData = dict[str, list[Any]]
 
@@ -59,6 +60,31 @@ def rollout_rewards(rewards: Sequence[float], rollouts: Sequence[Hashable]) -> d
     for rollout, reward in zip(rollouts, rewards, strict=True):
         siblings[rollout].append(reward)
     return {rollout: _mean(values) for rollout, values in siblings.items()}
+
+
+def schedule_train_data(
+    data: TrainData, *, ranks: int, global_batch_size: int, max_tokens: int
+) -> DpSchedule:
+    """Steps and micro-batches that give each rank about the same number of tokens."""
+    lengths = [len(tokens) for tokens in data["tokens"]]
+
+    def within(budget: int) -> DpSchedule:
+        return build_dp_schedule(
+            SimpleNamespace(
+                use_dynamic_batch_size=True, balance_data=True, max_tokens_per_gpu=budget
+            ),
+            {"dp_size": ranks},
+            lengths,
+            global_batch_size=global_batch_size,
+            group_indices=data["group_ids"],
+        )
+
+    try:
+        return within(max_tokens)
+    except ScheduleError:
+        # Four long samples have no even deal over three ranks, which must not end a run. Each
+        # rank then gets one share, and the learner cuts that to the budget.
+        return within(sum(lengths))
 
 
 def shard_train_data(data: TrainData, schedule: DpSchedule, rank: int) -> list[list[TrainData]]:

@@ -32,6 +32,8 @@ def route_tokens(
                 f"recorded routes have shape {tuple(recorded.shape)}, "
                 f"but this router needs {tuple(experts.shape)}"
             )
+        if (recorded >= logits.shape[-1]).any():
+            raise RouterReplayError(f"a route names an expert beyond the {logits.shape[-1]} here")
         experts = torch.where(recorded == UNRECORDED, experts, recorded)
     # Over all experts: a softmax over the chosen ones would leave a top-1 router no gradient.
     return logits.softmax(dim=-1).gather(-1, experts), experts
