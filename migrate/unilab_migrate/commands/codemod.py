@@ -1,0 +1,121 @@
+"""`unilab-migrate codemod`."""
+
+import contextlib
+import gc
+import os
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import click
+
+from unilab_migrate.commands.report import Report
+from unilab_migrate.engine.find import UNDO_FOLDER
+from unilab_migrate.engine.findings import Finding, Plan
+from unilab_migrate.engine.lock import exclusive
+from unilab_migrate.engine.options import CHOICES, Options, UsageError
+from unilab_migrate.engine.plan import plan_projects
+from unilab_migrate.engine.project import Project, base_of, open_projects
+from unilab_migrate.terminal import Progress, count
+
+
+def _rule_names(_context: object, _option: object, values: Sequence[str]) -> list[str]:
+    return [name for value in values for name in value.replace(",", " ").split()]
+
+
+@click.command()
+@click.argument(
+    "paths", nargs=-1, required=True, metavar="PATH...", type=click.Path(True, readable=False)
+)
+@click.option("--diff", is_flag=True, help="Print a patch for `git apply`, and change nothing.")
+@click.option("--check", is_flag=True, help="Report what is left to do, and change nothing.")
+@click.option(
+    "--select", multiple=True, metavar="RULE,...", callback=_rule_names, help="Run only these."
+)
+@click.option(
+    "--ignore", multiple=True, metavar="RULE,...", callback=_rule_names, help="Leave these out."
+)
+@click.option("--exclude", multiple=True, metavar="GLOB", help="Skip matches, relative to PATH.")
+@click.option(
+    "--target",
+    type=click.Choice(CHOICES["target"]),
+    help="This library, or PyPI's unilab. By default, told from the project.",
+)
+@click.option("--requirement", metavar="SPEC", help="What to write in place of unilab>=1.4.")
+@click.option(
+    "--engine",
+    type=click.Choice(CHOICES["engine"]),
+    help="The engine for router replay, where a command or config names none.",
+)
+@click.option("--output-format", type=click.Choice(CHOICES["output_format"]), help="Default: text.")
+def codemod(paths: Sequence[str], diff: bool, check: bool, **given: Any) -> None:
+    """Rewrite a project's code, configs, scripts and requirements.
+
+    Exits 0 when nothing is left to do, 1 when something is, and 2 on bad usage.
+    `unilab-migrate undo PATH` takes a run back.
+    """
+    if diff and check:
+        raise click.UsageError("--diff and --check cannot be used together")
+    resolved = [_resolve(Path(path)) for path in paths]
+    projects = open_projects(resolved, Options(**given))
+    dry_run = diff or check
+    plan = _plan(projects) if dry_run else _migrate(projects)
+    for link in filter(Path.is_symlink, resolved):
+        plan.findings.append(Finding(link, 1, 1, "files", "note", "a symbolic link is left alone"))
+    base = Path(os.path.commonpath([base_of(path) for path in resolved]))
+    report = Report(plan, base, written=not dry_run, to_stderr=diff)
+    if diff:
+        report.patch()
+    getattr(report, projects[0].options.output_format or "text")()
+    unfinished = any(finding.kind in ("manual", "error") for finding in plan.findings)
+    raise SystemExit(int(unfinished or (dry_run and bool(plan.changes))))
+
+
+def _resolve(path: Path) -> Path:
+    """The real path, except that a link to a file stays the link, which is never followed."""
+    return path.resolve() if path.is_dir() else path.parent.resolve() / path.name
+
+
+def _plan(projects: Sequence[Project]) -> Plan:
+    with Progress() as progress, _collector_paused():
+        return plan_projects(projects, progress)
+
+
+def _migrate(projects: Sequence[Project]) -> Plan:
+    bases = {base_of(path) for project in projects for path in project.paths}
+    with exclusive([*bases, *(project.root for project in projects)]):
+        for base in bases:
+            if (base / UNDO_FOLDER).exists():
+                _roll_back_interrupted_run(base)
+        plan = _plan(projects)
+        if plan.changes:
+            from unilab_migrate.engine.journal import apply
+
+            apply(plan)
+    return plan
+
+
+def _roll_back_interrupted_run(base: Path) -> None:
+    """Rules read evidence across files, so a half-migrated project would mislead them."""
+    from unilab_migrate.engine import journal
+
+    last = journal.runs_in(base / UNDO_FOLDER)[-1:]
+    if not last or (last[0] / journal.DONE).exists():
+        return
+    restored, refused = journal.undo(last)
+    if refused:
+        raise UsageError(
+            f"an earlier run was interrupted, and {next(iter(refused))} has changed since; "
+            f"see `unilab-migrate undo`, or delete {last[0]} to go on from here"
+        )
+    click.echo(f"Rolled back an interrupted run ({count(len(restored), 'file')}).", err=True)
+
+
+@contextlib.contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Syntax trees are many small objects that all stay alive, so collecting only costs time."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.enable()

@@ -1,0 +1,166 @@
+"""Walks a folder for the files that belong to the project."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import NamedTuple
+
+from unilab_migrate.formats.kinds import kind_by_name, kind_by_shebang
+
+UNDO_FOLDER = ".unilab-migrate"
+_NEVER_ENTERED = {
+    *(".git", ".hg", ".svn", UNDO_FOLDER, "__pycache__", ".ipynb_checkpoints"),
+    *("site-packages", "dist-packages", "node_modules", ".hydra"),
+}
+
+#: Says of a path whether the patterns take it out (True), put it back (False) or pass (None).
+Verdict = Callable[[str], "bool | None"]
+
+
+class Foreign(NamedTuple):
+    """A folder that is someone else's: a "submodule" or an "environment"."""
+
+    path: Path
+    kind: str
+
+
+def globs(lines: Iterable[str], below: str = "", above: str = "") -> Verdict:
+    """Patterns in .gitignore syntax, written in the folder `below` the root or `above` it."""
+    from pathspec import GitIgnoreSpec
+
+    patterns = []
+    for line in lines:
+        try:
+            patterns += GitIgnoreSpec.from_lines([line]).patterns
+        except (ValueError, re.error):
+            continue  # Git, too, matches nothing with a malformed pattern.
+    spec = GitIgnoreSpec(patterns)
+
+    def verdict(name: str) -> bool | None:
+        if not name.startswith(below):
+            return None
+        return spec.check_file(above + name[len(below) :]).include
+
+    return verdict
+
+
+class Walk:
+    """The files under `root/start`, as `(name, kind)` with names relative to `root`.
+
+    `start` itself is entered even if it is ignored: the user asked for it.
+    """
+
+    def __init__(self, root: Path, start: str = "") -> None:
+        self._root = root
+        self.files: list[tuple[str, str]] = []
+        self.foreign: list[Foreign] = []
+        self.undo_folders: list[Path] = []
+        #: Folders that could not be listed, with the cause.
+        self.faults: list[tuple[str, str]] = []
+        self._submodules: set[str] = set()
+        self._start = f"{start}/" if start else ""
+        stack = [(self._start, self._inherited_ignores())]
+        while stack:
+            stack += self._enter(*stack.pop())
+        self.files.sort()
+
+    def _inherited_ignores(self) -> list[Verdict]:
+        """The ignore files of the repository around `start`, outermost first."""
+        folder = self._root / self._start
+        lineage = [folder, *folder.parents]
+        top = next((i for i, place in enumerate(lineage) if (place / ".git").exists()), None)
+        if top is None:
+            top = self._start.count("/")
+        sources = [(lineage[top], ".git/info/exclude")]
+        sources += [(place, ".gitignore") for place in lineage[top:0:-1]]
+        found = []
+        for place, name in sources:
+            if lines := _lines(place / name):
+                above = "".join(f"{part}/" for part in folder.relative_to(place).parts)
+                verdict = globs(lines, self._start, above)
+                if not (above and verdict(self._start)):
+                    found.append(verdict)
+        return found
+
+    def _enter(self, prefix: str, ignores: list[Verdict]) -> list[tuple[str, list[Verdict]]]:
+        folder = f"{self._root}/{prefix}"
+        try:
+            with os.scandir(folder) as listing:
+                entries = {entry.name: entry for entry in listing}
+        except OSError as error:
+            if not _ignored(prefix, ignores):
+                self.faults.append((prefix.rstrip("/"), error.strerror or "unreadable"))
+            return []
+        if prefix != self._start and not self._belongs(prefix, entries, ignores):
+            return []
+        if UNDO_FOLDER in entries:
+            self.undo_folders.append(Path(folder, UNDO_FOLDER))
+        if ".gitmodules" in entries:
+            paths = re.findall(r"(?m)^\s*path\s*=\s*(.+?)\s*$", _text(Path(folder, ".gitmodules")))
+            self._submodules.update(f"{prefix}{path}/" for path in paths)
+        if ".gitignore" in entries and (lines := _lines(Path(folder, ".gitignore"))):
+            ignores = [*ignores, globs(lines, prefix)]
+        folders = []
+        for name, entry in entries.items():
+            if entry.is_dir(follow_symlinks=False):
+                if name not in _NEVER_ENTERED:
+                    folders.append((f"{prefix}{name}/", ignores))
+            elif entry.is_file(follow_symlinks=False):
+                kind = kind_of(entry.path, prefix + name)
+                if kind and not _ignored(prefix + name, ignores):
+                    self.files.append((prefix + name, kind))
+        return folders
+
+    def _belongs(
+        self, prefix: str, entries: dict[str, os.DirEntry[str]], ignores: list[Verdict]
+    ) -> bool:
+        if "pyvenv.cfg" in entries or "conda-meta" in entries:
+            self.foreign.append(Foreign(self._root / prefix, "environment"))
+        elif prefix in self._submodules or (".git" in entries and entries[".git"].is_file()):
+            self.foreign.append(Foreign(self._root / prefix, "submodule"))
+        else:
+            return not _is_wandb_output(prefix, entries) and not _ignored(prefix, ignores)
+        return False
+
+
+def kind_of(path: str, name: str) -> str | None:
+    """The kind of a file by its name or, where that has no suffix, by its shebang."""
+    kind = kind_by_name(name)
+    if kind or "." in name.rpartition("/")[2]:
+        return kind
+    try:
+        with open(path, "rb") as stream:
+            return kind_by_shebang(stream.readline(200))
+    except OSError:
+        return None
+
+
+def _is_wandb_output(prefix: str, entries: Iterable[str]) -> bool:
+    """A `wandb` folder is a run's output, unless it is a package or a Hydra config group."""
+    if not f"/{prefix}".endswith("/wandb/"):
+        return False
+    if any(name.startswith(("run-", "offline-run-")) for name in entries):
+        return True
+    in_configs = re.search(r"(^|/)(conf|configs?|cfgs?)/", prefix)
+    return not in_configs and not any(name.endswith(".py") for name in entries)
+
+
+def _ignored(name: str, ignores: list[Verdict]) -> bool:
+    for verdict in reversed(ignores):
+        if (found := verdict(name)) is not None:
+            return found
+    return False
+
+
+def _text(path: Path) -> str:
+    try:
+        return path.read_text("utf-8-sig", "surrogateescape") if path.is_file() else ""
+    except OSError:
+        return ""
+
+
+def _lines(path: Path) -> list[str]:
+    return [line for line in _text(path).splitlines() if line and not line.startswith("#")]

@@ -1,0 +1,47 @@
+"""What a run says about each site, and what it would change."""
+
+from pathlib import Path
+from typing import NamedTuple
+
+from unilab_migrate.engine.source import Splice
+
+
+class Finding(NamedTuple):
+    path: Path
+    line: int
+    column: int
+    rule: str
+    #: "edit", "note", "manual" or "error".
+    kind: str
+    message: str
+
+
+class Change(NamedTuple):
+    """One file's new bytes. `base` is the folder that keeps its undo data."""
+
+    path: Path
+    base: Path
+    before: bytes
+    after: bytes
+    splices: list[Splice]
+
+
+class Plan:
+    """Everything that a run would do. Making one writes nothing."""
+
+    def __init__(self) -> None:
+        self.changes: list[Change] = []
+        self.findings: list[Finding] = []
+        #: What the rules add to the summary line.
+        self.remarks: list[str] = []
+        self.files_read = 0
+
+    def error(self, path: Path, message: str, rule: str = "files") -> None:
+        self.findings.append(Finding(path, 1, 1, rule, "error", message))
+
+    def withdraw(self, causes: dict[Path, str]) -> None:
+        """Give up on some files: an error takes the place of each one's edits."""
+        self.changes = [change for change in self.changes if change.path not in causes]
+        self.findings = [f for f in self.findings if f.kind != "edit" or f.path not in causes]
+        for path, cause in causes.items():
+            self.error(path, f"left unchanged: {cause}")

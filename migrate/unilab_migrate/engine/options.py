@@ -1,0 +1,96 @@
+"""The codemod's options, from the command line and from `[tool.unilab-migrate]`."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from unilab_migrate.rules import RULES, RuleEntry
+
+CHOICES = {
+    "target": ("here", "upstream"),
+    "engine": ("megatron", "veomni", "torch"),
+    "output_format": ("text", "json", "github"),
+}
+_LISTS = ("select", "ignore", "exclude")
+
+
+class UsageError(Exception):
+    """The request itself is wrong, so nothing was done."""
+
+
+class Options(NamedTuple):
+    """None and empty mean "not given"."""
+
+    select: Sequence[str] = ()
+    ignore: Sequence[str] = ()
+    exclude: Sequence[str] = ()
+    target: str | None = None
+    requirement: str | None = None
+    engine: str | None = None
+    output_format: str | None = None
+
+    def over(self, fallback: Options) -> Options:
+        """These options, with `fallback` for each one not given. Excludes are kept apart."""
+        given = {name: value for name, value in self._asdict().items() if value}
+        return fallback._replace(**given | {"exclude": self.exclude})
+
+    def rules(self) -> list[RuleEntry]:
+        for name in (*self.select, *self.ignore):
+            if name not in RULES:
+                raise UsageError(f"there is no rule {name!r}; the rules are {', '.join(RULES)}")
+        names = set(self.select or (name for name, rule in RULES.items() if not rule.inverse_of))
+        names -= set(self.ignore)
+        names -= {RULES[name].inverse_of for name in names}
+        return [rule for name, rule in RULES.items() if name in names]
+
+    def check_requirement(self) -> None:
+        if self.requirement is None:
+            return
+        from packaging.requirements import InvalidRequirement, Requirement
+
+        try:
+            Requirement(self.requirement)
+        except InvalidRequirement:
+            raise UsageError(
+                f"{self.requirement!r} is not a requirement; write one such as "
+                "'unilab>=1.4' or 'unilab @ git+https://example.org/unilab.git'"
+            ) from None
+
+
+def read_options(pyproject: Path) -> Options:
+    """The options in a project's `pyproject.toml`, which need not exist."""
+    try:
+        data = pyproject.read_bytes() if pyproject.is_file() else b""
+    except OSError as error:
+        raise UsageError(f"{pyproject} could not be read: {error.strerror}") from None
+    if b"unilab-migrate" not in data:
+        return Options()
+    import tomlkit
+
+    try:
+        table = tomlkit.parse(data.decode("utf-8-sig")).unwrap()["tool"]["unilab-migrate"]
+    except (KeyError, TypeError):
+        return Options()
+    except (ValueError, RecursionError, tomlkit.exceptions.TOMLKitError) as error:
+        raise UsageError(f"{pyproject} is not valid TOML: {error}") from None
+    if not isinstance(table, dict):
+        raise UsageError(f"{pyproject}: [tool.unilab-migrate] must be a table")
+    values = {key.replace("-", "_"): value for key, value in table.items()}
+    for name, value in values.items():
+        if fault := _fault(name, value):
+            key = name.replace("_", "-")
+            raise UsageError(f"{pyproject}: {key!r} in [tool.unilab-migrate] {fault}")
+    return Options(**values)
+
+
+def _fault(name: str, value: Any) -> str | None:
+    if name not in Options._fields:
+        return f"is not an option; they are {', '.join(Options._fields).replace('_', '-')}"
+    if name in _LISTS:
+        is_list = isinstance(value, list) and all(isinstance(item, str) for item in value)
+        return None if is_list else "must be a list of strings"
+    if name in CHOICES:
+        return None if value in CHOICES[name] else f"must be one of {', '.join(CHOICES[name])}"
+    return None if isinstance(value, str) else "must be a string"

@@ -1,0 +1,128 @@
+"""The files that one run may edit, and those around them that it reads as evidence."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterable, Sequence
+from functools import cached_property
+from pathlib import Path
+
+from unilab_migrate.engine.find import Foreign, Verdict, Walk, globs, kind_of
+from unilab_migrate.engine.options import Options, read_options
+from unilab_migrate.engine.source import SourceFile
+
+_MARKERS = (".git", "pyproject.toml", "setup.py", "setup.cfg", "requirements.txt")
+_KEPT_BYTES = 64_000_000
+
+
+def base_of(path: Path) -> Path:
+    """The folder that reports are relative to, and that holds the undo data."""
+    return path if path.is_dir() else path.parent
+
+
+def _root_of(path: Path) -> Path:
+    """The nearest folder, from `path` up, that looks like the top of a project."""
+    base, home = base_of(path), Path.home()
+    for folder in (base, *base.parents):
+        if folder != base and folder in (home, *home.parents):
+            break
+        if any(os.path.exists(folder / marker) for marker in _MARKERS):
+            return folder
+    return base
+
+
+def open_projects(paths: Sequence[Path], options: Options) -> list[Project]:
+    """Group `paths` by the project that they are in, so that their files inform each other."""
+    roots = {path: _root_of(path) for path in paths}
+    known = set(roots.values())
+    groups: dict[Path, list[Path]] = {}
+    for path, root in roots.items():
+        outermost = next((folder for folder in reversed(root.parents) if folder in known), root)
+        groups.setdefault(outermost, []).append(path)
+    return [Project(root, members, options) for root, members in groups.items()]
+
+
+class Project:
+    def __init__(self, root: Path, paths: Sequence[Path], options: Options) -> None:
+        self.root, self.paths = root, paths
+        configured = read_options(root / "pyproject.toml")
+        self.options = options.over(configured)
+        self.options.check_requirement()
+        self._configured_excludes = _excludes(configured.exclude, "")
+        self._walks: dict[str, Walk] = {}
+        self._kept_bytes = 0
+        #: For each file that may be edited, the base of the PATH that it was found under.
+        self.bases: dict[str, Path] = {}
+        #: Folders that could not be listed, with the cause.
+        self.faults: list[tuple[str, str]] = []
+
+    @cached_property
+    def files(self) -> list[SourceFile]:
+        """The files under the PATHs, less the excluded ones. Lock files are not editable."""
+        kinds = {}
+        for path in sorted(self.paths):
+            base, name = base_of(path), self._name(path)
+            prefix = f"{self._name(base)}/".lstrip("/")
+            excludes = [*self._configured_excludes, *_excludes(self.options.exclude, prefix)]
+            if path == base:
+                found = self._walk(name).files
+                faults = self._walk(name).faults
+                self.faults += [f for f in faults if not any(e(f"{f[0]}/") for e in excludes)]
+            else:
+                kind = (
+                    kind_of(str(path), name) if path.is_file() and not path.is_symlink() else None
+                )
+                found = [(name, kind)] if kind else []
+            for name, kind in found:
+                if name not in kinds and not any(exclude(name) for exclude in excludes):
+                    kinds[name], self.bases[name] = kind, base
+        return [SourceFile(self.root, name, kind, kind != "lock") for name, kind in kinds.items()]
+
+    @cached_property
+    def context(self) -> list[SourceFile]:
+        """The rest of the project: outside the PATHs, or excluded."""
+        taken = {file.name for file in self.files}
+        rest = (entry for entry in self._walk("").files if entry[0] not in taken)
+        return [SourceFile(self.root, name, kind, editable=False) for name, kind in rest]
+
+    @property
+    def foreign(self) -> list[Foreign]:
+        return self._walk("").foreign
+
+    def containing(self, *words: str) -> list[SourceFile]:
+        """The files of the whole project that hold any of these case-sensitive words."""
+        needles = [word.encode() for word in words]
+
+        def holds_one(file: SourceFile) -> bool:
+            data = file.searchable()
+            return any(needle in data for needle in needles)
+
+        return self.scan([*self.files, *self.context], holds_one)
+
+    def scan(
+        self, files: Iterable[SourceFile], matters: Callable[[SourceFile], bool]
+    ) -> list[SourceFile]:
+        """Filter by content. Past a budget, the bytes of the files that fail are not kept."""
+        found = []
+        for file in files:
+            was_read = "data" in vars(file)
+            if matters(file):
+                found.append(file)
+            elif not was_read:
+                self._kept_bytes += len(file.data)
+                if self._kept_bytes > _KEPT_BYTES:
+                    file.release()
+        return found
+
+    def _name(self, path: Path) -> str:
+        return "/".join(path.relative_to(self.root).parts)
+
+    def _walk(self, start: str) -> Walk:
+        if start not in self._walks:
+            self._walks[start] = Walk(self.root, start)
+        return self._walks[start]
+
+
+def _excludes(patterns: Sequence[str], below: str) -> list[Verdict]:
+    anchored = [pattern[1:] if pattern.startswith("./") else pattern for pattern in patterns]
+    return [globs(anchored, below)] if patterns else []

@@ -1,0 +1,101 @@
+"""The base class of rules."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from unilab_migrate.engine.findings import Finding
+from unilab_migrate.formats.excerpt import CannotEmbed, Edit
+
+if TYPE_CHECKING:
+    from unilab_migrate.engine.project import Project
+    from unilab_migrate.engine.source import SourceFile
+    from unilab_migrate.formats.fragment import Damage, Fragment
+    from unilab_migrate.rules import RuleEntry
+
+__all__ = ["Edit", "Rule"]
+
+
+class Rule:
+    """Subclasses define `visit_<language>(fragment)` for each language that they read.
+
+    The engine calls it with every fragment that holds a trigger word, wherever that is embedded.
+    """
+
+    def __init__(self, entry: RuleEntry, project: Project) -> None:
+        self.name, self.triggers, self.project = entry.name, entry.triggers, project
+        #: Joins the summary line.
+        self.summary: str | None = None
+        self.findings: dict[Finding, None] = {}
+        self.edits: dict[SourceFile, list[Edit]] = {}
+
+    def wants(self, file: SourceFile) -> bool:
+        """Whether a file that holds a trigger word is worth parsing."""
+        return True
+
+    def prepare(self, files: Sequence[SourceFile]) -> None:
+        """Gather evidence from the whole project, before the first visit."""
+
+    def finish(self) -> None:
+        """Decide what depends on every file, after the last visit."""
+
+    def triggered_by(self, text: str) -> bool:
+        lowered = text.lower()
+        return any(word in lowered for word in self.triggers)
+
+    def unreadable(self, fragment: Fragment, damage: Damage) -> None:
+        """Report a stretch that holds a trigger word and does not parse."""
+        if fragment.in_docs:
+            message = f"this example does not parse ({damage.cause}), so update it by hand"
+            self.manual(fragment, damage.offset, message)
+        else:
+            message = f"could not be parsed as {fragment.language}: {damage.cause}"
+            self._report(fragment, damage.offset, "error", message)
+
+    def edit(self, fragment: Fragment, offset: int, message: str, *edits: Edit) -> bool:
+        """Rewrite one site, wholly or not at all. Returns whether it will be rewritten."""
+        places = (offset, *(edit.start for edit in edits if not edit.text.startswith("\n")))
+        if not fragment.file.editable or any(map(fragment.skipped, places)):
+            return False
+        try:
+            if fragment.frozen:
+                raise CannotEmbed(fragment.frozen)
+            trimmed = (_trimmed(edit, fragment.text) for edit in edits)
+            lifted = [fragment.lift(edit) for edit in trimmed if edit.end > edit.start or edit.text]
+        except CannotEmbed as reason:
+            self.manual(fragment, offset, f"change this by hand, as {reason}: {message}")
+            return False
+        if lifted:
+            self.edits.setdefault(fragment.file, []).extend(lifted)
+            self._report(fragment, offset, "edit", message)
+        return True
+
+    def note(self, fragment: Fragment, offset: int, message: str) -> None:
+        """Say something worth knowing, where there is nothing to do."""
+        self._report(fragment, offset, "note", message)
+
+    def manual(self, fragment: Fragment, offset: int, message: str) -> None:
+        """Ask a person to act. The message says why, and what to do."""
+        self._report(fragment, offset, "manual", message)
+
+    def _report(self, fragment: Fragment, offset: int, kind: str, message: str) -> None:
+        if not fragment.skipped(offset):
+            line, column = fragment.position(offset)
+            self.findings[Finding(fragment.file.path, line, column, self.name, kind, message)] = (
+                None
+            )
+
+
+def _trimmed(edit: Edit, text: str) -> Edit:
+    """`edit` without the text that it would write back unchanged, whose bytes then stay."""
+    start, end, new = edit
+    old = text[start:end]
+    head = _shared_length(old, new)
+    tail = _shared_length(old[head:][::-1], new[head:][::-1])
+    return Edit(start + head, end - tail, new[head : len(new) - tail])
+
+
+def _shared_length(first: str, second: str) -> int:
+    differences = (i for i, (a, b) in enumerate(zip(first, second, strict=False)) if a != b)
+    return next(differences, min(len(first), len(second)))

@@ -1,0 +1,50 @@
+"""What kind of file a name stands for."""
+
+import re
+
+_BY_SUFFIX = {
+    **dict.fromkeys(("py", "pyi", "pyw"), "python"),
+    **dict.fromkeys(("sh", "bash", "slurm", "sbatch"), "shell"),
+    **dict.fromkeys(("yaml", "yml"), "yaml"),
+    **dict.fromkeys(("md", "markdown", "mdx"), "markdown"),
+    **dict.fromkeys(("dockerfile", "containerfile"), "dockerfile"),
+    "ipynb": "notebook",
+    "rst": "rst",
+    "mk": "make",
+    "lock": "lock",
+}
+_BY_NAME = {
+    **dict.fromkeys(("makefile", "gnumakefile"), "make"),
+    **dict.fromkeys(("setup.cfg", "tox.ini"), "ini"),
+    **dict.fromkeys(("pipfile", "pixi.toml"), "toml"),
+    **dict.fromkeys(("conda-lock.yml", "conda-lock.yaml", "pylock.toml"), "lock"),
+}
+_REQUIREMENTS = r"(.*/)?(requirements?/[^/]*|[^/]*(requirements|constraints)[^/]*)\.(txt|in)"
+_CHANGELOG = r"(.*/)?(change_?logs?|changes|history|news|release[-_]?notes)([-_./].*)?\.\w+"
+
+
+def kind_by_name(path: str) -> str | None:
+    """The kind of the file at a `/`-separated path. None if we do not read it, or cannot tell."""
+    path = path.lower()
+    name = path.rpartition("/")[2]
+    stem, dot, suffix = name.rpartition(".")
+    kind = _BY_NAME.get(name) or (_BY_SUFFIX.get(suffix) if dot else None)
+    if kind in ("markdown", "rst") and re.fullmatch(_CHANGELOG, path):
+        return None
+    if kind:
+        return None if name == "multirun.yaml" else kind
+    if suffix == "toml" and stem.startswith(("pyproject", "pylock.")):
+        return "toml" if stem.startswith("pyproject") else "lock"
+    if suffix in ("txt", "in") and re.fullmatch(_REQUIREMENTS, path):
+        return "requirements"
+    if suffix in ("patch", "diff", "orig", "bak", "dockerignore"):
+        return None
+    if name.startswith(("dockerfile", "containerfile")):
+        return "dockerfile"
+    return "make" if name.startswith("makefile.") else None
+
+
+def kind_by_shebang(head: bytes) -> str | None:
+    if re.match(rb"#!.*\b(python|uv run)", head):
+        return "python"
+    return "shell" if re.match(rb"#!.*\b(ba|da)?sh\b", head) else None

@@ -1,0 +1,47 @@
+"""The shell commands in Dockerfiles and Makefiles."""
+
+import re
+from collections.abc import Iterator
+
+from unilab_migrate.formats.excerpt import Excerpt
+from unilab_migrate.formats.fragment import Fragment
+from unilab_migrate.formats.kinds import kind_by_shebang
+
+# Docker drops blank and comment lines from the middle of an instruction.
+_DROPPED_LINES = r"(?:[ \t]*(?:#.*)?\n)"
+_INSTRUCTION = re.compile(
+    r"""(?imx) ^[ \t]*(?P<word>[a-z]+)[ \t]+ (?:--\S+(?:[ \t]|\\\n)+)*
+    (?P<rest>(?:.*\\[ \t]*\n(?:[ \t]*(?:\#.*)?\n)*)*.*)"""
+)
+_HEREDOC = re.compile(r"""(?<!<)<<-?["']?(\w+)""")
+_RECIPE_OR_OTHER_LINE = re.compile(r"(?m)^(?:\t[ \t@+-]*(?P<recipe>(?:.*\\\n)*.*)|(?:.*\\\n)*.*)")
+
+
+class DockerfileFragment(Fragment):
+    def _find_children(self) -> Iterator[Fragment]:
+        position = 0
+        while instruction := _INSTRUCTION.search(self.text, position):
+            start, position = instruction.span("rest")
+            heredoc = _HEREDOC.search(instruction["rest"])
+            closing = heredoc and re.compile(rf"(?m)^\t*{heredoc[1]}$").search(self.text, position)
+            is_command = instruction["word"].upper() in ("RUN", "CMD", "ENTRYPOINT")
+            if heredoc and closing:
+                body, position = position + 1, closing.end()
+                if is_command and heredoc.start() == 0:
+                    script = Excerpt(self.text, body, closing.start())
+                    language = kind_by_shebang(script.text.encode(errors="replace"))
+                    yield self.child(language or "shell", script)
+                elif is_command:
+                    yield self.child("shell", Excerpt(self.text, start, position))
+            elif is_command and not instruction["rest"].startswith("["):
+                dropped = rf"(?<=\\\n){_DROPPED_LINES}+|(?<=\\)[ \t]+(?=\n)"
+                yield self.child(
+                    "shell", Excerpt(self.text, start, position, dropped, one_line=True)
+                )
+
+
+class MakeFragment(Fragment):
+    def _find_children(self) -> Iterator[Fragment]:
+        for line in _RECIPE_OR_OTHER_LINE.finditer(self.text):
+            if line["recipe"]:
+                yield self.child("shell", Excerpt(self.text, *line.span("recipe"), one_line=True))
