@@ -1,0 +1,191 @@
+"""The name map: where each old module and name lives in a target, or why it has no home."""
+
+import json
+import re
+from functools import cache, cached_property
+from pathlib import Path
+from typing import Any, NamedTuple
+
+DATA = Path(__file__).with_name("data")
+TARGETS = ("here", "upstream")
+OLD_PACKAGE = "uni_rl"
+NEW_PACKAGE = "unilab.rl"
+_PATH = re.compile(r"\w+(?:\.\w+)*(?::\w+(?:\.\w+)*)?")
+
+
+class Name(NamedTuple):
+    """The old module or name that a dotted path starts with."""
+
+    old: str
+    """As the path spells it."""
+    origin: str
+    """Where it was defined, which differs for re-exports and names a module merely imported."""
+    new: str | None
+    """None when the target has no successor."""
+    is_module: bool = False
+
+
+def read_table(name: str) -> list[dict[str, str]]:
+    header, *rows = (DATA / f"{name}.tsv").read_text(encoding="utf-8").splitlines()
+    return [dict(zip(header.split("\t"), row.split("\t"), strict=True)) for row in rows]
+
+
+@cache
+def read_derived(name: str) -> dict[str, Any]:
+    return json.loads((DATA / f"{name}.json").read_bytes())
+
+
+@cache
+def public_names() -> dict[str, dict[str, str]]:
+    return {row["old"]: row for row in read_table("names")}
+
+
+def parent(path: str) -> str:
+    return path.rpartition(".")[0]
+
+
+def leaf(path: str) -> str:
+    return path.rpartition(".")[2]
+
+
+def is_within(path: str, package: str) -> bool:
+    return path == package or path.startswith((f"{package}.", f"{package}:"))
+
+
+class NameMap:
+    """The map for one target."""
+
+    def __init__(self, target: str, derived: dict[str, Any]) -> None:
+        self.target = target
+        self.derived = derived
+        self.modules: dict[str, Any] = read_derived("modules")
+        self.homes: dict[str, str | None] = {
+            old: None if row[target] == "-" else row[target] for old, row in public_names().items()
+        }
+        self.packages = {row["old"]: row["new"] for row in read_table("packages")}
+
+    @cached_property
+    def _defined(self) -> dict[str, dict[str, str | None]]:
+        by_module: dict[str, dict[str, str | None]] = {}
+        for old, new in self.homes.items():
+            by_module.setdefault(parent(old), {})[leaf(old)] = new
+        return by_module
+
+    def defined_in(self, module: str) -> dict[str, str | None]:
+        """The home of each public name that a module defined in any release."""
+        return self._defined.get(module, {})
+
+    def module_homes(self, module: str) -> list[str]:
+        """The modules that took an old module's names, the one that took most of them first."""
+        if module in self.packages:
+            package = self.packages[module]
+            return (
+                [package] if any(is_within(h or "", package) for h in self.homes.values()) else []
+            )
+        homes = [parent(new) for new in self.defined_in(module).values() if new]
+        return sorted(set(homes), key=lambda home: (-homes.count(home), home))
+
+    def find(self, path: str) -> Name | None:
+        """What a dotted path starts with, or None when it is not an old path."""
+        module = path
+        while module and module not in self.modules:
+            module = parent(module)
+        if not module or path == NEW_PACKAGE:
+            return None
+        if module == path:
+            return Name(path, path, next(iter(self.module_homes(module)), None), is_module=True)
+        old = f"{module}.{path[len(module) + 1 :].partition('.')[0]}"
+        origin = self.modules[module]["imports"].get(leaf(old), old)
+        if module == NEW_PACKAGE and origin == old:
+            return None
+        if old == f"{OLD_PACKAGE}.__version__":
+            return Name(old, old, "unilab.__version__")
+        if origin == old:
+            return Name(old, old, self.homes.get(old) or self.derived["private"].get(old))
+        found = self.find(origin)
+        return found._replace(old=old) if found else Name(old, origin, origin)
+
+    def is_known(self, name: Name) -> bool:
+        """Whether any release had it. Forks add names and modules of their own."""
+        private = self.modules.get(parent(name.origin), {}).get("private", ())
+        return name.is_module or name.origin in self.homes or leaf(name.origin) in private
+
+    def resolve(self, path: str) -> str | None:
+        """The new spelling of `a.b.c` or `a.b:c`: itself if not old, None with no successor."""
+        if not _PATH.fullmatch(path):
+            return None if is_within(path, OLD_PACKAGE) else path
+        dotted = path.replace(":", ".")
+        name = self.find(dotted)
+        if name is None or name.new is None:
+            return None if name else path
+        rest = dotted[len(name.old) :]
+        if ":" in path and not name.is_module and "." in name.new:
+            return f"{parent(name.new)}:{leaf(name.new)}{rest}"
+        return name.new + rest
+
+    def advice(self, path: str) -> str:
+        """One sentence on an old path that has no successor: why, and what to do."""
+        dotted = path.replace(":", ".")
+        name = self.find(dotted)
+        if name is None or not self.is_known(name):
+            return (
+                f"{path} is in no release of unilab-rl. If it comes from a fork, move that code "
+                "into your project and import it from there."
+            )
+        where = "this unilab" if self.target == "here" else "upstream's unilab"
+        message = f"{name.old} has no successor in {where}: {self.remedy(name)}."
+        other = next(target for target in TARGETS if target != self.target)
+        elsewhere = name_map(other).find(dotted)
+        return (
+            f"{message} It exists with --target {other}."
+            if elsewhere and elsewhere.new
+            else message
+        )
+
+    def remedy(self, name: Name) -> str:
+        """What to do without a name."""
+        for prefix, advice in _advice():
+            if is_within(name.origin, prefix):
+                return advice
+        if name.origin in public_names():
+            release = public_names()[name.origin]["last_release"]
+            return f"stop using it, or copy it from unilab-rl {release} into your project"
+        return "stop using it, or copy it from the unilab-rl that you have installed"
+
+
+@cache
+def _advice() -> list[tuple[str, str]]:
+    """Advice by path, the most specific first."""
+    return sorted(((row["old"], row["advice"]) for row in read_table("advice")), reverse=True)
+
+
+@cache
+def name_map(target: str = "here") -> NameMap:
+    return NameMap(target, read_derived(target))
+
+
+def resolve(path: str, target: str = "here") -> str | None:
+    """The new spelling of `a.b.c` or `a.b:c`: itself if not old, None with no successor."""
+    if not path.startswith((OLD_PACKAGE, NEW_PACKAGE)):
+        return path
+    return name_map(target).resolve(path)
+
+
+def advice(path: str, target: str = "here") -> str:
+    """Why `resolve` gave None, and what to do."""
+    return name_map(target).advice(path)
+
+
+def describe(path: str) -> str | None:
+    """Where an old path went in each target, for people. None when it is not an old path."""
+    name = name_map().find(path.replace(":", "."))
+    if name is None:
+        return None
+    row = public_names().get(name.origin)
+    lines = [f"{path} ({row['first_release']} to {row['last_release']})" if row else path]
+    for target in TARGETS:
+        names = name_map(target)
+        homes = names.module_homes(name.origin) if name.is_module else []
+        answer = ", ".join(homes) or names.resolve(path) or names.advice(path)
+        lines.append(f"  {target}: {answer}")
+    return "\n".join(lines)

@@ -1,0 +1,48 @@
+"""Regenerate the name map's derived files."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import click
+
+from tools.name_map.targets import SIGNATURES, compare
+from tools.name_map.wheels import read_releases
+from unilab_migrate.names import DATA, TARGETS
+
+
+def to_json(value: dict[str, Any], depth: int) -> str:
+    """JSON with a line for each entry down to a depth, so that diffs stay readable."""
+    lines = (
+        f"{json.dumps(key)}: {to_json(item, depth - 1) if depth > 1 else json.dumps(item)}"
+        for key, item in sorted(value.items())
+    )
+    return "{\n" + ",\n".join(lines) + "\n}"
+
+
+@click.group()
+def main() -> None:
+    """Regenerate what is derived from the tables in unilab_migrate/data."""
+
+
+@main.command()
+@click.argument("folder", type=click.Path(exists=True, file_okay=False, path_type=Path))
+def releases(folder: Path) -> None:
+    """Read the old wheels, unpacked as FOLDER/unilab-rl-<version> and FOLDER/unilab-1.3.5."""
+    modules, signatures = read_releases(folder)
+    (DATA / "modules.json").write_text(to_json(modules, 1) + "\n")
+    SIGNATURES.write_text(to_json(signatures, 1) + "\n")
+
+
+@main.command()
+@click.argument("name", type=click.Choice(TARGETS))
+def target(name: str) -> None:
+    """Compare the importable unilab with the old releases. Put upstream's on PYTHONPATH."""
+    import unilab
+
+    if getattr(unilab, "__version__", "").endswith("+rl") != (name == "here"):
+        raise click.ClickException(f"{unilab.__file__} is not the target {name!r}")
+    (DATA / f"{name}.json").write_text(to_json(compare(name), 2) + "\n")
+
+
+main()

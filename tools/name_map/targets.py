@@ -1,0 +1,161 @@
+"""How the importable `unilab` differs from the old releases, found by importing it."""
+
+import inspect
+import json
+import pkgutil
+from pathlib import Path
+from typing import Any
+
+from unilab_migrate.names import NameMap, leaf, parent, read_table
+
+SIGNATURES = Path(__file__).with_name("signatures.json")
+ABSENT = object()
+Kind = inspect.Parameter
+
+
+def load(path: str) -> Any:
+    """A module's attribute. A module that is there but fails to import raises."""
+    try:
+        return getattr(pkgutil.resolve_name(f"{parent(path)}:"), leaf(path), ABSENT)
+    except ModuleNotFoundError as error:
+        if not path.startswith(f"{error.name}."):
+            raise
+        return ABSENT
+
+
+def compare(target: str) -> dict[str, Any]:
+    """Everything that the codemod knows of a target beyond `names.tsv`."""
+    signatures = json.loads(SIGNATURES.read_bytes())
+    derived: dict[str, Any] = {"private": {}}
+    names = NameMap(target, derived)
+    derived["private"] = _surviving_private_names(names, signatures)
+    derived["imported"] = _still_imported(names)
+    derived |= {"renamed": {}, "lacks": {}, "calls": {}}
+    renames = {(row["class"], row["old"]): row["new"] for row in read_table("methods")}
+    homes = names.homes | derived["private"]
+    for old in sorted(signatures):
+        home = homes.get(old) or homes.get(parent(old))
+        value = load(home) if home else ABSENT
+        if old in homes:
+            parameters = _parameters(value) if callable(value) else None
+        elif home and inspect.isclass(value):
+            method = renames.get((leaf(home), leaf(old)), "")
+            if hasattr(value, method):
+                derived["renamed"][old] = method
+            elif not _has_member(value, method := leaf(old)):
+                derived["lacks"].setdefault(parent(old), []).append(method)
+            parameters = _method_parameters(value, method)
+        else:
+            continue
+        if parameters is not None and (changes := _changes(signatures[old], parameters)):
+            derived["calls"][old] = changes
+    return json.loads(json.dumps(derived))
+
+
+def _has_member(owner: type, name: str) -> bool:
+    """A former property may now be a plain attribute, which only the source shows."""
+    ours = [base for base in inspect.getmro(owner) if base.__module__.startswith("unilab")]
+    return hasattr(owner, name) or any(
+        name in inspect.get_annotations(base)
+        or any(f"self.{name}{mark}" in inspect.getsource(base) for mark in (" = ", ": "))
+        for base in ours
+    )
+
+
+def _surviving_private_names(names: NameMap, signatures: dict[str, list[str]]) -> dict[str, str]:
+    """Private names that a successor module has too; a function must take the same arguments."""
+    survivors = {}
+    for module, facts in names.modules.items():
+        for name in facts["private"]:
+            old = f"{module}.{name}"
+            for new in (f"{home}.{name}" for home in names.module_homes(module)):
+                value = load(new)
+                if value is ABSENT:
+                    continue
+                if old not in signatures or (
+                    callable(value)
+                    and _positional(_parameters(value)) == signatures[old][-1].split("|")[0].split()
+                ):
+                    survivors.setdefault(old, new)
+    return survivors
+
+
+def _still_imported(names: NameMap) -> dict[str, list[str]]:
+    """By old module, the names that its one successor imports too, so that a patch still bites."""
+    result: dict[str, list[str]] = {}
+    for module, facts in names.modules.items():
+        homes = names.module_homes(module)
+        if len(homes) != 1 or module in names.packages:
+            continue
+        for name, origin in facts["imports"].items():
+            found = names.find(f"{module}.{name}")
+            if found and found.new:
+                new_name = leaf(found.new) if leaf(origin) == name else name
+                if load(f"{homes[0]}.{new_name}") is not ABSENT:
+                    result.setdefault(module, []).append(name)
+    return result
+
+
+def _parameters(function: Any) -> list[inspect.Parameter]:
+    return list(inspect.signature(function).parameters.values())
+
+
+def _method_parameters(owner: type, name: str) -> list[inspect.Parameter] | None:
+    """A method's parameters after `self`, with those that `**kwargs` passes to a base class."""
+    parameters: list[inspect.Parameter] | None = None
+    for base in inspect.getmro(owner):
+        member = vars(base).get(name)
+        function = getattr(member, "__func__", member)
+        if not inspect.isfunction(function):
+            continue
+        own = _parameters(function)[not isinstance(member, staticmethod) :]
+        if parameters is None:
+            parameters = own
+        else:
+            forwards_positions = any(p.kind is Kind.VAR_POSITIONAL for p in parameters)
+            parameters = [p for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
+            parameters += [
+                p.replace(kind=Kind.KEYWORD_ONLY)
+                if p.kind is Kind.POSITIONAL_OR_KEYWORD and not forwards_positions
+                else p
+                for p in own
+            ]
+        if not any(p.kind is Kind.VAR_KEYWORD for p in parameters):
+            break
+    return parameters
+
+
+def _positional(parameters: list[inspect.Parameter]) -> list[str]:
+    return [p.name for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
+
+
+def _changes(signatures: list[str], parameters: list[inspect.Parameter]) -> dict[str, Any]:
+    """What can break a call or an override that was written for any old signature."""
+    kinds = {parameter.kind for parameter in parameters}
+    orders = [signature.partition("|")[0].split() for signature in signatures]
+    accepted = [set(signature.replace("|", " ").split()) for signature in signatures]
+    new = _positional(parameters)
+    changes: dict[str, Any] = {}
+    if Kind.VAR_KEYWORD not in kinds:
+        changes["gone"] = sorted(set.union(*accepted) - {p.name for p in parameters})
+    changes["required"] = [
+        p.name
+        for p in parameters
+        if p.default is p.empty
+        and p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)
+        and p.name not in set.intersection(*accepted)
+    ]
+    if Kind.VAR_POSITIONAL not in kinds:
+        shifts = [_first_shift(order, new) for order in orders]
+        changes["shifted"] = shifts[-1]
+        changes["once_shifted"] = sorted({shift for shift in shifts[:-1] if shift} - {shifts[-1]})
+    changes = {key: value for key, value in changes.items() if value}
+    return {**changes, "positional": new} if changes else {}
+
+
+def _first_shift(old: list[str], new: list[str]) -> tuple[int, str] | None:
+    """The first position that changed its meaning. A parameter that was only renamed kept it."""
+    for index, name in enumerate(old):
+        if index >= len(new) or (new[index] != name and (name in new or new[index] in old)):
+            return index, name
+    return None

@@ -1,0 +1,108 @@
+"""What the old releases held, read from their unpacked wheels without running them."""
+
+import ast
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from packaging.version import Version
+
+FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
+Facts = dict[str, Any]
+
+
+def read_releases(folder: Path) -> tuple[Facts, Facts]:
+    """The contents of every old module, and the signatures of every old callable."""
+    modules: Facts = {}
+    signatures: Facts = {}
+    releases = sorted(folder.glob("unilab-rl-*"), key=lambda p: Version(p.name.split("-")[-1]))
+    for root, package in [
+        *((r, "uni_rl") for r in releases),
+        (folder / "unilab-1.3.5", "unilab/rl"),
+    ]:
+        definitions: dict[str, ast.stmt] = {}
+        imports: dict[str, str] = {}
+        for path in sorted((root / package).rglob("*.py")):
+            module = ".".join(path.relative_to(root).with_suffix("").parts).removesuffix(
+                ".__init__"
+            )
+            facts = modules.setdefault(module, {"imports": {}, "private": []})
+            for name, value in _bindings(ast.parse(path.read_bytes()), module, path):
+                if isinstance(value, str):
+                    facts["imports"][name] = imports[f"{module}.{name}"] = value
+                    continue
+                definitions[f"{module}.{name}"] = value
+                if name.startswith("_") and not name.endswith("__"):
+                    facts["private"] = sorted({*facts["private"], name})
+        for name in definitions:
+            for callable_name, parameters in _callables(name, definitions, imports):
+                _record(signatures, callable_name, *parameters)
+    return modules, signatures
+
+
+def _bindings(tree: ast.Module, module: str, path: Path) -> Iterator[tuple[str, str | ast.stmt]]:
+    """Each module-level name, with the path it was imported from or its definition."""
+    pending = tree.body[::-1]
+    while pending:
+        node = pending.pop()
+        if isinstance(node, ast.If | ast.Try):
+            pending += node.body[::-1]
+        elif isinstance(node, ast.Import):
+            for alias in node.names:
+                imported = alias.name if alias.asname else alias.name.partition(".")[0]
+                yield alias.asname or imported, imported
+        elif isinstance(node, ast.ImportFrom) and node.module != "__future__":
+            package = f"{module}.{path.stem}" if path.stem == "__init__" else module
+            base = package.split(".")[: -node.level] if node.level else []
+            for alias in node.names:
+                yield (
+                    alias.asname or alias.name,
+                    ".".join(filter(None, [*base, node.module, alias.name])),
+                )
+        elif isinstance(node, (*FUNCTIONS, ast.ClassDef)):
+            yield node.name, node
+        elif isinstance(node, ast.Assign | ast.AnnAssign):
+            targets = node.targets if isinstance(node, ast.Assign) else [node.target]
+            yield from ((target.id, node) for target in targets if isinstance(target, ast.Name))
+
+
+def _callables(
+    name: str, definitions: dict[str, ast.stmt], imports: dict[str, str]
+) -> Iterator[tuple[str, tuple[list[str], list[str]]]]:
+    """A function's parameters, or those of each method that a class defines or inherits."""
+    node = definitions[name]
+    if isinstance(node, FUNCTIONS):
+        yield name, _parameters(node, bound=False)
+    if not isinstance(node, ast.ClassDef):
+        return
+    members = {}
+    for base in node.bases[::-1]:
+        parent = f"{name.rpartition('.')[0]}.{ast.unparse(base)}"
+        while parent in imports:
+            parent = imports[parent]
+        if parent in definitions:
+            inherited = _callables(parent, definitions, imports)
+            members |= {path.rpartition(".")[2]: value for path, value in inherited}
+    if any("dataclass" in ast.unparse(decorator) for decorator in node.decorator_list):
+        fields = [ast.unparse(item.target) for item in node.body if isinstance(item, ast.AnnAssign)]
+        members["__init__"] = (fields, [])
+    for item in node.body:
+        if isinstance(item, FUNCTIONS):
+            static = any(
+                ast.unparse(decorator) == "staticmethod" for decorator in item.decorator_list
+            )
+            members[item.name] = _parameters(item, bound=not static)
+    yield from ((f"{name}.{member}", value) for member, value in members.items())
+
+
+def _parameters(
+    node: ast.FunctionDef | ast.AsyncFunctionDef, *, bound: bool
+) -> tuple[list[str], list[str]]:
+    positional = [argument.arg for argument in node.args.posonlyargs + node.args.args]
+    return positional[bound:], [argument.arg for argument in node.args.kwonlyargs]
+
+
+def _record(signatures: Facts, name: str, positional: list[str], keyword_only: list[str]) -> None:
+    """Keep each distinct signature as `positional names|keyword-only names`, the latest last."""
+    signature = f"{' '.join(positional)}|{' '.join(keyword_only)}"
+    signatures[name] = [old for old in signatures.get(name, []) if old != signature] + [signature]
