@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import random
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -17,9 +18,10 @@ _NUMPY_SEED_LIMIT = 2**32
 
 def check_seed(seed: Any, setting: str = "seed") -> int:
     """`seed` as an integer that every generator accepts."""
-    if not 0 <= int(seed) < _NUMPY_SEED_LIMIT:
-        raise SettingError(f"{setting} must be non-negative and below 2**32, not {seed}")
-    return int(seed)
+    with suppress(TypeError, ValueError, OverflowError):
+        if 0 <= int(seed) == float(seed) < _NUMPY_SEED_LIMIT:
+            return int(seed)
+    raise SettingError(f"{setting} must be a non-negative integer below 2**32, not {seed!r}")
 
 
 def derive_worker_seed(base_seed: int | None, worker_index: int = 0) -> int | None:

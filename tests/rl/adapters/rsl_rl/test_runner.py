@@ -1,0 +1,189 @@
+import signal
+import threading
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from rsl_rl.runners import OnPolicyRunner
+
+from tests.rl.adapters.rsl_rl.support import STEPS, Curriculum, config, make_runner, weights
+from tests.rl.contracts.envs import Counter
+from unilab.rl.adapters.rsl_rl.vec_env import RslRlVecEnvAdapter
+from unilab.rl.contracts.errors import SettingError, StallError
+from unilab.rl.runtime.checkpoint import CheckpointError
+from unilab.rl.runtime.nan_guard import NonFiniteError
+
+
+def at_step(number, action):
+    return Counter(on_step=lambda env: env.steps == number and action(env))
+
+
+def saved(folder):
+    return sorted(path.name for path in folder.glob("*.pt"))
+
+
+def stock_checkpoint(path, infos=None):
+    stock = OnPolicyRunner(RslRlVecEnvAdapter(Counter()), config(), str(path.parent))
+    stock.logger.git_status_repos.clear()
+    stock.learn(2)
+    stock.save(str(path), infos)
+    return stock
+
+
+def test_resuming_gives_the_same_run_as_never_stopping(tmp_path):
+    whole = make_runner(Curriculum(), config(normalize=True))
+    whole.learn(4)
+    first = make_runner(Curriculum(), config(normalize=True), tmp_path)
+    first.learn(2)
+    halfway = Path(first.last_checkpoint).read_bytes()
+
+    second = make_runner(Curriculum(), config(normalize=True), tmp_path, seed=9)
+    second.load(first.last_checkpoint)
+    assert second.completed_iterations == 2
+    second.learn(2)
+
+    assert weights(second) == weights(whole)
+    assert (second.env.env.steps, second.total_env_steps) == (4 * STEPS, 4 * STEPS * 3)
+    assert saved(tmp_path) == ["model_0.pt", "model_1.pt", "model_3.pt"]
+    assert Path(first.last_checkpoint).read_bytes() == halfway
+
+
+def test_iterations_are_numbered_on_across_calls_and_reported(tmp_path, capsys):
+    reports = []
+    runner = make_runner(log_dir=tmp_path, on_iteration=reports.append)
+    runner.save(tmp_path / "untrained.pt")
+    runner.load(tmp_path / "untrained.pt")
+    for iterations in (1, 0, 2):
+        runner.learn(iterations)
+
+    assert [(r.iteration, r.total_steps) for r in reports] == [(0, 18), (1, 36), (2, 54)]
+    assert reports[0].mean_episode_length == pytest.approx(18 / 7)
+    assert abs(reports[0].mean_reward) <= 3
+    assert "Learning iteration" not in capsys.readouterr().out
+
+
+def test_rsl_rl_reads_our_checkpoints_and_we_read_its(tmp_path):
+    stock = stock_checkpoint(tmp_path / "stock.pt")
+    ours = make_runner(seed=5)
+    ours.load(tmp_path / "stock.pt")
+    assert (weights(ours), ours.completed_iterations) == (weights(stock), 2)
+
+    make_runner(seed=6).save(tmp_path / "ours.pt", {"note": "kept"})
+    stock = OnPolicyRunner(RslRlVecEnvAdapter(Counter()), config())
+    assert stock.load(tmp_path / "ours.pt")["note"] == "kept"
+    assert weights(stock) == weights(make_runner(seed=6))
+
+
+def test_an_old_checkpoints_curriculum_is_restored_and_its_origin_kept(tmp_path):
+    infos = {"uni_rl_training_state": {"version": 1, "state": {"steps": 77}}}
+    stock_checkpoint(tmp_path / "old.pt", infos)
+    runner = make_runner(training_state_provider=(provider := Curriculum()))
+    runner.load(tmp_path / "old.pt")
+    runner.save(tmp_path / "new.pt")
+
+    assert provider.steps == 77
+    new = torch.load(tmp_path / "new.pt", weights_only=True)
+    assert new["infos"] == infos
+    assert new["unilab_provenance"]["migrated_from"]["distribution"] == "unilab-rl"
+
+
+def edited(change):
+    def damage(path):
+        checkpoint = torch.load(path, weights_only=True)
+        change(checkpoint)
+        torch.save(checkpoint, path)
+
+    return damage
+
+
+def with_envelope(**fields):
+    return edited(lambda c: c["infos"]["uni_rl_training_state"].update(fields))
+
+
+@pytest.mark.parametrize(
+    ("damage", "message"),
+    [
+        (lambda path: path.write_bytes(path.read_bytes()[:500]), r"model\.pt"),
+        (lambda path: make_runner(Curriculum(), config(width=9)).save(path), "does not fit"),
+        (lambda path: torch.save({"actor": {}, "qnet": {}}, path), "not a PPO checkpoint"),
+        (edited(lambda c: c.update(infos=threading.Thread)), "Thread"),
+        (edited(lambda c: c.pop("optimizer_state_dict")), "has no 'optimizer_state_dict'"),
+        (edited(lambda c: c.pop("iter")), "which iteration"),
+        (edited(lambda c: c.update(infos=None)), "missing the training state"),
+        (with_envelope(version=2), "version 2"),
+        (with_envelope(state=[]), "damaged training state"),
+    ],
+)
+def test_a_bad_checkpoint_is_named_and_changes_nothing(damage, message, tmp_path):
+    make_runner(Curriculum(), seed=1).save(path := tmp_path / "model.pt")
+    damage(path)
+    runner = make_runner(Curriculum())
+    before = weights(runner)
+    with pytest.raises(CheckpointError, match=message):
+        runner.load(path)
+    assert weights(runner) == before
+
+
+def test_a_curriculum_that_refuses_its_state_undoes_the_load(tmp_path):
+    make_runner(seed=1).save(tmp_path / "model.pt")
+    runner = make_runner(Curriculum(), config(normalize=False))
+    runner.learn(1)
+    before = weights(runner)
+    with pytest.raises(KeyError):
+        runner.load(tmp_path / "model.pt")
+    assert (weights(runner), runner.completed_iterations) == (before, 1)
+
+
+def test_only_playback_may_skip_the_curriculum(tmp_path):
+    trained = make_runner(Curriculum(), config(normalize=True), tmp_path)
+    trained.learn(1)
+    trained.load(trained.last_checkpoint)
+    player = make_runner(Curriculum(), config(normalize=True), seed=1)
+    with pytest.raises(SettingError, match="actor-only"):
+        player.load(trained.last_checkpoint, restore_training_state=False)
+    player.load(trained.last_checkpoint, {"actor": True}, restore_training_state=False)
+
+    obs = player.env.get_observations()
+    assert player.get_inference_policy()(obs).equal(trained.get_inference_policy()(obs))
+    assert (player.env.env.steps, player.completed_iterations) == (0, 0)
+
+
+@pytest.mark.parametrize(
+    ("field", "name"),
+    [
+        (lambda state: state.reward, "reward"),
+        (lambda state: state.obs["critic"][:, 2], "critic_obs"),
+        (lambda state: state.final_observation["critic"][:, 2], "final_critic_obs"),
+    ],
+)
+def test_a_nan_stops_the_run_with_its_env_and_step(field, name, tmp_path):
+    env = at_step(9, lambda env: field(env.state).__setitem__(2, torch.nan))
+    with pytest.raises(NonFiniteError, match=f" in {name} of env 2 at step 9"):
+        make_runner(env, log_dir=tmp_path).learn(5)
+
+    (dump,) = tmp_path.glob("nan_dumps/*.npz")
+    assert np.isnan(np.load(dump)[name]).any()
+    assert saved(tmp_path) == ["model_0.pt"]
+
+
+@pytest.mark.parametrize(
+    ("number", "ending"), [(signal.SIGINT, KeyboardInterrupt), (signal.SIGTERM, SystemExit)]
+)
+def test_a_signal_ends_the_run_with_a_last_checkpoint(number, ending, tmp_path):
+    handler = signal.getsignal(number)
+    runner = make_runner(at_step(15, lambda _: signal.raise_signal(number)), log_dir=tmp_path)
+    with pytest.raises(ending):
+        runner.learn(50)
+
+    resumed = make_runner(seed=1)
+    resumed.load(tmp_path / "model_2.pt")
+    assert (weights(resumed), resumed.completed_iterations) == (weights(runner), 3)
+    assert signal.getsignal(number) is handler
+
+
+def test_a_hung_env_fails_and_keeps_the_progress_before_it(tmp_path):
+    env = at_step(15, lambda _: threading.Event().wait())
+    with pytest.raises(StallError, match="rank 0 stalled: step 15"):
+        make_runner(env, log_dir=tmp_path, stall_timeout_s=2).learn(50)
+    assert saved(tmp_path) == ["model_0.pt", "model_1.pt"]

@@ -1,0 +1,44 @@
+import random
+from types import SimpleNamespace
+
+import pytest
+from omegaconf import OmegaConf
+
+from unilab.rl.contracts.errors import SettingError
+from unilab.training.dp_config import apply_dp_rank_config, reject_removed_device_config
+from unilab.training.seed import (
+    TrainingSeedInfo,
+    apply_configured_training_seed,
+    resolve_training_seed,
+)
+
+
+@pytest.mark.parametrize("make", [dict, OmegaConf.create, lambda d: SimpleNamespace(**d)])
+def test_the_algorithms_seed_wins_even_when_it_is_zero(make):
+    both = make({"algo": {"seed": 0}, "training": {"seed": 9}})
+    assert resolve_training_seed(both) == TrainingSeedInfo(0, "algo.seed", 0)
+    assert resolve_training_seed(make({"training": {"seed": 9}})).effective_seed == 9
+    assert resolve_training_seed(make({})) == TrainingSeedInfo(None, None, None)
+    with pytest.raises(SettingError, match=r"algo\.seed"):
+        resolve_training_seed(make({"algo": {"seed": -1}}))
+
+
+def test_the_configured_seed_is_applied():
+    apply_configured_training_seed({"algo": {"seed": 5}})
+    assert random.random() == random.Random(5).random()
+
+
+@pytest.mark.parametrize(("visible", "device"), [("7", "cuda:0"), ("", None)])
+def test_each_rank_gets_its_own_seed(visible, device, monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
+    cfg = OmegaConf.create({"algo": {"seed": 10}}, flags={"struct": True})
+    assert apply_dp_rank_config(cfg, 2) == device
+    assert cfg.algo.seed == 12
+
+
+def test_a_device_list_is_refused():
+    for empty in (None, [], (), OmegaConf.create([])):
+        reject_removed_device_config(empty)
+    for devices in ([0], 0, "0,1", OmegaConf.create([0, 1])):
+        with pytest.raises(SettingError, match="CUDA_VISIBLE_DEVICES"):
+            reject_removed_device_config(devices)
