@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import importlib.util
 import time
 from collections.abc import Callable
 from contextlib import ExitStack
@@ -10,7 +9,7 @@ from contextlib import ExitStack
 import torch
 
 from unilab.rl.contracts.errors import SettingError
-from unilab.rl.runtime.collector import CollectorJob, Tensors
+from unilab.rl.runtime.collector import CollectorJob, Delivery, Tensors
 from unilab.rl.runtime.collector_report import Report
 from unilab.rl.runtime.settings import CollectionOptions
 from unilab.rl.runtime.stall import StallError
@@ -40,6 +39,7 @@ class CollectorGroup:
                 f"but there are only {job.num_envs} envs to share among them"
             )
         self.in_flight = 0
+        self.failed = False
         self._jobs = job.split(options.ray_collectors or 1)
         self._timeout_s = options.stall_timeout_s
         self._on_reports, self._on_wait = on_reports, on_wait
@@ -65,7 +65,7 @@ class CollectorGroup:
     def poll(self) -> Tensors | None:
         """The oldest rollout, if all collectors have their parts. It lasts until the next one."""
         while self.in_flight and len(self._arrived) < len(self._transports):
-            delivery = self._transports[len(self._arrived)].receive(0)
+            delivery = self._receive(self._transports[len(self._arrived)], 0)
             if delivery is None:
                 return None
             self._arrived.append(delivery)
@@ -77,7 +77,7 @@ class CollectorGroup:
             silent = starting = 0.0
             while True:
                 began = time.monotonic()
-                if (delivery := transport.receive(POLL_S)) is not None:
+                if (delivery := self._receive(transport, POLL_S)) is not None:
                     break
                 # Capped, so that time spent suspended (Ctrl-Z) is not taken for a stall.
                 waited = min(time.monotonic() - began, 5 * POLL_S)
@@ -87,9 +87,17 @@ class CollectorGroup:
                 else:
                     silent, starting = 0.0, starting + waited
                 if max(silent, starting - STARTUP_ALLOWANCE_S) > self._timeout_s:
+                    self.failed = True
                     raise StallError.of(transport.name, self._timeout_s)
             self._arrived.append(delivery)
         return self._join()
+
+    def _receive(self, transport: Transport, timeout: float) -> Delivery | None:
+        try:
+            return transport.receive(timeout)
+        except BaseException:
+            self.failed = True
+            raise
 
     def _join(self) -> Tensors:
         parts = [tensors for tensors, _ in self._arrived]
@@ -107,11 +115,6 @@ class CollectorGroup:
 
 def _start(jobs: list[CollectorJob], options: CollectionOptions) -> list[Transport]:
     if options.ray_collectors:
-        if importlib.util.find_spec("ray") is None:
-            raise SettingError(
-                'training.ray.collectors needs Ray: install it with pip install "ray>=2.50", '
-                "or install this library with its [ray] extra"
-            )
         from unilab.rl.runtime.ray.collectors import start_collectors
 
         return list(start_collectors(jobs, options.ray_address))

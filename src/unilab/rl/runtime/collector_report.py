@@ -40,6 +40,7 @@ class Report:
     idle_s: float = 0.0
     act_s: float = 0.0
     env_s: float = 0.0
+    report_s: float = 0.0
     total_s: float = 0.0
     backend_diagnostics: dict[str, Any] | None = None
 
@@ -61,7 +62,7 @@ class Reporter:
         self._report.idle_s = self._lap()
 
     def add(self, step: EnvStep, act_s: float, env_s: float) -> None:
-        report = self._report
+        report, began = self._report, time.perf_counter()
         self._steps += 1
         report.steps += 1
         report.act_s += act_s
@@ -77,6 +78,7 @@ class Reporter:
             self._returns[rows], self._began_at[rows] = 0.0, self._steps
         if step.info:
             self._read_info(step.info)
+        report.report_s += time.perf_counter() - began
 
     def _read_info(self, info: Mapping[str, Any]) -> None:
         terms = {

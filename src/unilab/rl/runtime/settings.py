@@ -63,6 +63,13 @@ class CollectionOptions:
         elif self.ray_address:
             raise SettingError("training.ray.address needs training.ray.collectors")
 
+    @property
+    def allows_in_process(self) -> bool:
+        return self.transport != "shared_memory" and not self.ray_collectors
+
+    def describe(self) -> str:
+        return "ray" if self.ray_collectors else self.transport or "shared_memory"
+
     @classmethod
     def from_config(cls, training: Any) -> CollectionOptions:
         """Read the `training:` section."""

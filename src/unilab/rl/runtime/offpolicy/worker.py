@@ -54,9 +54,8 @@ class GivenActions:
 
     def start(self, driver: EnvDriver) -> tuple[Tensor, Tensor]:
         # No reset: an env may have staggered its episodes as it initialised.
-        groups = driver.env.state.obs
-        names = [name for name in ("obs", "critic") if name in groups]
-        return split_obs_dict({name: driver.group(groups, name) for name in names})
+        obs, critic = split_obs_dict(driver.env.state.obs)
+        return driver.observation(obs), driver.observation(critic)
 
     def load(self, inputs: Tensors) -> None:
         self._actions = inputs["actions"].to(self._device)

@@ -1,0 +1,186 @@
+"""APPO's runner: collectors fill the next rollouts while the learner trains on the last."""
+
+from __future__ import annotations
+
+import inspect
+import os
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any
+
+from unilab.rl.algos.appo.staging import TensorRolloutStagingPool
+from unilab.rl.contracts.env import EnvFactory
+from unilab.rl.contracts.probe import probe_env_contract
+from unilab.rl.runtime.async_runner import AsyncRunner, Run
+from unilab.rl.runtime.collector import Behaviour, CollectorJob
+from unilab.rl.runtime.ipc.tensor_rollout_ring_buffer import rollout_shapes
+from unilab.rl.runtime.nan_guard import NanGuardCfg
+from unilab.rl.runtime.offpolicy.actor_adapter import import_actor_adapter_modules
+from unilab.rl.runtime.offpolicy.resolution import resolve_actor_adapter_modules
+from unilab.rl.runtime.run_log import Statistics
+from unilab.rl.runtime.seed import apply_training_seed
+from unilab.rl.runtime.settings import as_plain, positive_int
+
+# The learner and the models are imported late throughout: rsl-rl takes over a second to load,
+# which the learner and its collector can then spend at the same time.
+
+
+class APPORunner(AsyncRunner):
+    """Trains on the newest `replay_queue_size` rollouts, of which at least one is always new.
+
+    Collectors never run further ahead than that, so no step is dropped. `options` are
+    `AsyncRunner`'s, such as `collection` and `dp_sync`.
+    """
+
+    def __init__(
+        self,
+        env_name: str,
+        env_cfg_overrides: Mapping[str, Any] | None,
+        rl_cfg: Mapping[str, Any],
+        env_factory: EnvFactory,
+        device: str | None = None,
+        collector_device: str | None = None,
+        sim_backend: str = "mujoco",
+        num_envs: int = 1024,
+        steps_per_env: int = 24,
+        replay_queue_size: int = 3,
+        seed: int | None = None,
+        resume_path: str | None = None,
+        nan_guard_cfg: NanGuardCfg | None = None,
+        nan_guard_factory: Callable[..., Any] | None = None,
+        log_interval: int = 1,
+        **options: Any,
+    ) -> None:
+        super().__init__(
+            env_name,
+            env_cfg_overrides,
+            as_plain(rl_cfg),
+            device=device,
+            collector_device=collector_device,
+            sim_backend=sim_backend,
+            num_envs=num_envs,
+            seed=seed,
+            nan_guard_cfg=nan_guard_cfg,
+            nan_guard_factory=nan_guard_factory,
+            log_interval=log_interval,
+            **options,
+        )
+        self.env_factory, self.resume_path = env_factory, resume_path
+        self.steps_per_env = positive_int(steps_per_env, "algo.steps_per_env")
+        self.replay_queue_size = positive_int(replay_queue_size, "replay_queue_size")
+        self._resumed = self._read_checkpoint(resume_path) if resume_path else None
+        self._first_iteration = self.completed_iterations
+        apply_training_seed(seed)
+        probe = probe_env_contract(env_factory, env_cfg_overrides or None)
+        self.obs_dim, self.action_dim = probe.obs_dim, probe.action_dim
+        self.critic_dim = self.critic_input_dim = probe.critic_obs_dim
+        self.rl_cfg["obs_groups"] = {
+            "actor": {"policy": self.obs_dim},
+            "critic": {"policy": self.critic_dim},
+        }
+
+    def _build_learner(self) -> Any:
+        from unilab.rl.algos.appo import learner, models
+
+        apply_training_seed(self.seed)
+        dims = (self.obs_dim, self.critic_dim, self.action_dim)
+        actor, critic = models.build_models(self.rl_cfg, *dims, self.device)
+        return learner.APPOLearner(actor, critic, device=self.device, **self._algorithm())
+
+    def _algorithm(self) -> dict[str, Any]:
+        """The learner's keywords: the `algorithm:` section, or without one, those beside it."""
+        if "algorithm" in self.rl_cfg:
+            return {"enable_compile": None, **(self.rl_cfg["algorithm"] or {})}
+        from unilab.rl.algos.appo.learner import APPOLearner
+
+        names = inspect.signature(APPOLearner).parameters.keys() - {"actor", "critic", "device"}
+        return {"enable_compile": None, **{k: v for k, v in self.rl_cfg.items() if k in names}}
+
+    def learn(
+        self,
+        max_iterations: int = 1500,
+        save_interval: int = 50,
+        log_dir: str = "logs",
+        logger_type: str = "tensorboard",
+    ) -> None:
+        """Train for `max_iterations`, numbered on from the checkpoint if there is one."""
+        self.completed_iterations = self._first_iteration
+        last = self.completed_iterations + max_iterations
+        run = Run(last, save_interval, os.fspath(log_dir), logger_type, self._resumed)
+        dims = (self.obs_dim, self.action_dim, self.critic_dim)
+        pool = TensorRolloutStagingPool(
+            capacity=self.replay_queue_size,
+            num_envs=self.num_envs,
+            slot_shapes=rollout_shapes(self.num_envs, self.steps_per_env, *dims),
+            device=self.device,
+        )
+        job = self._job(
+            run,
+            env_factory=self.env_factory,
+            behaviour=partial(_behaviour, self.rl_cfg, self._algorithm().get("gamma", 0.99)),
+            num_steps=self.steps_per_env,
+            obs_dim=self.obs_dim,
+            action_dim=self.action_dim,
+            critic_dim=self.critic_dim,
+            max_in_flight=self.replay_queue_size,
+            modules=resolve_actor_adapter_modules(self.rl_cfg, None),
+        )
+        import_actor_adapter_modules(job.modules)
+        self._train(run, job, _Cycle(run, pool), algo_name="APPO", timing_profile="appo")
+
+
+def _behaviour(rl_cfg: Mapping[str, Any], gamma: float, job: CollectorJob) -> Behaviour:
+    from unilab.rl.algos.appo.models import PolicyBehaviour
+
+    return PolicyBehaviour(rl_cfg, gamma, job)
+
+
+class _Cycle:
+    def __init__(self, run: Run, pool: TensorRolloutStagingPool) -> None:
+        self._run, self._pool = run, pool
+
+    def start(self) -> None:
+        self._publish()
+        self._request()
+
+    def _publish(self) -> None:
+        from unilab.rl.algos.appo.models import weights_of
+
+        learner = self._run.learner
+        self._run.collectors.publish(weights_of(learner.actor, learner.critic))
+
+    def _request(self) -> None:
+        while self._run.collectors.in_flight < self._pool.capacity:
+            self._run.collectors.request()
+
+    def step(self, iteration: int) -> Statistics:
+        run, fresh = self._run, 0
+        while True:
+            with run.time("collector_wait"):
+                rollout = run.collectors.poll() if fresh else run.collectors.wait()
+            if rollout is None:
+                break
+            with run.time("learner_replay_stage"):
+                self._pool.stage_tensor_views(rollout)
+            fresh += 1
+        if iteration < run.last_iteration:
+            self._request()
+        with run.time("learner_replay_sample"):
+            batch = self._pool.batch()
+        with run.time("train"):
+            run.learner.process_batch(batch)
+            metrics = run.learner.update(batch)
+        with run.time("weight_sync"):
+            self._publish()
+        step_ms = run.collected.step_ms
+        return {
+            "metrics": {
+                **metrics,
+                "Train/ring_available_slots": fresh,
+                "Train/rollouts_read": fresh,
+            },
+            "collector_ms": {
+                "mlp_infer_ms": step_ms("act_s"),
+                "rollout_ms": step_ms("total_s") * run.collected.latest[0].steps,
+            },
+        }
