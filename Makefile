@@ -11,6 +11,8 @@ setup: .venv/ready
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet torch==2.13.0
 	$(BIN)/pip install --quiet --editable ".[ray,dev]" "rsl-rl-lib==5.5.2"
+	$(BIN)/pip install --quiet --upgrade --no-deps --target .venv/rsl-rl-6 rsl-rl-lib==6.1.0
+	$(BIN)/pip install --quiet --upgrade --no-deps --target .venv/verl verl==0.9.1
 	touch $@
 
 lint: setup
@@ -20,4 +22,7 @@ lint: setup
 	$(BIN)/lint-imports
 
 test: lint
-	$(BIN)/pytest -n 2
+	$(BIN)/pytest -n 2 --dist loadfile
+
+demo: setup
+	$(BIN)/python examples/demo.py

@@ -6,7 +6,7 @@ import os
 import re
 from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from unilab_migrate.formats.kinds import kind_by_name, kind_by_shebang
 
@@ -31,7 +31,7 @@ def globs(lines: Iterable[str], below: str = "", above: str = "") -> Verdict:
     """Patterns in .gitignore syntax, written in the folder `below` the root or `above` it."""
     from pathspec import GitIgnoreSpec
 
-    patterns = []
+    patterns: list[Any] = []
     for line in lines:
         try:
             patterns += GitIgnoreSpec.from_lines([line]).patterns

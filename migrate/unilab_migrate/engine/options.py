@@ -34,7 +34,7 @@ class Options(NamedTuple):
     def over(self, fallback: Options) -> Options:
         """These options, with `fallback` for each one not given. Excludes are kept apart."""
         given = {name: value for name, value in self._asdict().items() if value}
-        return fallback._replace(**given | {"exclude": self.exclude})
+        return fallback._replace(**given)._replace(exclude=self.exclude)
 
     def rules(self) -> list[RuleEntry]:
         for name in (*self.select, *self.ignore):

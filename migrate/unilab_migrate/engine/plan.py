@@ -58,8 +58,8 @@ class _Planner:
                 self._failures[file] = str(cause)
         plan.withdraw({file.path: cause for file, cause in self._failures.items()})
         plan.files_read += len(project.files)
-        for name, cause in project.faults:
-            plan.error(project.root / name, f"this folder could not be listed: {cause}")
+        for name, fault in project.faults:
+            plan.error(project.root / name, f"this folder could not be listed: {fault}")
 
     def _triggered_files(self) -> dict[RuleEntry, list[SourceFile]]:
         found: dict[RuleEntry, list[SourceFile]] = {e: [] for e in self._project.options.rules()}

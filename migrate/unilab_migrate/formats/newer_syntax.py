@@ -4,6 +4,7 @@ libcst reads all Python versions, but is too slow to give to every file. It only
 constructs here. They are overwritten with older ones of the same length, for `ast` to parse.
 """
 
+import faulthandler
 import re
 import sys
 from concurrent.futures import ProcessPoolExecutor
@@ -13,9 +14,9 @@ from itertools import accumulate
 import libcst as cst
 from libcst.metadata import MetadataWrapper, PositionProvider
 
-from unilab_migrate.formats.python import MAX_DEPTH, TOO_DEEP, parse
+from unilab_migrate.formats.python import TOO_DEEP, parse
 
-_FRAMES_PER_LEVEL = 5
+_RECURSION_LIMIT = 15_000
 
 
 def in_older_syntax(source: str) -> str | None:
@@ -29,7 +30,8 @@ def in_older_syntax(source: str) -> str | None:
 
 
 def _respell(source: str) -> str | None:
-    sys.setrecursionlimit(MAX_DEPTH * _FRAMES_PER_LEVEL)
+    faulthandler.disable()  # The parent reports a crash.
+    sys.setrecursionlimit(_RECURSION_LIMIT)
     try:
         module = cst.parse_module(source)
     except (cst.ParserSyntaxError, cst.CSTValidationError, cst.CSTLogicError):

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import ast
+import contextlib
 import re
+import symtable
 import sys
 import warnings
 from bisect import bisect_left, bisect_right
@@ -13,14 +15,17 @@ from functools import cached_property
 from unilab_migrate.formats.fragment import Damage, Fragment, Span
 from unilab_migrate.formats.scopes import Scopes
 
-MAX_DEPTH = 2000
-TOO_DEEP = f"it nests deeper than the limit of 200 brackets or {MAX_DEPTH} operators"
+TOO_DEEP = "it nests deeper than Python allows: 200 brackets, or a few thousand operators"
 
 
 def parse(source: str) -> ast.Module:
     """`ast.parse`, without the warnings that the project's own escapes would print."""
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
+        if sys.version_info < (3, 11):
+            # There `ast.parse` crashes on very deep trees, where this raises RecursionError.
+            with contextlib.suppress(SyntaxError):
+                symtable.symtable(source, "", "exec")
         return ast.parse(source)
 
 

@@ -42,7 +42,7 @@ class Scopes:
         self._scope_of: dict[ast.AST, Scope] = {}
         self._inside: dict[ast.AST, Scope] = {tree: self.module}
         self._names: dict[str, list[ast.Name]] = defaultdict(list)
-        bound = []
+        bound: list[tuple[str, ast.AST, Scope]] = []
         stack: list[tuple[ast.AST, Scope]] = [(tree, self.module)]
         while stack:
             node, scope = stack.pop()

@@ -6,13 +6,14 @@ import json
 import re
 from collections.abc import Iterator
 from functools import cached_property
+from typing import cast
 
 import yaml
 
 from unilab_migrate.formats.excerpt import Excerpt, indented, refusing
 from unilab_migrate.formats.fragment import Damage, Fragment, Span
 
-MAX_DEPTH = 200
+MAX_DEPTH = 100
 MAX_ALIAS_NODES = 1_000_000
 _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _COMMAND_KEYS = {
@@ -106,7 +107,10 @@ class YamlFragment(Fragment):
                 scripts.setdefault(node, path)
         for node, path in scripts.items():
             language = "python" if shells.get(path[:-1], "").startswith("python") else "shell"
-            yield self.child(language, self.scalar(node), placeholders=_WORKFLOW_EXPRESSION)
+            script = self.child(language, self.scalar(node), placeholders=_WORKFLOW_EXPRESSION)
+            # Under the other keys, text that is not shell is simply something else.
+            if path[-1] == "run" or script.readable:
+                yield script
 
     def _statement_span(self, start: int, end: int) -> Span:
         """The line, and the block that is indented under it."""
@@ -155,4 +159,4 @@ def _check_limits(text: str) -> None:
             problem = f"its aliases expand past the limit of {MAX_ALIAS_NODES:,} nodes"
         else:
             continue
-        raise yaml.MarkedYAMLError(problem=problem, problem_mark=event.start_mark)
+        raise yaml.MarkedYAMLError(problem=problem, problem_mark=cast(yaml.Mark, event.start_mark))

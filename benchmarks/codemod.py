@@ -1,0 +1,106 @@
+"""The codemod against ast-grep and libcst on real projects, at scale, and starting up."""
+
+from __future__ import annotations
+
+import shutil
+import sys
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+
+from benchmarks import harness
+
+TOOL = Path(sys.executable).with_name("unilab-migrate")
+PROJECTS = ("unilab==1.3.5", "verl==0.9.1")
+OLD, NEW = "uni_rl.ipc.dp_launcher", "unilab.rl.runtime.distributed.launcher"
+
+
+def build_tree(folder: Path, checkouts: list[Path]) -> Path:
+    skipped = shutil.ignore_patterns("__pycache__", "*.dist-info", ".git", "bin")
+    for source in [*map(harness.install, PROJECTS), *checkouts]:
+        shutil.copytree(source, folder / source.name, symlinks=True, ignore=skipped)
+    lines = sum(path.read_bytes().count(b"\n") for path in folder.rglob("*.py"))
+    print(f"{lines:,} lines of Python")
+    return folder
+
+
+def on_a_copy(tree: Path, *command: str | Path, **options: object) -> harness.Usage:
+    """Run a command that rewrites the current folder, on a fresh copy of `tree`."""
+    with tempfile.TemporaryDirectory() as scratch:
+        copy = shutil.copytree(tree, Path(scratch, "tree"), symlinks=True)
+        harness.run(["sync"])
+        return harness.run(command, cwd=copy, ok=(0, 1), **options)
+
+
+def wall_and_cpu(title: str, runs: dict[str, Callable[[], harness.Usage]], rounds: int) -> None:
+    usages: dict[str, list[harness.Usage]] = {name: [] for name in runs}
+    for _ in range(rounds):
+        for name, run in runs.items():
+            usages[name].append(run())
+    for field, unit in (("seconds", "s"), ("cpu_seconds", "CPU s"), ("peak_mb", "MB")):
+        costs = {name: [getattr(u, field) for u in found] for name, found in usages.items()}
+        harness.report(f"{title}, {unit}", costs, unit)
+
+
+def against_peers(tree: Path, quick: bool) -> None:
+    ast_grep = harness.install("ast-grep-cli") / "bin" / "ast-grep"
+    rename = ["-p", f"from {OLD} import $$$A", "-r", f"from {NEW} import $$$A", "-l", "py", "-U"]
+    ours = (TOOL, "codemod", ".", "--select", "rl-imports")
+    runs = {
+        "ours": lambda: on_a_copy(tree, *ours),
+        "ast-grep": lambda: on_a_copy(tree, ast_grep, "run", *rename, "."),
+    }
+    wall_and_cpu("rl-imports against one rename", runs, rounds=3 if quick else 7)
+    if not quick:
+        libcst = [sys.executable, "-m", "libcst.tool", "codemod", "--no-format"]
+        libcst += ["rename.RenameCommand", f"--old_name={OLD}", f"--new_name={NEW}", "."]
+        harness.run([*libcst[:3], "initialize", tree])
+        runs = {"ours": runs["ours"], "libcst": lambda: on_a_copy(tree, *libcst)}
+        wall_and_cpu("rl-imports against RenameCommand", runs, rounds=1)
+
+
+def at_scale(tree: Path, scratch: Path, copies: int) -> None:
+    large = scratch / "large"
+    for index in range(copies):
+        shutil.copytree(tree, large / f"copy{index}", symlinks=True)
+    for name, folder in (("the tree", tree), (f"{copies} times the tree", large)):
+        harness.run(["sync"])
+        migrate = harness.run([TOOL, "codemod", folder], ok=(0, 1))
+        undo = harness.run([TOOL, "undo", folder])
+        print(
+            f"All rules on {name}: {migrate.seconds:.2f} s in {migrate.peak_mb:.0f} MB; "
+            f"undo {undo.seconds:.2f} s. {undo.stdout.strip()}"
+        )
+
+
+def start_up(scratch: Path, rounds: int) -> None:
+    clean = shutil.copytree(harness.ROOT / "src" / "unilab" / "rl" / "logging", scratch / "clean")
+    for path in clean.glob("*.py"):
+        path.write_text(path.read_text().replace("unilab", "mine"))
+    (clean / ".gitignore").write_text("__pycache__/\n*.pt\n/logs\n")
+    record = scratch / "old.json"
+    record.write_text('{"installed_versions": {"unilab-rl": "1.2.0"}}')
+    commands = {
+        "bare interpreter": [sys.executable, "-c", "pass"],
+        "--help": [TOOL, "--help"],
+        "checkpoint old.json": [TOOL, "checkpoint", record],
+        "nothing to change": [TOOL, "codemod", clean],
+    }
+    runs = {name: lambda c=command: harness.run(c).seconds for name, command in commands.items()}
+    harness.compare("Start-up", runs, rounds)
+
+
+def main() -> None:
+    parser = harness.parser(__doc__)
+    parser.add_argument("checkouts", nargs="*", type=Path, help="more projects, such as slime")
+    args = parser.parse_args()
+    with tempfile.TemporaryDirectory() as folder:
+        scratch = Path(folder)
+        tree = build_tree(scratch / "tree", args.checkouts)
+        start_up(scratch, rounds=10 if args.quick else 40)
+        at_scale(tree, scratch, copies=3 if args.quick else 10)
+        against_peers(tree, args.quick)
+
+
+if __name__ == "__main__":
+    main()
