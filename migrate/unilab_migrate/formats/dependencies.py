@@ -1,0 +1,208 @@
+"""The requirements that a fragment lists, with their spans, in every format that has any."""
+
+from __future__ import annotations
+
+import ast
+import re
+from collections.abc import Hashable, Iterator
+from itertools import pairwise
+from typing import TYPE_CHECKING, NamedTuple
+
+from unilab_migrate.formats.excerpt import Excerpt
+
+if TYPE_CHECKING:
+    from unilab_migrate.formats.fragment import Fragment, Span
+    from unilab_migrate.formats.python import PythonFragment
+    from unilab_migrate.formats.shell import ShellFragment
+    from unilab_migrate.formats.toml import TomlFragment
+    from unilab_migrate.formats.toml_spans import Entry
+    from unilab_migrate.formats.yaml import YamlFragment
+
+_REQUIREMENT = re.compile(
+    r"""(?x) (?P<name>[A-Za-z0-9][\w.-]*) \s* (?:\[(?P<extras>[\w\s,.-]*)\])? \s*
+    (?: @\s*(?P<url>\S+?) | \(?(?P<specifier>[<>=!~][^;()]*?)\)? )? \s* (?:;\s*(?P<marker>.+))?"""
+)
+_BARE_URL = re.compile(
+    r"(?:(?:-e|--editable)[ =]+)?(?P<url>[\w+]+://\S+)(?:\s+;\s*(?P<marker>.+))?"
+)
+_NAME_IN_URL = re.compile(
+    r"[#&]egg=([\w.-]+)|/(\w+)-\d[^/]*\.(?:whl|tar\.gz)$|^git\+.*/([\w-]+)(?:\.git)?/?(?:@[^#]*)?$"
+)
+_LINE = re.compile(r"(?m)^[ \t\ufeff]*(?P<entry>[^\s#](?:[^\\\n]|\\\n?)*?)(?:[ \t]+#.*|[ \t]*)$")
+_INI_OPTION = re.compile(r"(?m)^\[(.+)\]|^([\w.-]+)[ \t]*[=:](.*(?:\n(?:[ \t#;].*|$))*)")
+_LIST_NAME = re.compile(r"(?i)requir|depend|extra|deps|reqs")
+_INSTALLER = re.compile(r"(.*/)?(pip[\d.x]*|uvx?|poetry|pdm|pipenv|pixi|conda|(micro)?mamba|\$.*)")
+_SCRIPT_METADATA = re.compile(r"(?m)^# /// script(\n(?:#(?: .*)?\n)+?)# ///$")
+
+
+class Dependency(NamedTuple):
+    """One requirement. `name` is normalised, and `specifier` is PEP 440's whatever the format."""
+
+    name: str
+    extras: tuple[str, ...]
+    specifier: str
+    url: str
+    marker: str
+    #: The whole entry, with its quotes.
+    start: int
+    end: int
+    #: How entries are set apart: "line", "comma", "yaml", "word" (shell) or "table" (Poetry's).
+    layout: str
+    #: The same for the members of one list.
+    group: Hashable
+    #: pip checks its `--hash` options.
+    hashed: bool = False
+
+
+def normalised(name: str) -> str:
+    return re.sub(r"[-_.]+", "-", name).lower()
+
+
+def dependencies(fragment: Fragment) -> list[Dependency]:
+    """The requirements in `fragment` itself; its children have their own."""
+    reader = _READERS.get(fragment.language)
+    return [found for found in reader(fragment) if found] if reader and fragment.readable else []
+
+
+def script_metadata(code: Fragment) -> Fragment | None:
+    """The TOML in a Python script's `# /// script` comment."""
+    block = _SCRIPT_METADATA.search(code.text) if "# /// script" in code.text else None
+    if block is None:
+        return None
+    part = Excerpt(code.text, *block.span(1), r"\n# ?", lambda _: "\n", newline="\n# ")
+    return code.child("toml", part)
+
+
+def _parse(text: str, span: Span, layout: str, group: Hashable) -> Dependency | None:
+    text, hashed, _ = text.replace("\\\n", " ").partition("--hash")
+    if bare := _BARE_URL.fullmatch(text.strip()):
+        named = _NAME_IN_URL.search(bare["url"])
+        if named is None:
+            return None
+        fields = {**bare.groupdict(), "name": named[named.lastindex or 0]}
+    elif found := _REQUIREMENT.fullmatch(text.strip()):
+        fields = found.groupdict()
+    else:
+        return None
+    # Conda's `=1.2` means `==1.2.*`, and may have a build after it.
+    specifier = re.sub(r"^=([\d.]*\d)(\.?\*)?(=.*)?$", r"==\1.*", fields.get("specifier") or "")
+    extras = tuple(re.findall(r"[\w.-]+", fields.get("extras") or ""))
+    url, marker = fields["url"] or "", fields["marker"] or ""
+    name = normalised(fields["name"])
+    return Dependency(name, extras, specifier, url, marker, *span, layout, group, bool(hashed))
+
+
+def _lines(text: str, start: int, group: Hashable) -> Iterator[Dependency | None]:
+    for line in _LINE.finditer(text):
+        span = start + line.start("entry"), start + line.end("entry")
+        yield _parse(line["entry"], span, "line", group)
+
+
+def _in_requirements(fragment: Fragment) -> Iterator[Dependency | None]:
+    return _lines(fragment.text, 0, None)
+
+
+def _in_ini(fragment: Fragment) -> Iterator[Dependency | None]:
+    section = ""
+    for option in _INI_OPTION.finditer(fragment.text):
+        if option[1]:
+            section = option[1]
+        elif section.endswith("extras_require") or re.search(r"requires?$|^deps$", option[2]):
+            yield from _lines(option[3], option.start(3), (section, option[2]))
+
+
+def _in_python(code: PythonFragment) -> Iterator[Dependency | None]:
+    """The lists in `setup.py` that a keyword, variable or key marks as requirements."""
+    for node in code.nodes if code.file.path.name == "setup.py" else ():
+        if not isinstance(node, ast.List | ast.Tuple | ast.Set):
+            continue
+        holder = code.parent_of(node)
+        while holder and not isinstance(holder, ast.keyword | ast.stmt):
+            holder = code.parent_of(holder)
+        if holder and _LIST_NAME.search(re.split(r"[=(]", code.source(holder))[0]):
+            for item in node.elts:
+                if isinstance(item, ast.Constant) and isinstance(item.value, str):
+                    yield _parse(item.value, code.span(item), "comma", code.span(node))
+
+
+def _in_yaml(document: YamlFragment) -> Iterator[Dependency | None]:
+    """The lists of conda environments and recipes, pre-commit hooks and Ray environments."""
+    for path, _, node in document.walk():
+        if (
+            node.id == "sequence"
+            and path
+            and re.fullmatch(r"\w*dependencies|pip|run", f"{path[-1]}")
+        ):
+            layout = "comma" if vars(node)["flow_style"] else "yaml"
+            for item in node.value:
+                if item.id == "scalar":
+                    yield _parse(item.value, document.span(item), layout, document.span(node))
+
+
+def _in_shell(script: ShellFragment) -> Iterator[Dependency | None]:
+    for _, words in script.commands:
+        starts = (i for i, word in enumerate(words) if _INSTALLER.fullmatch(word.value))
+        installing = False
+        for before, word in pairwise(words[next(starts, len(words)) :]):
+            installing = installing or before.value in ("install", "add")
+            is_value = before.value in ("-r", "-c", "-n", "--name", "--extra", "--group", "-t")
+            if before.value == "--with" or (installing and not is_value):
+                start = before.start if before.value in ("-e", "--editable") else word.start
+                group = words[0].start if installing else word.start
+                yield _parse(word.value, (start, word.end), "word", group)
+
+
+def _in_toml(document: TomlFragment) -> Iterator[Dependency | None]:
+    from unilab_migrate.formats.toml_spans import toml_entries
+
+    text = document.text
+    for entry in toml_entries(text):
+        path = entry.path
+        if entry.in_array and entry.kind == "string":
+            listed = any(re.search(r"dependenc|^requires$|^deps$", key) for key in path[-2:])
+            if listed and entry.parent:
+                written = entry.string(text).replace('\\"', '"')
+                yield _parse(written, (entry.start, entry.end), "comma", path)
+        elif len(path) > 1 and entry.kind in ("string", "table") and not entry.in_array:
+            keyed = re.fullmatch(r"([\w-]+-)?dependencies|(dev-)?packages", path[-2])
+            if keyed and entry.parent and entry.parent.kind == "section":
+                yield _table_entry(entry, text)
+
+
+def _table_entry(entry: Entry, text: str) -> Dependency:
+    """`name = "^1.2"` or `name = { version = ... }`, as Poetry, Pipenv and pixi write them."""
+    fields = {item.path[-1]: item for item in entry.items}
+    strings = {key: item.string(text) for key, item in fields.items()}
+    version = entry.string(text) or strings.get("version", "")
+    extras = (
+        tuple(item.string(text) for item in fields["extras"].items) if "extras" in fields else ()
+    )
+    url = strings.get("git") or strings.get("url") or strings.get("path") or ""
+    if reference := strings.get("rev") or strings.get("tag"):
+        url += f"@{reference}"
+    name, marker = normalised(entry.path[-1]), strings.get("markers", "")
+    span = entry.start, entry.end
+    return Dependency(name, extras, _pep440(version), url, marker, *span, "table", entry.path[:-1])
+
+
+def _pep440(constraint: str) -> str:
+    """Poetry's `^1.2`, `~1.2`, `1.2` and `*` in the standard spelling."""
+    short = re.fullmatch(r"([\^~]?)\s*((\d+)(?:\.(\d+))?[\w.*+]*)", constraint.strip())
+    if short is None:
+        return "" if constraint.strip() == "*" else constraint
+    operator, version, major, minor = short.groups()
+    if not operator:
+        return f"=={version}"
+    keeps_minor = minor is not None and (operator == "~" or major == "0")
+    limit = f"{major}.{int(minor) + 1}" if keeps_minor else int(major) + 1
+    return f">={version},<{limit}"
+
+
+_READERS: dict = {
+    "requirements": _in_requirements,
+    "ini": _in_ini,
+    "python": _in_python,
+    "yaml": _in_yaml,
+    "shell": _in_shell,
+    "toml": _in_toml,
+}
