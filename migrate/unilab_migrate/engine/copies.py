@@ -1,0 +1,128 @@
+"""Finds the source of a library: vendored, in a submodule, or installed in an environment."""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from urllib.parse import unquote
+
+from unilab_migrate.engine.project import Project
+from unilab_migrate.engine.source import SourceFile
+
+_PACKAGING = ("setup.py", "pyproject.toml", "setup.cfg")
+_VERSION = re.compile(r"""(?m)^(?:[ \t]*(?:__)?version(?:__)? *= *["']?)?(\d+\.\d[\w.+]*)""")
+
+
+def text_of(path: Path) -> str:
+    """A file's text, for patterns to search; "" if it is missing, too large or not a file."""
+    if not os.path.isfile(path):
+        return ""
+    return SourceFile(path.parent, path.name, "text", False).data.decode("utf-8-sig", "replace")
+
+
+def in_tree(project: Project, library: str) -> Iterator[tuple[Path, str]]:
+    """Each package of this name under the project's root, with its version."""
+    for package in _packages(project, library):
+        yield package, _version_in(package)
+
+
+def is_the_project(project: Project, package: Path) -> bool:
+    """Whether the package is what this project publishes, and not a copy that it carries."""
+    if package == project.root:
+        return True
+    if _checkout(package) != project.root:
+        return False
+    named = re.compile(rf"""\bname *= *["']?{package.name}(?![\w.-])""")
+    if any(named.search(text_of(project.root / name)) for name in _PACKAGING):
+        return True
+    programs = (file for file in (*project.files, *project.context) if file.kind == "python")
+    return all(file.path.is_relative_to(package) for file in programs)
+
+
+def own_package(project: Project, library: str) -> Path | None:
+    return next((p for p in _packages(project, library) if is_the_project(project, p)), None)
+
+
+def vendored_folders(project: Project, library: str) -> list[Path]:
+    """The copies of the library that the project carries, with their examples and tests."""
+    found = []
+    for package in _packages(project, library):
+        if not is_the_project(project, package):
+            checkout = _checkout(package)
+            named = library in checkout.name.lower()
+            found.append(checkout if named and checkout != project.root else package)
+    return found
+
+
+def submodule_branch(project: Project, library: str) -> str | None:
+    for section in text_of(project.root / ".gitmodules").split("[submodule"):
+        branch = re.search(r"(?m)^\s*branch *= *(\S+)", section)
+        if branch and re.search(rf"(?m)url *=.*/{library}(\.git)?/?\s*$", section):
+            return branch[1]
+    return None
+
+
+def installed(project: Project, library: str) -> Iterator[tuple[Path, str]]:
+    """The package in the project's own environments or, failing those, in the active one."""
+    own = [each.path for each in project.foreign if each.kind == "environment"]
+    active = [Path(path) for path in map(os.getenv, ("VIRTUAL_ENV", "CONDA_PREFIX")) if path]
+    for environments in (own, active[:1], active[1:]):
+        found = [each for prefix in environments for each in _installed_in(prefix, library)]
+        if found:
+            yield from found
+            return
+
+
+def _installed_in(prefix: Path, library: str) -> Iterator[tuple[Path, str]]:
+    for site in (*prefix.glob("lib/python*/site-packages"), prefix / "Lib" / "site-packages"):
+        record = next(site.glob(f"{library}-[0-9]*.dist-info"), None)
+        sources = [site]
+        for link in (*site.glob(f"*{library}*.pth"), site / f"{library}.egg-link"):
+            sources += [site / line for line in text_of(link).splitlines()[:1] if line]
+        if record:
+            sources += _editable_source(record)
+        packages = (source / library for source in sources)
+        package = next(filter(os.path.isdir, packages), None)
+        if package or record:
+            package = package or site / library
+            yield package, record.stem.partition("-")[2] if record else _version_in(package)
+
+
+def _editable_source(record: Path) -> list[Path]:
+    try:
+        url = json.loads(text_of(record / "direct_url.json"))["url"]
+        return [Path(unquote(url.removeprefix("file://")))]
+    except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
+        return []
+
+
+def _packages(project: Project, library: str) -> list[Path]:
+    # Other folders bear the library's name too (`backends/slime/`), but have no such module.
+    suffix = f"/{library}/utils/"
+    names = (f"/{project.root.name}/{file.name}" for file in (*project.files, *project.context))
+    folders = {name[: name.rindex(suffix)] for name in names if suffix in name}
+    candidates = {project.root.parent / folder[1:] / library for folder in folders}
+    # Submodules and ignored clones are not among the files.
+    outside = [each.path for each in project.foreign if each.kind == "submodule"]
+    for folder in (*outside, project.root / library):
+        candidates |= {folder / library, folder / "src" / library, folder}
+    return sorted(each for each in candidates if each.name == library and _is_package(each))
+
+
+def _is_package(folder: Path) -> bool:
+    return any(os.path.isfile(folder / name) for name in ("utils/types.py", "version/version"))
+
+
+def _checkout(package: Path) -> Path:
+    return package.parent.parent if package.parent.name == "src" else package.parent
+
+
+def _version_in(package: Path) -> str:
+    places = [package / name for name in ("version/version", "version.py", "__init__.py")]
+    if package.name in _checkout(package).name.lower():
+        places += [_checkout(package) / name for name in _PACKAGING]
+    found = (_VERSION.search(text_of(place)) for place in places)
+    return next((match[1] for match in found if match), "")

@@ -1,0 +1,109 @@
+"""Which version of a library a project uses, from what is written down. Nothing is run."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from packaging.specifiers import InvalidSpecifier, SpecifierSet
+
+from unilab_migrate.engine import copies, pins
+from unilab_migrate.engine.project import Project
+
+# What is in the tree outranks what is asked for, and that outranks what happens to be around.
+_RANKS = {"copy": 0, "lock": 1, "pin": 1, "image": 2, "clone": 2, "installed": 3}
+_MOVING_REF = re.compile(r"(main|master|HEAD|latest(-.*)?)")
+_RELEASE = re.compile(r"(?:releases?[/-])?v?(\d+\.\d+(?:\.\d+)?)(?![\d.]*[\dx*])")
+_FAR_FUTURE = "99999"
+
+
+class Sighting(NamedTuple):
+    """One place that says something about the version."""
+
+    library: str
+    kind: str
+    where: str
+    #: A specifier such as `>=0.3`, a bare version, or "".
+    version: str = ""
+    #: A git tag, branch or commit, or an image's tag.
+    ref: str | None = None
+    #: The package's folder, where its source can be read.
+    package: Path | None = None
+
+    @property
+    def label(self) -> str:
+        return self.ref or self.version
+
+    def __str__(self) -> str:
+        return " ".join(filter(None, (self.library, self.label, f"({self.where})")))
+
+    def within(self, specifier: str) -> bool | None:
+        """Whether all (True) or none (False) of the versions that it allows match."""
+        allowed, wanted = self._allowed(), SpecifierSet(specifier)
+        if allowed is None:
+            return None
+        probes = {probe for each in (*allowed, *wanted) for probe in _around(each.version)}
+        answers = {probe in wanted for probe in probes if probe in allowed}
+        return answers.pop() if len(answers) == 1 else None
+
+    def _allowed(self) -> SpecifierSet | None:
+        if self.ref and _MOVING_REF.fullmatch(self.ref):
+            return SpecifierSet(f"=={_FAR_FUTURE}")
+        exact = _RELEASE.match(self.ref or "") or _RELEASE.match(self.version.lstrip("= "))
+        try:
+            return SpecifierSet(f"=={exact[1]}" if exact else self.version) or None
+        except InvalidSpecifier:
+            return None
+
+
+class Verdict(NamedTuple):
+    """`answer` is None where there is no evidence, or where `evidence` disagrees with itself."""
+
+    answer: bool | None
+    evidence: list[Sighting]
+
+
+def sightings(project: Project, library: str) -> list[Sighting]:
+    """All that the project says of the library's version, strongest first."""
+    found = [*_copies(project, library), *_written(project, library)]
+    return sorted(found, key=lambda each: _RANKS[each.kind])
+
+
+def settle(found: Sequence[Sighting], judge: Callable[[Sighting], bool | None]) -> Verdict:
+    """The answer of the strongest rank that has one."""
+    for rank in sorted(set(_RANKS.values())):
+        sides: dict[bool, Sighting] = {}
+        for each in found:
+            if _RANKS[each.kind] == rank and (answer := judge(each)) is not None:
+                sides.setdefault(answer, each)
+        if sides:
+            return Verdict(next(iter(sides)) if len(sides) == 1 else None, list(sides.values()))
+    return Verdict(None, [])
+
+
+def _copies(project: Project, library: str) -> Iterator[Sighting]:
+    for kind, finder in (("copy", copies.in_tree), ("installed", copies.installed)):
+        for package, version in finder(project, library):
+            inside = package.is_relative_to(project.root) and package != project.root
+            where = package.relative_to(project.root).as_posix() if inside else str(package)
+            yield Sighting(library, kind, where, version, package=package)
+    if branch := copies.submodule_branch(project, library):
+        yield Sighting(library, "pin", ".gitmodules", ref=branch)
+
+
+def _written(project: Project, library: str) -> Iterator[Sighting]:
+    vendored = tuple(f"{folder}/" for folder in copies.vendored_folders(project, library))
+    for file in project.containing(library):
+        if not str(file.path).startswith(vendored):
+            for pin in pins.read(file, library):
+                yield Sighting(library, pin.kind, f"{file.name}:{pin.line}", pin.version, pin.ref)
+
+
+def _around(version: str) -> set[str]:
+    """A release and its neighbours. Specifiers can only change their answer at these."""
+    numbers = re.match(r"(\d+)(?:\.(\d+))?(?:\.(\d+))?", version)
+    major, minor, patch = map(int, numbers.groups("0")) if numbers else (0, 0, 0)
+    near = {f"{major}.{minor}.{each}" for each in (max(patch - 1, 0), patch, patch + 1, 999)}
+    return near | {"0", _FAR_FUTURE, f"{major}.{max(minor - 1, 0)}.999", f"{major}.{minor + 1}"}

@@ -1,0 +1,177 @@
+"""Which assignments can reach a use of a variable, and what `isinstance` says of it there."""
+
+from __future__ import annotations
+
+import ast
+from bisect import bisect_right
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from unilab_migrate.formats.python import PythonFragment
+from unilab_migrate.rules.group_id.syntax import (
+    Position,
+    ancestors,
+    block_of,
+    encloses,
+    end,
+    function_of,
+    last_name,
+    start,
+    statement_of,
+)
+
+LOOPS = (ast.For, ast.AsyncFor, ast.While)
+EXITS = (ast.Return, ast.Raise, ast.Continue, ast.Break)
+Region = tuple[Position, Position]
+
+
+class Guard(NamedTuple):
+    """Within `region`, the subject (or each of its items) is, or is not, one of `classes`."""
+
+    classes: ast.expr
+    holds: bool
+    of_items: bool
+    region: Region
+
+
+class Flow:
+    def __init__(self, code: PythonFragment) -> None:
+        self.code = code
+        self._ordered: dict[ast.AST, tuple[list[Position], list[ast.AST]]] = {}
+        self._guards: dict[tuple[ast.AST, str], list[Guard]] | None = None
+
+    def reaching(self, use: ast.Name) -> list[ast.AST]:
+        """The bindings whose value the variable may hold here."""
+        bindings = self.code.scopes.bindings(use)
+        if len(bindings) < 2:
+            return bindings
+        if bindings[0] not in self._ordered:
+            ordered = sorted(bindings, key=self._takes_effect)
+            self._ordered[bindings[0]] = [self._takes_effect(each) for each in ordered], ordered
+        positions, ordered = self._ordered[bindings[0]]
+        here, scope = bisect_right(positions, start(use)), function_of(self.code, use)
+        if any(function_of(self.code, each) is not scope for each in (ordered[0], ordered[-1])):
+            return ordered
+        found = []
+        for at in reversed(range(here)):
+            found.append(ordered[at])
+            low, high = self._certain_in(ordered[at])
+            if low <= start(use) <= high:
+                break
+        # A later binding comes round again, unless the loop starts by replacing it.
+        for loop in ancestors(self.code, use):
+            if isinstance(loop, LOOPS) and not (found and encloses(loop, found[-1])):
+                found += ordered[here : bisect_right(positions, end(loop))]
+        return found or ordered
+
+    def _takes_effect(self, binding: ast.AST) -> Position:
+        statement = statement_of(self.code, binding)
+        if isinstance(parent := self.code.parent_of(binding), ast.NamedExpr):
+            return end(parent)
+        if isinstance(statement, (ast.Assign, ast.AnnAssign, ast.AugAssign)):
+            return end(statement)
+        if isinstance(statement, (ast.For, ast.AsyncFor)):
+            return end(statement.iter)
+        return start(binding)
+
+    def _certain_in(self, binding: ast.AST) -> Region:
+        """Where the binding is sure to have run."""
+        statement = statement_of(self.code, binding)
+        if isinstance(binding, ast.arg):
+            return start(statement), end(statement)
+        if isinstance(statement, (ast.For, ast.AsyncFor)):
+            return start(statement.body[0]), end(statement.body[-1])
+        if isinstance(statement, ast.Match):
+            case = next((each for each in statement.cases if encloses(each.pattern, binding)), None)
+            if case:
+                return start(case.pattern), end(case.body[-1])
+        return start(binding), block_of(self.code, statement)[1]
+
+    def guards(self, node: ast.expr) -> list[Guard]:
+        """The `isinstance` tests that hold for this expression, innermost last."""
+        if self._guards is None:
+            self._guards = defaultdict(list)
+            for subject, guard in self._all_guards():
+                self._guards[self._key(subject)].append(guard)
+        if not self._guards:
+            return []
+        found = self._guards.get(self._key(node), [])
+        found = [each for each in found if each.region[0] <= start(node) <= each.region[1]]
+        if found and isinstance(node, ast.Name):
+            bound = [self._takes_effect(each) for each in self.reaching(node)]
+            found = [
+                each
+                for each in found
+                if not any(each.region[0] < at <= start(node) for at in bound)
+            ]
+        return sorted(found, key=lambda each: each.region[0])
+
+    def _key(self, subject: ast.expr) -> tuple[ast.AST, str]:
+        return function_of(self.code, subject), self.code.source(subject)
+
+    def _all_guards(self) -> Iterator[tuple[ast.expr, Guard]]:
+        for node in self.code.near("isinstance"):
+            is_test = isinstance(node, ast.Call) and last_name(node.func) == "isinstance"
+            if isinstance(node, ast.Call) and is_test and len(node.args) == 2:
+                yield from self._guards_of(node, *node.args)
+        for node in self.code.near("match "):
+            for case in node.cases if isinstance(node, ast.Match) else ():
+                pattern = getattr(case.pattern, "pattern", case.pattern)
+                if isinstance(node, ast.Match) and isinstance(pattern, ast.MatchClass):
+                    region = end(pattern), end(case.body[-1])
+                    yield node.subject, Guard(pattern.cls, True, False, region)
+
+    def _guards_of(
+        self, test: ast.expr, subject: ast.expr, classes: ast.expr
+    ) -> Iterator[tuple[ast.expr, Guard]]:
+        if isinstance(subject, ast.NamedExpr):
+            subject = subject.target
+        for holds in (True, False):
+            for region in self._regions(test, holds):
+                yield subject, Guard(classes, holds, False, region)
+                # Code tests the first item to learn what a list holds.
+                if holds and isinstance(subject, ast.Subscript) and _is_number(subject.slice):
+                    yield subject.value, Guard(classes, True, True, region)
+        each = self.code.parent_of(test)
+        if isinstance(each, (ast.GeneratorExp, ast.ListComp)):
+            call = self.code.parent_of(each)
+            loop = each.generators[-1]
+            is_all = isinstance(call, ast.Call) and last_name(call.func) == "all"
+            if call and is_all and last_name(loop.target) == last_name(subject):
+                for region in self._regions(call, True):
+                    yield loop.iter, Guard(classes, True, True, region)
+
+    def _regions(self, test: ast.AST, outcome: bool) -> Iterator[Region]:
+        """Where the test is known to have had this outcome."""
+        parent = self.code.parent_of(test)
+        while isinstance(parent, (ast.UnaryOp, ast.BoolOp)):
+            if isinstance(parent, ast.UnaryOp):
+                outcome = not outcome
+            elif isinstance(parent.op, ast.And) == outcome:
+                yield end(test), end(parent)
+            else:
+                return
+            test, parent = parent, self.code.parent_of(parent)
+        if isinstance(parent, ast.IfExp) and parent.test is test:
+            branch = parent.body if outcome else parent.orelse
+            yield start(branch), end(branch)
+        elif isinstance(parent, (ast.If, ast.While)):
+            taken, other = parent.body, parent.orelse
+            if not outcome:
+                taken, other = other, taken
+            if taken:
+                yield start(taken[0]), end(taken[-1])
+            if other and isinstance(other[-1], EXITS):
+                yield end(parent), block_of(self.code, parent)[1]
+        elif isinstance(parent, ast.Assert) and outcome:
+            yield end(parent), block_of(self.code, parent)[1]
+        elif isinstance(parent, ast.comprehension) and outcome:
+            whole = self.code.parent_of(parent) or parent
+            yield start(whole), start(getattr(whole, "generators", [parent])[0].target)
+            yield end(test), end(whole)
+
+
+def _is_number(node: ast.expr) -> bool:
+    number = node.operand if isinstance(node, ast.UnaryOp) else node
+    return isinstance(number, ast.Constant) and isinstance(number.value, int)

@@ -1,0 +1,155 @@
+"""Finds the two keys of the train data.
+
+`"rollout_ids"` is also a natural name for a list of steps, so each use is weighed.
+"""
+
+from __future__ import annotations
+
+import ast
+import re
+from collections.abc import Iterator
+
+from unilab_migrate.formats.python import PythonFragment
+from unilab_migrate.rules.group_id import values as v
+from unilab_migrate.rules.group_id.both import NewSpelling
+from unilab_migrate.rules.group_id.sites import Finder, Site, question, rename
+from unilab_migrate.rules.group_id.spelling import FIELDS, SCHEDULER, TRAIN_KEYS, Spelling
+from unilab_migrate.rules.group_id.syntax import SEQUENCES, last_name, statement_of, string
+from unilab_migrate.rules.group_id.tracer import Tracer
+
+TRAIN_DATA = re.compile(r"(?i)(\w*_)?(data|batch|mb)")
+OTHER_DATA = re.compile(r"(?i)(\w*_)?(meta(data)?|meta_info|metrics|config|cfg|non_tensor_batch)")
+KEY_METHODS = ("get", "pop", "setdefault", "append", "remove", "add", "discard", "itemgetter")
+NOT_KEYS = ("getattr", "setattr", "hasattr", "delattr", "attrgetter", "print", "add_argument")
+NAME_LISTS = ("__slots__", "__all__", "__match_args__")
+
+
+class Keys(Finder):
+    def __init__(self, tracer: Tracer, old: Spelling, new: Spelling) -> None:
+        super().__init__(tracer, old, new)
+        #: Sites that are train data only if the project gives the name no other meaning.
+        self.unproven: set[Site] = set()
+        self.has_other_meaning = False
+
+    def find(self, code: PythonFragment) -> Iterator[Site]:
+        self.code = code
+        old, new = self.old, self.new
+        for names in ((old.ids_key, new.ids_key), (old.sums_key, new.sums_key)):
+            nodes = [node for node in code.near(names[0]) if self._is_key(node, names[0])]
+            already = NewSpelling(code, names[1]) if nodes else None
+            for node in nodes:
+                if already and not already.is_served_too(node):
+                    yield from self._site(node, names, clashes=bool(already.on_same_subject(node)))
+
+    def ask(self, site: Site) -> Site:
+        why = f"if this is the key of the train data, change it to `{self.new.ids_key}`"
+        return site._replace(message=f"{why}; if it is another list, leave it", edits=())
+
+    def _is_key(self, node: ast.AST, name: str) -> bool:
+        parent = self.code.parent_of(node)
+        if isinstance(node, ast.keyword):
+            callee = last_name(getattr(parent, "func", None))
+            return node.arg == name and callee in ("dict", "update", "OrderedDict")
+        if isinstance(node, ast.Name) and node.id == name and isinstance(parent, ast.AnnAssign):
+            bases = getattr(self.code.parent_of(parent), "bases", ())
+            return any(last_name(base) == "TypedDict" for base in bases)
+        if string(node) != name or isinstance(parent, (ast.Expr, ast.JoinedStr)):
+            return False
+        if isinstance(parent, ast.keyword):
+            parent = self.code.parent_of(parent)
+        if isinstance(parent, ast.Call):
+            return last_name(parent.func) not in NOT_KEYS
+        targets = getattr(statement_of(self.code, node), "targets", ())
+        return not any(last_name(target) in NAME_LISTS for target in targets)
+
+    def _site(self, node: ast.AST, names: tuple[str, str], clashes: bool) -> Iterator[Site]:
+        site = rename(self.code, [node], names, "the train-data key")
+        is_train = True if names[0] == self.old.sums_key else self._is_train_data(node)
+        if is_train is False:
+            self.has_other_meaning = True
+            if not OTHER_DATA.fullmatch(last_name(self._holder(node))):
+                yield self.ask(site)
+        elif clashes:
+            why = f"this dict already has a key `{names[1]}`: merge the two, or rename that one"
+            yield question(self.code, node, names[0], why)
+        else:
+            if is_train is None:
+                self.unproven.add(site)
+            yield site
+
+    def _holder(self, node: ast.AST) -> ast.expr | None:
+        """The dict that is read or written with this key."""
+        match self.code.parent_of(node):
+            case (
+                ast.Subscript(value=holder)
+                | ast.Compare(ops=[ast.In() | ast.NotIn()], comparators=[holder])
+            ):
+                return holder
+            case ast.Call(
+                func=ast.Attribute(attr="get" | "pop" | "setdefault" | "update", value=holder)
+            ):
+                return holder
+        return None
+
+    def _is_train_data(self, node: ast.AST) -> bool | None:
+        """None where nothing speaks for or against it."""
+        parent, holder = self.code.parent_of(node), self._holder(node)
+        if holder is not None:
+            if OTHER_DATA.fullmatch(last_name(holder)):
+                return False
+            if TRAIN_DATA.fullmatch(last_name(holder)) or self._keys_used_on(holder) & TRAIN_KEYS:
+                return True
+            return self._goes_with_samples(statement_of(self.code, node)) or None
+        siblings = self._siblings(node, parent) - {self.old.ids_key}
+        if siblings & TRAIN_KEYS:
+            return True
+        if isinstance(parent, ast.Dict) or isinstance(node, ast.keyword):
+            targets = getattr(self.code.parent_of(parent or node), "targets", ())
+            if any(OTHER_DATA.fullmatch(last_name(each)) for each in targets):
+                return False
+            if any(TRAIN_DATA.fullmatch(last_name(each)) for each in targets):
+                return True
+            return self._goes_with_samples(parent or node) or self._if_alone(siblings)
+        if isinstance(parent, ast.keyword) or (
+            isinstance(parent, ast.Call) and last_name(parent.func) not in KEY_METHODS
+        ):
+            return False
+        return None if isinstance(parent, SEQUENCES) else self._if_alone(siblings)
+
+    def _if_alone(self, siblings: set[str | None]) -> bool | None:
+        """Other keys, none of them the train data's, make it some other record."""
+        return False if siblings - {"rewards", "truncated", "advantages", "log_probs"} else None
+
+    def _siblings(self, node: ast.AST, parent: ast.AST | None) -> set[str | None]:
+        if isinstance(parent, ast.Call):
+            names = {each.arg for each in parent.keywords if isinstance(node, ast.keyword)}
+        elif isinstance(parent, ast.AnnAssign):
+            body = getattr(self.code.parent_of(parent), "body", ())
+            names = {last_name(each.target) for each in body if isinstance(each, ast.AnnAssign)}
+        else:
+            names = set(map(string, getattr(parent, "keys", None) or getattr(parent, "elts", ())))
+        return names - {None}
+
+    def _keys_used_on(self, holder: ast.expr) -> set[str | None]:
+        if not isinstance(holder, ast.Name):
+            return set()
+        scopes, found = self.code.scopes, set()
+        for use in scopes.uses(holder.id, scopes.owner_of(holder)):
+            match self.code.parent_of(use):
+                case ast.Subscript(slice=key):
+                    found.add(string(key))
+                case ast.Assign(value=ast.Dict(keys=keys)):
+                    found.update(map(string, keys))
+                case ast.Assign(value=ast.Call(func=maker)) if "train_data" in last_name(maker):
+                    return set(TRAIN_KEYS)
+        return found
+
+    def _goes_with_samples(self, context: ast.AST) -> bool:
+        """Whether this code fills the key from Samples, or hands it to the scheduler."""
+        for node in ast.walk(context):
+            if isinstance(node, ast.Attribute) and node.attr in FIELDS:
+                if v.samples_in(self.tracer.value(self.code, node.value)):
+                    return True
+            elif last_name(node) == SCHEDULER:
+                return True
+        return False

@@ -1,0 +1,209 @@
+"""Decides, for each Sample class in use, whether it has the new name."""
+
+from __future__ import annotations
+
+import ast
+import re
+from collections.abc import Iterable
+from functools import cached_property
+from typing import NamedTuple
+
+from unilab_migrate.engine import copies
+from unilab_migrate.engine.project import Project
+from unilab_migrate.engine.source import SourceFile
+from unilab_migrate.engine.versions import Sighting, settle, sightings
+from unilab_migrate.formats.python import PythonFragment
+from unilab_migrate.rules.group_id import values as v
+from unilab_migrate.rules.group_id.modules import Modules, python_in
+from unilab_migrate.rules.group_id.spelling import GROUP, ROLLOUT, SLIME_FAMILY, Spelling
+from unilab_migrate.rules.group_id.syntax import string
+from unilab_migrate.rules.group_id.tracer import Tracer
+
+# Every commit of THUDM/slime from the rename to just before its revert. bf14dc2 is v0.3.0.
+GROUP_COMMITS = (
+    *("a3c5462", "ac3c6d6", "0778217", "988ac77", "106ec33", "0975e42", "e40b823", "05370bf"),
+    *("b4bff4a", "5f25874", "53cb739", "d9d149d", "d527ba8", "7a7aba4", "bf14dc2", "d3912f4"),
+    "d719f03",
+)
+# The revert, and v0.3.1.
+ROLLOUT_COMMITS = ("44d29ee", "a6272da")
+
+_IMPORT = re.compile(
+    rb"(?:from|import) +(?:(slime|miles|vime)(?=[.\s,])"
+    rb"|(unilab)\.rl\.(?:contracts\.sample|contracts import [^#]{0,200}[Ss]ample\b|runtime\.dp_sch))"
+)
+_TEST_FILE = re.compile(r"(^|/)(tests?/|test_|conftest\.py)|_test\.py$")
+
+
+class Decision(NamedTuple):
+    rewrites: bool
+    #: Said once, as a `note` or a `manual` finding.
+    kind: str = ""
+    message: str = ""
+
+
+REWRITE = Decision(True)
+
+
+class Libraries:
+    def __init__(self, project: Project, old: Spelling, new: Spelling) -> None:
+        self.project, self.old, self.new = project, old, new
+        self._decisions: dict[v.Origin, Decision] = {}
+        self._own = {name for name in SLIME_FAMILY if copies.own_package(project, name)}
+        folders = (path for name in SLIME_FAMILY for path in copies.vendored_folders(project, name))
+        self._vendored = tuple(f"{path.relative_to(project.root).as_posix()}/" for path in folders)
+
+    def vendored_in(self, file: SourceFile) -> str | None:
+        return next((folder for folder in self._vendored if file.name.startswith(folder)), None)
+
+    @cached_property
+    def tracer(self) -> Tracer:
+        everything = (*self.project.files, *self.project.context)
+        files = (file for file in everything if not self.vendored_in(file))
+        return Tracer(self.project, Modules(files, self._own))
+
+    @cached_property
+    def in_use(self) -> set[v.Origin]:
+        """The Sample classes that the project imports, defines or, failing both, pins."""
+        classes = {cls for cls in self._own_classes if not self._is_copy_of_imported(cls)}
+        found: set[v.Origin] = {*self._imported, *classes}
+        return found or {name for name in SLIME_FAMILY if self._is_declared(name)}
+
+    def _is_declared(self, library: str) -> bool:
+        return any(each.kind != "installed" for each in sightings(self.project, library))
+
+    def _programs(self, *words: str) -> list[SourceFile]:
+        files = self.project.containing(*words)
+        return [f for f in files if f.kind in ("python", "notebook") and not self.vendored_in(f)]
+
+    @cached_property
+    def _imported(self) -> set[str]:
+        files = self._programs("slime", "miles", "vime", "unilab.rl.")
+        return {name for file in files for name in self._imported_by(file)}
+
+    def _imported_by(self, file: SourceFile) -> set[str]:
+        data = file.data
+        found = (m for m in _IMPORT.finditer(data) if _starts_statement(data, m.start()))
+        return {(match[1] or match[2]).decode() for match in found} - self._own
+
+    @cached_property
+    def _own_classes(self) -> list[v.Definition]:
+        found = []
+        for file in self._programs("class Sample:", "class Sample("):
+            for code in python_in(file) if b"_id" in file.data else ():
+                for node in code.near("class Sample"):
+                    if isinstance(node, ast.ClassDef):
+                        cls = v.Definition(code, node)
+                        if v.Sample(cls, cls) in self.tracer.classes.instance(cls):
+                            found.append(cls)
+        return found
+
+    def _is_copy_of_imported(self, cls: v.Definition) -> bool:
+        """A stub in a test or a page, or a fallback for a failed import, follows the real one."""
+        file = cls.code.file
+        is_aside = cls.code.in_docs or _TEST_FILE.search(file.name)
+        is_fallback = isinstance(cls.code.parent_of(cls.node), (ast.ExceptHandler, ast.If))
+        return bool(self._imported and (is_aside or is_fallback))
+
+    def decide(self, samples: Iterable[v.Sample], code: PythonFragment) -> set[Decision]:
+        """A decision for each class that the site's Sample may be."""
+        origins: set[v.Origin] = set()
+        for sample in samples:
+            origin = sample.origin
+            is_stub = isinstance(origin, v.Definition) and self._is_copy_of_imported(origin)
+            if origin is None or origin in self._own or is_stub:
+                is_torn = len(self.in_use) > 1 and not code.in_docs
+                nearby = self._imported_by(code.file) if is_torn else set()
+                origins |= {*nearby} or self.in_use or {None}
+            else:
+                origins.add(origin)
+        for origin in origins - self._decisions.keys():
+            self._decisions[origin] = self._decide(origin)
+        return {self._decisions[origin] for origin in origins}
+
+    def _decide(self, origin: v.Origin) -> Decision:
+        if isinstance(origin, v.Definition):
+            return self._own_class(origin)
+        if origin == "unilab":
+            return (
+                REWRITE if self.new is GROUP else self._held("unilab's Sample has only `group_id`")
+            )
+        if origin is None:
+            return self._unconfirmed(
+                "only the names `sample` and `samples` say that these are Samples"
+            )
+        return self._library(origin)
+
+    def _held(self, why: str) -> Decision:
+        return Decision(False, "note", f"`{self.old.field}` is left as it is: {why}")
+
+    def _unconfirmed(self, why: str) -> Decision:
+        has_it = "only 0.3.0 has it" if self.new is GROUP else "0.3.1 and later have it"
+        return Decision(
+            True,
+            "manual",
+            f"{why}: confirm that the class has `{self.new.field}` (of slime's releases, {has_it}),"
+            " or run `unilab-migrate undo`",
+        )
+
+    def _own_class(self, cls: v.Definition) -> Decision:
+        classes, code, where = self.tracer.classes, cls.code, f"Sample in {cls.code.file.name}"
+        old = classes.declarations(cls, self.old.field)
+        if not classes.has_field(cls, self.old.field):
+            return REWRITE
+        spelled = any(string(node) == self.new.field for node in ast.walk(cls.node))
+        if classes.declarations(cls, self.new.field) or spelled:
+            return self._held(f"the {where} has a `{self.new.field}` as well")
+        if not code.file.editable or any(code.skipped(code.span(node)[0]) for node in old):
+            return self._held(f"the {where} declares it, and is skipped or not among the paths")
+        return REWRITE
+
+    def _library(self, library: str) -> Decision:
+        found = sightings(self.project, library)
+        new = self.new.field
+        lacking = [each for each in found if each.package and self._has_new(each) is False]
+        verdict = settle(found, self._has_new)
+        # A copy in the tree is the one that runs. Otherwise any copy that lacks the name may be.
+        if lacking and not (verdict.answer and verdict.evidence[0].kind == "copy"):
+            if verdict.answer is not None or lacking[0].kind == "installed":
+                return self._held(f"the Sample of {lacking[0]} has no `{new}`{self._advice}")
+        if verdict.answer is not None:
+            why = f"the Sample of {verdict.evidence[0]} has no `{new}`{self._advice}"
+            return REWRITE if verdict.answer else self._held(why)
+        if verdict.evidence:
+            both = " and ".join(map(str, verdict.evidence))
+            message = (
+                f"{both} disagree on whether Sample has `{new}`: settle on one, then run this again"
+            )
+            return Decision(False, "manual", message)
+        if library != "slime":
+            why = f"{library} never took up `group_id`"
+            return REWRITE if self.new is ROLLOUT else self._held(why)
+        seen = next((f", not even {each}" for each in found if each.label), "")
+        return self._unconfirmed(f"nothing says which release of slime is in use{seen}")
+
+    @property
+    def _advice(self) -> str:
+        if self.new is GROUP:
+            return "; of slime's releases only 0.3.0 does"
+        return "; move to slime 0.3.1 or later, then run this again"
+
+    def _has_new(self, sighting: Sighting) -> bool | None:
+        source = copies.text_of(sighting.package / "utils" / "types.py") if sighting.package else ""
+        if body := re.search(r"(?ms)^class Sample\b.*?(?=^\w|\Z)", source):
+            return bool(re.search(rf"(?m)^(?: {{1,4}}|\t){self.new.field} *[:=]", body[0]))
+        if sighting.library != "slime":
+            return None
+        commit = (sighting.ref or "")[:7]
+        if commit in (*GROUP_COMMITS, *ROLLOUT_COMMITS):
+            return (commit in GROUP_COMMITS) == (self.new is GROUP)
+        answer = sighting.within("==0.3.0" if self.new is GROUP else ">0.3.0")
+        # The main branch called itself 0.3.0 for two months after the revert.
+        is_commit = re.fullmatch(r"[0-9a-f]{7,40}", sighting.ref or "")
+        return None if is_commit and sighting.within("==0.3.0") else answer
+
+
+def _starts_statement(data: bytes, at: int) -> bool:
+    """Whether only indentation, or a notebook's opening quote, stands before this on its line."""
+    before = data[max(at - 80, 0) : at].rpartition(b"\n")[2].rstrip(b" \t")
+    return before in (b"", b"\xef\xbb\xbf") or before.endswith((b'"', b"\\n", b";", b":", b"\r"))

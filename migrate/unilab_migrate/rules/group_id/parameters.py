@@ -1,0 +1,184 @@
+"""What a parameter holds: its annotation, slime's hook signatures, or what callers pass."""
+
+from __future__ import annotations
+
+import ast
+import re
+from collections.abc import Iterator
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from unilab_migrate.engine.project import Project
+from unilab_migrate.formats.python import PythonFragment
+from unilab_migrate.rules.group_id import values as v
+from unilab_migrate.rules.group_id.annotations import annotated, is_informative
+from unilab_migrate.rules.group_id.calls import returned
+from unilab_migrate.rules.group_id.modules import python_in
+from unilab_migrate.rules.group_id.syntax import (
+    FUNCTIONS,
+    Function,
+    decorators,
+    last_name,
+    parameters,
+)
+from unilab_migrate.rules.group_id.values import UNKNOWN, Value
+
+if TYPE_CHECKING:
+    from unilab_migrate.rules.group_id.tracer import Tracer
+
+# How slime's hooks begin. "*" holds the Samples, under any name.
+HOOK_SIGNATURES = (
+    ("args", "*", "sampling_params"),
+    ("args", "*", "data_source"),
+    ("args", "rollout_id", "*", "num_samples"),
+    ("rollout_id", "args", "*", "rollout_extra_metrics"),
+)
+# The options that name a hook, and the place of its Samples.
+HOOK_OPTIONS = {
+    "custom-generate-function": 1,
+    "custom-rm": 1,
+    "dynamic-sampling-filter": 1,
+    "rollout-sample-filter": 1,
+    "rollout-all-samples-process": 1,
+    "custom-reward-post-process": 1,
+    "custom-convert-samples-to-train-data": 1,
+    "buffer-filter": 2,
+    "custom-rollout-log-function": 2,
+}
+HOOK_OPTION = re.compile(
+    r"({})[-_]path[\s\\=:,\"']+([\w.]+)".format(
+        "|".join(HOOK_OPTIONS).replace("-", "[-_]")
+    ).encode()
+)
+HOOK_SAMPLES = v.one(v.Sample(nested=True))
+KEYED = ("sorted", "min", "max", "groupby")
+MAX_CALLER_FILES = 12
+
+
+class Parameters:
+    def __init__(self, tracer: Tracer, project: Project) -> None:
+        self.tracer = tracer
+        self.project = project
+        self._calls: dict[ast.AST, list[tuple[PythonFragment, ast.Call | None]]] = {}
+
+    def value(self, code: PythonFragment, parameter: ast.arg) -> Value:
+        function = code.parent_of(code.parent_of(parameter) or parameter)
+        assert isinstance(function, (*FUNCTIONS, ast.Lambda))
+        declared = UNKNOWN
+        if parameter.annotation:
+            declared = annotated(self.tracer, code, parameter.annotation, function)
+        if parameter is function.args.vararg:
+            return v.many(declared)
+        if parameter is function.args.kwarg:
+            return v.one(v.Table(UNKNOWN, declared))
+        if is_informative(declared):
+            return declared
+        found = self._undeclared(code, function, parameter)
+        return found if is_informative(found) else declared
+
+    def _undeclared(self, code: PythonFragment, function: Function, parameter: ast.arg) -> Value:
+        if isinstance(function, ast.Lambda):
+            return self._of_lambda(code, function)
+        listed = parameters(function)
+        owner = code.parent_of(function)
+        if isinstance(owner, ast.ClassDef) and "staticmethod" not in decorators(function):
+            cls = v.Definition(code, owner)
+            if listed.pop(0) is parameter:
+                is_class = "classmethod" in decorators(function) or function.name == "__new__"
+                return v.one(cls) if is_class else self.tracer.classes.instance(cls)
+        place = listed.index(parameter)
+        if self._is_hook(code, function.name, [each.arg for each in listed], place):
+            return HOOK_SAMPLES
+        if parameter.arg == "args":
+            return v.one(v.Other("argparse.Namespace"))
+        if function.name.startswith("test"):
+            return self._of_fixture(code, parameter.arg)
+        passed = self._passed(v.Definition(code, function), parameter.arg, place)
+        # A test may hand a mock to code that expects the real thing.
+        return frozenset(v.UNTRACED if isinstance(e, v.Lookalike) else e for e in passed)
+
+    def _is_hook(self, code: PythonFragment, function: str, names: list[str], place: int) -> bool:
+        shape = (*names[:place], "*", *names[place + 1 :])
+        if any(shape[: len(signature)] == signature for signature in HOOK_SIGNATURES):
+            return True
+        path = code.file.path
+        module = path.parent.name if path.stem == "__init__" else path.stem
+        return "args" in names[:place] and (module, function, place) in self._named_hooks
+
+    @cached_property
+    def _named_hooks(self) -> set[tuple[str, str, int]]:
+        found = set()
+        for file in self.project.containing("-path", "_path"):
+            for option, target in HOOK_OPTION.findall(file.data):
+                module, function = ["", *target.decode().split(".")][-2:]
+                found.add((module, function, HOOK_OPTIONS[option.decode().replace("_", "-")]))
+        return found
+
+    def _of_lambda(self, code: PythonFragment, function: ast.Lambda) -> Value:
+        parent = code.parent_of(function)
+        call = code.parent_of(parent) if isinstance(parent, ast.keyword) else parent
+        if not isinstance(call, ast.Call) or len(function.args.args) != 1:
+            return UNKNOWN
+        return items_given_to(self.tracer, code, call)
+
+    def _of_fixture(self, code: PythonFragment, name: str) -> Value:
+        for each in self.tracer.variables.top_level(code, name):
+            if isinstance(each, v.Definition) and isinstance(each.node, FUNCTIONS):
+                value = returned(self.tracer, each)
+                yields = any(isinstance(node, ast.Yield) for node in ast.walk(each.node))
+                return v.iterated(value) if yields else value
+        return UNKNOWN
+
+    def _passed(self, function: v.Definition, name: str, place: int) -> Value:
+        found = v.NOTHING
+        if function.node not in self._calls:
+            self._calls[function.node] = list(self._references(function))
+        for code, call in self._calls[function.node]:
+            if call is None or any(isinstance(each, ast.Starred) for each in call.args):
+                found |= UNKNOWN
+                continue
+            callees = self.tracer.value(code, call.func)
+            if function.name == "__init__" or function in callees:
+                given = [each.value for each in call.keywords if each.arg == name]
+                found |= self.tracer.either(code, given or call.args[place : place + 1])
+            elif v.UNTRACED in callees:
+                found |= UNKNOWN
+        return found
+
+    def _references(
+        self, function: v.Definition
+    ) -> Iterator[tuple[PythonFragment, ast.Call | None]]:
+        """The calls that may be to this function; None for each use that is not a call."""
+        home, name = function.code, function.name
+        owner = home.parent_of(function.node)
+        if name == "__init__" and isinstance(owner, ast.ClassDef):
+            name = owner.name
+        fragments = [home]
+        if not isinstance(owner, FUNCTIONS) and not name.startswith("_"):
+            module = home.file.path.stem.encode()
+            files = [file for file in self.project.containing(f"{name}(") if module in file.data]
+            files = [file for file in files if file.kind == "python" and file is not home.file]
+            if len(files) > MAX_CALLER_FILES:
+                yield home, None
+            else:
+                fragments += [code for file in files for code in python_in(file)]
+        for code in fragments:
+            for node in code.near(name):
+                if last_name(node) == name:
+                    call = code.parent_of(node)
+                    if isinstance(call, ast.Call) and call.func is node:
+                        yield code, call
+                    elif name == function.name:
+                        yield code, None
+
+
+def items_given_to(tracer: Tracer, code: PythonFragment, call: ast.Call) -> Value:
+    """What `sorted`, `map` and their like pass to the function that they are given."""
+    name = last_name(call.func)
+    if name == "sort" and isinstance(call.func, ast.Attribute):
+        return v.iterated(tracer.value(code, call.func.value))
+    if name in KEYED and call.args:
+        return v.iterated(tracer.value(code, call.args[0]))
+    if name in ("map", "filter") and len(call.args) == 2:
+        return v.iterated(tracer.value(code, call.args[1]))
+    return UNKNOWN

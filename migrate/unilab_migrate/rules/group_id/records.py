@@ -1,0 +1,103 @@
+"""Tells a dict that holds a Sample's fields from the many others that have the same key."""
+
+from __future__ import annotations
+
+import ast
+import re
+
+from unilab_migrate.formats.python import PythonFragment
+from unilab_migrate.rules.group_id import values as v
+from unilab_migrate.rules.group_id.calls import REPLACERS, constructed, outside_name
+from unilab_migrate.rules.group_id.syntax import ancestors, last_name, string
+from unilab_migrate.rules.group_id.tracer import Tracer
+from unilab_migrate.rules.group_id.values import Value
+
+_SAMPLE_NAME = re.compile(r"(?i)(\w+_)?samples?(_?(dicts?|data|fields|json|kwargs))?")
+
+
+def names_a_sample(name: str | None) -> bool:
+    return bool(_SAMPLE_NAME.fullmatch(name or ""))
+
+
+def dict_takers(tracer: Tracer, code: PythonFragment, call: ast.Call) -> Value:
+    """The Samples that this call builds from a dict: by `from_dict`, or with `**`."""
+    if isinstance(call.func, ast.Attribute) and call.func.attr == "from_dict":
+        made = constructed(tracer, code, call.func.value)
+    elif all(each.arg for each in call.keywords):
+        return v.NOTHING
+    elif outside_name(tracer, code, call.func) in REPLACERS and call.args:
+        made = tracer.value(code, call.args[0])
+    else:
+        made = constructed(tracer, code, call.func)
+    return frozenset(each for each in made if isinstance(each, (v.Sample, v.Lookalike)))
+
+
+def is_sample_dict(tracer: Tracer, code: PythonFragment, holder: ast.expr) -> bool:
+    """Whether the dict comes from a Sample, becomes one, or is named as one."""
+    if any(isinstance(each, (v.Sample, v.SampleDict)) for each in tracer.value(code, holder)):
+        return True
+    if isinstance(holder, ast.Name):
+        return _variable_is_one(tracer, code, holder)
+    if isinstance(holder, ast.Attribute):
+        return names_a_sample(holder.attr)
+    if not isinstance(holder, (ast.Dict, ast.Call)):
+        return False
+    node: ast.AST = holder
+    for up in ancestors(code, holder):
+        if isinstance(up, (ast.List, ast.ListComp, ast.Tuple, ast.BinOp, ast.IfExp)):
+            node = up
+        else:
+            return _goes_into_one(tracer, code, node, up)
+    return False
+
+
+def _goes_into_one(tracer: Tracer, code: PythonFragment, node: ast.AST, user: ast.AST) -> bool:
+    match user:
+        case ast.Assign(targets=[target, *_]) | ast.AnnAssign(target=target):
+            if isinstance(target, ast.Name):
+                return _variable_is_one(tracer, code, target)
+            return names_a_sample(last_name(target))
+        case ast.Dict() if node in user.values:
+            return names_a_sample(string(user.keys[user.values.index(node)]))
+        case ast.keyword():
+            return names_a_sample(user.arg)
+        case ast.Call(func=ast.Attribute(attr="update" | "append", value=ast.Name() as name)):
+            return _variable_is_one(tracer, code, name)
+        case ast.Call():
+            return bool(dict_takers(tracer, code, user))
+        case ast.Return():
+            return _is_returned_as_one(tracer, code, user)
+    return False
+
+
+def _is_returned_as_one(tracer: Tracer, code: PythonFragment, statement: ast.Return) -> bool:
+    function = next((up for up in ancestors(code, statement) if hasattr(up, "args")), None)
+    name = getattr(function, "name", "")
+    cls = code.parent_of(function) if function else None
+    if isinstance(cls, ast.ClassDef) and name in ("to_dict", "as_dict", "__getstate__"):
+        return bool(v.samples_in(tracer.classes.instance(v.Definition(code, cls))))
+    return names_a_sample(name)
+
+
+def _variable_is_one(tracer: Tracer, code: PythonFragment, name: ast.Name) -> bool:
+    if names_a_sample(name.id):
+        return True
+    for use in code.scopes.uses(name.id, code.scopes.owner_of(name)):
+        user = code.parent_of(use)
+        if isinstance(user, ast.keyword) and user.arg is None:
+            user = code.parent_of(user)
+        if isinstance(user, ast.Call) and dict_takers(tracer, code, user):
+            return True
+        if isinstance(user, ast.Return) and _is_returned_as_one(tracer, code, user):
+            return True
+    return _is_read_by_from_dict(tracer, code, name)
+
+
+def _is_read_by_from_dict(tracer: Tracer, code: PythonFragment, name: ast.Name) -> bool:
+    """The argument of a Sample class's own `from_dict`."""
+    owner = code.scopes.owner_of(name)
+    if owner is None or getattr(owner.node, "name", "") != "from_dict":
+        return False
+    cls = code.parent_of(owner.node)
+    is_class = isinstance(cls, ast.ClassDef)
+    return is_class and bool(v.samples_in(tracer.classes.instance(v.Definition(code, cls))))

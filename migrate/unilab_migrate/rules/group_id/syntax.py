@@ -1,0 +1,93 @@
+"""Small questions about a syntax tree."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterator
+
+from unilab_migrate.formats.python import PythonFragment
+
+FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
+SEQUENCES = (ast.List, ast.Tuple, ast.Set)
+Function = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
+Position = tuple[int, int]
+
+
+def start(node: ast.AST) -> Position:
+    return getattr(node, "lineno", 0), getattr(node, "col_offset", 0)
+
+
+def end(node: ast.AST) -> Position:
+    return getattr(node, "end_lineno", 1 << 60), getattr(node, "end_col_offset", 0)
+
+
+def encloses(outer: ast.AST, inner: ast.AST) -> bool:
+    return start(outer) <= start(inner) and end(inner) <= end(outer)
+
+
+def ancestors(code: PythonFragment, node: ast.AST) -> Iterator[ast.AST]:
+    parent = code.parent_of(node)
+    while parent is not None:
+        yield parent
+        parent = code.parent_of(parent)
+
+
+def statement_of(code: PythonFragment, node: ast.AST) -> ast.AST:
+    if isinstance(node, ast.stmt):
+        return node
+    return next((up for up in ancestors(code, node) if isinstance(up, ast.stmt)), node)
+
+
+def function_of(code: PythonFragment, node: ast.AST) -> ast.AST:
+    """The function around the node, or else the module."""
+    return next((up for up in ancestors(code, node) if isinstance(up, FUNCTIONS)), code.tree)
+
+
+def block_of(code: PythonFragment, statement: ast.AST) -> tuple[Position, Position]:
+    """The extent of the list of statements that this one is in."""
+    parent = code.parent_of(statement)
+    for name in ("body", "orelse", "finalbody"):
+        block = getattr(parent, name, None)
+        if isinstance(block, list) and block and end(statement) <= end(block[-1]):
+            return start(block[0]), end(block[-1])
+    return start(statement), end(statement)
+
+
+def last_name(node: ast.AST | None) -> str:
+    """`c` for the expression `a.b.c` or `c`."""
+    if isinstance(node, ast.Attribute):
+        return node.attr
+    return node.id if isinstance(node, ast.Name) else ""
+
+
+def string(node: ast.AST | None) -> str | None:
+    return node.value if isinstance(node, ast.Constant) and isinstance(node.value, str) else None
+
+
+def parameters(function: Function) -> list[ast.arg]:
+    return [*function.args.posonlyargs, *function.args.args, *function.args.kwonlyargs]
+
+
+def takes(function: Function, name: str) -> bool:
+    return any(parameter.arg == name for parameter in parameters(function))
+
+
+def decorators(function: ast.AST) -> set[str]:
+    return {last_name(each) for each in getattr(function, "decorator_list", ())}
+
+
+def own_nodes(function: ast.AST) -> Iterator[ast.AST]:
+    """The nodes of a function's body, without those of the functions and classes in it."""
+    pending = list(ast.iter_child_nodes(function))
+    while pending:
+        node = pending.pop()
+        yield node
+        if not isinstance(node, (*FUNCTIONS, ast.Lambda, ast.ClassDef)):
+            pending.extend(ast.iter_child_nodes(node))
+
+
+def spells(node: ast.AST, name: str) -> bool:
+    """Whether the node is an attribute, a keyword or a string with this name."""
+    if isinstance(node, ast.Attribute):
+        return node.attr == name
+    return node.arg == name if isinstance(node, ast.keyword) else string(node) == name

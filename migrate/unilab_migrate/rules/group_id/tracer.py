@@ -1,0 +1,192 @@
+"""Traces an expression back to what it may be, on demand and across the project's files."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Callable, Hashable
+
+from unilab_migrate.engine.project import Project
+from unilab_migrate.formats.python import PythonFragment
+from unilab_migrate.rules.group_id import calls
+from unilab_migrate.rules.group_id import values as v
+from unilab_migrate.rules.group_id.annotations import instance_of
+from unilab_migrate.rules.group_id.classes import Classes
+from unilab_migrate.rules.group_id.flow import Flow
+from unilab_migrate.rules.group_id.modules import MARKER, Modules, split_last
+from unilab_migrate.rules.group_id.parameters import Parameters
+from unilab_migrate.rules.group_id.spelling import FIELDS
+from unilab_migrate.rules.group_id.syntax import last_name, string
+from unilab_migrate.rules.group_id.values import UNKNOWN, Value
+from unilab_migrate.rules.group_id.variables import Variables
+
+# A trail longer or wider than this is given up, and its site is reported.
+MAX_DEPTH = 48
+MAX_STEPS = 3000
+
+
+class Tracer:
+    def __init__(self, project: Project, modules: Modules) -> None:
+        self.modules = modules
+        self.variables = Variables(self)
+        self.classes = Classes(self)
+        self.parameters = Parameters(self, project)
+        self._flows: dict[PythonFragment, Flow] = {}
+        self._known: dict[Hashable, Value] = {}
+        self._open: dict[Hashable, int] = {}
+        self._leans_on = MAX_DEPTH
+        self._steps = 0
+
+    def flow(self, code: PythonFragment) -> Flow:
+        if code not in self._flows:
+            self._flows[code] = Flow(code)
+        return self._flows[code]
+
+    def once(self, key: Hashable, work: Callable[[], Value]) -> Value:
+        """Do a step of the trace, minding cycles and limits, and remember its answer."""
+        if key in self._known:
+            return self._known[key]
+        if key in self._open:
+            self._leans_on = min(self._leans_on, self._open[key])
+            return v.CIRCULAR
+        depth = len(self._open)
+        self._steps = self._steps + 1 if depth else 0
+        if depth >= MAX_DEPTH or self._steps > MAX_STEPS:
+            self._leans_on = 0
+            return UNKNOWN
+        outer, self._leans_on = self._leans_on, MAX_DEPTH
+        self._open[key] = depth
+        value = work()
+        del self._open[key]
+        # An answer that leans on a question still open is only part of the truth.
+        if self._leans_on >= depth:
+            self._known[key] = value
+        self._leans_on = min(outer, self._leans_on)
+        return value
+
+    def value(self, code: PythonFragment, node: ast.expr) -> Value:
+        return self.once(node, lambda: self._narrowed(code, node))
+
+    def either(self, code: PythonFragment, nodes: list[ast.expr]) -> Value:
+        return v.union(self.value(code, node) for node in nodes)
+
+    def _narrowed(self, code: PythonFragment, node: ast.expr) -> Value:
+        if not isinstance(node, (ast.Name, ast.Attribute, ast.Subscript)):
+            return self._expression(code, node)
+        name = string(node.slice) if isinstance(node, ast.Subscript) else last_name(node)
+        value = v.named(name or "", self._expression(code, node))
+        for guard in self.flow(code).guards(node):
+            tested = instance_of(self, self.value(code, guard.classes))
+            if not guard.holds:
+                value = _without(value, tested)
+            elif all(isinstance(each, (*v.CONTAINERS, v.Untraced)) for each in tested):
+                continue
+            else:
+                value = v.many(tested) if guard.of_items else tested
+        return value
+
+    def _expression(self, code: PythonFragment, node: ast.expr) -> Value:
+        match node:
+            case ast.Name():
+                return self.variables.variable(code, node)
+            case ast.Attribute():
+                return self.attribute(self.value(code, node.value), node.attr)
+            case ast.Subscript():
+                return self._subscript(code, node)
+            case ast.Call():
+                return calls.result(self, code, node)
+            case ast.Await() | ast.NamedExpr():
+                return self.value(code, node.value)
+            case ast.IfExp():
+                return self.either(code, [node.body, node.orelse])
+            case ast.BoolOp():
+                return self.either(code, node.values)
+            case ast.BinOp():
+                return self._operation(code, node)
+            case ast.Lambda():
+                return v.one(v.Definition(code, node))
+            case ast.Constant(value=None):
+                return v.NOTHING
+            case ast.Constant() if string(node) in FIELDS:
+                return v.one(v.Text(code, node))
+            case ast.Constant() | ast.JoinedStr() | ast.Compare() | ast.UnaryOp():
+                return v.one(v.Other("literal"))
+        return self._container(code, node)
+
+    def _container(self, code: PythonFragment, node: ast.expr) -> Value:
+        match node:
+            case ast.Starred():
+                return v.iterated(self.value(code, node.value))
+            case ast.Tuple() if not any(isinstance(each, ast.Starred) for each in node.elts):
+                return v.one(v.Row(tuple(self.value(code, each) for each in node.elts)))
+            case ast.List() | ast.Set() | ast.Tuple():
+                return v.many(self.either(code, node.elts))
+            case ast.ListComp() | ast.SetComp() | ast.GeneratorExp():
+                return v.many(self.value(code, node.elt))
+            case ast.DictComp():
+                return v.one(v.Table(self.value(code, node.key), self.value(code, node.value)))
+            case ast.Dict():
+                pairs = list(zip(node.keys, node.values, strict=True))
+                keys = self.either(code, [key for key, _ in pairs if key])
+                table = v.Table(keys, self.either(code, [item for key, item in pairs if key]))
+                return v.one(table) | self.either(code, [item for key, item in pairs if not key])
+        return UNKNOWN
+
+    def _operation(self, code: PythonFragment, node: ast.BinOp) -> Value:
+        sides = self.either(code, [node.left, node.right])
+        if isinstance(node.op, ast.BitOr) and any(map(_is_type, sides)):
+            return v.one(v.TypeAlias(code, node))
+        if isinstance(node.op, ast.Mult):
+            return frozenset(each for each in sides if isinstance(each, v.CONTAINERS)) or UNKNOWN
+        return sides
+
+    def _subscript(self, code: PythonFragment, node: ast.Subscript) -> Value:
+        whole = self.value(code, node.value)
+        if isinstance(node.slice, ast.Slice):
+            return v.many(v.iterated(whole))
+        if whole and all(map(_is_type, whole)):
+            return v.one(v.TypeAlias(code, node))
+        place = node.slice.value if isinstance(node.slice, ast.Constant) else None
+        if isinstance(place, str):
+            # A dict with named keys is a record: one entry says nothing of the next.
+            entries = v.indexed(whole)
+            is_uniform = len(entries) == 1 and not v.samples_in(whole)
+            return entries if is_uniform else UNKNOWN
+        return v.indexed(whole, place if isinstance(place, int) else None)
+
+    def attribute(self, owner: Value, name: str) -> Value:
+        return v.union(self._attribute(each, name) for each in owner)
+
+    def _attribute(self, owner: object, name: str) -> Value:
+        match owner:
+            case v.Imported():
+                return self.imported(f"{owner.dotted}.{name}", owner.importer)
+            case v.Sample() if name in ("__dict__", "__dataclass_fields__"):
+                return v.one(v.SampleDict())
+            case v.Sample() if name == "metadata":
+                return v.one(v.Table(UNKNOWN, UNKNOWN))
+            case v.Sample(subclass=v.Definition() as cls) | v.Instance(of=cls):
+                return self.classes.member(cls, name)
+            case v.Definition(node=ast.ClassDef()):
+                return self.classes.member(owner, name)
+        return UNKNOWN
+
+    def imported(self, dotted: str, importer: PythonFragment) -> Value:
+        """What a dotted name means: a definition of the project's, or else just that name."""
+        module, name = split_last(dotted)
+        home = self.modules.find(module, importer) if module not in ("", MARKER) else None
+        found = self.variables.top_level(home, name) - v.CIRCULAR if home else v.NOTHING
+        return found or v.one(v.Imported(dotted, importer))
+
+
+def _is_type(each: object) -> bool:
+    if isinstance(each, v.Imported):
+        name = split_last(each.dotted)[1]
+        return name.istitle() or each.dotted.startswith(("builtins.", "typing.", "collections."))
+    return isinstance(each, (v.TypeAlias, v.Definition))
+
+
+def _without(value: Value, tested: Value) -> Value:
+    """The value where an `isinstance` test has failed."""
+    if any(each.subclass in (None, each.origin) for each in v.samples_in(tested)):
+        return value - frozenset(v.samples_in(value)) or UNKNOWN
+    return value - tested or UNKNOWN

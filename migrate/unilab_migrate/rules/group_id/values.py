@@ -1,0 +1,215 @@
+"""What an expression may be: a set of possibilities, and the ways containers combine them."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from unilab_migrate.formats.python import PythonFragment
+
+
+@dataclass(frozen=True)
+class Definition:
+    """A class, function or lambda of the project."""
+
+    code: PythonFragment
+    node: ast.ClassDef | ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
+
+    @property
+    def name(self) -> str:
+        return getattr(self.node, "name", "<lambda>")
+
+
+# Whose Sample it is: a library's name, the project's class, or None for "the one it uses".
+Origin = str | Definition | None
+
+
+@dataclass(frozen=True)
+class Sample:
+    origin: Origin = None
+    subclass: Definition | None = None
+    by_name: bool = False  # nothing but a variable's name says so
+    nested: bool = False  # or lists of them, to any depth
+
+
+@dataclass(frozen=True)
+class SampleDict:
+    """A Sample's fields as a dict."""
+
+
+@dataclass(frozen=True)
+class Instance:
+    """An instance of one of the project's other classes."""
+
+    of: Definition
+
+
+@dataclass(frozen=True)
+class Other:
+    """An instance of a built-in class, or of another library's."""
+
+    name: str
+
+
+@dataclass(frozen=True)
+class Lookalike:
+    """Not a Sample we know, but it may take the place of one: a mock, or a namesake."""
+
+    name: str
+
+
+@dataclass(frozen=True)
+class Imported:
+    """A module, or a name from outside the project."""
+
+    dotted: str
+    importer: PythonFragment = field(compare=False)
+
+
+@dataclass(frozen=True)
+class Text:
+    """A string literal that spells the field."""
+
+    code: PythonFragment
+    node: ast.Constant
+
+
+@dataclass(frozen=True)
+class TypeAlias:
+    """An expression such as `list[Sample]`, held as a value."""
+
+    code: PythonFragment
+    node: ast.expr
+
+
+@dataclass(frozen=True)
+class Many:
+    items: Value
+
+
+@dataclass(frozen=True)
+class Row:
+    """A tuple whose places differ."""
+
+    places: tuple[Value, ...]
+
+
+@dataclass(frozen=True)
+class Table:
+    keys: Value
+    items: Value
+
+
+@dataclass(frozen=True)
+class Untraced:
+    # A value that depends on itself adds nothing, as long as it is only passed along.
+    circular: bool = False
+
+
+Value = frozenset[object]
+
+NOTHING: Value = frozenset()
+UNTRACED = Untraced()
+UNKNOWN: Value = frozenset({UNTRACED})
+CIRCULAR: Value = frozenset({Untraced(circular=True)})
+CONTAINERS = (Many, Row, Table)
+
+
+def one(possibility: object) -> Value:
+    return frozenset({possibility})
+
+
+def union(values: Iterable[Value]) -> Value:
+    return NOTHING.union(*values)
+
+
+def many(items: Value) -> Value:
+    return one(Many(items))
+
+
+def iterated(value: Value) -> Value:
+    """What a `for` loop over the value gives."""
+    found: set[object] = set()
+    has_container = any(isinstance(each, CONTAINERS) for each in value)
+    for each in value:
+        if isinstance(each, Many):
+            found |= each.items
+        elif isinstance(each, Row):
+            found |= union(each.places)
+        elif isinstance(each, Table):
+            found |= each.keys
+        elif isinstance(each, Untraced) or (isinstance(each, Sample) and each.nested):
+            found.add(each)
+        elif not (isinstance(each, Sample) and has_container):
+            found.add(UNTRACED)
+    return frozenset(found)
+
+
+def indexed(value: Value, place: int | None = None) -> Value:
+    """What `value[place]` gives; `place` is None unless it is a literal number."""
+    found, rest = set[object](), set[object]()
+    for each in value:
+        if isinstance(each, Table):
+            found |= each.items
+        elif isinstance(each, Row) and place is not None and abs(place) < len(each.places):
+            found |= each.places[place]
+        else:
+            rest.add(each)
+    return frozenset(found) | iterated(frozenset(rest))
+
+
+def filled(value: Value, items: Value, depth: int) -> Value:
+    """The value after `items` were put into the containers `depth` levels inside it."""
+    if depth == 0:
+        return value | items
+
+    def fill(each: object) -> object:
+        if isinstance(each, Many):
+            return Many(filled(each.items or _room(depth), items, depth - 1))
+        if isinstance(each, Table):
+            return Table(each.keys, filled(each.items or _room(depth), items, depth - 1))
+        return each
+
+    return frozenset(map(fill, value))
+
+
+def _room(depth: int) -> Value:
+    return many(NOTHING) if depth > 1 else NOTHING
+
+
+def leaves(value: Value) -> Value:
+    """Everything in the value that is not a container, however deep."""
+    found: set[object] = set()
+    for each in value:
+        found |= leaves(indexed(one(each))) if isinstance(each, CONTAINERS) else {each}
+    return frozenset(found)
+
+
+def samples_in(value: Value) -> list[Sample]:
+    return [each for each in value if isinstance(each, Sample)]
+
+
+def named(name: str, value: Value) -> Value:
+    """Let the names `sample` and `samples` speak where nothing else does."""
+    if name not in ("sample", "samples"):
+        return value
+    known = leaves(value) - UNKNOWN - CIRCULAR
+    if not all(isinstance(each, Sample) for each in known):
+        return value
+    origins = {each.origin for each in samples_in(known)}
+    guess = Sample(origins.pop() if len(origins) == 1 else None, None, True, name == "samples")
+    return _guessed(value, one(guess))
+
+
+def _guessed(value: Value, guess: Value) -> Value:
+    def inside(each: object) -> Value:
+        if isinstance(each, Many):
+            return many(_guessed(each.items, guess))
+        if isinstance(each, Table):
+            return one(Table(each.keys, _guessed(each.items, guess)))
+        return guess if each == UNTRACED else one(each)
+
+    return union(map(inside, value)) if value - CIRCULAR else guess

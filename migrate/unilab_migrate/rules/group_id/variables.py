@@ -1,0 +1,171 @@
+"""What a variable holds: its annotation, its assignments, and what was put into it."""
+
+from __future__ import annotations
+
+import ast
+import builtins
+from collections.abc import Iterable
+from typing import TYPE_CHECKING
+
+from unilab_migrate.formats.python import PythonFragment
+from unilab_migrate.rules.group_id import values as v
+from unilab_migrate.rules.group_id.annotations import annotated, instance_of, is_informative
+from unilab_migrate.rules.group_id.modules import imported_name, split_last
+from unilab_migrate.rules.group_id.syntax import FUNCTIONS, last_name
+from unilab_migrate.rules.group_id.values import UNKNOWN, Value
+
+if TYPE_CHECKING:
+    from unilab_migrate.rules.group_id.tracer import Tracer
+
+ADDS_ONE = frozenset({"add", "append", "appendleft", "insert", "put", "put_nowait"})
+ADDS_MANY = frozenset({"extend", "extendleft", "update"})
+
+
+class Variables:
+    def __init__(self, tracer: Tracer) -> None:
+        self.tracer = tracer
+
+    def variable(self, code: PythonFragment, use: ast.Name) -> Value:
+        bindings = self.tracer.flow(code).reaching(use)
+        if not bindings:
+            return self.unbound(code, use.id)
+        each = (self.bound(code, binding) for binding in bindings)
+        value = v.union(v.named(use.id, held) if held else held for held in each)
+        if any(isinstance(each, (v.Many, v.Table)) for each in value):
+            owner = code.scopes.owner_of(use)
+            if not any(_is_declared(code, binding) for binding in bindings):
+                value = self.with_additions(code, value, code.scopes.uses(use.id, owner))
+        return value
+
+    def visible(self, code: PythonFragment, name: str, place: ast.AST) -> Value:
+        """What a name means at a place where it is not in the tree, as in a quoted annotation."""
+        owner = code.scopes.owner(name, code.scopes.of(place))
+        bindings = owner.bindings.get(name, []) if owner else []
+        if not bindings:
+            return self.unbound(code, name)
+        return v.union(self.bound(code, binding) for binding in bindings)
+
+    def top_level(self, code: PythonFragment, name: str) -> Value:
+        """What a module exports under a name; nothing if it has no such name."""
+
+        def look() -> Value:
+            bindings = code.scopes.module.bindings.get(name, [])
+            found = v.union(self.bound(code, binding) for binding in bindings)
+            return found if bindings else self._star_imported(code, name)
+
+        return self.tracer.once((code, name), look)
+
+    def unbound(self, code: PythonFragment, name: str) -> Value:
+        if found := self._star_imported(code, name) - v.CIRCULAR:
+            return found
+        if name in vars(builtins):
+            return v.one(v.Imported(f"builtins.{name}", code))
+        # Snippets in docs leave out their imports.
+        is_import = name[:1].isupper() or name in ("copy", "dataclasses", "deepcopy", "replace")
+        return v.one(v.Imported(name, code)) if is_import else UNKNOWN
+
+    def _star_imported(self, code: PythonFragment, name: str) -> Value:
+        found = v.NOTHING
+        for node in code.near("import *"):
+            if isinstance(node, ast.ImportFrom) and node.names[0].name == "*":
+                dotted = imported_name(code, node, name)
+                module = split_last(dotted)[0]
+                if home := self.tracer.modules.find(module, code):
+                    found |= self.top_level(home, name)
+                elif name == "Sample" and module.endswith((".types", ".sample")):
+                    found |= v.one(v.Imported(dotted, code))
+        return found
+
+    def bound(self, code: PythonFragment, target: ast.AST) -> Value:
+        """The value that one binding gives its name or attribute."""
+        return self.tracer.once(("bound", target), lambda: self._bound(code, target))
+
+    def _bound(self, code: PythonFragment, target: ast.AST) -> Value:
+        parent = code.parent_of(target)
+        if isinstance(target, (*FUNCTIONS, ast.ClassDef)):
+            return v.one(v.Definition(code, target))
+        if isinstance(target, ast.arg):
+            return self.tracer.parameters.value(code, target)
+        if isinstance(target, ast.alias):
+            if isinstance(parent, ast.ImportFrom):
+                return self.tracer.imported(imported_name(code, parent, target.name), code)
+            return v.one(
+                v.Imported(target.name if target.asname else target.name.split(".")[0], code)
+            )
+        if isinstance(target, ast.MatchAs) and isinstance(target.pattern, ast.MatchClass):
+            return instance_of(self.tracer, self.tracer.value(code, target.pattern.cls))
+        if isinstance(target, ast.ExceptHandler) and target.type:
+            return instance_of(self.tracer, self.tracer.value(code, target.type))
+        return self._assigned(code, target, parent)
+
+    def _assigned(self, code: PythonFragment, target: ast.AST, parent: ast.AST | None) -> Value:
+        match parent:
+            case ast.AnnAssign() if last_name(parent.annotation) != "TypeAlias":
+                declared = annotated(self.tracer, code, parent.annotation)
+                if is_informative(declared) or not parent.value:
+                    return declared
+                return self.tracer.value(code, parent.value) or declared
+            case (
+                ast.Assign(value=source) | ast.NamedExpr(value=source) | ast.AnnAssign(value=source)
+            ):
+                return self.tracer.value(code, source) if source else UNKNOWN
+            case ast.AugAssign(target=ast.Name() as name):
+                return self.tracer.value(code, parent.value) | self.variable(code, name)
+            case ast.AugAssign():
+                return self.tracer.value(code, parent.value)
+            case ast.For() | ast.AsyncFor() | ast.comprehension():
+                return v.iterated(self.tracer.value(code, parent.iter))
+            case ast.Starred():
+                return v.many(self.bound(code, parent))
+            case ast.Tuple() | ast.List():
+                is_exact = not any(isinstance(each, ast.Starred) for each in parent.elts)
+                place = next(at for at, each in enumerate(parent.elts) if each is target)
+                return _unpacked(self.bound(code, parent), place if is_exact else None)
+            case ast.withitem():
+                entered = self.tracer.value(code, parent.context_expr)
+                return frozenset(e if isinstance(e, v.Instance) else v.UNTRACED for e in entered)
+        if parent and type(parent).__name__ == "TypeAlias":  # the `type` statement of Python 3.12
+            return v.one(v.TypeAlias(code, vars(parent)["value"]))
+        return v.NOTHING if isinstance(parent, ast.Delete) else UNKNOWN
+
+    def with_additions(self, code: PythonFragment, value: Value, uses: Iterable[ast.AST]) -> Value:
+        """A container's value, with what `append`, `x[key] = ...` and the like put into it."""
+        for use in uses:
+            depth, node = 1, use
+            while (inner := _entry(code, node)) and not isinstance(
+                getattr(inner, "ctx", None), ast.Store
+            ):
+                depth, node = depth + 1, inner
+            if inner:
+                value = v.filled(value, self.bound(code, inner), depth)
+                continue
+            method = code.parent_of(node)
+            call = code.parent_of(method) if isinstance(method, ast.Attribute) else None
+            if isinstance(call, ast.Call) and call.func is method and call.args:
+                if last_name(method) in ADDS_ONE:
+                    value = v.filled(value, self.tracer.value(code, call.args[-1]), depth)
+                elif last_name(method) in ADDS_MANY:
+                    value = v.filled(value, v.indexed(self.tracer.value(code, call.args[0])), depth)
+        return value
+
+
+def _unpacked(whole: Value, place: int | None) -> Value:
+    # `for key, value in samples` shows that these `samples` are not plain Samples.
+    if any(each.by_name for each in v.samples_in(whole)):
+        return UNKNOWN
+    return v.indexed(whole, place)
+
+
+def _is_declared(code: PythonFragment, binding: ast.AST) -> bool:
+    holder = binding if isinstance(binding, ast.arg) else code.parent_of(binding)
+    return isinstance(getattr(holder, "annotation", None), ast.Subscript)
+
+
+def _entry(code: PythonFragment, container: ast.AST) -> ast.AST | None:
+    """The `container[key]` or `container.setdefault(key, ...)` around a node."""
+    parent = code.parent_of(container)
+    if isinstance(parent, ast.Subscript) and parent.value is container:
+        return None if isinstance(parent.slice, ast.Slice) else parent
+    if isinstance(parent, ast.Attribute) and parent.attr == "setdefault":
+        return code.parent_of(parent)
+    return None
