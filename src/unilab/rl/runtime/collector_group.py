@@ -12,8 +12,7 @@ from unilab.rl.contracts.errors import SettingError
 from unilab.rl.runtime.collector import CollectorJob, Delivery, Tensors
 from unilab.rl.runtime.collector_report import Report
 from unilab.rl.runtime.settings import CollectionOptions
-from unilab.rl.runtime.stall import StallError
-from unilab.rl.runtime.transport import InProcessTransport, Transport
+from unilab.rl.runtime.transport import InProcessTransport, Transport, stalled
 from unilab.rl.runtime.transport_shared import SharedMemoryTransport
 
 POLL_S = 0.2
@@ -76,19 +75,19 @@ class CollectorGroup:
         for transport in self._transports[len(self._arrived) :]:
             silent = starting = 0.0
             while True:
+                self._on_wait()
                 began = time.monotonic()
                 if (delivery := self._receive(transport, POLL_S)) is not None:
                     break
                 # Capped, so that time spent suspended (Ctrl-Z) is not taken for a stall.
                 waited = min(time.monotonic() - began, 5 * POLL_S)
-                self._on_wait()
                 if transport.running:
                     silent += waited
                 else:
                     silent, starting = 0.0, starting + waited
                 if max(silent, starting - STARTUP_ALLOWANCE_S) > self._timeout_s:
                     self.failed = True
-                    raise StallError.of(transport.name, self._timeout_s)
+                    raise stalled(transport, self._timeout_s)
             self._arrived.append(delivery)
         return self._join()
 
