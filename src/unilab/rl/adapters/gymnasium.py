@@ -9,6 +9,7 @@ from typing import Any
 
 import gymnasium as gym
 import numpy as np
+import psutil
 import torch
 from gymnasium.spaces import Box
 from gymnasium.vector import AutoresetMode, SyncVectorEnv, VectorEnv
@@ -130,7 +131,10 @@ class GymnasiumVecEnv:
 
 @dataclass(frozen=True)
 class GymnasiumEnvFactory:
-    """The `EnvFactory` of a Gymnasium id. Overrides other than `seed` go to `gymnasium.make`."""
+    """The `EnvFactory` of a Gymnasium id.
+
+    Overrides go to `gymnasium.make`, except `seed` and the `cpu_ids` that a runner gives a rank.
+    """
 
     env_id: str
 
@@ -139,6 +143,8 @@ class GymnasiumEnvFactory:
     ) -> GymnasiumVecEnv:
         options = dict(overrides or {})
         seed = options.pop("seed", None)
+        if cpus := options.pop("cpu_ids", None):
+            psutil.Process().cpu_affinity(cpus)
         # Resetting is left to the adapter: SAME_STEP keeps the final observation without copying
         # it, so an env that reuses its buffer would overwrite it.
         envs = SyncVectorEnv(

@@ -10,8 +10,8 @@ import time
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
+import google_crc32c
 from tensorboard.compat.proto.event_pb2 import Event
-from tensorboard.compat.tensorflow_stub.pywrap_tensorflow import crc32c
 
 from unilab.rl.contracts.errors import UnilabError
 
@@ -83,5 +83,5 @@ def _messages(path: Path) -> Iterator[bytes]:
 
 def _checksum(data: bytes) -> bytes:
     """CRC-32C, rotated and offset as the TFRecord format asks."""
-    crc = crc32c(data)
+    crc = google_crc32c.value(data)
     return _CHECKSUM.pack((((crc >> 15) | (crc << 17)) + 0xA282EAD8) & 0xFFFFFFFF)

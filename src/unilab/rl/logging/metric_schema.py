@@ -183,6 +183,17 @@ LOGGER_OWNED_METRICS = frozenset(
     | {tag for tag, spec in METRIC_SPECS.items() if spec.owner == "collector"}
 )
 
+# What rsl-rl 6 calls the tags of rsl-rl 5.
+RSL_RL_6_TAGS = {
+    "Training/mean_reward": "Train/mean_reward",
+    "Training/mean_episode_length": "Train/mean_episode_length",
+    "Optimizer/learning_rate": "Loss/learning_rate",
+    "Model/mean_policy_std": "Policy/mean_std",
+    "Performance/steps_per_second": "Perf/total_fps",
+    "Performance/collection_time": "Perf/collection_time",
+    "Performance/learning_time": "Perf/learning_time",
+}
+
 # As reward terms, these would be taken for the episode return.
 _RESERVED_TAGS = ("reward/", "reward/mean", "reward/mean_ep100")
 

@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
+from unilab.rl.contracts.errors import SettingError
+
 
 class WandbWriter:
     """Logs to the process's W&B run, or else to one that it starts with `settings` and ends."""
@@ -11,7 +13,10 @@ class WandbWriter:
         import wandb  # Takes a second, so only runs that ask for it pay.
 
         self._started_here = wandb.run is None
-        self._run = wandb.run or wandb.init(**{k: v for k, v in settings.items() if v})
+        try:
+            self._run = wandb.run or wandb.init(**{k: v for k, v in settings.items() if v})
+        except wandb.Error as error:
+            raise SettingError(f"W&B could not start: {error}") from error
 
     def write(self, scalars: Mapping[str, float], step: int) -> None:
         self._run.log(dict(scalars), step=step)

@@ -1,0 +1,6 @@
+"""`python -m unilab.training` is the `unilab` command. Data-parallel ranks start this way."""
+
+from unilab.training.cli import main
+
+if __name__ == "__main__":
+    main(prog_name="unilab")

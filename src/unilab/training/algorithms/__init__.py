@@ -1,0 +1,1 @@
+"""How `unilab train` and `unilab eval` drive each algorithm. See `job.Algorithm`."""

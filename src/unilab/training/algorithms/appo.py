@@ -1,0 +1,52 @@
+"""APPO: collectors run the policy while the learner trains."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from torch import Tensor
+
+from unilab.rl.algos.appo.resolution import resolve_appo_runtime
+from unilab.rl.contracts.driver import EnvDriver
+from unilab.rl.runtime.settings import CollectionOptions
+from unilab.training.job import Job
+from unilab.training.plan import Plan
+from unilab.training.playback import load_weights, play_policy
+
+
+def train(job: Job, summary: dict[str, Any]) -> None:
+    algo, training = job.cfg["algo"], job.cfg["training"]
+    runner = resolve_appo_runtime(algo, default_play_fn=lambda *_: None).runner_cls(
+        env_name=training["task_name"],
+        env_cfg_overrides=job.cfg["env"],
+        rl_cfg=algo,
+        env_factory=job.env_factory,
+        device=job.device,
+        collector_device=training["collector_device"],
+        num_envs=algo["num_envs"],
+        steps_per_env=algo["steps_per_env"],
+        replay_queue_size=training["replay_queue_size"],
+        seed=algo["seed"],
+        resume_path=job.resume,
+        nan_guard_cfg=job.nan_guard,
+        log_interval=training["log_interval"],
+        collection=CollectionOptions.from_config(training),
+        torch_thread_runtime=job.threads(),
+        **job.data_parallel(),
+    )
+    try:
+        iterations = job.iterations_left(runner.completed_iterations)
+        runner.learn(iterations, algo["save_interval"], str(job.folder), job.log_backend)
+    finally:
+        summary |= runner.last_run_summary or {}
+        runner.close()
+
+
+def play(plan: Plan, env: Any) -> Iterator[tuple[Tensor, Tensor]]:
+    # Not at the top: training loads rsl-rl while its collector does, and saves a second.
+    from unilab.rl.algos.appo.models import as_input, build_models
+
+    driver = EnvDriver(env)
+    dims = driver.obs_dim, driver.critic_dim, driver.action_dim
+    actor, _ = build_models(plan.cfg["algo"], *dims, "cpu")
+    load_weights(actor, plan, "actor")
+    return play_policy(driver, lambda obs: actor(as_input(obs)))

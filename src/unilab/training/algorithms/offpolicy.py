@@ -1,0 +1,63 @@
+"""SAC and FlashSAC: the learner acts, and trains from replay."""
+
+import importlib
+from collections.abc import Iterator
+from types import ModuleType
+from typing import Any
+
+from torch import Tensor
+
+from unilab.rl.contracts.driver import EnvDriver
+from unilab.training.config import Config
+from unilab.training.job import Job
+from unilab.training.plan import Plan
+from unilab.training.playback import load_weights, play_policy
+
+_PACKAGES = {"sac": "sac", "flashsac": "flash_sac"}
+
+
+def train(job: Job, summary: dict[str, Any]) -> None:
+    algo = job.cfg["algo"]
+    runner = _builders(job.cfg).build_double_buffer_runner(
+        _runner_config(job.cfg),
+        env_factory=job.env_factory,
+        env_cfg_override=job.cfg["env"] or None,
+        device=job.device,
+        nan_guard_cfg=job.nan_guard,
+        torch_thread_runtime=job.threads(),
+        **job.data_parallel(),
+    )
+    try:
+        job.iterations_left(job.resumed_iterations)
+        runner.learn(
+            algo["max_iterations"],
+            save_interval=algo["save_interval"],
+            log_dir=str(job.folder),
+            logger_type=job.log_backend,
+            resume_checkpoint=job.resume,
+        )
+    finally:
+        summary |= runner.last_run_summary or {}
+        runner.close()
+
+
+def play(plan: Plan, env: Any) -> Iterator[tuple[Tensor, Tensor]]:
+    driver = EnvDriver(env)
+    dims = driver.obs_dim, driver.critic_dim, driver.action_dim
+    learner = _builders(plan.cfg).build_learner(_runner_config(plan.cfg), *dims, "cpu")
+    load_weights(learner.actor, plan, "actor")
+    load_weights(learner.obs_normalizer, plan, "obs_normalizer")
+    return play_policy(
+        driver, lambda obs: learner.actor.explore(learner.normalize_obs(obs), deterministic=True)
+    )
+
+
+def _builders(cfg: Config) -> ModuleType:
+    return importlib.import_module(
+        f"unilab.rl.algos.{_PACKAGES[cfg['algo']['algo']]}.double_buffer"
+    )
+
+
+def _runner_config(cfg: Config) -> Config:
+    training = {key: value for key, value in cfg["training"].items() if key != "world_size"}
+    return {"algo": cfg["algo"], "training": training}

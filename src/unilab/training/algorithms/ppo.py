@@ -1,0 +1,124 @@
+"""PPO: rsl-rl's runner, logging through our logger."""
+
+import copy
+import io
+import time
+from collections.abc import Iterator
+from contextlib import closing, redirect_stdout
+from typing import Any
+
+from torch import Tensor
+
+from unilab.rl.adapters.rsl_rl.distributed import finish_rsl_rl_distributed
+from unilab.rl.adapters.rsl_rl.resolution import resolve_rsl_rl_ppo_runtime
+from unilab.rl.adapters.rsl_rl.runner import TrainingStateOnPolicyRunner
+from unilab.rl.adapters.rsl_rl.vec_env import RslRlVecEnvAdapter
+from unilab.rl.logging import OnPolicyLogger
+from unilab.rl.logging.metric_schema import RSL_RL_6_TAGS
+from unilab.rl.runtime.nan_guard import attach_nan_guard
+from unilab.rl.runtime.offpolicy.thread_budget import learner_threads
+from unilab.training.config import Config
+from unilab.training.job import Job
+from unilab.training.plan import Plan
+
+
+def train(job: Job, summary: dict[str, Any]) -> None:
+    algo, training = job.cfg["algo"], job.cfg["training"]
+    try:
+        with closing(job.env_factory(algo["num_envs"], job.cfg["env"] or None)) as env:
+            attach_nan_guard(env, job.nan_guard)
+            runner = _build_runner(algo, env, str(job.folder), job.device)
+            runner.stall_timeout_s = training["stall_timeout_s"]
+            runner.nan_dump_dir = training["nan_guard"]["output_dir"] or runner.nan_dump_dir
+            if job.resume:
+                runner.load(job.resume)
+            with learner_threads(job.threads()):
+                _learn(job, runner, summary)
+    finally:
+        finish_rsl_rl_distributed(training_succeeded=summary["status"] == "completed")
+
+
+def play(plan: Plan, env: Any) -> Iterator[tuple[Tensor, Tensor]]:
+    runner = _build_runner(plan.cfg["algo"], env, None, "cpu")
+    runner.load(str(plan.checkpoint), load_cfg={"actor": True}, restore_training_state=False)
+    policy, obs = runner.get_inference_policy(), runner.env.get_observations()
+    while True:
+        obs, reward, done, _ = runner.env.step(policy(obs))
+        policy.reset(done)
+        yield reward, done
+
+
+def _build_runner(algo: Config, env: Any, log_dir: str | None, device: str) -> Any:
+    runtime = resolve_rsl_rl_ppo_runtime(algo, default_wrapper_cls=RslRlVecEnvAdapter)
+    runner_cls: type = runtime.runner_cls or TrainingStateOnPolicyRunner
+    if issubclass(TrainingStateOnPolicyRunner, runner_cls):
+        runner_cls = TrainingStateOnPolicyRunner
+    elif not issubclass(runner_cls, TrainingStateOnPolicyRunner):
+        # Built on rsl-rl's own runner. Ours goes between the two, to keep saves and loads safe.
+        runner_cls = type(runner_cls.__name__, (runner_cls, TrainingStateOnPolicyRunner), {})
+    cfg = copy.deepcopy(algo)
+    critic = "critic" if "critic" in env.obs_groups_spec else "policy"
+    cfg["obs_groups"] = {"actor": ["policy"], "critic": [critic]} | (cfg["obs_groups"] or {})
+    cfg["save_interval"] = cfg["save_interval"] or cfg["max_iterations"]
+    with redirect_stdout(io.StringIO()):  # rsl-rl prints both networks.
+        return runner_cls(runtime.wrapper_cls(env, device=device), cfg, log_dir, device)
+
+
+def _learn(job: Job, runner: Any, summary: dict[str, Any]) -> None:
+    algo, training = job.cfg["algo"], job.cfg["training"]
+    iterations = job.iterations_left(runner.completed_iterations)
+    logger = OnPolicyLogger(
+        max_iterations=algo["max_iterations"],
+        num_envs=algo["num_envs"] * training["world_size"],
+        num_steps=algo["num_steps_per_env"],
+        env_name=training["task_name"],
+        log_dir=job.folder,
+        log_backend=job.log_backend,
+        tensorboard_subdir=None,
+        log_interval=training["log_interval"],
+    )
+    relay = _Relay(runner.logger, logger) if job.rank == 0 else None
+    started = time.monotonic()
+    logger.start()
+    try:
+        runner.learn(iterations, init_at_random_ep_len=True)
+        summary["status"] = "completed"
+    finally:
+        logger.log_save(runner.last_checkpoint or "")
+        logger.finish(
+            title=f"Training {'finished' if summary['status'] == 'completed' else 'stopped'}"
+        )
+        summary |= {
+            "completed_iterations": runner.completed_iterations,
+            "total_env_steps": runner.total_env_steps,
+            "final_mean_reward": logger.progress.scalars.get("Train/mean_reward"),
+            "best_mean_reward": relay and relay.best_return,
+            "mean_episode_length": logger.progress.scalars.get("Train/mean_episode_length"),
+            "last_checkpoint": runner.last_checkpoint,
+            "training_wall_time_sec": time.monotonic() - started,
+        }
+
+
+class _Relay:
+    """Stands in for the writer and the console of rsl-rl's logger, and passes its scalars on."""
+
+    def __init__(self, source: Any, target: OnPolicyLogger) -> None:
+        self.best_return: float | None = None
+        self._target = target
+        self._scalars: dict[str, float] = {}
+        self._log = source.log
+        source.log = self._log_iteration
+        # rsl-rl's own set-up would also copy the diff of the enclosing git repository into the run.
+        source.init_logging_writer = lambda: setattr(source, "writer", self)
+
+    def add_scalar(self, tag: str, value: Any, _step: int) -> None:
+        if not tag.endswith("/time"):  # The same curve again, against seconds.
+            self._scalars[RSL_RL_6_TAGS.get(tag, tag)] = float(value)
+
+    def _log_iteration(self, **entry: Any) -> None:
+        self._scalars = {}
+        with redirect_stdout(io.StringIO()):
+            self._log(**entry)
+        self._target.log_scalars(entry["it"], self._scalars)
+        returns = (self.best_return, self._scalars.get("Train/mean_reward"))
+        self.best_return = max((value for value in returns if value is not None), default=None)

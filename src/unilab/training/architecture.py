@@ -1,0 +1,71 @@
+"""The settings that a checkpoint's own tensors give away, for when no config lies beside it."""
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from unilab.training.config import Config
+
+State = Mapping[str, Any]
+
+
+def settings_from_weights(algo: str, state: State) -> Config:
+    """Sizes, normalisers and value ranges. An activation function leaves no trace in weights."""
+    if algo == "sac":
+        return {"algo": _sac(state) | _normalizer(state)}
+    if algo == "flashsac":
+        return {"algo": _flash_sac(state) | _normalizer(state)}
+    suffix = "_state_dict" if algo == "ppo" else ""
+    models = {name: _mlp(state[name + suffix]) for name in ("actor", "critic")}
+    if "distribution.log_std_param" in state["actor" + suffix]:
+        models["actor"]["distribution_cfg"] = {"std_type": "log"}
+    return {"algo": models}
+
+
+def _matching(weights: State, pattern: str) -> list[Any]:
+    return [tensor for name, tensor in weights.items() if re.fullmatch(pattern, name)]
+
+
+def _mlp(weights: State) -> Config:
+    return {
+        "hidden_dims": [len(layer) for layer in _matching(weights, r"mlp\.\d+\.weight")[:-1]],
+        "obs_normalization": "obs_normalizer._mean" in weights,
+    }
+
+
+def _normalizer(state: State) -> Config:
+    return {"obs_normalization": bool(state.get("obs_normalizer"))}
+
+
+def _sac(state: State) -> Config:
+    actor, critic = state["actor"], state["qnet"]
+    support = critic["q_support"]
+    return {
+        "actor_hidden_dim": len(actor["net.0.weight"]),
+        "critic_hidden_dim": len(critic["qnets.0.net.0.weight"]),
+        "use_layer_norm": "net.1.weight" in actor,
+        "num_atoms": len(support),
+        "algo_params": {
+            "v_min": float(support[0]),
+            "v_max": float(support[-1]),
+            "num_q_networks": len(_matching(critic, r"qnets\.\d+\.net\.0\.weight")),
+        },
+    }
+
+
+def _flash_sac(state: State) -> Config:
+    actor, critic = state["actor"], state["critic"]
+    support, block = critic["predictor.support"], r"encoder\.\d+\.norm1\.weight"
+    return {
+        "actor_hidden_dim": actor["post_norm.weight"].shape[-1],
+        "critic_hidden_dim": critic["post_norm.weight"].shape[-1],
+        "num_atoms": len(support),
+        "algo_params": {
+            "actor_num_blocks": len(_matching(actor, block)),
+            "critic_num_blocks": len(_matching(critic, block)),
+            "actor_noise_zeta_max": len(actor["zeta_cdf"]),
+            "critic_min_v": float(support[0]),
+            "critic_max_v": float(support[-1]),
+            "normalize_reward": bool(state.get("reward_normalizer")),
+        },
+    }

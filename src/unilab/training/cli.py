@@ -1,0 +1,128 @@
+"""The `unilab` command. Each subcommand imports its work, so that `--help` stays quick."""
+
+import json
+import os
+import sys
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stdout
+from pathlib import Path
+from typing import Any
+
+import click
+
+from unilab.rl.contracts.errors import SettingError, UnilabError
+
+_PATH = click.Path(path_type=Path)
+_ENV_HELP = "A Gymnasium id with continuous actions, or an env factory as module:name."
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="unilab")
+def main() -> None:
+    """Train, evaluate and compare reinforcement learning runs."""
+
+
+@main.command()
+@click.option("--algo", type=click.Choice(["ppo", "appo", "sac", "flashsac"], False))
+@click.option("--env", metavar="ENV", help=_ENV_HELP)
+@click.option("--config", type=_PATH, metavar="FILE", help="A YAML file, or a run_config.json.")
+@click.option("--resume", type=_PATH, help="A run folder or checkpoint to go on from.")
+@click.option("--print-config", is_flag=True, help="Print every setting as YAML, and stop.")
+@click.argument("overrides", nargs=-1, metavar="[KEY=VALUE]...")
+def train(print_config: bool, **request: Any) -> None:
+    """Train a policy, and write a run folder.
+
+    \b
+    unilab train --algo sac --env Pendulum-v1
+    unilab train --algo ppo --env my_env:make algo.seed=3
+    """
+    with _plain_errors():
+        if print_config:
+            import yaml
+
+            from unilab.training.plan import plan_run
+
+            click.echo(yaml.safe_dump(plan_run(**request).cfg, sort_keys=False), nl=False)
+        else:
+            from unilab.training.train import train
+
+            train(**request)
+
+
+@main.command("eval")
+@click.argument("run", type=_PATH, metavar="RUN_OR_CHECKPOINT")
+@click.option("--episodes", type=click.IntRange(1), default=20, show_default=True, metavar="N")
+@click.option("--env", metavar="ENV", help=f"{_ENV_HELP}  [default: the run's]")
+@click.option("--seed", type=int, default=0, show_default=True, help="Picks the episodes.")
+@click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
+@click.argument("overrides", nargs=-1, metavar="[KEY=VALUE]...")
+def evaluate(as_json: bool, **request: Any) -> None:
+    """Measure a policy's return, without exploration noise."""
+    # Whatever an env prints must not get mixed into the result.
+    with _plain_errors(), redirect_stdout(sys.stderr):
+        from unilab.training.evaluate import evaluate
+
+        result = evaluate(**request)
+    sentence = "Return {mean_return:.2f} (std {std_return:.2f}) over {episodes} episodes"
+    click.echo(json.dumps(result) if as_json else sentence.format(**result))
+
+
+@main.command()
+@click.argument("run_a", type=_PATH)
+@click.argument("run_b", type=_PATH)
+@click.option("--plot", type=_PATH, metavar="FILE", help="Draw the curves as PNG, SVG or PDF.")
+@click.option(
+    "--tolerance",
+    type=float,
+    default=1e-4,
+    show_default=True,
+    help="How far numbers may be apart, relative and absolute.",
+)
+@click.option(
+    "--return-tolerance",
+    type=float,
+    help="Judge only by final returns, which may be this far apart. For asynchronous runs.",
+)
+def compare(plot: Path | None, **request: Any) -> None:
+    """Check whether two runs gave the same results.
+
+    Shows the first difference in config, curves and weights. Exits with 0 if the results agree,
+    1 if they differ, and 2 if they cannot be compared.
+    """
+    with _plain_errors(status=2):
+        from unilab.training.compare import compare
+        from unilab.training.report import print_comparison
+
+        comparison = compare(**request)
+        print_comparison(comparison)
+        if plot:
+            from unilab.training.plot import plot_comparison
+
+            plot_comparison(comparison, plot)
+    sys.exit(0 if comparison.same else 1)
+
+
+@contextmanager
+def _plain_errors(status: int = 1) -> Iterator[None]:
+    """Users' mistakes end in one message. A fault in code, theirs or ours, keeps its traceback."""
+    # As `python -m` does, so that `--env my_env:make` finds ./my_env.py. Last, to shadow nothing.
+    sys.path.append(os.getcwd())
+    try:
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_, **__: _say(f"Warning: {message}")
+            yield
+    except BrokenPipeError:
+        raise  # click ends quietly on this.
+    except (UnilabError, OSError) as error:
+        _say(f"Error: {error}")
+        sys.exit(2 if isinstance(error, SettingError) else status)
+    except KeyboardInterrupt:
+        _say("Interrupted")
+        sys.exit(130)
+
+
+def _say(text: str) -> None:
+    from unilab.rl.logging.progress import printable
+
+    click.echo(printable(click.unstyle(text)), err=True)

@@ -1,0 +1,128 @@
+"""Merging layers of settings over an algorithm's typed defaults."""
+
+import dataclasses
+import difflib
+import inspect
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from omegaconf import OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+
+from unilab.rl.contracts.errors import SettingError
+from unilab.training import schema
+from unilab.training.dp_config import reject_removed_device_config
+from unilab.training.limits import check_combinations, check_value
+
+Config = dict[str, Any]
+
+_MOST_KEYS_LISTED = 12
+
+
+def load_config(algo: str, layers: Sequence[Mapping[str, Any]]) -> Config:
+    """The defaults of `algo` under `layers`, of which later ones win, as checked plain data."""
+    root = schema.root(algo)
+    try:
+        given: Any = OmegaConf.to_container(OmegaConf.merge({}, *layers))
+        extras = take_unknown(root, given)
+        reject_removed_device_config(extras.pop("training.devices", None))
+        cfg: Any = OmegaConf.to_container(OmegaConf.merge(root, given), resolve=True)
+        _refuse_unknown(algo, [key for key in extras if not _is_for_users_code(key, cfg, root)])
+        _drop_gaussian_defaults(cfg, given)
+        extended = OmegaConf.create(cfg)
+        for key, value in extras.items():
+            OmegaConf.update(extended, key, value)
+        cfg = OmegaConf.to_container(extended, resolve=True) if extras else cfg
+    except OmegaConfBaseException as error:
+        cause = str(error).splitlines()[0]
+        raise SettingError(f"{error.full_key or 'config'}: {cause}") from None
+    for key, _ in setting_types(root):
+        check_value(key, _at(cfg, key))
+    check_combinations(cfg)
+    return cfg
+
+
+def take_unknown(section: type, values: Config, prefix: str = "") -> Config:
+    """Remove from `values` what the dataclass `section` lacks, and return it by dotted key."""
+    kinds = {field.name: field.type for field in dataclasses.fields(section)}
+    unknown = {}
+    for name, value in list(values.items()):
+        kind, key = kinds.get(name), f"{prefix}{name}"
+        is_section = dataclasses.is_dataclass(kind)
+        if kind is None:
+            unknown[key] = values.pop(name)
+        elif value is None and (is_section or key == "env"):
+            del values[name]  # A heading with nothing under it.
+        elif is_section and isinstance(value, dict):
+            unknown |= take_unknown(kind, value, f"{key}.")  # type: ignore[arg-type]
+        elif is_section or (key == "env" and not isinstance(value, dict)):
+            raise SettingError(f"{key} is a section: set a key in it, as in {key}.KEY=VALUE")
+    return unknown
+
+
+def setting_types(section: type, prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """The dotted key and type of every setting."""
+    for field in dataclasses.fields(section):
+        if dataclasses.is_dataclass(field.type):
+            yield from setting_types(field.type, f"{prefix}{field.name}.")  # type: ignore[arg-type]
+        else:
+            yield prefix + field.name, field.type
+
+
+def _at(cfg: Any, key: str) -> Any:
+    for name in filter(None, key.split(".")):
+        cfg = cfg.get(name) if isinstance(cfg, dict) else getattr(cfg, name, None)
+    return cfg
+
+
+def _is_for_users_code(key: str, cfg: Config, root: type) -> bool:
+    """Whether a resolver, or a class that the config names, is there to read an unknown key."""
+    section, _, name = key.rpartition(".")
+    class_name = _at(cfg, f"{section}.class_name")
+    if class_name != _at(root(), f"{section}.class_name"):
+        from rsl_rl.utils import resolve_callable  # Slow to import, and seldom needed here.
+
+        try:
+            parameters = inspect.signature(resolve_callable(class_name)).parameters
+        except (ImportError, AttributeError, ValueError) as error:
+            raise SettingError(f"{section}.class_name: {error}") from error
+        if name in parameters or any(p.kind is p.VAR_KEYWORD for p in parameters.values()):
+            return True
+    return key.startswith("algo.") and bool(cfg["algo"]["runtime_resolver"])
+
+
+def _drop_gaussian_defaults(cfg: Config, given: Config) -> None:
+    """Another kind of distribution takes other arguments."""
+    key = "algo.actor.distribution_cfg"
+    if _at(cfg, key) and "Gaussian" not in _at(cfg, f"{key}.class_name"):
+        for name in _at(cfg, key).keys() - _at(given, key).keys():
+            del _at(cfg, key)[name]
+
+
+def _refuse_unknown(algo: str, keys: list[str]) -> None:
+    lines = [_explain_unknown(algo, key) for key in keys[:_MOST_KEYS_LISTED]]
+    if len(keys) > _MOST_KEYS_LISTED:
+        lines.append(f"and {len(keys) - _MOST_KEYS_LISTED} more unknown keys")
+    if lines:
+        raise SettingError("\n".join(lines))
+
+
+def _explain_unknown(algo: str, key: str) -> str:
+    keys = {name: list(dict(setting_types(schema.root(name)))) for name in schema.ALGORITHMS}
+    if key in keys[algo]:
+        return f"{key} must be written as nested sections, not with dots"
+
+    def last(dotted: str) -> str:
+        return dotted.rpartition(".")[2].lower()
+
+    own = keys[algo] + sorted({known.rpartition(".")[0] for known in keys[algo]})
+    guesses = [known for known in own if last(known) == last(key)]
+    others = [name for name in keys if any(f"{k}.".startswith(f"{key}.") for k in keys[name])]
+    if not guesses:
+        names = difflib.get_close_matches(last(key), map(last, own), n=1, cutoff=0.7)
+        guesses = [known for known in own if last(known) in names]
+    guesses = difflib.get_close_matches(key, guesses, n=1, cutoff=0)
+    problem = (
+        f"{key} applies to {', '.join(others)}, not {algo}" if others else f"unknown key {key}"
+    )
+    return problem + (f"; did you mean {guesses[0]}?" if guesses else "")

@@ -1,0 +1,138 @@
+"""One process's part of a run: its config, device and envs, and the algorithm that uses them."""
+
+import copy
+import importlib
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Protocol, cast
+
+from torch import Tensor
+
+from unilab.base.env_factory import ImportedEnvFactory
+from unilab.process_context import visible_cuda_entries
+from unilab.rl.contracts.env import EnvFactory
+from unilab.rl.contracts.errors import SettingError
+from unilab.rl.runtime.device import get_default_device, resolve_torch_device_alias
+from unilab.rl.runtime.distributed import context
+from unilab.rl.runtime.distributed.affinity import resolve_collector_cpu_ids
+from unilab.rl.runtime.distributed.sync import DpParameterSync
+from unilab.rl.runtime.nan_guard import NanGuardCfg
+from unilab.rl.runtime.offpolicy.thread_budget import resolve_torch_thread_runtime
+from unilab.rl.runtime.seed import apply_training_seed
+from unilab.training.config import Config
+from unilab.training.plan import Plan
+
+# Collectors count up from their rank's seed, so ranks keep well apart.
+_SEEDS_PER_RANK = 10_007
+_MODULES = {"ppo": "ppo", "appo": "appo", "sac": "offpolicy", "flashsac": "offpolicy"}
+
+
+class Algorithm(Protocol):
+    """What each module in `unilab.training.algorithms` offers."""
+
+    def train(self, job: "Job", summary: dict[str, Any]) -> None:
+        """Train up to `algo.max_iterations`, and fill in `summary` however that ends."""
+
+    def play(self, plan: Plan, env: Any) -> Iterator[tuple[Tensor, Tensor]]:
+        """Step `env` with the checkpoint's policy for ever, giving each step's reward and done."""
+
+
+def algorithm_of(cfg: Config) -> Algorithm:
+    """Imported on demand, because rsl-rl takes seconds to load and SAC does not need it."""
+    name = _MODULES[cfg["algo"]["algo"]]
+    return cast(Algorithm, importlib.import_module(f"unilab.training.algorithms.{name}"))
+
+
+def env_factory_of(cfg: Config) -> EnvFactory:
+    """`module:factory` names a factory. Gymnasium's own `module:Name-v0` is no Python name."""
+    name = cfg["training"]["task_name"]
+    _, colon, attribute = name.partition(":")
+    if colon and all(part.isidentifier() for part in attribute.split(".")):
+        return ImportedEnvFactory(name)
+    from unilab.rl.adapters.gymnasium import GymnasiumEnvFactory
+
+    return GymnasiumEnvFactory(name)
+
+
+@dataclass(frozen=True)
+class Job:
+    """`cfg` is this rank's own copy, with its own seed."""
+
+    cfg: Config
+    folder: Path
+    resume: str | None
+    resumed_iterations: int
+    rank: int
+    device: str
+    env_factory: EnvFactory
+
+    @classmethod
+    def for_this_rank(cls, plan: Plan, folder: Path) -> "Job":
+        cfg, rank = copy.deepcopy(plan.cfg), context.current_dp_rank()
+        if rank:
+            cfg["algo"]["seed"] = (cfg["algo"]["seed"] + rank * _SEEDS_PER_RANK) % 2**32
+        resume = str(plan.checkpoint) if plan.checkpoint else None
+        done = (plan.state or {}).get("iteration", 0)
+        return cls(cfg, folder, resume, done, rank, _device(cfg["training"]), env_factory_of(cfg))
+
+    @property
+    def is_silent(self) -> bool:
+        return self.rank > 0 or self.cfg["training"]["logger"] == "no_print"
+
+    @property
+    def log_backend(self) -> str:
+        return "no_print" if self.is_silent else self.cfg["training"]["logger"]
+
+    @property
+    def nan_guard(self) -> NanGuardCfg:
+        return NanGuardCfg(**self.cfg["training"]["nan_guard"])
+
+    def threads(self) -> dict[str, Any]:
+        training = self.cfg["training"]
+        beside = "transport" in training and training["transport"] != "in_process"
+        return resolve_torch_thread_runtime(training["torch_threads"], collector_runs_beside=beside)
+
+    def run(self, summary: dict[str, Any]) -> None:
+        apply_training_seed(self.cfg["algo"]["seed"])
+        algorithm_of(self.cfg).train(self, summary)
+
+    def iterations_left(self, completed: int) -> int:
+        total = self.cfg["algo"]["max_iterations"]
+        if completed >= total:
+            raise SettingError(
+                f"{self.resume} has trained {completed} iterations, and algo.max_iterations is "
+                f"{total}: raise it to go on"
+            )
+        return total - completed
+
+    def data_parallel(self) -> dict[str, Any]:
+        """The arguments that make a collector-based runner one rank among several."""
+        training = self.cfg["training"]
+        size, cpus = training["world_size"], training["dp_collector_cpu_ids"]
+        sync = None
+        if size > 1:
+            sync = DpParameterSync(
+                world_size=size,
+                rank=self.rank,
+                rendezvous_path=context.resolve_dp_rendezvous_path(
+                    str(self.folder), rank=self.rank
+                ),
+                backend="nccl" if self.device.startswith("cuda") else "gloo",
+                device=self.device,
+                timeout_s=round(2 * training["stall_timeout_s"]) + 120,
+            )
+        pinned = resolve_collector_cpu_ids(size, self.rank, explicit=cpus) if cpus else None
+        return {"dp_sync": sync, "collector_cpu_ids": pinned}
+
+
+def _device(training: Config) -> str:
+    device = resolve_torch_device_alias(training["device"] or get_default_device())
+    if training["world_size"] == 1 or device == "cpu":
+        return device
+    if device not in ("cuda", "cuda:0") or not visible_cuda_entries():
+        raise SettingError(
+            f"ranks cannot share {device}: use training.device=cpu, or training.device=cuda "
+            "with one GPU for each rank in CUDA_VISIBLE_DEVICES"
+        )
+    return "cuda:0"  # The launcher shows each rank one GPU.

@@ -1,0 +1,33 @@
+"""Running a checkpoint's actor alone. Its critic need not fit the env."""
+
+from collections.abc import Callable, Iterator
+
+from torch import Tensor, nn
+
+from unilab.rl.contracts.driver import EnvDriver
+from unilab.rl.runtime.checkpoint import CheckpointError
+from unilab.training.plan import Plan
+
+
+def load_weights(module: nn.Module, plan: Plan, part: str) -> None:
+    """Load one part of the plan's checkpoint for inference."""
+    try:
+        module.load_state_dict((plan.state or {}).get(part) or {})
+    except (RuntimeError, TypeError) as error:
+        cause = [line.strip() for line in str(error).splitlines()][:2][-1]
+        env = plan.cfg["training"]["task_name"]
+        raise CheckpointError(
+            f"the {part} in {plan.checkpoint} does not fit {env}: {cause}"
+        ) from error
+    module.eval()
+
+
+def play_policy(
+    driver: EnvDriver, policy: Callable[[Tensor], Tensor]
+) -> Iterator[tuple[Tensor, Tensor]]:
+    """Each step's reward and done, from fresh episodes on."""
+    obs, _ = driver.reset()
+    while True:
+        step = driver.step(policy(obs))
+        obs = step.obs
+        yield step.reward, step.done

@@ -1,0 +1,110 @@
+"""Two runs' curves on shared axes, as a picture to put in a pull request."""
+
+import math
+from pathlib import Path
+
+import matplotlib as mpl
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.backend_bases import FigureCanvasBase
+from matplotlib.figure import Figure
+from matplotlib.ticker import EngFormatter, MaxNLocator
+
+from unilab.rl.contracts.errors import SettingError
+from unilab.rl.logging.progress import format_number, printable
+from unilab.training.compare import Comparison
+from unilab.training.history import RETURN_TAG, Curve
+
+_COLUMNS, _MOST_SMALL_PANELS, _MOST_POINTS, _LONGEST_LABEL = 3, 6, 400, 56
+_PREFERRED = (
+    *("Loss/surrogate", "Loss/actor", "Loss/value", "Loss/critic", "Loss/entropy", "Policy/"),
+    *("Train/approx_kl", "Loss/", "Train/mean_episode_length", "reward/", ""),
+)
+# A is wide and pale and B thin and dark, so both show where they coincide, and in grey too.
+_LINES = ({"color": "#f0a13a", "linewidth": 2.8}, {"color": "#15508f", "linewidth": 1.2})
+_INK, _FAINT = "#1f2328", "#656d76"
+_STYLE = {
+    "text.parse_math": False,  # Paths and tags are text, whatever dollar signs they hold.
+    "font.size": 9,
+    "text.color": _INK,
+    "axes.titlesize": 10,
+    "axes.titlelocation": "left",
+    "axes.labelcolor": _FAINT,
+    "axes.edgecolor": "#d0d7de",
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.grid": True,
+    "axes.formatter.useoffset": False,
+    "grid.color": "#eaeef2",
+    "xtick.color": _FAINT,
+    "ytick.color": _FAINT,
+    "xtick.major.size": 0,
+    "ytick.major.size": 0,
+}
+
+
+def plot_comparison(comparison: Comparison, path: str | Path) -> None:
+    """Draw the return above the main losses. The file's suffix picks the format."""
+    path = Path(path).expanduser()
+    if path.suffix[1:].lower() not in FigureCanvasBase.get_supported_filetypes():
+        raise SettingError(f"{path} needs the suffix of a picture, such as .png, .svg or .pdf")
+    if not comparison.shared_curves:
+        raise SettingError("there is nothing to plot: the runs share no curve")
+    with mpl.rc_context(_STYLE):
+        figure = _draw(comparison)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        figure.savefig(path, dpi=150, facecolor="white")
+
+
+def _draw(comparison: Comparison) -> Figure:
+    curves = comparison.shared_curves
+    main, *others = _tags_to_draw(curves)
+    rows = math.ceil(len(others) / _COLUMNS)
+    figure = Figure(figsize=(10, 4 + 1.9 * rows), layout="constrained")
+    figure.get_layout_engine().set(w_pad=0.12, h_pad=0.08)  # type: ignore[union-attr, call-arg]
+    figure.suptitle(comparison.verdict, x=0.012, ha="left", size=13, weight="bold")
+    grid = figure.add_gridspec(1 + rows, _COLUMNS, height_ratios=[1.9] + [1] * rows)
+
+    top = figure.add_subplot(grid[0, :], xlabel=comparison.axis)
+    _draw_pair(top, "Mean episode return" if main == RETURN_TAG else main, curves[main])
+    labels = [
+        f"{letter}  {_shorten(str(path))}   ends at {format_number(curve.y[-1])}"
+        for letter, path, curve in zip("AB", comparison.paths, curves[main], strict=True)
+    ]
+    top.legend(top.get_lines(), labels, loc="best", framealpha=0.9, edgecolor="none")
+    for index, tag in enumerate(others):
+        row, column = divmod(index, _COLUMNS)
+        _draw_pair(figure.add_subplot(grid[1 + row, column], sharex=top), tag, curves[tag])
+    return figure
+
+
+def _tags_to_draw(curves: dict[str, tuple[Curve, Curve]]) -> list[str]:
+    """The return, then the most telling curves. A constant that both runs share tells nothing."""
+
+    def rank(tag: str) -> tuple[bool, bool, int]:
+        values = np.concatenate([curve.y for curve in curves[tag]])
+        place = next(i for i, prefix in enumerate(_PREFERRED) if tag.startswith(prefix))
+        return tag != RETURN_TAG, bool((values == values[0]).all()), place
+
+    return sorted(curves, key=rank)[: 1 + _MOST_SMALL_PANELS]
+
+
+def _draw_pair(axes: Axes, title: str, pair: tuple[Curve, Curve]) -> None:
+    axes.set_title(_shorten(title, _LONGEST_LABEL * 2 // 3))
+    for curve, line in zip(pair, _LINES, strict=True):
+        size = math.ceil(len(curve.x) / _MOST_POINTS)
+        starts = np.arange(0, len(curve.x), size)
+        counts = np.diff(starts, append=len(curve.x))
+        x, y = (np.add.reduceat(values, starts) / counts for values in curve)
+        axes.plot(x, y, marker="o" if len(x) == 1 else "", **line)  # type: ignore[arg-type]
+        if size > 1:  # The line is then a mean, and the band keeps the spikes in sight.
+            low, high = (edge.reduceat(curve.y, starts) for edge in (np.fmin, np.fmax))
+            axes.fill_between(x, low, high, color=line["color"], alpha=0.15, linewidth=0)
+    axes.xaxis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10], integer=True))
+    axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+    axes.yaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 2.5, 5, 10]))
+
+
+def _shorten(text: str, length: int = _LONGEST_LABEL) -> str:
+    text = printable(text)
+    return text if len(text) <= length else "…" + text[1 - length :]

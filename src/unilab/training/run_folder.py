@@ -1,0 +1,131 @@
+"""The folder of one run: its config, its summary, and finding its checkpoints."""
+
+import itertools
+import json
+import os
+import re
+import time
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from unilab.rl.contracts.errors import UnilabError
+
+CONFIG_FILE = "run_config.json"
+SUMMARY_FILE = "run_summary.json"
+FORMAT_KEY = "run_format_version"
+FORMAT_VERSION = 1
+
+_CHECKPOINT_NAME = re.compile(r"model_([0-9]+)\.pt")
+
+
+class RunFolderError(UnilabError):
+    """A run folder that cannot be read, or must not be written."""
+
+
+def checkpoints(folder: Path) -> dict[int, Path]:
+    """The checkpoints in `folder` by iteration, oldest first."""
+    names = ((_CHECKPOINT_NAME.fullmatch(path.name), path) for path in folder.iterdir())
+    return dict(sorted((int(name[1]), path) for name, path in names if name))
+
+
+def find_checkpoint(run_or_checkpoint: str | Path) -> Path:
+    """A checkpoint itself, or the newest one of a run folder."""
+    path = Path(run_or_checkpoint).expanduser()
+    if not path.exists():
+        raise RunFolderError(f"{path} does not exist")
+    if not path.is_dir():
+        return path
+    if found := checkpoints(path):
+        return found[max(found)]
+    raise RunFolderError(f"{path} holds no model_<n>.pt{runs_below(path)}")
+
+
+def runs_below(folder: Path) -> str:
+    """The end of a message for someone who named the folder above their runs."""
+    inside = itertools.chain(*(folder.glob("*/" * depth + "model_*.pt") for depth in (1, 2, 3)))
+    return next((f"; name one run, such as {path.parent}" for path in inside), "")
+
+
+def check_format(record: Mapping[str, Any], path: Path) -> None:
+    """Refuse a record that a later release wrote in another format."""
+    if (version := record.get(FORMAT_KEY, FORMAT_VERSION)) != FORMAT_VERSION:
+        raise RunFolderError(f"{path} has {FORMAT_KEY} {version}; upgrade unilab to read it")
+
+
+class RunFolder:
+    """A folder that one run has to itself. Nothing that an earlier run wrote is ever replaced."""
+
+    def __init__(self, path: Path, *, created: bool) -> None:
+        self.path = path
+        self._created = created
+        self._set_aside: dict[Path, Path] = {}
+        self._found = set(path.iterdir())
+
+    @classmethod
+    def new(cls, parent: Path) -> "RunFolder":
+        """A folder under `parent`, named for the time."""
+        stamp = time.strftime("%Y-%m-%d_%H-%M-%S")
+        parent.mkdir(parents=True, exist_ok=True)
+        for attempt in itertools.count(1):
+            with suppress(FileExistsError):
+                path = parent / (stamp if attempt == 1 else f"{stamp}_{attempt}")
+                path.mkdir()
+                break
+        return cls(path, created=True)
+
+    @classmethod
+    def at(cls, path: Path, resumed: Path | None) -> "RunFolder":
+        """`path` itself, which may hold a run only if its newest checkpoint is being `resumed`."""
+        created = not path.exists()
+        path.mkdir(parents=True, exist_ok=True)
+        folder, saved = cls(path, created=created), checkpoints(path)
+        if saved and resumed and resumed.samefile(saved[max(saved)]):
+            folder._set_records_aside(max(saved))
+        elif saved or any(path.glob("run_*.json")) or any(path.glob("events.out.tfevents.*")):
+            raise _taken(path)
+        return folder
+
+    def write_config(self, record: Mapping[str, Any]) -> None:
+        """Write the config, which also claims the folder against a run that starts beside us."""
+        try:
+            with (self.path / CONFIG_FILE).open("x", encoding="utf-8") as file:
+                file.write(_as_json(record))
+        except FileExistsError:
+            raise _taken(self.path) from None
+
+    def write_summary(self, record: Mapping[str, Any]) -> None:
+        partial = self.path / f".{SUMMARY_FILE}.partial"
+        partial.write_text(_as_json(record), encoding="utf-8")
+        os.replace(partial, self.path / SUMMARY_FILE)
+
+    def give_back_if_unused(self) -> bool:
+        """Undo the claim of a run that never began, so that the mended command can be run."""
+        if set(self.path.iterdir()) - self._found - {self.path / CONFIG_FILE, *self._set_aside}:
+            return False
+        (self.path / CONFIG_FILE).unlink(missing_ok=True)
+        for kept, original in self._set_aside.items():
+            kept.rename(original)
+        if self._created:
+            self.path.rmdir()
+        return True
+
+    def _set_records_aside(self, iteration: int) -> None:
+        for record in (self.path / CONFIG_FILE, self.path / SUMMARY_FILE):
+            if record.exists():
+                kept = record.with_suffix(f".until_{iteration}.json")
+                while kept.exists():
+                    kept = kept.with_suffix(".again.json")
+                self._set_aside[record.rename(kept)] = record
+
+
+def _taken(path: Path) -> RunFolderError:
+    return RunFolderError(
+        f"{path} already holds a run: choose another training.log_dir, "
+        f"or go on from its newest checkpoint with --resume {path}"
+    )
+
+
+def _as_json(record: Mapping[str, Any]) -> str:
+    return json.dumps({FORMAT_KEY: FORMAT_VERSION, **record}, indent=2, default=str) + "\n"

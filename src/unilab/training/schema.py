@@ -1,0 +1,289 @@
+"""Every setting of `unilab train`, with its type and a default that learns on a laptop."""
+
+from dataclasses import dataclass, field, make_dataclass
+from typing import Any
+
+from unilab.rl.contracts.errors import SettingError
+
+
+def _new(factory: Any) -> Any:
+    return field(default_factory=factory)
+
+
+# The `algo:` section
+
+
+@dataclass
+class Algo:
+    algo: str = ""
+    algo_log_name: str | None = None
+    seed: int = 1
+    runtime_resolver: str | None = None
+    runtime_impl: str | None = None
+
+
+@dataclass
+class Gaussian:
+    class_name: str = "rsl_rl.modules.distribution.GaussianDistribution"
+    init_std: float = 1.0
+    std_type: str = "scalar"
+
+
+@dataclass
+class Critic:
+    class_name: str = "rsl_rl.models.MLPModel"
+    hidden_dims: list[int] = _new(lambda: [64, 64])
+    activation: str = "elu"
+    obs_normalization: bool = True
+
+
+@dataclass
+class Actor(Critic):
+    distribution_cfg: Gaussian = _new(Gaussian)
+
+
+@dataclass
+class ClippedUpdate:
+    num_learning_epochs: int = 5
+    num_mini_batches: int = 4
+    clip_param: float = 0.2
+    gamma: float = 0.97
+    lam: float = 0.9
+    value_loss_coef: float = 1.0
+    entropy_coef: float = 0.0
+    learning_rate: float = 3e-3
+    max_grad_norm: float = 1.0
+    use_clipped_value_loss: bool = False
+    schedule: str = "fixed"
+    desired_kl: float | None = 0.01
+    optimizer: str = "adam"
+
+
+@dataclass
+class PPOUpdate(ClippedUpdate):
+    class_name: str = "unilab.rl.adapters.rsl_rl.bootstrap:FinalObservationAwarePPO"
+    normalize_advantage_per_mini_batch: bool = False
+    rnd_cfg: dict[str, Any] | None = None
+    symmetry_cfg: dict[str, Any] | None = None
+
+
+@dataclass
+class APPOUpdate(ClippedUpdate):
+    adaptive_kl_factor: float = 1.2
+    adaptive_lr_factor: float = 1.1
+    tau: float = 1.0
+    target_update_freq: int = 1
+    vtrace_clip_rho: float = 1.0
+    vtrace_clip_c: float = 1.0
+    enable_compile: bool = False
+
+
+@dataclass
+class ActorCritic(Algo):
+    num_envs: int = 32
+    max_iterations: int = 150
+    save_interval: int = 100
+    actor: Actor = _new(Actor)
+    critic: Critic = _new(Critic)
+
+
+@dataclass
+class PPO(ActorCritic):
+    num_steps_per_env: int = 32
+    obs_groups: dict[str, Any] | None = None
+    algorithm: PPOUpdate = _new(PPOUpdate)
+
+
+@dataclass
+class APPO(ActorCritic):
+    steps_per_env: int = 32
+    algorithm: APPOUpdate = _new(APPOUpdate)
+
+
+@dataclass
+class OffPolicy(Algo):
+    num_envs: int = 16
+    max_iterations: int = 1500
+    save_interval: int = 1000
+    batch_size: int = 256
+    replay_buffer_n: int = 16384
+    learning_starts: int = 50
+    updates_per_step: int = 1
+    policy_frequency: int = 1
+    target_frequency: int = 1
+    policy_before_critic: bool = False
+    gamma: float = 0.97
+    tau: float = 0.1
+    obs_normalization: bool = False
+    actor_adapter_modules: list[str] = _new(list)
+
+
+@dataclass
+class SACParams:
+    alpha_lr: float = 3e-3
+    alpha_init: float = 0.1
+    target_entropy_ratio: float = 1.0
+    use_autotune: bool = True
+    v_min: float = -500.0
+    v_max: float = 500.0
+    num_q_networks: int = 2
+    use_tanh: bool = True
+    log_std_min: float = -5.0
+    log_std_max: float = 0.0
+    weight_decay: float = 0.001
+    max_grad_norm: float = 0.0
+    amp_dtype: str = "auto"
+    use_compile: bool | None = None
+    use_whole_cycle_cuda_graph: bool | None = None
+
+
+@dataclass
+class SAC(OffPolicy):
+    actor_lr: float = 3e-3
+    critic_lr: float = 3e-3
+    actor_hidden_dim: int = 128
+    critic_hidden_dim: int = 128
+    num_atoms: int = 51
+    use_layer_norm: bool = True
+    algo_params: SACParams = _new(SACParams)
+
+
+@dataclass
+class FlashSACParams:
+    normalize_reward: bool = True
+    normalized_g_max: float = 5.0
+    critic_min_v: float = -5.0
+    critic_max_v: float = 5.0
+    actor_num_blocks: int = 1
+    critic_num_blocks: int = 1
+    actor_normalize_parameters: bool = True
+    critic_normalize_parameters: bool = True
+    actor_bc_alpha: float = 0.0
+    actor_noise_zeta_mu: float = 2.0
+    actor_noise_zeta_max: int = 16
+    temp_initial_value: float = 0.01
+    temp_target_sigma: float = 0.15
+    temp_target_entropy: float | None = None
+    learning_rate_init: float = 3e-3
+    learning_rate_peak: float = 3e-3
+    learning_rate_end: float = 1.5e-3
+    learning_rate_warmup_steps: int = 0
+    learning_rate_decay_steps: int = 500_000
+    n_step: int = 1
+    decay_step: int = 0
+    replay_min_weight: float = 0.1
+    replay_num_buckets: int = 2000
+    amp_dtype: str = "auto"
+    use_compile: bool | None = None
+    compile_full_objectives: bool | None = None
+    use_whole_cycle_cuda_graph: bool | None = None
+
+
+@dataclass
+class FlashSAC(OffPolicy):
+    actor_hidden_dim: int = 32
+    critic_hidden_dim: int = 32
+    num_atoms: int = 101
+    algo_params: FlashSACParams = _new(FlashSACParams)
+
+
+# The `training:` section
+
+
+@dataclass
+class NanGuard:
+    enabled: bool = False
+    buffer_size: int = 100
+    max_envs_to_dump: int = 5
+    output_dir: str | None = None
+
+
+@dataclass
+class Threads:
+    enabled: bool = True
+    learner_num_threads: Any = "auto"
+    collector_num_threads: Any = "auto"
+    learner_num_interop_threads: int = 1
+    collector_num_interop_threads: int = 1
+    compile_threads: Any = "auto"
+    set_env_vars: bool = True
+
+
+@dataclass
+class Ray:
+    collectors: int = 0
+    address: str | None = None
+
+
+@dataclass
+class Training:
+    task_name: str = ""
+    device: str | None = "cpu"
+    world_size: int = 1
+    stall_timeout_s: float = 300.0
+    log_root: str = "logs"
+    log_dir: str | None = None
+    logger: str = "tensorboard"
+    log_interval: int = 1
+    wandb_project: str = "unilab"
+    wandb_entity: str | None = None
+    wandb_group: str | None = None
+    wandb_job_type: str | None = None
+    wandb_name: str | None = None
+    wandb_tags: list[str] = _new(list)
+    wandb_notes: str | None = None
+    wandb_mode: str | None = None
+    nan_guard: NanGuard = _new(NanGuard)
+    torch_threads: Threads = _new(Threads)
+
+
+@dataclass
+class CollectorTraining(Training):
+    transport: str | None = None
+    ray: Ray = _new(Ray)
+    dp_collector_cpu_ids: list[Any] | None = None
+
+
+@dataclass
+class APPOTraining(CollectorTraining):
+    collector_device: str | None = None
+    replay_queue_size: int = 1
+
+
+@dataclass
+class OffPolicyTraining(CollectorTraining):
+    log_interval: int = 10
+    env_steps_per_sync: int = 1
+    use_amp: bool = False
+    trace_enabled: bool = False
+    trace_output_dir: str | None = None
+    trace_thread_time: bool = False
+    trace_cuda_events: bool = True
+    nvtx_profile_ranges: bool = False
+    inference_transport: str | None = None
+    inference_slot_capacity: int = 1
+    collector_metrics_interval: int = 1
+    replay_ingress_depth: int = 2
+    replay_ingress_slot_rows: int | None = None
+
+
+_SECTIONS: dict[str, tuple[type, type]] = {
+    "ppo": (PPO, Training),
+    "appo": (APPO, APPOTraining),
+    "sac": (SAC, OffPolicyTraining),
+    "flashsac": (FlashSAC, OffPolicyTraining),
+}
+ALGORITHMS = tuple(_SECTIONS)
+
+
+def root(algo: str) -> type:
+    """The dataclass of a whole config. Its `env:` section goes to the env factory as it is."""
+    if algo not in _SECTIONS:
+        raise SettingError(f"the algorithm must be one of {', '.join(ALGORITHMS)}, not {algo!r}")
+    settings, training = _SECTIONS[algo]
+    fields = [
+        ("algo", settings, _new(lambda: settings(algo=algo))),
+        ("training", training, _new(training)),
+        ("env", dict[str, Any], _new(dict)),
+    ]
+    return make_dataclass("Config", fields)

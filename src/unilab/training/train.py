@@ -1,0 +1,111 @@
+"""One training run, from its plan to its folder."""
+
+import os
+import sys
+import time
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack, closing
+from datetime import datetime, timezone
+from pathlib import Path
+from typing import Any
+
+from unilab.rl.contracts.errors import SettingError
+from unilab.rl.logging.progress import printable
+from unilab.rl.logging.wandb_writer import WandbWriter
+from unilab.rl.runtime.checkpoint import PROVENANCE_KEY, provenance
+from unilab.rl.runtime.distributed import context
+from unilab.rl.runtime.distributed.launcher import DpRankSupervisor
+from unilab.training.plan import Plan, plan_run
+from unilab.training.run_folder import CONFIG_FILE, RunFolder
+
+
+def train(
+    algo: str | None = None,
+    env: str | None = None,
+    *,
+    config: str | Path | Mapping[str, Any] | None = None,
+    resume: str | Path | None = None,
+    overrides: Sequence[str] = (),
+) -> dict[str, Any]:
+    """Do what `unilab train` does, and return the run's summary. Its `log_dir` is the folder."""
+    if context.current_torch_distributed_world_size() > 1:
+        raise SettingError(
+            "unilab train starts its own ranks: use training.world_size, not torchrun"
+        )
+    plan = plan_run(algo, env, config=config, resume=resume, overrides=overrides)
+    from unilab.training.job import Job  # Imports torch, so a mistyped key is reported first.
+
+    summary: dict[str, Any] = {"status": "failed"}
+    if context.current_dp_rank():
+        Job.for_this_rank(plan, Path(os.environ[context.UNILAB_DP_LOG_DIR])).run(summary)
+        return summary
+
+    folder = _claim_folder(plan)
+    about = _about_run(plan, folder.path)
+    history = {PROVENANCE_KEY: provenance(plan.state)}
+    folder.write_config({"run": about, "config": plan.cfg, **history})
+    started = time.monotonic()
+    try:
+        with ExitStack() as stack:
+            stack.enter_context(_other_ranks(plan, folder.path))
+            job = Job.for_this_rank(plan, folder.path)
+            if plan.cfg["training"]["logger"] == "wandb":
+                stack.enter_context(closing(_start_wandb(plan, folder.path)))
+            if not job.is_silent:
+                print(printable(f"Run folder: {folder.path}"), flush=True)
+            job.run(summary)
+    except BaseException as error:
+        stopped = isinstance(error, KeyboardInterrupt | SystemExit)
+        if summary["status"] in ("completed", "failed"):
+            summary["status"] = "interrupted" if stopped else "failed"
+        summary["error"] = None if stopped else str(error)
+        raise
+    finally:
+        ending = {"end_time_utc": _now(), "wall_time_sec": time.monotonic() - started}
+        summary |= about | ending | history
+        if summary["status"] == "completed" or not folder.give_back_if_unused():
+            folder.write_summary(summary)
+    return summary
+
+
+def _claim_folder(plan: Plan) -> RunFolder:
+    algo, training = plan.cfg["algo"], plan.cfg["training"]
+    if training["log_dir"]:
+        return RunFolder.at(Path(training["log_dir"]).expanduser(), plan.checkpoint)
+    task = "".join(c if c.isalnum() or c in "-_" else "_" for c in training["task_name"])
+    root = Path(training["log_root"]).expanduser()
+    return RunFolder.new(root / (algo["algo_log_name"] or algo["algo"]) / task)
+
+
+def _about_run(plan: Plan, folder: Path) -> dict[str, Any]:
+    from importlib.metadata import version
+
+    return {
+        "algo": plan.cfg["algo"]["algo"],
+        "task": plan.cfg["training"]["task_name"],
+        "log_dir": str(folder),
+        "resumed_from": plan.checkpoint and str(plan.checkpoint),
+        "effective_seed": plan.cfg["algo"]["seed"],
+        "world_size": plan.cfg["training"]["world_size"],
+        "start_time_utc": _now(),
+        "versions": {name: version(name) for name in ("torch", "rsl-rl-lib", "gymnasium")},
+    }
+
+
+def _other_ranks(plan: Plan, folder: Path) -> DpRankSupervisor:
+    """The other ranks read the config that rank 0 has just written, so all have the same one."""
+    command = [sys.executable, "-m", "unilab.training", "train", f"--config={folder / CONFIG_FILE}"]
+    if plan.checkpoint:
+        command.append(f"--resume={plan.checkpoint}")
+    return DpRankSupervisor(plan.cfg["training"]["world_size"], str(folder), command)
+
+
+def _start_wandb(plan: Plan, folder: Path) -> WandbWriter:
+    """Start the W&B run that the runner's logger then joins."""
+    training = plan.cfg["training"].items()
+    settings = {k.removeprefix("wandb_"): v for k, v in training if k.startswith("wandb_")}
+    return WandbWriter(**settings, dir=folder, config=plan.cfg)
+
+
+def _now() -> str:
+    return datetime.now(timezone.utc).isoformat(timespec="seconds")
