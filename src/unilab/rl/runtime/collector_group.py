@@ -12,7 +12,8 @@ from unilab.rl.contracts.errors import SettingError
 from unilab.rl.runtime.collector import CollectorJob, Delivery, Tensors
 from unilab.rl.runtime.collector_report import Report
 from unilab.rl.runtime.settings import CollectionOptions
-from unilab.rl.runtime.transport import InProcessTransport, Transport, stalled
+from unilab.rl.runtime.stall import StallError
+from unilab.rl.runtime.transport import InProcessTransport, Transport
 from unilab.rl.runtime.transport_shared import SharedMemoryTransport
 
 POLL_S = 0.2
@@ -87,7 +88,7 @@ class CollectorGroup:
                     silent, starting = 0.0, starting + waited
                 if max(silent, starting - STARTUP_ALLOWANCE_S) > self._timeout_s:
                     self.failed = True
-                    raise stalled(transport, self._timeout_s)
+                    raise StallError.of(transport.name, self._timeout_s)
             self._arrived.append(delivery)
         return self._join()
 

@@ -2,17 +2,11 @@
 
 from __future__ import annotations
 
-import math
-import time
-from collections.abc import Callable
-from contextlib import ExitStack
-from typing import Protocol, TypeVar
+from typing import Protocol
 
-from unilab.rl.contracts.errors import StallError, UnilabError
+from unilab.rl.contracts.errors import UnilabError
 from unilab.rl.runtime.collector import Collector, CollectorJob, Delivery, Tensors
-from unilab.rl.runtime.watchdog import watchdog
-
-T = TypeVar("T")
+from unilab.rl.runtime.stall import StallAlarm
 
 
 class CollectorError(UnilabError, RuntimeError):
@@ -49,12 +43,10 @@ class InProcessTransport:
 
     def __init__(self, job: CollectorJob, stall_timeout_s: float) -> None:
         self.name = f"collector {job.index} (in the learner's process)"
-        self._job, self._timeout_s = job, stall_timeout_s
+        self._job = job
+        self._alarm = StallAlarm(self.name, stall_timeout_s)
         self._collector: Collector | None = None
         self._inputs: Tensors | None = None
-        self._busy_since = math.inf
-        self._cleanup = ExitStack()
-        self._cleanup.enter_context(watchdog(self._find_stall))
 
     def publish(self, inputs: Tensors) -> None:
         # No copy: runners publish again after changing these, and before they receive.
@@ -66,27 +58,16 @@ class InProcessTransport:
     def receive(self, timeout: float) -> Delivery:
         if self._collector is None:
             behaviour = self._job.behaviour(self._job)
-            self._collector = self._watched(Collector, self._job, behaviour)
-            self._cleanup.callback(self._watched, self._collector.close)
-        return self._watched(self._collector.collect, self._inputs)
+            with self._alarm.watch():
+                self._collector = Collector(self._job, behaviour)
+        with self._alarm.watch():
+            return self._collector.collect(self._inputs)
 
     def close(self) -> None:
-        self._cleanup.close()
-
-    def _watched(self, work: Callable[..., T], *args: object) -> T:
-        self._busy_since = time.monotonic()
+        collector, self._collector = self._collector, None
         try:
-            return work(*args)
+            if collector is not None:
+                with self._alarm.watch():
+                    collector.close()
         finally:
-            self._busy_since = math.inf
-
-    def _find_stall(self) -> StallError | None:
-        late = time.monotonic() - self._busy_since > self._timeout_s
-        return stalled(self, self._timeout_s) if late else None
-
-
-def stalled(transport: Transport, timeout_s: float) -> StallError:
-    return StallError(
-        f"{transport.name} stalled: it gave nothing for {timeout_s:g} s. "
-        "If the env is only slow, raise training.stall_timeout_s."
-    )
+            self._alarm.close()
