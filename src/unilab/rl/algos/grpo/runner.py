@@ -18,6 +18,7 @@ from unilab.rl.algos.grpo.train_data import (
 from unilab.rl.algos.grpo.workers import PolicyFactory, RolloutFunction, RolloutWorker, TrainWorker
 from unilab.rl.runtime.checkpoint import CheckpointError, load_checkpoint, save_checkpoint
 from unilab.rl.runtime.ray.actors import gather
+from unilab.rl.runtime.ray.api import RayError
 from unilab.rl.runtime.ray.cluster import ray_session
 from unilab.rl.runtime.ray.placement import reserve
 
@@ -31,23 +32,27 @@ class GrpoRunner:
         self.make_policy, self.rollout = make_policy, rollout
         self.config = load_grpo_config(config)
         self.iteration = 0
+        self.trainers: list[Any] = []
+        self.engines: list[Any] = []
 
     def __enter__(self) -> "GrpoRunner":
         config, plan = self.config, self.config.plan
         with ExitStack() as stack:
             stack.enter_context(ray_session(config.training.ray.address, num_cpus=plan.bundles))
-            placement = stack.enter_context(reserve(plan, gpu=config.training.device == "cuda"))
+            gpus = int(config.training.device == "cuda")
+            placement = stack.enter_context(reserve(plan, gpus_per_bundle=gpus))
+            stack.callback(self._forget_actors)
             self.trainers, self.engines = (
                 [placement.start(bundle, cls, config, rank) for rank, bundle in enumerate(bundles)]
                 for cls, bundles in ((TrainWorker, plan.actor), (RolloutWorker, plan.rollout))
             )
-            (meeting_point,) = gather([self.trainers[0].host.remote()])
+            (meeting_point,) = gather([self._leader.host.remote()])
             gather(
                 [trainer.start.remote(self.make_policy, meeting_point) for trainer in self.trainers]
                 + [engine.start.remote(self.make_policy, self.rollout) for engine in self.engines]
             )
             # A factory may draw from a generator that the seed does not reach.
-            weights = self.trainers[0].weights.remote()
+            weights = self._leader.weights.remote()
             gather([trainer.set_weights.remote(weights) for trainer in self.trainers[1:]])
             self._cleanup = stack.pop_all()
         return self
@@ -58,7 +63,7 @@ class GrpoRunner:
     def step(self) -> dict[str, float]:
         """One round of rollouts, and the updates on it."""
         actor = self.config.actor
-        weights = self.trainers[0].weights.remote()
+        weights = self._leader.weights.remote()
         shares = gather(
             [engine.generate.remote(weights, self.iteration) for engine in self.engines]
         )
@@ -88,10 +93,10 @@ class GrpoRunner:
 
     def weights(self) -> dict[str, Tensor]:
         """The policy's state dict, on the CPU."""
-        return gather([self.trainers[0].weights.remote()])[0]
+        return gather([self._leader.weights.remote()])[0]
 
     def save(self, path: str | Path) -> None:
-        (state,) = gather([self.trainers[0].state.remote()])
+        (state,) = gather([self._leader.state.remote()])
         save_checkpoint(path, {**state, "iteration": self.iteration})
 
     def load(self, path: str | Path) -> None:
@@ -99,5 +104,15 @@ class GrpoRunner:
         state = load_checkpoint(path)
         if not {"policy", "optimizer", "iteration"} <= state.keys():
             raise CheckpointError(f"{path} is not a GRPO checkpoint")
-        gather([trainer.load.remote(state) for trainer in self.trainers])
+        gather([trainer.load.remote(state) for trainer in (self._leader, *self.trainers[1:])])
         self.iteration = state["iteration"]
+
+    @property
+    def _leader(self) -> Any:
+        """Rank 0, whose weights are everyone's."""
+        if not self.trainers:
+            raise RayError("this runner has no actors: use it inside `with GrpoRunner(...)`")
+        return self.trainers[0]
+
+    def _forget_actors(self) -> None:
+        self.trainers, self.engines = [], []

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from unilab.rl.contracts.errors import UnilabError
-from unilab.rl.runtime.ray.api import RayError, ray
+from unilab.rl.runtime.ray.api import RayError, ray, require_session
 
 # uvloop has hung async actors.
 RAY_DEFAULT_ENV_VARS = {"RAY_USE_UVLOOP": "0"}
@@ -24,6 +24,7 @@ def create_actor(
     Ray reads these variables as the worker starts, so they go into its `runtime_env`. A default
     also yields to the user's shell and to the `runtime_env` of the job.
     """
+    require_session()
     runtime_env = dict(options.pop("runtime_env", None) or {})
     ambient = {**os.environ, **ray.get_runtime_context().runtime_env.get("env_vars", {})}
     chosen = {name: ambient[name] for name in RAY_DEFAULT_ENV_VARS if name in ambient}
@@ -41,6 +42,8 @@ def gather(calls: Sequence[Any]) -> list[Any]:
             (done,), pending = ray.wait(pending)
             results[done] = ray.get(done)
     except ray.exceptions.RayTaskError as error:
+        for call in pending:
+            call.future()  # Or Ray prints the same failure again for every other rank.
         if isinstance(error.cause, UnilabError):
             raise error.cause from None
         raise

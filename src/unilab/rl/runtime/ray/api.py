@@ -15,4 +15,10 @@ except ModuleNotFoundError as error:
         "clone of unilab"
     ) from error
 
-__all__ = ["RayError", "ray"]
+__all__ = ["RayError", "ray", "require_session"]
+
+
+def require_session() -> None:
+    """Unconnected, most of Ray's calls would start a cluster that is open to the network."""
+    if not ray.is_initialized():
+        raise RayError("not connected to Ray: do this inside `with ray_session():`")

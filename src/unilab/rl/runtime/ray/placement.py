@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from unilab.rl.runtime.ray.actors import create_actor
-from unilab.rl.runtime.ray.api import ray
+from unilab.rl.runtime.ray.api import ray, require_session
 from unilab.rl.runtime.ray.plan import GpuPlan, PlanError
 
 logger = logging.getLogger(__name__)
@@ -23,8 +23,7 @@ class Placement:
 
     group: Any
     ray_indices: list[int]
-    nodes: list[str]
-    gpu: bool
+    gpus_per_bundle: float
 
     def start(self, bundle: int, cls: type, *args: Any, **options: Any) -> Any:
         """Start an actor on one of the plan's bundles, such as `plan.rollout[0]`."""
@@ -33,50 +32,42 @@ class Placement:
         strategy = ray.util.scheduling_strategies.PlacementGroupSchedulingStrategy(
             self.group, placement_group_bundle_index=self.ray_indices[bundle]
         )
-        gpus = _SHARE_OF_BUNDLE if self.gpu else 0
-        options = {"num_cpus": _SHARE_OF_BUNDLE, "num_gpus": gpus, **options}
-        return create_actor(cls, *args, scheduling_strategy=strategy, **options)
+        share = {"num_cpus": _SHARE_OF_BUNDLE, "num_gpus": _SHARE_OF_BUNDLE * self.gpus_per_bundle}
+        return create_actor(cls, *args, scheduling_strategy=strategy, **share | options)
 
 
 @contextmanager
 def reserve(
-    plan: GpuPlan, *, gpu: bool = True, timeout_s: float = BUSY_TIMEOUT_S
+    plan: GpuPlan, *, gpus_per_bundle: float = 1, timeout_s: float = BUSY_TIMEOUT_S
 ) -> Iterator[Placement]:
     """Hold the plan's bundles inside the block. Leaving it ends the actors started on them.
 
-    A bundle is a GPU and a CPU, or with `gpu=False` a CPU alone.
+    Each bundle also holds one CPU, so `gpus_per_bundle=0` lays the same plan out on CPUs.
     """
+    require_session()
     for note in plan.notes:
         logger.warning(note)
-    bundle = {"CPU": 1.0, "GPU": 1.0} if gpu else {"CPU": 1.0}
-    check_capacity(plan.bundles, bundle)
+    bundle = {"CPU": 1, "GPU": gpus_per_bundle} if gpus_per_bundle else {"CPU": 1.0}
+    need = f"this run needs {plan.bundles} bundles of {_amounts(bundle, bundle)}"
+    # Ray would wait for ever for what cannot fit.
+    nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
+    room = sum(min(node.get(name, 0) // bundle[name] for name in bundle) for node in nodes)
+    if room < plan.bundles:
+        raise PlanError(
+            f"{need}, but the cluster has room for {room:g}: "
+            f"{_amounts(ray.cluster_resources(), bundle)} on {len(nodes)} node(s)"
+        )
     group = ray.util.placement_group([bundle] * plan.bundles, strategy="PACK")
     try:
         if not group.wait(timeout_s):
             raise PlanError(
-                f"{_need(plan.bundles, bundle)}, but after {timeout_s:g} s the cluster has only "
+                f"{need}, but after {timeout_s:g} s the cluster has only "
                 f"{_amounts(ray.available_resources(), bundle)} free"
             )
         node_of = ray.util.placement_group_table(group)["bundles_to_node_id"]
-        order = sorted(node_of, key=lambda index: (node_of[index], index))
-        yield Placement(group, order, [node_of[index] for index in order], gpu)
+        yield Placement(group, sorted(node_of, key=lambda at: (node_of[at], at)), gpus_per_bundle)
     finally:
         ray.util.remove_placement_group(group)
-
-
-def check_capacity(count: int, bundle: dict[str, float]) -> None:
-    """Refuse what would not fit even on the idle cluster, where Ray would wait for ever."""
-    nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
-    room = sum(min(node.get(name, 0) // bundle[name] for name in bundle) for node in nodes)
-    if room < count:
-        raise PlanError(
-            f"{_need(count, bundle)}, but the cluster has room for {room:g}: "
-            f"{_amounts(ray.cluster_resources(), bundle)} on {len(nodes)} node(s)"
-        )
-
-
-def _need(count: int, bundle: dict[str, float]) -> str:
-    return f"this run needs {count} bundles of {_amounts(bundle, bundle)}"
 
 
 def _amounts(resources: dict[str, float], bundle: dict[str, float]) -> str:
