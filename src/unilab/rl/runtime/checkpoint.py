@@ -15,6 +15,7 @@ from unilab_migrate import records
 
 PROVENANCE_KEY = records.PROVENANCE_KEY
 checkpoint_algorithm = records.checkpoint_algorithm
+RENAMED_TAGS = records.RENAMED_TAGS
 
 _log = logging.getLogger(__name__)
 

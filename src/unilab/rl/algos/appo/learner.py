@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from typing import Any
 
 import torch
+from rsl_rl.models import MLPModel
 from rsl_rl.utils import resolve_optimizer
 from tensordict import TensorDict
 from torch import Tensor
@@ -15,9 +16,9 @@ from torch import Tensor
 from unilab.rl.algos.appo import objectives
 from unilab.rl.algos.common import learner_base, ranks
 from unilab.rl.algos.common.graphs import Tensors
-from unilab.rl.algos.common.layers import run_layers
+from unilab.rl.algos.common.layers import BLOCK_ROWS, run_layers
 from unilab.rl.algos.common.learner_base import Learner, LearnerOptionError
-from unilab.rl.algos.common.optim import FusedAdam
+from unilab.rl.algos.common.optim import FlatAdam, FusedAdam
 
 _LOWEST_RATE, _HIGHEST_RATE = 1e-5, 1e-2
 _QUANTILE_SAMPLE = 8192
@@ -56,13 +57,29 @@ def compute_vtrace_advantages(
     corrections = td_errors(values)
     steps, traces = corrections.unbind(), (carry * ratio.clamp(max=clip_c)).unbind()
     for step in reversed(range(len(steps) - 1)):
-        steps[step].addcmul_(traces[step], steps[step + 1])
+        steps[step].add_(traces[step] * steps[step + 1])
     targets = values + corrections
     return targets, td_errors(targets)
 
 
 def _as_input(obs: Tensor) -> TensorDict:
     return TensorDict({"policy": obs}, batch_size=obs.shape[:1])
+
+
+def _mlp_output(model: Any, obs: Tensor, minibatch_rows: int) -> Tensor:
+    # Training amplifies rounding, so torch's own kernels stay wherever others would gain little.
+    return run_layers(model.mlp, model.obs_normalizer(obs), exact=minibatch_rows < BLOCK_ROWS)
+
+
+def _evaluate(model: Any, obs: Tensor, minibatch_rows: int) -> Tensor:
+    """The model's output, sampled if it is a policy. Only rsl-rl's own MLP takes a short cut."""
+    is_policy = getattr(model, "distribution", None) is not None
+    if type(model) is not MLPModel:
+        return model(_as_input(obs), stochastic_output=True) if is_policy else model(_as_input(obs))
+    output = _mlp_output(model, obs, minibatch_rows)
+    if is_policy:
+        model.distribution.update(output)
+    return model.distribution.sample() if is_policy else output
 
 
 class APPOLearner(Learner):
@@ -122,7 +139,8 @@ class APPOLearner(Learner):
         self.actor, self.critic = actor.to(device), critic.to(device)
         self.target_actor = copy.deepcopy(self.actor).eval().requires_grad_(False)
         params = list(dict.fromkeys((*self.actor.parameters(), *self.critic.parameters())))
-        build = FusedAdam if optimizer.lower() == "adam" else resolve_optimizer(optimizer)
+        adam = FlatAdam if self._device_type == "cpu" else FusedAdam
+        build = adam if optimizer.lower() == "adam" else resolve_optimizer(optimizer)
         self.optimizer = build(params, lr=learning_rate)
         # On the device, so that adapting it never waits for the host.
         precision = torch.float32 if self._device_type == "mps" else torch.float64
@@ -149,11 +167,11 @@ class APPOLearner(Learner):
         return self.schedule == "adaptive" and self.desired_kl is not None
 
     def _actor_mean_std(self, obs: Tensor) -> tuple[Tensor, Tensor]:
-        mean = run_layers(self.actor.mlp, self.actor.obs_normalizer(obs))
+        mean = _mlp_output(self.actor, obs, obs.shape[0])
         return mean, gaussian_distribution_std(self.actor).expand_as(mean)
 
     def _critic_value(self, obs: Tensor) -> Tensor:
-        return run_layers(self.critic.mlp, self.critic.obs_normalizer(obs)).squeeze(-1)
+        return _mlp_output(self.critic, obs, obs.shape[0]).squeeze(-1)
 
     def _minibatch_policy_value(
         self, obs_mini: Tensor, critic_obs_mini: Tensor
@@ -181,7 +199,8 @@ class APPOLearner(Learner):
         log_prob = self._gaussian_log_prob(actions_mini, mean, std)
         entropy = self._gaussian_entropy(std).mean()
         # IMPACT measures the policy against the likelier of the collector's and the target's.
-        ratio = (log_prob - torch.maximum(behavior_logp_mini, target_logp_mini)).exp()
+        damping = (behavior_logp_mini - target_logp_mini).exp_().clamp_(max=1.0)
+        ratio = damping * (log_prob - behavior_logp_mini).exp()
         surrogate = objectives.clipped_surrogate(ratio, advantages_mini, self.clip_param)
         if self.use_clipped_value_loss:
             value_loss = objectives.clipped_value_error(
@@ -209,7 +228,10 @@ class APPOLearner(Learner):
 
     def update_target_network(self) -> None:
         """Move the target actor a fraction `tau` of the way to the actor."""
-        learner_base.polyak_update_target(self.target_actor, self.actor, self.tau)
+        pairs = zip(self.target_actor.parameters(), self.actor.parameters(), strict=True)
+        for stale, fresh in pairs:
+            # Not `lerp`, which rounds differently.
+            stale.mul_(1.0 - self.tau).add_(fresh.detach() * self.tau)
         self.sync_target_actor_buffers()
 
     def sync_target_actor_buffers(self) -> None:
@@ -218,9 +240,9 @@ class APPOLearner(Learner):
             stale.copy_(fresh)
 
     def _update_normalization(self, model: Any, *observations: Tensor) -> None:
-        if not hasattr(model, "update_normalization"):
-            return
         before = dict(model.named_buffers())
+        if not hasattr(model, "update_normalization") or (type(model) is MLPModel and not before):
+            return
         for obs in observations:
             model.update_normalization(_as_input(obs))
         # rsl-rl replaces a buffer as it updates, and a CUDA graph reads the one that it saw.
@@ -242,9 +264,10 @@ class APPOLearner(Learner):
         self._update_normalization(self.critic, critic_obs, last_critic_obs)
         self.sync_target_actor_buffers()
 
-        batch["values"] = self.critic(_as_input(critic_obs)).view(shape)
+        rows = len(obs) // self.num_mini_batches
+        batch["values"] = _evaluate(self.critic, critic_obs, rows).view(shape)
         # The sample is not used, but seeded runs count its random draws.
-        self.target_actor(_as_input(obs), stochastic_output=True)
+        _evaluate(self.target_actor, obs, rows)
         log_probs = self.target_actor.get_output_log_prob(batch["actions"].flatten(0, 1))
         batch["target_log_probs"] = log_probs.view(shape)
         batch["_old_mu"] = mean = self.target_actor.output_mean
@@ -254,7 +277,7 @@ class APPOLearner(Learner):
             target_log_probs=batch["target_log_probs"],
             rewards=batch["rewards"],
             values=batch["values"],
-            bootstrap_values=self.critic(_as_input(last_critic_obs)).squeeze(-1),
+            bootstrap_values=_evaluate(self.critic, last_critic_obs, rows).squeeze(-1),
             dones=batch["dones"].float(),
             gamma=self.gamma,
             clip_rho=self.vtrace_clip_rho,

@@ -15,10 +15,10 @@ _HAS_ONEDNN = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cp
     "AVX512",
 )
 # Below these, a kernel's set-up costs more than it saves.
-_ONEDNN_MIN_PRODUCTS = 2**22
+_ONEDNN_MIN_PRODUCTS, _ONEDNN_MIN_ROWS = 2**22, 128
 _QUICK_ELU_MIN_SIZE = 2**16
 # Rows that pass through a whole network together, so that activations stay in the CPU's cache.
-_BLOCK_ROWS = 1024
+BLOCK_ROWS = 1024
 _ROW_WISE = (nn.Linear, nn.LayerNorm, nn.Identity, nn.ELU, nn.SiLU, nn.ReLU, nn.Tanh, nn.GELU)
 
 
@@ -33,11 +33,11 @@ def _is_eager_cpu(x: Tensor) -> bool:
 
 def _suits_onednn(x: Tensor, weight: Tensor) -> bool:
     return (
-        _HAS_ONEDNN
+        x.numel() * weight.shape[-2] >= _ONEDNN_MIN_PRODUCTS
+        and _HAS_ONEDNN
         and _is_eager_cpu(x)
         and x.dim() == weight.dim()
-        and x.shape[-2] >= 128
-        and x.shape[-2] * weight.shape[-2] * weight.shape[-1] >= _ONEDNN_MIN_PRODUCTS
+        and x.shape[-2] >= _ONEDNN_MIN_ROWS
     )
 
 
@@ -81,36 +81,32 @@ def _has_hooks(module: nn.Module) -> bool:
     return bool(module._forward_hooks or module._forward_pre_hooks or module._backward_hooks)
 
 
-def _run_block(layers: Iterable[Any], x: Tensor) -> Tensor:
+def _run_block(layers: Iterable[Any], x: Tensor, quick: bool) -> Tensor:
+    """Call the kernels directly: on small inputs, `nn.Module` costs as much as they do."""
+    dense = linear if quick else F.linear
     for layer in layers:
-        kind = type(layer)
+        kind, own = None if _has_hooks(layer) else type(layer), layer._parameters
         if kind is nn.Linear:
-            x = linear(x, layer.weight, layer.bias)
-        elif kind is nn.ELU and layer.alpha == 1 and x.numel() >= _QUICK_ELU_MIN_SIZE:
+            x = dense(x, own["weight"], own["bias"])
+        elif kind is nn.LayerNorm:
+            x = torch.layer_norm(x, layer.normalized_shape, own["weight"], own["bias"], layer.eps)
+        elif kind is nn.ELU and quick and layer.alpha == 1 and x.numel() >= _QUICK_ELU_MIN_SIZE:
             x = _QuickElu.apply(x)
         else:
-            x = layer.forward(x)
+            x = layer.forward(x) if kind else layer(x)
     return x
 
 
-def run_layers(layers: nn.Module, x: Tensor) -> Tensor:
-    """`layers(x)`, sooner when it is a plain stack of torch's row-wise layers."""
-    plain = (
-        _is_eager_cpu(x)
-        and x.dim() == 2
-        and isinstance(layers, nn.Sequential)
-        # A subclass may do more than run its layers in order; rsl-rl's MLP does not.
-        and type(layers).__module__.startswith(("torch.", "rsl_rl."))
-        and not _has_hooks(layers)
-        and all(type(layer) in _ROW_WISE and not _has_hooks(layer) for layer in layers)
-    )
-    if not plain:
+def run_layers(layers: Any, x: Tensor, exact: bool = False) -> Tensor:
+    """`layers(x)`, sooner for a plain stack on a CPU. With `exact`, equal to the last bit."""
+    # A subclass of Sequential may do more than run its layers in order; rsl-rl's MLP does not.
+    plain = type(layers) is nn.Sequential or type(layers).__module__ == "rsl_rl.modules.mlp"
+    if not (plain and _is_eager_cpu(x) and x.dim() == 2) or _has_hooks(layers):
         return layers(x)
-    assert isinstance(layers, nn.Sequential)
-    blocks = len(x) // (_BLOCK_ROWS * torch.get_num_threads())
-    if blocks < 2:
-        return _run_block(layers, x)
-    return torch.cat([_run_block(layers, block) for block in x.chunk(blocks)])
+    blocks = 1 if exact else x.shape[0] // (BLOCK_ROWS * torch.get_num_threads())
+    if blocks < 2 or any(type(layer) not in _ROW_WISE or _has_hooks(layer) for layer in layers):
+        return _run_block(layers, x, quick=not exact)
+    return torch.cat([_run_block(layers, block, quick=True) for block in x.chunk(blocks)])
 
 
 class ExportedPolicy(nn.Module):

@@ -13,7 +13,8 @@ from torch import Tensor, nn
 
 from unilab.rl.algos.common import state as parts
 from unilab.rl.algos.common.graphs import Step, StepGraphs, Tensors
-from unilab.rl.algos.common.optim import FusedAdam, clip_gradients, trainable
+from unilab.rl.algos.common.memory import reuse_freed_memory
+from unilab.rl.algos.common.optim import FusedAdam, clip_gradients, take_step, trainable
 from unilab.rl.contracts.errors import UnilabError
 from unilab.rl.runtime.checkpoint import CheckpointError
 
@@ -24,19 +25,23 @@ class LearnerOptionError(UnilabError, ValueError):
     """A learner was given an option that it cannot honour."""
 
 
-def _parameters(module: nn.Module) -> dict[int, Tensor]:
-    """`module.parameters()` by identity, without the cost of naming each one."""
-    found: dict[int, Tensor] = {id(p): p for p in module._parameters.values() if p is not None}
-    for child in module._modules.values():
-        if child is not None:
-            found |= _parameters(child)
-    return found
+def _parameters(module: nn.Module) -> list[Tensor]:
+    """Each of a module's parameters once, without the cost of naming them."""
+    found: dict[int, Any] = {}
+    modules: list[Any] = [module]
+    for current in modules:
+        if current is not None:
+            modules += current._modules.values()
+            for parameter in current._parameters.values():
+                found[id(parameter)] = parameter
+    found.pop(id(None), None)
+    return list(found.values())
 
 
 @torch.no_grad()
 def polyak_update_target(target: nn.Module, source: nn.Module, tau: float) -> None:
     """Move `target`'s parameters a fraction `tau` of the way to `source`'s."""
-    torch._foreach_lerp_([*_parameters(target).values()], [*_parameters(source).values()], tau)
+    torch._foreach_lerp_(_parameters(target), _parameters(source), tau)
 
 
 def scalars(metrics: Tensors) -> Tensors:
@@ -65,6 +70,8 @@ class Learner:
         self._gradient_sync: GradientSync | None = None
         self._graphs: StepGraphs | None = None
         self._zero_metric = torch.zeros((), device=device)
+        if self._device_type == "cpu":
+            reuse_freed_memory()
 
     def set_gradient_sync(self, sync: GradientSync | None) -> None:
         """Train data-parallel: `sync` averages the given parameters' gradients over the ranks.
@@ -111,7 +118,7 @@ class Learner:
             optimizer.step()
             del optimizer.found_inf  # type: ignore[attr-defined]
         elif math.isfinite(health.item()):
-            optimizer.step()
+            take_step(optimizer)
         return health if max_norm > 0 else self._zero_metric
 
     def _cuda_option(self, name: str, wanted: bool | None) -> bool:
