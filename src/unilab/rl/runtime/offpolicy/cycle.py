@@ -78,7 +78,9 @@ class OffPolicyCycle:
         )
         generators = warmup.capture_rng_state(runner.device)
         try:
-            self._choose(context.inference_observations, context.inference_dones, warming=True)
+            # Built-in actors have nothing to warm up, and FlashSAC's would keep the noise it drew.
+            if runner.algo_type not in worker.BUILT_IN:
+                self._choose(context.inference_observations, context.inference_dones, warming=True)
             if hasattr(self._learner, "prepare_for_collection"):
                 self._learner.prepare_for_collection(context)
             if runner.learner_prepare_hook is not None:

@@ -111,7 +111,7 @@ def apply_torch_thread_runtime(
     if (inductor := sys.modules.get("torch._inductor.config")) is not None:
         inductor.compile_threads = budget["compile_threads"]  # type: ignore[attr-defined]
     else:
-        os.environ["TORCHINDUCTOR_COMPILE_THREADS"] = str(budget["compile_threads"])
+        os.environ.setdefault("TORCHINDUCTOR_COMPILE_THREADS", str(budget["compile_threads"]))
     return {"enabled": True, "role": role, **budget}
 
 

@@ -1,0 +1,63 @@
+"""A user's training script, for tests that signal or kill one: ALGO FOLDER [SCENARIO]."""
+
+import json
+import os
+import signal
+import sys
+from pathlib import Path
+
+import torch
+
+from tests.rl.runtime.runners.support import make_runner
+
+
+def die_in_third_save():
+    save, calls = torch.save, []
+
+    def half_save(state, file):
+        calls.append(save(state, file))
+        if len(calls) == 3:
+            file.truncate(file.tell() // 2)
+            os.kill(os.getpid(), signal.SIGKILL)
+
+    torch.save = half_save
+
+
+def train(algo, folder, scenario):
+    if scenario == "die saving":
+        die_in_third_save()
+    runner = make_runner(algo, "shared_memory", {"fault": "hang"} if scenario == "hang" else None)
+    try:
+        runner.learn(10**6, save_interval=7, log_dir=folder)
+    finally:
+        runner.close()
+        print(json.dumps(runner.last_run_summary))
+
+
+def train_ranks(algos, folder, scenario):
+    from unilab.rl.runtime.distributed.context import current_dp_rank
+    from unilab.rl.runtime.distributed.launcher import DpRankSupervisor
+    from unilab.rl.runtime.distributed.sync import DpParameterSync
+
+    rank = current_dp_rank()
+    env = {"fault": "raise"} if scenario == "rank fails" and rank == 1 else None
+    with DpRankSupervisor(2, folder):
+        for algo in algos.split(","):
+            store = f"{folder}/{algo}.store"
+            sync = DpParameterSync(world_size=2, rank=rank, rendezvous_path=store, backend="gloo")
+            transport = "in_process" if scenario == "ranks" else "shared_memory"
+            runner = make_runner(algo, transport, env, algo={"seed": 1 + rank}, dp_sync=sync)
+            learners, build = [], runner._build_learner
+            runner._build_learner = lambda b=build, kept=learners: kept.append(b()) or kept[0]
+            try:
+                iterations = 6 if scenario == "ranks" else 10**6
+                runner.learn(iterations, save_interval=3, log_dir=f"{folder}/{algo}-{rank}")
+            finally:
+                runner.close()
+                ended = {"summary": runner.last_run_summary, "state": learners[0].get_state_dict()}
+                torch.save(ended, Path(folder, f"{algo}-{rank}.end"))
+
+
+if __name__ == "__main__":
+    algo, folder, scenario = [*sys.argv[1:], ""][:3]
+    (train_ranks if scenario.startswith("rank") else train)(algo, folder, scenario)

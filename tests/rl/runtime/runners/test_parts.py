@@ -1,0 +1,119 @@
+"""Thread budgets, placement, sizes, jobs and the env's NaN guard."""
+
+import os
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+import torch
+from omegaconf import OmegaConf
+
+from tests.rl.runtime.runners.support import make_clock, make_runner
+from unilab.rl.contracts.errors import SettingError
+from unilab.rl.runtime.collector import CollectorJob
+from unilab.rl.runtime.nan_guard import NanGuard, NanGuardCfg, NonFiniteError, require_finite
+from unilab.rl.runtime.offpolicy.thread_budget import resolve_torch_thread_runtime, torch_thread_env
+from unilab.rl.runtime.placement import resolve_inference_placement
+from unilab.training.tensor_runtime import resolve_runtime_settings
+
+
+@pytest.mark.parametrize(
+    ("cores", "threads"), [(1, (1, 1)), (2, (1, 1)), (6, (5, 1)), (64, (8, 4))]
+)
+def test_the_default_budget_leaves_the_collector_its_cores(cores, threads):
+    runtime = resolve_torch_thread_runtime(None, cpu_count=cores)
+    assert (runtime["learner"]["num_threads"], runtime["collector"]["num_threads"]) == threads
+
+
+@pytest.mark.parametrize("wrap", [dict, OmegaConf.create, lambda d: SimpleNamespace(**d)])
+def test_a_budget_reaches_child_processes_only_while_they_start(wrap, monkeypatch):
+    monkeypatch.setenv("OMP_NUM_THREADS", "7")
+    monkeypatch.delenv("MKL_NUM_THREADS", raising=False)
+    runtime = resolve_torch_thread_runtime(wrap({"collector_num_threads": "3"}))
+    with torch_thread_env(runtime, role="collector"):
+        assert os.environ["OMP_NUM_THREADS"] == os.environ["MKL_NUM_THREADS"] == "3"
+    assert (os.environ["OMP_NUM_THREADS"], os.environ.get("MKL_NUM_THREADS")) == ("7", None)
+    with torch_thread_env(resolve_torch_thread_runtime({"enabled": False}), role="collector"):
+        assert os.environ["OMP_NUM_THREADS"] == "7"
+
+
+def test_the_learners_budget_lasts_for_the_run(tmp_path):
+    before, during = (torch.get_num_threads(), dict(os.environ)), []
+    runner = make_runner("sac", training={"torch_threads": {"learner_num_threads": before[0] + 1}})
+    runner.learner_prepare_hook = lambda *_: during.append(torch.get_num_threads())
+    runner.learn(0, log_dir=tmp_path)
+    assert during == [before[0] + 1]
+    assert (torch.get_num_threads(), dict(os.environ)) == before
+
+
+@pytest.mark.parametrize(
+    ("request_", "mode", "staging"),
+    [
+        ({"learner_device": "cpu"}, "cpu", "cpu_no_device_transfer"),
+        ({"learner_device": "mps"}, "cpu", "cpu_ring_explicit_learner_device_copy"),
+        ({"learner_device": "cuda:1"}, "cpu", "cpu_ring_explicit_learner_actor_h2d_action_d2h"),
+        ({"learner_device": "cuda:1", "tensor_runtime": True}, "cuda", "cuda_no_host_boundary"),
+        ({"learner_device": "cuda:0", "transport": " CUDA"}, "cuda", "cuda_no_host_boundary"),
+    ],
+)
+def test_placement(request_, mode, staging):
+    manifest = resolve_inference_placement(algo_name="SAC", **request_).manifest()
+    assert (manifest["mode"], manifest["staging_policy"]) == (mode, staging)
+
+
+@pytest.mark.parametrize(
+    "request_",
+    [
+        {"learner_device": "cuda:0", "tensor_runtime_device": "cuda:1"},
+        {"learner_device": "cuda:0", "tensor_runtime": True, "transport": "cpu"},
+        {"learner_device": "cpu", "transport": "tcp"},
+        {"learner_device": "abacus"},
+    ],
+)
+def test_a_contradictory_placement_is_refused(request_):
+    with pytest.raises(SettingError):
+        resolve_inference_placement(algo_name="SAC", **request_)
+
+
+def test_runtime_settings_fill_in_defaults_and_check_bounds():
+    config = OmegaConf.create({"algo": {"batch_size": 32, "updates_per_step": 4}, "training": {}})
+    settings = resolve_runtime_settings(config, algo_name="SAC", num_envs=10)
+    assert (settings.learner_sample_count, settings.replay_ingress_slot_rows) == (128, 10)
+    config.training.replay_ingress_depth = 17
+    with pytest.raises(SettingError, match=r"SAC: training\.replay_ingress_depth .* 16, not 17"):
+        resolve_runtime_settings(config, algo_name="SAC", num_envs=10)
+
+
+def test_collectors_share_the_envs_and_no_seed():
+    job = CollectorJob(make_clock, {"seed": 3}, print, 10, 1, 3, 1, 4, seed=1)
+    parts = job.split(3)
+    assert [(part.first_env, part.num_envs) for part in parts] == [(0, 3), (3, 3), (6, 4)]
+    assert parts[0].env_cfg_override == {"seed": 3}
+    everyone = [*parts, *(part.replacement() for part in parts)]
+    assert len({part.seed for part in everyone}) == 6
+    assert len({part.env_cfg_override["seed"] for part in everyone}) == 6
+
+
+@pytest.mark.parametrize("as_given", [np.asarray, torch.tensor])
+def test_an_envs_guard_dumps_its_latest_states_once(tmp_path, as_given):
+    guard = NanGuard(NanGuardCfg(True, 2, 1, str(tmp_path)), 3, supports_state_playback=True)
+    state = as_given([[0.0], [10.0], [20.0]])
+    for _ in range(3):
+        state += 1
+        guard.capture(state)
+    assert guard.check({"obs": state}, as_given([0.0, 0.0, 0.0])) is None
+    assert guard.check_ctrl(as_given([[np.inf], [0.0], [0.0]])).tolist() == [0]
+    envs = guard.check({"obs": as_given([[0.0], [np.nan], [0.0]])}, as_given([0.0, 0.0, -np.inf]))
+    assert envs.tolist() == [1, 2]
+    dump = np.load(guard.dump(envs, "", step=8))
+    assert dump["states"].tolist() == [[[12.0]], [[13.0]]]
+    assert dump["meta_detection_step"] == 8
+    assert guard.dump(envs, "", step=9) is None
+
+
+def test_huge_finite_values_pass_and_an_unwritable_dump_hides_nothing(tmp_path):
+    require_finite({"obs": torch.full((2, 2), 3e38)}, step=1, dump_dir=tmp_path)
+    (tmp_path / "file").touch()
+    values = {"reward": torch.tensor([0.0, torch.inf])}
+    with pytest.raises(NonFiniteError, match=r"reward of env 11 at step 4.* could not be saved"):
+        require_finite(values, step=4, dump_dir=tmp_path / "file", first_env=10)
