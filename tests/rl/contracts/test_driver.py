@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import pytest
 import torch
 
@@ -35,6 +37,14 @@ def test_an_env_that_clips_in_place_leaves_the_sampled_actions_alone(kind):
     actions = torch.full((3, 1), 5.0)
     assert EnvDriver(Counter(3, kind)).step(actions).reward.tolist() == [1, 1, 1]
     assert actions.tolist() == [[5], [5], [5]]
+
+
+def test_nothing_is_read_until_an_asynchronous_step_has_finished():
+    def defer(env):
+        finish = SimpleNamespace(wait_before_read=lambda stream: env.state.reward.fill_(9))
+        env.state.info["completion"] = finish
+
+    assert run(Counter(2, on_step=defer))[0].reward.tolist() == [9, 9]
 
 
 def test_the_final_observation_may_be_in_info():

@@ -83,7 +83,11 @@ class EnvDriver:
 
     def advance(self, actions: Tensor | np.ndarray) -> Any:
         """Step the env, and return its state as the env gave it."""
-        return self.env.step(self.for_env(actions, torch.float32))
+        state = self.env.step(self.for_env(actions, torch.float32))
+        # A GPU simulator may return before it has filled its buffers, and says so with a receipt.
+        if (receipt := state.info.get("completion")) is not None:
+            receipt.wait_before_read(None)
+        return state
 
     def outcome(self, state: Any) -> Outcome:
         reward = self._column("reward", state.reward, torch.float32)

@@ -11,7 +11,3 @@ class SettingError(UnilabError, ValueError):
 
 class EnvContractError(UnilabError, ValueError):
     """An env returned something that the env contract does not allow."""
-
-
-class StallError(UnilabError, RuntimeError):
-    """An env took longer over one step than `training.stall_timeout_s` allows."""

@@ -5,14 +5,16 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from rsl_rl.algorithms import PPO
 from rsl_rl.runners import OnPolicyRunner
 
 from tests.rl.adapters.rsl_rl.support import STEPS, Curriculum, config, make_runner, weights
 from tests.rl.contracts.envs import Counter
 from unilab.rl.adapters.rsl_rl.vec_env import RslRlVecEnvAdapter
-from unilab.rl.contracts.errors import SettingError, StallError
+from unilab.rl.contracts.errors import SettingError
 from unilab.rl.runtime.checkpoint import CheckpointError
 from unilab.rl.runtime.nan_guard import NonFiniteError
+from unilab.rl.runtime.stall import StallError
 
 
 def at_step(number, action):
@@ -61,6 +63,19 @@ def test_iterations_are_numbered_on_across_calls_and_reported(tmp_path, capsys):
     assert reports[0].mean_episode_length == pytest.approx(18 / 7)
     assert abs(reports[0].mean_reward) <= 3
     assert "Learning iteration" not in capsys.readouterr().out
+
+
+class OwnPPO(PPO):
+    pass
+
+
+@pytest.mark.parametrize(
+    ("algorithm", "groups"),
+    [("PPO", {"policy", "critic"}), (f"{__name__}:OwnPPO", {"actor", "policy", "critic"})],
+)
+def test_groups_that_nothing_can_read_are_not_stored(algorithm, groups):
+    runner = make_runner(cfg=config(class_name=algorithm))
+    assert set(runner.alg.storage.observations.keys()) == groups
 
 
 def test_rsl_rl_reads_our_checkpoints_and_we_read_its(tmp_path):
@@ -184,6 +199,6 @@ def test_a_signal_ends_the_run_with_a_last_checkpoint(number, ending, tmp_path):
 
 def test_a_hung_env_fails_and_keeps_the_progress_before_it(tmp_path):
     env = at_step(15, lambda _: threading.Event().wait())
-    with pytest.raises(StallError, match="rank 0 stalled: step 15"):
+    with pytest.raises(StallError, match="rank 0 stalled"):
         make_runner(env, log_dir=tmp_path, stall_timeout_s=2).learn(50)
     assert saved(tmp_path) == ["model_0.pt", "model_1.pt"]

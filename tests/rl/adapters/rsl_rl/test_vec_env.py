@@ -67,6 +67,20 @@ def test_a_subclass_receives_the_envs_own_arrays():
     assert Doubled(Counter(2, "numpy")).step(ACTIONS)[0]["policy"].tolist() == [[0, 2], [2, 2]]
 
 
+def test_a_subclass_may_build_its_own_groups_with_or_without_info():
+    class WithInfo(RslRlVecEnvAdapter):
+        def _obs_to_tensordict(self, obs, info=None):
+            return info
+
+    class Without(RslRlVecEnvAdapter):
+        def _obs_to_tensordict(self, obs):
+            return sorted(obs)
+
+    inner = Counter(2, on_step=lambda env: env.state.info.update(mass=2))
+    assert WithInfo(inner).step(ACTIONS)[0] == {"mass": 2}
+    assert Without(inner).step(ACTIONS)[0] == ["critic", "obs"]
+
+
 def test_a_log_that_the_env_reuses_is_kept_for_each_step():
     log = {}
 

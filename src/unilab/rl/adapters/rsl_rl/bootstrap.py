@@ -20,12 +20,14 @@ class FinalObservationAwarePPO(PPO):
     `enable_compile` turns on rsl-rl's own `torch.compile` support, on CUDA.
     """
 
+    enable_compile = False
+
     def __init__(self, *args: Any, enable_compile: bool = False, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         can_compile = torch.device(self.device).type == "cuda" and hasattr(PPO, "compile")
         if enable_compile and not can_compile:
             warnings.warn(
-                "PPO runs uncompiled: enable_compile needs CUDA and rsl-rl 5.2 or later",
+                "PPO runs uncompiled: enable_compile needs CUDA and rsl-rl 5.1 or later",
                 stacklevel=2,
             )
         self.enable_compile = bool(enable_compile) and can_compile

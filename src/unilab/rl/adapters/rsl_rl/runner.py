@@ -8,11 +8,13 @@ from copy import deepcopy
 from typing import Any
 
 import torch
+from rsl_rl.algorithms import PPO
 from rsl_rl.runners import OnPolicyRunner
 
+from unilab.rl.adapters.rsl_rl.bootstrap import FinalObservationAwarePPO
 from unilab.rl.adapters.rsl_rl.distributed import join_process_group, ppo_samples_per_iteration
 from unilab.rl.adapters.rsl_rl.supervision import IterationReport, Supervision
-from unilab.rl.contracts.errors import SettingError, StallError
+from unilab.rl.contracts.errors import SettingError
 from unilab.rl.contracts.training_state import (
     TrainingStateError,
     TrainingStateProvider,
@@ -26,6 +28,7 @@ from unilab.rl.runtime.checkpoint import (
     save_checkpoint,
 )
 from unilab.rl.runtime.seed import apply_training_seed, capture_rng_state, restore_rng_state
+from unilab.rl.runtime.stall import StallError
 
 TRAINING_STATE_KEY = "uni_rl_training_state"
 TRAINING_STATE_VERSION = 1
@@ -72,6 +75,7 @@ class TrainingStateOnPolicyRunner(OnPolicyRunner):
         # rsl-rl 6 starts its counter at None and trains on from the iteration after it.
         # rsl-rl 5 starts it at 0 and trains on from the counter itself, repeating an iteration.
         self._trains_after_counter = self.current_learning_iteration is None
+        self._store_only_groups_in_use()
 
     @property
     def completed_iterations(self) -> int:
@@ -101,8 +105,8 @@ class TrainingStateOnPolicyRunner(OnPolicyRunner):
             raise
         finally:
             # rsl-rl leaves TensorBoard's last events in a queue.
-            if hasattr(writer := getattr(self.logger, "writer", None), "flush"):
-                writer.flush()
+            if flush := getattr(getattr(self.logger, "writer", None), "flush", None):
+                flush()
 
     def save_progress(self) -> None:
         """Save the last finished iteration in the log folder, if there is one."""
@@ -193,6 +197,7 @@ class TrainingStateOnPolicyRunner(OnPolicyRunner):
             for name, buffer in list(module.named_buffers(recurse=False)):
                 if buffer.is_inference():
                     setattr(module, name, buffer.clone())
+        rate = self.alg.learning_rate
         try:
             resumes = self.alg.load(checkpoint, load_cfg, strict)
         except KeyError as error:
@@ -202,7 +207,8 @@ class TrainingStateOnPolicyRunner(OnPolicyRunner):
         if resumes and not isinstance(checkpoint.get("iter"), int):
             raise CheckpointError(f"{path} does not say which iteration it holds")
         # Older rsl-rl would restart its adaptive schedule from the configured rate.
-        self.alg.learning_rate = self.alg.optimizer.param_groups[0]["lr"]
+        if self.alg.learning_rate == rate and type(self.alg).load is PPO.load:
+            self.alg.learning_rate = self.alg.optimizer.param_groups[0]["lr"]
         return bool(resumes)
 
     def _continue_from(self, checkpoint: Mapping[str, Any]) -> None:
@@ -224,6 +230,17 @@ class TrainingStateOnPolicyRunner(OnPolicyRunner):
             num_steps_per_env=self.cfg["num_steps_per_env"],
             world_size=self.gpu_world_size,
         )
+
+    def _store_only_groups_in_use(self) -> None:
+        """rsl-rl would keep and shuffle every group, and `actor` is mostly a copy of `policy`."""
+        alg = self.alg
+        # A project's own code may read any group.
+        if type(alg) not in (PPO, FinalObservationAwarePPO) or alg.symmetry:
+            return
+        models = (getattr(model, "_orig_mod", model) for model in (alg.actor, alg.critic))
+        if all(type(model).__module__.startswith("rsl_rl.") for model in models):
+            used = {name for names in self.cfg["obs_groups"].values() for name in names}
+            alg.storage.observations = alg.storage.observations.select(*sorted(used), strict=False)
 
     def _configure_multi_gpu(self) -> None:
         """rsl-rl's own insists on NCCL and on `cuda:{LOCAL_RANK}`."""

@@ -5,9 +5,15 @@ from __future__ import annotations
 import io
 import math
 import statistics
-import time
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, nullcontext, redirect_stdout
+from contextlib import (
+    AbstractContextManager,
+    ExitStack,
+    closing,
+    contextmanager,
+    nullcontext,
+    redirect_stdout,
+)
 from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -17,10 +23,9 @@ import torch.distributed as dist
 from torch import Tensor
 
 from unilab.rl.adapters.rsl_rl.vec_env import FINAL_OBSERVATION
-from unilab.rl.contracts.errors import StallError
 from unilab.rl.runtime.nan_guard import NonFiniteError, require_finite
+from unilab.rl.runtime.stall import StallAlarm
 from unilab.rl.runtime.stop import StopSignals
-from unilab.rl.runtime.watchdog import watchdog
 
 if TYPE_CHECKING:
     from unilab.rl.adapters.rsl_rl.runner import TrainingStateOnPolicyRunner
@@ -52,6 +57,11 @@ def _replaced(owner: Any, name: str, value: Any) -> Iterator[None]:
         vars(owner).update(own)
 
 
+def _only(group: Tensor, rows: Tensor) -> Tensor:
+    """`group` with all other rows zeroed."""
+    return group.flatten(1).where(rows.unsqueeze(1), 0) if group.ndim > 1 else group.where(rows, 0)
+
+
 class Supervision(ExitStack):
     """For one `learn` call: checks each `env.step`, and acts at each `logger.log`."""
 
@@ -60,7 +70,9 @@ class Supervision(ExitStack):
         self._runner = runner
         self._checks_values = runner.cfg.get("check_for_nan", True)
         self._step = runner.completed_iterations * runner.cfg["num_steps_per_env"]
-        self._step_began = math.inf
+        self._watch: Callable[[], AbstractContextManager[None]] = nullcontext
+        stored = getattr(getattr(runner.alg, "storage", None), "observations", None)
+        self._groups = list((runner.env.get_observations() if stored is None else stored).keys())
         self._stop = StopSignals()
 
     def __enter__(self) -> Supervision:
@@ -71,21 +83,21 @@ class Supervision(ExitStack):
         # Our check names the env and the step, so rsl-rl need not repeat it.
         self.enter_context(_replaced(runner, "cfg", {**runner.cfg, "check_for_nan": False}))
         if runner.stall_timeout_s:
-            self.enter_context(watchdog(partial(self._find_stall, runner.stall_timeout_s)))
+            name = f"the env of PPO rank {runner.gpu_global_rank}"
+            self._watch = self.enter_context(
+                closing(StallAlarm(name, runner.stall_timeout_s))
+            ).watch
         return self
 
     def _checked_step(self, step: Callable[[Tensor], Any], actions: Tensor) -> Any:
         self._step += 1
-        self._step_began = time.monotonic()
-        try:
+        with self._watch():
             obs, reward, _, extras = result = step(actions)
-        finally:
-            self._step_began = math.inf
         if self._checks_values:
-            values = {f"{name}_obs": group for name, group in obs.items()} | {"reward": reward}
-            for name, group in extras.get(FINAL_OBSERVATION, {}).items():
-                values[f"final_{name}_obs"] = group.clone()
-                values[f"final_{name}_obs"][~extras["time_outs"]] = 0
+            names = self._groups
+            values = {f"{name}_obs": obs[name] for name in names} | {"reward": reward}
+            if (final := extras.get(FINAL_OBSERVATION)) is not None:
+                values |= {f"final_{n}_obs": _only(final[n], extras["time_outs"]) for n in names}
             require_finite(
                 values,
                 step=self._step,
@@ -94,14 +106,6 @@ class Supervision(ExitStack):
                 context={"actions": actions},
             )
         return result
-
-    def _find_stall(self, timeout_s: float) -> StallError | None:
-        if time.monotonic() - self._step_began < timeout_s:
-            return None
-        return StallError(
-            f"the env of PPO rank {self._runner.gpu_global_rank} stalled: step {self._step} has "
-            f"not returned after {timeout_s:g} s (training.stall_timeout_s)"
-        )
 
     def _end_iteration(self, log: Callable[..., None], **entry: Any) -> None:
         runner = self._runner

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import math
 from collections.abc import Mapping
 from typing import Any
@@ -51,6 +52,8 @@ class RslRlVecEnvAdapter:
         self.episode_returns = torch.zeros(self.num_envs, device=device)
         self.episode_lengths = torch.zeros(self.num_envs, device=device)
         self._reset_groups: Mapping[str, Any] | None = None
+        # Overrides of `_obs_to_tensordict` are written both with and without `info`.
+        self._passes_info = len(inspect.signature(self._obs_to_tensordict).parameters) > 1
         self.reset()
 
     @property
@@ -70,7 +73,7 @@ class RslRlVecEnvAdapter:
         self._reset_groups = None if self._driver.is_numpy else groups
         self.episode_returns.zero_()
         self.episode_lengths.zero_()
-        return self._obs_to_tensordict(groups, info), info
+        return self._converted(groups, info), info
 
     def step(self, actions: Tensor | np.ndarray) -> tuple[TensorDict, Tensor, Tensor, dict]:
         state = self._driver.advance(actions)
@@ -83,10 +86,10 @@ class RslRlVecEnvAdapter:
             self.episode_returns.masked_fill_(done, 0)
             self.episode_lengths.masked_fill_(done, 0)
             extras |= self._time_out_extras(state, truncated)
-        return self._obs_to_tensordict(state.obs, state.info), reward, done, extras
+        return self._converted(state.obs, state.info), reward, done, extras
 
     def get_observations(self) -> TensorDict:
-        return self._obs_to_tensordict(self._current_groups(), self.env.state.info)
+        return self._converted(self._current_groups(), self.env.state.info)
 
     def get_privileged_observations(self) -> Tensor:
         return self._driver.observation(split_obs_dict(self._current_groups())[1])
@@ -108,6 +111,10 @@ class RslRlVecEnvAdapter:
 
     def _current_groups(self) -> Mapping[str, Any]:
         return self._reset_groups or self.env.state.obs
+
+    def _converted(self, obs: Mapping[str, Any], info: Mapping[str, Any]) -> TensorDict:
+        convert = self._obs_to_tensordict
+        return convert(obs, info) if self._passes_info else convert(obs)
 
     def _time_out_extras(self, state: Any, truncated: Tensor) -> dict[str, Any]:
         final = self._resolve_final_observation(state) if truncated.any() else None
