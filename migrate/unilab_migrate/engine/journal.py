@@ -111,9 +111,8 @@ def _write(change: Change) -> str | None:
 def _save_originals(run: Path, changes: Sequence[Change]) -> None:
     if run.parent.is_symlink():
         raise OSError(0, "it is a symbolic link")
-    run.parent.mkdir(exist_ok=True)
+    run.mkdir(mode=0o700, parents=True)  # The originals may be private.
     replace_file(run.parent / ".gitignore", b"*\n")
-    run.mkdir(mode=0o700)  # The originals may be private.
     buffer, files = io.BytesIO(), []
     with zipfile.ZipFile(buffer, "w") as archive:
         for change in changes:
@@ -154,5 +153,6 @@ def _discard(run: Path) -> None:
         shutil.rmtree(run, ignore_errors=True)
         if not runs_in(run.parent):
             with contextlib.suppress(OSError):
-                (run.parent / ".gitignore").unlink(missing_ok=True)
+                for leftover in (ignore := run.parent / ".gitignore", scratch_path(ignore)):
+                    leftover.unlink(missing_ok=True)
                 run.parent.rmdir()

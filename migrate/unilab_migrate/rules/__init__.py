@@ -19,7 +19,7 @@ _ENTRIES = (
         "rl-imports",
         "uni_rl.* becomes unilab.rl.*",
         "rl_imports:RlImports",
-        ("uni_rl", "uni-rl", "unilab"),
+        ("uni_rl", "uni-rl", "unilab", "dp_initial_sync_tensors", "inference_request_timeout_sec"),
     ),
     RuleEntry(
         "group-id",
