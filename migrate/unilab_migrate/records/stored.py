@@ -76,7 +76,8 @@ def refuse_existing(path: str) -> None:
 def find_records(folder: str) -> list[str]:
     """The records and checkpoints under a folder, and any subfolder that cannot be listed."""
     found: list[str] = []
-    for parent, folders, files in os.walk(folder, onerror=lambda e: found.append(e.filename)):
+    unlisted: list[OSError] = []
+    for parent, folders, files in os.walk(folder, onerror=unlisted.append):
         if parent != folder and _ENVIRONMENT_MARKS.intersection(files + folders):
             folders.clear()
             continue
@@ -86,4 +87,4 @@ def find_records(folder: str) -> list[str]:
             for name in files
             if name[0] != "." and name.lower().endswith(_JSON_SUFFIXES + _TENSOR_SUFFIXES)
         ]
-    return sorted(found)
+    return sorted(found + [error.filename for error in unlisted])

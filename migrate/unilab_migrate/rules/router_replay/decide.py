@@ -1,0 +1,223 @@
+"""What becomes of one site in one config."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass, field
+
+from unilab_migrate.rules.router_replay.engines import AT_RUN_TIME, Neighbours, selected_engine
+from unilab_migrate.rules.router_replay.settings import (
+    DEFAULTS,
+    ENGINES,
+    NAME,
+    ROLLOUT_FLAG,
+    ByHand,
+    Move,
+    OldKey,
+    Setting,
+    Site,
+    old_key,
+)
+
+ADVICE = "use actor.megatron.router_replay or actor.veomni.router_replay"
+
+
+@dataclass
+class Decision:
+    """A move, or with `move` None a deletion."""
+
+    move: Move | None
+    reason: str
+    notes: list[str] = field(default_factory=list)
+
+
+class Case:
+    """A site's own settings, among the others of the config that are in force with them."""
+
+    def __init__(self, site: Site, config: list[Setting], default_engine: str | None) -> None:
+        self.site = site
+        self.own = [setting for setting in config if setting.site is site]
+        self.key = _key_of(self.own[0])
+        self.neighbours: Neighbours = []
+        self._earlier: set[int] = set()
+        for setting in config:
+            if setting is self.own[0]:
+                self._earlier = {id(other) for other, _ in self.neighbours}
+            elif (
+                setting.site is not site and (sure := setting.holds_with(self.own[0])) is not False
+            ):
+                self.neighbours.append((setting, sure))
+        self.engine = selected_engine(self.neighbours, self.key.scope) or default_engine
+
+    def last_value(self, key: str, default: str) -> str | None:
+        """A key's value in lower case, or None when it is not the same in every run."""
+        values = [(s.value, sure) for s, sure in self.neighbours if s.key == key]
+        value, is_sure = values[-1] if values else (default, True)
+        return value.lower() if value and is_sure else None
+
+    def decide(self) -> Decision:
+        """Raises `ByHand`."""
+        site, first = self.site, self.own[0]
+        if site.obstacle:
+            raise ByHand(site.obstacle)
+        if self.key.role == "ref":
+            if first.is_read or not site.can_delete:
+                raise ByHand("verl 0.9.1 has no ref.router_replay, and no successor: remove this")
+            return Decision(None, "ref.router_replay never had an effect, and verl 0.9.1 drops it")
+        if first.is_read:
+            return self._decide_read()
+        wanted = [setting for setting in self.own if not self._is_idle(setting)]
+        if not wanted and site.can_delete:
+            return Decision(None, "actor.router_replay asked for nothing, and verl 0.9.1 drops it")
+        if first.is_removal:
+            raise ByHand("verl 0.9.1 has no actor.router_replay to remove: delete this override")
+        return self._decide_move(wanted or self.own)
+
+    def _decide_read(self) -> Decision:
+        engine = self._target("a read with a default stops working, in silence, on verl 0.9.1")
+        for setting, _ in self._on_engine(engine):
+            if setting.is_read or re.search(rf"[.'\"]{NAME}\b", setting.spelling):
+                raise ByHand(
+                    f"actor.{engine}.router_replay is used beside the old key, which verl 0.9.1 "
+                    "drops: keep only the engine's"
+                )
+        return Decision(Move(engine), f"now uses actor.{engine}.router_replay")
+
+    def _decide_move(self, wanted: list[Setting]) -> Decision:
+        engine = self._target("verl 0.8 and later do not obey actor.router_replay")
+        fields, replaced = [], []
+        for setting in wanted:
+            name = _key_of(setting).field
+            self._check_field(name, setting, engine)
+            rivals = [pair for pair in self._on_engine(engine, name) if not pair[0].is_read]
+            if self.site.can_delete and self._is_duplicate(setting, rivals, engine):
+                continue
+            fields.append(name)
+            for rival, _ in rivals:
+                replaced += self._displace(rival, setting, name, engine)
+        notes = self._rollout_notes()
+        if not fields:
+            return Decision(None, f"actor.{engine}.router_replay already says the same", notes)
+        is_repeated = any(
+            s.key == self.own[0].key or s.key == self._new_key(engine, self.key.field)
+            for s, _ in self.neighbours
+            if s.site not in replaced
+        )
+        move = Move(engine, tuple(fields), tuple(replaced), is_repeated)
+        if engine != "torch" and any(not _is_default(setting) for setting in wanted):
+            notes.insert(
+                0,
+                "verl 0.8.0 and 0.9.0 ignored the old key, so this setting now takes effect: "
+                "with R2 or R3, results will differ from runs on those releases",
+            )
+        return Decision(move, f"actor.router_replay is now actor.{engine}.router_replay", notes)
+
+    def _target(self, stake: str) -> str:
+        if self.engine in ENGINES:
+            return self.engine
+        if self.engine is None:
+            why = f"nothing here names the engine: {ADVICE}, or run again with --engine"
+        elif self.engine == AT_RUN_TIME:
+            why = f"the engine is chosen at run time: {ADVICE}, whichever is chosen"
+        else:
+            why = (
+                f"the engine is {self.engine}, which has no router replay: remove the key, or "
+                "switch to Megatron or VeOmni"
+            )
+        raise ByHand(f"{stake}, and {why}")
+
+    def _is_idle(self, setting: Setting) -> bool:
+        """Whether nothing is lost with it: a default that overrides nothing, and is not read."""
+        name = _key_of(setting).field
+        if name == "_target_":
+            return True
+        if not _is_default(setting):
+            return False
+        for other, _ in self.neighbours:
+            if not f"{other.key}.".startswith(f"{setting.key}.") and other.key != self._block:
+                continue
+            is_live = id(other) in self._earlier and not _is_default(other)
+            if not self._on_engine(self.engine, name) if other.is_read else is_live:
+                return False
+        # What it overrode may have been moved already, to an engine that cannot be told here.
+        return self.engine != AT_RUN_TIME or not any(
+            s.is_inherited and not _is_default(s)
+            for engine in ENGINES
+            for s, _ in self._on_engine(engine, name)
+        )
+
+    def _check_field(self, name: str, setting: Setting, engine: str) -> None:
+        if name not in DEFAULTS and (name or setting.value is not None):
+            raise ByHand(
+                "this is not the shape of verl's actor.router_replay (mode, record_file, "
+                f"replay_file). If verl reads it, set actor.{engine}.router_replay.mode instead"
+            )
+        if engine == "torch" and name.endswith("_file") and not _is_default(setting):
+            raise ByHand(f"the torch engine keeps routes in memory and refuses {name}: remove it")
+
+    def _is_duplicate(self, setting: Setting, rivals: Neighbours, engine: str) -> bool:
+        if f"{engine}.{NAME}" in setting.spelling:  # it only mirrors the engine's value
+            return True
+        is_stated = any(sure and not rival.is_inherited for rival, sure in rivals)
+        return is_stated and all(_same(setting, rival) for rival, _ in rivals)
+
+    def _displace(self, rival: Setting, setting: Setting, name: str, engine: str) -> list[Site]:
+        """What must be deleted for `setting` to win over the engine's own `rival`."""
+        if _same(setting, rival):
+            return []
+        if _is_default(rival) and not rival.is_removal:
+            site, is_paired = rival.site, rival.when == setting.when
+            is_near = site and site.fragment is self.site.fragment and not rival.is_inherited
+            if site and site.can_delete and is_near and is_paired and rival.key.endswith(name):
+                return [site]
+            if id(rival) in self._earlier:
+                return []
+        raise ByHand(
+            f"{self._new_key(engine, name)} is set too, to {rival.spelling or 'another value'}, "
+            f"and that is the value in effect, not {setting.spelling or 'this one'}. Keep the "
+            "one that you mean on the engine's key, and delete the old key"
+        )
+
+    def _rollout_notes(self) -> list[str]:
+        mode = next((s.value for s in self.own if s.key == f"{self._block}.mode"), None)
+        flag = self.last_value(self.key.scope + ROLLOUT_FLAG, "false")
+        if (mode, flag) == ("R3", "false"):
+            return [f"R3 replays the rollout's routes, and {ROLLOUT_FLAG}=True is not set here"]
+        if (mode, flag) == ("R2", "true"):
+            return [f"R2 records its own routes, so those from {ROLLOUT_FLAG}=True go unused"]
+        return []
+
+    @property
+    def _block(self) -> str:
+        return f"{self.key.scope}actor.{NAME}"
+
+    def _new_key(self, engine: str | None, name: str) -> str:
+        return f"{self.key.scope}actor.{engine}.{NAME}.{name}".rstrip(".")
+
+    def _on_engine(self, engine: str | None, name: str = "") -> Neighbours:
+        """The settings of one field on an engine's key, or with no `name`, of all."""
+        key, block = self._new_key(engine, name), self._new_key(engine, "")
+        return [
+            (setting, sure)
+            for setting, sure in self.neighbours
+            if f"{setting.key}.".startswith(f"{key}.") or setting.key == block
+        ]
+
+
+def _key_of(setting: Setting) -> OldKey:
+    key = old_key(setting.key)
+    assert key, "only the sites of old keys are decided"
+    return key
+
+
+def _is_default(setting: Setting) -> bool:
+    """Whether it is written as the default. A variable that holds the default may change."""
+    name = setting.key.rpartition(".")[2]
+    defaults = ("disabled", "null", "{}") if name == NAME else (DEFAULTS.get(name),)
+    return setting.is_removal or name == "_target_" or setting.spelling in defaults
+
+
+def _same(first: Setting, second: Setting) -> bool:
+    if first.value is not None and second.value is not None:
+        return first.value == second.value
+    return bool(first.spelling) and first.spelling == second.spelling

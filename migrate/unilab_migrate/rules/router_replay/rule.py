@@ -1,0 +1,236 @@
+"""Read every config first, then decide each site across all the configs that it is part of."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from unilab_migrate.engine.rule import Rule
+from unilab_migrate.engine.versions import Sighting, Verdict, settle, sightings
+from unilab_migrate.formats.excerpt import Excerpt
+from unilab_migrate.rules.router_replay.decide import ADVICE, Case, Decision
+from unilab_migrate.rules.router_replay.mentions import Mention, nested_blocks, stray_mentions
+from unilab_migrate.rules.router_replay.overrides import Scanner
+from unilab_migrate.rules.router_replay.settings import NAME, ByHand, Site
+from unilab_migrate.rules.router_replay.survey import Survey, is_old
+from unilab_migrate.rules.router_replay.variables import TooTangled
+
+if TYPE_CHECKING:
+    from unilab_migrate.engine.source import SourceFile
+    from unilab_migrate.formats.fragment import Fragment
+    from unilab_migrate.formats.python import PythonFragment
+    from unilab_migrate.formats.shell import ShellFragment
+    from unilab_migrate.formats.yaml import YamlFragment
+
+_WORD = re.compile(rb"router_replay\b")
+
+
+class RouterReplay(Rule):
+    def wants(self, file: SourceFile) -> bool:
+        data = file.searchable()
+        # The word alone is in many identifiers, and under engines' keys that are right already.
+        return any(
+            not re.search(rb"(\w|(megatron|veomni|torch)\.)\Z", data[max(0, at - 9) : at])
+            for at in (match.start() for match in _WORD.finditer(data))
+        )
+
+    def prepare(self, files: Sequence[SourceFile]) -> None:
+        self._survey = Survey(self.project)
+        self._visited: dict[Fragment, None] = {}
+        self._scripts_read: set[Fragment] = set()
+        self._tangled: set[SourceFile] = set()
+
+    def visit_shell(self, script: ShellFragment) -> None:
+        self._visit(script)
+        if script.parent and script.parent.language == "shell":
+            return  # it was read with the variables of the script around it
+        self._read_script(script)
+        if script.parent is None and self._survey.has_unused(script):
+            for file in self.project.containing(script.file.path.name):
+                for other in file.fragments() if file.kind == "shell" else ():
+                    if other.parent is None and other.readable:
+                        self._read_script(other)
+
+    def visit_yaml(self, config: YamlFragment) -> None:
+        from unilab_migrate.rules.router_replay.yaml_configs import YamlReader
+
+        self._visited[config] = None
+        YamlReader(self._survey, config).read()
+
+    def visit_python(self, code: PythonFragment) -> None:
+        from unilab_migrate.rules.router_replay.python_code import PythonReader
+
+        self._visit(code)
+        try:
+            PythonReader(self._survey, code).read(code.tree.body)
+        except TooTangled:
+            self._tangled.add(code.file)
+
+    def visit_text(self, fragment: Fragment) -> None:
+        """Text that no parser of ours knows. A paragraph, or a line of a file, is one command."""
+        self._visit(fragment)
+        command = r"(?:.*\S.*\n?)+" if fragment.in_docs else r"(?:.*\\\n)*.+"
+        for match in re.finditer(command, fragment.text):
+            if NAME in match[0] and not fragment.covered(match.start() + match[0].index(NAME)):
+                end = match.start() + len(match[0].rstrip())
+                may_delete = len(match[0].split()) > 1
+                self._survey.add(
+                    Scanner(self._survey, fragment).text(match.start(), end, may_delete)
+                )
+
+    visit_inline = visit_make = visit_dockerfile = visit_toml = visit_ini = visit_text
+
+    def finish(self) -> None:
+        self._survey.close()
+        sites = [
+            site for site in self._survey.old_sites if self._is_ours(site.fragment, site.offset)
+        ]
+        mentions = [
+            mention
+            for fragment in self._visited
+            for mention in stray_mentions(fragment, self._survey.claimed)
+            if self._is_ours(fragment, mention.offset)
+        ]
+        sites.sort(key=lambda site: (site.fragment.file.name, site.fragment.position(site.offset)))
+        held_back = [site for site in sites if self._is_live(site)]
+        if held_back:
+            self._explain_holding_back(held_back)
+        self._apply(self._decide([site for site in sites if not self._is_live(site)]))
+        for mention in mentions if mentions and not self._old_release.answer else ():
+            self._report_mention(mention)
+
+    def _visit(self, fragment: Fragment) -> None:
+        """Remember a fragment, and read any YAML in it that its own format does not know of."""
+        self._visited[fragment] = None
+        for start, end in nested_blocks(fragment):
+            config = fragment.child("yaml", Excerpt(fragment.text, start, end))
+            if config.readable:
+                self.visit_yaml(config)  # type: ignore[arg-type]
+                hits = re.compile(NAME).finditer(fragment.text, start, end)
+                self._survey.claimed.update((fragment, hit.start()) for hit in hits)
+
+    def _read_script(self, script: Fragment) -> None:
+        from unilab_migrate.rules.router_replay.shell_scripts import ShellReader
+
+        if script not in self._scripts_read:
+            self._scripts_read.add(script)
+            try:
+                ShellReader(self._survey, script).read()  # type: ignore[arg-type]
+            except TooTangled:
+                self._tangled.add(script.file)
+
+    @cached_property
+    def _sightings(self) -> list[Sighting]:
+        return sightings(self.project, "verl")
+
+    @cached_property
+    def _old_release(self) -> Verdict:
+        return settle(self._sightings, lambda sighting: sighting.within("<0.8"))
+
+    def _is_ours(self, fragment: Fragment, offset: int) -> bool:
+        """A copy of verl inside the project is verl's to change, with the code that reads it."""
+        if not fragment.file.editable or fragment.skipped(offset):
+            return False
+        copies = (s.package for s in self._sightings if s.kind == "copy" and s.package)
+        return not any(fragment.file.path.is_relative_to(package) for package in copies)
+
+    def _cases(self, site: Site) -> list[Case]:
+        engine = self.project.options.engine
+        return [Case(site, config, engine) for config in self._survey.configs[site]]
+
+    def _is_live(self, site: Site) -> bool:
+        """Whether the project's verl may still obey the old key here."""
+        release = self._old_release
+        if release.answer is False or not release.evidence:
+            return False
+        has_new_workers = all(s.within(">=0.7.1") for s in release.evidence)
+        return not all(
+            case.engine == "torch"
+            or (
+                has_new_workers
+                and case.last_value("trainer.use_legacy_worker_impl", "auto") == "disable"
+            )
+            for case in self._cases(site)
+        )
+
+    def _explain_holding_back(self, sites: list[Site]) -> None:
+        first, evidence = sites[0], self._old_release.evidence
+        places = "here" if len(sites) == 1 else f"here and in {len(sites) - 1} more places"
+        if self._old_release.answer:
+            message = (
+                f"left {places}: {evidence[0]} still obeys actor.router_replay, so moving it "
+                "would turn replay off. Run this again once you are on verl 0.8 or later"
+            )
+            self.note(first.fragment, first.offset, message)
+        else:
+            message = (
+                f"left {places}: verl 0.7 obeys only this key and 0.8 only the engine's, and the "
+                f"project names both ({', '.join(map(str, evidence[:4]))}). Settle on one release "
+                "and run this again"
+            )
+            self.manual(first.fragment, first.offset, message)
+
+    def _decide(self, sites: list[Site]) -> dict[Site, Decision]:
+        decisions, refused = {}, []
+        for site in sites:
+            try:
+                decisions[site] = self._agreed_decision(site)
+            except ByHand as reason:
+                self.manual(site.fragment, site.offset, str(reason))
+                refused.append(site)
+        # Half a config moved would mean something that neither version of it did.
+        seen: set[int] = set()
+        for site in refused:
+            for config in self._survey.configs[site]:
+                tied = [s.site for s in config if is_old(s) and "actor." in s.key]
+                if id(config) in seen or site not in tied:
+                    continue
+                seen.add(id(config))
+                for other in tied:
+                    if other and decisions.pop(other, None):
+                        line = site.fragment.position(site.offset)[0]
+                        message = f"change this together with {site.fragment.file.name}:{line}"
+                        self.manual(other.fragment, other.offset, message)
+                        refused.append(other)
+        return decisions
+
+    def _agreed_decision(self, site: Site) -> Decision:
+        if site.fragment.file in self._tangled:
+            raise ByHand(f"this file is too tangled to follow to its commands: {ADVICE}")
+        first, *others = [case.decide() for case in self._cases(site)]
+        configs = self._survey.configs
+        replaced = first.move.replaced if first.move else ()
+        is_shared = any(len(configs[other]) != len(configs[site]) for other in replaced)
+        if is_shared or any(other.move != first.move for other in others):
+            raise ByHand(
+                "several commands share this key, and they differ in their engine or in what they "
+                "set on it: give each its own actor.<engine>.router_replay"
+            )
+        first.notes += [note for other in others for note in other.notes]
+        if first.move:
+            site.move(first.move)  # so that a refusal comes before its neighbours are edited
+        return first
+
+    def _apply(self, decisions: dict[Site, Decision]) -> None:
+        for site, decision in decisions.items():
+            site.foresee(decision.move)
+        for site, decision in decisions.items():
+            try:
+                edits = site.move(decision.move) if decision.move else site.delete()
+            except ByHand as reason:
+                self.manual(site.fragment, site.offset, str(reason))
+                continue
+            message = decision.reason if decision.move else f"deleted: {decision.reason}"
+            if self.edit(site.fragment, site.offset, message, *edits):
+                for note in decision.notes:
+                    self.note(site.fragment, site.offset, note)
+
+    def _report_mention(self, mention: Mention) -> None:
+        fragment, offset, is_prose = mention
+        if is_prose:
+            self.note(fragment, offset, f"this text names a key that verl 0.9.1 drops; {ADVICE}")
+        else:
+            message = f"this may be the key that verl 0.9.1 drops. If it is, {ADVICE}"
+            self.manual(fragment, offset, message)

@@ -1,0 +1,143 @@
+"""Every site in a project, with the configs that it is part of."""
+
+from __future__ import annotations
+
+import posixpath
+from collections import defaultdict
+from dataclasses import replace
+from functools import cached_property
+from typing import TYPE_CHECKING, TypeVar, cast
+
+from unilab_migrate.formats.fragment import Fragment
+from unilab_migrate.rules.router_replay.engines import selected_engine
+from unilab_migrate.rules.router_replay.settings import (
+    BASE_CONFIG,
+    Setting,
+    Site,
+    inherited,
+    old_key,
+)
+
+if TYPE_CHECKING:
+    from unilab_migrate.engine.project import Project
+    from unilab_migrate.engine.source import SourceFile
+
+#: The key of a setting that marks where a second command starts in one string.
+NEXT_COMMAND = ";"
+
+_SiteT = TypeVar("_SiteT", bound=Site)
+Config = list[Setting]
+
+
+class Survey:
+    def __init__(self, project: Project) -> None:
+        self.project = project
+        #: The configs of each site, old keys and engines' keys alike.
+        self.configs: dict[Site, list[Config]] = defaultdict(list)
+        self.old_sites: dict[Site, None] = {}
+        #: Places that are accounted for, so that the search for stray mentions passes them by.
+        self.claimed: set[tuple[Fragment, int]] = set()
+        self._sites: dict[tuple[Fragment, int], Site] = {}
+        self._unused: list[Config] = []
+        self._bases: dict[SourceFile, Config] = {}
+
+    def site(self, site: _SiteT) -> _SiteT:
+        """The one object for this place, which a loop or a function may reach many times."""
+        return cast(_SiteT, self._sites.setdefault((site.fragment, site.offset), site))
+
+    def add(self, settings: Config) -> None:
+        """Record a whole command or config."""
+        commands: list[Config] = [[]]
+        for setting in settings:
+            if setting.key == NEXT_COMMAND:
+                commands.append([])
+            else:
+                commands[-1].append(setting)
+        for command in commands:
+            for config in _by_scope(command):
+                self._add(config)
+
+    def add_if_unused(self, settings: Config) -> None:
+        """Record a variable's settings, to stand as a config if no command is seen to take them."""
+        if any(map(is_old, settings)):
+            self._unused.append(settings)
+
+    def has_unused(self, fragment: Fragment) -> bool:
+        settings = (setting for group in self._unused for setting in group)
+        return any(self._is_unused(s) and s.site and s.site.fragment is fragment for s in settings)
+
+    def close(self) -> None:
+        for group in reversed(self._unused):  # a variable's last state is its fullest
+            if any(map(self._is_unused, group)):
+                self.add([replace(s, is_inherited=not self._is_unused(s)) for s in group])
+
+    def base_config(self, name: str | None, near: SourceFile) -> Config:
+        """What `--config-name` or a `defaults` entry brings: the project's file, or the name."""
+        from unilab_migrate.rules.router_replay.yaml_configs import settings_of_file
+
+        stem = (name or "").removesuffix(".yaml").removesuffix(".yml")
+        file = self.find(f"{stem}.yaml", near) if stem else None
+        if file and file not in self._bases:
+            self._bases[file] = []  # configs may include each other
+            self._bases[file] = inherited(settings_of_file(self, file))
+        settings = self._bases[file] if file else []
+        if selected_engine([(setting, True) for setting in settings], ""):
+            return settings
+        return [Setting(BASE_CONFIG, name), *settings]
+
+    def find(self, path: str, near: SourceFile) -> SourceFile | None:
+        """The project's file that `path` means, though it may start with a variable."""
+        namesakes = [
+            file for file in self._by_name.get(posixpath.basename(path), ()) if file != near
+        ]
+        if path.startswith("/"):
+            namesakes = [
+                f for f in namesakes if path.endswith(f"/{f.name}") or path.count("/") == 1
+            ]
+        if len(namesakes) > 1:
+            parts = [part for part in path.split("/") if "$" not in part and part != "."]
+            beside = posixpath.normpath(posixpath.join(posixpath.dirname(near.name), *parts))
+            namesakes = [file for file in namesakes if file.name == beside] or [
+                file for file in namesakes if f"/{file.name}".endswith("/" + "/".join(parts))
+            ]
+        return namesakes[0] if len(namesakes) == 1 else None
+
+    @cached_property
+    def _by_name(self) -> dict[str, list[SourceFile]]:
+        found = defaultdict(list)
+        for file in (*self.project.files, *self.project.context):
+            if file.kind in ("yaml", "shell"):
+                found[posixpath.basename(file.name)].append(file)
+        return found
+
+    def _add(self, config: Config) -> None:
+        for setting in config:
+            if setting.site and not setting.is_inherited:
+                configs = self.configs[setting.site]
+                if not configs or configs[-1] is not config:
+                    configs.append(config)
+                if is_old(setting):
+                    self.old_sites[setting.site] = None
+                    self.claimed.add((setting.site.fragment, setting.site.offset))
+
+    def _is_unused(self, setting: Setting) -> bool:
+        return is_old(setting) and setting.site not in self.old_sites
+
+
+def is_old(setting: Setting) -> bool:
+    return bool(setting.site and not setting.is_inherited and old_key(setting.key))
+
+
+def _by_scope(settings: Config) -> list[Config]:
+    """One config for each run that `settings` describes. What stands at the top is in all."""
+    scopes = {key.scope for setting in settings if (key := old_key(setting.key))}
+    if len(scopes) < 2:
+        return [settings]
+    configs: dict[str, Config] = {scope: [] for scope in sorted(scopes)}
+    for setting in settings:
+        parts = setting.key.split(".")
+        starts = ("".join(f"{part}." for part in parts[:n]) for n in reversed(range(len(parts))))
+        is_shared = setting.key in ("model_engine", BASE_CONFIG)
+        for scope in configs if is_shared else [s for s in starts if s in configs][:1]:
+            configs[scope].append(setting)
+    return list(configs.values())
