@@ -85,6 +85,32 @@ class NameMap:
         homes = [parent(new) for new in self.defined_in(module).values() if new]
         return sorted(set(homes), key=lambda home: (-homes.count(home), home))
 
+    def moved_whole(self, module: str) -> bool:
+        """Whether one module now offers every name of the old one, spelled as before."""
+        homes = self.module_homes(module)
+        if len(homes) != 1 or module in self.packages:
+            return False
+        return all(new == f"{homes[0]}.{name}" for name, new in self.defined_in(module).items())
+
+    def holder(self, name: Name) -> str | None:
+        """Where to patch a name so that the code which used it sees the patch.
+
+        For a name that a module merely imported, that is the module's successor, not its home.
+        """
+        module, spelled = parent(name.old), leaf(name.old)
+        if name.new is None or name.origin == name.old or module in self.packages:
+            return name.new
+        if spelled not in self.derived["imported"].get(module, ()):
+            return None
+        follows_rename = spelled == leaf(name.origin)
+        return f"{self.module_homes(module)[0]}.{leaf(name.new) if follows_rename else spelled}"
+
+    def member(self, origin: str, name: str) -> str | None:
+        """What a method of an old class is called now. None when the target lacks it."""
+        if name in self.derived["lacks"].get(origin, ()):
+            return None
+        return self.derived["renamed"].get(f"{origin}.{name}", name)
+
     def find(self, path: str) -> Name | None:
         """What a dotted path starts with, or None when it is not an old path."""
         module = path
@@ -110,23 +136,36 @@ class NameMap:
         private = self.modules.get(parent(name.origin), {}).get("private", ())
         return name.is_module or name.origin in self.homes or leaf(name.origin) in private
 
-    def resolve(self, path: str) -> str | None:
+    def resolve(self, path: str, patched: bool = False) -> str | None:
         """The new spelling of `a.b.c` or `a.b:c`: itself if not old, None with no successor."""
         if not _PATH.fullmatch(path):
             return None if is_within(path, OLD_PACKAGE) else path
         dotted = path.replace(":", ".")
         name = self.find(dotted)
-        if name is None or name.new is None:
-            return None if name else path
-        rest = dotted[len(name.old) :]
-        if ":" in path and not name.is_module and "." in name.new:
-            return f"{parent(name.new)}:{leaf(name.new)}{rest}"
-        return name.new + rest
+        if name is None:
+            return path
+        rest = dotted[len(name.old) :].split(".")[1:]
+        # An attribute is the same object by whichever module its owner is reached.
+        new = self.holder(name) or (None if patched and not rest else name.new)
+        member = self.member(name.origin, rest[0]) if rest else ""
+        if new is None or member is None:
+            return None
+        if ":" in path and not name.is_module and "." in new:
+            new = f"{parent(new)}:{leaf(new)}"
+        return ".".join([new, member, *rest[1:]]) if rest else new
 
     def advice(self, path: str) -> str:
         """One sentence on an old path that has no successor: why, and what to do."""
         dotted = path.replace(":", ".")
         name = self.find(dotted)
+        if name and name.new and dotted == name.old:
+            return (
+                f"the successor of {parent(name.old)} does not import {leaf(name.old)}, so a patch "
+                f"there would do nothing. Patch {name.new}, or the module that now uses it."
+            )
+        if name and name.new:
+            member = dotted[len(name.old) + 1 :].partition(".")[0]
+            return f"{name.new} has no {member}: stop using it, or write it in a subclass."
         if name is None or not self.is_known(name):
             return (
                 f"{path} is in no release of unilab-rl. If it comes from a fork, move that code "

@@ -49,7 +49,24 @@ def compare(target: str) -> dict[str, Any]:
             continue
         if parameters is not None and (changes := _changes(signatures[old], parameters)):
             derived["calls"][old] = changes
+    if target == "here":
+        derived["offers"] = _offers()
     return json.loads(json.dumps(derived))
+
+
+def _offers() -> dict[str, list[str]]:
+    """Our modules outside `unilab.rl`. An import of any other one shows a project on upstream.
+
+    Upstream's modules in `unilab.base` have our names and hold more, so there the names count too.
+    """
+    offers = {}
+    for package in ("unilab", "unilab.base", "unilab.training"):
+        found = pkgutil.iter_modules(pkgutil.resolve_name(package).__path__)
+        offers[package] = sorted(module.name for module in found)
+    for module in (f"unilab.base.{name}" for name in offers["unilab.base"]):
+        members = vars(pkgutil.resolve_name(module)).items()
+        offers[module] = sorted(n for n, v in members if getattr(v, "__module__", "") == module)
+    return offers
 
 
 def _has_member(owner: type, name: str) -> bool:

@@ -1,0 +1,119 @@
+"""Replaces, adds and removes entries of a list of requirements, in the list's own spelling."""
+
+from __future__ import annotations
+
+import json
+import re
+import shlex
+from typing import TYPE_CHECKING, NamedTuple, cast
+
+from unilab_migrate.formats.dependencies import Dependency
+from unilab_migrate.formats.excerpt import CannotEmbed, Edit
+
+if TYPE_CHECKING:
+    from unilab_migrate.formats.fragment import Fragment
+    from unilab_migrate.formats.shell import ShellFragment
+
+_SOURCE_KEYS = {"version", "extras", "git", "url", "path", "rev", "tag", "branch", "ref", "develop"}
+_SOURCE_KEYS |= {"editable", "source", "subdirectory", "index"}
+
+
+class Wanted(NamedTuple):
+    """A requirement to write. `version` is a specifier, or `@ URL`."""
+
+    name: str
+    extras: tuple[str, ...]
+    version: str
+    marker: str = ""
+
+    def __str__(self) -> str:
+        extras = f"[{','.join(self.extras)}]" if self.extras else ""
+        gap = " " * self.version.startswith("@")
+        marker = f"{gap}; {self.marker}" if self.marker else ""
+        return f"{self.name}{extras}{gap}{self.version}{marker}"
+
+
+def replacing(fragment: Fragment, old: Dependency, new: Wanted) -> Edit:
+    return Edit(old.start, old.end, _spelled(fragment, old, new))
+
+
+def adding(fragment: Fragment, beside: Dependency, new: Wanted) -> Edit:
+    """Put `new` before an entry, which so keeps the comment at the end of its line."""
+    text, entry = fragment.text, _spelled(fragment, beside, new)
+    lead = text[fragment.line_span(beside.start)[0] : beside.start]
+    if beside.layout == "word":
+        joint = " "
+    elif beside.layout == "comma":
+        joint = ", " if lead.strip() else f",\n{lead}"
+    elif beside.layout == "yaml":
+        joint = f"\n{lead}"
+    else:
+        joint = "\n    " if lead.strip("\ufeff \t") else f"\n{lead.lstrip(chr(0xFEFF))}"
+    return Edit(beside.start, beside.start, entry + joint)
+
+
+def removing(fragment: Fragment, start: int, end: int, layout: str) -> Edit:
+    """Delete an entry with its separator, and with its line when it has one to itself."""
+    text = fragment.text
+    if layout == "word":
+        return cast("ShellFragment", fragment).remove_word(start, end)
+    line_start, line_end = fragment.line_span(start)[0], fragment.line_span(end)[1]
+    lead, rest = text[line_start:start], text[end:line_end]
+    if re.fullmatch(r"\s*(- +)?", lead) and re.fullmatch(r"\s*,?\s*(#.*)?", rest):
+        return Edit(line_start, min(line_end + 1, len(text)), "")
+    if comma := re.match(r"\s*, *", rest):
+        return Edit(start, end + comma.end(), "")
+    return Edit(start - len(re.findall(r",? *$", lead)[0]), end, "")
+
+
+def _spelled(fragment: Fragment, like: Dependency, new: Wanted) -> str:
+    written, text = fragment.text[like.start : like.end], str(new)
+    if like.layout == "table":
+        return _table_entry(written, new)
+    quote = written[0] if written[0] in "\"'" else ""
+    if like.layout == "word":
+        return f'"{text}"' if quote != "'" and not re.search(r'["$`\\]', text) else _quoted(text)
+    if not quote and like.layout == "comma" and re.search(r"[\[,]", text):
+        quote = '"'
+    if quote and quote in text:
+        return json.dumps(text)
+    return f"{quote}{text}{quote}"
+
+
+def _quoted(text: str) -> str:
+    """A marker means the same in either kind of quotes, and this kind needs no escapes."""
+    return shlex.quote(text.replace("'", '"'))
+
+
+def _table_entry(written: str, new: Wanted) -> str:
+    from unilab_migrate.formats.toml_spans import toml_entries
+
+    fields = [f"version = {json.dumps(new.version or '*')}"]
+    if new.version.startswith("@"):
+        git = re.fullmatch(r"@ git\+(\w+://[^/]*/[^@#]*)(?:@([^#]+))?", new.version)
+        if git is None:
+            raise CannotEmbed("this table has its own way to name a file or URL")
+        fields = [
+            f"{k} = {json.dumps(v)}" for k, v in zip(("git", "rev"), git.groups(), strict=True) if v
+        ]
+    if new.extras:
+        fields.append(f"extras = {json.dumps(new.extras)}")
+    kept = (item for item in toml_entries(written)[0].items if item.path[-1] not in _SOURCE_KEYS)
+    fields += [written[item.start : item.end] for item in kept]
+    if len(fields) == 1 and fields[0].startswith("version"):
+        return f"{new.name} ={fields[0].partition('=')[2]}"
+    return f"{new.name} = {{ {', '.join(fields)} }}"
+
+
+def without_extra(fragment: Fragment, entry: Dependency) -> Edit:
+    """The entry as it is written, less the `uni_rl` extra."""
+    written = fragment.text[entry.start : entry.end]
+    return Edit(entry.start, entry.end, drop_extra(written))
+
+
+def drop_extra(written: str) -> str:
+    extra = r"""(?i:["']?uni[-_]rl["']?)"""
+    alone = rf"(,\s*extras\s*=\s*)?\[\s*{extra}\s*\]"
+    return re.sub(
+        rf"{alone}|(?<![\w-]){extra}\s*,\s*|\s*,\s*{extra}(?=\s*\])", "", written, count=1
+    )

@@ -1,0 +1,140 @@
+"""What the project as a whole shows: which packages it holds itself, and which target it is on."""
+
+from __future__ import annotations
+
+import ast
+import re
+from collections.abc import Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from unilab_migrate.engine.source import Unreadable
+from unilab_migrate.formats.dependencies import dependencies, normalised
+from unilab_migrate.formats.python import PythonFragment
+from unilab_migrate.names import parent, public_names, read_derived
+
+if TYPE_CHECKING:
+    from unilab_migrate.engine.project import Project
+    from unilab_migrate.engine.rule import Rule
+    from unilab_migrate.engine.source import SourceFile
+
+SIMULATOR_EXTRAS = {"drake", "genesis", "mjwarp", "motrix", "mujoco", "newton", "superdex"}
+IMPORTS_OLD_PACKAGE = re.compile(rb"(?m)^[ \t\"]*(?:from|import) +uni_rl\b")
+_MAY_IMPORT = re.compile(rb"(?:from|import) +(unilab[\w.]*)(?: +import +(\([^)]*|[\w, ]*))?")
+
+
+class Layout:
+    """The old packages that the project's tree holds itself."""
+
+    def __init__(self, project: Project) -> None:
+        self._project = project
+
+    @cached_property
+    def sources(self) -> dict[str, SourceFile]:
+        """The whole project's Python files, by their path from the root's parent."""
+        files, top = [*self._project.files, *self._project.context], self._project.root.name
+        return {f"{top}/{file.name}": file for file in files if file.kind == "python"}
+
+    @cached_property
+    def owns_unilab_rl(self) -> bool:
+        return any(name.endswith("/unilab/rl/__init__.py") for name in self.sources)
+
+    def is_copied(self, file: SourceFile) -> bool:
+        return f"{self._project.root.name}/{file.name}".startswith(self._copies)
+
+    def report_copies(self, rule: Rule) -> None:
+        for folder in self._copies:
+            file = self.sources[f"{folder}__init__.py"]
+            try:
+                if file.editable:
+                    rule.manual(
+                        file.root,
+                        0,
+                        "this is the project's own copy of uni_rl, which is left as it is while "
+                        "its importers move. Carry over any changes that you made to it, then "
+                        "delete it.",
+                    )
+            except Unreadable:
+                continue
+
+    @cached_property
+    def _copies(self) -> tuple[str, ...]:
+        """Folders that are imported as `uni_rl`, which `pkg/uni_rl` usually is not."""
+        folders = (
+            n[: -len("__init__.py")] for n in self.sources if n.endswith("/uni_rl/__init__.py")
+        )
+        if self._project.root.name == "uni_rl" and "uni_rl/__init__.py" in self.sources:
+            return ("uni_rl/",)
+        return tuple(
+            folder
+            for folder in folders
+            if f"{folder.removesuffix('uni_rl/')}__init__.py" not in self.sources
+            or any(
+                name.startswith(f"{folder}algos/") and IMPORTS_OLD_PACKAGE.search(file.data)
+                for name, file in self.sources.items()
+            )
+        )
+
+
+def choose_target(project: Project, mentioning: Sequence[SourceFile]) -> tuple[str, str]:
+    """The target, and why."""
+    if project.options.target:
+        return project.options.target, "as asked"
+    files = [
+        f for f in (*mentioning, *project.context) if f.kind not in ("markdown", "rst", "lock")
+    ]
+    for file in files:
+        if why := _upstream_import(file) or _simulator_extra(file) or _upstream_target(file):
+            return "upstream", f"{file.name} {why}"
+    return "here", "nothing in the project needs upstream's simulators"
+
+
+def _only_upstream_has(path: str) -> bool:
+    offers, parts = read_derived("here")["offers"], path.split(".")
+    if parts[:2] == ["unilab", "rl"]:
+        homes = ((row["here"], row["upstream"]) for row in public_names().values())
+        return ("-", path) in homes
+    steps = ((".".join(parts[:index]), parts[index]) for index in range(1, len(parts)))
+    return any(
+        step not in offers.get(holder, [step]) and not step.startswith(("_", "*"))
+        for holder, step in steps
+    )
+
+
+def _upstream_import(file: SourceFile) -> str | None:
+    """Look at the bytes first, and parse only to be sure that a hit is not a comment."""
+    candidates = (
+        f"{module.decode()}.{name.decode()}".rstrip(".")
+        for module, names in _MAY_IMPORT.findall(file.data)
+        for name in re.findall(rb"\w+", names) or [b""]
+    )
+    if not any(map(_only_upstream_has, candidates)):
+        return None
+    for code in file.fragments():
+        for node in code.near("unilab") if isinstance(code, PythonFragment) else ():
+            if isinstance(node, ast.Import | ast.ImportFrom) and not getattr(node, "level", 0):
+                prefix = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
+                for path in (prefix + alias.name for alias in node.names):
+                    if _only_upstream_has(path):
+                        return f"imports {path}, which only upstream has"
+    return None
+
+
+def _simulator_extra(file: SourceFile) -> str | None:
+    if not re.search(rb"(?i)unilab *\[|unilab *= *\{.*extras", file.data):
+        return None
+    for fragment in file.fragments():
+        for found in dependencies(fragment):
+            extras = SIMULATOR_EXTRAS.intersection(map(normalised, found.extras))
+            if found.name == "unilab" and extras:
+                return f"requires upstream's simulator extra {min(extras)}"
+    return None
+
+
+def _upstream_target(file: SourceFile) -> str | None:
+    """Hydra imports what `_target_` names."""
+    targets = re.findall(rb"(?m)^[ -]*_target_: *[\"']?(unilab\.[\w.]+)", file.data)
+    for path in map(bytes.decode, targets if file.kind == "yaml" else ()):
+        if _only_upstream_has(path):
+            return f"instantiates a class of {parent(path)}, which only upstream has"
+    return None

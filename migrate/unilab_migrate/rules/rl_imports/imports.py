@@ -1,0 +1,189 @@
+"""Moves import statements, and renames what they bind where its name changed."""
+
+from __future__ import annotations
+
+import ast
+import re
+from collections.abc import Iterator
+
+from unilab_migrate.formats.python import PythonFragment
+from unilab_migrate.formats.scopes import Scope, bound_name
+from unilab_migrate.names import NEW_PACKAGE, OLD_PACKAGE, Name, is_within, leaf, parent
+from unilab_migrate.rules.rl_imports.migration import Migration
+from unilab_migrate.rules.rl_imports.modules import ModuleVariables, Site
+from unilab_migrate.rules.rl_imports.renames import renamed_uses
+from unilab_migrate.rules.rl_imports.statements import Imported, Statement, rewritten
+
+
+def move_imports(migration: Migration, code: PythonFragment) -> set[ast.AST]:
+    """Returns the strings that were dealt with, as the arguments of `import_module`."""
+    sites = [site for site in _sites(migration, code) if not _is_guarded(migration, code, site)]
+    modules = ModuleVariables(migration, code)
+    named: list[tuple[Site, Name]] = []
+    for site in sites:
+        name = migration.find(site.path)
+        if site.alias.name == "*":
+            _move_star(migration, code, site)
+        elif name is None or name.is_module:
+            modules.add(site)
+        elif name.new is None or isinstance(site.statement, ast.Import):
+            message = migration.names.advice(site.path)
+            migration.leave(code, code.span(site.alias)[0], message, name)
+        else:
+            named.append((site, name))
+    for site, name in named:
+        _move_name(migration, code, site, name, named)
+    followed = modules.follow()
+    by_statement: dict[Statement, list[Site]] = {}
+    for site in sites:
+        if site.replacement:
+            by_statement.setdefault(site.statement, []).append(site)
+    for statement, moved in by_statement.items():
+        edits = rewritten(code, statement, {site.alias: site.replacement for site in moved})
+        edits += [edit for site in moved for edit in site.edits]
+        migration.move(code, code.span(statement)[0], _describe(moved), *edits)
+    return followed
+
+
+def _describe(moved: list[Site]) -> str:
+    if len(moved) == 1 and len(moved[0].replacement) == 1:
+        module, name, _ = moved[0].replacement[0]
+        return f"{moved[0].path} is now {f'{module}.{name}'.strip('.*')}"
+    old = getattr(moved[0].statement, "module", None) or moved[0].path
+    homes = (entry.module or entry.name for site in moved for entry in site.replacement)
+    return (
+        f"what is used of {old} is now in {', '.join(h for h in dict.fromkeys(homes) if h != old)}"
+    )
+
+
+def _aliases(statement: ast.AST) -> Iterator[tuple[ast.alias, str]]:
+    if isinstance(statement, ast.Import):
+        yield from ((alias, alias.name) for alias in statement.names)
+    elif isinstance(statement, ast.ImportFrom) and not statement.level:
+        for alias in statement.names:
+            yield alias, f"{statement.module}.{alias.name}".removesuffix(".*")
+
+
+def _sites(migration: Migration, code: PythonFragment) -> list[Site]:
+    """The imports of old names and modules, and of the packages that hold 1.3.5's."""
+    nodes = list(code.near(OLD_PACKAGE))
+    holders: tuple[str, ...] = ()
+    if not migration.layout.owns_unilab_rl and re.search(r"unilab(\.| import .*\b)rl\b", code.text):
+        nodes, holders = [*nodes, *code.near("unilab")], ("unilab", NEW_PACKAGE)
+    return [
+        Site(statement, alias, path)
+        for statement in dict.fromkeys(nodes)
+        if isinstance(statement, ast.Import | ast.ImportFrom)
+        for alias, path in _aliases(statement)
+        if path in holders or migration.find(path)
+    ]
+
+
+def _is_guarded(migration: Migration, code: PythonFragment, site: Site) -> bool:
+    """Whether the other branch of a `try` or `if` already imports from the new package."""
+    holder = code.parent_of(site.statement)
+    if isinstance(holder, ast.ExceptHandler):
+        holder = code.parent_of(holder)
+    if isinstance(holder, ast.Try):
+        branches = [holder.body, *(handler.body for handler in holder.handlers)]
+    elif isinstance(holder, ast.If):
+        branches = [holder.body, holder.orelse]
+    else:
+        return False
+    name = migration.find(site.path)
+    if name is None or not any(site.statement in branch for branch in branches):
+        return False
+    others = (node for branch in branches if site.statement not in branch for node in branch)
+    for alias, path in (pair for node in others for pair in _aliases(node)):
+        # An import from 1.3.5's `unilab.rl` is moved itself, and then is such a fallback.
+        other = migration.find(path)
+        new = (
+            path
+            if other is None
+            else other.new
+            if path[:6] != site.path[:6] == OLD_PACKAGE
+            else None
+        )
+        same_variable = bound_name(alias) == bound_name(site.alias) != "unilab"
+        same_thing = isinstance(holder, ast.Try) and (new == name.new or name.is_module)
+        if new and is_within(new, "unilab") and (same_variable or same_thing):
+            message = "left as it is: the other branch imports from the new package"
+            migration.rule.note(code, code.span(site.statement)[0], message)
+            return True
+    return False
+
+
+def _move_name(
+    migration: Migration,
+    code: PythonFragment,
+    site: Site,
+    name: Name,
+    all_: list[tuple[Site, Name]],
+) -> None:
+    new = name.new or ""
+    local = site.alias.asname or site.alias.name
+    alias = local if site.alias.asname or local != leaf(new) else None
+    if alias and not site.alias.asname:
+        owner = code.scopes.owner(local, code.scopes.of(site.alias))
+        movers = {other.alias: moved.new for other, moved in all_}
+        if owner and _is_free(code, owner, local, new, movers):
+            shared = owner.parent is None and migration.symbols.is_used_elsewhere(code, local)
+            edits = None if shared else renamed_uses(code, owner, local, leaf(new))
+            if edits is not None:
+                alias, site.edits = None, edits
+    elif site.alias.asname == leaf(new) != site.alias.name:
+        alias = None
+    site.replacement = [Imported(parent(new), leaf(new), alias)]
+    migration.arrived(code, code.span(site.alias)[0], name)
+
+
+def _is_free(
+    code: PythonFragment, owner: Scope, old: str, new: str, movers: dict[ast.alias, str | None]
+) -> bool:
+    """Whether the variable can take the new name without meeting another of that name."""
+    scopes, wanted = code.scopes, leaf(new)
+    if isinstance(owner.node, ast.ClassDef) or scopes.uses(wanted, None):
+        return False
+    for binding in owner.bindings[old]:
+        is_same = isinstance(binding, ast.alias) and movers.get(binding) == new
+        if not is_same or vars(binding)["asname"] or code.skipped(code.span(binding)[0]):
+            return False
+    places = [owner, *(scopes.of(use) for use in scopes.uses(old, owner))]
+    if any(scopes.owner(wanted, place) for place in places):
+        return False
+    rivals = (a for a, home in movers.items() if leaf(home or "") == wanted and home != new)
+    return not any(
+        _encloses(owner, scopes.of(rival)) or _encloses(scopes.of(rival), owner) for rival in rivals
+    )
+
+
+def _encloses(outer: Scope, inner: Scope | None) -> bool:
+    while inner is not None and inner is not outer:
+        inner = inner.parent
+    return inner is outer
+
+
+def _move_star(migration: Migration, code: PythonFragment, site: Site) -> None:
+    names, module, offset = migration.names, site.path, code.span(site.statement)[0]
+    name = migration.find(module)
+    if module == NEW_PACKAGE:
+        moved = (n for n in names.modules[module]["imports"] if code.scopes.uses(n, None))
+        if used := ", ".join(moved):
+            message = f"{used} moved out of {module}: import by name, and run the codemod again."
+            migration.rule.manual(code, offset, message)
+        return
+    if name is None or not name.is_module:
+        migration.leave(code, offset, names.advice(module), name)
+        return
+    strays = [n for n in names.modules[module]["imports"] if code.scopes.uses(n, None)]
+    if not names.moved_whole(module):
+        advice = migration.split_advice(module)
+        migration.leave(code, offset, f"`import *` cannot be followed: {advice}", name)
+    elif strays:
+        message = (
+            f"`import *` also supplies {', '.join(strays)}, which {module} merely imported. "
+            "Import those yourself, and run the codemod again."
+        )
+        migration.leave(code, offset, message, name)
+    else:
+        site.replacement = [Imported(name.new or "", "*")]

@@ -1,0 +1,177 @@
+"""What goes with the requirement: the `uni_rl` extra, its flags, and tool settings."""
+
+from __future__ import annotations
+
+import re
+from functools import cached_property
+from itertools import pairwise
+from typing import TYPE_CHECKING, cast
+
+from unilab_migrate.formats.dependencies import Dependency, normalised
+from unilab_migrate.formats.excerpt import Edit
+from unilab_migrate.formats.fragment import Fragment, Spans
+from unilab_migrate.rules.rl_imports import entries
+
+if TYPE_CHECKING:
+    from unilab_migrate.formats.shell import ShellFragment
+    from unilab_migrate.formats.toml_spans import Entry
+    from unilab_migrate.rules.rl_imports.migration import Migration
+
+OLD, OLD_EXTRA = "unilab-rl", "uni-rl"
+REVISION_ADVICE = "unilab is pinned to one revision here: make sure that it is 1.4 or later."
+_EXTRA_TABLES = (("project", "optional-dependencies"), ("tool", "poetry", "extras"))
+_EXTRA_GONE = "the uni_rl extra is gone, as unilab now holds that code"
+# The name where it can only be the distribution's, and a local checkout being installed.
+_MENTION = re.compile(
+    r"""(?imx) (?<![\w./$-]) unilab-rl (?![\w/-]|\.\w)
+    | (?<![\w./$-]) unilab_rl (?=\ ?[=<>~]=|\[)
+    | (?:^|-e\ +|install\ +) ["']?[\w.${}~/-]*/unilab[-_]rl/?["']? (?=[ \t]|$)"""
+)
+_NAMED_UNILAB = re.compile(r"""(?im)\bname *= *(["']unilab["']|unilab$)""")
+_IN_BRACKETS = re.compile(r"(?<![\w-])([\w./-]+)(\[[\w, -]*\buni[-_]rl\b[\w, -]*\])")
+
+
+class Leftovers:
+    def __init__(self, migration: Migration, found: dict[Fragment, list[Dependency]]) -> None:
+        self._migration, self._found = migration, found
+
+    def is_unilab(self, fragment: Fragment) -> bool:
+        """Whether these are the requirements of `unilab` itself."""
+        if fragment.language in ("python", "ini"):
+            return bool(_NAMED_UNILAB.search(fragment.text))
+        return any(
+            entry.path in (("project", "name"), ("tool", "poetry", "name"))
+            and entry.string(fragment.text).lower() == "unilab"
+            for entry in self._entries.get(fragment, ())
+        )
+
+    def is_in_dropped_extra(self, fragment: Fragment, entry: Dependency) -> bool:
+        return any(e.start <= entry.start < e.end for e in self._dropped_extras(fragment))
+
+    def remove(self) -> None:
+        for fragment, found in self._found.items():
+            handled = [(e.start, e.end) for e in found if e.name in (OLD, "unilab")]
+            if fragment.language == "python":
+                continue
+            if fragment.language == "toml":
+                handled += self._in_toml(fragment)
+            if not self._extra_survives:
+                self._drop_brackets(fragment, Spans(handled))
+                if fragment.language == "shell":
+                    self._drop_flags(cast("ShellFragment", fragment))
+            self._report_mentions(fragment, Spans(handled))
+
+    @cached_property
+    def _extra_survives(self) -> bool:
+        """Whether the project has an extra called `uni_rl` that still installs something."""
+        return any(
+            extra not in self._dropped_extras(fragment)
+            for fragment in self._found
+            for extra in self._extras(fragment)
+            if not fragment.in_docs
+        ) or any(
+            fragment.language in ("python", "ini")
+            and found
+            and re.search(r"""(?m)["']uni[-_]rl["'] *:|^uni[-_]rl *=""", fragment.text)
+            for fragment, found in self._found.items()
+        )
+
+    def _extras(self, fragment: Fragment) -> list[Entry]:
+        return [
+            entry
+            for entry in self._entries.get(fragment, ())
+            if entry.path[:-1] in _EXTRA_TABLES
+            and entry.kind == "array"
+            and normalised(entry.path[-1]) == OLD_EXTRA
+        ]
+
+    def _dropped_extras(self, fragment: Fragment) -> list[Entry]:
+        """The extra goes when it held only `unilab-rl` and `unilab` is there without it."""
+        extras = self._extras(fragment)
+        main = (("project", "dependencies"), ("tool", "poetry", "dependencies"))
+        has_unilab = any(e.name == "unilab" and e.group in main for e in self._found[fragment])
+        if not extras or not (has_unilab or self.is_unilab(fragment)):
+            return []
+        only_old = re.compile(r"(?i)unilab([-_]+rl\b.*|\[uni[-_]rl\].*)")
+        return [
+            e for e in extras if all(only_old.fullmatch(i.string(fragment.text)) for i in e.items)
+        ]
+
+    @cached_property
+    def _entries(self) -> dict[Fragment, list[Entry]]:
+        documents = [f for f in self._found if f.language == "toml" and f.readable]
+        if not documents:
+            return {}
+        from unilab_migrate.formats.toml_spans import toml_entries
+
+        return {document: toml_entries(document.text) for document in documents}
+
+    def _in_toml(self, document: Fragment) -> list[tuple[int, int]]:
+        """Returns the spans that need no further report."""
+        handled, text, dropped = [], document.text, self._dropped_extras(document)
+        for entry in self._entries.get(document, ()):
+            names = tuple(map(normalised, entry.path))
+            is_source = names[:4] == ("tool", "uv", "sources", OLD)
+            if entry in dropped or (
+                is_source and not any(s <= entry.start < e for s, e in handled)
+            ):
+                end = max(item.end for item in (entry, *entry.items))
+                message = _EXTRA_GONE if entry in dropped else "unilab-rl needs no source any more"
+                removal = entries.removing(document, entry.start, end, "comma")
+                self._migration.edit(document, entry.start, message, removal)
+                handled.append((entry.start, end))
+            elif any(start <= entry.start < end for start, end in handled):
+                continue
+            elif names[:3] == _EXTRA_TABLES[1] and normalised(entry.string(text)) == OLD:
+                edit = Edit(*entry.content(text), "unilab")
+                self._migration.edit(document, entry.start, "unilab-rl is now part of unilab", edit)
+                handled.append((entry.start, entry.end))
+            elif names[:4] == ("tool", "uv", "sources", "unilab") and names[4:] in (
+                ("rev",),
+                ("tag",),
+            ):
+                if self._migration.first_edit:
+                    self._migration.rule.manual(document, entry.start, REVISION_ADVICE)
+            elif names[-1] in ("name", "description", "keywords") and entry.kind == "string":
+                handled.append((entry.start, entry.end))
+        return handled
+
+    def _drop_brackets(self, fragment: Fragment, handled: Spans) -> None:
+        """`.[uni_rl]`, and an extra that includes the project's own `name[uni_rl]`."""
+        for hit in _IN_BRACKETS.finditer(fragment.text):
+            if hit.start() not in handled and _is_live(fragment, hit.start()):
+                edit = Edit(*hit.span(2), entries.drop_extra(hit[2]))
+                self._migration.edit(fragment, hit.start(), _EXTRA_GONE, edit)
+
+    def _drop_flags(self, script: ShellFragment) -> None:
+        for command in script.commands:
+            for before, word in pairwise(command.words):
+                flag, _, value = word.value.rpartition("=")
+                start = word.start if flag else before.start
+                is_extra = (flag or before.value) in ("--extra", "--extras", "-E")
+                if is_extra and normalised(value) == OLD_EXTRA:
+                    self._migration.edit(
+                        script, start, _EXTRA_GONE, script.remove_word(start, word.end)
+                    )
+        for hit in re.finditer(r"--extra[ =]uni[-_]rl\b", script.text):
+            in_words = any(
+                w.start <= hit.start() < w.start + 2 for c in script.commands for w in c.words
+            )
+            if not in_words and _is_live(script, hit.start()):
+                self._migration.rule.manual(
+                    script, hit.start(), f"{_EXTRA_GONE}: delete this flag."
+                )
+
+    def _report_mentions(self, fragment: Fragment, handled: Spans) -> None:
+        for hit in _MENTION.finditer(fragment.text):
+            line = fragment.text[fragment.line_span(hit.start())[0] : hit.start()]
+            is_prose = re.search(r"\b(echo|printf|cd|git|name:|description:|repository:) ", line)
+            if hit.end() - 1 not in handled and _is_live(fragment, hit.start()) and not is_prose:
+                message = "unilab-rl is now part of unilab>=1.4: name that here, or delete this."
+                self._migration.rule.manual(fragment, hit.start(), message)
+
+
+def _is_live(fragment: Fragment, offset: int) -> bool:
+    """Not in a comment, nor in embedded code, which is read by itself."""
+    line = fragment.text[fragment.line_span(offset)[0] : offset]
+    return not re.search(r"(^|\s)#|^;", line) and not fragment.covered(offset)

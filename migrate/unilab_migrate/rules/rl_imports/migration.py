@@ -1,0 +1,90 @@
+"""What the parts of the rule share during one run."""
+
+from __future__ import annotations
+
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from unilab_migrate.names import NEW_PACKAGE, OLD_PACKAGE, Name, NameMap, name_map, public_names
+from unilab_migrate.rules.rl_imports.symbols import Symbols
+
+if TYPE_CHECKING:
+    from unilab_migrate.engine.rule import Edit, Rule
+    from unilab_migrate.formats.fragment import Fragment
+    from unilab_migrate.rules.rl_imports.evidence import Layout
+
+_WRAPPER = "uni_rl.algos.rsl_rl.RslRlVecEnvWrapper"
+_UPSTREAM_ADAPTER = (
+    "upstream's RslRlVecEnvAdapter takes no NumPy envs and gives no final observation, so "
+    "time-outs bootstrap differently. Check that the env returns tensors, and compare a run."
+)
+
+
+class Migration:
+    def __init__(self, rule: Rule, target: str, layout: Layout) -> None:
+        self.rule, self.project, self.layout = rule, rule.project, layout
+        self.symbols = Symbols(rule.project, layout)
+        self._target = target
+        #: The places that will still need `unilab-rl` afterwards.
+        self.remaining: list[str] = []
+        #: The last release of each name that is among them.
+        self.last_releases: set[str] = set()
+        self.first_edit: tuple[Fragment, int] | None = None
+
+    @cached_property
+    def names(self) -> NameMap:
+        return name_map(self._target)
+
+    def find(self, path: str) -> Name | None:
+        """The old module or name that `path` starts with, unless that is the project's own."""
+        if path.startswith(OLD_PACKAGE) or (
+            path.startswith(NEW_PACKAGE) and not self.layout.owns_unilab_rl
+        ):
+            return self.names.find(path)
+        return None
+
+    def edit(self, fragment: Fragment, offset: int, message: str, *edits: Edit) -> bool:
+        done = self.rule.edit(fragment, offset, message, *edits)
+        if done and not self.first_edit:
+            self.first_edit = fragment, offset
+        return done
+
+    def move(self, fragment: Fragment, offset: int, message: str, *edits: Edit) -> None:
+        """Rewrite a use of the old package, which stays in use if that is not possible."""
+        if not self.edit(fragment, offset, message, *edits):
+            self.remains(fragment, offset)
+
+    def leave(
+        self, fragment: Fragment, offset: int, message: str, name: Name | None = None
+    ) -> None:
+        """Report a use of the old package that stays. In prose it breaks nothing."""
+        report = self.rule.note if fragment.language == "inline" else self.rule.manual
+        report(fragment, offset, message)
+        if name is None or name.old.startswith(OLD_PACKAGE):
+            self.remains(fragment, offset, name)
+
+    def remains(self, fragment: Fragment, offset: int, name: Name | None = None) -> None:
+        if fragment.in_docs or OLD_PACKAGE not in fragment.text:
+            return
+        self.remaining.append(f"{fragment.file.name}:{fragment.position(offset)[0]}")
+        if name and name.origin in public_names():
+            self.last_releases.add(public_names()[name.origin]["last_release"])
+
+    def arrived(self, fragment: Fragment, offset: int, name: Name) -> None:
+        """Ask for a look at a name that moved and no longer behaves the same."""
+        if name.origin == _WRAPPER and self._target == "upstream" and not fragment.in_docs:
+            self.rule.manual(fragment, offset, _UPSTREAM_ADAPTER)
+
+    def split_advice(self, module: str) -> str:
+        """Why a module that is used as a whole cannot be followed, and what to do."""
+        homes = self.names.module_homes(module)
+        if not homes:
+            return self.names.advice(module)
+        if len(homes) > 1:
+            fate = f"was split over {', '.join(homes)}"
+        else:
+            fate = f"became {homes[0]}, which does not offer all of its names as they were"
+        return (
+            f"{module} {fate}. Import each name that you need from its new module; "
+            f"`unilab-migrate explain {module}.NAME` says which."
+        )

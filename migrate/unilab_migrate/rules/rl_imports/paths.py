@@ -1,0 +1,164 @@
+"""Dotted paths that stand as a value: in YAML, TOML, shell words, docs and Python strings."""
+
+from __future__ import annotations
+
+import re
+from typing import TYPE_CHECKING
+
+from unilab_migrate.formats.excerpt import Edit, Excerpt
+from unilab_migrate.names import NEW_PACKAGE, OLD_PACKAGE
+
+if TYPE_CHECKING:
+    from unilab_migrate.formats.fragment import Fragment
+    from unilab_migrate.formats.shell import ShellFragment
+    from unilab_migrate.formats.toml import TomlFragment
+    from unilab_migrate.formats.yaml import YamlFragment
+    from unilab_migrate.rules.rl_imports.migration import Migration
+
+TIMEOUT_KEY = "inference_request_timeout_sec"
+TIMEOUT_ADVICE = (
+    f"training.{TIMEOUT_KEY} is rejected now, as collectors no longer time out on it: delete it."
+)
+COMPUTED_ADVICE = (
+    "this path into uni_rl is put together at run time, and names moved one by one. Write out the "
+    "new paths; `unilab-migrate explain uni_rl.some.name` gives each."
+)
+CODE_ADVICE = "this text holds code that imports uni_rl. If it is ever run, update it by hand."
+IMPORT = re.compile(r"\b(?:from +uni_rl[\w.]* +import|import +uni_rl)\b(?![/-])")
+_PATH = re.compile(
+    r"(?<![\w./\\@])(?:uni_rl|unilab\.rl)(?:\.\w+)*(?::[A-Za-z_][\w.]*\w)?(?![\w/\\-])"
+)
+# A value stands alone, or after `key=`, `key: ` or `-m`, or in a list.
+_BEFORE_VALUE = re.compile(r"""(?:^|^\s*- |[=\[({]|:-|[\w"']: |["'\w], ?|-m )\s*\\?["']?$""", re.M)
+_AFTER_VALUE = re.compile(r"""\\?["']|[,\])}]|\(\)$|[ \t]*(?:$|#|\\$)| +[-+~\w.]+=| +--""", re.M)
+_COMPUTED = re.compile(r"""[.:]?[${%*<]|[.:]["']|[.:]$""")
+_FILE_SUFFIX = re.compile(
+    r"\.(py[ic]?|ya?ml|json|toml|txt|md|rst|log|pth?|csv|sh|zip|whl|git|html|png|onnx|egg|cpp)$"
+)
+_VARIABLE = re.compile(r"\bUNI_RL_[A-Z0-9_]+")
+_TIMEOUT_OVERRIDE = re.compile(rf"""(?<![~\w])training\.{TIMEOUT_KEY}(?=["']?(?:=|$))""")
+
+
+def whole(fragment: Fragment) -> Excerpt:
+    return Excerpt(fragment.text, 0, len(fragment.text), one_line=True)
+
+
+def language_of(snippet: str) -> str | None:
+    """What a piece of inline code is, when it is more than a name."""
+    if re.match(r"from [\w.]+ import |import [\w.]+", snippet):
+        return "python"
+    return "shell" if re.match(r"(pip3?|uv|python3?|poetry|conda) ", snippet) else None
+
+
+def is_file_name(path: str) -> bool:
+    return bool(_FILE_SUFFIX.search(path))
+
+
+def in_value(
+    migration: Migration, fragment: Fragment, start: int, end: int, is_module: bool = False
+) -> None:
+    """Move the paths in a stretch of text. `is_module` says that a module's name is expected."""
+    text = fragment.text[start:end]
+    in_settings(migration, fragment, start, end)
+    if code := IMPORT.search(text):
+        migration.leave(fragment, start + code.start(), CODE_ADVICE)
+        return
+    for hit in _PATH.finditer(text):
+        before = text[max(0, hit.start() - 80) : hit.start()]
+        is_run = before.endswith("-m ")
+        if not _BEFORE_VALUE.search(before) or is_file_name(hit[0]):
+            continue
+        if _COMPUTED.match(text, hit.end()):
+            if migration.find(hit[0].replace(":", ".")):
+                migration.leave(fragment, start + hit.start(), COMPUTED_ADVICE)
+        elif (is_run or _AFTER_VALUE.match(text, hit.end())) and (
+            is_module or hit[0] != OLD_PACKAGE
+        ):
+            move_path(migration, fragment, start + hit.start(), hit[0], any_home=is_module)
+
+
+def move_path(
+    migration: Migration,
+    fragment: Fragment,
+    start: int,
+    path: str,
+    *,
+    any_home: bool = False,
+    patched: bool = False,
+) -> None:
+    """`any_home` says that the main successor of a split module will do, as for a logger."""
+    name = migration.find(path.replace(":", "."))
+    if name is None:
+        return
+    new = migration.names.resolve(path, patched)
+    if name.is_module and not any_home and len(migration.names.module_homes(name.origin)) > 1:
+        migration.leave(fragment, start, migration.split_advice(name.origin), name)
+    elif new is None:
+        migration.leave(fragment, start, migration.names.advice(path), name)
+    else:
+        migration.move(fragment, start, f"{path} is now {new}", Edit(start, start + len(path), new))
+        migration.arrived(fragment, start, name)
+
+
+def in_settings(migration: Migration, fragment: Fragment, start: int, end: int) -> None:
+    """The setting that the target rejects, and the environment variables that it ignores."""
+    if fragment.language == "inline":
+        return
+    for hit in _TIMEOUT_OVERRIDE.finditer(fragment.text, start, end):
+        migration.rule.manual(fragment, hit.start(), TIMEOUT_ADVICE)
+    for hit in _VARIABLE.finditer(fragment.text, start, end):
+        message = f"unilab reads no UNI_RL_* variable, so it ignores {hit[0]}"
+        migration.rule.note(fragment, hit.start(), message)
+
+
+def _matters(text: str) -> bool:
+    return OLD_PACKAGE in text.lower() or NEW_PACKAGE in text or TIMEOUT_KEY in text
+
+
+def in_yaml(migration: Migration, document: YamlFragment) -> None:
+    for path, key, value in document.walk():
+        in_training = path[-2:-1] == ("training",) or (
+            len(path) == 1 and "training" in document.file.name.split("/")[:-1]
+        )
+        if key and (
+            (key.value == TIMEOUT_KEY and in_training) or key.value == f"training.{TIMEOUT_KEY}"
+        ):
+            migration.rule.manual(document, document.span(key)[0], TIMEOUT_ADVICE)
+        for node in (key, value):
+            if node and node.id == "scalar" and _matters(node.value):
+                part = document.scalar(node)  # type: ignore[arg-type]
+                is_logger = node is key and path[-2:-1] == ("loggers",)
+                if not document.covered(part.start):
+                    in_value(migration, document, part.start, part.end, is_logger)
+
+
+def in_shell(migration: Migration, script: ShellFragment) -> None:
+    done = 0
+    kinds = ("word", "string", "raw_string", "concatenation", "variable_name", "heredoc_body")
+    for node in script.nodes(*kinds):
+        start, end = script.span(node)
+        text = script.text[start:end]
+        has_commands = node.type != "raw_string" and "$(" in text
+        if start < done or has_commands or not _matters(text):
+            continue
+        done = end
+        if not script.covered(start + len(text) // 2):
+            quoted = text[0] in "\"'" and text[-1] == text[0]
+            in_value(migration, script, start + quoted, end - quoted)
+
+
+def in_toml(migration: Migration, document: TomlFragment) -> None:
+    from unilab_migrate.formats.toml_spans import toml_entries
+
+    for entry in toml_entries(document.text):
+        is_search_path = bool({"mypy", "ruff", "isort", "coverage"} & set(entry.path))
+        if entry.kind == "string" and _matters(entry.string(document.text)) and not is_search_path:
+            in_value(migration, document, *entry.content(document.text))
+
+
+def in_lines(migration: Migration, fragment: Fragment) -> None:
+    """The lines of a format that has no parser here, less comments and embedded commands."""
+    for line in re.finditer(r"(?m)^[ \t]*([^#;\n][^#\n]*)", fragment.text):
+        is_section = fragment.language == "ini" and line[1].startswith("[")
+        if _matters(line[1]) and not is_section and not fragment.covered(line.end(1) - 1):
+            in_value(migration, fragment, *line.span(1))

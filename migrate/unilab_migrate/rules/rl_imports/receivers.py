@@ -1,0 +1,151 @@
+"""Which old class an object, or a class of the project, descends from."""
+
+from __future__ import annotations
+
+import ast
+from functools import cached_property
+from typing import NamedTuple
+
+from unilab_migrate.formats.python import PythonFragment
+from unilab_migrate.formats.scopes import bound_name
+from unilab_migrate.names import OLD_PACKAGE, public_names
+from unilab_migrate.rules.rl_imports.migration import Migration
+from unilab_migrate.rules.rl_imports.symbols import Defined, assigned_value, called_name, text_of
+
+FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
+Meaning = str | Defined
+
+
+class Lineage(NamedTuple):
+    #: The project's own classes or functions, nearest first.
+    own: list[Defined]
+    #: The old definitions behind them, whether reached by an old path or by a new one.
+    old: list[str]
+    new: list[str]
+    #: Whether anything at all is known.
+    is_known: bool
+
+    @property
+    def origins(self) -> list[str]:
+        return list(dict.fromkeys([*self.old, *self.new]))
+
+    def definition(self, member: str) -> ast.AST | None:
+        """The statement by which one of the project's classes defines `member`."""
+        for own in self.own:
+            for node in own.node.body if isinstance(own.node, ast.ClassDef) else ():
+                if member in map(bound_name, getattr(node, "targets", [node])):
+                    return node
+        return None
+
+
+def enclosing_class(code: PythonFragment, node: ast.AST) -> ast.ClassDef | None:
+    holder = code.parent_of(node)
+    while holder is not None and not isinstance(holder, ast.ClassDef):
+        holder = code.parent_of(holder)
+    return holder
+
+
+class Receivers:
+    def __init__(self, migration: Migration) -> None:
+        self._migration, self._symbols = migration, migration.symbols
+        #: For a mixin, the classes that join it to an old class.
+        self._joined: dict[ast.AST, list[Defined]] = {}
+
+    def add_subclass(self, subclass: Defined) -> list[Defined]:
+        """Returns the project's classes that it is made of, if it descends from an old class."""
+        lineage = self._lineage([subclass])
+        for own in lineage.own[1:] if lineage.origins else ():
+            self._joined.setdefault(own.node, []).append(subclass)
+        return lineage.own if lineage.origins else []
+
+    def of_class(self, code: PythonFragment, node: ast.ClassDef) -> Lineage:
+        return self._with_mixins([Defined(code, node)])
+
+    def of_callee(self, code: PythonFragment, function: ast.expr) -> Lineage:
+        return self._lineage(self._symbols.meanings(code, function))
+
+    def of_object(self, code: PythonFragment, value: ast.expr) -> Lineage:
+        """For a class or any of its instances."""
+        return self._with_mixins(self._classes(code, value, depth=6))
+
+    def _with_mixins(self, classes: list[Meaning]) -> Lineage:
+        lineage = self._lineage(classes)
+        joined = [user for own in lineage.own[:1] for user in self._joined.get(own.node, ())]
+        return self._lineage([*classes, *joined]) if joined else lineage
+
+    def _lineage(self, meanings: list[Meaning]) -> Lineage:
+        lineage = Lineage([], [], [], is_known=bool(meanings))
+        pending = meanings[::-1]
+        while pending:
+            meaning = pending.pop()
+            if isinstance(meaning, str):
+                name = self._migration.find(meaning)
+                new = name.new if name and name.old == meaning else meaning
+                if name and new != meaning and meaning.startswith(OLD_PACKAGE):
+                    lineage.old.extend([name.origin] if new else [])
+                elif new in self._origins:
+                    lineage.new.append(self._origins[new])
+            elif meaning not in lineage.own:
+                lineage.own.append(meaning)
+                for base in reversed(getattr(meaning.node, "bases", [])):
+                    pending += self._symbols.meanings(meaning.code, base)
+        return lineage
+
+    def _classes(self, code: PythonFragment, value: ast.AST | None, depth: int) -> list[Meaning]:
+        if value is None or depth == 0:
+            return []
+        if isinstance(value, ast.Call):
+            if called_name(value) == "super":
+                owner = enclosing_class(code, value)
+                return [Defined(code, owner)] if owner else []
+            if called_name(value) in ("__new__", "cast", "type", "deepcopy") and value.args:
+                return self._classes(code, value.args[0], depth - 1)
+            return self._named_classes(code, value.func)
+        if not isinstance(value, ast.Name | ast.Attribute):
+            return []
+        if named := self._named_classes(code, value):
+            return named
+        if isinstance(value, ast.Name):
+            sources = code.scopes.bindings(value)
+        else:
+            owner, spelled = enclosing_class(code, value), code.source(value)
+            same = (n for n in code.near(spelled) if isinstance(n, ast.Attribute))
+            sources = [
+                n for n in same if code.source(n) == spelled and enclosing_class(code, n) is owner
+            ]
+        return [found for node in sources for found in self._given(code, node, depth - 1)]
+
+    def _given(self, code: PythonFragment, target: ast.AST, depth: int) -> list[Meaning]:
+        """The classes of what a parameter or an assignment gives to a variable."""
+        holder = code.parent_of(target)
+        if isinstance(target, ast.arg) and isinstance(holder, ast.arguments):
+            method = code.parent_of(holder)
+            owner = code.parent_of(method) if method else None
+            if isinstance(owner, ast.ClassDef) and target.arg in ("self", "cls"):
+                return [Defined(code, owner)]
+        elif not isinstance(getattr(target, "ctx", None), ast.Store):
+            return []
+        annotation = getattr(target, "annotation", None) or getattr(holder, "annotation", None)
+        parts = ast.walk(annotation) if annotation and not text_of(annotation) else ()
+        declared = [
+            m for p in parts if isinstance(p, ast.expr) for m in self._named_classes(code, p)
+        ]
+        return declared or self._classes(code, assigned_value(code, target), depth)
+
+    def _named_classes(self, code: PythonFragment, value: ast.expr) -> list[Meaning]:
+        """What a function or `Any` stands for says nothing of an object's class."""
+        return [
+            meaning
+            for meaning in self._symbols.meanings(code, value)
+            if (
+                meaning.rpartition(".")[2][:1].isupper() and not meaning.startswith("typing.")
+                if isinstance(meaning, str)
+                else isinstance(meaning.node, ast.ClassDef)
+            )
+        ]
+
+    @cached_property
+    def _origins(self) -> dict[str, str]:
+        """By new path, the old name. Where two became one, the table lists the later one last."""
+        homes = self._migration.names.homes
+        return {homes[o] or "": o for o in public_names() if o.startswith(OLD_PACKAGE) and homes[o]}

@@ -1,0 +1,128 @@
+"""Decides which files matter, and hands each fragment to the part of the rule that reads it."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from unilab_migrate.engine.rule import Rule
+from unilab_migrate.rules.rl_imports import evidence, paths
+from unilab_migrate.rules.rl_imports.imports import move_imports
+from unilab_migrate.rules.rl_imports.members import Members
+from unilab_migrate.rules.rl_imports.migration import Migration
+from unilab_migrate.rules.rl_imports.requirements import Requirements
+from unilab_migrate.rules.rl_imports.strings import Strings
+
+if TYPE_CHECKING:
+    from unilab_migrate.engine.project import Project
+    from unilab_migrate.engine.source import SourceFile
+    from unilab_migrate.formats.fragment import Damage, Fragment
+    from unilab_migrate.formats.python import PythonFragment
+    from unilab_migrate.formats.shell import ShellFragment
+    from unilab_migrate.formats.toml import TomlFragment
+    from unilab_migrate.formats.yaml import YamlFragment
+    from unilab_migrate.rules import RuleEntry
+
+# Projects on upstream say "unilab" in nearly every file, so more is asked before a parse.
+_OLD_WORDS = (b"uni_rl", b"uni-rl", b"dp_initial_sync_tensors", b"inference_request_timeout_sec")
+_OLD_DISTRIBUTION = re.compile(rb"unilab[-_]+rl")
+_PINNED = re.compile(rb"""unilab["']?[ \t]*(?:[\[<>~!@(]|=[= "'{\d])""")
+_PATH_OF_1_3 = re.compile(
+    rb"unilab(?:\.rl\b(?!\.(?:adapters|algos|contracts|logging|runtime)\b)| import [^\n]*\brl\b)"
+)
+_OLD_MEMBERS = (b"_tensor", b"backend_device_binder", b"use_cuda_graph_", b"_resolve_done")
+_OLD_MEMBER = re.compile(rb"_loss_tensor|_objective_tensors|" + b"|".join(_OLD_MEMBERS[1:]))
+_INSTALL_NOTE = (
+    "PyPI's unilab is upstream's simulator suite, not the library that these paths are for. "
+    "Install this one from its repository with `pip install /path/to/its/checkout`, or have its "
+    "git URL written with --requirement 'unilab @ git+URL'."
+)
+
+
+class RlImports(Rule):
+    def __init__(self, entry: RuleEntry, project: Project) -> None:
+        super().__init__(entry, project)
+        self._layout = evidence.Layout(project)
+        self._mentioning: list[SourceFile] = []
+        self._python: list[PythonFragment] = []
+
+    def wants(self, file: SourceFile) -> bool:
+        if self._layout.is_copied(file):
+            return False
+        self._mentioning.append(file)
+        data = file.searchable().lower()
+        if any(word in data for word in _OLD_WORDS) or _OLD_DISTRIBUTION.search(data):
+            return True
+        if not self._layout.owns_unilab_rl:
+            if _PATH_OF_1_3.search(data):
+                return True
+            if b"unilab.rl." in data and _OLD_MEMBER.search(data):
+                return True
+        lists_requirements = file.kind != "python" or file.name.endswith("setup.py")
+        return bool((lists_requirements or b"# /// script" in data) and _PINNED.search(data))
+
+    def prepare(self, files: Sequence[SourceFile]) -> None:
+        target, why = "here", ""
+        if files:
+            target, why = evidence.choose_target(self.project, self._mentioning)
+        self._why = why
+        self._migration = Migration(self, target, self._layout)
+        self._requirements = Requirements(self._migration)
+
+    def unreadable(self, fragment: Fragment, damage: Damage) -> None:
+        super().unreadable(fragment, damage)
+        if "uni_rl" in fragment.text[damage.start : damage.end]:
+            self._migration.remains(fragment, damage.offset)
+
+    def visit_python(self, code: PythonFragment) -> None:
+        self._python.append(code)
+        followed = move_imports(self._migration, code)
+        listed = self._requirements.collect(code)
+        for program in Strings(self._migration, code, followed, listed).move():
+            self.visit_python(program)
+
+    def visit_yaml(self, document: YamlFragment) -> None:
+        self._requirements.collect(document)
+        paths.in_yaml(self._migration, document)
+
+    def visit_shell(self, script: ShellFragment) -> None:
+        self._requirements.collect(script)
+        paths.in_shell(self._migration, script)
+
+    def visit_toml(self, document: TomlFragment) -> None:
+        self._requirements.collect(document)
+        paths.in_toml(self._migration, document)
+
+    def visit_requirements(self, fragment: Fragment) -> None:
+        self._requirements.collect(fragment)
+
+    def visit_ini(self, fragment: Fragment) -> None:
+        self._requirements.collect(fragment)
+        paths.in_lines(self._migration, fragment)
+
+    visit_dockerfile = visit_make = visit_ini
+
+    def visit_text(self, fragment: Fragment) -> None:
+        paths.in_lines(self._migration, fragment)
+
+    def visit_inline(self, fragment: Fragment) -> None:
+        language = paths.language_of(fragment.text)
+        program = fragment.child(language, paths.whole(fragment)) if language else None
+        if program and program.readable:
+            getattr(self, f"visit_{language}")(program)
+        else:
+            paths.in_value(self._migration, fragment, 0, len(fragment.text))
+
+    def visit_lock(self, fragment: Fragment) -> None:
+        self._requirements.locks.append(fragment)
+
+    def finish(self) -> None:
+        migration = self._migration
+        self._layout.report_copies(self)
+        Members(migration).check(self._python)
+        self._requirements.rewrite()
+        if migration.first_edit and migration.names.target == "here":
+            self.note(*migration.first_edit, _INSTALL_NOTE)
+        if self.findings and self._why:
+            self.summary = f"target {migration.names.target}: {self._why}"

@@ -1,0 +1,198 @@
+"""What a name stands for, followed through aliases and through the project's own modules."""
+
+from __future__ import annotations
+
+import ast
+import re
+from collections.abc import Iterator
+from functools import cached_property
+from typing import TYPE_CHECKING, NamedTuple
+
+from unilab_migrate.formats.python import PythonFragment
+from unilab_migrate.names import OLD_PACKAGE
+
+if TYPE_CHECKING:
+    from unilab_migrate.engine.project import Project
+    from unilab_migrate.engine.source import SourceFile
+    from unilab_migrate.rules.rl_imports.evidence import Layout
+
+Parts = tuple[str, ...]
+IMPORTERS = ("import_module", "importorskip")
+_REFLECTION = ("getattr", "hasattr", "setattr", "delattr", "object", "spy")
+
+
+class Defined(NamedTuple):
+    """A class or function of the project."""
+
+    code: PythonFragment
+    node: ast.ClassDef | ast.FunctionDef | ast.AsyncFunctionDef
+
+
+def called_name(node: ast.AST | None) -> str:
+    """The last name in what a call calls: `object` for `mock.patch.object(...)`."""
+    function = getattr(node, "func", None)
+    return getattr(function, "attr", None) or getattr(function, "id", "")
+
+
+def text_of(node: ast.AST | None) -> str | None:
+    return node.value if isinstance(node, ast.Constant) and isinstance(node.value, str) else None
+
+
+def reflected(call: ast.AST | None) -> tuple[ast.expr, ast.expr] | None:
+    """The object and the attribute's name in `getattr(object, "name")` and its like."""
+    is_reflection = isinstance(call, ast.Call) and called_name(call) in _REFLECTION
+    if isinstance(call, ast.Call) and is_reflection and text_of((call.args[1:2] or [None])[0]):
+        return call.args[0], call.args[1]
+    return None
+
+
+def assigned_value(code: PythonFragment, target: ast.AST) -> ast.expr | None:
+    holder = code.parent_of(target)
+    is_assignment = isinstance(holder, ast.Assign | ast.AnnAssign | ast.NamedExpr)
+    return vars(holder)["value"] if is_assignment else None
+
+
+def python_in(file: SourceFile) -> list[PythonFragment]:
+    return [code for code in file.fragments() if isinstance(code, PythonFragment)]
+
+
+def _module_parts(name: str) -> Parts:
+    parts = tuple(name.rpartition(".")[0].split("/"))
+    return parts[:-1] if parts[-1] == "__init__" else parts
+
+
+class Symbols:
+    def __init__(self, project: Project, layout: Layout) -> None:
+        self._project, self._layout = project, layout
+
+    def meanings(self, code: PythonFragment, expression: ast.expr) -> list[str | Defined]:
+        """Each definition of the project, or dotted path outside it, that an expression may be."""
+        found: list[str | Defined] = []
+        pending = list(self._start(code, expression, ()))
+        seen: set[tuple[ast.AST, Parts]] = set()
+        while pending and len(seen) < 200:
+            code, node, rest = pending.pop(0)
+            if (node, rest) in seen:
+                continue
+            seen.add((node, rest))
+            if isinstance(node, ast.ClassDef | ast.FunctionDef | ast.AsyncFunctionDef):
+                found += [] if rest else [Defined(code, node)]
+            elif path := self._imported_path(code, node):
+                inside = self._enter(code, (*path, *rest))
+                pending += inside or []
+                found += [".".join((*path, *rest))] if inside is None else []
+            elif value := assigned_value(code, node):
+                pending += self._start(code, value, rest)
+        return found
+
+    def is_used_elsewhere(self, code: PythonFragment, name: str) -> bool:
+        """Whether another file takes the module-level `name` from this one."""
+        if code.parent or code.file.kind != "python":
+            return False
+        stem = _module_parts(f"{self._project.root.name}/{code.file.name}")[-1]
+        is_package = code.file.name.endswith("__init__.py")
+        spelled_out = re.compile(rf"\b{re.escape(stem)}[.:]{name}\b".encode())
+        for file in self._project.containing(name if is_package else stem):
+            has_name = re.search(rf"\b{name}\b".encode(), file.data)
+            if (
+                file is code.file
+                or file.kind in ("markdown", "rst")
+                or self._layout.is_copied(file)
+            ):
+                continue
+            for path in spelled_out.finditer(file.data) if has_name else ():
+                if not re.search(rb"\buni_rl[\w.]*$", file.data[: path.start()][-200:]):
+                    return True
+            passes_on = file.name.endswith("__init__.py")
+            if (has_name or (passes_on and b"import *" in file.data)) and any(
+                self._takes(other, name, code.file) for other in python_in(file)
+            ):
+                return True
+        return False
+
+    def _takes(self, code: PythonFragment, name: str, source: SourceFile) -> bool:
+        for node in (*code.near(name), *code.near("import *")):
+            modules: list[Parts] = []
+            if isinstance(node, ast.alias) and node.name in (name, "*"):
+                modules = [self._imported_path(code, node)[: None if node.name == "*" else -1]]
+            elif isinstance(node, ast.Attribute) and node.attr == name:
+                modules = self._module_paths(code, node.value)
+            elif (access := reflected(node)) and text_of(access[1]) == name:
+                modules = self._module_paths(code, access[0])
+            if any(source in self._files(code, module) for module in modules):
+                return True
+        return False
+
+    def _module_paths(self, code: PythonFragment, expression: ast.expr) -> list[Parts]:
+        starts = self._start(code, expression, ())
+        return [(*self._imported_path(code, node), *rest) for _, node, rest in starts]
+
+    def _start(
+        self, code: PythonFragment, expression: ast.expr, rest: Parts
+    ) -> Iterator[tuple[PythonFragment, ast.AST, Parts]]:
+        """The nodes that bind the first name of a dotted expression, with the names after it."""
+        while isinstance(expression, ast.Attribute | ast.Subscript):
+            rest = (expression.attr, *rest) if isinstance(expression, ast.Attribute) else rest
+            expression = expression.value
+        if isinstance(expression, ast.Call) and called_name(expression) in IMPORTERS:
+            yield code, expression, rest
+        elif isinstance(expression, ast.IfExp):
+            for branch in (expression.body, expression.orelse):
+                if not isinstance(branch, ast.IfExp):
+                    yield from self._start(code, branch, rest)
+        elif isinstance(expression, ast.Name):
+            yield from self._bound(code, expression.id, code.scopes.bindings(expression), rest)
+
+    def _bound(
+        self, code: PythonFragment, name: str, bindings: list[ast.AST], rest: Parts
+    ) -> Iterator[tuple[PythonFragment, ast.AST, Parts]]:
+        for node in bindings:
+            yield code, node, rest
+        for star in () if bindings else code.scopes.module.bindings.get("*", ()):
+            yield code, star, (name, *rest)
+
+    def _imported_path(self, code: PythonFragment, node: ast.AST) -> Parts:
+        """What an alias or an `import_module` call gives. A relative import starts at the root."""
+        if isinstance(node, ast.Call) and node.args:
+            return tuple(filter(None, (text_of(node.args[0]) or "").split(".")))
+        statement = code.parent_of(node)
+        if not isinstance(node, ast.alias):
+            return ()
+        if not isinstance(statement, ast.ImportFrom):
+            return tuple(node.name.split(".")[: None if node.asname else 1])
+        here = (self._project.root.name, *code.file.name.split("/"))
+        base = here[: -statement.level] if statement.level else ()
+        names = (*(statement.module or "").split("."), node.name.strip("*"))
+        return (*base, *filter(None, names))
+
+    def _enter(
+        self, code: PythonFragment, path: Parts
+    ) -> list[tuple[PythonFragment, ast.AST, Parts]] | None:
+        """The bindings in the project's module that `path` leads into; None if it leads outside."""
+        for cut in range(len(path) - 1, 0, -1):
+            for file in self._files(code, path[:cut]):
+                for module in python_in(file)[:1]:
+                    bindings = module.scopes.module.bindings.get(path[cut], [])
+                    return list(self._bound(module, path[cut], bindings, path[cut + 1 :]))
+        return None
+
+    def _files(self, importer: PythonFragment, module: Parts) -> list[SourceFile]:
+        """The files that `module` may name, the nearest to the importer first."""
+        if not module or module[0] == OLD_PACKAGE:
+            return []
+        folder = (self._project.root.name, *importer.file.name.split("/")[:-1])
+        found = []
+        for parts, file in self._by_last_name.get(module[-1], ()):
+            top = parts[: -len(module)]
+            in_package = "/".join((*top, "__init__.py")) in self._layout.sources
+            if parts[-len(module) :] == module and (top == folder or not in_package):
+                found.append((top != folder[: len(top)], -len(top), file.name, file))
+        return [entry[-1] for entry in sorted(found, key=lambda entry: entry[:-1])]
+
+    @cached_property
+    def _by_last_name(self) -> dict[str, list[tuple[Parts, SourceFile]]]:
+        index: dict[str, list[tuple[Parts, SourceFile]]] = {}
+        for name, file in self._layout.sources.items():
+            parts = _module_parts(name)
+            index.setdefault(parts[-1], []).append((parts, file))
+        return index
