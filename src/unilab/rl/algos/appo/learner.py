@@ -22,6 +22,10 @@ from unilab.rl.algos.common.optim import FlatAdam, FusedAdam
 
 _LOWEST_RATE, _HIGHEST_RATE = 1e-5, 1e-2
 _QUANTILE_SAMPLE = 8192
+_STEP_METRICS = (
+    *("Loss/surrogate", "Loss/value", "Loss/entropy"),
+    *("Train/approx_kl", "Train/global_gradient_norm"),
+)
 
 
 def gaussian_distribution_std(actor: Any) -> Tensor:
@@ -302,19 +306,18 @@ class APPOLearner(Learner):
                 ranks.average_([kl])
             self._update_adaptive_learning_rate(kl)
         norm = self._descend(self.optimizer, loss, self.max_grad_norm)
-        clipped = (ratio.detach() - 1.0).abs_().gt_(self.clip_param)
-        drift = rows["behavior_log_probs"] - log_prob.detach()
-        return learner_base.scalars(
-            {
-                "Loss/surrogate": surrogate,
-                "Loss/value": value_loss,
-                "Loss/entropy": entropy,
-                "Train/approx_kl": kl,
-                "Train/clip_fraction": clipped.mean(),
-                "Train/global_gradient_norm": norm,
-                "Train/behavior_to_current_log_prob_delta": drift.mean(),
-            }
-        )
+        figures = (surrogate, value_loss, entropy, kl, norm)
+        return {
+            **dict(zip(_STEP_METRICS, map(Tensor.detach, figures), strict=True)),
+            "ratio": ratio.detach(),
+            "drift": rows["behavior_log_probs"] - log_prob.detach(),
+        }
+
+    def _mean_metrics(self, steps: list[Tensors]) -> Tensors:
+        series = {name: torch.stack([step[name] for step in steps]) for name in steps[0]}
+        series["Train/clip_fraction"] = (series.pop("ratio") - 1.0).abs_().gt_(self.clip_param)
+        series["Train/behavior_to_current_log_prob_delta"] = series.pop("drift")
+        return {name: values.mean() for name, values in series.items()}
 
     def update(self, batch_dict: dict[str, Any]) -> dict[str, float]:
         """Train for some epochs on a batch from `process_batch`, and return the mean metrics."""
@@ -335,7 +338,7 @@ class APPOLearner(Learner):
         if self._update_counter % self.target_update_freq == 0:
             self.update_target_network()
 
-        means = {name: torch.stack([step[name] for step in steps]).mean() for name in steps[0]}
+        means = self._mean_metrics(steps)
         means["Loss/learning_rate"] = self._rate
         means["Policy/mean_std"] = gaussian_distribution_std(self.actor).detach().mean()
         metrics = learner_base.read_metrics(means | self._vtrace_metrics(batch_dict))

@@ -19,9 +19,9 @@ def project(probs: Tensor, positions: Tensor) -> Tensor:
     last = probs.shape[-1] - 1
     positions = positions.clamp(0, last)
     # The second clamp keeps a NaN from becoming a wild index.
-    below = positions.long().clamp_(0, last).expand_as(probs)
+    below = positions.long().clamp_(0, last)
+    above = (below + 1).clamp_(max=last)
     upper_mass = probs * positions.frac()
-    projected = upper_mass.new_zeros(probs.shape).scatter_add_(-1, below, probs - upper_mass)
-    spilled = torch.zeros_like(projected).scatter_add_(-1, below, upper_mass)
-    projected[..., 1:].add_(spilled[..., :-1])
-    return projected
+    projected = torch.zeros_like(upper_mass)
+    projected.scatter_add_(-1, below.expand_as(probs), probs - upper_mass)
+    return projected.scatter_add_(-1, above.expand_as(probs), upper_mass)

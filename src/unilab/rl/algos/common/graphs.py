@@ -52,9 +52,9 @@ class StepGraphs:
                 recording.graph = self._record(step, inputs, recording)
             torch._foreach_copy_(list(recording.inputs.values()), list(inputs.values()))
             recording.graph.replay()
-        # The next replay overwrites its outputs.
-        values = torch.stack(list(recording.outputs.values()))
-        return dict(zip(recording.outputs, values, strict=True))
+        # The next replay overwrites its outputs, so they are copied, in one kernel.
+        copies = torch._foreach_mul(list(recording.outputs.values()), 1)
+        return dict(zip(recording.outputs, copies, strict=True))
 
     def _run_aside(self, step: Step, inputs: Tensors) -> Tensors:
         """Warm up on the stream that will record, as torch requires."""

@@ -46,8 +46,7 @@ def polyak_update_target(target: nn.Module, source: nn.Module, tau: float) -> No
 
 def scalars(metrics: Tensors) -> Tensors:
     """One-element tensors as scalars that hold on to no autograd graph."""
-    metrics = {k: v.detach() if v.requires_grad else v for k, v in metrics.items()}
-    return {k: v.view(()) if v.dim() else v for k, v in metrics.items()}
+    return {k: v.detach().view(()) if v.requires_grad or v.dim() else v for k, v in metrics.items()}
 
 
 def read_metrics(metrics: Tensors) -> dict[str, float]:
@@ -98,12 +97,18 @@ class Learner:
         if self._gradient_sync is not None:
             self._gradient_sync(parameters)
 
-    def _descend(self, optimizer: Any, loss: Tensor, max_norm: float = 0.0) -> Tensor:
-        """Step down `loss`, unless it is not finite. Returns the gradient norm when clipping."""
+    def _descend(
+        self, optimizer: Any, loss: Tensor, max_norm: float = 0.0, *, through_others: bool = False
+    ) -> Tensor:
+        """Step down `loss`, unless it is not finite. Returns the gradient norm when clipping.
+
+        `through_others` says that the loss runs through other networks, which need no gradients.
+        """
         params = trainable(optimizer)
         for param in params:
             param.grad = None
-        (self.scaler.scale(loss) if self.scaler else loss).backward(inputs=params)
+        scaled = self.scaler.scale(loss) if self.scaler else loss
+        scaled.backward(inputs=params if through_others else None)
         self._sync_gradients(params)
         if self.scaler:
             self.scaler.unscale_(optimizer)

@@ -1,4 +1,4 @@
-"""Adam with one kernel call per step, and the gradient plumbing around any optimiser."""
+"""Adam in a few kernel calls per step, and the gradient plumbing around any optimiser."""
 
 from __future__ import annotations
 
@@ -10,6 +10,25 @@ from torch import Tensor
 from torch._utils import _flatten_dense_tensors, _unflatten_dense_tensors
 
 
+class _Slots:
+    """The optimiser state of parameters that step together, arranged for whole-list kernels."""
+
+    def __init__(self, params: list[Tensor], states: list[dict[str, Tensor]]) -> None:
+        self.params, self.states = params, states
+        self.lists = {name: [state[name] for state in states] for name in states[0]}
+        self.steps = self.flatten("step")
+        self.flat: tuple[Tensor, ...] = ()
+        self.scales: list[Tensor] = []
+
+    def flatten(self, name: str) -> Tensor:
+        """Make every parameter's `name` a view of one tensor, and return that."""
+        flat = torch.cat([part.reshape(-1) for part in self.lists[name]])
+        self.lists[name] = list(_unflatten_dense_tensors(flat, self.lists[name]))
+        for state, view in zip(self.states, self.lists[name], strict=True):
+            state[name] = view
+        return flat
+
+
 class FusedAdam(torch.optim.Adam):
     """torch's fused Adam or AdamW, without the per-step bookkeeping that small networks feel.
 
@@ -18,10 +37,23 @@ class FusedAdam(torch.optim.Adam):
 
     def __init__(self, params: Iterable[Tensor], **options: Any) -> None:
         params = list(params)
-        self._flags = {"fused": True, "foreach": None, "capturable": params[0].is_cuda}
-        super().__init__(params, **self._flags, **options)
-        self._one = torch.ones((), device=params[0].device)
+        super().__init__(params, fused=True, capturable=params[0].is_cuda, **options)
+        self._forget_slots()
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        self._forget_slots()
+
+    def _forget_slots(self) -> None:
+        self._slots: dict[int, _Slots] = {}
         self._staged_rates: dict[int, Tensor] = {}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        # How the step runs is this machine's business, not the file's.
+        flags = ("fused", "foreach", "capturable", "decoupled_weight_decay")
+        ours = {flag: self.defaults[flag] for flag in flags}
+        groups = [group | ours for group in state_dict["param_groups"]]
+        super().load_state_dict({**state_dict, "param_groups": groups})
 
     def stage_rates(self) -> None:
         """Put the learning rates where a CUDA graph, which cannot see Python, reads them."""
@@ -41,8 +73,25 @@ class FusedAdam(torch.optim.Adam):
         for index, group in enumerate(self.param_groups):
             if params := [param for param in group["params"] if param.grad is not None]:
                 with torch.no_grad():
-                    self._step_group(group, params, self._rate(index, params[0]))
+                    slots = self._slots_of(index, params)
+                    self._step_group(group, slots, self._rate(index, params[0]))
         self._opt_called = True  # a scheduler warns without it
+
+    def _slots_of(self, index: int, params: list[Tensor]) -> _Slots:
+        slots = self._slots.get(index)
+        if (
+            slots is None
+            or list(map(id, params)) != list(map(id, slots.params))
+            or self.state[params[0]].get("step") is not slots.lists["step"][0]
+        ):
+            amsgrad = self.param_groups[index]["amsgrad"]
+            for param in params:
+                state = self.state[param]
+                state.setdefault("step", torch.zeros((), dtype=torch.float32, device=param.device))
+                for moment in ("exp_avg", "exp_avg_sq", *["max_exp_avg_sq"] * amsgrad):
+                    state.setdefault(moment, torch.zeros_like(param))
+            slots = self._slots[index] = _Slots(params, [self.state[param] for param in params])
+        return slots
 
     def _rate(self, index: int, param: Tensor) -> Tensor | float:
         rate = self.param_groups[index]["lr"]
@@ -51,21 +100,18 @@ class FusedAdam(torch.optim.Adam):
         recording = param.is_cuda and torch.cuda.is_current_stream_capturing()
         return self._staged_rates[index] if recording else rate
 
-    def _step_group(self, group: dict[str, Any], params: list[Tensor], rate: Any) -> None:
-        states = [self.state[param] or self._start_state(param, group) for param in params]
-        steps = [state["step"] for state in states]
+    def _step_group(self, group: dict[str, Any], slots: _Slots, rate: Any) -> None:
         # As in torch's fused optimisers, `found_inf` cancels a step without a trip to the host.
         found_inf = getattr(self, "found_inf", None)
-        one = self._one if found_inf is None else 1 - found_inf
-        torch._foreach_add_(steps, [one] * len(steps))
+        slots.steps.add_(1 if found_inf is None else 1 - found_inf)
         kernel = torch._fused_adamw_ if group["decoupled_weight_decay"] else torch._fused_adam_
         kernel(
-            params,
-            [param.grad for param in params],  # type: ignore[misc]
-            [state["exp_avg"] for state in states],
-            [state["exp_avg_sq"] for state in states],
-            [state["max_exp_avg_sq"] for state in states] if group["amsgrad"] else [],
-            steps,
+            slots.params,
+            [param.grad for param in slots.params],  # type: ignore[misc]
+            slots.lists["exp_avg"],
+            slots.lists["exp_avg_sq"],
+            slots.lists["max_exp_avg_sq"] if group["amsgrad"] else [],
+            slots.lists["step"],
             lr=rate,
             beta1=group["betas"][0],
             beta2=group["betas"][1],
@@ -77,55 +123,28 @@ class FusedAdam(torch.optim.Adam):
             found_inf=found_inf,
         )
 
-    def _start_state(self, param: Tensor, group: dict[str, Any]) -> dict[str, Tensor]:
-        moments = ["exp_avg", "exp_avg_sq", *["max_exp_avg_sq"] * group["amsgrad"]]
-        self.state[param] = {
-            "step": torch.zeros((), dtype=torch.float32, device=param.device),
-            **{name: torch.zeros_like(param) for name in moments},
-        }
-        return self.state[param]
-
-    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        # How the step runs is this machine's business, not the file's.
-        kept = self._flags | {"decoupled_weight_decay": self.defaults["decoupled_weight_decay"]}
-        groups = [group | kept for group in state_dict["param_groups"]]
-        super().load_state_dict({**state_dict, "param_groups": groups})
-
 
 class FlatAdam(FusedAdam):
-    """Adam that rounds exactly as torch's default CPU one, with its moments in one flat tensor."""
+    """Adam that rounds exactly as torch's default one does on a CPU, on all moments at once."""
 
-    _averages: list[Tensor] = []  # noqa: RUF012
-
-    def _step_group(self, group: dict[str, Any], params: list[Tensor], rate: Any) -> None:
-        states = [self.state[param] or self._start_state(param, group) for param in params]
-        if group["weight_decay"] or group["amsgrad"] or group["maximize"]:
-            return super()._step_group(group, params, rate)
-        if [id(state["exp_avg"]) for state in states] != list(map(id, self._averages)):
-            self._flatten(states)
-        steps = [state["step"] for state in states]
-        torch._foreach_add_(steps, [self._one] * len(steps))
-        counts, (beta1, beta2) = torch.stack(steps).tolist(), group["betas"]
-        if min(counts) != max(counts):
-            torch._foreach_sub_(steps, 1)
-            return super()._step_group(group, params, rate)
-        average, square, scale = self._flat
-        gradient = _flatten_dense_tensors([param.grad for param in params])
+    def _step_group(self, group: dict[str, Any], slots: _Slots, rate: Any) -> None:
+        counts = set(slots.steps.tolist())
+        if len(counts) > 1 or group["weight_decay"] or group["amsgrad"] or group["maximize"]:
+            super()._step_group(group, slots, rate)
+            return
+        if not slots.flat:
+            average, square = slots.flatten("exp_avg"), slots.flatten("exp_avg_sq")
+            slots.flat = (average, square, torch.empty_like(square))
+            slots.scales = list(_unflatten_dense_tensors(slots.flat[-1], slots.params))
+        (average, square, scale), (beta1, beta2) = slots.flat, group["betas"]
+        count = counts.pop() + 1
+        slots.steps.fill_(count)
+        gradient = _flatten_dense_tensors([param.grad for param in slots.params])
         average.lerp_(gradient, 1 - beta1)
         square.mul_(beta2).addcmul_(gradient, gradient, value=1 - beta2)
-        torch.sqrt(square, out=scale).div_((1 - beta2 ** counts[0]) ** 0.5).add_(group["eps"])
-        size = rate / (1 - beta1 ** counts[0])
-        torch._foreach_addcdiv_(params, self._averages, self._scales, value=-size)
-        return None
-
-    def _flatten(self, states: list[dict[str, Tensor]]) -> None:
-        moments = [[state[name] for state in states] for name in ("exp_avg", "exp_avg_sq")]
-        self._flat = [_flatten_dense_tensors(parts).clone() for parts in (*moments, moments[1])]
-        self._averages, squares, self._scales = (
-            list(_unflatten_dense_tensors(flat, moments[0])) for flat in self._flat
-        )
-        for state, average, square in zip(states, self._averages, squares, strict=True):
-            state.update(exp_avg=average, exp_avg_sq=square)
+        torch.sqrt(square, out=scale).div_((1 - beta2**count) ** 0.5).add_(group["eps"])
+        size = rate / (1 - beta1**count)
+        torch._foreach_addcdiv_(slots.params, slots.lists["exp_avg"], slots.scales, value=-size)
 
 
 def take_step(optimizer: torch.optim.Optimizer) -> None:

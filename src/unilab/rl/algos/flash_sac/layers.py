@@ -7,10 +7,11 @@ inputs, so the two share their maths.
 from __future__ import annotations
 
 import math
+from collections.abc import Iterable
+from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional as F
 
 from unilab.rl.algos.common.layers import ensemble_linear, linear
 
@@ -19,7 +20,7 @@ _EPS = 1e-8
 
 def safe_tanh_log_det_jacobian(x: Tensor) -> Tensor:
     """log(1 - tanh(x)^2), in a form that stays finite for large `x`."""
-    return (math.log(2.0) - x - F.softplus(x * -2.0)) * 2.0
+    return torch.rsub(torch.logaddexp(x, -x), math.log(4.0), alpha=2)
 
 
 def _unit_rows_(weight: Tensor) -> None:
@@ -75,8 +76,13 @@ class _BatchNorm(nn.Module):
         for name, start in (("running_mean", 0.0), ("running_var", 1.0)):
             self.register_buffer(name, torch.full(shape, start))
 
-    def _tensors(self) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-        return self.running_mean, self.running_var, self.weight, self.bias
+    def _tensors(self) -> tuple[Tensor, ...]:
+        return self.weight, self.bias, self.running_mean, self.running_var
+
+    def _normalize(self, x: Tensor, tensors: Iterable[Any], training: bool) -> Tensor:
+        weight, bias, mean, var = tensors
+        options = (training, self.momentum, self.eps, False)
+        return torch.batch_norm(x, weight, bias, mean, var, *options)
 
     def normalize_parameters(self) -> None:
         _unit_features_(self.weight, self.bias)
@@ -89,7 +95,7 @@ class UnitBatchNorm(_BatchNorm):
         super().__init__((input_dim,), momentum, eps)
 
     def forward(self, x: Tensor, training: bool) -> Tensor:
-        return F.batch_norm(x, *self._tensors(), training, self.momentum, self.eps)
+        return self._normalize(x, self._tensors(), training)
 
 
 class EnsembleUnitBatchNorm(_BatchNorm):
@@ -101,9 +107,8 @@ class EnsembleUnitBatchNorm(_BatchNorm):
     def forward(self, x: Tensor, training: bool) -> Tensor:
         # Side by side, the members' features are one wide batch for torch's native kernel.
         members, rows, width = x.shape
-        mean, var, weight, bias = (tensor.view(-1) for tensor in self._tensors())
         wide = x.transpose(0, 1).reshape(rows, -1)
-        wide = F.batch_norm(wide, mean, var, weight, bias, training, self.momentum, self.eps)
+        wide = self._normalize(wide, [tensor.view(-1) for tensor in self._tensors()], training)
         return wide.view(rows, members, width).transpose(0, 1)
 
 
@@ -115,7 +120,7 @@ class _RMSNorm(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         scale = self.weight if self.weight.dim() == 1 else self.weight[:, None]
-        return x * ((x * x).mean(-1, keepdim=True) + self.eps).rsqrt() * scale
+        return x * (x * x).mean(-1, keepdim=True).add_(self.eps).rsqrt() * scale
 
     def normalize_parameters(self) -> None:
         _unit_features_(self.weight)
@@ -199,17 +204,19 @@ class NormalTanhPolicy(nn.Module):
         self.mean_bias, self.std_bias = (nn.Parameter(torch.zeros(action_dim)) for _ in range(2))
 
     def get_mean_and_std(self, x: Tensor) -> tuple[Tensor, Tensor]:
-        level = linear(x, self.std_w.w.weight, self.std_bias).tanh() + 1.0
-        log_std = level * (0.5 * (self.log_std_max - self.log_std_min)) + self.log_std_min
+        level = linear(x, self.std_w.w.weight, self.std_bias).tanh()
+        reach = 0.5 * (self.log_std_max - self.log_std_min)
+        log_std = (level + 1.0).mul_(reach).add_(self.log_std_min)
         return linear(x, self.mean_w.w.weight, self.mean_bias), log_std.exp()
 
     def forward(self, x: Tensor) -> tuple[Tensor, dict[str, Tensor]]:
         """Sampled actions, with their `log_prob` and the Gaussian's `mean` and `std`."""
         mean, std = self.get_mean_and_std(x)
         raw = mean + torch.randn_like(mean) * std
-        # The density of the sample as rounded, which differs from the noise's when std is tiny.
-        density = torch.distributions.Normal(mean, std, validate_args=False).log_prob(raw)
-        log_prob = (density - safe_tanh_log_det_jacobian(raw)).sum(-1)
+        # The noise as the rounded sample holds it, which is not the draw when `std` is tiny.
+        noise = (raw.detach() - mean.detach()).div_(std.detach())
+        surprise = std.log().addcmul(noise, noise, value=0.5) + safe_tanh_log_det_jacobian(raw)
+        log_prob = torch.rsub(surprise.sum(-1), -0.5 * math.log(2.0 * math.pi) * mean.shape[-1])
         return raw.tanh(), {"log_prob": log_prob, "mean": mean, "std": std}
 
 

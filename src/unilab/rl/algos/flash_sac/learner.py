@@ -244,7 +244,7 @@ class FlashSACLearner(OffPolicyLearner):
         loss, entropy = self._actor_objective_tensors(
             obs, next_obs, batch["actions"], batch["critic"]
         )
-        self._descend(self.actor_optimizer, loss)
+        self._descend(self.actor_optimizer, loss, through_others=True)
         if self.actor_normalize_parameters:
             self.actor.normalize_parameters()
         self._pool_batch_statistics(self.actor)

@@ -136,7 +136,9 @@ class SACLearner(OffPolicyLearner):
 
     def _alpha_loss(self, next_log_probs: Tensor) -> Tensor:
         """Lowers the temperature while entropy is above its target, and raises it below."""
-        return self.log_alpha.exp() * (-self.target_entropy - next_log_probs.detach().mean())
+        return self.log_alpha.exp() * torch.rsub(
+            next_log_probs.detach().mean(), -self.target_entropy
+        )
 
     def _actor_objective(
         self, obs: Tensor, critic_obs: Tensor, action_eps: Tensor | None = None
@@ -148,7 +150,7 @@ class SACLearner(OffPolicyLearner):
             )
             value = self.qnet.get_value(self.qnet(critic_obs, actions).softmax(-1)).mean()
             log_prob = log_probs.mean()
-            return self.log_alpha.detach().exp()[0] * log_prob - value, -log_prob.detach()
+            return self.log_alpha.detach()[0].exp() * log_prob - value, -log_prob.detach()
 
     def _critic_step(self, batch: Tensors) -> Tensors:
         self._update_obs_normalizer(batch["obs"])
@@ -181,7 +183,7 @@ class SACLearner(OffPolicyLearner):
         obs = self.normalize_obs(batch["obs"])
         # Overrides may return more figures after these two.
         loss, entropy, *_ = self._actor_objective(obs, batch["critic"])
-        norm = self._descend(self.actor_optimizer, loss, self.max_grad_norm)
+        norm = self._descend(self.actor_optimizer, loss, self.max_grad_norm, through_others=True)
         return learner_base.scalars(
             {"Loss/actor": loss, "Train/actor_gradient_norm": norm, "Loss/entropy": entropy}
         )
