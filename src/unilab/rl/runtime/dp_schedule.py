@@ -178,19 +178,22 @@ def _balance(
     """
     singles = sorted((sum(map(lengths.__getitem__, b)), [at]) for at, b in enumerate(batches))
     deals = [singles[start : start + ranks] for start in range(0, len(singles), ranks)]
-    uneven = [(deal[0][0] - deal[-1][0], deal) for deal in deals]
+
+    def most_uneven_first(deal: list[tuple[int, list[int]]]) -> tuple[int, int, list]:
+        return deal[0][0] - deal[-1][0], -deal[-1][0], deal
+
+    uneven = [most_uneven_first(deal) for deal in deals]
     heapq.heapify(uneven)
     while len(uneven) > 1:
-        first, second = heapq.heappop(uneven)[1], heapq.heappop(uneven)[1]
+        first, second = heapq.heappop(uneven)[-1], heapq.heappop(uneven)[-1]
         joined = []
         for (tokens, share), (more, other) in zip(first, reversed(second), strict=True):
             if len(share) < len(other):  # Extending the longer list keeps this n log n.
                 share, other = other, share
             share += other
             joined.append((tokens + more, share))
-        joined.sort()
-        heapq.heappush(uneven, (joined[0][0] - joined[-1][0], joined))
-    return [[batches[at] for at in sorted(share)] for _, share in reversed(uneven[0][1])]
+        heapq.heappush(uneven, most_uneven_first(sorted(joined)))
+    return [[batches[at] for at in sorted(share)] for _, share in reversed(uneven[0][-1])]
 
 
 def _append_step(schedule: DpSchedule, shares: list[list[MicroBatch]], groups: int) -> None:

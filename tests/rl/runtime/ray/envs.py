@@ -1,7 +1,10 @@
 """An env that shows whose it is and what it was told, and a behaviour that passes actions on."""
 
+import itertools
 import os
+import signal
 import threading
+from contextlib import suppress
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -72,3 +75,21 @@ class PassActions:
 
     def conclude(self, *_state):
         return {}
+
+
+def mortal_pendulum(num_envs, overrides):
+    """Pendulum, in which the first worker to reach its tenth step is killed."""
+    from unilab.rl.adapters.gymnasium import GymnasiumEnvFactory
+
+    env, steps = GymnasiumEnvFactory("Pendulum-v1")(num_envs, None), itertools.count(1)
+    step = env.step
+
+    def step_or_die(actions):
+        if next(steps) == 10:
+            with suppress(FileExistsError):
+                Path(overrides["grave"]).touch(exist_ok=False)
+                os.kill(os.getpid(), signal.SIGKILL)
+        return step(actions)
+
+    env.step = step_or_die
+    return env

@@ -22,6 +22,7 @@ from unilab.rl.runtime.nan_guard import NonFiniteError
 from unilab.rl.runtime.ray import collectors
 from unilab.rl.runtime.ray.plan import PlanError
 from unilab.rl.runtime.transport import CollectorError, InProcessTransport
+from unilab.training.train import train
 
 
 @pytest.fixture(scope="module")
@@ -117,3 +118,23 @@ def test_what_cannot_start_is_refused(start, job):
         start(*replace(job, device="cuda:1").split(2))
     with pytest.raises(SettingError, match="cannot be sent"):
         start(replace(job, env_cfg_override={"lock": threading.Lock()}))
+
+
+@pytest.mark.parametrize(
+    ("algo", "settings"),
+    [
+        ("appo", ["algo.steps_per_env=4"]),
+        ("sac", ["algo.learning_starts=4", "algo.batch_size=8"]),
+    ],
+)
+def test_training_goes_on_after_one_of_two_collectors_is_killed(
+    cluster, algo, settings, tmp_path, caplog
+):
+    overrides = [*settings, "algo.num_envs=5", "algo.max_iterations=15"]
+    overrides += ["training.ray.collectors=2", f"training.ray.address={cluster.address}"]
+    overrides += [f"training.log_dir={tmp_path / 'run'}", f"env.grave={tmp_path / 'grave'}"]
+    summary = train(algo, "tests.rl.runtime.ray.envs:mortal_pendulum", overrides=overrides)
+    assert (summary["status"], summary["completed_iterations"]) == ("completed", 15)
+    assert caplog.text.count("died; starting another") == 1
+    assert not ray.is_initialized()
+    assert cluster.remaining_processes_alive()

@@ -18,8 +18,9 @@ _PRIVATE_ENV = {
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_enable_metrics_collection": "0",
-    # An actor that reserves no GPU still sees them, as a spawned process would.
+    # Like a spawned process, an actor sees GPUs that it did not reserve, and keeps its priority.
     "RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0",
+    "RAY_worker_niceness": "0",
     # A worker started ahead of time lacks our runtime_env, so it would never be used.
     "RAY_prestart_worker_first_driver": "0",
     "RAY_enable_worker_prestart": "0",
