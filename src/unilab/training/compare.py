@@ -97,8 +97,8 @@ def _judge_returns(returns: tuple[float, float] | None, tolerance: float) -> tup
 
 
 def _final_value(curve: Curve) -> float:
-    """The last point. Returns are logged as means over 100 episodes, so it is already smooth."""
-    return float(curve.y[-1])
+    """The mean over the last tenth of a run, which one unlucky moment cannot move far."""
+    return float(curve.y[curve.x >= 0.9 * curve.x[-1]].mean())
 
 
 def _compare_configs(a: Run, b: Run) -> Finding:

@@ -23,6 +23,8 @@ def load_config(algo: str, layers: Sequence[Mapping[str, Any]]) -> Config:
     """The defaults of `algo` under `layers`, of which later ones win, as checked plain data."""
     root = schema.root(algo)
     try:
+        for layer in layers:
+            _check_shapes(root, layer)
         given: Any = OmegaConf.to_container(OmegaConf.merge({}, *layers))
         extras = take_unknown(root, given)
         reject_removed_device_config(extras.pop("training.devices", None))
@@ -73,6 +75,16 @@ def _at(cfg: Any, key: str) -> Any:
     for name in filter(None, key.split(".")):
         cfg = cfg.get(name) if isinstance(cfg, dict) else getattr(cfg, name, None)
     return cfg
+
+
+def _check_shapes(root: type, layer: Mapping[str, Any]) -> None:
+    """Faults that OmegaConf would pass over, or report without their key."""
+    for key, kind in setting_types(root):
+        value = _at(layer, key)
+        if value == "???":
+            raise SettingError(f"{key} is marked ??? and needs a value")
+        if isinstance(value, dict) and "dict" not in str(kind):
+            raise SettingError(f"{key} is a setting, not a section")
 
 
 def _is_for_users_code(key: str, cfg: Config, root: type) -> bool:

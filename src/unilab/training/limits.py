@@ -48,8 +48,6 @@ def check_value(key: str, value: Any) -> None:
     """Refuse one setting that is out of range."""
     wanted, is_valid = _RULE_OF_NAME.get(key.rpartition(".")[2], ("", lambda _: True))
     for item in value if isinstance(value, list) else [value]:
-        if item == "???":
-            raise SettingError(f"{key} is marked ??? and needs a value")
         if isinstance(item, float) and not math.isfinite(item):
             raise SettingError(f"{key} must be finite, not {item}")
         if item is not None and ((wanted and isinstance(item, list | dict)) or not is_valid(item)):
@@ -58,7 +56,7 @@ def check_value(key: str, value: Any) -> None:
 
 def check_combinations(cfg: Mapping[str, Any]) -> None:
     """Refuse settings that contradict one another."""
-    algo, training = cfg["algo"], cfg["training"]
+    algo = cfg["algo"]
     params = algo.get("algo_params", {})
     for low, high in _RANGES:
         if low in params and params[low] >= params[high]:

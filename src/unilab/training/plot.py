@@ -18,7 +18,14 @@ from unilab.training.history import RETURN_TAG, Curve
 _COLUMNS, _MOST_SMALL_PANELS, _MOST_POINTS, _LONGEST_LABEL = 3, 6, 400, 56
 _PREFERRED = (
     *("Loss/surrogate", "Loss/actor", "Loss/value", "Loss/critic", "Loss/entropy", "Policy/"),
-    *("Train/approx_kl", "Loss/", "Train/mean_episode_length", "reward/", ""),
+    *(
+        "Train/mean_episode_length",
+        "Train/approx_kl",
+        "Train/clip_fraction",
+        "reward/",
+        "Loss/",
+        "",
+    ),
 )
 # A is wide and pale and B thin and dark, so both show where they coincide, and in grey too.
 _LINES = ({"color": "#f0a13a", "linewidth": 2.8}, {"color": "#15508f", "linewidth": 1.2})
@@ -67,10 +74,9 @@ def _draw(comparison: Comparison) -> Figure:
 
     top = figure.add_subplot(grid[0, :], xlabel=comparison.axis)
     _draw_pair(top, "Mean episode return" if main == RETURN_TAG else main, curves[main])
-    labels = [
-        f"{letter}  {_shorten(str(path))}   ends at {format_number(curve.y[-1])}"
-        for letter, path, curve in zip("AB", comparison.paths, curves[main], strict=True)
-    ]
+    labels = [f"{'AB'[i]}: {_shorten(str(path))}" for i, path in enumerate(comparison.paths)]
+    for index, value in enumerate(comparison.final_returns or ()):
+        labels[index] += f"  (final return {format_number(value)})"
     top.legend(top.get_lines(), labels, loc="best", framealpha=0.9, edgecolor="none")
     for index, tag in enumerate(others):
         row, column = divmod(index, _COLUMNS)

@@ -24,7 +24,12 @@ def print_comparison(comparison: Comparison) -> None:
         if finding.first:
             _row("", f"first: {finding.first}")
     if comparison.final_returns:
-        _row("return", "{} in A, {} in B".format(*map(format_number, comparison.final_returns)))
+        _row(
+            "return",
+            "{} in A, {} in B, over the last tenth".format(
+                *map(format_number, comparison.final_returns)
+            ),
+        )
     click.echo()
     _row("verdict", comparison.verdict, _COLOURS[comparison.same])
 

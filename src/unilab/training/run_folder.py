@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from unilab.rl.contracts.errors import UnilabError
+from unilab.rl.logging.events import EVENT_FILES, has_scalars
 
 CONFIG_FILE = "run_config.json"
 SUMMARY_FILE = "run_summary.json"
@@ -83,7 +84,7 @@ class RunFolder:
         folder, saved = cls(path, created=created), checkpoints(path)
         if saved and resumed and resumed.samefile(saved[max(saved)]):
             folder._set_records_aside(max(saved))
-        elif saved or any(path.glob("run_*.json")) or any(path.glob("events.out.tfevents.*")):
+        elif saved or any(path.glob("run_*.json")) or any(path.glob(EVENT_FILES)):
             raise _taken(path)
         return folder
 
@@ -102,9 +103,12 @@ class RunFolder:
 
     def give_back_if_unused(self) -> bool:
         """Undo the claim of a run that never began, so that the mended command can be run."""
-        if set(self.path.iterdir()) - self._found - {self.path / CONFIG_FILE, *self._set_aside}:
+        written = set(self.path.iterdir()) - self._found - set(self._set_aside)
+        empty = {path for path in written if path.match(EVENT_FILES) and not has_scalars(path)}
+        if written - empty - {self.path / CONFIG_FILE}:
             return False
-        (self.path / CONFIG_FILE).unlink(missing_ok=True)
+        for path in (*empty, self.path / CONFIG_FILE):
+            path.unlink(missing_ok=True)
         for kept, original in self._set_aside.items():
             kept.rename(original)
         if self._created:

@@ -5,11 +5,6 @@ from typing import Any
 
 from unilab.rl.contracts.errors import SettingError
 
-
-def _new(factory: Any) -> Any:
-    return field(default_factory=factory)
-
-
 # The `algo:` section
 
 
@@ -32,14 +27,14 @@ class Gaussian:
 @dataclass
 class Critic:
     class_name: str = "rsl_rl.models.MLPModel"
-    hidden_dims: list[int] = _new(lambda: [64, 64])
+    hidden_dims: list[int] = field(default_factory=lambda: [64, 64])
     activation: str = "elu"
     obs_normalization: bool = True
 
 
 @dataclass
 class Actor(Critic):
-    distribution_cfg: Gaussian = _new(Gaussian)
+    distribution_cfg: Gaussian = field(default_factory=Gaussian)
 
 
 @dataclass
@@ -48,7 +43,6 @@ class ClippedUpdate:
     num_mini_batches: int = 4
     clip_param: float = 0.2
     gamma: float = 0.97
-    lam: float = 0.9
     value_loss_coef: float = 1.0
     entropy_coef: float = 0.0
     learning_rate: float = 3e-3
@@ -62,6 +56,7 @@ class ClippedUpdate:
 @dataclass
 class PPOUpdate(ClippedUpdate):
     class_name: str = "unilab.rl.adapters.rsl_rl.bootstrap:FinalObservationAwarePPO"
+    lam: float = 0.8
     normalize_advantage_per_mini_batch: bool = False
     rnd_cfg: dict[str, Any] | None = None
     symmetry_cfg: dict[str, Any] | None = None
@@ -83,21 +78,21 @@ class ActorCritic(Algo):
     num_envs: int = 32
     max_iterations: int = 150
     save_interval: int = 100
-    actor: Actor = _new(Actor)
-    critic: Critic = _new(Critic)
+    actor: Actor = field(default_factory=Actor)
+    critic: Critic = field(default_factory=Critic)
 
 
 @dataclass
 class PPO(ActorCritic):
     num_steps_per_env: int = 32
     obs_groups: dict[str, Any] | None = None
-    algorithm: PPOUpdate = _new(PPOUpdate)
+    algorithm: PPOUpdate = field(default_factory=PPOUpdate)
 
 
 @dataclass
 class APPO(ActorCritic):
     steps_per_env: int = 32
-    algorithm: APPOUpdate = _new(APPOUpdate)
+    algorithm: APPOUpdate = field(default_factory=APPOUpdate)
 
 
 @dataclass
@@ -115,7 +110,7 @@ class OffPolicy(Algo):
     gamma: float = 0.97
     tau: float = 0.1
     obs_normalization: bool = False
-    actor_adapter_modules: list[str] = _new(list)
+    actor_adapter_modules: list[str] = field(default_factory=list)
 
 
 @dataclass
@@ -145,7 +140,7 @@ class SAC(OffPolicy):
     critic_hidden_dim: int = 128
     num_atoms: int = 51
     use_layer_norm: bool = True
-    algo_params: SACParams = _new(SACParams)
+    algo_params: SACParams = field(default_factory=SACParams)
 
 
 @dataclass
@@ -184,7 +179,7 @@ class FlashSAC(OffPolicy):
     actor_hidden_dim: int = 32
     critic_hidden_dim: int = 32
     num_atoms: int = 101
-    algo_params: FlashSACParams = _new(FlashSACParams)
+    algo_params: FlashSACParams = field(default_factory=FlashSACParams)
 
 
 # The `training:` section
@@ -230,17 +225,17 @@ class Training:
     wandb_group: str | None = None
     wandb_job_type: str | None = None
     wandb_name: str | None = None
-    wandb_tags: list[str] = _new(list)
+    wandb_tags: list[str] = field(default_factory=list)
     wandb_notes: str | None = None
     wandb_mode: str | None = None
-    nan_guard: NanGuard = _new(NanGuard)
-    torch_threads: Threads = _new(Threads)
+    nan_guard: NanGuard = field(default_factory=NanGuard)
+    torch_threads: Threads = field(default_factory=Threads)
 
 
 @dataclass
 class CollectorTraining(Training):
     transport: str | None = None
-    ray: Ray = _new(Ray)
+    ray: Ray = field(default_factory=Ray)
     dp_collector_cpu_ids: list[Any] | None = None
 
 
@@ -259,7 +254,7 @@ class OffPolicyTraining(CollectorTraining):
     trace_output_dir: str | None = None
     trace_thread_time: bool = False
     trace_cuda_events: bool = True
-    nvtx_profile_ranges: bool = False
+    nvtx_profile_ranges: bool | None = None
     inference_transport: str | None = None
     inference_slot_capacity: int = 1
     collector_metrics_interval: int = 1
@@ -282,8 +277,8 @@ def root(algo: str) -> type:
         raise SettingError(f"the algorithm must be one of {', '.join(ALGORITHMS)}, not {algo!r}")
     settings, training = _SECTIONS[algo]
     fields = [
-        ("algo", settings, _new(lambda: settings(algo=algo))),
-        ("training", training, _new(training)),
-        ("env", dict[str, Any], _new(dict)),
+        ("algo", settings, field(default_factory=lambda: settings(algo=algo))),
+        ("training", training, field(default_factory=training)),
+        ("env", dict[str, Any], field(default_factory=dict)),
     ]
     return make_dataclass("Config", fields)

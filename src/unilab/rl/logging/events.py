@@ -15,6 +15,8 @@ from tensorboard.compat.proto.event_pb2 import Event
 
 from unilab.rl.contracts.errors import UnilabError
 
+EVENT_FILES = "events.out.tfevents.*"
+
 _LENGTH = struct.Struct("<Q")
 _CHECKSUM = struct.Struct("<I")
 
@@ -53,7 +55,7 @@ class EventWriter:
 def read_scalars(folder: Path) -> dict[str, dict[int, float]]:
     """Tag -> step -> value, from the event files in `folder`. A later value of a step wins."""
     scalars: dict[str, dict[int, float]] = {}
-    for path in sorted(folder.glob("events.out.tfevents.*")):
+    for path in sorted(folder.glob(EVENT_FILES)):
         for message in _messages(path):
             event = Event.FromString(message)
             step = event.step
@@ -61,6 +63,11 @@ def read_scalars(folder: Path) -> dict[str, dict[int, float]]:
                 if value.HasField("simple_value"):
                     scalars.setdefault(value.tag, {})[step] = value.simple_value
     return scalars
+
+
+def has_scalars(path: Path) -> bool:
+    """Whether an event file holds more than its header."""
+    return any(Event.FromString(message).summary.value for message in _messages(path))
 
 
 def _messages(path: Path) -> Iterator[bytes]:

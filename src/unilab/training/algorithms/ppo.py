@@ -13,6 +13,7 @@ from unilab.rl.adapters.rsl_rl.distributed import finish_rsl_rl_distributed
 from unilab.rl.adapters.rsl_rl.resolution import resolve_rsl_rl_ppo_runtime
 from unilab.rl.adapters.rsl_rl.runner import TrainingStateOnPolicyRunner
 from unilab.rl.adapters.rsl_rl.vec_env import RslRlVecEnvAdapter
+from unilab.rl.contracts.errors import SettingError
 from unilab.rl.logging import OnPolicyLogger
 from unilab.rl.logging.metric_schema import RSL_RL_6_TAGS
 from unilab.rl.runtime.nan_guard import attach_nan_guard
@@ -60,8 +61,12 @@ def _build_runner(algo: Config, env: Any, log_dir: str | None, device: str) -> A
     critic = "critic" if "critic" in env.obs_groups_spec else "policy"
     cfg["obs_groups"] = {"actor": ["policy"], "critic": [critic]} | (cfg["obs_groups"] or {})
     cfg["save_interval"] = cfg["save_interval"] or cfg["max_iterations"]
-    with redirect_stdout(io.StringIO()):  # rsl-rl prints both networks.
-        return runner_cls(runtime.wrapper_cls(env, device=device), cfg, log_dir, device)
+    wrapped = runtime.wrapper_cls(env, device=device)
+    try:
+        with redirect_stdout(io.StringIO()):  # rsl-rl prints both networks.
+            return runner_cls(wrapped, cfg, log_dir, device)
+    except (ImportError, AttributeError, TypeError, ValueError) as error:
+        raise SettingError(f"PPO cannot be built from the algo: section: {error}") from error
 
 
 def _learn(job: Job, runner: Any, summary: dict[str, Any]) -> None:

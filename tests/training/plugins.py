@@ -1,0 +1,92 @@
+"""What a user's own package might hold: envs, models, learners and resolvers."""
+
+import os
+from pathlib import Path
+from types import SimpleNamespace
+
+import gymnasium as gym
+import numpy as np
+from gymnasium.vector import SyncVectorEnv
+
+from unilab.rl.adapters.gymnasium import GymnasiumVecEnv
+
+CALLS = []
+
+
+class Countdown(gym.Env):
+    """Pays `reward` for each of `length` steps, whatever the action."""
+
+    observation_space = gym.spaces.Box(-1, 1, (3,))
+    action_space = gym.spaces.Box(-1, 1, (1,))
+
+    def __init__(self, length=3, reward=1.0):
+        self.length, self.reward = length, reward
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.age = 0
+        return self.np_random.uniform(-1, 1, 3).astype(np.float32), {}
+
+    def step(self, action):
+        self.age += 1
+        return np.zeros(3, np.float32), self.reward, self.age == self.length, False, {}
+
+
+def countdowns(num_envs, overrides=None):
+    """Env i has episodes of i + 1 steps, unless `length` says otherwise."""
+    print("an env that prints")
+    options = dict(overrides or {})
+    if notes := options.pop("notes", None):
+        Path(notes, f"{os.getpid()}-{np.random.randint(2**31)}").write_text(str(num_envs))
+    makers = [lambda i=i: Countdown(**{"length": i + 1, **options}) for i in range(num_envs)]
+    return GymnasiumVecEnv(SyncVectorEnv(makers))
+
+
+def with_critic(num_envs, overrides=None):
+    """Countdowns whose critic sees one more value than the actor."""
+
+    class Privileged(GymnasiumVecEnv):
+        def widen(self, state):
+            for groups in filter(None, (state.obs, state.final_observation)):
+                groups["critic"] = groups["obs"].repeat(1, 2)[:, :4]
+            return state
+
+        def init_state(self):
+            return self.widen(super().init_state())
+
+        def step(self, actions):
+            return self.widen(super().step(actions))
+
+    env = Privileged(SyncVectorEnv([Countdown] * num_envs))
+    env.obs_groups_spec["critic"] = 4
+    return env
+
+
+def ppo_runtime(algo):
+    from rsl_rl.runners import OnPolicyRunner
+
+    from unilab.rl.adapters.rsl_rl.vec_env import RslRlVecEnvAdapter
+
+    class Runner(OnPolicyRunner):
+        def learn(self, *args, **kwargs):
+            CALLS.append(algo["flavour"])
+            super().learn(*args, **kwargs)
+
+    return SimpleNamespace(wrapper_cls=RslRlVecEnvAdapter, runner_cls=Runner)
+
+
+def appo_runtime(algo):
+    from unilab.rl.algos.appo.runner import APPORunner
+
+    class Runner(APPORunner):
+        def _build_learner(self):
+            CALLS.append(algo["flavour"])
+            return super()._build_learner()
+
+    return SimpleNamespace(runner_cls=Runner)
+
+
+def offpolicy_runtime(algo):
+    from unilab.rl.runtime.offpolicy.resolution import OffPolicyRuntime
+
+    return OffPolicyRuntime(learner_prepare_hook=lambda *_: CALLS.append(algo["flavour"]))

@@ -1,0 +1,131 @@
+import json
+import math
+
+import pytest
+import torch
+
+from tests.training.support import RUNS, unilab
+from unilab.rl.logging.events import EventWriter
+from unilab.training.compare import compare
+
+RETURN = "Train/mean_reward"
+
+
+@pytest.fixture
+def run(tmp_path):
+    """Writes a run folder. `curves` maps tags to a value for each step, `weights` for each file."""
+
+    def write(name, curves=None, weights=(), config=None, steps=None):
+        folder = tmp_path / name
+        writer = EventWriter(folder)
+        for tag, values in (curves or {}).items():
+            for step, value in zip(steps or range(len(values)), values, strict=True):
+                writer.write({tag: value}, step)
+        writer.close()
+        for iteration, value in enumerate(weights):
+            noise = {"optimizer": {"state": torch.rand(1)}, "rng": {"cpu": torch.rand(1)}}
+            state = {"actor": {"w": torch.tensor(value)}, **noise}
+            torch.save(state, folder / f"model_{iteration}.pt")
+        if config:
+            (folder / "run_config.json").write_text(json.dumps({"run": {}, "config": config}))
+        return folder
+
+    return write
+
+
+def test_timings_folders_and_rounding_make_no_difference(run):
+    a = run("a", {RETURN: [1, math.nan, 100], "Perf/total_fps": [1]}, [1.0], {"algo": {"seed": 1}})
+    config = {"algo": {"seed": 1}, "training": {"log_dir": "b"}}
+    b = run("b", {RETURN: [1, math.nan, 100.005], "Perf/total_fps": [9]}, [1.0001], config)
+    result = unilab("compare", a, b)
+    assert result.exit_code == 0
+    assert "settings agree" in result.stdout
+    assert result.stdout.endswith("Same: curves and weights agree within 0.0001\n")
+    assert unilab("compare", a, b, "--tolerance", "1e-6").exit_code == 1
+
+
+def test_the_first_difference_of_each_kind_is_given(run):
+    curves = {"Loss/actor": [0, 0, 0], "Loss/value": [0, 0, 0]}
+    a = run("a", curves, [0.0] * 7, {"algo": {"seed": 1, "gamma": 0.9, "tau": 1}})
+    curves = {"Loss/actor": [0, 0, 1], "Loss/value": [0, 0.5, 1]}
+    b = run("b", curves, [0, 0, 0.25, 1, 2, 3, 4], {"algo": {"seed": 1, "gamma": 0.8}})
+    result = unilab("compare", a, b)
+    assert result.exit_code == 1
+    assert result.stdout.splitlines()[3:] == [
+        "config   1 of 2 settings differ; 1 in one run only",
+        "         first: algo.gamma: 0.9 in A, 0.8 in B",
+        "curves   2 of 2 curves differ",
+        "         first: Loss/value at iteration 1: 0 in A, 0.5 in B",
+        "weights  1 of 1 tensors differ in model_6.pt",
+        "         first: actor.w in model_2.pt: up to 0.25 apart",
+        "",
+        "verdict  Different: curves and weights are more than 0.0001 apart",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("other", "first"),
+    [
+        ({"curves": {RETURN: [1, 2]}}, "A goes on to 2, B to 1"),
+        ({"curves": {RETURN: [1, math.nan, 3]}}, "2 in A, nan in B"),
+        ({"weights": [[1.0, 1.0]]}, "shape (1,) in A, (2,) in B"),
+        ({"weights": [[1.0], [2.0]]}, "model_0.pt and model_1.pt"),
+    ],
+)
+def test_runs_that_agree_only_in_part_are_different(run, other, first):
+    comparison = compare(run("a", {RETURN: [1, 2, 3]}, [[1.0]]), run("b", **other))
+    assert not comparison.same
+    assert first in comparison.curves.first + comparison.weights.first
+
+
+def test_asynchronous_runs_are_lined_up_by_iteration(run):
+    curves = {RETURN: [5, 6], "Train/iteration": [1, 2]}
+    assert compare(run("a", curves, steps=[10, 20]), run("b", curves, steps=[20, 70])).same
+
+
+def test_a_return_tolerance_judges_by_the_last_tenth(run):
+    a, b = run("a", {RETURN: [0] * 9 + [8, 12]}), run("b", {RETURN: [99] * 9 + [13, 13]})
+    assert compare(a, b).final_returns == (10, 13)
+    assert [compare(a, b, return_tolerance=gap).same for gap in (2.9, 3)] == [False, True]
+
+
+@pytest.mark.parametrize("tag", ["reward/mean_ep100", "Training/mean_reward"])
+def test_tags_of_other_releases_are_understood(run, tag):
+    assert compare(run("a", {tag: [1, 2]}), run("b", {RETURN: [1, 2]})).final_returns == (2, 2)
+
+
+def test_a_folder_of_the_legacy_package_is_read_beside_ours(tmp_path):
+    comparison = compare(RUNS / "legacy-appo", RUNS / "appo")
+    assert comparison.config.summary == "not compared: no run_config.json in A"
+    assert {RETURN, "Loss/surrogate", "Train/approx_kl"} <= comparison.shared_curves.keys()
+    legacy_returns, _ = comparison.shared_curves[RETURN]
+    assert (legacy_returns.x[-1], round(legacy_returns.y[-1])) == (12, -125)
+    assert (comparison.curves.same, comparison.weights.same) == (False, False)
+
+
+def test_names_stay_text_in_the_report_and_the_plot(run, tmp_path):
+    curves = {RETURN: range(1000), "reward/$\\oops$\x1b[2J": range(1000)}
+    a, b = run("_$a^$", curves), run("[red]b", curves)
+    result = unilab("compare", a, b, "--plot", tmp_path / "new" / "plot.SVG")
+    picture = (tmp_path / "new" / "plot.SVG").read_text()
+    assert (result.exit_code, "[red]b" in result.stdout) == (0, True)
+    for text in ("_$a^$", r"reward/$\oops$\x1b[2J", "Same: curves agree"):
+        assert text in picture
+
+
+def test_what_cannot_be_compared_exits_with_2(run, tmp_path):
+    a, b = run("a", {"Loss/actor": [1]}), run("b", {"Loss/value": [1]})
+    damaged = run("damaged", weights=[1.0])
+    (damaged / "model_0.pt").write_bytes(b"PK")
+    for words, message in [
+        ([a, tmp_path / "nothing"], "does not exist"),
+        ([a, damaged / "model_0.pt"], "is a file"),
+        ([a, tmp_path], "name one run, such as"),
+        ([a, b], "share no curve"),
+        ([damaged, damaged], "model_0.pt"),
+        ([a, a, "--return-tolerance", 1], RETURN),
+        ([a, a, "--tolerance", "nan"], "finite"),
+        ([a, a, "--plot", a / "run_config.json"], "suffix of a picture"),
+    ]:
+        result = unilab("compare", *words)
+        assert (result.exit_code, message in result.stderr) == (2, True), result.stderr

@@ -1,0 +1,151 @@
+import json
+
+import pytest
+import yaml
+
+from tests.training.support import ALGORITHMS, unilab
+from unilab.rl.contracts.errors import UnilabError
+from unilab.training.plan import plan_run
+
+SETTINGS = "# café\nalgo:\n  algo: sac\n  gamma: 0.5\n  actor_lr: 1e-4\ntraining:\nenv:\n  g: 3\n"
+
+
+def config(algo, *overrides, **request):
+    return plan_run(algo, "Pendulum-v1", overrides=overrides, **request).cfg
+
+
+def test_overrides_win_over_the_file_and_the_file_over_defaults(tmp_path):
+    (tmp_path / "a.yaml").write_text(SETTINGS, encoding="utf-8")
+    overrides = ("algo.gamma=0.25", "+algo.batch_size=${algo.seed}", "env.more={a: [1]}")
+    cfg = config(None, *overrides, config=tmp_path / "a.yaml")
+    algo = cfg["algo"]
+    assert (algo["gamma"], algo["actor_lr"], algo["batch_size"]) == (0.25, 1e-4, 1)
+    assert cfg["env"] == {"g": 3, "more": {"a": [1]}}
+
+
+@pytest.mark.parametrize(
+    ("name", "data"),
+    [
+        ("bom.yaml", SETTINGS.encode("utf-8-sig")),
+        ("wide.YML", SETTINGS.encode("utf-16")),
+        ("two words é", SETTINGS.replace("\n", "\r\n").encode()),
+        ("a.json", b'{"algo": {"algo": "sac", "gamma": 0.5, "actor_lr": 1e-4}, "env": {"g": 3}}'),
+    ],
+)
+def test_a_file_reads_the_same_however_it_was_saved(tmp_path, name, data):
+    (tmp_path / name).write_bytes(data)
+    expected = config("sac", "algo.gamma=0.5", "algo.actor_lr=0.0001", "env.g=3")
+    assert config(None, config=tmp_path / name) == expected
+
+
+@pytest.mark.parametrize("text", ["007", "1e3", "no", "a #1", "C:\\runs", "x: y", "12:30"])
+def test_text_settings_keep_their_spelling(text):
+    assert config("sac", f"training.log_dir={text}")["training"]["log_dir"] == text
+
+
+@pytest.mark.parametrize("algo", ALGORITHMS)
+def test_the_printed_config_reads_back_the_same(tmp_path, algo):
+    printed = unilab("train", "--algo", algo, "--env", "Pendulum-v1", "--print-config").stdout
+    (tmp_path / "a.yaml").write_text(printed)
+    assert plan_run(config=tmp_path / "a.yaml").cfg == config(algo) == yaml.safe_load(printed)
+
+
+@pytest.mark.parametrize(
+    ("algo", "override", "message"),
+    [
+        ("sac", "algo.gama=1", "unknown key algo.gama; did you mean algo.gamma?"),
+        ("sac", "seed=1", "did you mean algo.seed?"),
+        ("sac", "trainig.logger=none", "did you mean training?"),
+        ("sac", "algo.alpha_lr=1", "did you mean algo.algo_params.alpha_lr?"),
+        ("ppo", "algo.gamma=1", "did you mean algo.algorithm.gamma?"),
+        ("appo", "algo.num_steps_per_env=1", "did you mean algo.steps_per_env?"),
+        ("flashsac", "algo.actor_lr=1", "algo.actor_lr applies to sac, not flashsac"),
+        ("ppo", "training.ray.collectors=2", "applies to appo, sac, flashsac, not ppo"),
+        ("sac", "training.devices=[0,1]", "CUDA_VISIBLE_DEVICES"),
+        ("sac", "algo.num_envs=many", "algo.num_envs: Value 'many'"),
+        ("sac", "algo.num_envs=2.5", "could not be converted to Integer"),
+        ("sac", "algo.num_envs=null", "algo.num_envs"),
+        ("sac", "algo.num_envs=0", "algo.num_envs must be above zero, not 0"),
+        ("sac", "algo.gamma=1.5", "from 0 to 1"),
+        ("sac", "algo.gamma=.nan", "must be finite"),
+        ("sac", "algo.gamma=???", "algo.gamma is marked ???"),
+        ("sac", "algo.gamma=${nowhere}", "nowhere"),
+        ("sac", "algo.gamma=[1", "algo.gamma, line 1: not valid YAML"),
+        ("sac", "algo.gamma", "write KEY=VALUE"),
+        ("sac", "algo=sac", "algo is a section"),
+        ("sac", "env=Hopper-v5", "env is a section"),
+        ("sac", "algo.algo=ppo", "two algorithms: ppo and sac"),
+        ("sac", "algo.algo_params.v_min=900", "v_min must be below v_max"),
+        ("sac", "training.logger=csv", "one of tensorboard, wandb"),
+        ("ppo", "algo.actor.hidden_dims=[4,0]", "above zero"),
+        ("ppo", "algo.actor.hidden_dims=[[4]]", "algo.actor.hidden_dims"),
+        ("ppo", "algo.actor.hidden_dims=4", "algo.actor.hidden_dims"),
+        ("ppo", "algo.actor.hidden_dims={a: 4}", "algo.actor.hidden_dims"),
+        ("ppo", "algo.algorithm.num_mini_batches=9999", "too small"),
+    ],
+)
+def test_a_bad_setting_is_named(algo, override, message):
+    with pytest.raises(UnilabError) as error:
+        config(algo, override)
+    assert message in str(error.value)
+
+
+def alias_bomb():
+    rows = [f"a{n}: &a{n} [{', '.join([f'*a{n - 1}'] * 9)}]" for n in range(1, 12)]
+    return "\n".join(["a0: &a0 [1]", *rows]).encode()
+
+
+@pytest.mark.parametrize(
+    ("data", "message"),
+    [
+        (b"algo:\n\tgamma: 1", "line 2: not valid YAML"),
+        (b"algo: {}\nalgo: {}", "duplicate key"),
+        (b"algo: {}\n---\nalgo: {}", "another document"),
+        (b"- algo", "must hold the sections"),
+        (b"algo.gamma: 1", "nested sections"),
+        (b"# caf\xe9\n", "not valid YAML"),
+        (b"algo: !!python/object/apply:os.getcwd []", "constructor"),
+        (b"algo: {seed: 2020-13-45}", "not valid YAML"),
+        (b"algo: &a {b: *a}", "deeper than the limit"),
+        pytest.param(b"[" * 5000, "deeper than the limit", id="nested"),
+        pytest.param(alias_bomb(), "limit of 20,000 values", id="aliases"),
+        pytest.param(b"#" * 2**21, "limit of 1 MB", id="large"),
+    ],
+)
+def test_a_bad_file_says_why(tmp_path, data, message):
+    (tmp_path / "a.yaml").write_bytes(data)
+    with pytest.raises(UnilabError, match=message):
+        config("sac", config=tmp_path / "a.yaml")
+
+
+def test_a_named_class_gets_the_keys_that_it_takes():
+    recurrent = "algo.actor.class_name=rsl_rl.models.RNNModel"
+    assert config("ppo", recurrent, "algo.actor.rnn_type=gru")["algo"]["actor"]["rnn_type"] == "gru"
+    with pytest.raises(UnilabError, match=r"unknown key algo\.actor\.rnn_kind"):
+        config("ppo", recurrent, "algo.actor.rnn_kind=gru")
+
+
+def test_an_old_run_config_is_mapped_and_its_simulator_keys_are_named(tmp_path):
+    algo = {
+        "algo": "ppo",
+        "empirical_normalization": False,
+        "policy": {"actor_hidden_dims": [7], "activation": "tanh", "class_name": "ActorCritic"},
+        "algorithm": {"class_name": "uni_rl.algos.rsl_rl_ppo:FinalObservationAwarePPO"},
+    }
+    training = {"log_dir": "old", "log_root": None, "cam_distance": 6.0}
+    path = tmp_path / "run_config.json"
+    path.write_text(json.dumps({"run": {}, "config": {"algo": algo, "training": training}}))
+    with pytest.warns(UserWarning, match=r"do not apply here: training\.cam_distance"):
+        cfg = config(None, config=path)
+    critic = cfg["algo"]["critic"]
+    assert (critic["hidden_dims"], critic["activation"]) == ([7], "tanh")
+    assert critic["obs_normalization"] is False
+    assert cfg["algo"]["algorithm"]["class_name"].startswith("unilab.rl.adapters.rsl_rl.")
+    assert cfg["training"]["log_dir"] is None
+
+
+def test_an_old_sac_run_keeps_the_value_range_that_it_had(tmp_path):
+    path = tmp_path / "run_config.json"
+    path.write_text(json.dumps({"run": {}, "config": {"algo": {"algo": "sac"}}}))
+    params = config(None, config=path)["algo"]["algo_params"]
+    assert (params["v_min"], params["v_max"]) == (-20, 20)

@@ -1,0 +1,127 @@
+import json
+import shutil
+from pathlib import Path
+
+import gymnasium as gym
+import numpy as np
+import pytest
+import torch
+
+from tests.training.support import ALGORITHMS, RUNS, train_tiny, unilab
+from unilab.rl.contracts.errors import UnilabError
+from unilab.training import evaluate as evaluation
+from unilab.training.evaluate import evaluate
+from unilab.training.train import train
+
+COUNTDOWN = "tests.training.plugins:countdowns"
+LEGACY = sorted((Path(__file__).parents[1] / "golden" / "checkpoints").glob("*.pt"))
+
+
+class Echo(gym.Env):
+    """One step long: shows `obs`, and pays the action that it gets."""
+
+    observation_space = gym.spaces.Box(-np.inf, np.inf, (3,))
+    action_space = gym.spaces.Box(-np.inf, np.inf, (1,))
+
+    def __init__(self, obs):
+        self.obs = np.float32(obs)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        return self.obs.copy(), {}
+
+    def step(self, action):
+        return self.obs.copy(), float(action[0]), True, False, {}
+
+
+@pytest.fixture(scope="module")
+def action_of():
+    """The action that `evaluate` takes for an observation."""
+    gym.register("Echo-v0", Echo, disable_env_checker=True)
+
+    def action(run, obs):
+        return evaluate(run, env="Echo-v0", episodes=1, overrides=[f"env.obs={obs}"])["mean_return"]
+
+    yield action
+    del gym.registry["Echo-v0"]
+
+
+@pytest.mark.parametrize("path", LEGACY, ids=lambda path: path.stem)
+def test_a_legacy_checkpoint_takes_its_recorded_actions(action_of, path):
+    recorded = json.loads(path.with_suffix(".json").read_text())
+    with pytest.warns(UserWarning, match="no run_config.json"):
+        action = action_of(path, recorded["observations"][0])
+    assert action == pytest.approx(recorded["actions"][0][0], abs=1e-6)
+
+
+@pytest.mark.parametrize("algo", ["ppo", "appo"])
+def test_the_policy_is_the_one_that_the_config_describes(tmp_path, action_of, algo):
+    train_tiny(algo, tmp_path, "algo.actor.activation=tanh", "algo.actor.obs_normalization=false")
+    state = torch.load(tmp_path / "model_2.pt")
+    weights, obs = state.get("actor") or state["actor_state_dict"], torch.tensor([1.0, -2.0, 3.0])
+    hidden = (weights["mlp.0.weight"] @ obs + weights["mlp.0.bias"]).tanh()
+    expected = weights["mlp.2.weight"] @ hidden + weights["mlp.2.bias"]
+    assert action_of(tmp_path / "model_2.pt", obs.tolist()) == pytest.approx(expected.item())
+
+
+@pytest.mark.parametrize("algo", ALGORITHMS)
+def test_stored_runs_of_the_first_release_still_open(tmp_path, algo):
+    assert evaluate(RUNS / algo, episodes=2)["episodes"] == 2
+    assert unilab("compare", RUNS / algo, RUNS / algo).exit_code == 0
+    more = ["algo.max_iterations=5", f"training.log_dir={tmp_path}"]
+    assert train(resume=RUNS / algo, overrides=more)["completed_iterations"] == 5
+
+
+def test_a_legacy_run_resumes_with_its_history_noted(tmp_path):
+    shutil.copy(LEGACY[-1], tmp_path / "old.pt")
+    settings = ["algo.max_iterations=30", "algo.num_envs=2", "algo.batch_size=8"]
+    settings += [f"training.log_dir={tmp_path / 'new'}", "training.transport=in_process"]
+    env = "tests.training.plugins:with_critic"
+    with pytest.warns(UserWarning, match="no run_config.json"):
+        summary = train(env=env, resume=tmp_path / "old.pt", overrides=settings)
+    assert summary["unilab_provenance"]["migrated_from"]["distribution"] == "unilab-rl"
+    config = json.loads((tmp_path / "new" / "run_config.json").read_text())["config"]
+    assert config["algo"]["algo_params"]["v_max"] == 20
+
+
+@pytest.mark.parametrize("algo", ["ppo", "sac"])
+def test_short_episodes_are_not_favoured(monkeypatch, algo):
+    monkeypatch.setattr(evaluation, "MAX_ENVS", 3)
+    result = unilab("eval", RUNS / algo, "--env", COUNTDOWN, "--episodes", 7, "--json")
+    returns = [1, 1, 1, 2, 2, 3, 3]
+    assert json.loads(result.stdout) == pytest.approx(
+        {"episodes": 7, "mean_return": np.mean(returns), "std_return": np.std(returns)}
+    )
+
+
+def test_the_seed_picks_the_episodes():
+    results = [evaluate(RUNS / "sac", seed=seed) for seed in (0, 0, 1)]
+    assert results[0] == results[1] != results[2]
+
+
+def test_an_endless_episode_is_reported(monkeypatch):
+    monkeypatch.setattr(evaluation, "MAX_EPISODE_STEPS", 10)
+    with pytest.raises(UnilabError, match="has not ended in 10 steps"):
+        evaluate(RUNS / "sac", env=COUNTDOWN, overrides=["env.length=-1"])
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        ([RUNS], "name one run, such as"),
+        ([RUNS / "nothing"], "does not exist"),
+        ([RUNS / "sac" / "run_config.json"], "run_config.json"),
+        ([RUNS / "legacy-appo"], "say which env to use"),
+        *[([RUNS / algo, "--env", "MountainCarContinuous-v0"], "not fit") for algo in ALGORITHMS],
+    ],
+)
+def test_what_cannot_be_evaluated_says_why(words, message):
+    result = unilab("eval", *words)
+    assert (result.exit_code != 0, result.stdout) == (True, "")
+    assert message in result.stderr
+
+
+def test_a_run_of_a_later_format_is_refused(tmp_path):
+    config = shutil.copytree(RUNS / "sac", tmp_path / "run") / "run_config.json"
+    config.write_text(json.dumps(json.loads(config.read_text()) | {"run_format_version": 2}))
+    assert "upgrade unilab" in unilab("eval", config.parent).stderr
