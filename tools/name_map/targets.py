@@ -163,11 +163,17 @@ def _changes(signatures: list[str], parameters: list[inspect.Parameter]) -> dict
         and p.name not in set.intersection(*accepted)
     ]
     if Kind.VAR_POSITIONAL not in kinds:
-        shifts = [_first_shift(order, new) for order in orders]
-        changes["shifted"] = shifts[-1]
-        changes["once_shifted"] = sorted({shift for shift in shifts[:-1] if shift} - {shifts[-1]})
+        changes["shifted"] = _first_shift(orders[-1], new)
+        earlier = {_first_difference(order, orders[-1]) for order in orders[:-1]}
+        changes["once_shifted"] = sorted(
+            (index, name) for index, name in earlier - {None} if new[index : index + 1] != [name]
+        )
     changes = {key: value for key, value in changes.items() if value}
     return {**changes, "positional": new} if changes else {}
+
+
+def _first_difference(old: list[str], new: list[str]) -> Any:
+    return next((pair for pair in enumerate(old) if pair not in enumerate(new)), None)
 
 
 def _first_shift(old: list[str], new: list[str]) -> tuple[int, str] | None:

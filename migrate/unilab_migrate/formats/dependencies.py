@@ -160,7 +160,7 @@ def _in_toml(document: TomlFragment) -> Iterator[Dependency | None]:
         path = entry.path
         if entry.in_array and entry.kind == "string":
             listed = any(re.search(r"dependenc|^requires$|^deps$", key) for key in path[-2:])
-            if listed and entry.parent:
+            if listed and not path[-1].startswith("exclude"):
                 written = entry.string(text).replace('\\"', '"')
                 yield _parse(written, (entry.start, entry.end), "comma", path)
         elif len(path) > 1 and entry.kind in ("string", "table") and not entry.in_array:

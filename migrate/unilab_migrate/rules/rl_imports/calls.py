@@ -18,7 +18,7 @@ _NOWHERE = re.compile(r"backend_device_binder|use_cuda_graph_(?:actor|critic)\w*
 _REMEDIES = {
     "backend_device_binder": "delete it, and bind the simulator's device in the env factory",
     "use_cuda_graph_": "delete it; with use_compile, the learner decides on CUDA graphs itself",
-    "devices": "choose devices with CUDA_VISIBLE_DEVICES",
+    "devices": "delete it, and choose devices with CUDA_VISIBLE_DEVICES",
 }
 _THREE_RESULTS = "uni_rl.algos.fast_sac.learner.FastSACLearner._actor_loss_tensors"
 
@@ -114,10 +114,7 @@ class Calls:
             return
         offset, positional = code.span(call)[0], changes.get("positional", [])
         if shifted := _shifted_argument(code, arguments, changes):
-            message = (
-                f"{label} no longer takes {shifted} in this position. It takes "
-                f"({', '.join(positional[:8])}{', ...' * (len(positional) > 8)}): pass by name."
-            )
+            message = f"{label} no longer takes {shifted} here: {_remedy(shifted, changes)}."
             self._migration.rule.manual(code, offset, message)
         given = {*positional[: len(arguments)], *(keyword.arg for keyword in call.keywords)}
         missing = [name for name in changes.get("required", ()) if name not in given]
@@ -127,10 +124,17 @@ class Calls:
     def _report_keyword(
         self, code: PythonFragment, node: ast.AST, keyword: str, label: str
     ) -> None:
-        remedies = (remedy for start, remedy in _REMEDIES.items() if keyword.startswith(start))
-        remedy = next(remedies, "delete it, or see the new signature for what replaced it")
-        message = f"{label} does not take {keyword}: {remedy}."
+        message = f"{label} does not take {keyword}: {_remedy(keyword, {'gone': [keyword]})}."
         self._migration.rule.manual(code, code.span(node)[0], message)
+
+
+def _remedy(parameter: str, changes: dict[str, Any]) -> str:
+    for start, remedy in _REMEDIES.items():
+        if parameter.startswith(start):
+            return remedy
+    if parameter in changes.get("gone", ()):
+        return "delete it, or see the new signature for what replaced it"
+    return "pass it and what follows by name"
 
 
 def _keywords(code: PythonFragment, call: ast.Call) -> Iterator[tuple[ast.AST, str]]:

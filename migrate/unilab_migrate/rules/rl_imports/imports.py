@@ -93,6 +93,7 @@ def _is_guarded(migration: Migration, code: PythonFragment, site: Site) -> bool:
     name = migration.find(site.path)
     if name is None or not any(site.statement in branch for branch in branches):
         return False
+    homes = migration.names.module_homes(name.origin) if name.is_module else [name.new or name.old]
     others = (node for branch in branches if site.statement not in branch for node in branch)
     for alias, path in (pair for node in others for pair in _aliases(node)):
         # An import from 1.3.5's `unilab.rl` is moved itself, and then is such a fallback.
@@ -105,7 +106,9 @@ def _is_guarded(migration: Migration, code: PythonFragment, site: Site) -> bool:
             else None
         )
         same_variable = bound_name(alias) == bound_name(site.alias) != "unilab"
-        same_thing = isinstance(holder, ast.Try) and (new == name.new or name.is_module)
+        same_thing = isinstance(holder, ast.Try) and any(
+            is_within(new or "", home) or is_within(home, new or "") for home in homes
+        )
         if new and is_within(new, "unilab") and (same_variable or same_thing):
             message = "left as it is: the other branch imports from the new package"
             migration.rule.note(code, code.span(site.statement)[0], message)

@@ -28,6 +28,7 @@ _MENTION = re.compile(
     | (?:^|-e\ +|install\ +) ["']?[\w.${}~/-]*/unilab[-_]rl/?["']? (?=[ \t]|$)"""
 )
 _NAMED_UNILAB = re.compile(r"""(?im)\bname *= *(["']unilab["']|unilab$)""")
+_FLAG = re.compile(r"--extra[ =]uni[-_]rl\b")
 _IN_BRACKETS = re.compile(r"(?<![\w-])([\w./-]+)(\[[\w, -]*\buni[-_]rl\b[\w, -]*\])")
 
 
@@ -60,6 +61,16 @@ class Leftovers:
                 if fragment.language == "shell":
                     self._drop_flags(cast("ShellFragment", fragment))
             self._report_mentions(fragment, Spans(handled))
+
+    def report_flags(self) -> None:
+        """While `unilab-rl` is needed, a flag for the extra may be all that installs it."""
+        if any(map(self._extras, self._found)) or self._extra_survives:
+            return
+        for script in (fragment for fragment in self._found if fragment.language == "shell"):
+            for hit in _FLAG.finditer(script.text):
+                if _is_live(script, hit.start()):
+                    message = f"{_EXTRA_GONE}: delete this flag, and install unilab-rl by name."
+                    self._migration.rule.manual(script, hit.start(), message)
 
     @cached_property
     def _extra_survives(self) -> bool:
@@ -153,7 +164,7 @@ class Leftovers:
                     self._migration.edit(
                         script, start, _EXTRA_GONE, script.remove_word(start, word.end)
                     )
-        for hit in re.finditer(r"--extra[ =]uni[-_]rl\b", script.text):
+        for hit in _FLAG.finditer(script.text):
             in_words = any(
                 w.start <= hit.start() < w.start + 2 for c in script.commands for w in c.words
             )

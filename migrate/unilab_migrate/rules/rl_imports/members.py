@@ -105,7 +105,14 @@ class Members:
         access = reflected(holder)
         if bound_name(node) == word and isinstance(owner, ast.ClassDef):
             start = code.text.index(word, code.span(node)[0])
-            self._member(code, node, word, start, self._receivers.of_class(code, owner))
+            lineage = self._receivers.of_class(code, owner)
+            self._member(code, node, word, start, lineage)
+            if (
+                distinctive
+                and not lineage.origins
+                and any(type(b) is ast.Call for b in owner.bases)
+            ):
+                self._report_possible(code, start, word)
             return
         if isinstance(node, ast.Attribute) and node.attr == word:
             receiver, start = node.value, code.span(node)[1] - len(word)
@@ -118,10 +125,13 @@ class Members:
         is_inherited = code.source(receiver) == "super()"
         is_own = lineage.is_known and (not lineage.own or lineage.definition(word))
         if distinctive and not lineage.origins and (is_inherited or not is_own):
-            renames = self._migration.names.derived["renamed"].items()
-            new = next(new for old, new in renames if leaf(old) == word)
-            message = f"if this is a SAC or FlashSAC learner or runner, rename {word} to {new}."
-            self._migration.rule.manual(code, start, message)
+            self._report_possible(code, start, word)
+
+    def _report_possible(self, code: PythonFragment, start: int, word: str) -> None:
+        renames = self._migration.names.derived["renamed"].items()
+        new = next(new for old, new in renames if leaf(old) == word)
+        message = f"if this is a SAC or FlashSAC learner or runner, rename {word} to {new}."
+        self._migration.rule.manual(code, start, message)
 
     def _member(
         self, code: PythonFragment, node: ast.AST, word: str, start: int, lineage: Lineage

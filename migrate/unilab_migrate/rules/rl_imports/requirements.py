@@ -52,14 +52,16 @@ class Requirements:
             entry.name == OLD for found in self._found.values() for entry in found
         )
         for fragment, found in self._found.items():
-            keep = not fragment.in_docs and bool(found) and bool(self._still_needed)
+            keep = bool(found) and bool(self._still_needed)
             lists: dict[object, list[Dependency]] = {}
             for entry in found:
                 if keep or not leftovers.is_in_dropped_extra(fragment, entry):
                     lists.setdefault(entry.group, []).append(entry)
             for members in lists.values():
                 self._rewrite_list(fragment, members, keep, leftovers.is_unilab(fragment))
-        if self._found and not self._still_needed:
+        if self._still_needed:
+            leftovers.report_flags()
+        else:
             leftovers.remove()
         if was_in_use or self._migration.first_edit:
             self._check_neighbours()
