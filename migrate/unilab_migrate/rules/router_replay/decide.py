@@ -49,7 +49,14 @@ class Case:
                 self.neighbours.append((setting, sure))
         self.engine = selected_engine(self.neighbours, self.key.scope) or default_engine
 
-    def last_value(self, key: str, default: str) -> str | None:
+    @property
+    def uses_new_workers(self) -> bool | None:
+        """What verl 0.7's switch between its two kinds of worker says. None when it is not set."""
+        key = f"{self.key.scope}trainer.use_legacy_worker_impl"
+        choices = [(s.spelling, sure) for s, sure in self.neighbours if s.key == key]
+        return choices[-1] == ("disable", True) if choices else None
+
+    def _last_value(self, key: str, default: str) -> str | None:
         """A key's value in lower case, or None when it is not the same in every run."""
         values = [(s.value, sure) for s, sure in self.neighbours if s.key == key]
         value, is_sure = values[-1] if values else (default, True)
@@ -85,6 +92,11 @@ class Case:
 
     def _decide_move(self, wanted: list[Setting]) -> Decision:
         engine = self._target("verl 0.8 and later do not obey actor.router_replay")
+        if self.uses_new_workers is False:
+            raise ByHand(
+                "trainer.use_legacy_worker_impl is verl 0.7's, whose old workers obey this key: "
+                f"when you leave them, use actor.{engine}.router_replay"
+            )
         fields, replaced = [], []
         for setting in wanted:
             name = _key_of(setting).field
@@ -98,12 +110,14 @@ class Case:
         notes = self._rollout_notes()
         if not fields:
             return Decision(None, f"actor.{engine}.router_replay already says the same", notes)
-        is_repeated = any(
+        is_repeated = self.key.field.endswith("_file") and any(
             s.key == self.own[0].key or s.key == self._new_key(engine, self.key.field)
             for s, _ in self.neighbours
             if s.site not in replaced
         )
-        move = Move(engine, tuple(fields), tuple(replaced), is_repeated)
+        move = Move(
+            engine, tuple(dict.fromkeys(fields)), tuple(dict.fromkeys(replaced)), is_repeated
+        )
         if engine != "torch" and any(not _is_default(setting) for setting in wanted):
             notes.insert(
                 0,
@@ -180,7 +194,7 @@ class Case:
 
     def _rollout_notes(self) -> list[str]:
         mode = next((s.value for s in self.own if s.key == f"{self._block}.mode"), None)
-        flag = self.last_value(self.key.scope + ROLLOUT_FLAG, "false")
+        flag = self._last_value(self.key.scope + ROLLOUT_FLAG, "false")
         if (mode, flag) == ("R3", "false"):
             return [f"R3 replays the rollout's routes, and {ROLLOUT_FLAG}=True is not set here"]
         if (mode, flag) == ("R2", "true"):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 
-from unilab_migrate.rules.router_replay.settings import BASE_CONFIG, Setting
+from unilab_migrate.rules.router_replay.settings import BASE_CONFIG, DEFAULT_ENGINE, Setting
 
 AT_RUN_TIME = "?"
 _ALIASES = {"dp": "fsdp", "fsdp2": "fsdp", "fsdp_config": "fsdp"}
@@ -50,3 +50,4 @@ def _clues_by_rank(neighbours: Neighbours, scope: str) -> Iterator[_Clues]:
     ]
     # Among siblings the last does not win: they must all agree.
     yield sorted(siblings, key=lambda clue: not clue[1])[:1] + [(b, None) for b, _ in siblings]
+    yield values_of(DEFAULT_ENGINE)

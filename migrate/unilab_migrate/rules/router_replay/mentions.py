@@ -33,13 +33,27 @@ def stray_mentions(fragment: Fragment, claimed: set[tuple[Fragment, int]]) -> It
         is_comment = re.search(r"(?:^|\s)#", before) and fragment.language != "inline"
         if (fragment, offset) in claimed or fragment.covered(offset) or is_comment:
             continue
-        if offset in blocks or (word[1] and _COMPUTED.search(before)):
+        # Outside strings, Python is read exactly: what was passed over is something else.
+        is_text = (
+            fragment.language != "python" or offset in strings[True] or offset in strings[False]
+        )
+        if (
+            offset in blocks
+            or (word[1] and _COMPUTED.search(before))
+            or (is_text and _is_nested(before, text, word.end()))
+        ):
             yield Mention(fragment, offset, is_prose=False)
-        elif _DOTTED.search(before):
-            is_sentence = offset in strings[True]
-            # Outside strings, Python is read exactly: what was passed over is something else.
-            if fragment.language != "python" or is_sentence or offset in strings[False]:
-                yield Mention(fragment, offset, fragment.in_docs or is_sentence)
+        elif is_text and _DOTTED.search(before):
+            is_prose = fragment.in_docs or offset in strings[True]
+            yield Mention(fragment, offset, is_prose and not text.startswith("=", word.end()))
+
+
+def _is_nested(before: str, text: str, end: int) -> bool:
+    """A key of a mapping on one line: `actor={router_replay:...}`, JSON, or escaped YAML."""
+    opening = re.search(
+        r"""\b(?:actor|ref)\\?["']?[:=] *(?:\{|\\n)(?!.*(?:megatron|veomni|torch)\W*\Z)""", before
+    )
+    return bool(opening and re.compile(r"""\\?["']?:""").match(text, end))
 
 
 def nested_blocks(fragment: Fragment) -> Iterator[Span]:

@@ -134,7 +134,7 @@ class Scanner:
     def _config_name(self, after_flag: int) -> list[Setting]:
         match = _FLAG_VALUE.match(self.fragment.text, after_flag)
         name = self.resolve(_unquoted(match["value"].rstrip(",]"))) if match else None
-        return self.survey.base_config(name, self.fragment.file)
+        return self.survey.base_config(name, self.fragment.file, is_final=True)
 
     def _override(
         self, token: re.Match[str], removal: list[Edit] | None, written: str | None = None

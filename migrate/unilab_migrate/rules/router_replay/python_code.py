@@ -32,6 +32,15 @@ from unilab_migrate.rules.router_replay.survey import Survey, is_old
 from unilab_migrate.rules.router_replay.variables import Variables
 
 _Function = ast.FunctionDef | ast.AsyncFunctionDef
+#: Calls that give back a part of a config. Any other may be running a whole one.
+_BUILDERS = {
+    *("list", "tuple", "dict", "copy", "deepcopy", "create", "from_dotlist", "merge"),
+    *("split", "join", "format", "dedent", "strip"),
+}
+_DOUBT = (
+    "if this is verl's actor config, use its megatron.router_replay or veomni.router_replay, as "
+    "verl 0.9.1 drops the key. If it is not, nothing changes"
+)
 _EXTENDERS = ("append", "extend", "insert", "update")
 
 
@@ -63,12 +72,14 @@ class PythonReader:
 
     def _function(self, function: _Function) -> None:
         names = [node.arg for node in ast.walk(function.args) if isinstance(node, ast.arg)]
+        self._other(function.args, ALWAYS)
         for name in names:
             self._variables.assign(name, [], ALWAYS)
         for decorator in function.decorator_list:
             settings = self._literals.collect(decorator, ALWAYS)
             if names and isinstance(decorator, ast.Call) and callee(decorator) == "main":
                 self._variables.assign(names[0], settings, ALWAYS)
+            self._survey.add_if_unused(settings)
         self.read(function.body)
 
     def _block(self, body: list[ast.stmt], guard: Guard) -> None:
@@ -142,6 +153,8 @@ class PythonReader:
                 continue
             name = self._code.source(target)
             settings = self._literals.collect(value, guard, path=_base(chain))
+            if isinstance(value, ast.Call) and callee(value) not in _BUILDERS:
+                self._survey.add(settings)
             if isinstance(statement, ast.AugAssign):
                 self._variables.extend(name, settings, guard)
             else:
@@ -232,17 +245,25 @@ class PythonReader:
 
     def _site(self, chain: Chain) -> ChainSite | None:
         step = next((step for step in chain.steps if NAME in step.names), None)
+        if step and chain.path[:3] == ("self", "config", NAME) and self._is_in_actor(step.node):
+            doubt = self._survey.site(ChainSite(self._code, step))
+            doubt.obstacle = _DOUBT
+            self._survey.add([Setting(f"actor.{NAME}", None, site=doubt, is_read=True)])
         if step is None or not matters(chain.key):
             return None
         site = self._survey.site(ChainSite(self._code, step))
         if old_key(chain.key) and not is_config(chain, step):
             if chain.path[-1] not in DEFAULTS or not chain.key.startswith("actor."):
                 return None
-            site.obstacle = (
-                "if this actor is verl's config, use its megatron.router_replay or "
-                "veomni.router_replay, as verl 0.9.1 drops the key. If it is not, nothing changes"
-            )
+            site.obstacle = _DOUBT
         return site
+
+    def _is_in_actor(self, node: ast.AST | None) -> bool:
+        """Whether `self.config` is the actor's, as in verl's own `MegatronPPOActor`."""
+        while node and not isinstance(node, ast.ClassDef):
+            node = self._code.parent_of(node)
+        classes = [node.name, *map(self._code.source, node.bases)] if node else []
+        return any(name.endswith("PPOActor") for name in classes)
 
     def _close(self, root: str) -> None:
         if touched := self._touched.pop(root, None):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 from functools import cached_property
+from pathlib import PurePosixPath
 from typing import TYPE_CHECKING
 
 from unilab_migrate.engine.rule import Rule
@@ -14,7 +15,7 @@ from unilab_migrate.rules.router_replay.decide import ADVICE, Case, Decision
 from unilab_migrate.rules.router_replay.mentions import Mention, nested_blocks, stray_mentions
 from unilab_migrate.rules.router_replay.overrides import Scanner
 from unilab_migrate.rules.router_replay.settings import NAME, ByHand, Site
-from unilab_migrate.rules.router_replay.survey import Survey, is_old
+from unilab_migrate.rules.router_replay.survey import Survey
 from unilab_migrate.rules.router_replay.variables import TooTangled
 
 if TYPE_CHECKING:
@@ -41,6 +42,7 @@ class RouterReplay(Rule):
         self._visited: dict[Fragment, None] = {}
         self._scripts_read: set[Fragment] = set()
         self._tangled: set[SourceFile] = set()
+        self._verdicts: dict[str, Verdict] = {}
 
     def visit_shell(self, script: ShellFragment) -> None:
         self._visit(script)
@@ -94,12 +96,17 @@ class RouterReplay(Rule):
             if self._is_ours(fragment, mention.offset)
         ]
         sites.sort(key=lambda site: (site.fragment.file.name, site.fragment.position(site.offset)))
-        held_back = [site for site in sites if self._is_live(site)]
-        if held_back:
-            self._explain_holding_back(held_back)
-        self._apply(self._decide([site for site in sites if not self._is_live(site)]))
-        for mention in mentions if mentions and not self._old_release.answer else ():
-            self._report_mention(mention)
+        free: list[Site] = []
+        held_back: dict[tuple[Sighting, ...], list[Site]] = {}
+        for site in sites:
+            evidence = tuple(self._old_release(site.fragment.file).evidence)
+            (held_back.setdefault(evidence, []) if self._is_live(site) else free).append(site)
+        for evidence, held in held_back.items():
+            self._explain_holding_back(held, evidence)
+        self._apply(self._decide(free))
+        for mention in mentions:
+            if not self._old_release(mention.fragment.file).answer:
+                self._report_mention(mention)
 
     def _visit(self, fragment: Fragment) -> None:
         """Remember a fragment, and read any YAML in it that its own format does not know of."""
@@ -125,9 +132,18 @@ class RouterReplay(Rule):
     def _sightings(self) -> list[Sighting]:
         return sightings(self.project, "verl")
 
-    @cached_property
-    def _old_release(self) -> Verdict:
-        return settle(self._sightings, lambda sighting: sighting.within("<0.8"))
+    def _old_release(self, file: SourceFile) -> Verdict:
+        """Whether `file` runs on verl 0.7. In a folder of projects, the nearest pin decides."""
+        folder = file.name.rpartition("/")[0]
+        if folder not in self._verdicts:
+            verdict = settle(self._sightings, _is_before_0_8)
+            for parent in PurePosixPath(file.name).parents if verdict.answer is None else ():
+                near = [s for s in self._sightings if PurePosixPath(s.where).parent == parent]
+                if (nearest := settle(near, _is_before_0_8)).evidence:
+                    verdict = nearest
+                    break
+            self._verdicts[folder] = verdict
+        return self._verdicts[folder]
 
     def _is_ours(self, fragment: Fragment, offset: int) -> bool:
         """A copy of verl inside the project is verl's to change, with the code that reads it."""
@@ -142,23 +158,19 @@ class RouterReplay(Rule):
 
     def _is_live(self, site: Site) -> bool:
         """Whether the project's verl may still obey the old key here."""
-        release = self._old_release
+        release = self._old_release(site.fragment.file)
         if release.answer is False or not release.evidence:
             return False
-        has_new_workers = all(s.within(">=0.7.1") for s in release.evidence)
+        has_both_workers = all(sighting.within(">=0.7.1") for sighting in release.evidence)
         return not all(
-            case.engine == "torch"
-            or (
-                has_new_workers
-                and case.last_value("trainer.use_legacy_worker_impl", "auto") == "disable"
-            )
+            case.engine == "torch" or (has_both_workers and case.uses_new_workers)
             for case in self._cases(site)
         )
 
-    def _explain_holding_back(self, sites: list[Site]) -> None:
-        first, evidence = sites[0], self._old_release.evidence
+    def _explain_holding_back(self, sites: list[Site], evidence: Sequence[Sighting]) -> None:
+        first = sites[0]
         places = "here" if len(sites) == 1 else f"here and in {len(sites) - 1} more places"
-        if self._old_release.answer:
+        if len(evidence) == 1:
             message = (
                 f"left {places}: {evidence[0]} still obeys actor.router_replay, so moving it "
                 "would turn replay off. Run this again once you are on verl 0.8 or later"
@@ -167,7 +179,7 @@ class RouterReplay(Rule):
         else:
             message = (
                 f"left {places}: verl 0.7 obeys only this key and 0.8 only the engine's, and the "
-                f"project names both ({', '.join(map(str, evidence[:4]))}). Settle on one release "
+                f"project names both ({', '.join(map(str, evidence))}). Settle on one release "
                 "and run this again"
             )
             self.manual(first.fragment, first.offset, message)
@@ -181,19 +193,13 @@ class RouterReplay(Rule):
                 self.manual(site.fragment, site.offset, str(reason))
                 refused.append(site)
         # Half a config moved would mean something that neither version of it did.
-        seen: set[int] = set()
         for site in refused:
-            for config in self._survey.configs[site]:
-                tied = [s.site for s in config if is_old(s) and "actor." in s.key]
-                if id(config) in seen or site not in tied:
-                    continue
-                seen.add(id(config))
-                for other in tied:
-                    if other and decisions.pop(other, None):
-                        line = site.fragment.position(site.offset)[0]
-                        message = f"change this together with {site.fragment.file.name}:{line}"
-                        self.manual(other.fragment, other.offset, message)
-                        refused.append(other)
+            for other in self._survey.tied_to(site):
+                if decisions.pop(other, None):
+                    line = site.fragment.position(site.offset)[0]
+                    message = f"change this together with {site.fragment.file.name}:{line}"
+                    self.manual(other.fragment, other.offset, message)
+                    refused.append(other)
         return decisions
 
     def _agreed_decision(self, site: Site) -> Decision:
@@ -234,3 +240,7 @@ class RouterReplay(Rule):
         else:
             message = f"this may be the key that verl 0.9.1 drops. If it is, {ADVICE}"
             self.manual(fragment, offset, message)
+
+
+def _is_before_0_8(sighting: Sighting) -> bool | None:
+    return sighting.within("<0.8")

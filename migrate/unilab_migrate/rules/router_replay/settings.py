@@ -15,6 +15,8 @@ ENGINES = ("megatron", "veomni", "torch")
 ROLLOUT_FLAG = "rollout.enable_rollout_routing_replay"
 #: The key of a setting that stands for `--config-name` or for an entry of `defaults`.
 BASE_CONFIG = "--config-name"
+#: The key of a setting that gives the engine when nothing else does.
+DEFAULT_ENGINE = "--default-engine"
 
 _OLD_KEY = re.compile(rf"((?:.*\.)?)(actor|ref)\.{NAME}(?:\.(.+))?")
 _MATTERS = re.compile(

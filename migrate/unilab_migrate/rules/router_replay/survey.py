@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import posixpath
 from collections import defaultdict
-from dataclasses import replace
+from collections.abc import Iterator
 from functools import cached_property
 from typing import TYPE_CHECKING, TypeVar, cast
 
@@ -12,6 +12,7 @@ from unilab_migrate.formats.fragment import Fragment
 from unilab_migrate.rules.router_replay.engines import selected_engine
 from unilab_migrate.rules.router_replay.settings import (
     BASE_CONFIG,
+    DEFAULT_ENGINE,
     Setting,
     Site,
     inherited,
@@ -47,32 +48,40 @@ class Survey:
 
     def add(self, settings: Config) -> None:
         """Record a whole command or config."""
-        commands: list[Config] = [[]]
-        for setting in settings:
-            if setting.key == NEXT_COMMAND:
-                commands.append([])
-            else:
-                commands[-1].append(setting)
-        for command in commands:
-            for config in _by_scope(command):
-                self._add(config)
+        for config in _configs_in(settings):
+            self._add(config)
 
     def add_if_unused(self, settings: Config) -> None:
         """Record a variable's settings, to stand as a config if no command is seen to take them."""
         if any(map(is_old, settings)):
-            self._unused.append(settings)
+            self._unused += _configs_in(settings)
 
     def has_unused(self, fragment: Fragment) -> bool:
-        settings = (setting for group in self._unused for setting in group)
-        return any(self._is_unused(s) and s.site and s.site.fragment is fragment for s in settings)
+        sites = (s.site for group in self._unused for s in group if is_old(s))
+        return any(s and s.fragment is fragment and s not in self.old_sites for s in sites)
 
     def close(self) -> None:
-        for group in reversed(self._unused):  # a variable's last state is its fullest
-            if any(map(self._is_unused, group)):
-                self.add([replace(s, is_inherited=not self._is_unused(s)) for s in group])
+        for group in sorted(self._unused, key=len, reverse=True):
+            sites = [setting.site for setting in group if setting.site and is_old(setting)]
+            contents = _contents(group)
+            if sites and not any(contents <= _contents(other) for other in self.configs[sites[0]]):
+                self._add(group)
 
-    def base_config(self, name: str | None, near: SourceFile) -> Config:
-        """What `--config-name` or a `defaults` entry brings: the project's file, or the name."""
+    def tied_to(self, site: Site) -> Iterator[Site]:
+        """The old keys of the actor that override, or read, or are read by, the one at `site`."""
+        for config in self.configs[site]:
+            old = [setting for setting in config if is_old(setting) and "actor." in setting.key]
+            own = next((setting for setting in old if setting.site is site), None)
+            for other in old if own else ():
+                is_tied = own and not (own.is_read and other.is_read)
+                if own and other.site and is_tied and other.holds_with(own) is not False:
+                    yield other.site
+
+    def base_config(self, name: str | None, near: SourceFile, is_final: bool = False) -> Config:
+        """What `--config-name` or a `defaults` entry brings: the project's file, or the name.
+
+        `is_final` says that no command can choose another engine on top of it.
+        """
         from unilab_migrate.rules.router_replay.yaml_configs import settings_of_file
 
         stem = (name or "").removesuffix(".yaml").removesuffix(".yml")
@@ -83,6 +92,8 @@ class Survey:
         settings = self._bases[file] if file else []
         if selected_engine([(setting, True) for setting in settings], ""):
             return settings
+        if is_final and posixpath.basename(stem) == "ppo_trainer":
+            return [Setting(DEFAULT_ENGINE, "fsdp"), *settings]
         return [Setting(BASE_CONFIG, name), *settings]
 
     def find(self, path: str, near: SourceFile) -> SourceFile | None:
@@ -120,12 +131,23 @@ class Survey:
                     self.old_sites[setting.site] = None
                     self.claimed.add((setting.site.fragment, setting.site.offset))
 
-    def _is_unused(self, setting: Setting) -> bool:
-        return is_old(setting) and setting.site not in self.old_sites
-
 
 def is_old(setting: Setting) -> bool:
     return bool(setting.site and not setting.is_inherited and old_key(setting.key))
+
+
+def _contents(config: Config) -> set[tuple[str, str, Site | None]]:
+    return {(setting.key, setting.value or setting.spelling, setting.site) for setting in config}
+
+
+def _configs_in(settings: Config) -> list[Config]:
+    commands: list[Config] = [[]]
+    for setting in settings:
+        if setting.key == NEXT_COMMAND:
+            commands.append([])
+        else:
+            commands[-1].append(setting)
+    return [config for command in commands for config in _by_scope(command)]
 
 
 def _by_scope(settings: Config) -> list[Config]:
@@ -137,7 +159,7 @@ def _by_scope(settings: Config) -> list[Config]:
     for setting in settings:
         parts = setting.key.split(".")
         starts = ("".join(f"{part}." for part in parts[:n]) for n in reversed(range(len(parts))))
-        is_shared = setting.key in ("model_engine", BASE_CONFIG)
+        is_shared = setting.key in ("model_engine", BASE_CONFIG, DEFAULT_ENGINE)
         for scope in configs if is_shared else [s for s in starts if s in configs][:1]:
             configs[scope].append(setting)
     return list(configs.values())

@@ -63,7 +63,7 @@ class YamlReader:
 
     def settings(self, document: Node) -> list[Setting]:
         self._found = []
-        self._value(document, self._package(), None, None, False)
+        self._value(document, self._package(document), None, None, False)
         own, settings = self._found, []
         defaults = _child(document, "defaults")
         for entry in defaults.value if isinstance(defaults, SequenceNode) else ():
@@ -73,15 +73,18 @@ class YamlReader:
                 settings += self._default(entry)
         return list(dict.fromkeys(settings + own))
 
-    def _package(self) -> _Path:
-        """Where Hydra mounts this file: as its header says, or by its group's folder."""
+    def _package(self, document: Node) -> _Path:
+        """Where Hydra mounts this file: as its header says, or by its class or its group's folder."""
         if self._config.parent:
             return ()
         header = re.match(r"(?:\s*#.*\n)*?\s*# *@package +([\w.]+)", self._config.text)
         folder = self._config.file.path.parent.name
         if header and header[1] != "_group_":
             return tuple(part for part in header[1].split(".") if part != "_global_")
-        return (folder,) if folder in ("actor", "ref") else ()
+        if folder in ("actor", "ref"):
+            return (folder,)
+        target = _child(document, "_target_")
+        return ("actor",) if target and str(target.value).endswith("ActorConfig") else ()
 
     def _default(self, entry: Node) -> list[Setting]:
         if isinstance(entry, ScalarNode):
