@@ -16,6 +16,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
+import textwrap
 from concurrent.futures import ThreadPoolExecutor
 from importlib.metadata import distributions, version
 from importlib.util import find_spec
@@ -45,7 +46,8 @@ def run(project: Path, *arguments: str, **variables: str) -> subprocess.Complete
         capture_output=True,
         text=True,
     )
-    if result.returncode:
+    # `--diff` exits with 1 when it has changes to show.
+    if result.returncode != ("--diff" in arguments):
         sys.exit(f"python {' '.join(arguments)} failed:\n{result.stdout}{result.stderr}")
     return result
 
@@ -67,9 +69,13 @@ def migrate_step(number: int, title: str, project: Path, *arguments: str) -> Non
     result = run(project, "-m", "unilab_migrate", *arguments)
     said = result.stdout if "--diff" in arguments else result.stdout + result.stderr
     for line in said.splitlines():
-        if not line.startswith("diff --git"):
+        if "--diff" in arguments:
             style = next((s for start, s in DIFF_STYLES.items() if line.startswith(start)), "")
             console.print(Text(f"  {line}", style), soft_wrap=True)
+        elif ": edit [" not in line:  # The diff has shown these.
+            indents = {"initial_indent": "  ", "subsequent_indent": "      "}
+            wrapped = textwrap.fill(line, console.width, break_on_hyphens=False, **indents)
+            console.print(Text(wrapped, "dim" if ": note [" in line else ""))
 
 
 def numbers(result: dict) -> dict[str, float]:
@@ -79,7 +85,7 @@ def numbers(result: dict) -> dict[str, float]:
         for iteration, losses in enumerate(result["losses"], 1)
         for name, value in losses.items()
     }
-    return losses | {f"{name} weights, sum of sizes": v for name, v in result["weights"].items()}
+    return losses | {f"{name} weights, absolute sum": v for name, v in result["weights"].items()}
 
 
 def agree(before: float, after: float) -> bool:

@@ -1,3 +1,4 @@
+import json
 import signal
 import threading
 from pathlib import Path
@@ -101,6 +102,25 @@ def test_an_old_checkpoints_curriculum_is_restored_and_its_origin_kept(tmp_path)
     new = torch.load(tmp_path / "new.pt", weights_only=True)
     assert new["infos"] == infos
     assert new["unilab_provenance"]["migrated_from"]["distribution"] == "unilab-rl"
+
+
+@pytest.mark.parametrize("name", ["unilab-rl-1.2.1.pt", "unilab-1.4.0.pt"])
+def test_files_saved_by_releases_give_their_actions_and_train_on(name):
+    """The actions are those that the real unilab-rl 1.2.1 gave with each file."""
+    folder = Path(__file__).with_name("checkpoints")
+    runner = make_runner(Curriculum(), config(normalize=True))
+    runner.load(folder / name)
+    actions = runner.get_inference_policy()(runner.env.get_observations()).flatten().tolist()
+    assert actions == pytest.approx(
+        json.loads((folder / "actions.json").read_text())[name], abs=1e-6
+    )
+    runner.learn(1)
+    assert (runner.completed_iterations, runner.env.env.steps) == (3, 3 * STEPS)
+
+
+def test_saving_what_a_safe_load_would_refuse_is_said_at_once(tmp_path):
+    with pytest.warns(UserWarning, match="numpy"):
+        make_runner().save(tmp_path / "model.pt", {"levels": np.zeros(2)})
 
 
 def edited(change):

@@ -85,6 +85,24 @@ def test_a_failed_torchrun_worker_stops_the_rest(tmp_path):
     assert family_ends(tmp_path)
 
 
+def test_stopping_the_launcher_lets_its_workers_save_first(tmp_path):
+    (tmp_path / "train.py").write_text(
+        "import os, pathlib, signal\n"
+        "signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])\n"
+        "pathlib.Path('ready' + os.environ['RANK']).touch()\n"
+        "signal.sigwait([signal.SIGTERM])\n"
+        "pathlib.Path('saved' + os.environ['RANK']).touch()\n"
+    )
+    program = (
+        "from unilab.rl.runtime.distributed.launcher import launch_torchrun_workers as launch\n"
+        "launch(world_size=2, script_path='train.py', argv=[], log_dir='.')"
+    )
+    with subprocess.Popen([sys.executable, "-c", program], cwd=tmp_path) as launcher:
+        wait_until(lambda: len(list(tmp_path.glob("ready*"))) == 2, 60)
+        launcher.terminate()
+    assert (launcher.returncode, len(list(tmp_path.glob("saved*")))) == (143, 2)
+
+
 def test_a_failed_rank_interrupts_rank_0_and_leaves_nothing(tmp_path):
     before = dict(os.environ)
     supervisor = DpRankSupervisor(2, str(tmp_path), [sys.executable, "-c", FAMILY, "3"])

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import warnings
 from collections.abc import Callable, Mapping
 from copy import deepcopy
 from typing import Any
@@ -130,6 +131,12 @@ class TrainingStateOnPolicyRunner(OnPolicyRunner):
         }
         save_checkpoint(path, checkpoint)
         self.last_checkpoint = str(path)
+        if classes := torch.serialization.get_unsafe_globals_in_checkpoint(path):
+            warnings.warn(
+                f"`load` will refuse this checkpoint, which holds {', '.join(sorted(classes))}: "
+                "save only tensors and plain Python values",
+                stacklevel=2,
+            )
         if getattr(self.logger, "writer", None) is not None:
             self.logger.save_model(path, checkpoint["iter"])
 
