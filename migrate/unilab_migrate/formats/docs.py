@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import re
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -108,7 +107,7 @@ class MarkdownFragment(_Page):
             label, body = self._directive(opening["info"], opening.end(), closing.start())
             # Examples are often cut from the middle of a function, with their indentation.
             leads = re.findall(r"(?m)^([ \t]*)\S", self.text[body : closing.start()])
-            margin = max(margin, os.path.commonprefix(leads), key=len)
+            margin = max(margin, min(leads, key=len, default=""), key=len)
             yield _Block(opening.start(), position, label, (body, closing.start()), margin)
         yield from self._indented_blocks(position, len(self.text))
 
