@@ -17,7 +17,7 @@ from unilab.rl.algos.appo import objectives
 from unilab.rl.algos.common import learner_base, ranks
 from unilab.rl.algos.common.graphs import Tensors
 from unilab.rl.algos.common.layers import BLOCK_ROWS, run_layers
-from unilab.rl.algos.common.learner_base import Learner, LearnerOptionError
+from unilab.rl.algos.common.learner_base import Learner, LearnerOptionError, require_above
 from unilab.rl.algos.common.optim import FlatAdam, FusedAdam
 
 _LOWEST_RATE, _HIGHEST_RATE = 1e-5, 1e-2
@@ -125,10 +125,10 @@ class APPOLearner(Learner):
         super().__init__(device)
         if schedule not in ("fixed", "adaptive"):
             raise LearnerOptionError(f"schedule must be fixed or adaptive, not {schedule!r}")
-        _require_above(1, adaptive_kl_factor=adaptive_kl_factor)
-        _require_above(1, adaptive_lr_factor=adaptive_lr_factor)
-        _require_above(0, num_learning_epochs=num_learning_epochs, max_grad_norm=max_grad_norm)
-        _require_above(0, num_mini_batches=num_mini_batches, target_update_freq=target_update_freq)
+        require_above(1, adaptive_kl_factor=adaptive_kl_factor)
+        require_above(1, adaptive_lr_factor=adaptive_lr_factor)
+        require_above(0, num_learning_epochs=num_learning_epochs, max_grad_norm=max_grad_norm)
+        require_above(0, num_mini_batches=num_mini_batches, target_update_freq=target_update_freq)
         if unused := [*kwargs, *["lam"] * (lam != 0.95)]:
             warnings.warn(f"APPO has no use for {', '.join(unused)}", stacklevel=2)
         self.num_learning_epochs, self.num_mini_batches = num_learning_epochs, num_mini_batches
@@ -354,12 +354,6 @@ class APPOLearner(Learner):
         super()._restore({"target_actor": state["actor"], **state})
         self._rate.fill_(self.optimizer.param_groups[0]["lr"])
         self._update_counter = self._saved_count(state, "update_count")
-
-
-def _require_above(floor: float, **options: float) -> None:
-    for name, value in options.items():
-        if not value > floor:
-            raise LearnerOptionError(f"{name} must be above {floor}, not {value}")
 
 
 def _critic_view(batch: dict[str, Any], own: str, shared: str) -> Tensor:

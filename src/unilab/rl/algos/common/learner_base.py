@@ -25,6 +25,13 @@ class LearnerOptionError(UnilabError, ValueError):
     """A learner was given an option that it cannot honour."""
 
 
+def require_above(floor: float, **options: float) -> None:
+    """Refuse, by name, an option that is not greater than `floor`."""
+    for name, value in options.items():
+        if not value > floor:
+            raise LearnerOptionError(f"{name} must be above {floor}, not {value}")
+
+
 def _parameters(module: nn.Module) -> list[Tensor]:
     """Each of a module's parameters once, without the cost of naming them."""
     found: dict[int, Any] = {}

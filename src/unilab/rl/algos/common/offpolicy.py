@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import warnings
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
@@ -185,8 +186,11 @@ class OffPolicyLearner(Learner):
         return super().get_state_dict() | {"update_count": self.update_count}
 
     def _restore(self, state: Mapping[str, Any]) -> None:
-        if state.get("obs_normalizer") and isinstance(self.obs_normalizer, nn.Identity):
+        normalizes = not isinstance(self.obs_normalizer, nn.Identity)
+        if state.get("obs_normalizer") and not normalizes:
             raise CheckpointError("the checkpoint was trained with obs_normalization: turn it on")
+        if normalizes and not state.get("obs_normalizer"):
+            warnings.warn("the checkpoint was trained without obs_normalization", stacklevel=3)
         super()._restore(state)
         self.update_count = self._saved_count(state, "update_count")
         self._deferred.clear()

@@ -11,6 +11,7 @@ from torch.optim.lr_scheduler import LambdaLR
 
 from unilab.rl.algos.common import learner_base, ranks
 from unilab.rl.algos.common.graphs import Tensors
+from unilab.rl.algos.common.learner_base import require_above
 from unilab.rl.algos.common.normalization import RewardNormalizer, RunningMeanStd
 from unilab.rl.algos.common.offpolicy import OffPolicyLearner
 from unilab.rl.algos.common.optim import FusedAdam
@@ -69,6 +70,10 @@ class FlashSACLearner(OffPolicyLearner):
         actor_normalize_parameters: bool = True,
         critic_normalize_parameters: bool = True,
     ) -> None:
+        require_above(0, actor_hidden_dim=actor_hidden_dim, critic_hidden_dim=critic_hidden_dim)
+        require_above(0, temp_initial_value=temp_initial_value, n_step=n_step)
+        require_above(1, num_atoms=num_atoms)
+        require_above(critic_min_v, critic_max_v=critic_max_v)
         dims = (obs_dim, action_dim, critic_obs_dim)
         super().__init__(*dims, torch.device(device), obs_normalization, use_amp, amp_dtype)
         self.gamma, self.tau, self.n_step, self.actor_bc_alpha = gamma, tau, n_step, actor_bc_alpha

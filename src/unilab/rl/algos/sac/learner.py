@@ -11,6 +11,7 @@ from torch import Tensor
 from unilab.rl.algos.common import learner_base
 from unilab.rl.algos.common.categorical import bootstrap_mask
 from unilab.rl.algos.common.graphs import Tensors
+from unilab.rl.algos.common.learner_base import require_above
 from unilab.rl.algos.common.offpolicy import OffPolicyLearner
 from unilab.rl.algos.common.optim import FusedAdam
 from unilab.rl.algos.sac.network import DistributionalQNetwork, SACActor, SACCritic
@@ -62,6 +63,10 @@ class SACLearner(OffPolicyLearner):
         nvtx_profile_ranges: bool = False,
         use_whole_cycle_cuda_graph: bool | None = None,
     ) -> None:
+        require_above(0, alpha_init=alpha_init, num_q_networks=num_q_networks)
+        require_above(3, actor_hidden_dim=actor_hidden_dim, critic_hidden_dim=critic_hidden_dim)
+        require_above(1, num_atoms=num_atoms)
+        require_above(v_min, v_max=v_max)
         dims = (obs_dim, action_dim, critic_obs_dim)
         super().__init__(*dims, device, obs_normalization, use_amp, amp_dtype)
         self.gamma, self.tau = gamma, tau

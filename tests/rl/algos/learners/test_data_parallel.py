@@ -1,0 +1,51 @@
+"""Two real gloo ranks, with different weights and data to start from, end in one state."""
+
+import math
+
+import torch
+
+from tests.rl.algos.learners.support import KINDS, assert_same, build, leaves, train, transitions
+from unilab.rl.runtime.distributed.sync import DpParameterSync
+
+# What belongs to a rank's own envs.
+LOCAL = ("/held_noise/", "/reward_normalizer/g_r")
+
+
+def run_rank(rank, folder):
+    sync = DpParameterSync(
+        world_size=2, rank=rank, rendezvous_path=f"{folder}/store", backend="gloo"
+    )
+    sync.start()
+    results = {}
+    for kind in (*KINDS, "one_batch"):
+        learner = build(kind.replace("one_batch", "sac"), seed=rank)
+        sync.broadcast_from_rank0(learner.dp_initial_sync())
+        learner.set_gradient_sync(sync.allreduce_gradients)
+        if kind == "one_batch":
+            results["batch"] = batch = transitions(rows=10 + 30 * rank)
+            batch["obs"] += 7 * rank
+            batch["rewards"][0] = math.nan if rank else 0.0
+            learner.update_critic(batch)
+        else:
+            train(learner, 3)
+        results[kind] = learner.get_state_dict()
+    sync.close()
+    torch.save(results, f"{folder}/{rank}.pt")
+
+
+def shared(state):
+    return {k: v for k, v in leaves(state).items() if "g_r_max" in k or not k.startswith(LOCAL)}
+
+
+def test_ranks_agree_on_weights_optimisers_and_statistics(tmp_path):
+    torch.multiprocessing.spawn(run_rank, (tmp_path,), nprocs=2)
+    first, second = (torch.load(tmp_path / f"{rank}.pt") for rank in (0, 1))
+    for kind in (*KINDS, "one_batch"):
+        assert_same(shared(first[kind]), shared(second[kind]))
+
+    seen = torch.cat([rank["batch"]["obs"] for rank in (first, second)])
+    statistics = first["one_batch"]["obs_normalizer"]
+    torch.testing.assert_close(statistics["_mean"][0], seen.mean(0))
+    torch.testing.assert_close(statistics["_var"][0], seen.var(0, correction=0))
+    # One rank's NaN made both skip the critic's step.
+    assert first["one_batch"]["q_optimizer"]["state"] == {}

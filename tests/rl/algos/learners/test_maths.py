@@ -1,0 +1,120 @@
+"""Each piece of maths against first principles, and each quick kernel against torch's own."""
+
+import copy
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from torch import nn
+
+from unilab.rl.algos.appo.learner import compute_vtrace_advantages
+from unilab.rl.algos.common.categorical import project
+from unilab.rl.algos.common.layers import ensemble_linear, run_layers
+from unilab.rl.algos.common.normalization import EmpiricalNormalization
+from unilab.rl.algos.common.optim import FlatAdam, FusedAdam
+from unilab.rl.algos.flash_sac.layers import safe_tanh_log_det_jacobian
+from unilab.rl.algos.sac.learner import SACCritic
+
+
+@pytest.fixture(autouse=True)
+def seeded():
+    torch.manual_seed(0)
+
+
+@settings(max_examples=40)
+@given(st.lists(st.integers(0, 40), min_size=1, max_size=8).filter(any), st.floats(-100, 100))
+def test_the_normaliser_agrees_with_numpy_over_any_split(sizes, offset):
+    random = np.random.default_rng(len(sizes))
+    batches = [random.normal(offset + 5 * i, 1 + i, (rows, 3)) for i, rows in enumerate(sizes)]
+    normalizer, whole = EmpiricalNormalization(3, "cpu"), np.concatenate(batches)
+    for batch in batches:
+        normalizer(torch.tensor(batch, dtype=torch.float32))
+    assert normalizer.count == len(whole)
+    np.testing.assert_allclose(normalizer.mean, whole.mean(0), rtol=1e-5, atol=1e-4)
+    np.testing.assert_allclose(normalizer.std**2, whole.var(0), rtol=1e-4, atol=1e-4)
+
+
+def test_vtrace_is_the_papers_sum():
+    behavior, target, rewards, values = torch.randn(4, 6, 3, dtype=torch.float64)
+    last, dones = torch.randn(3, dtype=torch.float64), torch.rand(6, 3) < 0.3
+    ratio, carry = (target - behavior).exp(), 0.5 * ~dones
+    weight, trace = ratio.clamp(max=1.3), carry * ratio.clamp(max=0.8)
+    errors = weight * (rewards + carry * torch.cat((values[1:], last[None])) - values)
+    sums = [sum(trace[s:t].prod(0) * errors[t] for t in range(s, 6)) for s in range(6)]
+    expected = values + torch.stack(sums)
+    targets, advantages = compute_vtrace_advantages(
+        behavior, target, rewards, values, last, dones, gamma=0.5, clip_rho=1.3, clip_c=0.8
+    )
+    torch.testing.assert_close(targets, expected)
+    following = torch.cat((expected[1:], last[None]))
+    torch.testing.assert_close(advantages, weight * (rewards + carry * following - values))
+
+
+def test_projection_shares_mass_by_distance_and_keeps_it_on_the_support():
+    probs, positions = torch.rand(2, 9, 5).softmax(-1), torch.randn(9, 5) * 3 + 2
+    positions[0] = torch.arange(5.0)
+    nearness = (1 - (positions.clamp(0, 4)[..., None] - torch.arange(5)).abs()).clamp(min=0)
+    torch.testing.assert_close(project(probs, positions), (probs[..., None] * nearness).sum(-2))
+
+
+def test_one_critics_projection_is_its_part_of_the_ensembles():
+    critic = SACCritic(3, 1, num_atoms=7, hidden_dim=8)
+    step = (torch.randn(5, 3), torch.randn(5, 1), torch.randn(5), torch.ones(5), torch.rand(5))
+    alone = critic.qnets[1].projection(*step, critic.q_support, torch.device("cpu"))
+    torch.testing.assert_close(alone, critic.projection(*step)[1])
+
+
+def test_the_tanh_correction_is_exact_and_stays_finite():
+    x = torch.linspace(-5, 5, 21, dtype=torch.float64)
+    torch.testing.assert_close(safe_tanh_log_det_jacobian(x), (1 - x.tanh() ** 2).log())
+    assert safe_tanh_log_det_jacobian(torch.tensor([-500.0, 500.0])).isfinite().all()
+
+
+def assert_same_with_gradients(actual, expected, inputs):
+    direction = torch.randn_like(expected) / len(expected) ** 0.5
+    both = [(y, torch.autograd.grad(y, inputs, direction)) for y in (actual, expected)]
+    torch.testing.assert_close(*both, rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.parametrize("rows", [1, 300, 2500])
+@pytest.mark.parametrize("middle", [nn.ELU(), nn.ELU(0.5), nn.LayerNorm(256), nn.Softmax(0)])
+def test_quick_layers_equal_torchs_at_any_size(rows, middle):
+    layers = nn.Sequential(nn.Linear(70, 256), middle, nn.Linear(256, 65, bias=False), nn.SiLU())
+    x = torch.randn(70, rows).T.requires_grad_()
+    assert_same_with_gradients(run_layers(layers, x), layers(x), [x, *layers.parameters()])
+    assert torch.equal(run_layers(layers, x, exact=True), layers(x))
+
+
+@pytest.mark.parametrize(("rows", "outputs"), [(3, 5), (500, 130), (40_000, 1)])
+def test_the_ensembles_linear_map_is_each_members(rows, outputs):
+    x = torch.randn(2, rows, 64, requires_grad=True)
+    weight = (torch.randn(2, outputs, 64) / 100).requires_grad_()
+    expected = torch.stack([x[i] @ weight[i].T for i in range(2)])
+    actual = ensemble_linear(x, weight)
+    assert_same_with_gradients(actual / rows**0.5, expected / rows**0.5, [x, weight])
+
+
+@pytest.mark.parametrize(
+    ("ours", "options", "tolerance"),
+    [
+        (FlatAdam, {}, 0.0),
+        (FlatAdam, {"amsgrad": True, "weight_decay": 0.1}, 1e-6),
+        (FusedAdam, {"weight_decay": 0.1, "decoupled_weight_decay": True}, 1e-6),
+    ],
+)
+def test_adam_steps_as_torchs_does(ours, options, tolerance):
+    models = [nn.Sequential(nn.Linear(7, 33), nn.Linear(33, 1))]
+    models.append(copy.deepcopy(models[0]))
+    kinds = zip((ours, torch.optim.Adam), models, strict=True)
+    optimizers = [kind(model.parameters(), lr=0.01, **options) for kind, model in kinds]
+    for step, x in enumerate(torch.randn(12, 5, 7)):
+        for model, optimizer in zip(models, optimizers, strict=True):
+            if step == 8:
+                optimizer.state.clear()
+            optimizer.zero_grad()
+            model(x).square().mean().backward()
+            optimizer.step()
+    states = [model.state_dict() for model in models]
+    torch.testing.assert_close(*states, rtol=tolerance, atol=tolerance)

@@ -1,0 +1,171 @@
+"""The update's contract: hooks run, bad steps are skipped, and options are checked."""
+
+import math
+
+import pytest
+import torch
+
+from tests.rl.algos.learners import support
+from tests.rl.algos.learners.support import KINDS, assert_same, build, state, train, transitions
+from unilab.rl.algos.appo import learner as appo
+from unilab.rl.algos.common import learner_base
+from unilab.rl.algos.common.actor_factory import build_actor
+from unilab.rl.algos.common.learner_base import LearnerOptionError
+from unilab.rl.algos.flash_sac import layers, objectives
+from unilab.rl.runtime.offpolicy import actor_adapter
+
+off_policy = pytest.mark.parametrize("kind", ["sac", "flash_sac"])
+
+
+@pytest.mark.parametrize(
+    ("kind", "module", "name"),
+    [
+        ("appo", appo, "compute_vtrace_advantages"),
+        ("appo", appo, "gaussian_distribution_std"),
+        ("sac", learner_base, "polyak_update_target"),
+        ("flash_sac", learner_base, "polyak_update_target"),
+        ("flash_sac", layers, "safe_tanh_log_det_jacobian"),
+        ("flash_sac", objectives, "build_lr_lambda"),
+        ("flash_sac", objectives, "compute_categorical_td_target"),
+        ("flash_sac", objectives, "resolve_target_entropy"),
+        ("flash_sac", objectives, "select_min_q_log_probs"),
+    ],
+)
+def test_patching_a_function_where_it_is_defined_bites(kind, module, name, monkeypatch):
+    original, calls = getattr(module, name), []
+    monkeypatch.setattr(module, name, lambda *a, **k: calls.append(name) or original(*a, **k))
+    train(build(kind))
+    assert calls
+
+
+@off_policy
+@pytest.mark.parametrize("policy_before_critic", [False, True])
+def test_a_cycle_is_its_updates_in_order(kind, policy_before_critic):
+    cycled, stepped, batch = build(kind), build(kind), transitions(48)
+    torch.manual_seed(1)
+    cycled.update_cycle(
+        batch,
+        updates_per_step=3,
+        policy_frequency=2,
+        target_frequency=3,
+        policy_before_critic=policy_before_critic,
+    )
+    torch.manual_seed(1)
+    metrics = {}
+    for index, order in enumerate(
+        ["act", "c", "ac"] if policy_before_critic else ["cat", "c", "ca"]
+    ):
+        rows = {name: value[16 * index : 16 * (index + 1)] for name, value in batch.items()}
+        for step in order.replace("t", ""):
+            metrics |= (stepped.update_actor if step == "a" else stepped.update_critic)(rows)
+        if "t" in order:
+            stepped.soft_update_target()
+    assert cycled.read_deferred_cycle_metrics() == metrics
+    assert cycled.read_deferred_cycle_metrics() == {}
+    assert_same(state(cycled), state(stepped))
+
+
+@off_policy
+@pytest.mark.parametrize(("update", "field"), [("critic", "rewards"), ("actor", "obs")])
+def test_a_loss_that_is_not_finite_moves_no_weight(kind, update, field):
+    learner, batch = build(kind, obs_normalization=False), transitions()
+    train(learner)
+    optimizer = getattr(learner, f"{update}_optimizer", None) or learner.q_optimizer
+    weights = optimizer.param_groups[0]["params"]
+    before = [weight.detach().clone() for weight in weights]
+    batch[field][0] = math.nan
+    assert math.isnan(getattr(learner, f"update_{update}")(batch)[f"Loss/{update}"])
+    assert_same(weights, before, tolerance=1e-6)
+
+
+def test_a_subclass_may_bring_its_own_optimiser_and_hooks():
+    learner, seen = build("sac"), []
+    learner.actor_optimizer = torch.optim.SGD(learner.actor.parameters(), lr=0.5)
+    learner.q_optimizer.register_step_post_hook(lambda *_: seen.append("step"))
+    learner.actor.net[0].register_forward_hook(lambda *_: seen.append("layer"))
+    train(learner)
+    torch.testing.assert_close(learner.actor.fc_mu.bias, -0.5 * learner.actor.fc_mu.bias.grad)
+    assert set(seen) == {"step", "layer"}
+
+
+def test_appo_without_critic_observations_uses_the_actors(monkeypatch):
+    monkeypatch.setattr(support, "CRITIC_OBS", support.OBS)
+    batch = support.rollout()
+    shared = {**batch, "critic": batch["observations"], "last_critic": batch["last_obs"]}
+    absent = {name: value for name, value in batch.items() if "critic" not in name}
+    results = []
+    for rows in (shared, absent):
+        learner = build("appo")
+        results.append(learner.update(learner.process_batch(rows)))
+    assert results[0] == results[1]
+
+
+@pytest.mark.parametrize(
+    ("kind", "options"),
+    [
+        ("appo", {"schedule": "cosine"}),
+        ("appo", {"adaptive_kl_factor": 1.0}),
+        ("appo", {"target_update_freq": 0}),
+        ("appo", {"num_mini_batches": 500}),
+        ("sac", {"amp_dtype": "fp8"}),
+        ("sac", {"alpha_init": 0.0}),
+        ("sac", {"actor_hidden_dim": 2}),
+        ("sac", {"v_max": -30.0}),
+        ("flash_sac", {"temp_initial_value": -1.0}),
+        ("flash_sac", {"critic_max_v": -5.0}),
+    ],
+)
+def test_an_impossible_option_is_refused_by_name(kind, options):
+    with pytest.raises(LearnerOptionError, match=next(iter(options))):
+        train(build(kind, **options))
+
+
+@pytest.mark.parametrize(
+    ("kind", "options"),
+    [
+        ("appo", {"enable_compile": True}),
+        ("appo", {"lam": 0.5}),
+        ("appo", {"rnd_cfg": None}),
+        ("sac", {"use_amp": True}),
+        ("sac", {"use_compile": True}),
+        ("flash_sac", {"use_whole_cycle_cuda_graph": True}),
+        ("flash_sac", {"critic_lr": 0.1}),
+    ],
+)
+def test_an_option_without_effect_here_is_named(kind, options):
+    with pytest.warns(UserWarning, match=next(iter(options))):
+        learner = build(kind, **options)
+    assert train(learner) == train(build(kind))
+
+
+@off_policy
+def test_the_factorys_actor_takes_the_learners_weights_and_exports(kind):
+    learner = build(kind)
+    train(learner)
+    actor = build_actor(kind.replace("_", ""), support.OBS, support.ACTIONS, 16, True, "cpu")
+    actor.load_state_dict(learner.actor.state_dict())
+    obs = torch.randn(5, support.OBS)
+    exported = torch.export.export(actor.as_export_module(), (obs,)).module()
+    torch.testing.assert_close(exported(obs), learner.actor.explore(obs, True))
+
+
+def test_the_factory_asks_a_registered_adapter_first(monkeypatch):
+    monkeypatch.setattr(actor_adapter, "_ADAPTERS", {})
+    with pytest.raises(LearnerOptionError, match="no actor is known for 'mine'"):
+        build_actor("mine", 3, 1, 16, True, "cpu")
+    adapter = actor_adapter.OffPolicyActorAdapter("mine", build_actor=dict)
+    actor_adapter.register_offpolicy_actor_adapter(adapter)
+    assert build_actor("mine", 3, 1, 16, True, "cpu", priv_info_dim=7)["priv_info_dim"] == 7
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_gradients_pass_through_the_sync_before_each_step(kind):
+    def erase(parameters):
+        for parameter in parameters:
+            parameter.grad.zero_()
+
+    learner = build(kind, **{"weight_decay": 0.0} if kind == "sac" else {})
+    before = [weight.detach().clone() for weight in learner.actor.parameters()]
+    learner.set_gradient_sync(erase)
+    train(learner)
+    assert_same(list(learner.actor.parameters()), before, tolerance=1e-6)
