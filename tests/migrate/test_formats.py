@@ -70,6 +70,7 @@ RENAMES = {
     "skip.py": "f(\n  OLD,  # unilab-migrate: skip\n  OLD)\nold\n# unilab-migrate: skip\nOLD\nold\n"
     "x = 'unilab-migrate: skip', old\n",
     "a.sh": "é=1 run old 'é' old > log old  # OLD\n",
+    "arithmetic.sh": "N=${N:-$(((a + b) * 2))}\n! [ -w / ] && x old\n",
     "inline.sh": "python3 -u -c 'old' && $PYTHON -c \"x = \\\"é\\\"; old($N)\"; grep -c 'OLD x' f\n",
     "nested.sh": 'srun bash -lc "python -c \'old\' \\$(date) old"\n',
     "heredoc.sh": "cd x && python - a.py <<EOF | tee log\nif ${N}:\n    old\nEOF\ncat <<EOF\nOLD\nEOF\n",

@@ -19,6 +19,7 @@ from unilab_migrate.formats.kinds import kind_by_name, kind_by_shebang
 _PYTHON = re.compile(r"(.*/)?(i?python[\d.]*|\$[({]?\w*(PY|PYTHON|python)(_\w+|\d)?\b.*)")
 _SHELL = re.compile(r"(.*/)?((ba|z|da)?sh|sbatch)")
 _EXPANSION = r"(?<!\\)\$(?:\{\{.*?\}\}|\{[^}\n]*\}|\((?:[^()\n]|\([^()\n]*\))*\)|\w+|[@*#?])"
+_ARITHMETIC = r"\$\(\((?:[^()\n]|\((?:[^()\n]|\([^()\n]*\))*\))*\)\)"
 _QUOTING = re.compile(r"""\\\n|\\(.)|'([^']*)'|"((?:\\.|[^"\\])*)\"""", re.DOTALL)
 _DOUBLE_QUOTED_ESCAPE = r'\\[\n"\\$`]'
 _STATEMENTS = ("command", "redirected_statement", "variable_assignment", "declaration_command")
@@ -107,7 +108,9 @@ class ShellFragment(Fragment):
 
     @cached_property
     def _code(self) -> str:
-        code = self.masked()
+        # The grammar trips on some valid arithmetic, and on testing the root folder.
+        code = re.sub(_ARITHMETIC, lambda match: "$" + "_" * (len(match[0]) - 1), self.masked())
+        code = code.replace(" / ]", " _ ]")
         if self.file.kind == "make":
             code = re.sub(r"\$[<^|%]", "$_", code.replace("$$", "_$"))
         if self.in_docs:
