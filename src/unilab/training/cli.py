@@ -12,6 +12,7 @@ from typing import Any
 import click
 
 from unilab.rl.contracts.errors import SettingError, UnilabError
+from unilab.rl.runtime.distributed.context import current_dp_rank
 
 _PATH = click.Path(path_type=Path)
 _ENV_HELP = "A Gymnasium id with continuous actions, or an env factory as module:name."
@@ -118,7 +119,8 @@ def _plain_errors(status: int = 1) -> Iterator[None]:
         _say(f"Error: {error}")
         sys.exit(2 if isinstance(error, SettingError) else status)
     except KeyboardInterrupt:
-        _say("Interrupted")
+        if not current_dp_rank():
+            _say("Interrupted")
         sys.exit(130)
 
 

@@ -34,9 +34,10 @@ def plan_run(
 ) -> Plan:
     """Stack the defaults, the resumed run's settings, `config` and `overrides`. Later ones win."""
     asked = [parse_overrides(overrides)]
-    if config is not None:
-        is_file = isinstance(config, str | Path)
-        asked.insert(0, read_settings(Path(config).expanduser()) if is_file else as_plain(config))
+    if isinstance(config, str | Path):
+        asked.insert(0, read_settings(Path(config).expanduser()))
+    elif config is not None:
+        asked.insert(0, as_plain(config))
     named = {algo, *(setting(layer, "algo", "algo") for layer in asked)}
     inherited: list[Config] = []
     checkpoint = state = None

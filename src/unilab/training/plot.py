@@ -2,6 +2,7 @@
 
 import math
 from pathlib import Path
+from typing import Any
 
 import matplotlib as mpl
 import numpy as np
@@ -30,7 +31,7 @@ _PREFERRED = (
 # A is wide and pale and B thin and dark, so both show where they coincide, and in grey too.
 _LINES = ({"color": "#f0a13a", "linewidth": 2.8}, {"color": "#15508f", "linewidth": 1.2})
 _INK, _FAINT = "#1f2328", "#656d76"
-_STYLE = {
+_STYLE: Any = {
     "text.parse_math": False,  # Paths and tags are text, whatever dollar signs they hold.
     "font.size": 9,
     "text.color": _INK,

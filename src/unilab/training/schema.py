@@ -276,7 +276,7 @@ def root(algo: str) -> type:
     if algo not in _SECTIONS:
         raise SettingError(f"the algorithm must be one of {', '.join(ALGORITHMS)}, not {algo!r}")
     settings, training = _SECTIONS[algo]
-    fields = [
+    fields: list[Any] = [
         ("algo", settings, field(default_factory=lambda: settings(algo=algo))),
         ("training", training, field(default_factory=training)),
         ("env", dict[str, Any], field(default_factory=dict)),

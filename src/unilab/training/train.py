@@ -4,7 +4,7 @@ import os
 import sys
 import time
 from collections.abc import Mapping, Sequence
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, redirect_stdout
 from datetime import datetime, timezone
 from pathlib import Path
 from typing import Any
@@ -37,7 +37,8 @@ def train(
 
     summary: dict[str, Any] = {"status": "failed"}
     if context.current_dp_rank():
-        Job.for_this_rank(plan, Path(os.environ[context.UNILAB_DP_LOG_DIR])).run(summary)
+        with open(os.devnull, "w") as nowhere, redirect_stdout(nowhere):
+            Job.for_this_rank(plan, Path(os.environ[context.UNILAB_DP_LOG_DIR])).run(summary)
         return summary
 
     folder = _claim_folder(plan)

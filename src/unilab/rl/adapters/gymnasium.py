@@ -150,8 +150,8 @@ class GymnasiumEnvFactory:
         envs = SyncVectorEnv(
             [lambda: self._make(options)] * num_envs, autoreset_mode=AutoresetMode.DISABLED
         )
-        spec = envs.envs[0].spec
-        return GymnasiumVecEnv(envs, seed=seed, max_episode_steps=spec and spec.max_episode_steps)
+        limit = getattr(envs.envs[0].spec, "max_episode_steps", None)
+        return GymnasiumVecEnv(envs, seed=seed, max_episode_steps=limit)
 
     def _make(self, options: dict[str, Any]) -> gym.Env:
         try:
