@@ -104,6 +104,7 @@ class AsyncRunner(ABC):
         self.collector_device = collector_device or ("cpu" if on_ray else self.device)
         self.torch_thread_runtime, self.collector_cpu_ids = torch_thread_runtime, collector_cpu_ids
         self.dp_sync = dp_sync
+        self._synced_learner: Any = None
         self.completed_iterations = 0
         self.last_run_summary: dict[str, Any] | None = None
 
@@ -120,6 +121,10 @@ class AsyncRunner(ABC):
 
     def close(self) -> None:
         """Leave the data-parallel group. Collectors have already ended with `learn`."""
+        if self._synced_learner is not None:
+            # First, as NCCL cannot shut down while a CUDA graph holds one of its calls.
+            self._synced_learner.set_gradient_sync(None)
+            self._synced_learner = None
         if self.dp_sync is not None:
             self.dp_sync.close()
 
@@ -153,6 +158,7 @@ class AsyncRunner(ABC):
             env_cfg_override=override,
             num_envs=self.num_envs,
             device=str(self.collector_device),
+            first_env=self.dp_sync.rank * self.num_envs if self.dp_sync else 0,
             first_step=_earlier_steps(run) // (self.num_envs * self._world_size),
             seed=derive_worker_seed(self.seed),
             threads=self.torch_thread_runtime
@@ -237,6 +243,7 @@ class AsyncRunner(ABC):
             self.dp_sync.start()
             self.dp_sync.broadcast_from_rank0(run.learner.dp_initial_sync())
             run.learner.set_gradient_sync(self.dp_sync.allreduce_gradients)
+            self._synced_learner = run.learner
 
     def _loop(self, run: Run, cycle: Cycle, stop: StopSignals) -> None:
         run.log.logger.start(status="Waiting for the first steps")

@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
+import gc
+import importlib
+import sys
 import time
 from collections import defaultdict
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, Protocol
 
@@ -71,6 +75,7 @@ class CollectorJob:
     first_step: int = 0
     seed: int | None = None
     threads: Mapping[str, Any] | None = None
+    preload: tuple[str, ...] = ()
     modules: tuple[str, ...] = ()
     nan_guard_cfg: NanGuardCfg | None = None
     nan_guard_factory: Callable[..., Any] | None = None
@@ -79,6 +84,7 @@ class CollectorJob:
     def prepare_process(self) -> None:
         """Set up a process that exists for this job alone."""
         apply_torch_thread_runtime(self.threads, role="collector")
+        _import_quickly(self.preload)
         import_actor_adapter_modules(self.modules)
         apply_training_seed(self.seed)
 
@@ -89,7 +95,7 @@ class CollectorJob:
             replace(
                 self.reseeded(part * _SIBLING_STRIDE),
                 index=part,
-                first_env=edges[part],
+                first_env=self.first_env + edges[part],
                 num_envs=edges[part + 1] - edges[part],
             )
             for part in range(count)
@@ -178,6 +184,21 @@ class Collector:
 
     def close(self) -> None:
         getattr(self._env, "cleanup", self._env.close)()
+
+
+def _import_quickly(modules: tuple[str, ...]) -> None:
+    """The learner is waiting: skip garbage collection, and rsl-rl's optional import of W&B."""
+    hidden = sys.modules.setdefault("wandb", None) is None  # type: ignore[arg-type]
+    gc.disable()
+    try:
+        for name in modules:
+            with suppress(ImportError):  # Whoever needs the module will import it in full.
+                importlib.import_module(name)
+    finally:
+        gc.freeze()
+        gc.enable()
+        if hidden:
+            del sys.modules["wandb"]
 
 
 def _over_time(values: list[Tensor]) -> Tensor:

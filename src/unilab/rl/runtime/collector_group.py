@@ -53,8 +53,9 @@ class CollectorGroup:
 
     def publish_rows(self, inputs: Tensors) -> None:
         """Give each collector the rows of its own envs."""
+        start = 0
         for job, transport in zip(self._jobs, self._transports, strict=True):
-            rows = slice(job.first_env, job.first_env + job.num_envs)
+            rows, start = slice(start, start + job.num_envs), start + job.num_envs
             transport.publish({name: value[rows] for name, value in inputs.items()})
 
     def request(self) -> None:

@@ -38,8 +38,9 @@ def test_a_budget_reaches_child_processes_only_while_they_start(wrap, monkeypatc
 
 
 def test_the_learners_budget_lasts_for_the_run(tmp_path):
+    threads = {"learner_num_threads": torch.get_num_threads() + 1}
+    runner = make_runner("sac", training={"torch_threads": threads})
     before, during = (torch.get_num_threads(), dict(os.environ)), []
-    runner = make_runner("sac", training={"torch_threads": {"learner_num_threads": before[0] + 1}})
     runner.learner_prepare_hook = lambda *_: during.append(torch.get_num_threads())
     runner.learn(0, log_dir=tmp_path)
     assert during == [before[0] + 1]

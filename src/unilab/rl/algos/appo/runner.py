@@ -123,6 +123,7 @@ class APPORunner(AsyncRunner):
             action_dim=self.action_dim,
             critic_dim=self.critic_dim,
             max_in_flight=self.replay_queue_size,
+            preload=("rsl_rl.models",),
             modules=resolve_actor_adapter_modules(self.rl_cfg, None),
         )
         import_actor_adapter_modules(job.modules)

@@ -122,6 +122,7 @@ class DoubleBufferOffPolicyRunner(OffPolicyRunner):
             "collector_tensor_native": on_gpu,
             "collector_metrics_interval": settings.collector_metrics_interval,
             "learner_device": placement.learner_device,
+            "sim_backend": self.sim_backend,
             "runtime_limits": settings.manifest(),
         }
 

@@ -9,13 +9,13 @@ import os
 import sys
 import warnings
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
 import torch
 
 from unilab.rl.contracts.errors import SettingError
-from unilab.rl.runtime.distributed.context import current_dp_world_size
+from unilab.rl.runtime.distributed.context import current_dp_world_size, exported
 from unilab.rl.runtime.settings import as_plain, positive_int
 
 MAX_AUTO_THREADS = 8
@@ -78,18 +78,11 @@ def _variables(runtime: Mapping[str, Any] | None, role: str) -> dict[str, str]:
     return variables | {"TORCHINDUCTOR_COMPILE_THREADS": str(budget["compile_threads"])}
 
 
-@contextmanager
-def torch_thread_env(runtime: Mapping[str, Any] | None, *, role: str) -> Iterator[None]:
+def torch_thread_env(
+    runtime: Mapping[str, Any] | None, *, role: str
+) -> AbstractContextManager[None]:
     """Set a role's environment variables meanwhile, for a process started inside to inherit."""
-    variables = _variables(runtime, role)
-    before = {name: os.environ[name] for name in variables if name in os.environ}
-    os.environ.update(variables)
-    try:
-        yield
-    finally:
-        for name in variables:
-            os.environ.pop(name, None)
-        os.environ.update(before)
+    return exported(_variables(runtime, role))
 
 
 def apply_torch_thread_runtime(
