@@ -1,7 +1,5 @@
 """Checks an off-policy config's queue and batch sizes before anything is built."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from unilab.rl.contracts.errors import SettingError

@@ -1,7 +1,5 @@
 """The life of a run whose collectors work beside its learner: start, loop, save and stop."""
 
-from __future__ import annotations
-
 import os
 import re
 from abc import ABC, abstractmethod
@@ -172,7 +170,7 @@ class AsyncRunner(ABC):
 
     def _train(self, run: Run, job: CollectorJob, cycle: Cycle, **logger_options: Any) -> None:
         """Run to `run.last_iteration`. However this ends, no collector outlives it."""
-        if type(run.last_iteration) is not int or run.last_iteration < self.completed_iterations:
+        if run.last_iteration % 1 or run.last_iteration < self.completed_iterations:
             raise SettingError(
                 f"max_iterations is {run.last_iteration!r}, and must be a whole number no lower "
                 f"than the {self.completed_iterations} iterations already done"

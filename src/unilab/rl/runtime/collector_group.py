@@ -1,7 +1,5 @@
 """One or more collectors that look like one: split inputs, joined rollouts, one stall clock."""
 
-from __future__ import annotations
-
 import time
 from collections.abc import Callable
 from contextlib import ExitStack

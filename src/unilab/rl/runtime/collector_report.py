@@ -1,7 +1,5 @@
 """What a collector tells the learner beside its tensors: episodes, reward terms and timings."""
 
-from __future__ import annotations
-
 import math
 import time
 from collections import defaultdict

@@ -1,7 +1,5 @@
 """Refuses, before a run starts, an allocation that would fail or swap days into it."""
 
-from __future__ import annotations
-
 from contextlib import suppress
 from pathlib import Path
 

@@ -1,7 +1,5 @@
 """Stops a run at its first NaN or infinity, and keeps the evidence."""
 
-from __future__ import annotations
-
 import logging
 import math
 import os

@@ -1,7 +1,5 @@
 """Whether an off-policy run's observations stay on the GPU or pass through the host."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from enum import Enum
 

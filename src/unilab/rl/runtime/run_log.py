@@ -1,7 +1,5 @@
 """A run's bookkeeping: timers, episode statistics of all collectors and ranks, the summary."""
 
-from __future__ import annotations
-
 import time
 from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator, Mapping

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
+from numbers import Integral
 from typing import Any
 
 from unilab.rl.contracts.errors import SettingError
@@ -31,10 +32,11 @@ def as_plain(section: Any) -> dict[str, Any]:
 
 
 def positive_int(value: Any, setting: str, maximum: int | None = None) -> int:
-    if type(value) is not int or value < 1 or (maximum is not None and value > maximum):
+    whole = isinstance(value, Integral) and not isinstance(value, bool)
+    if not whole or value < 1 or (maximum is not None and value > maximum):
         bound = "" if maximum is None else f" no greater than {maximum}"
         raise SettingError(f"{setting} must be a positive integer{bound}, not {value!r}")
-    return value
+    return int(value)
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,5 @@
 """How a learner reaches a collector, and the simplest way: in its own process."""
 
-from __future__ import annotations
-
 from typing import Protocol
 
 from unilab.rl.contracts.errors import UnilabError

@@ -177,6 +177,11 @@ def test_a_model_that_cannot_be_built_is_named(tmp_path):
         make_runner("appo", rl_cfg=config).learn(1, log_dir=tmp_path)
 
 
+def test_an_observation_group_that_rollouts_lack_is_refused():
+    with pytest.raises(SettingError, match="camera"):
+        make_runner("appo", rl_cfg={**appo_config(), "obs_groups": {"actor": ["policy", "camera"]}})
+
+
 def test_staging_keeps_the_newest_rollouts_time_first():
     shapes = {"obs": (2, 3, 1), "last_obs": (2, 1)}
     pool = TensorRolloutStagingPool(capacity=2, num_envs=2, slot_shapes=shapes, device="cpu")

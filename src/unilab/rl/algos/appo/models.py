@@ -1,7 +1,5 @@
 """APPO's actor and critic from a config, and how a collector acts with its copy of them."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import Any
 

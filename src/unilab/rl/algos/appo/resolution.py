@@ -1,7 +1,5 @@
 """Lets `algo.runtime_resolver` swap APPO's runner for a user's own."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any

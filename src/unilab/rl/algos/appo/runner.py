@@ -1,7 +1,5 @@
 """APPO's runner: collectors fill the next rollouts while the learner trains on the last."""
 
-from __future__ import annotations
-
 import inspect
 import os
 from collections.abc import Callable, Mapping
@@ -10,6 +8,7 @@ from typing import Any
 
 from unilab.rl.algos.appo.staging import TensorRolloutStagingPool
 from unilab.rl.contracts.env import EnvFactory
+from unilab.rl.contracts.errors import SettingError
 from unilab.rl.contracts.probe import probe_env_contract
 from unilab.rl.runtime.async_runner import AsyncRunner, Run
 from unilab.rl.runtime.collector import Behaviour, CollectorJob
@@ -74,6 +73,9 @@ class APPORunner(AsyncRunner):
         probe = probe_env_contract(env_factory, env_cfg_overrides or None)
         self.obs_dim, self.action_dim = probe.obs_dim, probe.action_dim
         self.critic_dim = self.critic_input_dim = probe.critic_obs_dim
+        named = {name for group in (self.rl_cfg.get("obs_groups") or {}).values() for name in group}
+        if others := sorted(named - {"policy", "critic"}):
+            raise SettingError(f"APPO's obs_groups can only be policy and critic, not {others}")
         self.rl_cfg["obs_groups"] = {
             "actor": {"policy": self.obs_dim},
             "critic": {"policy": self.critic_dim},

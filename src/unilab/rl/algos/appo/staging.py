@@ -1,7 +1,5 @@
 """The newest few rollouts, side by side on the learner's device."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Mapping
 

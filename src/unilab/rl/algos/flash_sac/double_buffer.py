@@ -1,14 +1,10 @@
 """FlashSAC's learner and runner, from a config."""
 
-from __future__ import annotations
-
-from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
 from unilab.rl.algos.flash_sac.learner import FlashSACLearner
 from unilab.rl.algos.flash_sac.replay import AgeBiasedReplayPipeline
-from unilab.rl.contracts.env import EnvFactory
 from unilab.rl.contracts.errors import SettingError
 from unilab.rl.runtime.offpolicy.builder import OffPolicyConfig, build_runner
 from unilab.rl.runtime.offpolicy.double_buffer_runner import DoubleBufferOffPolicyRunner
@@ -21,14 +17,7 @@ def build_learner(cfg: Any, obs_dim: int, critic_obs_dim: int, action_dim: int, 
     )
 
 
-def build_double_buffer_runner(
-    cfg: Any,
-    *,
-    env_factory: EnvFactory,
-    env_cfg_override: Mapping[str, Any] | None = None,
-    device: str | None = None,
-    **options: Any,
-) -> DoubleBufferOffPolicyRunner:
+def build_double_buffer_runner(cfg: Any, **options: Any) -> DoubleBufferOffPolicyRunner:
     """As SAC's builder, with replay that `algo.decay_step` can bias by age."""
     config = OffPolicyConfig(cfg)
     if config.from_algo(["n_step"]).get("n_step", 1) != 1:
@@ -36,12 +25,4 @@ def build_double_buffer_runner(
     bias = config.from_algo(("decay_step", "replay_min_weight", "replay_num_buckets"))
     replay = {key.removeprefix("replay_"): value for key, value in bias.items()}
     options.setdefault("replay_pipeline_factory", partial(AgeBiasedReplayPipeline, **replay))
-    return build_runner(
-        config,
-        "flashsac",
-        FlashSACLearner,
-        env_factory=env_factory,
-        env_cfg_override=env_cfg_override,
-        device=device,
-        **options,
-    )
+    return build_runner(config, "flashsac", FlashSACLearner, **options)

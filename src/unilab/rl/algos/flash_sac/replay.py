@@ -1,7 +1,5 @@
 """Replay that favours newer, or older, transitions."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import torch

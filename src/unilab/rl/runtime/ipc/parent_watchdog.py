@@ -1,7 +1,5 @@
 """Ends a worker whose parent was killed and so could not stop it."""
 
-from __future__ import annotations
-
 import os
 import sys
 import threading

@@ -1,7 +1,5 @@
 """The way into replay: transitions packed as rows, in a short queue that a pipeline empties."""
 
-from __future__ import annotations
-
 import time
 from typing import Any
 

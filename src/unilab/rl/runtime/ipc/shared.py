@@ -1,7 +1,5 @@
 """Memory that processes share, and that no kind of exit can leak."""
 
-from __future__ import annotations
-
 import fcntl
 import math
 import mmap

@@ -1,7 +1,5 @@
 """A bounded queue of rollouts in shared memory, for one writer and one reader."""
 
-from __future__ import annotations
-
 import time
 from collections.abc import Mapping
 

@@ -1,7 +1,5 @@
 """The registry through which a user's package adds its own kind of off-policy actor."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any

@@ -1,7 +1,5 @@
 """Builds an off-policy learner and its runner from a config's `algo:` and `training:` sections."""
 
-from __future__ import annotations
-
 import inspect
 import warnings
 from collections.abc import Iterable, Mapping
@@ -125,8 +123,8 @@ def build_runner(
     learner_cls: type[Any],
     *,
     env_factory: EnvFactory,
-    env_cfg_override: Mapping[str, Any] | None,
-    device: str | None,
+    env_cfg_override: Mapping[str, Any] | None = None,
+    device: str | None = None,
     nan_guard_cfg: NanGuardCfg | None = None,
     torch_thread_runtime: Mapping[str, Any] | None = None,
     **options: Any,

@@ -1,7 +1,5 @@
 """The runner of SAC and FlashSAC: the envs take their next step while the learner updates."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Callable
 from dataclasses import replace

@@ -1,7 +1,5 @@
 """Lets `algo.runtime_resolver` swap parts of an off-policy run for a user's own."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any

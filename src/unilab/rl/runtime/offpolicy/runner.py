@@ -1,7 +1,5 @@
 """What every off-policy runner is given: a learner, an env, and how to pace the two."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 

@@ -3,8 +3,6 @@
 Left alone, each process takes a thread per core, and their spinning threads starve each other.
 """
 
-from __future__ import annotations
-
 import os
 import sys
 import warnings

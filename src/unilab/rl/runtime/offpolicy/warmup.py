@@ -1,7 +1,5 @@
 """What a learner is given to compile or capture its updates before collection starts."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 

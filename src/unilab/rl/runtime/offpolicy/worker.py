@@ -1,7 +1,5 @@
 """Off-policy acting: the learner's own actor chooses, and the collector only steps the envs."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import Any
 

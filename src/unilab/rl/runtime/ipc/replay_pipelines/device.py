@@ -1,7 +1,5 @@
 """Replay storage on the learner's device, and the batches sampled from it."""
 
-from __future__ import annotations
-
 import time
 from typing import Any
 
