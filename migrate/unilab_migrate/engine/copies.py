@@ -17,10 +17,12 @@ _VERSION = re.compile(r"""(?m)^(?:[ \t]*(?:__)?version(?:__)? *= *["']?)?(\d+\.\
 
 
 def text_of(path: Path) -> str:
-    """A file's text, for patterns to search; "" if it is missing, too large or not a file."""
-    if not os.path.isfile(path):
-        return ""
-    return SourceFile(path.parent, path.name, "text", False).data.decode("utf-8-sig", "replace")
+    return _bytes_of(path).decode("utf-8-sig", "replace")
+
+
+def _bytes_of(path: Path) -> bytes:
+    """Empty if the file is missing, unreadable or too large."""
+    return SourceFile(path.parent, path.name, "", False).data if os.path.isfile(path) else b""
 
 
 def in_tree(project: Project, library: str) -> Iterator[tuple[Path, str]]:
@@ -57,12 +59,19 @@ def vendored_folders(project: Project, library: str) -> list[Path]:
     return found
 
 
-def submodule_branch(project: Project, library: str) -> str | None:
+def submodule_refs(project: Project, library: str) -> Iterator[str]:
+    """The commit that git records for the library's submodule, then the branch that it follows."""
     for section in text_of(project.root / ".gitmodules").split("[submodule"):
-        branch = re.search(r"(?m)^\s*branch *= *(\S+)", section)
-        if branch and re.search(rf"(?m)url *=.*/{library}(\.git)?/?\s*$", section):
-            return branch[1]
-    return None
+        settings = dict(re.findall(r"(?m)^\s*(\w+) *= *(.*?)\s*$", section))
+        if re.search(rf"/{library}(\.git)?/?$", settings.get("url", "")):
+            # An index entry: the mode of a submodule, three more numbers, the commit, flags, path.
+            entry = rb"\0\0\xe0\0.{12}(.{20}).{2}%s\0" % re.escape(
+                settings.get("path", "").encode()
+            )
+            if found := re.search(entry, _bytes_of(project.root / ".git" / "index"), re.DOTALL):
+                yield found[1].hex()
+            if "branch" in settings:
+                yield settings["branch"]
 
 
 def installed(project: Project, library: str) -> Iterator[tuple[Path, str]]:

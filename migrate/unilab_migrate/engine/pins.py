@@ -36,7 +36,9 @@ def read(file: SourceFile, library: str) -> Iterator[Pin]:
     is_program = file.kind in ("python", "notebook") and not file.name.endswith("setup.py")
     if is_program:
         hint = rf"{library}(?:\.git|@|:[\w$]|==)"
-    if file.kind in ("markdown", "rst") or not re.search(hint.encode(), file.searchable(), re.M):
+    if file.kind in ("markdown", "rst") or not re.search(
+        hint.encode(), file.searchable().lower(), re.M
+    ):
         return
     try:
         text = _expanded(_COMMENT.sub("", file.root.text.replace("\r", "")))
@@ -69,7 +71,7 @@ def _expanded(text: str) -> str:
 
 def _requirements(text: str, name: str, only_installs: bool) -> Iterator[_Found]:
     pattern = rf"(?<![\w./$-]){name}(?:\[[^\]\n]*\])? *\(?({_CLAUSE}(?: *, *{_CLAUSE})*)"
-    for match in re.finditer(pattern, text):
+    for match in re.finditer(pattern, text, re.IGNORECASE):
         before = text[max(match.start() - _LONGEST_ENTRY, 0) : match.start()]
         if not only_installs or re.search(r"install|uv add", _last_command(before)):
             yield match.start(), "pin", match[1], None

@@ -16,6 +16,7 @@ from unilab_migrate.engine.project import Project
 _RANKS = {"copy": 0, "lock": 1, "pin": 1, "image": 2, "clone": 2, "installed": 3}
 _MOVING_REF = re.compile(r"(main|master|HEAD|latest(-.*)?)")
 _RELEASE = re.compile(r"(?:releases?[/-])?v?(\d+\.\d+(?:\.\d+)?)(?![\d.]*[\dx*])")
+_COMMIT = re.compile(r"[0-9a-f]{7,40}")
 _FAR_FUTURE = "99999"
 
 
@@ -34,7 +35,11 @@ class Sighting(NamedTuple):
 
     @property
     def label(self) -> str:
-        return self.ref or self.version
+        return (self.commit or "")[:12] or self.ref or self.version
+
+    @property
+    def commit(self) -> str | None:
+        return self.ref if _COMMIT.fullmatch(self.ref or "") else None
 
     def __str__(self) -> str:
         return " ".join(filter(None, (self.library, self.label, f"({self.where})")))
@@ -89,13 +94,15 @@ def _copies(project: Project, library: str) -> Iterator[Sighting]:
             inside = package.is_relative_to(project.root) and package != project.root
             where = package.relative_to(project.root).as_posix() if inside else str(package)
             yield Sighting(library, kind, where, version, package=package)
-    if branch := copies.submodule_branch(project, library):
-        yield Sighting(library, "pin", ".gitmodules", ref=branch)
+    for ref in copies.submodule_refs(project, library):
+        yield Sighting(
+            library, "pin" if _COMMIT.fullmatch(ref) else "clone", ".gitmodules", ref=ref
+        )
 
 
 def _written(project: Project, library: str) -> Iterator[Sighting]:
     vendored = tuple(f"{folder}/" for folder in copies.vendored_folders(project, library))
-    for file in project.containing(library):
+    for file in project.containing(library, library.capitalize()):
         if not str(file.path).startswith(vendored):
             for pin in pins.read(file, library):
                 yield Sighting(library, pin.kind, f"{file.name}:{pin.line}", pin.version, pin.ref)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import re
 from collections import defaultdict
 
 from unilab_migrate.formats.python import PythonFragment
@@ -16,54 +17,74 @@ from unilab_migrate.rules.group_id.syntax import (
     statement_of,
     string,
 )
+from unilab_migrate.rules.group_id.tracer import Tracer
+from unilab_migrate.rules.group_id.values import CIRCULAR
+
+_MOST_TWINS = 16
 
 
-def subject_of(code: PythonFragment, node: ast.AST) -> str:
-    """The text of what an attribute, key or keyword belongs to; "" for a bare string."""
+def _subject_of(code: PythonFragment, node: ast.AST) -> ast.expr | None:
+    """What an attribute, key or keyword belongs to; None for a bare string."""
     parent = code.parent_of(node)
     if isinstance(node, ast.Attribute):
-        return code.source(node.value)
+        return node.value
     if isinstance(parent, ast.Subscript):
-        return code.source(parent.value)
+        return parent.value
     if isinstance(parent, ast.Compare) and isinstance(parent.ops[0], (ast.In, ast.NotIn)):
-        return code.source(parent.comparators[0])
+        return parent.comparators[0]
     if isinstance(parent, ast.Call):
         if isinstance(node, ast.keyword):
-            return code.source(parent.func)
+            return (
+                parent.args[0]
+                if last_name(parent.func) == "replace" and parent.args
+                else parent.func
+            )
         if parent.args[1:2] == [node]:
-            return code.source(parent.args[0])
+            return parent.args[0]
         if isinstance(parent.func, ast.Attribute):
-            return code.source(parent.func.value)
-    return ""
+            return parent.func.value
+    return None
 
 
 class NewSpelling:
     """The places in one fragment that already spell the new name."""
 
-    def __init__(self, code: PythonFragment, name: str) -> None:
-        self.code, self.name = code, name
-        self._by_function: dict[ast.AST, list[ast.AST]] = defaultdict(list)
+    def __init__(self, tracer: Tracer, code: PythonFragment, name: str) -> None:
+        self.tracer, self.code, self.name = tracer, code, name
         self._by_subject: dict[tuple[ast.AST, str], list[ast.AST]] = defaultdict(list)
+        self._by_parent: dict[ast.AST | None, list[ast.AST]] = defaultdict(list)
         for node in code.near(name):
             if spells(node, name):
-                function = function_of(code, node)
-                self._by_function[function].append(node)
-                self._by_subject[function, subject_of(code, node)].append(node)
+                self._by_subject[self._place(node)].append(node)
+                if not isinstance(node, ast.Attribute):
+                    self._by_parent[code.parent_of(node)].append(node)
 
     def on_same_subject(self, node: ast.AST) -> list[ast.AST]:
-        subject = subject_of(self.code, node)
-        return self._by_subject[function_of(self.code, node), subject] if subject else []
+        """The uses of the new name, in the same function, on what `node` belongs to."""
+        if not self._by_subject or _subject_of(self.code, node) is None:
+            return []
+        twins = self._by_subject.get(self._place(node), [])[:_MOST_TWINS]
+        # One variable may hold a Sample here and something else there.
+        return [twin for twin in twins if self._sorts(twin) == self._sorts(node)]
 
-    def is_served_too(self, node: ast.AST) -> bool:
+    def _place(self, node: ast.AST) -> tuple[ast.AST, str]:
+        subject = _subject_of(self.code, node)
+        return function_of(self.code, node), self.code.source(subject) if subject else ""
+
+    def _sorts(self, node: ast.AST) -> set[type]:
+        subject = _subject_of(self.code, node)
+        value = self.tracer.value(self.code, subject) - CIRCULAR if subject else ()
+        return {type(each) for each in value}
+
+    def is_served_too(self, node: ast.AST, old: str) -> bool:
         """Whether the old name at `node` is a fallback for, or a twin of, the new one."""
-        if not self._by_function:
+        if not self._by_subject:
             return False
-        code, statement = self.code, statement_of(self.code, node)
-        parent = code.parent_of(node)
-        beside = ast.iter_child_nodes(parent) if parent else ()
-        if not isinstance(node, ast.Attribute) and any(spells(e, self.name) for e in beside):
+        if self._beside(node):
             return True
-        for twin in self.on_same_subject(node):
+        code, statement = self.code, statement_of(self.code, node)
+        twins = self.on_same_subject(node)
+        for twin in twins:
             other = statement_of(code, twin)
             if other is statement and not isinstance(node, ast.keyword):
                 return True
@@ -71,7 +92,14 @@ class NewSpelling:
                 return True
             if self._are_alternatives(node, twin):
                 return True
-        return self._is_under_probe(node)
+        return self._is_under_probe(node, old if twins else None)
+
+    def _beside(self, node: ast.AST) -> list[ast.AST]:
+        """The strings and keywords with the new name in the same dict, list or call."""
+        parent = self.code.parent_of(node)
+        if isinstance(node, ast.Attribute) or parent is None:
+            return []
+        return self._by_parent.get(parent, [])
 
     def _is_tested(self, twin: ast.AST) -> bool:
         """Whether the code asks if the new name is there."""
@@ -95,25 +123,29 @@ class NewSpelling:
         exits = [statement_of(self.code, each) for each in (node, twin)]
         return exits[0] is not exits[1] and all(isinstance(each, ast.Return) for each in exits)
 
-    def _is_under_probe(self, node: ast.AST) -> bool:
-        """Whether a test such as `hasattr(Sample, "new")` or `"new" in fields` leads here."""
+    def _is_under_probe(self, node: ast.AST, old: str | None) -> bool:
+        """Whether a test of which name Sample has leads here. `old` counts as such a test too."""
         for up in ancestors(self.code, node):
             if isinstance(up, FUNCTIONS):
                 break
-            if isinstance(up, ast.IfExp) and any(
-                spells(e, self.name) for e in (up.body, up.orelse)
-            ):
-                return string(node) is not None
-            if isinstance(up, (ast.If, ast.IfExp)) and any(map(self._probes, ast.walk(up.test))):
-                return True
+            if isinstance(up, (ast.If, ast.IfExp)):
+                for test in ast.walk(up.test):
+                    if self._probes_class(test) or (old and _asked_for(test) == old):
+                        return True
         return False
 
-    def _probes(self, test: ast.AST) -> bool:
-        if isinstance(test, ast.Call) and last_name(test.func) == "hasattr" and len(test.args) == 2:
-            return string(test.args[1]) == self.name and last_name(test.args[0]) == "Sample"
-        if isinstance(test, ast.Compare) and string(test.left) == self.name:
-            return "field" in self.code.source(test.comparators[0]).lower()
-        return False
+    def _probes_class(self, test: ast.AST) -> bool:
+        """`hasattr(Sample, "new")` or `"new" in fields`."""
+        if _asked_for(test) != self.name:
+            return False
+        return bool(re.search(r"\bSample\b|(?i:field)", self.code.source(test)))
+
+
+def _asked_for(test: ast.AST) -> str | None:
+    """The name in `hasattr(x, "name")` or `"name" in x`."""
+    if isinstance(test, ast.Call) and last_name(test.func) == "hasattr" and len(test.args) == 2:
+        return string(test.args[1])
+    return string(test.left) if isinstance(test, ast.Compare) else None
 
 
 def _same_assignment(code: PythonFragment, first: ast.AST, second: ast.AST) -> bool:

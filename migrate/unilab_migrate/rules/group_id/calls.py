@@ -55,11 +55,11 @@ def constructed(tracer: Tracer, code: PythonFragment, callee: ast.expr) -> Value
         return tracer.value(code, callee.args[0])
     if isinstance(callee, ast.Attribute) and callee.attr == "__class__":
         return tracer.value(code, callee.value)
-    classes = frozenset(filter(_is_class, tracer.value(code, callee)))
+    classes = frozenset(filter(is_class, tracer.value(code, callee)))
     return instance_of(tracer, classes) if classes else v.NOTHING
 
 
-def _is_class(each: object) -> bool:
+def is_class(each: object) -> bool:
     if isinstance(each, v.Imported):
         return split_last(each.dotted)[1][:1].isupper()
     return isinstance(each, v.Definition) and isinstance(each.node, ast.ClassDef)
@@ -120,6 +120,9 @@ def _library_result(
         return v.iterated(argument(0)) | argument(1)
     if name in SELECTED:
         return v.many(v.iterated(argument(1)))
+    if name == "dataclasses.fields":
+        owner = constructed(tracer, code, call.args[0]) if call.args else v.NOTHING
+        return v.many(v.one(v.FieldName())) if v.samples_in(owner | argument(0)) else UNKNOWN
     if name in TO_DICT:
         return v.one(v.SampleDict()) if v.samples_in(argument(0)) else UNKNOWN
     if library_of(name) and split_last(name)[1] in LIBRARY_SOURCES:
@@ -154,7 +157,9 @@ def _library_result(
             return UNKNOWN if module.startswith(".") else v.one(v.Imported(module, code))
         case "builtins.super":
             cls = next((up for up in ancestors(code, call) if isinstance(up, ast.ClassDef)), None)
-            return cls and instance_of(tracer, tracer.classes.bases(v.Definition(code, cls)))
+            return (
+                instance_of(tracer, tracer.classes.bases(v.Definition(code, cls))) if cls else None
+            )
     return None
 
 
@@ -179,6 +184,9 @@ def _method_result(
         if is_keyed and not any(isinstance(each, v.Table) for each in owner):
             return UNKNOWN
         return v.indexed(owner) | tracer.either(code, call.args[1:2])
+    if v.SampleDict() in owner and name in ("keys", "items"):
+        keys = v.iterated(owner)
+        return v.many(keys if name == "keys" else v.one(v.Row((keys, UNKNOWN))))
     if owner and all(isinstance(each, v.Table) for each in owner):
         keys, items = v.iterated(owner), v.indexed(owner)
         views = {"keys": keys, "values": items, "items": v.one(v.Row((keys, items)))}

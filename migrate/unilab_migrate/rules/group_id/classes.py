@@ -31,7 +31,8 @@ class Classes:
     def mentions(self, cls: Definition) -> dict[str, list[ast.AST]]:
         """By name: what the class's body binds, and each `self.name` in its methods."""
         if cls not in self._members:
-            self._members[cls] = found = defaultdict(list)
+            found: dict[str, list[ast.AST]] = defaultdict(list)
+            self._members[cls] = found
             for statement in vars(cls.node)["body"]:
                 for name, node in _members(statement):
                     found[name].append(node)

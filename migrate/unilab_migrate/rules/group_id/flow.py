@@ -6,6 +6,7 @@ import ast
 from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Iterator
+from itertools import takewhile
 from typing import NamedTuple
 
 from unilab_migrate.formats.python import PythonFragment
@@ -38,7 +39,8 @@ class Guard(NamedTuple):
 class Flow:
     def __init__(self, code: PythonFragment) -> None:
         self.code = code
-        self._ordered: dict[ast.AST, tuple[list[Position], list[ast.AST]]] = {}
+        self._ordered: dict[ast.AST, tuple[list[Position], list[ast.AST], set[ast.AST]]] = {}
+        self._attributes: dict[tuple[object, str], set[str]] = {}
         self._guards: dict[tuple[ast.AST, str], list[Guard]] | None = None
 
     def reaching(self, use: ast.Name) -> list[ast.AST]:
@@ -48,22 +50,39 @@ class Flow:
             return bindings
         if bindings[0] not in self._ordered:
             ordered = sorted(bindings, key=self._takes_effect)
-            self._ordered[bindings[0]] = [self._takes_effect(each) for each in ordered], ordered
-        positions, ordered = self._ordered[bindings[0]]
-        here, scope = bisect_right(positions, start(use)), function_of(self.code, use)
-        if any(function_of(self.code, each) is not scope for each in (ordered[0], ordered[-1])):
-            return ordered
-        found = []
+            homes = {function_of(self.code, each) for each in ordered}
+            self._ordered[bindings[0]] = list(map(self._takes_effect, ordered)), ordered, homes
+        positions, ordered, homes = self._ordered[bindings[0]]
+        if homes != {function_of(self.code, use)}:
+            return ordered  # Order on the page says nothing across functions.
+        here = bisect_right(positions, start(use))
+        found, certain = [], None
         for at in reversed(range(here)):
             found.append(ordered[at])
             low, high = self._certain_in(ordered[at])
             if low <= start(use) <= high:
+                certain = ordered[at]
                 break
-        # A later binding comes round again, unless the loop starts by replacing it.
-        for loop in ancestors(self.code, use):
-            if isinstance(loop, LOOPS) and not (found and encloses(loop, found[-1])):
-                found += ordered[here : bisect_right(positions, end(loop))]
+        # A later binding comes round again, unless each turn of the loop replaces it first.
+        loops = [each for each in self._loops(use) if not (certain and encloses(each, certain))]
+        if loops:
+            found += ordered[here : bisect_right(positions, end(loops[-1]))]
         return found or ordered
+
+    def _loops(self, node: ast.AST) -> list[ast.AST]:
+        """The loops around a node, innermost first."""
+        return [up for up in ancestors(self.code, node) if isinstance(up, LOOPS)]
+
+    def attributes_used_on(self, use: ast.Name) -> set[str]:
+        """Every attribute read or written on the variable, if it only ever holds one thing."""
+        scopes = self.code.scopes
+        owner = scopes.owner_of(use)
+        if (owner, use.id) not in self._attributes:
+            uses = scopes.uses(use.id, owner) if len(scopes.bindings(use)) == 1 else []
+            parents = map(self.code.parent_of, uses)
+            found = {each.attr for each in parents if isinstance(each, ast.Attribute)}
+            self._attributes[owner, use.id] = found
+        return self._attributes[owner, use.id]
 
     def _takes_effect(self, binding: ast.AST) -> Position:
         statement = statement_of(self.code, binding)
@@ -80,7 +99,11 @@ class Flow:
         statement = statement_of(self.code, binding)
         if isinstance(binding, ast.arg):
             return start(statement), end(statement)
-        if isinstance(statement, (ast.For, ast.AsyncFor)):
+        if isinstance(self.code.parent_of(binding), ast.NamedExpr):
+            for up in takewhile(lambda up: up is not statement, ancestors(self.code, binding)):
+                if isinstance(up, (ast.BoolOp, ast.IfExp, ast.comprehension)):
+                    return start(binding), end(statement)
+        elif isinstance(statement, (ast.For, ast.AsyncFor)):
             return start(statement.body[0]), end(statement.body[-1])
         if isinstance(statement, ast.Match):
             case = next((each for each in statement.cases if encloses(each.pattern, binding)), None)
@@ -99,13 +122,13 @@ class Flow:
         found = self._guards.get(self._key(node), [])
         found = [each for each in found if each.region[0] <= start(node) <= each.region[1]]
         if found and isinstance(node, ast.Name):
-            bound = [self._takes_effect(each) for each in self.reaching(node)]
-            found = [
-                each
-                for each in found
-                if not any(each.region[0] < at <= start(node) for at in bound)
-            ]
+            found = [each for each in found if not self._is_rebound(node, each.region[0])]
         return sorted(found, key=lambda each: each.region[0])
+
+    def _is_rebound(self, use: ast.Name, since: Position) -> bool:
+        """Whether the variable may have been given a new value between there and this use."""
+        until = max((end(e) for e in self._loops(use) if start(e) >= since), default=start(use))
+        return any(since < self._takes_effect(each) <= until for each in self.reaching(use))
 
     def _key(self, subject: ast.expr) -> tuple[ast.AST, str]:
         return function_of(self.code, subject), self.code.source(subject)

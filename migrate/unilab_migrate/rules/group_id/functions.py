@@ -10,8 +10,8 @@ from unilab_migrate.rules.group_id import values as v
 from unilab_migrate.rules.group_id.annotations import library_of
 from unilab_migrate.rules.group_id.both import NewSpelling
 from unilab_migrate.rules.group_id.modules import split_last
-from unilab_migrate.rules.group_id.sites import THE_PROJECTS, Finder, Site, question, rename
-from unilab_migrate.rules.group_id.spelling import FAN_OUT, ROLLOUT, SCHEDULER
+from unilab_migrate.rules.group_id.sites import THE_PROJECTS, Site, question, rename
+from unilab_migrate.rules.group_id.spelling import FAN_OUT, ROLLOUT, SCHEDULER, Spelling
 from unilab_migrate.rules.group_id.syntax import (
     FUNCTIONS,
     last_name,
@@ -20,9 +20,13 @@ from unilab_migrate.rules.group_id.syntax import (
     string,
     takes,
 )
+from unilab_migrate.rules.group_id.tracer import Tracer
 
 
-class Functions(Finder):
+class Functions:
+    def __init__(self, tracer: Tracer, old: Spelling, new: Spelling) -> None:
+        self.tracer, self.old, self.new = tracer, old, new
+
     def find(self, code: PythonFragment) -> Iterator[Site]:
         self.code = code
         yield from self._scheduler()
@@ -68,15 +72,15 @@ class Functions(Finder):
         code, names = self.code, (self.old.indices, self.new.indices)
         if names[0] not in code.text:
             return
-        already = NewSpelling(code, names[1])
+        already = NewSpelling(self.tracer, code, names[1])
         for node in code.near(names[0]):
             parent = code.parent_of(node)
             if isinstance(node, FUNCTIONS) and node.name == SCHEDULER:
                 yield from self._definition(node)
-            elif not spells(node, names[0]) or already.is_served_too(node):
+            elif not spells(node, names[0]) or already.is_served_too(node, names[0]):
                 continue
             elif isinstance(node, ast.keyword) and (owners := self._callee(parent, SCHEDULER)):
-                yield rename(code, [node], names, f"the keyword of `{SCHEDULER}`,", owners)
+                yield rename(code, [node], names, f"`{SCHEDULER}`'s keyword", owners)
             elif SCHEDULER in code.text and self._is_dict_key(node, parent):
                 why = f"if this dict is passed to `{SCHEDULER}`, rename the key to `{names[1]}`"
                 yield question(code, node, names[0], why)
@@ -97,7 +101,7 @@ class Functions(Finder):
             yield question(code, parameter, old, why)
         else:
             uses = code.scopes.uses(old, code.scopes.inside(function))
-            yield rename(code, [parameter, *uses], (old, new), f"the parameter of `{SCHEDULER}`,")
+            yield rename(code, [parameter, *uses], (old, new), f"`{SCHEDULER}`'s parameter")
 
     def _validators(self, name: str) -> Iterator[ast.AST]:
         for node in self.code.near(name):
@@ -119,11 +123,11 @@ class Functions(Finder):
 
     def _fan_out(self) -> Iterator[Site]:
         code, name = self.code, self.old.field
+        why = (
+            f"`{FAN_OUT}` no longer takes `{name}`: drop the keyword, and set"
+            f" `{self.new.field}` on the Sample that you pass"
+        )
         for node in code.near(name):
-            if isinstance(node, ast.keyword) and node.arg == name:
-                if owners := self._callee(code.parent_of(node), FAN_OUT):
-                    why = (
-                        f"`{FAN_OUT}` no longer takes `{name}`: drop the keyword, and set"
-                        f" `{self.new.field}` on the Sample that you pass"
-                    )
-                    yield question(code, node, name, why, owners)
+            is_keyword = isinstance(node, ast.keyword) and node.arg == name
+            if is_keyword and (owners := self._callee(code.parent_of(node), FAN_OUT)):
+                yield question(code, node, name, why, owners)

@@ -8,11 +8,12 @@ from __future__ import annotations
 import ast
 import re
 from collections.abc import Iterator
+from enum import IntEnum
 
 from unilab_migrate.formats.python import PythonFragment
 from unilab_migrate.rules.group_id import values as v
 from unilab_migrate.rules.group_id.both import NewSpelling
-from unilab_migrate.rules.group_id.sites import Finder, Site, question, rename
+from unilab_migrate.rules.group_id.sites import Site, question, rename
 from unilab_migrate.rules.group_id.spelling import FIELDS, SCHEDULER, TRAIN_KEYS, Spelling
 from unilab_migrate.rules.group_id.syntax import SEQUENCES, last_name, statement_of, string
 from unilab_migrate.rules.group_id.tracer import Tracer
@@ -22,26 +23,49 @@ OTHER_DATA = re.compile(r"(?i)(\w*_)?(meta(data)?|meta_info|metrics|config|cfg|n
 KEY_METHODS = ("get", "pop", "setdefault", "append", "remove", "add", "discard", "itemgetter")
 NOT_KEYS = ("getattr", "setattr", "hasattr", "delattr", "attrgetter", "print", "add_argument")
 NAME_LISTS = ("__slots__", "__all__", "__match_args__")
+COMMON_KEYS = frozenset({"rewards", "truncated", "advantages", "log_probs", "returns", "values"})
 
 
-class Keys(Finder):
+class Weight(IntEnum):
+    """How well the code shows that a key is the train data's."""
+
+    AGAINST = 0
+    NONE = 1
+    NAMED = 2
+    SURE = 3
+
+
+def _weight_of_name(holder: ast.expr) -> Weight:
+    if OTHER_DATA.fullmatch(last_name(holder)):
+        return Weight.AGAINST
+    return Weight.NAMED if TRAIN_DATA.fullmatch(last_name(holder)) else Weight.NONE
+
+
+class Keys:
     def __init__(self, tracer: Tracer, old: Spelling, new: Spelling) -> None:
-        super().__init__(tracer, old, new)
-        #: Sites that are train data only if the project gives the name no other meaning.
-        self.unproven: set[Site] = set()
-        self.has_other_meaning = False
+        self.tracer, self.old, self.new = tracer, old, new
+        self._weights: dict[Site, Weight] = {}
+        self._has_other_meaning = False
 
     def find(self, code: PythonFragment) -> Iterator[Site]:
         self.code = code
         old, new = self.old, self.new
         for names in ((old.ids_key, new.ids_key), (old.sums_key, new.sums_key)):
             nodes = [node for node in code.near(names[0]) if self._is_key(node, names[0])]
-            already = NewSpelling(code, names[1]) if nodes else None
+            already = NewSpelling(self.tracer, code, names[1]) if nodes else None
             for node in nodes:
-                if already and not already.is_served_too(node):
-                    yield from self._site(node, names, clashes=bool(already.on_same_subject(node)))
+                if already and (site := self._site(node, names, already)):
+                    yield site
 
-    def ask(self, site: Site) -> Site:
+    def reconsidered(self, site: Site, has_samples: bool) -> Site:
+        """The site, or a question if the whole project leaves its evidence too thin."""
+        if not has_samples:
+            needed = Weight.SURE
+        else:
+            needed = Weight.NAMED if self._has_other_meaning else Weight.NONE
+        return site if self._weights.get(site, Weight.SURE) >= needed else self._ask(site)
+
+    def _ask(self, site: Site) -> Site:
         why = f"if this is the key of the train data, change it to `{self.new.ids_key}`"
         return site._replace(message=f"{why}; if it is another list, leave it", edits=())
 
@@ -62,20 +86,29 @@ class Keys(Finder):
         targets = getattr(statement_of(self.code, node), "targets", ())
         return not any(last_name(target) in NAME_LISTS for target in targets)
 
-    def _site(self, node: ast.AST, names: tuple[str, str], clashes: bool) -> Iterator[Site]:
+    def _site(self, node: ast.AST, names: tuple[str, str], already: NewSpelling) -> Site | None:
+        is_clash = self._holds_something_else(node, names[1])
+        if not is_clash and already.is_served_too(node, names[0]):
+            return None
         site = rename(self.code, [node], names, "the train-data key")
-        is_train = True if names[0] == self.old.sums_key else self._is_train_data(node)
-        if is_train is False:
-            self.has_other_meaning = True
-            if not OTHER_DATA.fullmatch(last_name(self._holder(node))):
-                yield self.ask(site)
-        elif clashes:
+        weight = Weight.SURE if names[0] == self.old.sums_key else self._weight(node)
+        if weight is Weight.AGAINST:
+            self._has_other_meaning = True
+            return None if OTHER_DATA.fullmatch(last_name(self._holder(node))) else self._ask(site)
+        if is_clash or already.on_same_subject(node):
             why = f"this dict already has a key `{names[1]}`: merge the two, or rename that one"
-            yield question(self.code, node, names[0], why)
-        else:
-            if is_train is None:
-                self.unproven.add(site)
-            yield site
+            return question(self.code, node, names[0], why)
+        self._weights[site] = weight
+        return site
+
+    def _holds_something_else(self, node: ast.AST, new: str) -> bool:
+        """Whether the same dict literal gives the new key a different value."""
+        literal = self.code.parent_of(node)
+        if not isinstance(literal, ast.Dict):
+            return False
+        pairs = zip(literal.keys, literal.values, strict=True)
+        held = {self.code.source(item) for key, item in pairs if key is node or string(key) == new}
+        return len(held) > 1
 
     def _holder(self, node: ast.AST) -> ast.expr | None:
         """The dict that is read or written with this key."""
@@ -91,34 +124,29 @@ class Keys(Finder):
                 return holder
         return None
 
-    def _is_train_data(self, node: ast.AST) -> bool | None:
-        """None where nothing speaks for or against it."""
+    def _weight(self, node: ast.AST) -> Weight:
         parent, holder = self.code.parent_of(node), self._holder(node)
         if holder is not None:
-            if OTHER_DATA.fullmatch(last_name(holder)):
-                return False
-            if TRAIN_DATA.fullmatch(last_name(holder)) or self._keys_used_on(holder) & TRAIN_KEYS:
-                return True
-            return self._goes_with_samples(statement_of(self.code, node)) or None
+            is_sure = self._keys_used_on(holder) & TRAIN_KEYS
+            if is_sure or self._goes_with_samples(statement_of(self.code, node)):
+                return Weight.AGAINST if OTHER_DATA.fullmatch(last_name(holder)) else Weight.SURE
+            return _weight_of_name(holder)
         siblings = self._siblings(node, parent) - {self.old.ids_key}
         if siblings & TRAIN_KEYS:
-            return True
+            return Weight.SURE
         if isinstance(parent, ast.Dict) or isinstance(node, ast.keyword):
             targets = getattr(self.code.parent_of(parent or node), "targets", ())
-            if any(OTHER_DATA.fullmatch(last_name(each)) for each in targets):
-                return False
-            if any(TRAIN_DATA.fullmatch(last_name(each)) for each in targets):
-                return True
-            return self._goes_with_samples(parent or node) or self._if_alone(siblings)
-        if isinstance(parent, ast.keyword) or (
-            isinstance(parent, ast.Call) and last_name(parent.func) not in KEY_METHODS
-        ):
-            return False
-        return None if isinstance(parent, SEQUENCES) else self._if_alone(siblings)
-
-    def _if_alone(self, siblings: set[str | None]) -> bool | None:
-        """Other keys, none of them the train data's, make it some other record."""
-        return False if siblings - {"rewards", "truncated", "advantages", "log_probs"} else None
+            named = min(map(_weight_of_name, targets), default=Weight.NONE)
+            if named is not Weight.AGAINST and self._goes_with_samples(parent or node):
+                return Weight.SURE
+            if named is not Weight.NONE:
+                return named
+        elif isinstance(parent, (ast.keyword, ast.Call)):
+            is_key = last_name(getattr(parent, "func", None)) in KEY_METHODS
+            return Weight.NONE if is_key else Weight.AGAINST
+        # Other keys, none of them the train data's, make it some other record.
+        is_record = siblings - COMMON_KEYS and not isinstance(parent, SEQUENCES)
+        return Weight.AGAINST if is_record else Weight.NONE
 
     def _siblings(self, node: ast.AST, parent: ast.AST | None) -> set[str | None]:
         if isinstance(parent, ast.Call):

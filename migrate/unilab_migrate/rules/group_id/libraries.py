@@ -11,26 +11,23 @@ from typing import NamedTuple
 from unilab_migrate.engine import copies
 from unilab_migrate.engine.project import Project
 from unilab_migrate.engine.source import SourceFile
-from unilab_migrate.engine.versions import Sighting, settle, sightings
+from unilab_migrate.engine.versions import Sighting, Verdict, settle, sightings
 from unilab_migrate.formats.python import PythonFragment
 from unilab_migrate.rules.group_id import values as v
+from unilab_migrate.rules.group_id.history import (
+    GROUP_COMMITS,
+    RENAMED_ON,
+    REVERTED_ON,
+    ROLLOUT_COMMITS,
+)
 from unilab_migrate.rules.group_id.modules import Modules, python_in
 from unilab_migrate.rules.group_id.spelling import GROUP, ROLLOUT, SLIME_FAMILY, Spelling
 from unilab_migrate.rules.group_id.syntax import string
 from unilab_migrate.rules.group_id.tracer import Tracer
 
-# Every commit of THUDM/slime from the rename to just before its revert. bf14dc2 is v0.3.0.
-GROUP_COMMITS = (
-    *("a3c5462", "ac3c6d6", "0778217", "988ac77", "106ec33", "0975e42", "e40b823", "05370bf"),
-    *("b4bff4a", "5f25874", "53cb739", "d9d149d", "d527ba8", "7a7aba4", "bf14dc2", "d3912f4"),
-    "d719f03",
-)
-# The revert, and v0.3.1.
-ROLLOUT_COMMITS = ("44d29ee", "a6272da")
-
 _IMPORT = re.compile(
-    rb"(?:from|import) +(?:(slime|miles|vime)(?=[.\s,])"
-    rb"|(unilab)\.rl\.(?:contracts\.sample|contracts import [^#]{0,200}[Ss]ample\b|runtime\.dp_sch))"
+    rb"(?:from|import) +(?:(slime|miles|vime)(?=[.\s,])|(unilab)\.rl\."
+    rb"(?:contracts\.sample|contracts import [^#]{0,200}[Ss]ample\b|runtime\.dp_schedule))"
 )
 _TEST_FILE = re.compile(r"(^|/)(tests?/|test_|conftest\.py)|_test\.py$")
 
@@ -161,12 +158,11 @@ class Libraries:
     def _library(self, library: str) -> Decision:
         found = sightings(self.project, library)
         new = self.new.field
-        lacking = [each for each in found if each.package and self._has_new(each) is False]
         verdict = settle(found, self._has_new)
-        # A copy in the tree is the one that runs. Otherwise any copy that lacks the name may be.
-        if lacking and not (verdict.answer and verdict.evidence[0].kind == "copy"):
-            if verdict.answer is not None or lacking[0].kind == "installed":
-                return self._held(f"the Sample of {lacking[0]} has no `{new}`{self._advice}")
+        if not any(each.kind == "copy" for each in verdict.evidence):
+            # Whatever the pins ask for, the copy that is installed is the one that would run.
+            lacking = [each for each in found if each.package and self._has_new(each) is False]
+            verdict = Verdict(False, lacking) if lacking else verdict
         if verdict.answer is not None:
             why = f"the Sample of {verdict.evidence[0]} has no `{new}`{self._advice}"
             return REWRITE if verdict.answer else self._held(why)
@@ -179,8 +175,7 @@ class Libraries:
         if library != "slime":
             why = f"{library} never took up `group_id`"
             return REWRITE if self.new is ROLLOUT else self._held(why)
-        seen = next((f", not even {each}" for each in found if each.label), "")
-        return self._unconfirmed(f"nothing says which release of slime is in use{seen}")
+        return self._unconfirmed("nothing shows which release of slime is in use")
 
     @property
     def _advice(self) -> str:
@@ -194,13 +189,16 @@ class Libraries:
             return bool(re.search(rf"(?m)^(?: {{1,4}}|\t){self.new.field} *[:=]", body[0]))
         if sighting.library != "slime":
             return None
-        commit = (sighting.ref or "")[:7]
-        if commit in (*GROUP_COMMITS, *ROLLOUT_COMMITS):
-            return (commit in GROUP_COMMITS) == (self.new is GROUP)
+        ref = sighting.ref or ""
+        if ref[:7] in GROUP_COMMITS | ROLLOUT_COMMITS:
+            return (ref[:7] in GROUP_COMMITS) == (self.new is GROUP)
+        if built := re.match(r"nightly\D*(\d{8})", ref):
+            if built[1] > REVERTED_ON:
+                return self.new is ROLLOUT
+            return False if built[1] < RENAMED_ON and self.new is GROUP else None
         answer = sighting.within("==0.3.0" if self.new is GROUP else ">0.3.0")
         # The main branch called itself 0.3.0 for two months after the revert.
-        is_commit = re.fullmatch(r"[0-9a-f]{7,40}", sighting.ref or "")
-        return None if is_commit and sighting.within("==0.3.0") else answer
+        return None if sighting.commit and sighting.within("==0.3.0") else answer
 
 
 def _starts_statement(data: bytes, at: int) -> bool:

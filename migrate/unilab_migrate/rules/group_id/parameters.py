@@ -20,6 +20,7 @@ from unilab_migrate.rules.group_id.syntax import (
     decorators,
     last_name,
     parameters,
+    user_of,
 )
 from unilab_migrate.rules.group_id.values import UNKNOWN, Value
 
@@ -115,8 +116,7 @@ class Parameters:
         return found
 
     def _of_lambda(self, code: PythonFragment, function: ast.Lambda) -> Value:
-        parent = code.parent_of(function)
-        call = code.parent_of(parent) if isinstance(parent, ast.keyword) else parent
+        call = user_of(code, function)
         if not isinstance(call, ast.Call) or len(function.args.args) != 1:
             return UNKNOWN
         return items_given_to(self.tracer, code, call)

@@ -19,7 +19,7 @@ def names_a_sample(name: str | None) -> bool:
     return bool(_SAMPLE_NAME.fullmatch(name or ""))
 
 
-def dict_takers(tracer: Tracer, code: PythonFragment, call: ast.Call) -> Value:
+def built_from_dict(tracer: Tracer, code: PythonFragment, call: ast.Call) -> Value:
     """The Samples that this call builds from a dict: by `from_dict`, or with `**`."""
     if isinstance(call.func, ast.Attribute) and call.func.attr == "from_dict":
         made = constructed(tracer, code, call.func.value)
@@ -64,7 +64,7 @@ def _goes_into_one(tracer: Tracer, code: PythonFragment, node: ast.AST, user: as
         case ast.Call(func=ast.Attribute(attr="update" | "append", value=ast.Name() as name)):
             return _variable_is_one(tracer, code, name)
         case ast.Call():
-            return bool(dict_takers(tracer, code, user))
+            return bool(built_from_dict(tracer, code, user))
         case ast.Return():
             return _is_returned_as_one(tracer, code, user)
     return False
@@ -86,7 +86,7 @@ def _variable_is_one(tracer: Tracer, code: PythonFragment, name: ast.Name) -> bo
         user = code.parent_of(use)
         if isinstance(user, ast.keyword) and user.arg is None:
             user = code.parent_of(user)
-        if isinstance(user, ast.Call) and dict_takers(tracer, code, user):
+        if isinstance(user, ast.Call) and built_from_dict(tracer, code, user):
             return True
         if isinstance(user, ast.Return) and _is_returned_as_one(tracer, code, user):
             return True
@@ -99,5 +99,6 @@ def _is_read_by_from_dict(tracer: Tracer, code: PythonFragment, name: ast.Name) 
     if owner is None or getattr(owner.node, "name", "") != "from_dict":
         return False
     cls = code.parent_of(owner.node)
-    is_class = isinstance(cls, ast.ClassDef)
-    return is_class and bool(v.samples_in(tracer.classes.instance(v.Definition(code, cls))))
+    if not isinstance(cls, ast.ClassDef):
+        return False
+    return bool(v.samples_in(tracer.classes.instance(v.Definition(code, cls))))

@@ -3,13 +3,11 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from unilab_migrate.engine.rule import Edit
 from unilab_migrate.formats.python import PythonFragment
-from unilab_migrate.rules.group_id.spelling import Spelling
-from unilab_migrate.rules.group_id.tracer import Tracer
 from unilab_migrate.rules.group_id.values import Sample
 
 THE_PROJECTS = (Sample(),)
@@ -23,14 +21,6 @@ class Site(NamedTuple):
     message: str
     samples: tuple[Sample, ...] = THE_PROJECTS
     edits: tuple[Edit, ...] = ()
-
-
-class Finder:
-    def __init__(self, tracer: Tracer, old: Spelling, new: Spelling) -> None:
-        self.tracer, self.old, self.new = tracer, old, new
-
-    def find(self, code: PythonFragment) -> Iterator[Site]:
-        raise NotImplementedError
 
 
 def offset_of(code: PythonFragment, node: ast.AST, name: str) -> int:

@@ -53,6 +53,12 @@ def block_of(code: PythonFragment, statement: ast.AST) -> tuple[Position, Positi
     return start(statement), end(statement)
 
 
+def user_of(code: PythonFragment, node: ast.AST) -> ast.AST | None:
+    """The node's parent or, for the value of a keyword, the call."""
+    parent = code.parent_of(node)
+    return code.parent_of(parent) if isinstance(parent, ast.keyword) else parent
+
+
 def last_name(node: ast.AST | None) -> str:
     """`c` for the expression `a.b.c` or `c`."""
     if isinstance(node, ast.Attribute):

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Callable, Hashable
 
 from unilab_migrate.engine.project import Project
 from unilab_migrate.formats.python import PythonFragment
@@ -14,14 +13,11 @@ from unilab_migrate.rules.group_id.classes import Classes
 from unilab_migrate.rules.group_id.flow import Flow
 from unilab_migrate.rules.group_id.modules import MARKER, Modules, split_last
 from unilab_migrate.rules.group_id.parameters import Parameters
+from unilab_migrate.rules.group_id.solver import Solver
 from unilab_migrate.rules.group_id.spelling import FIELDS
 from unilab_migrate.rules.group_id.syntax import last_name, string
 from unilab_migrate.rules.group_id.values import UNKNOWN, Value
 from unilab_migrate.rules.group_id.variables import Variables
-
-# A trail longer or wider than this is given up, and its site is reported.
-MAX_DEPTH = 48
-MAX_STEPS = 3000
 
 
 class Tracer:
@@ -31,37 +27,13 @@ class Tracer:
         self.classes = Classes(self)
         self.parameters = Parameters(self, project)
         self._flows: dict[PythonFragment, Flow] = {}
-        self._known: dict[Hashable, Value] = {}
-        self._open: dict[Hashable, int] = {}
-        self._leans_on = MAX_DEPTH
-        self._steps = 0
+        #: Does one step of a trace, and remembers its answer.
+        self.once = Solver().answer
 
     def flow(self, code: PythonFragment) -> Flow:
         if code not in self._flows:
             self._flows[code] = Flow(code)
         return self._flows[code]
-
-    def once(self, key: Hashable, work: Callable[[], Value]) -> Value:
-        """Do a step of the trace, minding cycles and limits, and remember its answer."""
-        if key in self._known:
-            return self._known[key]
-        if key in self._open:
-            self._leans_on = min(self._leans_on, self._open[key])
-            return v.CIRCULAR
-        depth = len(self._open)
-        self._steps = self._steps + 1 if depth else 0
-        if depth >= MAX_DEPTH or self._steps > MAX_STEPS:
-            self._leans_on = 0
-            return UNKNOWN
-        outer, self._leans_on = self._leans_on, MAX_DEPTH
-        self._open[key] = depth
-        value = work()
-        del self._open[key]
-        # An answer that leans on a question still open is only part of the truth.
-        if self._leans_on >= depth:
-            self._known[key] = value
-        self._leans_on = min(outer, self._leans_on)
-        return value
 
     def value(self, code: PythonFragment, node: ast.expr) -> Value:
         return self.once(node, lambda: self._narrowed(code, node))
@@ -132,7 +104,11 @@ class Tracer:
         return UNKNOWN
 
     def _operation(self, code: PythonFragment, node: ast.BinOp) -> Value:
-        sides = self.either(code, [node.left, node.right])
+        terms, left = [node.right], node.left
+        while isinstance(left, ast.BinOp) and type(left.op) is type(node.op):
+            terms.append(left.right)
+            left = left.left
+        sides = self.either(code, [left, *terms])
         if isinstance(node.op, ast.BitOr) and any(map(_is_type, sides)):
             return v.one(v.TypeAlias(code, node))
         if isinstance(node.op, ast.Mult):
@@ -158,12 +134,16 @@ class Tracer:
 
     def _attribute(self, owner: object, name: str) -> Value:
         match owner:
-            case v.Imported():
-                return self.imported(f"{owner.dotted}.{name}", owner.importer)
             case v.Sample() if name in ("__dict__", "__dataclass_fields__"):
                 return v.one(v.SampleDict())
+            case v.FieldName() if name == "name":
+                return v.one(owner)
+            case v.Imported() | v.Definition() if name == "__dataclass_fields__":
+                return self._attribute(next(iter(instance_of(self, v.one(owner)))), name)
             case v.Sample() if name == "metadata":
                 return v.one(v.Table(UNKNOWN, UNKNOWN))
+            case v.Imported():
+                return self.imported(f"{owner.dotted}.{name}", owner.importer)
             case v.Sample(subclass=v.Definition() as cls) | v.Instance(of=cls):
                 return self.classes.member(cls, name)
             case v.Definition(node=ast.ClassDef()):
@@ -187,6 +167,8 @@ def _is_type(each: object) -> bool:
 
 def _without(value: Value, tested: Value) -> Value:
     """The value where an `isinstance` test has failed."""
-    if any(each.subclass in (None, each.origin) for each in v.samples_in(tested)):
-        return value - frozenset(v.samples_in(value)) or UNKNOWN
-    return value - tested or UNKNOWN
+    if not any(each.subclass in (None, each.origin) for each in v.samples_in(tested)):
+        return value - tested or value
+    samples = v.samples_in(value)
+    lists = v.union(v.many(v.one(each)) for each in samples if each.nested)
+    return value - frozenset(samples) - UNKNOWN | (lists or v.one(v.Other("not a Sample")))

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -38,6 +39,11 @@ class Sample:
 @dataclass(frozen=True)
 class SampleDict:
     """A Sample's fields as a dict."""
+
+
+@dataclass(frozen=True)
+class FieldName:
+    """The name of one of a Sample's fields, or the `dataclasses.Field` that has it."""
 
 
 @dataclass(frozen=True)
@@ -105,8 +111,7 @@ class Table:
 
 @dataclass(frozen=True)
 class Untraced:
-    # A value that depends on itself adds nothing, as long as it is only passed along.
-    circular: bool = False
+    why: str = "unknown"
 
 
 Value = frozenset[object]
@@ -114,7 +119,10 @@ Value = frozenset[object]
 NOTHING: Value = frozenset()
 UNTRACED = Untraced()
 UNKNOWN: Value = frozenset({UNTRACED})
-CIRCULAR: Value = frozenset({Untraced(circular=True)})
+# A value that depends on itself adds nothing, as long as it is only passed along.
+CIRCULAR: Value = frozenset({Untraced("circular")})
+# Unlike UNKNOWN, there may be evidence that was not reached, so no name can settle this.
+GAVE_UP: Value = frozenset({Untraced("gave up")})
 CONTAINERS = (Many, Row, Table)
 
 
@@ -141,6 +149,8 @@ def iterated(value: Value) -> Value:
             found |= union(each.places)
         elif isinstance(each, Table):
             found |= each.keys
+        elif isinstance(each, SampleDict):
+            found.add(FieldName())
         elif isinstance(each, Untraced) or (isinstance(each, Sample) and each.nested):
             found.add(each)
         elif not (isinstance(each, Sample) and has_container):
@@ -154,6 +164,8 @@ def indexed(value: Value, place: int | None = None) -> Value:
     for each in value:
         if isinstance(each, Table):
             found |= each.items
+        elif isinstance(each, SampleDict):
+            found.add(UNTRACED)
         elif isinstance(each, Row) and place is not None and abs(place) < len(each.places):
             found |= each.places[place]
         else:
@@ -180,6 +192,7 @@ def _room(depth: int) -> Value:
     return many(NOTHING) if depth > 1 else NOTHING
 
 
+@lru_cache(maxsize=256)
 def leaves(value: Value) -> Value:
     """Everything in the value that is not a container, however deep."""
     found: set[object] = set()
@@ -212,4 +225,4 @@ def _guessed(value: Value, guess: Value) -> Value:
             return one(Table(each.keys, _guessed(each.items, guess)))
         return guess if each == UNTRACED else one(each)
 
-    return union(map(inside, value)) if value - CIRCULAR else guess
+    return union(map(inside, value)) if value else guess

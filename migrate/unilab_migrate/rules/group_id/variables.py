@@ -29,6 +29,10 @@ class Variables:
         bindings = self.tracer.flow(code).reaching(use)
         if not bindings:
             return self.unbound(code, use.id)
+        # `x: Sample` on a line of its own speaks for every assignment.
+        first = code.scopes.bindings(use)[0]
+        if isinstance(statement := code.parent_of(first), ast.AnnAssign) and not statement.value:
+            bindings = [first] if is_informative(self.bound(code, first)) else bindings
         each = (self.bound(code, binding) for binding in bindings)
         value = v.union(v.named(use.id, held) if held else held for held in each)
         if any(isinstance(each, (v.Many, v.Table)) for each in value):

@@ -1,0 +1,95 @@
+"""The field's name as a keyword: of a constructor, of `replace`, or of something else."""
+
+from __future__ import annotations
+
+import ast
+import re
+
+from unilab_migrate.rules.group_id import values as v
+from unilab_migrate.rules.group_id.calls import REPLACERS, constructed, outside_name, returned
+from unilab_migrate.rules.group_id.receivers import Receivers, is_plain_mock
+from unilab_migrate.rules.group_id.records import built_from_dict, is_sample_dict
+from unilab_migrate.rules.group_id.sites import Site
+from unilab_migrate.rules.group_id.spelling import FAN_OUT, TELLING_FIELDS
+from unilab_migrate.rules.group_id.strings import key_in_literal, key_of
+from unilab_migrate.rules.group_id.syntax import FUNCTIONS, last_name, takes
+from unilab_migrate.rules.group_id.values import UNKNOWN, Value
+
+_FACTORY = re.compile(
+    r"(?i)(\w*_)?(make|mk|build|create|new|clone|copy|fake|dummy|to)_?\w*samples?"
+    r"|_?sample|\w*sample_?(factory|cls|class|type)"
+)
+
+
+def keyword_site(judge: Receivers, node: ast.keyword, call: ast.Call) -> Site | None:
+    tracer, code, callee = judge.tracer, judge.code, call.func
+    name = outside_name(tracer, code, callee)
+    if name in REPLACERS and call.args:
+        return judge.of_expression(node, call.args[0])
+    if name == "builtins.dict":
+        return key_in_literal(judge, node, call)
+    if isinstance(callee, ast.Attribute):
+        if callee.attr in ("_replace", "__replace__"):
+            return judge.of_expression(node, callee.value)
+        if callee.attr == "update" and (site := key_of(judge, node, callee.value)):
+            return site
+    if name == "functools.partial" and call.args:
+        callee = call.args[0]
+    made = constructed(tracer, code, callee)
+    if isinstance(callee, ast.Attribute) and callee.attr == "__init__":
+        owner = tracer.value(code, callee.value) | constructed(tracer, code, callee.value)
+        made = frozenset(v.samples_in(owner))
+    return _constructor(judge, node, call, made) if made else _factory(judge, node, call, callee)
+
+
+def _constructor(judge: Receivers, node: ast.keyword, call: ast.Call, made: Value) -> Site | None:
+    if any(_init_takes_it(judge, each) for each in v.samples_in(made)):
+        return None
+    is_sample_like = _has_telling_keyword(call) or is_sample_dict(judge.tracer, judge.code, call)
+    if is_plain_mock(made) and not is_sample_like:
+        return None
+    return judge.of_value(node, made - UNKNOWN or made, judge.quoted(call.func))
+
+
+def _has_telling_keyword(call: ast.Call) -> bool:
+    return any(each.arg in TELLING_FIELDS for each in call.keywords)
+
+
+def _init_takes_it(judge: Receivers, sample: v.Sample) -> bool:
+    """A hand-written `__init__` keeps its parameter, like every other function."""
+    inits = judge.tracer.attribute(v.one(sample), "__init__")
+    functions = (each.node for each in inits if isinstance(each, v.Definition))
+    return any(isinstance(each, FUNCTIONS) and takes(each, judge.old) for each in functions)
+
+
+def _factory(judge: Receivers, node: ast.keyword, call: ast.Call, callee: ast.expr) -> Site | None:
+    tracer, code, name = judge.tracer, judge.code, last_name(callee)
+    functions = [each for each in tracer.value(code, callee) if isinstance(each, v.Definition)]
+    if functions:
+        may_forward = any(_may_forward(judge, each) for each in functions)
+    elif name in ("format", FAN_OUT):
+        may_forward = False
+    else:
+        targets = getattr(code.parent_of(call), "targets", ())
+        is_method = isinstance(callee, ast.Attribute) and tracer.value(code, callee.value)
+        may_forward = bool(
+            _FACTORY.fullmatch(name)
+            or _has_telling_keyword(call)
+            or any(last_name(target) == "sample" for target in targets)
+            or any(not each.nested for each in v.samples_in(is_method or v.NOTHING))
+        )
+    why = f"if {judge.quoted(callee)} passes this keyword to a Sample, rename it to `{judge.new}`"
+    return judge.ask(node, why) if may_forward else None
+
+
+def _may_forward(judge: Receivers, function: v.Definition) -> bool:
+    """Whether the function collects the keyword in `**kwargs` and has a Sample to give it to."""
+    tracer, node, code = judge.tracer, function.node, function.code
+    if isinstance(node, ast.ClassDef) or not node.args.kwarg or takes(node, judge.old):
+        return False
+    if _FACTORY.fullmatch(function.name) or v.samples_in(v.leaves(returned(tracer, function))):
+        return True
+    calls = (each for each in ast.walk(node) if isinstance(each, ast.Call))
+    return any(
+        last_name(each.func) == "setattr" or built_from_dict(tracer, code, each) for each in calls
+    )

@@ -1,0 +1,134 @@
+"""The field's name as a string: given to `getattr`, used as a key, or listed."""
+
+from __future__ import annotations
+
+import ast
+import re
+from collections.abc import Iterator
+
+from unilab_migrate.rules.group_id import values as v
+from unilab_migrate.rules.group_id.parameters import items_given_to
+from unilab_migrate.rules.group_id.receivers import Receivers
+from unilab_migrate.rules.group_id.records import built_from_dict, is_sample_dict
+from unilab_migrate.rules.group_id.sites import Site
+from unilab_migrate.rules.group_id.spelling import TELLING_FIELDS
+from unilab_migrate.rules.group_id.syntax import SEQUENCES, last_name, string, user_of
+from unilab_migrate.rules.group_id.values import UNKNOWN
+
+# Their first two arguments are an object and an attribute's name. `object` is `patch.object`.
+_BY_NAME = ("getattr", "setattr", "hasattr", "delattr", "__setattr__", "__getattribute__", "object")
+
+
+def string_site(judge: Receivers, node: ast.AST) -> Site | None:
+    parent = judge.code.parent_of(node)
+    if isinstance(parent, ast.Subscript):
+        return key_of(judge, node, parent.value)
+    if isinstance(parent, ast.Dict) and node in parent.keys:
+        return key_in_literal(judge, node, parent)
+    if isinstance(parent, ast.Compare):
+        return _compared(judge, node, parent)
+    if isinstance(parent, ast.Call):
+        return _argument(judge, node, parent)
+    return _listed(judge, node, parent) if isinstance(parent, SEQUENCES) else None
+
+
+def key_in_literal(judge: Receivers, node: ast.AST, literal: ast.expr) -> Site | None:
+    """A key of `{...}` or `dict(...)`, which is rewritten if the dict goes straight to a Sample."""
+    call = user_of(judge.code, literal)
+    keyword = judge.code.parent_of(literal)
+    if isinstance(call, ast.Call) and getattr(keyword, "arg", None) in (None, "data"):
+        is_argument = keyword is call or getattr(keyword, "arg", None)
+        is_taken = not is_argument or last_name(call.func) == "from_dict"
+        if is_taken and (made := built_from_dict(judge.tracer, judge.code, call)):
+            return judge.of_value(node, made, judge.quoted(call.func))
+    return key_of(judge, node, literal)
+
+
+def key_of(judge: Receivers, node: ast.AST, holder: ast.expr) -> Site | None:
+    if not is_sample_dict(judge.tracer, judge.code, holder):
+        return None
+    why = (
+        f"this dict seems to hold a Sample's fields: if so its key is now `{judge.new}`,"
+        f" though dicts saved earlier still say `{judge.old}`"
+    )
+    return judge.ask(node, why)
+
+
+def _may_name_the_field(judge: Receivers, node: ast.AST) -> Site:
+    return judge.ask(node, f"if this string names a Sample's field, change it to `{judge.new}`")
+
+
+def _compared(judge: Receivers, node: ast.AST, test: ast.Compare) -> Site | None:
+    other = test.comparators[0] if test.left is node else test.left
+    if any(isinstance(each, v.FieldName) for each in judge.tracer.value(judge.code, other)):
+        return _may_name_the_field(judge, node)
+    is_membership = isinstance(test.ops[0], (ast.In, ast.NotIn)) and test.left is node
+    if not is_membership:
+        return None
+    if v.FieldName() in v.iterated(judge.tracer.value(judge.code, other)):
+        return _may_name_the_field(judge, node)
+    return key_of(judge, node, other)
+
+
+def _argument(judge: Receivers, node: ast.AST, call: ast.Call) -> Site | None:
+    name = last_name(call.func)
+    if name in _BY_NAME and call.args[1:2] == [node]:
+        return judge.of_expression(node, call.args[0])
+    if isinstance(call.func, ast.Attribute) and call.args[:1] == [node]:
+        if name in ("get", "pop", "setdefault"):
+            return key_of(judge, node, call.func.value)
+        if name in _BY_NAME:
+            return judge.of_expression(node, call.func.value)
+    if name == "attrgetter":
+        user, items = user_of(judge.code, call), UNKNOWN
+        if isinstance(user, ast.Call):
+            items = items_given_to(judge.tracer, judge.code, user)
+        return judge.of_value(node, items, "the object given to `attrgetter`")
+    # A helper such as `read_field(sample, "name")`.
+    before = call.args[: call.args.index(node)][-1:] if node in call.args else []
+    if v.samples_in(v.leaves(judge.tracer.either(judge.code, before))):
+        return _may_name_the_field(judge, node)
+    return None
+
+
+def _listed(judge: Receivers, node: ast.AST, names: ast.List | ast.Tuple | ast.Set) -> Site | None:
+    statement = judge.code.parent_of(names)
+    cls = judge.code.parent_of(statement) if statement else None
+    if isinstance(statement, ast.Assign) and isinstance(cls, ast.ClassDef):
+        samples = v.samples_in(judge.tracer.classes.instance(v.Definition(judge.code, cls)))
+        if samples and last_name(statement.targets[0]) in ("__slots__", "__match_args__"):
+            return judge.rename(node, samples)
+    if any(string(each) in TELLING_FIELDS for each in names.elts):
+        return _may_name_the_field(judge, node)
+    return None
+
+
+def indirect_sites(judge: Receivers) -> Iterator[tuple[ast.AST, Site]]:
+    """Strings that reach `getattr(sample, name)` through a variable."""
+    code = judge.code
+    for call in code.near("attr("):
+        if not isinstance(call, ast.Call) or last_name(call.func) not in _BY_NAME:
+            continue
+        if len(call.args) < 2 or isinstance(call.args[1], ast.Constant):
+            continue
+        names = judge.tracer.value(code, call.args[1])
+        texts = [each for each in names if isinstance(each, v.Text)]
+        spelled = {each.node.value for each in texts}
+        if spelled == {judge.old} and judge.of_expression(call, call.args[0]):
+            for text in texts:
+                node = text.node if text.code is code else call.args[1]
+                yield node, _may_name_the_field(judge, node)
+
+
+def template_site(judge: Receivers, node: ast.AST) -> Site | None:
+    """`"pkg.Sample.field"`, as given to `mock.patch`, and `"{s.field}".format(s=...)`."""
+    code, text, old = judge.code, string(node) or "", judge.old
+    method = code.parent_of(node)
+    call = code.parent_of(method) if method and last_name(method) == "format" else None
+    if isinstance(call, ast.Call) and re.search(rf"\{{[\w.\[\]]*\.{old}\b", text):
+        given = judge.tracer.either(code, [*call.args, *(each.value for each in call.keywords)])
+        is_site = bool(v.samples_in(given)) or v.UNTRACED in given
+    else:
+        is_path = re.fullmatch(rf"[\w.]+\.Sample\.{old}", text)
+        is_site = not isinstance(method, ast.Expr) and bool(is_path or f"{{sample.{old}" in text)
+    return _may_name_the_field(judge, node) if is_site else None

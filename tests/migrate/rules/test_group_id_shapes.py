@@ -1,0 +1,483 @@
+"""Which uses are a Sample's field, in both directions of the rename.
+
+In each snippet `MOVES` must be rewritten, `ASKED` must be left and reported on its line, and
+`STAYS` must be left in silence. `OTHER` is the spelling that the rule moves to.
+"""
+
+import re
+import textwrap
+
+import pytest
+
+from tests.migrate.support import migrate
+
+HEAD = """\
+import asyncio, copy, dataclasses, functools, itertools, operator, typing
+from collections import defaultdict
+from types import SimpleNamespace
+from slime.utils.types import Sample
+class Trace:
+    STAYS: str
+    trace_id: str
+"""
+
+SHAPES = {
+    "annotations": """
+        def f(a: Sample, b: "Sample", c: Sample | None, d: typing.Optional["Sample"]):
+            return a.MOVES, b.MOVES, c.MOVES, d.MOVES
+        def g(a: list[list[Sample]], b: "dict[str, Sample]", c: tuple[Trace, Sample], *d: Sample):
+            return a[0][1].MOVES, b[key].MOVES, c[0].STAYS, c[1].MOVES, d[0].MOVES
+        def h(a: Sample | list[Sample], b: typing.Annotated[Sample, 1], c: tuple[Sample, ...]):
+            a.MOVES, a[0].MOVES, b.MOVES, c[3].MOVES
+            d: Sample
+            for d in load():
+                d.MOVES = 1
+    """,
+    "type aliases": """
+        Group = list[Sample]
+        Either = typing.Union[Sample, None]
+        T = typing.TypeVar("T")
+        def f(a: Group, b: Either, c: T, d: typing.Any):
+            print(a[0].MOVES, b.MOVES)
+            print(c.ASKED)
+            print(d.ASKED)
+    """,
+    "constructors": """
+        Alias = Sample
+        def f(s: Sample):
+            Sample(MOVES=STAYS), Alias(MOVES=1), type(s)(MOVES=1), s.__class__(MOVES=1)
+            functools.partial(Sample, MOVES=1), dataclasses.replace(s, MOVES=2)
+            Sample(**{"MOVES": 1}), Sample(**dict(MOVES=1)), Sample(metadata={"STAYS": 1})
+            Sample.from_dict({"MOVES": 1, "metadata": {"STAYS": 2}})
+            Sample.from_dict(dict(MOVES=1))
+            Trace(STAYS=1), dataclasses.replace(Trace(), STAYS=1), Trace.from_dict({"STAYS": 1})
+            dataclasses.replace(mystery, ASKED=1)
+    """,
+    "copies and choices": """
+        def f(s: Sample, flag):
+            a = copy.copy(s)
+            b = a if flag else copy.deepcopy(s)
+            c = None or dataclasses.replace(b)
+            if (d := Sample.from_dict(flag)).MOVES:
+                return a.MOVES, b.MOVES, c.MOVES, d.MOVES, typing.cast(Sample, flag).MOVES
+            e = s if flag else Trace()
+            return e.ASKED
+    """,
+    "iteration": """
+        async def f(xs: list[Sample], traces: list[Trace], groups: dict[int, list[Sample]]):
+            for i, (x, t) in enumerate(zip(xs, traces)):
+                x.MOVES = t.STAYS
+            first, *rest = sorted(xs, key=lambda x: x.MOVES)
+            first.MOVES, rest[-1].MOVES, next(iter(xs[1:])).MOVES, (xs + xs).pop().MOVES
+            [y.MOVES for key, group in groups.items() for y in group]
+            [y.MOVES for y in itertools.chain.from_iterable(groups.values())]
+            [y.MOVES for y in sum(groups.values(), [])], max(xs, key=operator.attrgetter("MOVES"))
+            traces.sort(key=lambda x: x.STAYS), min(traces, key=operator.attrgetter("STAYS"))
+            [y.MOVES for y in await asyncio.gather(*[copy.copy(x) for x in xs])]
+    """,
+    "containers filled later": """
+        def f(s: Sample):
+            out, by_key, table, mixed = [], defaultdict(list), {}, [s]
+            out.append(s)
+            by_key[1].append(s)
+            table.setdefault(1, []).extend(out)
+            mixed.append(Trace())
+            out[0].MOVES, by_key[2][0].MOVES, table[1][0].MOVES
+            mixed[0].ASKED
+    """,
+    "a record's entries differ": """
+        def f(s: Sample, unknown):
+            record = {"first": s, "second": unknown}
+            return record["second"].ASKED
+    """,
+    "a name is used again": """
+        def f(xs: list[Sample], traces: list[Trace], flag):
+            for x in xs:
+                x.MOVES = 1
+            for x in traces:
+                x.STAYS = 1
+            y = Sample()
+            y.MOVES = 1
+            y = Trace()
+            y.STAYS = 1
+            if flag:
+                y = Sample()
+                y.MOVES = 1
+            y.ASKED = 1
+    """,
+    "a loop brings a later value round": """
+        def f(s: Sample):
+            x = y = s
+            while more():
+                x.ASKED = 1
+                y.MOVES = 1
+                x, y = Trace(), copy.copy(y)
+            node = s
+            while node.ASKED:
+                node = node.parent
+            pair = (s, Trace())
+            while pair[0].ASKED:
+                pair = (pair[1], pair[0])
+            z = Trace()
+            for _ in rounds:
+                for _ in turns:
+                    z.ASKED = 1
+                    z = copy.copy(z)
+                z = s
+            assert isinstance(w := load(), Sample)
+            for _ in rounds:
+                w.ASKED = 1
+                w = load()
+            nest = [s]
+            while nest[0].MOVES:
+                nest = list(nest) + nest
+    """,
+    "exceptions and closures": """
+        def f(s: Sample):
+            x = s
+            try:
+                x = Trace()
+                work()
+            except ValueError:
+                x.ASKED = 1
+            y = s
+            def inner():
+                return y.ASKED, s.MOVES
+            y = Trace()
+    """,
+    "isinstance": """
+        def f(x, y, z, w, sample):
+            if isinstance(x, Sample) and x.MOVES:
+                x.MOVES = 1
+            elif isinstance(x, Trace):
+                x.STAYS = 1
+            else:
+                x.ASKED = 1
+            x.STAYS if not isinstance(x, Sample) else x.MOVES
+            [e.MOVES for e in y if isinstance(e, Sample)]
+            if isinstance(w[0], Sample):
+                [e.MOVES for e in w]
+            if isinstance(sample, Trace):
+                sample.STAYS = 1
+            if not isinstance(z, Sample):
+                return
+            z.MOVES = 1
+            z = z.next
+            z.ASKED = 1
+        def g(x: Sample | Trace, y, z):
+            assert isinstance(y, Sample) and all(isinstance(e, Sample) for e in z)
+            if isinstance(y, Sample) or flag:
+                return y.MOVES, z[0].MOVES, x.MOVES if isinstance(x, Sample) else x.STAYS
+    """,
+    "match": """
+        def f(x):
+            match x:
+                case Sample(index=1, MOVES=STAYS):
+                    return x.MOVES
+                case Trace(STAYS=1) as t:
+                    return t.STAYS
+    """,
+    "functions of the project": """
+        def make() -> Sample: ...
+        def guessed():
+            return [Sample()]
+        def produce():
+            yield Sample()
+        def helper(item, other):
+            return item.MOVES, other.STAYS
+        def shared(item):
+            return item.ASKED
+        def forever(x):
+            return forever(x)
+        make().MOVES, guessed()[0].MOVES, [x.MOVES for x in produce()]
+        helper(make(), other=Trace()), shared(make()), shared(Trace())
+        forever(1).ASKED
+    """,
+    "attributes of the project's classes": """
+        class Base:
+            def __init__(self, seed: Sample, sample: Trace):
+                self.seed, self.done = seed, []
+                self.sample = sample
+                self.STAYS = 0
+            def keep(self, s: Sample):
+                self.done.append(s)
+            @property
+            def last(self):
+                return self.done[-1]
+        class Worker(Base):
+            pending: list[Sample]
+            def step(self):
+                return self.seed.MOVES, self.last.MOVES, self.pending[0].MOVES, self.STAYS
+        def f(w: Worker):
+            return w.sample.STAYS, w.STAYS, w.seed.MOVES
+    """,
+    "subclasses": """
+        class Turn(Sample):
+            MOVES: int = 0
+            def copy_id(self, other: "Turn"):
+                self.MOVES = other.MOVES
+            @classmethod
+            def first(cls):
+                return cls(MOVES=0)
+        class Deeper(Turn):
+            def __init__(self, STAYS):
+                super().__init__(MOVES=STAYS)
+        class TagMixin:
+            def tag(self):
+                return self.ASKED
+        Turn(MOVES=1), Deeper(STAYS=1).MOVES, Turn.MOVES, Trace.STAYS
+    """,
+    "a subclass that has the new name for something else": """
+        class Turn(Sample):
+            ASKED: int = 0
+            OTHER: str = ""
+    """,
+    "the names sample and samples": """
+        def f(sample, samples, batch, base_sample):
+            sample.MOVES, samples[0].MOVES, samples[0][0].MOVES
+            batch.sample.MOVES, [x.MOVES for x in batch.samples], batch["samples"][0].MOVES
+            base_sample.ASKED
+        def g(sample: Trace, samples: list[Trace]):
+            return sample.STAYS, samples[0].STAYS
+        def h(traces: list[Trace]):
+            samples = [t for t in traces]
+            for sample in samples:
+                sample.STAYS = 1
+        def only_for_traces(sample):
+            return sample.STAYS
+        only_for_traces(Trace())
+        def reads_as_a_trace(sample, item):
+            item.trace_id, item.STAYS
+            return sample.trace_id, sample.ASKED
+    """,
+    "another library's classes": """
+        import evals
+        from evals.data import Sample as Row
+        def f(sample: evals.Record, row: Row):
+            sample.STAYS = 1
+            row.ASKED = 1
+        def g():
+            sample = evals.Record(STAYS=1)
+            return sample.STAYS
+    """,
+    "hooks": """
+        async def generate(args, item, sampling_params):
+            item.MOVES = args.STAYS + args.start_STAYS
+        def choose(args, rollout_id, buffer, num_samples):
+            return [g for g in buffer if g[0].MOVES]
+        def rollout(args, STAYS, data_source):
+            for group in data_source.get_samples(4):
+                group[0].MOVES = STAYS
+    """,
+    "slime's own functions": """
+        from slime.rollout.sglang_rollout import generate_and_rm
+        async def f(args, x):
+            done = await generate_and_rm(args, x, {})
+            return done.MOVES
+    """,
+    "strings": """
+        NAME = "ASKED"
+        def f(s: Sample, t: Trace, monkeypatch):
+            getattr(s, "MOVES", None), setattr(s, 'MOVES', 1), hasattr(s, "MOVES")
+            object.__setattr__(s, "MOVES", 1), monkeypatch.setattr(s, "MOVES", 1)
+            getattr(t, "STAYS"), getattr(s, NAME), f"STAYS={s.MOVES} é {t.STAYS}"
+            for name in ("index", "ASKED"):
+                getattr(s, name)
+            for name in ("index", "STAYS"):
+                getattr(t, name)
+            ["ASKED", "loss_mask"]
+            "{x.ASKED}".format(x=s)
+            read_field(s, "ASKED")
+            getattr(mystery, "ASKED", None)
+            [f for f in dataclasses.fields(s) if f.name != "ASKED"]
+    """,
+    "the step counter": """
+        def f(args, s: Sample, STAYS, manager: Trace):
+            '''Sample.STAYS is in a docstring.'''
+            path = args.path.format(STAYS=STAYS) + "{STAYS}.pt"  # sample.STAYS
+            s.metadata["STAYS"] = s.metadata.get("STAYS", STAYS)
+            save({"STAYS": STAYS, "samples": [s.to_dict()]}, dict(STAYS=STAYS))
+            manager.train(STAYS=STAYS), save_samples([s], STAYS=STAYS), load(path)["STAYS"]
+            log({"STAYS": s.MOVES})
+    """,
+    "dicts of a Sample's fields": """
+        def f(s: Sample, dump):
+            s.to_dict()["ASKED"]
+            vars(s).get("ASKED")
+            "ASKED" in s.__dict__
+            fields = {"ASKED": 1}
+            Sample(**fields)
+            row = load()
+            row["ASKED"] = 1
+            Sample.from_dict(row)
+        def g(dump):
+            for entry in dump["samples"]:
+                entry["ASKED"]
+            return {"STAYS": 1, "samples": [{"ASKED": 2}]}
+    """,
+    "factories": """
+        def build(**extra):
+            return Sample(**extra)
+        def explicit(STAYS=None, **extra):
+            return Sample(MOVES=STAYS, **extra)
+        def log(**extra):
+            print(extra)
+        build(ASKED=1)
+        helpers.make_sample(ASKED=1)
+        explicit(STAYS=1), log(STAYS=1)
+    """,
+    "stand-ins": """
+        class FakeSample:
+            ASKED = None
+        def production(sample):
+            return sample.MOVES
+        def test_it():
+            sample = SimpleNamespace(ASKED=1)
+            args = SimpleNamespace(STAYS=1)
+            production(sample), production(FakeSample()), args.STAYS
+    """,
+    "both spellings": """
+        def a(s: Sample):
+            return getattr(s, "OTHER", None) or getattr(s, "STAYS", None)
+        def b(s: Sample, n):
+            if hasattr(s, "OTHER"):
+                s.OTHER = n
+            else:
+                s.STAYS = n
+        def c(s: Sample, n):
+            if hasattr(s, "STAYS"):
+                s.STAYS = n
+                return
+            s.OTHER = n + 0
+        def d(s: Sample, n):
+            s.OTHER = n
+            s.STAYS = n
+        def e(n):
+            try:
+                return Sample(OTHER=n)
+            except TypeError:
+                return Sample(STAYS=n)
+        def f(s: Sample, n):
+            for name in ("OTHER", "STAYS"):
+                setattr(s, name, n)
+            setattr(s, "OTHER" if n else "STAYS", n)
+        def g(s: Sample):
+            if "OTHER" not in Sample.__dataclass_fields__:
+                s.STAYS = 1
+    """,
+    "half migrated": """
+        def f(a: Sample, b: Sample):
+            a.OTHER = b.MOVES
+        def g(s: Sample):
+            s.OTHER = s.group_index
+            s.ASKED = s.index
+    """,
+    "odd layout": """
+        def f(s: Sample):
+            é = "é"; (s
+                .
+                MOVES) += 1
+            del s.MOVES
+            getattr(s, r'''MOVES''')
+    """,
+}
+
+ACROSS_FILES = {
+    "a re-export, renamed": {
+        "pkg/__init__.py": "from .base import Item\n",
+        "pkg/base.py": "from slime.utils.types import Sample as Item\n",
+        "pkg/sub/use.py": "from .. import Item\nimport pkg\nItem(MOVES=1), pkg.Item(MOVES=1)\n",
+    },
+    "modules and stars": {
+        "a.py": "import slime.utils.types\nslime.utils.types.Sample(MOVES=1)\n",
+        "b.py": "from slime.utils import types as t\ndef f(x: 't.Sample'): x.MOVES\n",
+        "c.py": "from slime.utils.types import *\nSample(MOVES=1)\n",
+        "d.py": "from c import *\nimport e\nSample(MOVES=e.STAYS)\n",
+        "e.py": "STAYS = 1\n",
+    },
+    "returns and callers": {
+        "src/lib/make.py": (
+            "from slime.utils.types import Sample\n"
+            "def load() -> list[Sample]: ...\n"
+            "def stamp(item): item.MOVES = 1\n"
+        ),
+        "run.py": "from lib.make import load, stamp\nfor x in load():\n    stamp(x), x.MOVES\n",
+    },
+    "the nearer of two modules with one name": {
+        "one/model.py": "from slime.utils.types import Sample as Row\n",
+        "one/run.py": "from model import Row\nRow(MOVES=1)\n",
+        "two/model.py": "class Row:\n    STAYS: int\n",
+        "two/run.py": "from model import Row\nRow(STAYS=1)\n",
+    },
+    "an unrelated class called Sample": {
+        "audio.py": "class Sample:\n    rate: int\n",
+        "a.py": "from audio import Sample\ndef f(sample: Sample):\n    sample.STAYS = 1\n",
+    },
+    "an import cycle": {
+        "a.py": "from b import Row\nfrom slime.utils.types import Sample\nRow().STAYS\n",
+        "b.py": "from a import Row\nfrom a import *\n",
+    },
+    "a hook named by a launch script": {
+        "run.sh": "python train.py \\\n  --custom-rm-path my.rewards.score\n",
+        "my/rewards.py": "def score(args, x):\n    x.MOVES\ndef other(args, x):\n    x.ASKED\n",
+    },
+    "Python inside other files": {
+        "a.md": "```python\nsample.MOVES = STAYS\n```\n```python\ndef f(STAYS)\n```\n`STAYS`\n",
+        "b.sh": "python -c 'from slime.utils.types import Sample; Sample(MOVES=1)' {STAYS}\n",
+        "c.md": "```python\nif x:\nsample.ASKED = ...\n```\n",
+    },
+}
+
+DIRECTIONS = {
+    "group-id": ("rollout_id", "group_id", "0.3.0"),
+    "rollout-id": ("group_id", "rollout_id", "0.3.1"),
+}
+
+
+def check(tmp_path, rule, files):
+    old, new, version = DIRECTIONS[rule]
+
+    def spelled(moved):
+        names = {"MOVES": moved, "ASKED": old, "STAYS": old, "OTHER": new}
+        texts = {n: re.sub("|".join(names), lambda m: names[m[0]], t) for n, t in files.items()}
+        return {**texts, "requirements.txt": f"slime=={version}\n"}
+
+    outcome = migrate(tmp_path, spelled(old), "--select", rule)
+
+    assert outcome.files == spelled(new)
+    reported = {(f["path"], f["line"]) for f in outcome.findings if f["kind"] != "edit"}
+    assert reported == {
+        (name, number)
+        for name, text in files.items()
+        for number, line in enumerate(text.splitlines(), 1)
+        if "ASKED" in line
+    }
+    assert migrate(tmp_path, outcome.files, "--select", rule).files == outcome.files
+
+
+@pytest.fixture(autouse=True)
+def every_question_on_its_own_line(monkeypatch):
+    monkeypatch.setattr("unilab_migrate.rules.group_id.rule.MOST_REPEATS", 100)
+    monkeypatch.delenv("VIRTUAL_ENV", raising=False)
+    monkeypatch.delenv("CONDA_PREFIX", raising=False)
+
+
+@pytest.mark.parametrize("rule", DIRECTIONS)
+@pytest.mark.parametrize("shape", SHAPES)
+def test_in_one_file(shape, rule, tmp_path):
+    check(tmp_path, rule, {"a.py": HEAD + textwrap.dedent(SHAPES[shape])})
+
+
+@pytest.mark.parametrize("rule", DIRECTIONS)
+@pytest.mark.parametrize("shape", ACROSS_FILES)
+def test_across_files(shape, rule, tmp_path):
+    check(tmp_path, rule, ACROSS_FILES[shape])
+
+
+def test_a_long_expression_is_rewritten_and_a_long_trail_is_reported(tmp_path):
+    terms = " + ".join(["s.MOVES"] * 600)
+    trail = "".join(f"x{n + 1} = x{n}\n" for n in range(600))
+    lists = " + ".join(["[s]"] * 600)
+    text = f"{HEAD}s, x0 = Sample(), Trace()\n{terms}\n"
+    text += f"{trail}sample = x600\nsample.ASKED\n({lists})[0].MOVES\n"
+    check(tmp_path, "group-id", {"a.py": text})
