@@ -6,6 +6,7 @@ from typing import Any
 
 import click
 
+from tools.name_map.page import PAGE, render
 from tools.name_map.targets import SIGNATURES, compare
 from tools.name_map.wheels import read_releases
 from unilab_migrate.names import DATA, TARGETS
@@ -43,6 +44,12 @@ def target(name: str) -> None:
     if getattr(unilab, "__version__", "").endswith("+rl") != (name == "here"):
         raise click.ClickException(f"{unilab.__file__} is not the target {name!r}")
     (DATA / f"{name}.json").write_text(to_json(compare(name), 2) + "\n")
+
+
+@main.command()
+def page() -> None:
+    """Write docs/migration/names.md."""
+    PAGE.write_text(render(), encoding="utf-8")
 
 
 main()

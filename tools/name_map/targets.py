@@ -3,6 +3,8 @@
 import inspect
 import json
 import pkgutil
+import re
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -47,7 +49,11 @@ def compare(target: str) -> dict[str, Any]:
             parameters = _method_parameters(value, method)
         else:
             continue
-        if parameters is not None and (changes := _changes(signatures[old], parameters)):
+        if (
+            signatures[old]
+            and parameters is not None
+            and (changes := _changes(signatures[old], parameters))
+        ):
             derived["calls"][old] = changes
     if target == "here":
         derived["offers"] = _offers()
@@ -70,13 +76,19 @@ def _offers() -> dict[str, list[str]]:
 
 
 def _has_member(owner: type, name: str) -> bool:
-    """A former property may now be a plain attribute, which only the source shows."""
-    ours = [base for base in inspect.getmro(owner) if base.__module__.startswith("unilab")]
-    return hasattr(owner, name) or any(
-        name in inspect.get_annotations(base)
-        or any(f"self.{name}{mark}" in inspect.getsource(base) for mark in (" = ", ": "))
-        for base in ours
-    )
+    """An instance's attributes show only in the source. Python itself calls the special methods."""
+    if hasattr(owner, name) or name.endswith("__"):
+        return True
+    return any(name in _attributes(base) for base in inspect.getmro(owner))
+
+
+@cache
+def _attributes(owner: type) -> set[str]:
+    if not owner.__module__.startswith(("unilab", "rsl_rl")):
+        return set()
+    source = inspect.getsource(owner)
+    found = re.findall(r"""self\.(\w+)|register_buffer\(\s*["'](\w+)""", source)
+    return {*inspect.get_annotations(owner), *map("".join, found)}
 
 
 def _surviving_private_names(names: NameMap, signatures: dict[str, list[str]]) -> dict[str, str]:
@@ -131,15 +143,19 @@ def _method_parameters(owner: type, name: str) -> list[inspect.Parameter] | None
         else:
             forwards_positions = any(p.kind is Kind.VAR_POSITIONAL for p in parameters)
             parameters = [p for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
-            parameters += [
-                p.replace(kind=Kind.KEYWORD_ONLY)
-                if p.kind is Kind.POSITIONAL_OR_KEYWORD and not forwards_positions
-                else p
-                for p in own
-            ]
+            parameters += [_forwarded(p, forwards_positions) for p in own]
         if not any(p.kind is Kind.VAR_KEYWORD for p in parameters):
             break
     return parameters
+
+
+def _forwarded(parameter: inspect.Parameter, by_position: bool) -> inspect.Parameter:
+    """A base class's parameter is not required of callers, as the subclass may supply it."""
+    if parameter.kind in (Kind.VAR_POSITIONAL, Kind.VAR_KEYWORD):
+        return parameter
+    return parameter.replace(
+        kind=parameter.kind if by_position else Kind.KEYWORD_ONLY, default=None
+    )
 
 
 def _positional(parameters: list[inspect.Parameter]) -> list[str]:

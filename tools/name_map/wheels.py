@@ -9,6 +9,8 @@ from packaging.version import Version
 
 FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
 Facts = dict[str, Any]
+#: The positional names, and the keyword-only ones.
+Parameters = tuple[list[str], list[str]]
 
 
 def read_releases(folder: Path) -> tuple[Facts, Facts]:
@@ -36,7 +38,7 @@ def read_releases(folder: Path) -> tuple[Facts, Facts]:
                     facts["private"] = sorted({*facts["private"], name})
         for name in definitions:
             for callable_name, parameters in _callables(name, definitions, imports):
-                _record(signatures, callable_name, *parameters)
+                _record(signatures, callable_name, parameters)
     return modules, signatures
 
 
@@ -68,14 +70,14 @@ def _bindings(tree: ast.Module, module: str, path: Path) -> Iterator[tuple[str, 
 
 def _callables(
     name: str, definitions: dict[str, ast.stmt], imports: dict[str, str]
-) -> Iterator[tuple[str, tuple[list[str], list[str]]]]:
-    """A function's parameters, or those of each method that a class defines or inherits."""
+) -> Iterator[tuple[str, Parameters | None]]:
+    """A function's parameters, or those of each member of a class: None for an attribute."""
     node = definitions[name]
     if isinstance(node, FUNCTIONS):
         yield name, _parameters(node, bound=False)
     if not isinstance(node, ast.ClassDef):
         return
-    members = {}
+    members: dict[str, Parameters | None] = {}
     for base in node.bases[::-1]:
         parent = f"{name.rpartition('.')[0]}.{ast.unparse(base)}"
         while parent in imports:
@@ -86,6 +88,12 @@ def _callables(
     if any("dataclass" in ast.unparse(decorator) for decorator in node.decorator_list):
         fields = [ast.unparse(item.target) for item in node.body if isinstance(item, ast.AnnAssign)]
         members["__init__"] = (fields, [])
+    inner = (n for n in ast.walk(node) if isinstance(n, ast.ClassDef) and n is not node)
+    foreign = {item for nested in inner for item in ast.walk(nested)}
+    for item in (item for item in ast.walk(node) if item not in foreign):
+        is_stored = isinstance(item, ast.Attribute) and isinstance(item.ctx, ast.Store)
+        if is_stored and ast.unparse(item.value) == "self":
+            members.setdefault(item.attr, None)
     for item in node.body:
         if isinstance(item, FUNCTIONS):
             static = any(
@@ -95,14 +103,12 @@ def _callables(
     yield from ((f"{name}.{member}", value) for member, value in members.items())
 
 
-def _parameters(
-    node: ast.FunctionDef | ast.AsyncFunctionDef, *, bound: bool
-) -> tuple[list[str], list[str]]:
+def _parameters(node: ast.FunctionDef | ast.AsyncFunctionDef, *, bound: bool) -> Parameters:
     positional = [argument.arg for argument in node.args.posonlyargs + node.args.args]
     return positional[bound:], [argument.arg for argument in node.args.kwonlyargs]
 
 
-def _record(signatures: Facts, name: str, positional: list[str], keyword_only: list[str]) -> None:
+def _record(signatures: Facts, name: str, parameters: Parameters | None) -> None:
     """Keep each distinct signature as `positional names|keyword-only names`, the latest last."""
-    signature = f"{' '.join(positional)}|{' '.join(keyword_only)}"
-    signatures[name] = [old for old in signatures.get(name, []) if old != signature] + [signature]
+    latest = ["|".join(map(" ".join, parameters))] if parameters else []
+    signatures[name] = [old for old in signatures.get(name, []) if old not in latest] + latest

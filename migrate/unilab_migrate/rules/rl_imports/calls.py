@@ -38,18 +38,27 @@ class Calls:
         words |= {leaf(path) for path in changed if spellings and f".{leaf(path)}(" in code.text}
         calls = (node for word in sorted(words) for node in code.near(word))
         for call in dict.fromkeys(node for node in calls if isinstance(node, ast.Call)):
-            is_partial = called_name(call) == "partial" and bool(call.args)
-            function = call.args[0] if is_partial else call.func
+            function = call.args[0] if _is_partial(call) else call.func
             named = getattr(function, "attr", None) or getattr(function, "id", "")
             keywords = [k for k in call.keywords if _NOWHERE.fullmatch(k.arg or "")]
-            if named not in words and not keywords:
+            # Finding out what is called costs far more than seeing that nothing could be wrong.
+            suspects = [p for p in changed if named in p.split(".")[-2:]] or changed
+            if not keywords and not (named in words and self._may_fail(code, call, suspects)):
                 continue
             lineage, paths = self._callee(code, function)
             for path in paths:
-                self._check_call(code, call, path, lineage, is_partial)
-            is_ours = bool(paths) or (not lineage.own and OLD_PACKAGE in code.text)
-            for keyword in keywords if is_ours and not paths else ():
-                self._report_keyword(code, keyword, keyword.arg or "", "unilab")
+                self._check_call(code, call, path, lineage)
+            if not paths and not lineage.own and OLD_PACKAGE in code.text:
+                for keyword in keywords:
+                    self._report_keyword(code, keyword, keyword.arg or "", "unilab")
+
+    def _may_fail(self, code: PythonFragment, call: ast.Call, paths: list[str]) -> bool:
+        keywords = {keyword.arg for keyword in call.keywords}
+        return None in keywords or any(
+            keywords.intersection(self._changes[path].get("gone", ()))
+            or any(_misfits(code, call, self._changes[path]))
+            for path in paths
+        )
 
     def check_override(
         self,
@@ -90,7 +99,7 @@ class Calls:
         return lineage, [f"{origin}.{function.attr}" for origin in lineage.origins]
 
     def _check_call(
-        self, code: PythonFragment, call: ast.Call, path: str, lineage: Lineage, is_partial: bool
+        self, code: PythonFragment, call: ast.Call, path: str, lineage: Lineage
     ) -> None:
         changes = self._changes.get(path, {})
         label = self._migration.names.resolve(path.removesuffix(".__init__")) or path
@@ -106,26 +115,35 @@ class Calls:
                 keyword in changes.get("gone", ()) or _NOWHERE.fullmatch(keyword)
             ):
                 self._report_keyword(code, node, keyword, label)
-        is_old = path in lineage.old or parent(path) in lineage.old
-        arguments = call.args[is_partial:]
-        if path.endswith(".__init__") and getattr(next(iter(arguments), None), "id", "") == "self":
-            arguments = arguments[called_name(call) == "__init__" :]
-        if own or not is_old or any(isinstance(node, ast.Starred) for node in arguments):
-            return
-        offset, positional = code.span(call)[0], changes.get("positional", [])
-        if shifted := _shifted_argument(code, arguments, changes):
-            message = f"{label} no longer takes {shifted} here: {_remedy(shifted, changes)}."
-            self._migration.rule.manual(code, offset, message)
-        given = {*positional[: len(arguments)], *(keyword.arg for keyword in call.keywords)}
-        missing = [name for name in changes.get("required", ()) if name not in given]
-        if missing and None not in given and not is_partial:
-            self._migration.rule.manual(code, offset, f"{label} now needs {', '.join(missing)}.")
+        if not own and (path in lineage.old or parent(path) in lineage.old):
+            for misfit in _misfits(code, call, changes):
+                self._migration.rule.manual(code, code.span(call)[0], f"{label} {misfit}.")
 
     def _report_keyword(
         self, code: PythonFragment, node: ast.AST, keyword: str, label: str
     ) -> None:
         message = f"{label} does not take {keyword}: {_remedy(keyword, {'gone': [keyword]})}."
         self._migration.rule.manual(code, code.span(node)[0], message)
+
+
+def _is_partial(call: ast.Call) -> bool:
+    return called_name(call) == "partial" and bool(call.args)
+
+
+def _misfits(code: PythonFragment, call: ast.Call, changes: dict[str, Any]) -> Iterator[str]:
+    """What is wrong with a call's positions, and what it leaves out."""
+    passes_self = isinstance(call.func, ast.Attribute) and [
+        getattr(node, "id", "") for node in call.args[:1]
+    ] == ["self"]
+    arguments = call.args[_is_partial(call) or passes_self :]
+    if any(isinstance(node, ast.Starred) for node in arguments):
+        return
+    if shifted := _shifted_argument(code, arguments, changes):
+        yield f"no longer takes {shifted} here: {_remedy(shifted, changes)}"
+    given = {*changes.get("positional", [])[: len(arguments)], *(k.arg for k in call.keywords)}
+    missing = [name for name in changes.get("required", ()) if name not in given]
+    if missing and None not in given and not _is_partial(call):
+        yield f"now needs {', '.join(missing)}"
 
 
 def _remedy(parameter: str, changes: dict[str, Any]) -> str:

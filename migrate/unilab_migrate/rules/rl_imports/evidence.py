@@ -9,7 +9,6 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 
 from unilab_migrate.engine.source import Unreadable
-from unilab_migrate.formats.dependencies import dependencies, normalised
 from unilab_migrate.formats.python import PythonFragment
 from unilab_migrate.names import parent, public_names, read_derived
 
@@ -121,8 +120,10 @@ def _upstream_import(file: SourceFile) -> str | None:
 
 
 def _simulator_extra(file: SourceFile) -> str | None:
-    if not re.search(rb"(?i)unilab *\[|unilab *= *\{.*extras", file.data):
+    if not re.search(rb"unilab *(\[|= *\{.*extras)", file.data.lower()):
         return None
+    from unilab_migrate.formats.dependencies import dependencies, normalised
+
     for fragment in file.fragments():
         for found in dependencies(fragment):
             extras = SIMULATOR_EXTRAS.intersection(map(normalised, found.extras))

@@ -13,7 +13,13 @@ from unilab_migrate.names import leaf, parent
 from unilab_migrate.rules.rl_imports.calls import Calls
 from unilab_migrate.rules.rl_imports.migration import Migration
 from unilab_migrate.rules.rl_imports.receivers import FUNCTIONS, Lineage, Receivers
-from unilab_migrate.rules.rl_imports.symbols import Defined, python_in, reflected, text_of
+from unilab_migrate.rules.rl_imports.symbols import (
+    Defined,
+    enclosing,
+    python_in,
+    reflected,
+    text_of,
+)
 
 # Runners look this up on whatever learner they are given, so its class does not matter.
 _SYNC, _NEW_SYNC = "dp_initial_sync_tensors", "dp_initial_sync"
@@ -31,23 +37,25 @@ class Members:
         if not visited:
             return
         fragments = self._reach(visited)
-        derived = self._migration.names.derived
-        changed = (*derived["renamed"], *derived["calls"])
-        methods = {leaf(path) for path in changed if parent(path) in self._origins}
-        methods |= {name for origin in self._origins for name in derived["lacks"].get(origin, ())}
+        derived, origins = self._migration.names.derived, self._origins
         renamed = {
-            leaf(old): new
-            for old, new in derived["renamed"].items()
-            if parent(old) in self._origins
+            leaf(old): new for old, new in derived["renamed"].items() if parent(old) in origins
         }
-        words = {*methods, *renamed.values(), _SYNC} - {"__init__"}
+        gone = {name for origin in origins for name in derived["lacks"].get(origin, ())}
+        # These names are too particular to be anything else, so every file is searched for them.
         distinctive = [old for old in renamed if old.startswith("_")]
+        overridden = {leaf(path) for path in derived["calls"] if parent(path) in origins}
+        used = {*renamed, *gone, _SYNC}
+        words = sorted({*used, *overridden, *renamed.values()} - {"__init__"})
         for code in dict.fromkeys([*fragments, *self._holding(distinctive)]):
+            for word in (word for word in words if code.file.editable and word in code.text):
+                for node in list(code.near(word)):
+                    if bound_name(node) == word:
+                        self._definition(code, node, word, word in distinctive)
+                    elif word in used:
+                        self._use(code, node, word, word in distinctive)
             if code.file.editable:
-                for word in sorted(word for word in words if word in code.text):
-                    for node in list(code.near(word)):
-                        self._visit(code, node, word, word in distinctive)
-                self._calls.check(code, self._origins, fragments.get(code, set()))
+                self._calls.check(code, origins, fragments.get(code, set()))
 
     def _reach(self, visited: list[PythonFragment]) -> dict[PythonFragment, set[str]]:
         """The code that can see those origins, each with the names that may stand for one."""
@@ -59,24 +67,27 @@ class Members:
         spellings = {
             o: {leaf(o), leaf(names.homes.get(o) or o)} for o in (*owners, *derived["lacks"])
         }
+        every_spelling = set().union(*spellings.values())
         reached: dict[PythonFragment, set[str]] = {}
         for code in visited:
-            words = set(re.findall(r"\w+", code.text))
+            words = {word for word in every_spelling if word in code.text}
             named = [origin for origin in spellings if spellings[origin] & words]
             self._origins.update(named)
             reached[code] = {word for origin in named for word in spellings[origin] & words}
-        pending, exported = list(reached), set[str]()
-        while pending:
-            found = {name for code in pending for name in self._spread(code, reached)} - exported
-            exported |= found
-            pending = self._holding(found)
-            for code in pending:
-                reached.setdefault(code, set()).update(n for n in found if n in code.text)
+        pending, exported = list(reached), set[tuple[PythonFragment, str]]()
+        for code in pending:
+            found = {name for name in self._spread(code, reached) if (code, name) not in exported}
+            exported.update((code, name) for name in found)
+            for file in self._migration.symbols.possible_importers(code, found):
+                for other in python_in(file):
+                    reached.setdefault(other, set()).update(found)
+                    pending.append(other)
         return reached
 
     def _spread(self, code: PythonFragment, reached: dict[PythonFragment, set[str]]) -> set[str]:
         """Add a file's aliases and subclasses to its names. Returns the importable ones."""
-        names, exported = reached[code], set()
+        names = reached[code]
+        exported = set(names) if "import *" in code.text else set()
         pending = sorted(names)
         for name in pending:
             for node in list(code.near(name)):
@@ -86,7 +97,7 @@ class Members:
                     for part in parts:
                         reached.setdefault(part.code, set())
                     new = new if parts else None
-                if new and not _in_function(code, node):
+                if new and not enclosing(code, node, FUNCTIONS):
                     exported.add(new)
                 if new and new not in names:
                     names.add(new)
@@ -99,21 +110,22 @@ class Members:
         wanted = (f for f in files if f.kind in ("python", "notebook"))
         return [c for f in wanted if not self._migration.layout.is_copied(f) for c in python_in(f)]
 
-    def _visit(self, code: PythonFragment, node: ast.AST, word: str, distinctive: bool) -> None:
-        holder = code.parent_of(node)
-        owner = code.parent_of(holder) if isinstance(holder, ast.Assign) else holder
-        access = reflected(holder)
-        if bound_name(node) == word and isinstance(owner, ast.ClassDef):
+    def _definition(
+        self, code: PythonFragment, node: ast.AST, word: str, distinctive: bool
+    ) -> None:
+        owner = enclosing(code, node, (ast.ClassDef, *FUNCTIONS))
+        if not isinstance(owner, ast.ClassDef):
+            return
+        if distinctive or word == _SYNC or owner in self._receivers.related:
             start = code.text.index(word, code.span(node)[0])
             lineage = self._receivers.of_class(code, owner)
             self._member(code, node, word, start, lineage)
-            if (
-                distinctive
-                and not lineage.origins
-                and any(type(b) is ast.Call for b in owner.bases)
-            ):
+            is_made_at_run_time = any(isinstance(base, ast.Call) for base in owner.bases)
+            if distinctive and is_made_at_run_time and not lineage.origins:
                 self._report_possible(code, start, word)
-            return
+
+    def _use(self, code: PythonFragment, node: ast.AST, word: str, distinctive: bool) -> None:
+        access = reflected(code.parent_of(node))
         if isinstance(node, ast.Attribute) and node.attr == word:
             receiver, start = node.value, code.span(node)[1] - len(word)
         elif access and access[1] is node and text_of(node) == word:
@@ -145,13 +157,17 @@ class Members:
             return
         for origin in lineage.origins:
             new, owner = names.member(origin, word), leaf(names.homes[origin] or origin)
-            if new is None and defines:
+            if new is None and isinstance(node, FUNCTIONS):
                 message = (
                     f"{owner} has no {word} any more, so this override is never called. Move what "
                     "it does into a method that still exists, or delete it."
                 )
                 migration.rule.manual(code, start, message)
-            elif new is None and not lineage.definition(word):
+            elif new is None and defines:
+                migration.rule.manual(
+                    code, start, f"{owner} no longer reads {word}: check what this was for."
+                )
+            elif new is None and not lineage.definition(word) and not lineage.keeps(word):
                 message = (
                     f"{owner} has no {word} any more: stop using it, or write it in a subclass."
                 )
@@ -191,14 +207,9 @@ def _another_name(code: PythonFragment, node: ast.AST, name: str) -> str | None:
     if isinstance(node, ast.alias) and node.name == name:
         return node.asname or name
     sources = getattr(node, "bases", [])
-    if isinstance(node, ast.Assign) and not isinstance(node.value, ast.Call):
+    if isinstance(node, ast.Assign) and isinstance(
+        node.value, ast.Name | ast.Attribute | ast.IfExp
+    ):
         node, sources = node.targets[0], [node.value]
     mentions = any(re.search(rf"\b{name}\b", code.source(source)) for source in sources)
     return bound_name(node) if mentions else None
-
-
-def _in_function(code: PythonFragment, node: ast.AST) -> bool:
-    holder = code.parent_of(node)
-    while holder is not None and not isinstance(holder, FUNCTIONS):
-        holder = code.parent_of(holder)
-    return holder is not None

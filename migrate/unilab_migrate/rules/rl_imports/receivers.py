@@ -10,7 +10,13 @@ from unilab_migrate.formats.python import PythonFragment
 from unilab_migrate.formats.scopes import bound_name
 from unilab_migrate.names import OLD_PACKAGE, public_names
 from unilab_migrate.rules.rl_imports.migration import Migration
-from unilab_migrate.rules.rl_imports.symbols import Defined, assigned_value, called_name, text_of
+from unilab_migrate.rules.rl_imports.symbols import (
+    Defined,
+    assigned_value,
+    called_name,
+    enclosing,
+    text_of,
+)
 
 FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
 Meaning = str | Defined
@@ -29,6 +35,16 @@ class Lineage(NamedTuple):
     def origins(self) -> list[str]:
         return list(dict.fromkeys([*self.old, *self.new]))
 
+    def keeps(self, attribute: str) -> bool:
+        """Whether the project's classes both set and read an attribute, which so is their own."""
+        contexts = {
+            type(node.ctx)
+            for own in self.own
+            for node in own.code.near(f".{attribute}")
+            if isinstance(node, ast.Attribute) and node.attr == attribute
+        }
+        return {ast.Store, ast.Load} <= contexts
+
     def definition(self, member: str) -> ast.AST | None:
         """The statement by which one of the project's classes defines `member`."""
         for own in self.own:
@@ -38,25 +54,22 @@ class Lineage(NamedTuple):
         return None
 
 
-def enclosing_class(code: PythonFragment, node: ast.AST) -> ast.ClassDef | None:
-    holder = code.parent_of(node)
-    while holder is not None and not isinstance(holder, ast.ClassDef):
-        holder = code.parent_of(holder)
-    return holder
-
-
 class Receivers:
     def __init__(self, migration: Migration) -> None:
         self._migration, self._symbols = migration, migration.symbols
         #: For a mixin, the classes that join it to an old class.
         self._joined: dict[ast.AST, list[Defined]] = {}
+        #: The project's classes that descend from an old class, or are mixed into one that does.
+        self.related: set[ast.AST] = set()
 
     def add_subclass(self, subclass: Defined) -> list[Defined]:
         """Returns the project's classes that it is made of, if it descends from an old class."""
         lineage = self._lineage([subclass])
         for own in lineage.own[1:] if lineage.origins else ():
             self._joined.setdefault(own.node, []).append(subclass)
-        return lineage.own if lineage.origins else []
+        parts = lineage.own if lineage.origins else []
+        self.related.update(part.node for part in parts)
+        return parts
 
     def of_class(self, code: PythonFragment, node: ast.ClassDef) -> Lineage:
         return self._with_mixins([Defined(code, node)])
@@ -96,7 +109,7 @@ class Receivers:
             return []
         if isinstance(value, ast.Call):
             if called_name(value) == "super":
-                owner = enclosing_class(code, value)
+                owner = enclosing(code, value, ast.ClassDef)
                 return [Defined(code, owner)] if owner else []
             if called_name(value) in ("__new__", "cast", "type", "deepcopy") and value.args:
                 return self._classes(code, value.args[0], depth - 1)
@@ -108,10 +121,12 @@ class Receivers:
         if isinstance(value, ast.Name):
             sources = code.scopes.bindings(value)
         else:
-            owner, spelled = enclosing_class(code, value), code.source(value)
+            owner, spelled = enclosing(code, value, ast.ClassDef), code.source(value)
             same = (n for n in code.near(spelled) if isinstance(n, ast.Attribute))
             sources = [
-                n for n in same if code.source(n) == spelled and enclosing_class(code, n) is owner
+                n
+                for n in same
+                if code.source(n) == spelled and enclosing(code, n, ast.ClassDef) is owner
             ]
         return [found for node in sources for found in self._given(code, node, depth - 1)]
 

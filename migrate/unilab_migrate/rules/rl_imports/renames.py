@@ -8,7 +8,7 @@ import re
 from unilab_migrate.engine.rule import Edit
 from unilab_migrate.formats.python import PythonFragment
 from unilab_migrate.formats.scopes import Scope
-from unilab_migrate.rules.rl_imports.symbols import called_name, text_of
+from unilab_migrate.rules.rl_imports.symbols import called_name, enclosing, text_of
 
 _DYNAMIC = re.compile(r"\b(globals|locals|vars|eval|exec)\(|sys\.modules\[__name__")
 _TAKE_TYPES = ("cast", "TypeVar", "ForwardRef", "NewType", "assert_type")
@@ -45,11 +45,8 @@ def is_type_expression(code: PythonFragment, string: ast.AST) -> bool:
     while holder is not None:
         if isinstance(holder, ast.Subscript):
             generic = code.source(holder.value)
-            in_metadata = (
-                generic.endswith("Annotated")
-                and node not in getattr(holder.slice, "elts", [node])[:1]
-                and string is not getattr(holder.slice, "elts", [string])[0]
-            )
+            first = getattr(holder.slice, "elts", [holder.slice])[0]
+            in_metadata = generic.endswith("Annotated") and string not in ast.walk(first)
             if generic.endswith("Literal") or in_metadata:
                 return False
             if _GENERICS.fullmatch(generic):
@@ -66,8 +63,5 @@ def is_type_expression(code: PythonFragment, string: ast.AST) -> bool:
 
 
 def _names_a_variable(code: PythonFragment, string: ast.AST, exact: bool) -> bool:
-    statement: ast.AST | None = string
-    while statement is not None and not isinstance(statement, ast.stmt):
-        statement = code.parent_of(statement)
-    listed = statement is not None and code.source(statement).startswith("__all__")
+    listed = code.source(enclosing(code, string, ast.stmt)).startswith("__all__")
     return (exact and listed) or is_type_expression(code, string)

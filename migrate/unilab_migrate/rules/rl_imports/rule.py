@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
+from functools import cached_property
 from typing import TYPE_CHECKING
 
 from unilab_migrate.engine.rule import Rule
+from unilab_migrate.formats.fragment import Spans
 from unilab_migrate.rules.rl_imports import evidence, paths
 from unilab_migrate.rules.rl_imports.imports import move_imports
 from unilab_migrate.rules.rl_imports.members import Members
 from unilab_migrate.rules.rl_imports.migration import Migration
-from unilab_migrate.rules.rl_imports.requirements import Requirements
 from unilab_migrate.rules.rl_imports.strings import Strings
 
 if TYPE_CHECKING:
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
     from unilab_migrate.formats.toml import TomlFragment
     from unilab_migrate.formats.yaml import YamlFragment
     from unilab_migrate.rules import RuleEntry
+    from unilab_migrate.rules.rl_imports.requirements import Requirements
 
 # Projects on upstream say "unilab" in nearly every file, so more is asked before a parse.
 _OLD_WORDS = (b"uni_rl", b"uni-rl", b"dp_initial_sync_tensors", b"inference_request_timeout_sec")
@@ -31,13 +33,18 @@ _PINNED = re.compile(rb"""unilab["']?[ \t]*(?:[\[<>~!@(]|=[= "'{\d])""")
 _PATH_OF_1_3 = re.compile(
     rb"unilab(?:\.rl\b(?!\.(?:adapters|algos|contracts|logging|runtime)\b)| import [^\n]*\brl\b)"
 )
-_OLD_MEMBERS = (b"_tensor", b"backend_device_binder", b"use_cuda_graph_", b"_resolve_done")
-_OLD_MEMBER = re.compile(rb"_loss_tensor|_objective_tensors|" + b"|".join(_OLD_MEMBERS[1:]))
+_OLD_MEMBER = re.compile(
+    rb"_(?:loss_tensor|objective_tensors|device_binder|cuda_graph_(?:actor|critic)|resolve_done)"
+)
 _INSTALL_NOTE = (
     "PyPI's unilab is upstream's simulator suite, not the library that these paths are for. "
     "Install this one from its repository with `pip install /path/to/its/checkout`, or have its "
     "git URL written with --requirement 'unilab @ git+URL'."
 )
+
+
+def _may_list_requirements(file: SourceFile) -> bool:
+    return file.kind != "python" or file.name.endswith("setup.py") or b"# /// script" in file.data
 
 
 class RlImports(Rule):
@@ -59,8 +66,7 @@ class RlImports(Rule):
                 return True
             if b"unilab.rl." in data and _OLD_MEMBER.search(data):
                 return True
-        lists_requirements = file.kind != "python" or file.name.endswith("setup.py")
-        return bool((lists_requirements or b"# /// script" in data) and _PINNED.search(data))
+        return _may_list_requirements(file) and bool(_PINNED.search(data))
 
     def prepare(self, files: Sequence[SourceFile]) -> None:
         target, why = "here", ""
@@ -68,7 +74,12 @@ class RlImports(Rule):
             target, why = evidence.choose_target(self.project, self._mentioning)
         self._why = why
         self._migration = Migration(self, target, self._layout)
-        self._requirements = Requirements(self._migration)
+
+    @cached_property
+    def _requirements(self) -> Requirements:
+        from unilab_migrate.rules.rl_imports.requirements import Requirements
+
+        return Requirements(self._migration)
 
     def unreadable(self, fragment: Fragment, damage: Damage) -> None:
         super().unreadable(fragment, damage)
@@ -78,7 +89,9 @@ class RlImports(Rule):
     def visit_python(self, code: PythonFragment) -> None:
         self._python.append(code)
         followed = move_imports(self._migration, code)
-        listed = self._requirements.collect(code)
+        listed = (
+            self._requirements.collect(code) if _may_list_requirements(code.file) else Spans([])
+        )
         for program in Strings(self._migration, code, followed, listed).move():
             self.visit_python(program)
 
@@ -121,7 +134,8 @@ class RlImports(Rule):
         migration = self._migration
         self._layout.report_copies(self)
         Members(migration).check(self._python)
-        self._requirements.rewrite()
+        if "_requirements" in vars(self):
+            self._requirements.rewrite()
         if migration.first_edit and migration.names.target == "here":
             self.note(*migration.first_edit, _INSTALL_NOTE)
         if self.findings and self._why:

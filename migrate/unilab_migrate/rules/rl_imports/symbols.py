@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import ast
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from functools import cached_property
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from unilab_migrate.formats.python import PythonFragment
 from unilab_migrate.names import OLD_PACKAGE
@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from unilab_migrate.rules.rl_imports.evidence import Layout
 
 Parts = tuple[str, ...]
+_PROSE = ("markdown", "rst", "lock")
 IMPORTERS = ("import_module", "importorskip")
 _REFLECTION = ("getattr", "hasattr", "setattr", "delattr", "object", "spy")
 
@@ -52,6 +53,15 @@ def assigned_value(code: PythonFragment, target: ast.AST) -> ast.expr | None:
     return vars(holder)["value"] if is_assignment else None
 
 
+def enclosing(code: PythonFragment, node: ast.AST, kinds: type | tuple[type, ...]) -> Any:
+    """The nearest node around `node` that is of one of these kinds, or None."""
+    while node is not code.tree:
+        node = code.parent_of(node) or code.tree
+        if isinstance(node, kinds):
+            return node
+    return None
+
+
 def python_in(file: SourceFile) -> list[PythonFragment]:
     return [code for code in file.fragments() if isinstance(code, PythonFragment)]
 
@@ -64,6 +74,7 @@ def _module_parts(name: str) -> Parts:
 class Symbols:
     def __init__(self, project: Project, layout: Layout) -> None:
         self._project, self._layout = project, layout
+        self._statements: dict[ast.alias, ast.Import | ast.ImportFrom] = {}
 
     def meanings(self, code: PythonFragment, expression: ast.expr) -> list[str | Defined]:
         """Each definition of the project, or dotted path outside it, that an expression may be."""
@@ -85,28 +96,33 @@ class Symbols:
                 pending += self._start(code, value, rest)
         return found
 
+    def possible_importers(self, code: PythonFragment, names: Collection[str]) -> list[SourceFile]:
+        """The files whose bytes say that they may take one of `names` from this module."""
+        if code.parent or code.file.kind != "python" or not names:
+            return []
+        folder, _, filename = code.file.name.rpartition("/")
+        stem = _module_parts(f"{self._project.root.name}/{code.file.name}")[-1].encode()
+        needles = [name.encode() for name in (*names, "import *")]
+
+        def may_import(file: SourceFile) -> bool:
+            is_inside = filename == "__init__.py" and file.name.startswith(folder)
+            return (is_inside or stem in file.data) and any(n in file.data for n in needles)
+
+        files = (*self._project.files, *self._project.context)
+        found = self._project.scan((f for f in files if f.kind not in _PROSE), may_import)
+        return [f for f in found if f is not code.file and not self._layout.is_copied(f)]
+
     def is_used_elsewhere(self, code: PythonFragment, name: str) -> bool:
         """Whether another file takes the module-level `name` from this one."""
-        if code.parent or code.file.kind != "python":
-            return False
         stem = _module_parts(f"{self._project.root.name}/{code.file.name}")[-1]
-        is_package = code.file.name.endswith("__init__.py")
         spelled_out = re.compile(rf"\b{re.escape(stem)}[.:]{name}\b".encode())
-        for file in self._project.containing(name if is_package else stem):
-            has_name = re.search(rf"\b{name}\b".encode(), file.data)
-            if (
-                file is code.file
-                or file.kind in ("markdown", "rst")
-                or self._layout.is_copied(file)
-            ):
-                continue
-            for path in spelled_out.finditer(file.data) if has_name else ():
-                if not re.search(rb"\buni_rl[\w.]*$", file.data[: path.start()][-200:]):
+        for file in self.possible_importers(code, [name]):
+            for path in spelled_out.finditer(file.data):
+                before = file.data[max(0, path.start() - 200) : path.start()]
+                if not re.search(rb"\buni_rl[\w.]*$", before):
                     return True
-            passes_on = file.name.endswith("__init__.py")
-            if (has_name or (passes_on and b"import *" in file.data)) and any(
-                self._takes(other, name, code.file) for other in python_in(file)
-            ):
+            passes_on = name.encode() in file.data or file.name.endswith("__init__.py")
+            if passes_on and any(self._takes(other, name, code.file) for other in python_in(file)):
                 return True
         return False
 
@@ -155,9 +171,12 @@ class Symbols:
         """What an alias or an `import_module` call gives. A relative import starts at the root."""
         if isinstance(node, ast.Call) and node.args:
             return tuple(filter(None, (text_of(node.args[0]) or "").split(".")))
-        statement = code.parent_of(node)
         if not isinstance(node, ast.alias):
             return ()
+        if node not in self._statements:
+            imports = (s for s in code.near("import") if isinstance(s, ast.Import | ast.ImportFrom))
+            self._statements |= {alias: s for s in imports for alias in s.names}
+        statement = self._statements[node]
         if not isinstance(statement, ast.ImportFrom):
             return tuple(node.name.split(".")[: None if node.asname else 1])
         here = (self._project.root.name, *code.file.name.split("/"))
