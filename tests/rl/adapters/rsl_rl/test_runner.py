@@ -202,6 +202,12 @@ def test_a_nan_stops_the_run_with_its_env_and_step(field, name, tmp_path):
     assert saved(tmp_path) == ["model_0.pt"]
 
 
+def test_divergence_is_named_and_never_saved(tmp_path):
+    with pytest.raises(NonFiniteError, match="PPO"):
+        make_runner(cfg=config(learning_rate=1e30, schedule="fixed"), log_dir=tmp_path).learn(5)
+    assert saved(tmp_path) == []
+
+
 @pytest.mark.parametrize(
     ("number", "ending"), [(signal.SIGINT, KeyboardInterrupt), (signal.SIGTERM, SystemExit)]
 )

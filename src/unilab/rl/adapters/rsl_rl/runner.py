@@ -28,6 +28,7 @@ from unilab.rl.runtime.checkpoint import (
     provenance,
     save_checkpoint,
 )
+from unilab.rl.runtime.nan_guard import NonFiniteError
 from unilab.rl.runtime.seed import apply_training_seed, capture_rng_state, restore_rng_state
 from unilab.rl.runtime.stall import StallError
 
@@ -104,6 +105,14 @@ class TrainingStateOnPolicyRunner(OnPolicyRunner):
             if self.completed_iterations > started_at:
                 self.save_progress()
             raise
+        except RuntimeError as error:
+            # Weights that diverge in mid-update surface as an obscure error from torch.
+            if all(weight.isfinite().all() for weight in self.alg.actor.parameters()):
+                raise
+            raise NonFiniteError(
+                f"PPO diverged: NaN or infinity in the actor after {self.completed_iterations} "
+                "iterations. Check the learning rate and the size of rewards and observations"
+            ) from error
         finally:
             # rsl-rl leaves TensorBoard's last events in a queue.
             if flush := getattr(getattr(self.logger, "writer", None), "flush", None):
