@@ -24,7 +24,12 @@ def test_the_algorithms_seed_wins_even_when_it_is_zero(make):
 
 
 def test_the_configured_seed_is_applied():
-    apply_configured_training_seed({"algo": {"seed": 5}})
+    record = apply_configured_training_seed({"algo": {"seed": 5}}).to_dict()
+    assert record == {
+        "configured_seed": 5,
+        "configured_seed_source": "algo.seed",
+        "effective_seed": 5,
+    }
     assert random.random() == random.Random(5).random()
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import Any
 
 from unilab.rl.runtime.seed import apply_training_seed, check_seed
@@ -16,6 +16,10 @@ class TrainingSeedInfo:
     configured_seed: int | None
     configured_seed_source: str | None
     effective_seed: int | None
+
+    def to_dict(self) -> dict[str, int | str | None]:
+        """The fields, for a run record."""
+        return asdict(self)
 
 
 def _entry(node: Any, key: str) -> Any:

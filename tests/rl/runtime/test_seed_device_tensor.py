@@ -12,9 +12,9 @@ from unilab.rl.runtime.device import (
 )
 from unilab.rl.runtime.seed import (
     apply_training_seed,
-    capture_rng_state,
+    capture_generators,
     derive_worker_seed,
-    restore_rng_state,
+    restore_generators,
 )
 from unilab.rl.runtime.tensor import to_numpy, to_torch
 
@@ -46,9 +46,9 @@ def test_workers_get_seeds_of_their_own():
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)])
 def test_generator_state_survives_a_weights_only_file(device, tmp_path):
     draw(device)
-    torch.save(capture_rng_state(device), tmp_path / "rng.pt")
+    torch.save(capture_generators(device), tmp_path / "rng.pt")
     expected = draw(device)
-    restore_rng_state(torch.load(tmp_path / "rng.pt", weights_only=True), device)
+    restore_generators(torch.load(tmp_path / "rng.pt", weights_only=True), device)
     assert draw(device) == expected
 
 

@@ -56,7 +56,7 @@ def apply_training_seed(
     return seed
 
 
-def capture_rng_state(device: str | torch.device = "cpu") -> dict[str, Any]:
+def capture_generators(device: str | torch.device = "cpu") -> dict[str, Any]:
     """Every global generator's state, in types that a `weights_only` load accepts."""
     numpy_state: dict[str, Any] = dict(np.random.get_state(legacy=False))
     numpy_state["state"]["key"] = numpy_state["state"]["key"].tolist()
@@ -67,8 +67,8 @@ def capture_rng_state(device: str | torch.device = "cpu") -> dict[str, Any]:
     return state
 
 
-def restore_rng_state(state: Mapping[str, Any], device: str | torch.device = "cpu") -> None:
-    """Undo every draw since `capture_rng_state`. A device that it did not see is left alone."""
+def restore_generators(state: Mapping[str, Any], device: str | torch.device = "cpu") -> None:
+    """Undo every draw since `capture_generators`. A device that it did not see is left alone."""
     version, words, spare = state["python"]
     random.setstate((version, tuple(words), spare))
     np.random.set_state(state["numpy"])
@@ -76,3 +76,6 @@ def restore_rng_state(state: Mapping[str, Any], device: str | torch.device = "cp
     device = torch.device(device)
     if device.type != "cpu" and device.type in state:
         torch.get_device_module(device).set_rng_state(state[device.type], device)
+
+
+capture_rng_state, restore_rng_state = capture_generators, restore_generators

@@ -29,7 +29,7 @@ from unilab.rl.runtime.checkpoint import (
     save_checkpoint,
 )
 from unilab.rl.runtime.nan_guard import NonFiniteError
-from unilab.rl.runtime.seed import apply_training_seed, capture_rng_state, restore_rng_state
+from unilab.rl.runtime.seed import apply_training_seed, capture_generators, restore_generators
 from unilab.rl.runtime.stall import StallError
 
 TRAINING_STATE_KEY = "uni_rl_training_state"
@@ -135,7 +135,7 @@ class TrainingStateOnPolicyRunner(OnPolicyRunner):
             "infos": {**(infos or {}), TRAINING_STATE_KEY: envelope},
             "completed_iterations": self.completed_iterations,
             "total_env_steps": self.total_env_steps,
-            "rng": capture_rng_state(self.device),
+            "rng": capture_generators(self.device),
             PROVENANCE_KEY: self._provenance,
         }
         save_checkpoint(path, checkpoint)
@@ -236,7 +236,7 @@ class TrainingStateOnPolicyRunner(OnPolicyRunner):
         self.total_env_steps = checkpoint.get("total_env_steps", done * self._steps_per_iteration())
         self.logger.tot_timesteps = self.total_env_steps
         if "rng" in checkpoint:
-            restore_rng_state(checkpoint["rng"], self.device)
+            restore_generators(checkpoint["rng"], self.device)
             if self.gpu_global_rank:  # The state is rank 0's, and ranks must not explore alike.
                 apply_training_seed(int(torch.randint(2**31, ())) + self.gpu_global_rank)
 
