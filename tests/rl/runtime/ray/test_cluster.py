@@ -51,7 +51,7 @@ def driver(request):
                 process.kill()
 
 
-def test_it_stays_on_loopback_survives_ctrl_c_and_ends_with_the_block(driver):
+def test_it_stays_on_loopback_survives_stop_signals_and_ends_with_the_block(driver):
     family = driver.children(recursive=True)
     assert {address.is_loopback for address in addresses_of([driver, *family])} == {True}
     # The API server is the process that would ask cloud metadata services where it runs.
@@ -60,10 +60,9 @@ def test_it_stays_on_loopback_survives_ctrl_c_and_ends_with_the_block(driver):
     assert "dashboard.py" not in commands
     assert "DashboardHead" not in commands
 
-    os.killpg(driver.pid, signal.SIGINT)
-    assert driver.stdout.readline() == "handled\n"
-    driver.terminate()
-    assert driver.stdout.readline() == "handled\n"
+    for stop in (signal.SIGINT, signal.SIGTERM):
+        os.killpg(driver.pid, stop)
+        assert driver.stdout.readline() == "handled\n"
     assert driver.communicate("\n")[0] == "asyncio\n"
     assert driver.returncode == 0
     wait_until(lambda: all(map(has_ended, family)))

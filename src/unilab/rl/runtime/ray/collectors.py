@@ -9,6 +9,7 @@ from concurrent import futures
 from contextlib import ExitStack
 from dataclasses import replace
 
+import click
 import numpy as np
 import torch
 
@@ -36,7 +37,7 @@ class CollectorActor:
         job.prepare_process()
         self.job, self.behaviour = job, job.behaviour(job)
         self.collector: Collector | None = None
-        actor_id = ray.get_runtime_context().get_actor_id()
+        actor_id = str(ray.get_runtime_context().get_actor_id())
         return f"Ray actor {actor_id[:8]} on {ray.util.get_node_ip_address()}"
 
     def collect(self, inputs: Arrays | None) -> tuple[Arrays, Report]:
@@ -104,9 +105,9 @@ class RayTransport:
             except ray.exceptions.RayTaskError as error:
                 if isinstance(error.cause, UnilabError):
                     raise error.cause from None
-                raise CollectorError(f"{self.name} failed:\n{error.traceback_str}") from None
+                raise CollectorError(f"{self.name} failed:\n{click.unstyle(str(error))}") from None
             except ray.exceptions.RayError as error:
-                cause = str(error).strip()
+                cause = click.unstyle(str(error)).strip()
                 with self._lock:
                     if self._closed or deaths == MAX_DEATHS_IN_A_ROW:
                         break

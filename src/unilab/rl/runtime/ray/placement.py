@@ -32,8 +32,9 @@ class Placement:
         strategy = ray.util.scheduling_strategies.PlacementGroupSchedulingStrategy(
             self.group, placement_group_bundle_index=self.ray_indices[bundle]
         )
-        share = {"num_cpus": _SHARE_OF_BUNDLE, "num_gpus": _SHARE_OF_BUNDLE * self.gpus_per_bundle}
-        return create_actor(cls, *args, scheduling_strategy=strategy, **share | options)
+        options.setdefault("num_cpus", _SHARE_OF_BUNDLE)
+        options.setdefault("num_gpus", _SHARE_OF_BUNDLE * self.gpus_per_bundle)
+        return create_actor(cls, *args, scheduling_strategy=strategy, **options)
 
 
 @contextmanager

@@ -1,5 +1,6 @@
 """A Ray of our own: it stays on loopback, and ends with this process however that ends."""
 
+import functools
 import logging
 import os
 import subprocess
@@ -60,7 +61,14 @@ def start_private(resources: dict[str, Any]) -> set[psutil.Process]:
     before = set(psutil.Process().children(recursive=True))
     # As with spawned processes, workers can import whatever this process can.
     import_path = os.pathsep.join(os.path.abspath(entry) for entry in sys.path)
-    with loopback_only(), _environment({"PYTHONPATH": import_path}):
+    # Out of our process group, Ray outlives a SIGTERM to it and can be left in good order.
+    services = ray._private.services
+    launch = functools.partial(services.ConsolePopen, start_new_session=True)
+    with (
+        loopback_only(),
+        _environment({"PYTHONPATH": import_path}),
+        mock.patch.object(services, "ConsolePopen", launch),
+    ):
         ray.init("local", include_dashboard=False, logging_level=logging.ERROR, **resources)
     return set(psutil.Process().children(recursive=True)) - before
 
