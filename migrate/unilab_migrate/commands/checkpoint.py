@@ -90,25 +90,24 @@ def _list_folder(folder: str, check: bool, target: str) -> int:
     paths = find_records(folder)
     names = [os.path.relpath(path, folder) for path in paths]
     width = min(max(map(len, names), default=0), 60)
-    statuses = []
+    status = old = manual = unreadable = 0
     for path, name in zip(paths, names, strict=True):
         try:
             stored = StoredRecord(path, target)
         except RecordError as error:
             kind, verdict = "unreadable", str(error).removeprefix(f"{path}: ")
-            statuses.append(2)
+            status, unreadable = 2, unreadable + 1
         else:
-            kind, verdict = stored.description, f"loads, {_verdict(stored.mapped)}"
-            if stored.mapped.problems:
-                verdict += f" ({stored.mapped.problems[0]})"
-            statuses.append(_exit_status(stored.mapped, check))
-        _say(f"{name:<{width}}  {kind:<30}  {verdict}")
-    if not paths:
-        _say(f"No records or checkpoints in {folder}.", err=True)
-    else:
-        counts = f"{statuses.count(1)} with work to do, {statuses.count(2)} unreadable"
-        _say(f"{len(paths)} {'file' if len(paths) == 1 else 'files'}: {counts}.", err=True)
-    return max(statuses, default=0)
+            mapped = stored.mapped
+            kind, verdict = stored.description, f"loads, {_verdict(mapped)}"
+            verdict += f" ({mapped.problems[0]})" if mapped.problems else ""
+            status = max(status, _exit_status(mapped, check))
+            old, manual = old + bool(mapped.changes), manual + bool(mapped.problems)
+        _say(f"{name:<{width}}  {kind:<32}  {verdict}")
+    counts = f"{old} mapped on load, {manual} for a person, {unreadable} unreadable"
+    files = "1 file" if len(paths) == 1 else f"{len(paths)} files"
+    _say(f"{files}: {counts}." if paths else f"No records or checkpoints in {folder}.", err=True)
+    return status
 
 
 def _verdict(mapped: Mapped) -> str:

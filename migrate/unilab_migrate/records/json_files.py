@@ -50,7 +50,7 @@ class JsonFile:
         for result, (value, start, end) in zip(results, self._values, strict=True):
             if result is not value:
                 parts.append(self._text[done:start])
-                line_start = re.compile(r"(\n)([ \t]*)").search(self._text, start, end)
+                line_start = re.compile(r"(\n)([ \t]*)(?=\S)").search(self._text, start, end)
                 _write(result, parts.append, *(line_start.groups() if line_start else ("", "")))
                 done = end
         text = "".join([*parts, self._text[done:]]).rstrip() + "\n"
@@ -83,17 +83,25 @@ def _parse(text: str, decoder: json.JSONDecoder) -> list[tuple[Any, int, int]]:
             values.append((value, start, end))
             start = _after_space(text, end)
     except json.JSONDecodeError as error:
-        is_cut = "\n" not in text[error.pos :].rstrip() and not text.rstrip().endswith(("}", "]"))
-        hint = "; the file may be cut short" if is_cut or error.pos == len(text) else ""
         cause = error.msg.removesuffix(" at").removesuffix(" starting")
         raise RecordError(
-            f"not valid JSON at line {error.lineno}, column {error.colno}: {cause}{hint}"
+            f"not valid JSON at line {error.lineno}, column {error.colno}: {cause}{_hint(error)}"
         ) from None
     except (RecursionError, ValueError) as error:
         line = text.count("\n", 0, start) + 1
         cause = TOO_DEEP if isinstance(error, RecursionError) else f"unreadable ({error})"
         raise RecordError(f"the value that starts at line {line} is {cause}") from None
     return values
+
+
+def _hint(error: json.JSONDecodeError) -> str:
+    before, rest = error.doc[: error.pos].rstrip(), error.doc[error.pos :].rstrip()
+    if rest.startswith(("//", "/*", "#")):
+        return "; JSON has no comments"
+    if before.endswith(",") and rest.startswith(("}", "]")):
+        return "; JSON allows no comma after the last item"
+    is_cut = "\n" not in rest and not rest.endswith(("}", "]"))
+    return "; the file may be cut short" if is_cut else ""
 
 
 def _after_space(text: str, offset: int) -> int:

@@ -13,11 +13,11 @@ _ALGORITHM_KEYS = (
 )
 _ALGORITHM_NAMES = {"sac": "SAC", "flash_sac": "FlashSAC", "appo": "APPO", "ppo": "PPO"}
 _RECORD_KEYS = (
-    ("slime dump", {"rollout_id", "samples"}),
-    ("slime dump", {"rollout_id", "rollout_data"}),
+    ("rollout dump", {"rollout_id", "samples"}),
+    ("train data dump", {"rollout_id", "rollout_data"}),
     ("run config", {"run", "config"}),
     ("run summary", {"status", "algo"}),
-    ("verl config", {"actor_rollout_ref"}),
+    ("trainer config", {"actor_rollout_ref"}),
 )
 
 

@@ -44,52 +44,62 @@ def _map_one(record: Any, start: Place, target: str, stamp: bool, mapped: Mapped
         return steps.map_dotted_path(record, start, target, mapped)
     if not isinstance(record, (dict, list, tuple)):
         return record
-    legacy, verl = _survey(record, start)
-
-    def step(node: Any, place: Place) -> Any:
-        if type(node) is str:
-            return steps.map_dotted_path(node, place, target, mapped)
-        if not isinstance(node, dict):
-            return node
-        if place and key_name(place[-1]) == "contract_snapshot":
-            node = steps.map_contract_snapshot(node, place, mapped)
-        return steps.drop_dead_replay(node, place, verl, mapped)
-
-    mapped.origins = {LEGACY} if legacy.places else set()
-    record = rewrite(record, step, start)
+    mapped.origins = set()
+    walk = _Walk(target, mapped)
+    if start and isinstance(record, dict):
+        walk.legacy.look_at_entry(record, start)
+    record = rewrite(record, walk.step, start)
+    if walk.saw_replay:  # only now is verl's version known
+        record = rewrite(record, walk.replay_step, start)
+    if walk.legacy.places:
+        mapped.origins.add(LEGACY)
     if not isinstance(record, dict):
         return record
     record = steps.map_slime_dump(record, start, mapped)
     if not stamp or not mapped.origins:
         return record
-    seen = {LEGACY: legacy, "verl": verl, "slime": Sightings()}
+    seen = {LEGACY: walk.legacy, "verl": walk.verl, "slime": Sightings()}
     origin = next(name for name in seen if name in mapped.origins)
     return _stamp(record, start, origin, seen[origin], mapped)
 
 
-def _survey(record: Any, start: Place) -> tuple[Sightings, Sightings]:
-    """Find the releases that a record names, and refuse it if it is from a newer one."""
-    legacy, verl = Sightings("unilab_rl", "uni_rl"), Sightings("verl")
+class _Walk:
+    """One pass over a record, which maps it and finds the releases that it names."""
 
-    def look(node: Any, place: Place) -> Any:
-        if type(node) is not str:
-            if isinstance(node, dict) and PROVENANCE_KEY in node:
+    def __init__(self, target: str, mapped: Mapped) -> None:
+        self._target, self._mapped = target, mapped
+        self.legacy, self.verl = Sightings("unilab_rl", "uni_rl"), Sightings("verl")
+        self.saw_replay = False
+
+    def step(self, node: Any, place: Place) -> Any:
+        if type(node) is str:
+            return steps.map_dotted_path(node, place, self._target, self._mapped)
+        if not isinstance(node, dict):
+            self.legacy.look_in(node, place)
+            self.verl.look_in(node, place)
+            return node
+        keys = " ".join(map(str, node)).lower()  # one search rules out nearly every mapping
+        if "uni" in keys or "verl" in keys:
+            if PROVENANCE_KEY in node:
                 check_schema(node[PROVENANCE_KEY], (*place, PROVENANCE_KEY))
-            legacy.look_in(node, place)
-            verl.look_in(node, place)
+            self.legacy.look_in(node, place)
+            self.verl.look_in(node, place)
+        self.saw_replay |= "router_replay" in keys
+        if place and key_name(place[-1]) == "contract_snapshot":
+            return steps.map_contract_snapshot(node, place, self._mapped)
         return node
 
-    if start and isinstance(record, dict):
-        legacy.look_at_entry(record, start)
-    rewrite(record, look, start)
-    return legacy, verl
+    def replay_step(self, node: Any, place: Place) -> Any:
+        if not isinstance(node, dict):
+            return node
+        return steps.drop_dead_replay(node, place, self.verl, self._mapped)
 
 
 def _stamp(
     record: dict[Any, Any], start: Place, origin: str, seen: Sightings, mapped: Mapped
 ) -> dict[Any, Any]:
     if PROVENANCE_KEY in record:
-        if record[PROVENANCE_KEY].get("migrated_from"):
+        if record[PROVENANCE_KEY].get("migrated_from") is not None:
             provenance_from(origin, seen, start, mapped)  # releases that disagreed still do
         return record
     provenance = provenance_from(origin, seen, start, mapped)

@@ -46,7 +46,7 @@ def provenance_from(
 
 
 def describe_origin(provenance: dict[str, Any]) -> str:
-    """Such as `unilab-rl 1.2.0, commit 64ca194`; empty for a run with no history."""
+    """Such as `unilab-rl 1.2.0` or `unilab-rl 64ca194`; empty for a run with no history."""
     origin = provenance.get("migrated_from")
     if not isinstance(origin, dict):
         return ""
@@ -54,7 +54,7 @@ def describe_origin(provenance: dict[str, Any]) -> str:
         value if isinstance(value := origin.get(key), str) else ""
         for key in ("distribution", "version", "commit")
     )
-    return f"{name} {version}".strip() + (f", commit {commit[:7]}" if commit else "")
+    return f"{name} {version or commit[:7]}".strip()
 
 
 def _sole(

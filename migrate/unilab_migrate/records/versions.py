@@ -25,7 +25,7 @@ class Sightings:
     def __init__(self, *names: str) -> None:
         self._names = names
         self._keys = {name + suffix for name in names for suffix in _SUFFIXES}
-        self._initials = tuple(name[0] for name in names) + tuple(name[0].upper() for name in names)
+        self._initials = {name[:3] for name in names}
         self.places: list[Place] = []
         self.versions: dict[Version, Place] = {}
         self.commits: dict[str, Place] = {}
@@ -34,14 +34,13 @@ class Sightings:
         """Take note of a mapping's own keys, or of a list's own entries."""
         if not isinstance(container, dict):
             for index, entry in enumerate(container):
-                if isinstance(entry, (str, dict)):
+                if type(entry) is str or isinstance(entry, dict):
                     self.look_at_entry(entry, (*place, index))
             return
         for key, value in container.items():
-            if isinstance(key, str) and key.startswith(self._initials):
-                name = _normalised(key_name(key))
-                if name in self._keys:
-                    self._note(value, (*place, key), is_commit=name.endswith(("_git", "_commit")))
+            name = _normalised(key_name(key))
+            if name in self._keys:
+                self._note(value, (*place, key), is_commit=name.endswith(("_git", "_commit")))
 
     def look_at_entry(self, entry: Any, place: Place) -> None:
         """Take note of `{"name": ..., "version": ...}` or of a line from `pip freeze`."""
@@ -49,7 +48,7 @@ class Sightings:
             name = entry.get("name")
             if isinstance(name, str) and _normalised(name) in self._names:
                 self._note(entry, place, is_named=True)
-        elif entry.startswith(self._initials):
+        elif entry[:3].lower() in self._initials:
             line = re.match(r"([\w.-]+) *(?:\[[^\]]*\])? *(={1,3}|@|[<>~!]) *([^\s;=]*)", entry)
             if line and _normalised(line[1]) in self._names:
                 self.places.append(place)

@@ -70,7 +70,8 @@ def test_the_old_key_does_not_compose():
             {"mode": "R2"},
         ),
         (
-            f'A="{OLD}.mode=R2 trainer.nnodes=1"\ntrain model_engine=megatron $A {OLD}.mode=disabled',
+            f'A="{OLD}.mode=R2 trainer.nnodes=1"\n'
+            f"train model_engine=megatron $A {OLD}.mode=disabled",
             "megatron",
             {"mode": "disabled"},
         ),

@@ -262,7 +262,9 @@ class PythonReader:
         """Whether `self.config` is the actor's, as in verl's own `MegatronPPOActor`."""
         while node and not isinstance(node, ast.ClassDef):
             node = self._code.parent_of(node)
-        classes = [node.name, *map(self._code.source, node.bases)] if node else []
+        if not isinstance(node, ast.ClassDef):
+            return False
+        classes = [node.name, *map(self._code.source, node.bases)]
         return any(name.endswith("PPOActor") for name in classes)
 
     def _close(self, root: str) -> None:

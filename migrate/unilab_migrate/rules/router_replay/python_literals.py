@@ -142,7 +142,8 @@ class Literals:
         return None if is_bracketed else remove_item(self._code, (start, end))
 
     def _call(self, call: ast.Call, guard: Guard, path: _Path) -> list[Setting]:
-        parts, whole = [], []
+        parts: list[list[Setting]] = []
+        whole: list[list[Setting]] = []
         receiver = [call.func.value] if isinstance(call.func, ast.Attribute) else []
         for node in (*receiver, *call.args):
             settings = self.collect(node, guard, path=path)

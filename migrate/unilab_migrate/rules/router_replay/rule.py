@@ -16,7 +16,7 @@ from unilab_migrate.rules.router_replay.mentions import Mention, nested_blocks, 
 from unilab_migrate.rules.router_replay.overrides import Scanner
 from unilab_migrate.rules.router_replay.settings import NAME, ByHand, Site
 from unilab_migrate.rules.router_replay.survey import Survey
-from unilab_migrate.rules.router_replay.variables import TooTangled
+from unilab_migrate.rules.router_replay.variables import MAX_SETTINGS, TooTangled
 
 if TYPE_CHECKING:
     from unilab_migrate.engine.source import SourceFile
@@ -50,10 +50,11 @@ class RouterReplay(Rule):
             return  # it was read with the variables of the script around it
         self._read_script(script)
         if script.parent is None and self._survey.has_unused(script):
-            for file in self.project.containing(script.file.path.name):
-                for other in file.fragments() if file.kind == "shell" else ():
-                    if other.parent is None and other.readable:
-                        self._read_script(other)
+            name = script.file.path.name.encode(errors="replace")
+            for file in self._survey.scripts:
+                other = next(file.fragments(), None) if name in file.data else None
+                if other and other.readable:
+                    self._read_script(other)
 
     def visit_yaml(self, config: YamlFragment) -> None:
         from unilab_migrate.rules.router_replay.yaml_configs import YamlReader
@@ -194,7 +195,7 @@ class RouterReplay(Rule):
                 refused.append(site)
         # Half a config moved would mean something that neither version of it did.
         for site in refused:
-            for other in self._survey.tied_to(site):
+            for other in self._survey.tied_to(site) if decisions else ():
                 if decisions.pop(other, None):
                     line = site.fragment.position(site.offset)[0]
                     message = f"change this together with {site.fragment.file.name}:{line}"
@@ -203,10 +204,10 @@ class RouterReplay(Rule):
         return decisions
 
     def _agreed_decision(self, site: Site) -> Decision:
-        if site.fragment.file in self._tangled:
+        configs = self._survey.configs
+        if site.fragment.file in self._tangled or any(len(c) > MAX_SETTINGS for c in configs[site]):
             raise ByHand(f"this file is too tangled to follow to its commands: {ADVICE}")
         first, *others = [case.decide() for case in self._cases(site)]
-        configs = self._survey.configs
         replaced = first.move.replaced if first.move else ()
         is_shared = any(len(configs[other]) != len(configs[site]) for other in replaced)
         if is_shared or any(other.move != first.move for other in others):

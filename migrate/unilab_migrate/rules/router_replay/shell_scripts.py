@@ -61,8 +61,8 @@ class ShellReader:
 
     def _compound(self, node: Node, guard: Guard) -> None:
         if node.type == "unset_command":
-            for name in node.named_children:
-                self._variables.assign(self._script.source(name), [], guard)
+            for child in node.named_children:
+                self._variables.assign(self._script.source(child), [], guard)
         is_local = node.type == "declaration_command" and node.children[0].type == "local"
         for child in node.named_children:
             if is_local and self._locals:
@@ -148,7 +148,9 @@ class ShellReader:
         name = words[0].value
         body = self._functions.get(name, (script, None))
         takes_all = body[1] is None or re.search(r"\$\{?[@*]", body[0].source(body[1]))
-        may_delete = bool(takes_all) and len(words) > 1 and name not in _PRINTERS
+        # A page's snippet may start with an override. In a script, a backslash has gone missing.
+        has_program = NAME not in name or (script.in_docs and len(words) > 1)
+        may_delete = bool(takes_all) and has_program and name not in _PRINTERS
         settings = self._arguments(words, guard, may_delete) + self._input(node, guard)
         if name in _READERS or (name == "printf" and "-v" in [word.value for word in words]):
             for word in words[1:]:

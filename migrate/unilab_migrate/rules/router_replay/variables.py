@@ -7,6 +7,7 @@ from dataclasses import replace
 from unilab_migrate.rules.router_replay.settings import Guard, Setting, under
 
 MAX_SETTINGS = 1000
+_MAX_BRANCHES = 64
 
 
 class TooTangled(Exception):
@@ -33,6 +34,8 @@ class Variables:
             for old in self.held.get(name, ())
             if not guard <= old.when
         ]
+        if any(old.key and len(old.unless) > _MAX_BRANCHES for old in survivors):
+            raise TooTangled
         self.held[name] = survivors
         self.extend(name, settings, guard, text)
 
@@ -40,7 +43,11 @@ class Variables:
         self, name: str, settings: list[Setting], guard: Guard, text: str | None = None
     ) -> None:
         added = under(guard, [Setting("", text), *settings])
-        self.held[name] = bounded(self.held.get(name, []) + added)
+        held = self.held.get(name, []) + added
+        keyed = [setting for setting in held if setting.key]
+        if len(held) - len(keyed) > _MAX_BRANCHES:  # so many texts are as good as an unknown one
+            held = [Setting("", None), *keyed]
+        self.held[name] = bounded(held)
 
     def settings(self, name: str, guard: Guard) -> list[Setting]:
         return under(guard, [setting for setting in self.held.get(name, ()) if setting.key])

@@ -64,7 +64,8 @@ class YamlReader:
     def settings(self, document: Node) -> list[Setting]:
         self._found = []
         self._value(document, self._package(document), None, None, False)
-        own, settings = self._found, []
+        own = self._found
+        settings: list[Setting] = []
         defaults = _child(document, "defaults")
         for entry in defaults.value if isinstance(defaults, SequenceNode) else ():
             if entry.value == "_self_":
@@ -74,7 +75,7 @@ class YamlReader:
         return list(dict.fromkeys(settings + own))
 
     def _package(self, document: Node) -> _Path:
-        """Where Hydra mounts this file: as its header says, or by its class or its group's folder."""
+        """Where Hydra mounts this file: by its header, its group's folder or its class."""
         if self._config.parent:
             return ()
         header = re.match(r"(?:\s*#.*\n)*?\s*# *@package +([\w.]+)", self._config.text)
