@@ -26,9 +26,9 @@ from unilab.rl.runtime.run_log import (
 )
 from unilab.rl.runtime.seed import (
     apply_training_seed,
-    capture_rng_state,
+    capture_generators,
     derive_worker_seed,
-    restore_rng_state,
+    restore_generators,
 )
 from unilab.rl.runtime.settings import CollectionOptions, positive_int
 from unilab.rl.runtime.stop import StopSignals
@@ -233,7 +233,7 @@ class AsyncRunner(ABC):
         if run.resumed is not None:
             run.learner.load_state_dict(run.resumed)
             if self._is_first_rank and "rng" in run.resumed:
-                restore_rng_state(run.resumed["rng"], self.device)
+                restore_generators(run.resumed["rng"], self.device)
             else:
                 offset = self.completed_iterations * _RESUME_STRIDE
                 apply_training_seed(derive_worker_seed(self.seed, offset + 1))
@@ -291,7 +291,7 @@ class AsyncRunner(ABC):
         progress = {
             "iteration": self.completed_iterations,
             "total_env_steps": run.log.total_steps,
-            "rng": capture_rng_state(self.device),
+            "rng": capture_generators(self.device),
             checkpoint.PROVENANCE_KEY: checkpoint.provenance(run.resumed),
         }
         checkpoint.save_checkpoint(path, {**run.learner.get_state_dict(), **progress})

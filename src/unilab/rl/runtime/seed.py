@@ -76,6 +76,3 @@ def restore_generators(state: Mapping[str, Any], device: str | torch.device = "c
     device = torch.device(device)
     if device.type != "cpu" and device.type in state:
         torch.get_device_module(device).set_rng_state(state[device.type], device)
-
-
-capture_rng_state, restore_rng_state = capture_generators, restore_generators

@@ -34,11 +34,11 @@ class RngState(NamedTuple):
 
 def capture_rng_state(device: str | torch.device) -> RngState:
     """A snapshot of the global generators that remembers its device."""
-    return RngState(seed.capture_rng_state(device), device)
+    return RngState(seed.capture_generators(device), device)
 
 
 def restore_rng_state(state: RngState) -> None:
-    seed.restore_rng_state(*state)
+    seed.restore_generators(*state)
 
 
 def build_offpolicy_warmup_batch(
