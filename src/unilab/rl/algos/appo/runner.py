@@ -67,6 +67,7 @@ class APPORunner(AsyncRunner):
         self.env_factory, self.resume_path = env_factory, resume_path
         self.steps_per_env = positive_int(steps_per_env, "algo.steps_per_env")
         self.replay_queue_size = positive_int(replay_queue_size, "replay_queue_size")
+        self.staging_pool_size = self.replay_queue_size
         self._resumed = self._read_checkpoint(resume_path) if resume_path else None
         self._first_iteration = self.completed_iterations
         apply_training_seed(seed)
@@ -111,7 +112,7 @@ class APPORunner(AsyncRunner):
         run = Run(last, save_interval, os.fspath(log_dir), logger_type, self._resumed)
         dims = (self.obs_dim, self.action_dim, self.critic_dim)
         pool = TensorRolloutStagingPool(
-            capacity=self.replay_queue_size,
+            capacity=self.staging_pool_size,
             num_envs=self.num_envs,
             slot_shapes=rollout_shapes(self.num_envs, self.steps_per_env, *dims),
             device=self.device,
@@ -124,7 +125,7 @@ class APPORunner(AsyncRunner):
             obs_dim=self.obs_dim,
             action_dim=self.action_dim,
             critic_dim=self.critic_dim,
-            max_in_flight=self.replay_queue_size,
+            max_in_flight=self.staging_pool_size,
             preload=("rsl_rl.models",),
             modules=resolve_actor_adapter_modules(self.rl_cfg, None),
         )
