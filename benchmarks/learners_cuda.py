@@ -1,4 +1,4 @@
-"""Learner updates on a GPU at default sizes: eager, AMP, torch.compile and graphs, beside legacy."""
+"""Default-size updates on a GPU, beside legacy: eager, AMP, torch.compile and CUDA graphs."""
 
 from __future__ import annotations
 

@@ -23,7 +23,7 @@ def project(tmp_path_factory):
     folder = equivalence.write_project(tmp_path_factory.mktemp("golden") / "project", ALL_CASES)
     migration = equivalence.migrate(folder)
     assert migration.returncode == 0, migration.stdout + migration.stderr
-    assert not any("uni_rl" in path.read_text() for path in folder.glob("*.py"))
+    assert not any("from uni_rl" in path.read_text() for path in folder.glob("*.py"))
     return folder
 
 

@@ -16,12 +16,13 @@ from torch import Tensor
 from unilab.rl.algos.appo import objectives
 from unilab.rl.algos.common import learner_base, ranks
 from unilab.rl.algos.common.graphs import Tensors
-from unilab.rl.algos.common.layers import BLOCK_ROWS, run_layers
+from unilab.rl.algos.common.layers import run_layers
 from unilab.rl.algos.common.learner_base import Learner, LearnerOptionError, require_above
 from unilab.rl.algos.common.optim import FlatAdam, FusedAdam
 
 _LOWEST_RATE, _HIGHEST_RATE = 1e-5, 1e-2
 _QUANTILE_SAMPLE = 8192
+_EXACT_BELOW_ROWS = 1024
 _STEP_METRICS = (
     *("Loss/surrogate", "Loss/value", "Loss/entropy"),
     *("Train/approx_kl", "Train/global_gradient_norm"),
@@ -72,7 +73,9 @@ def _as_input(obs: Tensor) -> TensorDict:
 
 def _mlp_output(model: Any, obs: Tensor, minibatch_rows: int) -> Tensor:
     # Training amplifies rounding, so torch's own kernels stay wherever others would gain little.
-    return run_layers(model.mlp, model.obs_normalizer(obs), exact=minibatch_rows < BLOCK_ROWS)
+    return run_layers(
+        model.mlp, model.obs_normalizer(obs), exact=minibatch_rows < _EXACT_BELOW_ROWS
+    )
 
 
 def _evaluate(model: Any, obs: Tensor, minibatch_rows: int) -> Tensor:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable
 from typing import Any
 
 import torch
@@ -16,10 +15,8 @@ _HAS_ONEDNN = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cp
 )
 # Below these, a kernel's set-up costs more than it saves.
 _ONEDNN_MIN_PRODUCTS, _ONEDNN_MIN_ROWS = 2**22, 128
-_QUICK_ELU_MIN_SIZE = 2**16
-# Rows that pass through a whole network together, so that activations stay in the CPU's cache.
-BLOCK_ROWS = 1024
-_ROW_WISE = (nn.Linear, nn.LayerNorm, nn.Identity, nn.ELU, nn.SiLU, nn.ReLU, nn.Tanh, nn.GELU)
+# Elements that a thread can pass over several times without leaving its cache.
+_CACHED_SIZE = 2**16
 
 
 def _is_eager_cpu(x: Tensor) -> bool:
@@ -41,6 +38,19 @@ def _suits_onednn(x: Tensor, weight: Tensor) -> bool:
     )
 
 
+class _CreditBias(torch.autograd.Function):
+    """Gives a bias that is already in `image` its gradient, which oneDNN is slow to sum."""
+
+    @staticmethod
+    def forward(ctx: Any, image: Tensor, bias: Tensor) -> Tensor:
+        ctx.mark_dirty(image)
+        return image
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, Tensor]:
+        return gradient, gradient[0, :, 0].T.sum(0)
+
+
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """`F.linear`, through oneDNN when large: torch's default BLAS runs at half speed on AMD.
 
@@ -50,7 +60,10 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     if not _suits_onednn(x, weight):
         return F.linear(x, weight, bias)
     image, kernel = x[None, None].permute(0, 3, 1, 2), weight[:, None, None].permute(0, 3, 1, 2)
-    return F.conv2d(image, kernel, bias, dilation=2).permute(0, 2, 3, 1).view(len(x), -1)
+    image = F.conv2d(image, kernel, None if bias is None else bias.detach(), dilation=2)
+    if bias is not None:
+        image = _CreditBias.apply(image, bias)
+    return image.permute(0, 2, 3, 1).view(len(x), -1)
 
 
 def ensemble_linear(x: Tensor, weight: Tensor) -> Tensor:
@@ -67,46 +80,43 @@ class _QuickElu(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, x: Tensor) -> Tensor:
-        slope = x.clamp(max=0).mul_(math.log2(math.e)).exp2_()
-        ctx.save_for_backward(slope)
-        output = slope - 1
-        return torch.maximum(output, x, out=output)
+        output, zero = x.new_empty(x.shape), x.new_zeros(())
+        blocks = max(x.numel() // (_CACHED_SIZE * torch.get_num_threads()), 1)
+        for source, block in zip(x.chunk(blocks), output.chunk(blocks), strict=True):
+            torch.mul(source, math.log2(math.e), out=block).exp2_().sub_(1)
+            # exp(x) - 1 is never below x, and ELU is whichever of the two is nearer zero.
+            torch.clamp(zero, min=source, max=block, out=block)
+        ctx.save_for_backward(output)
+        return output
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> Tensor:
-        return gradient * ctx.saved_tensors[0]
+        return torch.ops.aten.elu_backward(gradient, 1, 1, 1, True, *ctx.saved_tensors)
 
 
 def _has_hooks(module: nn.Module) -> bool:
     return bool(module._forward_hooks or module._forward_pre_hooks or module._backward_hooks)
 
 
-def _run_block(layers: Iterable[Any], x: Tensor, quick: bool) -> Tensor:
-    """Call the kernels directly: on small inputs, `nn.Module` costs as much as they do."""
-    dense = linear if quick else F.linear
-    for layer in layers:
+def run_layers(layers: Any, x: Tensor, exact: bool = False) -> Tensor:
+    """`layers(x)`, sooner for a plain stack on a CPU. With `exact`, equal to the last bit."""
+    # A subclass of Sequential may do more than run its layers in order; rsl-rl's MLP does not.
+    plain = type(layers) is nn.Sequential or type(layers).__module__ == "rsl_rl.modules.mlp"
+    if not (plain and _is_eager_cpu(x)) or _has_hooks(layers):
+        return layers(x)
+    dense = F.linear if exact else linear
+    # Kernels are called directly: on small inputs, `nn.Module` costs as much as they do.
+    for layer in layers._modules.values():
         kind, own = None if _has_hooks(layer) else type(layer), layer._parameters
         if kind is nn.Linear:
             x = dense(x, own["weight"], own["bias"])
         elif kind is nn.LayerNorm:
             x = torch.layer_norm(x, layer.normalized_shape, own["weight"], own["bias"], layer.eps)
-        elif kind is nn.ELU and quick and layer.alpha == 1 and x.numel() >= _QUICK_ELU_MIN_SIZE:
+        elif kind is nn.ELU and not exact and layer.alpha == 1 and x.numel() >= _CACHED_SIZE:
             x = _QuickElu.apply(x)
         else:
             x = layer.forward(x) if kind else layer(x)
     return x
-
-
-def run_layers(layers: Any, x: Tensor, exact: bool = False) -> Tensor:
-    """`layers(x)`, sooner for a plain stack on a CPU. With `exact`, equal to the last bit."""
-    # A subclass of Sequential may do more than run its layers in order; rsl-rl's MLP does not.
-    plain = type(layers) is nn.Sequential or type(layers).__module__ == "rsl_rl.modules.mlp"
-    if not (plain and _is_eager_cpu(x) and x.dim() == 2) or _has_hooks(layers):
-        return layers(x)
-    blocks = 1 if exact else x.shape[0] // (BLOCK_ROWS * torch.get_num_threads())
-    if blocks < 2 or any(type(layer) not in _ROW_WISE or _has_hooks(layer) for layer in layers):
-        return _run_block(layers, x, quick=not exact)
-    return torch.cat([_run_block(layers, block, quick=True) for block in x.chunk(blocks)])
 
 
 class ExportedPolicy(nn.Module):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -35,6 +36,10 @@ class FusedAdam(torch.optim.Adam):
     Its state dict is torch's own, and its step can be recorded in a CUDA graph.
     """
 
+    # torch wraps these to hide them from its compiler, and spends a second importing it to do so.
+    add_param_group = inspect.unwrap(torch.optim.Adam.add_param_group)
+    state_dict = inspect.unwrap(torch.optim.Adam.state_dict)
+
     def __init__(self, params: Iterable[Tensor], **options: Any) -> None:
         params = list(params)
         super().__init__(params, fused=True, capturable=params[0].is_cuda, **options)
@@ -53,7 +58,9 @@ class FusedAdam(torch.optim.Adam):
         flags = ("fused", "foreach", "capturable", "decoupled_weight_decay")
         ours = {flag: self.defaults[flag] for flag in flags}
         groups = [group | ours for group in state_dict["param_groups"]]
-        super().load_state_dict({**state_dict, "param_groups": groups})
+        inspect.unwrap(torch.optim.Adam.load_state_dict)(
+            self, {**state_dict, "param_groups": groups}
+        )
 
     def stage_rates(self) -> None:
         """Put the learning rates where a CUDA graph, which cannot see Python, reads them."""
