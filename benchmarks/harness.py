@@ -1,7 +1,5 @@
 """Installs peers apart, runs them and us in turn, and prints ratios with their spread."""
 
-from __future__ import annotations
-
 import argparse
 import os
 import re

@@ -1,7 +1,5 @@
 """Learner updates in fp32, and saving and loading, beside unilab-rl 1.4.15."""
 
-from __future__ import annotations
-
 import importlib.util
 import sys
 import tempfile

@@ -1,7 +1,5 @@
 """Default-size updates on a GPU, beside legacy: eager, AMP, torch.compile and CUDA graphs."""
 
-from __future__ import annotations
-
 import time
 from collections.abc import Callable
 from functools import partial

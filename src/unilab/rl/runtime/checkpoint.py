@@ -1,7 +1,5 @@
 """The load boundary: every checkpoint and run record enters or leaves the library here."""
 
-from __future__ import annotations
-
 import contextlib
 import logging
 import os
@@ -65,7 +63,7 @@ def map_config(mapping: Mapping[str, Any]) -> dict[str, Any]:
         return _current(dict(mapping), "config", stamp=False)
 
 
-def provenance(resumed: Mapping[str, Any] | None = None) -> dict[str, Any]:
+def provenance(resumed: dict[str, Any] | None = None) -> dict[str, Any]:
     """The value that a run stores under `PROVENANCE_KEY`, given the checkpoint it resumed."""
     return records.new_provenance(resumed)
 

@@ -12,6 +12,7 @@ from unilab.rl.algos.common import learner_base
 from unilab.rl.algos.common.actor_factory import build_actor
 from unilab.rl.algos.common.learner_base import LearnerOptionError
 from unilab.rl.algos.flash_sac import layers, objectives
+from unilab.rl.algos.sac import learner as sac
 from unilab.rl.runtime.offpolicy import actor_adapter
 
 off_policy = pytest.mark.parametrize("kind", ["sac", "flash_sac"])
@@ -22,6 +23,7 @@ off_policy = pytest.mark.parametrize("kind", ["sac", "flash_sac"])
     [
         ("appo", appo, "compute_vtrace_advantages"),
         ("appo", appo, "gaussian_distribution_std"),
+        ("sac", sac.DistributionalQNetwork, "projection"),
         ("sac", learner_base, "polyak_update_target"),
         ("flash_sac", learner_base, "polyak_update_target"),
         ("flash_sac", layers, "safe_tanh_log_det_jacobian"),

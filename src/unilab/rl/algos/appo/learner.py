@@ -1,7 +1,5 @@
 """Asynchronous PPO: clipped updates on V-trace targets, after IMPACT (Luo et al., 2020)."""
 
-from __future__ import annotations
-
 import copy
 import warnings
 from collections.abc import Mapping
@@ -266,6 +264,7 @@ class APPOLearner(Learner):
         batch, shape = batch_dict, batch_dict["rewards"].shape
         obs, last_obs = batch["observations"].flatten(0, 1), batch["last_obs"]
         critic_obs = _critic_view(batch, "critic", "observations").flatten(0, 1)
+        batch["_critic_obs_flat"] = critic_obs
         last_critic_obs = _critic_view(batch, "last_critic", "last_obs")
         self._update_normalization(self.actor, obs, last_obs)
         self._update_normalization(self.critic, critic_obs, last_critic_obs)
@@ -366,16 +365,16 @@ def _critic_view(batch: dict[str, Any], own: str, shared: str) -> Tensor:
 
 def _training_columns(batch: dict[str, Any]) -> Tensors:
     """One row per step, in the order of `_minibatch_loss_tensors`'s arguments."""
-    advantages = batch["advantages"]
-    rollouts = {
-        "obs": batch["observations"],
-        "critic_obs": _critic_view(batch, "critic", "observations"),
-        "actions": batch["actions"],
-        "returns": batch["returns"],
+    advantages = batch["advantages"].flatten()
+    return {
+        "obs": batch["observations"].flatten(0, 1),
+        "critic_obs": batch["_critic_obs_flat"],
+        "actions": batch["actions"].flatten(0, 1),
+        "returns": batch["returns"].flatten(),
         "advantages": (advantages - advantages.mean()) / (advantages.std() + 1e-8),
-        "behavior_log_probs": batch["actions_log_prob"],
-        "values": batch["values"],
-        "target_log_probs": batch["target_log_probs"],
+        "behavior_log_probs": batch["actions_log_prob"].flatten(),
+        "values": batch["values"].flatten(),
+        "target_log_probs": batch["target_log_probs"].flatten(),
+        "old_mean": batch["_old_mu"],
+        "old_std": batch["_old_sigma"],
     }
-    columns = {name: value.flatten(0, 1) for name, value in rollouts.items()}
-    return columns | {"old_mean": batch["_old_mu"], "old_std": batch["_old_sigma"]}

@@ -4,8 +4,6 @@ Clipping turns a last-digit difference into another gradient within a few update
 therefore depend on the order of these operations: an algebraic tidy-up changes them.
 """
 
-from __future__ import annotations
-
 import math
 
 import torch

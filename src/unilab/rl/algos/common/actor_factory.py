@@ -1,7 +1,5 @@
 """Builds an off-policy actor from its algorithm's name."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 

@@ -1,7 +1,5 @@
 """The categorical Bellman backup (Bellemare et al., 2017), which both SAC variants use."""
 
-from __future__ import annotations
-
 import torch
 from torch import Tensor
 

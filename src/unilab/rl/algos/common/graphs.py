@@ -1,7 +1,5 @@
 """Replay of an update step as one CUDA graph."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 

@@ -1,7 +1,5 @@
 """Dense layers on the quickest kernels that torch has for their device and size."""
 
-from __future__ import annotations
-
 import math
 from typing import Any
 
@@ -76,16 +74,15 @@ def ensemble_linear(x: Tensor, weight: Tensor) -> Tensor:
 
 
 class _QuickElu(torch.autograd.Function):
-    """ELU through `exp2`, which a CPU runs several times faster than torch's `expm1`."""
+    """ELU through `exp2`, several times faster on a CPU than `expm1`. Overwrites its input."""
 
     @staticmethod
     def forward(ctx: Any, x: Tensor) -> Tensor:
-        output, zero = x.new_empty(x.shape), x.new_zeros(())
-        blocks = max(x.numel() // (_CACHED_SIZE * torch.get_num_threads()), 1)
-        for source, block in zip(x.chunk(blocks), output.chunk(blocks), strict=True):
-            torch.mul(source, math.log2(math.e), out=block).exp2_().sub_(1)
-            # exp(x) - 1 is never below x, and ELU is whichever of the two is nearer zero.
-            torch.clamp(zero, min=source, max=block, out=block)
+        output, zero = x.detach(), x.new_zeros(())
+        for block in output.chunk(max(x.numel() // (_CACHED_SIZE * torch.get_num_threads()), 1)):
+            curve = (block * math.log2(math.e)).exp2_().sub_(1)
+            # exp(x) - 1 is never below x, and ELU is the middle one of those two and zero.
+            torch.clamp(zero, min=block, max=curve, out=block)
         ctx.save_for_backward(output)
         return output
 
@@ -104,7 +101,7 @@ def run_layers(layers: Any, x: Tensor, exact: bool = False) -> Tensor:
     plain = type(layers) is nn.Sequential or type(layers).__module__ == "rsl_rl.modules.mlp"
     if not (plain and _is_eager_cpu(x)) or _has_hooks(layers):
         return layers(x)
-    dense = F.linear if exact else linear
+    dense, spare = F.linear if exact else linear, False
     # Kernels are called directly: on small inputs, `nn.Module` costs as much as they do.
     for layer in layers._modules.values():
         kind, own = None if _has_hooks(layer) else type(layer), layer._parameters
@@ -112,10 +109,14 @@ def run_layers(layers: Any, x: Tensor, exact: bool = False) -> Tensor:
             x = dense(x, own["weight"], own["bias"])
         elif kind is nn.LayerNorm:
             x = torch.layer_norm(x, layer.normalized_shape, own["weight"], own["bias"], layer.eps)
-        elif kind is nn.ELU and not exact and layer.alpha == 1 and x.numel() >= _CACHED_SIZE:
+        elif kind is nn.SiLU:
+            x = F.silu(x, inplace=spare and not x.requires_grad)
+        elif kind is nn.ELU and spare and layer.alpha == 1 and x.numel() >= _CACHED_SIZE:
             x = _QuickElu.apply(x)
         else:
             x = layer.forward(x) if kind else layer(x)
+        # Nothing else holds these layers' outputs, so the next one may overwrite them.
+        spare = not exact and kind in (nn.Linear, nn.LayerNorm)
     return x
 
 

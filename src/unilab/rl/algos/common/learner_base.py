@@ -1,7 +1,5 @@
 """What every learner shares: the optimiser step, data parallelism, CUDA paths and checkpoints."""
 
-from __future__ import annotations
-
 import importlib.util
 import math
 import warnings
@@ -157,7 +155,7 @@ class Learner:
         self._own_methods = self._methods()
 
     def _methods(self) -> list[Any]:
-        return [value for name, value in vars(self).items() if callable(value) and name[0] == "_"]
+        return [value for value in vars(self).values() if callable(value)]
 
     def _run(self, step: Step, inputs: Tensors, *optimizers: Any) -> Tensors:
         """`step(inputs)`, from a CUDA graph when nothing in it needs Python to run."""
@@ -188,7 +186,11 @@ class Learner:
                 f"this is not a checkpoint of {type(self).__name__}: it lacks "
                 f"{', '.join(missing)}, and holds {', '.join(map(str, state_dict)) or 'nothing'}"
             )
-        before = parts.snapshot(self.get_state_dict())
+        # Loading overwrites weights in place, but leaves an optimiser's old tensors as they are.
+        before = {
+            name: saved if name.endswith("optimizer") else parts.snapshot(saved)
+            for name, saved in self.get_state_dict().items()
+        }
         if self._graphs:
             self._graphs.clear()
         try:

@@ -1,7 +1,5 @@
 """Keeps freed tensors' memory at hand, where the C library would give it back."""
 
-from __future__ import annotations
-
 import ctypes
 import functools
 import os

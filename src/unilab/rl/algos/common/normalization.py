@@ -1,7 +1,5 @@
 """Running statistics of observations and returns."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -85,7 +83,7 @@ class RunningMeanStd:
     count: Tensor
 
     @classmethod
-    def create(cls, device: torch.device) -> RunningMeanStd:
+    def create(cls, device: torch.device) -> "RunningMeanStd":
         mean, var, count = (torch.tensor(start, device=device) for start in ([0.0], [1.0], 1e-4))
         return cls(mean, var, count)
 

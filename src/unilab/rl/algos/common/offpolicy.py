@@ -1,7 +1,5 @@
 """The update schedule, metrics and warm-up that SAC and FlashSAC share."""
 
-from __future__ import annotations
-
 import contextlib
 import warnings
 from collections.abc import Mapping
@@ -78,18 +76,12 @@ class OffPolicyLearner(Learner):
         """The actor's view of `obs`, which with `update` first joins the running statistics."""
         if isinstance(self.obs_normalizer, nn.Identity):
             return obs
-        if update:
-            self._update_obs_normalizer(obs)
-        return self.obs_normalizer(obs, update=False)
-
-    def _update_obs_normalizer(self, obs: Tensor) -> None:
-        if isinstance(self.obs_normalizer, nn.Identity):
-            return
-        if self._has_ranks:
+        if update and self._has_ranks:
             moments = ranks.pooled_moments(*batch_moments(obs), obs.new_full((), len(obs)))
             self.obs_normalizer.update_from_moments(*moments)
-        else:
+        elif update:
             self.obs_normalizer.update(obs)
+        return self.obs_normalizer(obs, update=False)
 
     def update_critic(self, batch: Tensors, *, read_metrics: bool = True) -> dict[str, float]:
         """Take one step on the critic. Without `read_metrics`, they wait on the device."""
@@ -156,7 +148,7 @@ class OffPolicyLearner(Learner):
 
     read_deferred_cycle_metrics = read_deferred_update_metrics
 
-    def prepare_for_collection(self, warmup_context: OffPolicyWarmupContext) -> None:
+    def prepare_for_collection(self, warmup_context: "OffPolicyWarmupContext") -> None:
         """Compile kernels before collection starts, leaving state and random streams as found."""
         from unilab.rl.runtime.offpolicy import warmup
 

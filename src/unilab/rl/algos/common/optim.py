@@ -1,7 +1,5 @@
 """Adam in a few kernel calls per step, and the gradient plumbing around any optimiser."""
 
-from __future__ import annotations
-
 import inspect
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -157,7 +155,8 @@ class FlatAdam(FusedAdam):
 def take_step(optimizer: torch.optim.Optimizer) -> None:
     """`optimizer.step()`, by the shortest way that still runs whatever is attached to it."""
     hooked = optimizer._optimizer_step_pre_hooks or optimizer._optimizer_step_post_hooks
-    if type(optimizer) in (FusedAdam, FlatAdam) and not hooked:
+    patched = "step" in vars(optimizer) and not hasattr(optimizer.step, "_wrapped_by_lr_sched")
+    if type(optimizer) in (FusedAdam, FlatAdam) and not (hooked or patched):
         optimizer.step_unwrapped()  # type: ignore[attr-defined]
     else:
         optimizer.step()

@@ -1,7 +1,5 @@
 """Statistics pooled over the data-parallel ranks, so that every rank holds the same ones."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 
 import torch

@@ -1,7 +1,5 @@
 """Reading and restoring the parts that make up a learner's checkpoint."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import Any
 

@@ -4,8 +4,6 @@ An `Ensemble` layer is its plain counterpart with a leading axis of members on i
 inputs, so the two share their maths.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterable
 from typing import Any

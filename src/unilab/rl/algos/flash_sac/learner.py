@@ -1,7 +1,5 @@
 """FlashSAC: soft actor-critic on batch-normalised residual networks with unit-norm weights."""
 
-from __future__ import annotations
-
 import copy
 import warnings
 
@@ -222,7 +220,7 @@ class FlashSACLearner(OffPolicyLearner):
             return self._actor_objective(log_probs, values, actions, expert_actions, temperature)
 
     def _critic_step(self, batch: Tensors) -> Tensors:
-        self._update_obs_normalizer(batch["obs"])
+        self.normalize_obs(batch["obs"], update=True)
         rewards = batch["rewards"]
         if self.reward_normalizer is not None:
             if self._has_ranks:

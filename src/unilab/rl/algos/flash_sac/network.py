@@ -1,7 +1,5 @@
 """FlashSAC's actor, twin critics and temperature."""
 
-from __future__ import annotations
-
 import math
 
 import torch
@@ -84,12 +82,11 @@ class FlashSACActor(_Residual):
         self, obs: Tensor, dones: Tensor | bool | None = None, deterministic: bool = False
     ) -> Tensor:
         """Actions for collection. A bool in place of `dones` is read as `deterministic`."""
-        if isinstance(dones, bool):
-            dones, deterministic = None, dones
-        if deterministic:
+        if dones if isinstance(dones, bool) else deterministic:
             return self.mode(obs)
+        ended = dones if isinstance(dones, Tensor) else None
         mean, std = self.get_mean_and_std(obs, training=False)
-        return (mean + std * self.held_noise.draw(mean, dones, self.zeta_cdf)).tanh()
+        return (mean + std * self.held_noise.draw(mean, ended, self.zeta_cdf)).tanh()
 
 
 class HeldNoise:

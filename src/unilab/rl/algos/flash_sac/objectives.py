@@ -1,7 +1,5 @@
 """The targets and schedules of FlashSAC's update, as plain functions."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
 

@@ -1,7 +1,5 @@
 """Soft actor-critic (Haarnoja et al., 2018) with categorical critics."""
 
-from __future__ import annotations
-
 import math
 from functools import partial
 
@@ -158,7 +156,7 @@ class SACLearner(OffPolicyLearner):
             return self.log_alpha.detach()[0].exp() * log_prob - value, -log_prob.detach()
 
     def _critic_step(self, batch: Tensors) -> Tensors:
-        self._update_obs_normalizer(batch["obs"])
+        self.normalize_obs(batch["obs"], update=True)
         loss, highest, lowest, next_log_probs = self._critic_objective(
             batch["critic"],
             batch["actions"],

@@ -1,9 +1,8 @@
 """SAC's squashed Gaussian actor and its ensemble of categorical critics."""
 
-from __future__ import annotations
-
 import math
 from itertools import pairwise
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -157,6 +156,10 @@ class DistributionalQNetwork(nn.Module):
         return _backup(logits, rewards, carry, q_support, self.v_min, self.v_max).to(device)
 
 
+# Critics that have not replaced this share one projection.
+_PLAIN_PROJECTION = DistributionalQNetwork.projection
+
+
 class SACCritic(nn.Module):
     """`num_q_networks` independent critics on one support."""
 
@@ -178,7 +181,7 @@ class SACCritic(nn.Module):
         self.obs_dim, self.action_dim, self.num_q_networks = obs_dim, action_dim, num_q_networks
         self.num_atoms, self.v_min, self.v_max = num_atoms, v_min, v_max
         shape = (obs_dim, action_dim, num_atoms, v_min, v_max, hidden_dim, use_layer_norm)
-        self.qnets = nn.ModuleList(
+        self.qnets: Any = nn.ModuleList(
             DistributionalQNetwork(*shape, device) for _ in range(num_q_networks)
         )
         self.register_buffer("q_support", torch.linspace(v_min, v_max, num_atoms, device=device))
@@ -191,6 +194,9 @@ class SACCritic(nn.Module):
         self, obs: Tensor, actions: Tensor, rewards: Tensor, bootstrap: Tensor, discount: Tensor
     ) -> Tensor:
         """Each critic's Bellman target, (critics, batch, atoms)."""
+        if any(type(critic).projection is not _PLAIN_PROJECTION for critic in self.qnets):
+            step = (obs, actions, rewards, bootstrap, discount, self.q_support, obs.device)
+            return torch.stack([critic.projection(*step) for critic in self.qnets])
         logits, carry = self(obs, actions), bootstrap * discount
         return _backup(logits, rewards, carry, self.q_support, self.v_min, self.v_max)
 
