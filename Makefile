@@ -26,3 +26,6 @@ test: lint
 
 demo: setup
 	$(BIN)/python examples/demo.py
+
+oracle: setup
+	$(BIN)/python -m tests.golden.oracle $(if $(SEED),--seed $(SEED))
