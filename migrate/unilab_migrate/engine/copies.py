@@ -1,7 +1,5 @@
 """Finds the source of a library: vendored, in a submodule, or installed in an environment."""
 
-from __future__ import annotations
-
 import json
 import os
 import re

@@ -3,8 +3,6 @@
 These are read with patterns, not parsers: a project names its library in hundreds of files.
 """
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterator
 from typing import NamedTuple

@@ -1,7 +1,5 @@
 """Which version of a library a project uses, from what is written down. Nothing is run."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path

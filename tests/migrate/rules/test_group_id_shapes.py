@@ -26,7 +26,7 @@ SHAPES = {
         def f(a: Sample, b: "Sample", c: Sample | None, d: typing.Optional["Sample"]):
             return a.MOVES, b.MOVES, c.MOVES, d.MOVES
         def g(a: list[list[Sample]], b: "dict[str, Sample]", c: tuple[Trace, Sample], *d: Sample):
-            return a[0][1].MOVES, b[key].MOVES, c[0].STAYS, c[1].MOVES, d[0].MOVES
+            return a[0][1].MOVES, b["a"].MOVES, c[0].STAYS, c[1].MOVES, d[0].MOVES
         def h(a: Sample | list[Sample], b: typing.Annotated[Sample, 1], c: tuple[Sample, ...]):
             a.MOVES, a[0].MOVES, b.MOVES, c[3].MOVES
             d: Sample
@@ -87,7 +87,8 @@ SHAPES = {
     """,
     "a record's entries differ": """
         def f(s: Sample, unknown):
-            record = {"first": s, "second": unknown}
+            record = {"first": s}
+            unknown(record)
             return record["second"].ASKED
     """,
     "a name is used again": """
@@ -237,6 +238,10 @@ SHAPES = {
             sample.MOVES, samples[0].MOVES, samples[0][0].MOVES
             batch.sample.MOVES, [x.MOVES for x in batch.samples], batch["samples"][0].MOVES
             base_sample.ASKED
+            first, second = samples
+            first.MOVES = 1
+            for key, value in samples:
+                value.ASKED = 1
         def g(sample: Trace, samples: list[Trace]):
             return sample.STAYS, samples[0].STAYS
         def h(traces: list[Trace]):
@@ -265,6 +270,13 @@ SHAPES = {
             item.MOVES = args.STAYS + args.start_STAYS
         def choose(args, rollout_id, buffer, num_samples):
             return [g for g in buffer if g[0].MOVES]
+        async def custom_rm(args, item, **kwargs):
+            return item.MOVES
+        def lookalike(args, item, sampling_params):
+            return item.ASKED
+        lookalike(None, Trace(), {})
+        def serve(args, request, data_source):
+            return request.ASKED
         def rollout(args, STAYS, data_source):
             for group in data_source.get_samples(4):
                 group[0].MOVES = STAYS
@@ -310,7 +322,9 @@ SHAPES = {
             row = load()
             row["ASKED"] = 1
             Sample.from_dict(row)
-        def g(dump):
+        def g(dump, samples: list[dict]):
+            samples[0].get("ASKED")
+            [each["ASKED"] for each in samples]
             for entry in dump["samples"]:
                 entry["ASKED"]
             return {"STAYS": 1, "samples": [{"ASKED": 2}]}

@@ -1,7 +1,5 @@
 """Recognises code that serves both spellings on purpose."""
 
-from __future__ import annotations
-
 import ast
 import re
 from collections import defaultdict

@@ -1,7 +1,5 @@
 """Finds the field itself, wherever a fragment spells it."""
 
-from __future__ import annotations
-
 import ast
 import re
 from collections.abc import Iterator, Sequence

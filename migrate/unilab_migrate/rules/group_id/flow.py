@@ -1,11 +1,10 @@
 """Which assignments can reach a use of a variable, and what `isinstance` says of it there."""
 
-from __future__ import annotations
-
 import ast
 from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Iterator
+from functools import cached_property
 from itertools import takewhile
 from typing import NamedTuple
 
@@ -22,6 +21,8 @@ from unilab_migrate.rules.group_id.syntax import (
     statement_of,
 )
 
+# A variable fed from more places than this is not traced.
+MAX_SOURCES = 64
 LOOPS = (ast.For, ast.AsyncFor, ast.While)
 EXITS = (ast.Return, ast.Raise, ast.Continue, ast.Break)
 Region = tuple[Position, Position]
@@ -40,11 +41,11 @@ class Flow:
     def __init__(self, code: PythonFragment) -> None:
         self.code = code
         self._ordered: dict[ast.AST, tuple[list[Position], list[ast.AST], set[ast.AST]]] = {}
-        self._attributes: dict[tuple[object, str], set[str]] = {}
-        self._guards: dict[tuple[ast.AST, str], list[Guard]] | None = None
+        self._uses: dict[str, dict[object, list[ast.Name]]] = {}
+        self._attributes: dict[ast.Name, set[str]] = {}
 
     def reaching(self, use: ast.Name) -> list[ast.AST]:
-        """The bindings whose value the variable may hold here."""
+        """The bindings whose value the variable may hold here, cut short past MAX_SOURCES."""
         bindings = self.code.scopes.bindings(use)
         if len(bindings) < 2:
             return bindings
@@ -54,10 +55,10 @@ class Flow:
             self._ordered[bindings[0]] = list(map(self._takes_effect, ordered)), ordered, homes
         positions, ordered, homes = self._ordered[bindings[0]]
         if homes != {function_of(self.code, use)}:
-            return ordered  # Order on the page says nothing across functions.
+            return ordered[: MAX_SOURCES + 1]  # Order on the page says nothing across functions.
         here = bisect_right(positions, start(use))
         found, certain = [], None
-        for at in reversed(range(here)):
+        for at in reversed(range(max(here - MAX_SOURCES - 1, 0), here)):
             found.append(ordered[at])
             low, high = self._certain_in(ordered[at])
             if low <= start(use) <= high:
@@ -66,23 +67,42 @@ class Flow:
         # A later binding comes round again, unless each turn of the loop replaces it first.
         loops = [each for each in self._loops(use) if not (certain and encloses(each, certain))]
         if loops:
-            found += ordered[here : bisect_right(positions, end(loops[-1]))]
-        return found or ordered
+            found += ordered[
+                here : min(bisect_right(positions, end(loops[-1])), here + MAX_SOURCES + 1)
+            ]
+        return found or ordered[: MAX_SOURCES + 1]
 
     def _loops(self, node: ast.AST) -> list[ast.AST]:
         """The loops around a node, innermost first."""
         return [up for up in ancestors(self.code, node) if isinstance(up, LOOPS)]
 
+    def uses(self, name: ast.Name) -> list[ast.Name]:
+        """Every read and write of the same variable."""
+        scopes = self.code.scopes
+        if name.id not in self._uses:
+            by_owner = self._uses[name.id] = defaultdict(list)
+            for node in self._names[name.id]:
+                by_owner[scopes.owner_of(node)].append(node)
+        return self._uses[name.id][scopes.owner_of(name)]
+
+    @cached_property
+    def _names(self) -> dict[str, list[ast.Name]]:
+        found = defaultdict(list)
+        for node in self.code.nodes:
+            if isinstance(node, ast.Name):
+                found[node.id].append(node)
+        return found
+
     def attributes_used_on(self, use: ast.Name) -> set[str]:
         """Every attribute read or written on the variable, if it only ever holds one thing."""
-        scopes = self.code.scopes
-        owner = scopes.owner_of(use)
-        if (owner, use.id) not in self._attributes:
-            uses = scopes.uses(use.id, owner) if len(scopes.bindings(use)) == 1 else []
-            parents = map(self.code.parent_of, uses)
+        uses = self.uses(use)
+        if uses[0] not in self._attributes:
+            parents = map(
+                self.code.parent_of, uses if len(self.code.scopes.bindings(use)) == 1 else ()
+            )
             found = {each.attr for each in parents if isinstance(each, ast.Attribute)}
-            self._attributes[owner, use.id] = found
-        return self._attributes[owner, use.id]
+            self._attributes[uses[0]] = found
+        return self._attributes[uses[0]]
 
     def _takes_effect(self, binding: ast.AST) -> Position:
         statement = statement_of(self.code, binding)
@@ -113,17 +133,20 @@ class Flow:
 
     def guards(self, node: ast.expr) -> list[Guard]:
         """The `isinstance` tests that hold for this expression, innermost last."""
-        if self._guards is None:
-            self._guards = defaultdict(list)
-            for subject, guard in self._all_guards():
-                self._guards[self._key(subject)].append(guard)
-        if not self._guards:
-            return []
-        found = self._guards.get(self._key(node), [])
-        found = [each for each in found if each.region[0] <= start(node) <= each.region[1]]
-        if found and isinstance(node, ast.Name):
-            found = [each for each in found if not self._is_rebound(node, each.region[0])]
-        return sorted(found, key=lambda each: each.region[0])
+        every = self._guards.get(self._key(node), []) if self._guards else []
+        here = bisect_right(every, start(node), key=lambda each: each.region[0])
+        nearest = every[max(here - MAX_SOURCES, 0) : here]
+        found = [each for each in nearest if start(node) <= each.region[1]]
+        if isinstance(node, ast.Name):
+            return [each for each in found if not self._is_rebound(node, each.region[0])]
+        return found
+
+    @cached_property
+    def _guards(self) -> dict[tuple[ast.AST, str], list[Guard]]:
+        found = defaultdict(list)
+        for subject, guard in sorted(self._all_guards(), key=lambda each: each[1].region[0]):
+            found[self._key(subject)].append(guard)
+        return found
 
     def _is_rebound(self, use: ast.Name, since: Position) -> bool:
         """Whether the variable may have been given a new value between there and this use."""
@@ -138,7 +161,7 @@ class Flow:
             is_test = isinstance(node, ast.Call) and last_name(node.func) == "isinstance"
             if isinstance(node, ast.Call) and is_test and len(node.args) == 2:
                 yield from self._guards_of(node, *node.args)
-        for node in self.code.near("match "):
+        for node in self.code.near("match ") if "case " in self.code.text else ():
             for case in node.cases if isinstance(node, ast.Match) else ():
                 pattern = getattr(case.pattern, "pattern", case.pattern)
                 if isinstance(node, ast.Match) and isinstance(pattern, ast.MatchClass):

@@ -1,7 +1,5 @@
 """Finds the three functions that the rename touched, where they are defined and used."""
 
-from __future__ import annotations
-
 import ast
 from collections.abc import Iterator
 

@@ -3,8 +3,6 @@
 `"rollout_ids"` is also a natural name for a list of steps, so each use is weighed.
 """
 
-from __future__ import annotations
-
 import ast
 import re
 from collections.abc import Iterator
@@ -41,10 +39,22 @@ def _weight_of_name(holder: ast.expr) -> Weight:
     return Weight.NAMED if TRAIN_DATA.fullmatch(last_name(holder)) else Weight.NONE
 
 
+def _shows_train_data(user: ast.AST | None) -> bool:
+    match user:
+        case ast.Subscript(slice=key):
+            return string(key) in TRAIN_KEYS
+        case ast.Assign(value=ast.Dict(keys=keys)):
+            return any(string(key) in TRAIN_KEYS for key in keys)
+        case ast.Assign(value=ast.Call(func=maker)):
+            return "train_data" in last_name(maker)
+    return False
+
+
 class Keys:
     def __init__(self, tracer: Tracer, old: Spelling, new: Spelling) -> None:
         self.tracer, self.old, self.new = tracer, old, new
         self._weights: dict[Site, Weight] = {}
+        self._holders: dict[ast.Name, bool] = {}
         self._has_other_meaning = False
 
     def find(self, code: PythonFragment) -> Iterator[Site]:
@@ -127,7 +137,7 @@ class Keys:
     def _weight(self, node: ast.AST) -> Weight:
         parent, holder = self.code.parent_of(node), self._holder(node)
         if holder is not None:
-            is_sure = self._keys_used_on(holder) & TRAIN_KEYS
+            is_sure = self._has_train_keys(holder)
             if is_sure or self._goes_with_samples(statement_of(self.code, node)):
                 return Weight.AGAINST if OTHER_DATA.fullmatch(last_name(holder)) else Weight.SURE
             return _weight_of_name(holder)
@@ -158,19 +168,16 @@ class Keys:
             names = set(map(string, getattr(parent, "keys", None) or getattr(parent, "elts", ())))
         return names - {None}
 
-    def _keys_used_on(self, holder: ast.expr) -> set[str | None]:
+    def _has_train_keys(self, holder: ast.expr) -> bool:
+        """Whether the variable is used with the train data's other keys, or is made as such."""
         if not isinstance(holder, ast.Name):
-            return set()
-        scopes, found = self.code.scopes, set()
-        for use in scopes.uses(holder.id, scopes.owner_of(holder)):
-            match self.code.parent_of(use):
-                case ast.Subscript(slice=key):
-                    found.add(string(key))
-                case ast.Assign(value=ast.Dict(keys=keys)):
-                    found.update(map(string, keys))
-                case ast.Assign(value=ast.Call(func=maker)) if "train_data" in last_name(maker):
-                    return set(TRAIN_KEYS)
-        return found
+            return False
+        uses = self.tracer.flow(self.code).uses(holder)
+        if uses[0] not in self._holders:
+            self._holders[uses[0]] = any(
+                _shows_train_data(self.code.parent_of(use)) for use in uses
+            )
+        return self._holders[uses[0]]
 
     def _goes_with_samples(self, context: ast.AST) -> bool:
         """Whether this code fills the key from Samples, or hands it to the scheduler."""

@@ -1,7 +1,5 @@
 """The field's name as a keyword: of a constructor, of `replace`, or of something else."""
 
-from __future__ import annotations
-
 import ast
 import re
 
@@ -23,6 +21,8 @@ _FACTORY = re.compile(
 
 def keyword_site(judge: Receivers, node: ast.keyword, call: ast.Call) -> Site | None:
     tracer, code, callee = judge.tracer, judge.code, call.func
+    if last_name(callee) == "format":
+        return None
     name = outside_name(tracer, code, callee)
     if name in REPLACERS and call.args:
         return judge.of_expression(node, call.args[0])
@@ -67,7 +67,7 @@ def _factory(judge: Receivers, node: ast.keyword, call: ast.Call, callee: ast.ex
     functions = [each for each in tracer.value(code, callee) if isinstance(each, v.Definition)]
     if functions:
         may_forward = any(_may_forward(judge, each) for each in functions)
-    elif name in ("format", FAN_OUT):
+    elif name == FAN_OUT:
         may_forward = False
     else:
         targets = getattr(code.parent_of(call), "targets", ())

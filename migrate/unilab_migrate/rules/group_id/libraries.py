@@ -1,7 +1,5 @@
 """Decides, for each Sample class in use, whether it has the new name."""
 
-from __future__ import annotations
-
 import ast
 import re
 from collections.abc import Iterable

@@ -1,7 +1,5 @@
 """Which of the project's files an import means."""
 
-from __future__ import annotations
-
 import ast
 import sys
 from collections import defaultdict

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 import re
 from collections.abc import Iterator
-from functools import cached_property
+from functools import cache, cached_property
 from typing import TYPE_CHECKING
 
 from unilab_migrate.engine.project import Project
@@ -30,10 +30,11 @@ if TYPE_CHECKING:
 # How slime's hooks begin. "*" holds the Samples, under any name.
 HOOK_SIGNATURES = (
     ("args", "*", "sampling_params"),
-    ("args", "*", "data_source"),
     ("args", "rollout_id", "*", "num_samples"),
     ("rollout_id", "args", "*", "rollout_extra_metrics"),
 )
+# What slime's docs call the hooks that take `args`, then Samples.
+HOOK_NAMES = ("custom_rm", "batched_custom_rm", "reward_func", "convert_samples_to_train_data")
 # The options that name a hook, and the place of its Samples.
 HOOK_OPTIONS = {
     "custom-generate-function": 1,
@@ -51,6 +52,7 @@ HOOK_OPTION = re.compile(
         "|".join(HOOK_OPTIONS).replace("-", "[-_]")
     ).encode()
 )
+HOOK_WORDS = ("custom-", "custom_", "filter-path", "filter_path", "process-path", "process_path")
 HOOK_SAMPLES = v.one(v.Sample(nested=True))
 KEYED = ("sorted", "min", "max", "groupby")
 MAX_CALLER_FILES = 12
@@ -60,6 +62,7 @@ class Parameters:
     def __init__(self, tracer: Tracer, project: Project) -> None:
         self.tracer = tracer
         self.project = project
+        self._containing = cache(project.containing)
         self._calls: dict[ast.AST, list[tuple[PythonFragment, ast.Call | None]]] = {}
 
     def value(self, code: PythonFragment, parameter: ast.arg) -> Value:
@@ -88,19 +91,22 @@ class Parameters:
                 is_class = "classmethod" in decorators(function) or function.name == "__new__"
                 return v.one(cls) if is_class else self.tracer.classes.instance(cls)
         place = listed.index(parameter)
-        if self._is_hook(code, function.name, [each.arg for each in listed], place):
-            return HOOK_SAMPLES
         if parameter.arg == "args":
             return v.one(v.Other("argparse.Namespace"))
         if function.name.startswith("test"):
             return self._of_fixture(code, parameter.arg)
         passed = self._passed(v.Definition(code, function), parameter.arg, place)
         # A test may hand a mock to code that expects the real thing.
-        return frozenset(v.UNTRACED if isinstance(e, v.Lookalike) else e for e in passed)
+        passed = frozenset(v.UNTRACED if isinstance(e, v.Lookalike) else e for e in passed)
+        if self._is_hook(code, function.name, [each.arg for each in listed], place):
+            return HOOK_SAMPLES | {each for each in passed if isinstance(each, v.Instance)}
+        return passed
 
     def _is_hook(self, code: PythonFragment, function: str, names: list[str], place: int) -> bool:
         shape = (*names[:place], "*", *names[place + 1 :])
         if any(shape[: len(signature)] == signature for signature in HOOK_SIGNATURES):
+            return True
+        if function in HOOK_NAMES and shape[:2] == ("args", "*"):
             return True
         path = code.file.path
         module = path.parent.name if path.stem == "__init__" else path.stem
@@ -109,7 +115,7 @@ class Parameters:
     @cached_property
     def _named_hooks(self) -> set[tuple[str, str, int]]:
         found = set()
-        for file in self.project.containing("-path", "_path"):
+        for file in self.project.containing(*HOOK_WORDS):
             for option, target in HOOK_OPTION.findall(file.data):
                 module, function = ["", *target.decode().split(".")][-2:]
                 found.add((module, function, HOOK_OPTIONS[option.decode().replace("_", "-")]))
@@ -156,7 +162,7 @@ class Parameters:
         fragments = [home]
         if not isinstance(owner, FUNCTIONS) and not name.startswith("_"):
             module = home.file.path.stem.encode()
-            files = [file for file in self.project.containing(f"{name}(") if module in file.data]
+            files = [file for file in self._containing(f"{name}(") if module in file.data]
             files = [file for file in files if file.kind == "python" and file is not home.file]
             if len(files) > MAX_CALLER_FILES:
                 yield home, None

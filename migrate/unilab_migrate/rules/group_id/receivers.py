@@ -1,7 +1,5 @@
 """Turns what is known of the field's owner into an edit, a question, or silence."""
 
-from __future__ import annotations
-
 import ast
 from collections.abc import Callable
 

@@ -1,7 +1,5 @@
 """Tells a dict that holds a Sample's fields from the many others that have the same key."""
 
-from __future__ import annotations
-
 import ast
 import re
 
@@ -40,6 +38,8 @@ def is_sample_dict(tracer: Tracer, code: PythonFragment, holder: ast.expr) -> bo
         return _variable_is_one(tracer, code, holder)
     if isinstance(holder, ast.Attribute):
         return names_a_sample(holder.attr)
+    if isinstance(holder, ast.Subscript) and string(holder.slice) is None:
+        return last_name(holder.value) == "samples"
     if not isinstance(holder, (ast.Dict, ast.Call)):
         return False
     node: ast.AST = holder
@@ -80,13 +80,21 @@ def _is_returned_as_one(tracer: Tracer, code: PythonFragment, statement: ast.Ret
 
 
 def _variable_is_one(tracer: Tracer, code: PythonFragment, name: ast.Name) -> bool:
-    if names_a_sample(name.id):
-        return True
-    for use in code.scopes.uses(name.id, code.scopes.owner_of(name)):
+    def look() -> Value:
+        return v.one(v.SampleDict()) if _is_used_as_one(tracer, code, name) else v.NOTHING
+
+    first = tracer.flow(code).uses(name)[0]
+    return names_a_sample(name.id) or bool(tracer.once(("dict", first), look))
+
+
+def _is_used_as_one(tracer: Tracer, code: PythonFragment, name: ast.Name) -> bool:
+    for use in tracer.flow(code).uses(name):
         user = code.parent_of(use)
         if isinstance(user, ast.keyword) and user.arg is None:
             user = code.parent_of(user)
         if isinstance(user, ast.Call) and built_from_dict(tracer, code, user):
+            return True
+        if isinstance(user, (ast.For, ast.comprehension)) and last_name(user.iter) == "samples":
             return True
         if isinstance(user, ast.Return) and _is_returned_as_one(tracer, code, user):
             return True

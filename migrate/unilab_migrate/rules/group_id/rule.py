@@ -1,7 +1,5 @@
 """The rule in both directions: find the sites, then rewrite those whose Sample has the new name."""
 
-from __future__ import annotations
-
 import re
 from collections import defaultdict
 from collections.abc import Sequence

@@ -1,7 +1,5 @@
 """What the finders report, and the base that they share."""
 
-from __future__ import annotations
-
 import ast
 from collections.abc import Iterable
 from typing import NamedTuple

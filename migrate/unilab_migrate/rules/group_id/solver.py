@@ -1,7 +1,5 @@
 """Answers questions that depend on each other, and on themselves, within fixed limits."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Hashable
 
 from unilab_migrate.rules.group_id.values import CIRCULAR, GAVE_UP, Value

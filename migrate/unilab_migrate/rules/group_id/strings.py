@@ -1,7 +1,5 @@
 """The field's name as a string: given to `getattr`, used as a key, or listed."""
 
-from __future__ import annotations
-
 import ast
 import re
 from collections.abc import Iterator
@@ -17,6 +15,7 @@ from unilab_migrate.rules.group_id.values import UNKNOWN
 
 # Their first two arguments are an object and an attribute's name. `object` is `patch.object`.
 _BY_NAME = ("getattr", "setattr", "hasattr", "delattr", "__setattr__", "__getattribute__", "object")
+_INDIRECT = re.compile(r"""attr\([^,]*,\s*[^\s"']""")
 
 
 def string_site(judge: Receivers, node: ast.AST) -> Site | None:
@@ -106,7 +105,7 @@ def _listed(judge: Receivers, node: ast.AST, names: ast.List | ast.Tuple | ast.S
 def indirect_sites(judge: Receivers) -> Iterator[tuple[ast.AST, Site]]:
     """Strings that reach `getattr(sample, name)` through a variable."""
     code = judge.code
-    for call in code.near("attr("):
+    for call in code.near("attr(") if _INDIRECT.search(code.text) else ():
         if not isinstance(call, ast.Call) or last_name(call.func) not in _BY_NAME:
             continue
         if len(call.args) < 2 or isinstance(call.args[1], ast.Constant):

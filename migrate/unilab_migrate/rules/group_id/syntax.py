@@ -1,7 +1,5 @@
 """Small questions about a syntax tree."""
 
-from __future__ import annotations
-
 import ast
 from collections.abc import Iterator
 
@@ -26,10 +24,9 @@ def encloses(outer: ast.AST, inner: ast.AST) -> bool:
 
 
 def ancestors(code: PythonFragment, node: ast.AST) -> Iterator[ast.AST]:
-    parent = code.parent_of(node)
-    while parent is not None:
+    while node is not code.tree and (parent := code.parent_of(node)):
         yield parent
-        parent = code.parent_of(parent)
+        node = parent
 
 
 def statement_of(code: PythonFragment, node: ast.AST) -> ast.AST:

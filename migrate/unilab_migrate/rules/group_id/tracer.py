@@ -1,7 +1,5 @@
 """Traces an expression back to what it may be, on demand and across the project's files."""
 
-from __future__ import annotations
-
 import ast
 
 from unilab_migrate.engine.project import Project
@@ -123,10 +121,10 @@ class Tracer:
             return v.one(v.TypeAlias(code, node))
         place = node.slice.value if isinstance(node.slice, ast.Constant) else None
         if isinstance(place, str):
-            # A dict with named keys is a record: one entry says nothing of the next.
-            entries = v.indexed(whole)
-            is_uniform = len(entries) == 1 and not v.samples_in(whole)
-            return entries if is_uniform else UNKNOWN
+            # Unless annotated, a dict with named keys is a record, whose entries may all differ.
+            keys = [each.keys if isinstance(each, v.Table) else None for each in whole]
+            if not keys or any(each != v.one(v.Other("builtins.str")) for each in keys):
+                return UNKNOWN
         return v.indexed(whole, place if isinstance(place, int) else None)
 
     def attribute(self, owner: Value, name: str) -> Value:

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import ast
 import builtins
-from collections.abc import Iterable
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from unilab_migrate.formats.python import PythonFragment
 from unilab_migrate.rules.group_id import values as v
 from unilab_migrate.rules.group_id.annotations import annotated, instance_of, is_informative
+from unilab_migrate.rules.group_id.flow import MAX_SOURCES
 from unilab_migrate.rules.group_id.modules import imported_name, split_last
 from unilab_migrate.rules.group_id.syntax import FUNCTIONS, last_name
 from unilab_migrate.rules.group_id.values import UNKNOWN, Value
@@ -19,26 +20,29 @@ if TYPE_CHECKING:
 
 ADDS_ONE = frozenset({"add", "append", "appendleft", "insert", "put", "put_nowait"})
 ADDS_MANY = frozenset({"extend", "extendleft", "update"})
+Addition = tuple[str, ast.expr, int]
 
 
 class Variables:
     def __init__(self, tracer: Tracer) -> None:
         self.tracer = tracer
+        self._additions: dict[ast.AST, list[Addition]] = {}
 
     def variable(self, code: PythonFragment, use: ast.Name) -> Value:
         bindings = self.tracer.flow(code).reaching(use)
         if not bindings:
             return self.unbound(code, use.id)
+        if len(bindings) > MAX_SOURCES:
+            return v.GAVE_UP
         # `x: Sample` on a line of its own speaks for every assignment.
         first = code.scopes.bindings(use)[0]
         if isinstance(statement := code.parent_of(first), ast.AnnAssign) and not statement.value:
             bindings = [first] if is_informative(self.bound(code, first)) else bindings
         each = (self.bound(code, binding) for binding in bindings)
         value = v.union(v.named(use.id, held) if held else held for held in each)
-        if any(isinstance(each, (v.Many, v.Table)) for each in value):
-            owner = code.scopes.owner_of(use)
-            if not any(_is_declared(code, binding) for binding in bindings):
-                value = self.with_additions(code, value, code.scopes.uses(use.id, owner))
+        is_container = any(isinstance(each, (v.Many, v.Table)) for each in value)
+        if is_container and not any(_is_declared(code, binding) for binding in bindings):
+            return self.with_additions(code, value, self.tracer.flow(code).uses(use))
         return value
 
     def visible(self, code: PythonFragment, name: str, place: ast.AST) -> Value:
@@ -70,7 +74,7 @@ class Variables:
 
     def _star_imported(self, code: PythonFragment, name: str) -> Value:
         found = v.NOTHING
-        for node in code.near("import *"):
+        for node in code.near("import *") if "import *" in code.text else ():
             if isinstance(node, ast.ImportFrom) and node.names[0].name == "*":
                 dotted = imported_name(code, node, name)
                 module = split_last(dotted)[0]
@@ -124,7 +128,12 @@ class Variables:
             case ast.Tuple() | ast.List():
                 is_exact = not any(isinstance(each, ast.Starred) for each in parent.elts)
                 place = next(at for at, each in enumerate(parent.elts) if each is target)
-                return _unpacked(self.bound(code, parent), place if is_exact else None)
+                whole = self.bound(code, parent)
+                # `for key, value in samples` shows that these are not plain Samples.
+                is_guess = any(each.by_name for each in v.samples_in(whole))
+                if is_guess and not isinstance(code.parent_of(parent), ast.Assign):
+                    return UNKNOWN
+                return v.indexed(whole, place if is_exact else None)
             case ast.withitem():
                 entered = self.tracer.value(code, parent.context_expr)
                 return frozenset(e if isinstance(e, v.Instance) else v.UNTRACED for e in entered)
@@ -132,32 +141,32 @@ class Variables:
             return v.one(v.TypeAlias(code, vars(parent)["value"]))
         return v.NOTHING if isinstance(parent, ast.Delete) else UNKNOWN
 
-    def with_additions(self, code: PythonFragment, value: Value, uses: Iterable[ast.AST]) -> Value:
+    def with_additions(self, code: PythonFragment, value: Value, uses: Sequence[ast.AST]) -> Value:
         """A container's value, with what `append`, `x[key] = ...` and the like put into it."""
-        for use in uses:
-            depth, node = 1, use
-            while (inner := _entry(code, node)) and not isinstance(
-                getattr(inner, "ctx", None), ast.Store
-            ):
-                depth, node = depth + 1, inner
-            if inner:
-                value = v.filled(value, self.bound(code, inner), depth)
-                continue
-            method = code.parent_of(node)
-            call = code.parent_of(method) if isinstance(method, ast.Attribute) else None
-            if isinstance(call, ast.Call) and call.func is method and call.args:
-                if last_name(method) in ADDS_ONE:
-                    value = v.filled(value, self.tracer.value(code, call.args[-1]), depth)
-                elif last_name(method) in ADDS_MANY:
-                    value = v.filled(value, v.indexed(self.tracer.value(code, call.args[0])), depth)
+        if uses[0] not in self._additions:
+            self._additions[uses[0]] = list(filter(None, (_addition(code, use) for use in uses)))
+        additions = self._additions[uses[0]]
+        if len(additions) > MAX_SOURCES:
+            return v.GAVE_UP
+        for how, node, depth in additions:
+            items = self.bound(code, node) if how == "store" else self.tracer.value(code, node)
+            value = v.filled(value, v.indexed(items) if how in ADDS_MANY else items, depth)
         return value
 
 
-def _unpacked(whole: Value, place: int | None) -> Value:
-    # `for key, value in samples` shows that these `samples` are not plain Samples.
-    if any(each.by_name for each in v.samples_in(whole)):
-        return UNKNOWN
-    return v.indexed(whole, place)
+def _addition(code: PythonFragment, container: ast.AST) -> Addition | None:
+    """How this use puts something into the container: the method, the thing, and how deep."""
+    depth = 1
+    while inner := _entry(code, container):
+        if isinstance(inner, ast.Subscript) and isinstance(inner.ctx, ast.Store):
+            return "store", inner, depth
+        depth, container = depth + 1, inner
+    method = code.parent_of(container)
+    call = code.parent_of(method) if isinstance(method, ast.Attribute) else None
+    is_call = isinstance(call, ast.Call) and call.func is method and call.args
+    if isinstance(call, ast.Call) and is_call and last_name(method) in ADDS_ONE | ADDS_MANY:
+        return last_name(method), call.args[-1], depth
+    return None
 
 
 def _is_declared(code: PythonFragment, binding: ast.AST) -> bool:
