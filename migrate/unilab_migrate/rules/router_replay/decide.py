@@ -78,6 +78,11 @@ class Case:
             return Decision(None, "actor.router_replay asked for nothing, and verl 0.9.1 drops it")
         if first.is_removal:
             raise ByHand("verl 0.9.1 has no actor.router_replay to remove: delete this override")
+        if not wanted and self.engine not in ENGINES:
+            raise ByHand(
+                "this asks for nothing, and verl 0.9.1 rejects it, but cutting it out could shift "
+                "or empty an argument: delete it by hand"
+            )
         return self._decide_move(wanted or self.own)
 
     def _decide_read(self) -> Decision:

@@ -183,6 +183,8 @@ class EntrySite(Site):
     def _merge(self, old: Mapping, block: Entry, move: Move) -> list[Edit]:
         """Carry single fields into the `router_replay` that the engine has already."""
         assert block.mapping
+        if block.mapping.has_braces:
+            self._inline(self.entry)  # refuses when comments would be lost
         edits, added = [], []
         for leaf in filter(None, map(old.get, move.fields)):
             present = block.mapping.get(leaf.name)

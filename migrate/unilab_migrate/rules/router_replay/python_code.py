@@ -14,12 +14,14 @@ from unilab_migrate.rules.router_replay.python_chains import (
     callee,
     chain_of,
     is_config,
+    sole_value,
     step_of,
 )
 from unilab_migrate.rules.router_replay.python_literals import Literals
 from unilab_migrate.rules.router_replay.settings import (
     ALWAYS,
     DEFAULTS,
+    ENGINES,
     NAME,
     Guard,
     Setting,
@@ -196,6 +198,8 @@ class PythonReader:
                 site.obstacle = (
                     "the engine's key takes an EngineRouterReplayConfig: move it by hand"
                 )
+            elif self._lacks_engine_block(chain):
+                site.obstacle = "this config is built here with no engine block: add one by hand"
         elif old_key(chain.key):
             return
         fields = {"": value}
@@ -205,6 +209,16 @@ class PythonReader:
         for name, field in fields.items():
             setting = Setting(chain.key + name, *self._literals.spelled(field), site, when=guard)
             self._touched[chain.root].append(setting)
+
+    def _lacks_engine_block(self, chain: Chain) -> bool:
+        """Whether the object is a dict literal, in which `["megatron"]` would be a KeyError."""
+        root = chain.steps[-1].receiver
+        value = sole_value(self._code, root) if isinstance(root, ast.Name) else None
+        if isinstance(value, ast.Call) and value.args:
+            value = value.args[0]
+        blocks = tuple(f"actor.{engine}" for engine in ENGINES)
+        held = self._variables.settings(chain.root, ALWAYS)
+        return isinstance(value, ast.Dict) and not any(s.key.startswith(blocks) for s in held)
 
     def _uses(self, expression: ast.expr, guard: Guard) -> None:
         """Note each read of a config in an expression."""
@@ -253,7 +267,8 @@ class PythonReader:
             return None
         site = self._survey.site(ChainSite(self._code, step))
         if old_key(chain.key) and not is_config(chain, step):
-            if chain.path[-1] not in DEFAULTS or not chain.key.startswith("actor."):
+            is_likely = chain.path[-1] in DEFAULTS or isinstance(step.node, ast.Call)
+            if not is_likely or not chain.key.startswith("actor."):
                 return None
             site.obstacle = _DOUBT
         return site

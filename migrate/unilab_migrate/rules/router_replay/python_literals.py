@@ -177,6 +177,11 @@ class Literals:
         mapping = Mapping(self._code, self._code.span(node), True, holder)
         if holder:
             holder.mapping = mapping
+        # Merged one level deep into another dict, a new engine block would replace that one's.
+        parent = self._code.parent_of(node)
+        mapping.is_open = isinstance(parent, ast.BinOp | ast.AugAssign) or (
+            isinstance(parent, ast.Call) and callee(parent) == "update"
+        )
         found: list[Setting] = []
         for key, value in zip(node.keys, node.values, strict=True):
             if not (isinstance(key, ast.Constant) and isinstance(key.value, str)):

@@ -170,7 +170,7 @@ class RouterReplay(Rule):
 
     def _explain_holding_back(self, sites: list[Site], evidence: Sequence[Sighting]) -> None:
         first = sites[0]
-        places = "here" if len(sites) == 1 else f"here and in {len(sites) - 1} more places"
+        places = "here" if len(sites) == 1 else f"in {len(sites)} places, this one first"
         if len(evidence) == 1:
             message = (
                 f"left {places}: {evidence[0]} still obeys actor.router_replay, so moving it "
