@@ -80,6 +80,18 @@ def test_a_loss_that_is_not_finite_moves_no_weight(kind, update, field):
     assert_same(weights, before, tolerance=1e-6)
 
 
+def test_a_cycle_reports_what_an_overridden_update_adds():
+    class Reporting(KINDS["sac"]):
+        def update_actor(self, batch, *, read_metrics=True):
+            return super().update_actor(batch, read_metrics=read_metrics) | {"Train/mine": 2.0}
+
+    schedule = {"policy_frequency": 1, "target_frequency": 1, "policy_before_critic": False}
+    learner = build("sac", cls=Reporting)
+    metrics = learner.update_cycle(transitions(), updates_per_step=1, read_metrics=True, **schedule)
+    assert metrics["Train/mine"] == 2.0
+    assert "Loss/actor" in metrics
+
+
 def test_a_subclass_may_bring_its_own_optimiser_and_hooks():
     learner, seen = build("sac"), []
     learner.actor_optimizer = torch.optim.SGD(learner.actor.parameters(), lr=0.5)

@@ -48,7 +48,7 @@ class OffPolicyLearner(Learner):
         self.obs_normalizer: EmpiricalNormalization | nn.Identity = (
             EmpiricalNormalization(obs_dim, device) if obs_normalization else nn.Identity()
         )
-        self._deferred: dict[str, Tensors] = {}
+        self.begin_deferred_update_metrics()
         self.amp_dtype = amp_dtype
         self._set_up_amp(use_amp, amp_dtype.strip().lower())
 
@@ -125,17 +125,18 @@ class OffPolicyLearner(Learner):
             batch = {k: v[index * rows : (index + 1) * rows] for k, v in large_batch.items()}
             actor_is_due = index % policy_frequency == 0
             if actor_is_due and policy_before_critic:
-                self.update_actor(batch, read_metrics=False)
-            self.update_critic(batch, read_metrics=False)
+                self._added |= self.update_actor(batch, read_metrics=False)
+            self._added |= self.update_critic(batch, read_metrics=False)
             if actor_is_due and not policy_before_critic:
-                self.update_actor(batch, read_metrics=False)
+                self._added |= self.update_actor(batch, read_metrics=False)
             if index % target_frequency == 0:
                 self.soft_update_target()
         return self.read_deferred_update_metrics() if read_metrics else {}
 
     def begin_deferred_update_metrics(self) -> None:
         """Drop the metrics that have not been read."""
-        self._deferred.clear()
+        self._deferred: dict[str, Tensors] = {}
+        self._added: dict[str, float] = {}  # what an overridden update reports by itself
 
     def read_deferred_actor_metrics(self) -> dict[str, float]:
         """Take the waiting metrics of the latest actor step."""
@@ -143,8 +144,10 @@ class OffPolicyLearner(Learner):
 
     def read_deferred_update_metrics(self) -> dict[str, float]:
         """Take the waiting metrics of the latest critic and actor steps."""
-        waiting = self._deferred.pop("critic", {}) | self._deferred.pop("actor", {})
-        return learner_base.read_metrics(waiting)
+        waiting = self._deferred.get("critic", {}) | self._deferred.get("actor", {})
+        metrics = learner_base.read_metrics(waiting) | self._added
+        self.begin_deferred_update_metrics()
+        return metrics
 
     read_deferred_cycle_metrics = read_deferred_update_metrics
 
@@ -185,4 +188,4 @@ class OffPolicyLearner(Learner):
             warnings.warn("the checkpoint was trained without obs_normalization", stacklevel=3)
         super()._restore(state)
         self.update_count = self._saved_count(state, "update_count")
-        self._deferred.clear()
+        self.begin_deferred_update_metrics()

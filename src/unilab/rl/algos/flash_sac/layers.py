@@ -159,6 +159,10 @@ class EnsembleEmbedder(_Embedder):
         self.w = EnsembleUnitLinear(num_ensemble, input_dim, hidden_dim)
 
 
+def _relu(x: Tensor) -> Tensor:
+    return x.relu() if x.requires_grad else x.relu_()
+
+
 class _Block(nn.Module):
     w1: nn.Module
     norm1: nn.Module
@@ -166,8 +170,8 @@ class _Block(nn.Module):
     norm2: nn.Module
 
     def forward(self, x: Tensor, training: bool) -> Tensor:
-        wide = self.norm1(self.w1(x), training).relu()
-        return self.norm2(self.w2(wide), training).relu() + x
+        wide = _relu(self.norm1(self.w1(x), training))
+        return _relu(self.norm2(self.w2(wide), training)) + x
 
 
 class FlashSACBlock(_Block):

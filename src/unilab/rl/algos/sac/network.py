@@ -96,7 +96,7 @@ class SACActor(nn.Module):
         if self.use_tanh:
             squashed = action.tanh()
             action = self.action_bias.addcmul(squashed, self.action_scale)
-            slope = (1 - squashed * squashed + 1e-6) * (self.action_scale + 1e-6)
+            slope = (1 - squashed * squashed).add_(1e-6) * (self.action_scale + 1e-6)
             surprise = surprise + slope.log()
         return action, torch.rsub(surprise.sum(1), -_LOG_SQRT_2PI * mean.shape[1])
 
