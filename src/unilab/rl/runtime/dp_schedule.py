@@ -3,10 +3,10 @@
 import heapq
 import logging
 from collections.abc import Hashable, Mapping, Sequence
-from numbers import Integral
 from typing import Any, NamedTuple
 
 from unilab.rl.contracts.errors import UnilabError
+from unilab.rl.runtime.settings import positive_int
 
 logger = logging.getLogger(__name__)
 
@@ -44,27 +44,27 @@ def build_dp_schedule(
     `micro_batch_size` (fixed). `train_parallel_config` has `dp_size`, and optionally `cp_size`,
     `vpp_size` and `microbatch_group_size_per_vp_stage`. `group_indices` holds each `group_id`.
     """
-    ranks = _positive("dp_size", train_parallel_config.get("dp_size"))
+    ranks = positive_int(train_parallel_config.get("dp_size"), "dp_size")
     multiple = ranks
     if (train_parallel_config.get("vpp_size") or 1) > 1:
         key = "microbatch_group_size_per_vp_stage"
-        multiple *= _positive(key, train_parallel_config.get(key))
+        multiple *= positive_int(train_parallel_config.get(key), key)
     if len(total_lengths) != len(group_indices):
         raise ScheduleError(f"{len(total_lengths)} lengths for {len(group_indices)} group ids")
     if min(total_lengths, default=0) < 0:
         raise ScheduleError(f"a sample cannot be {min(total_lengths)} tokens long")
-    steps, dropped = _steps(group_indices, _positive("global_batch_size", global_batch_size))
+    steps, dropped = _steps(group_indices, positive_int(global_batch_size, "global_batch_size"))
 
     schedule = DpSchedule([[] for _ in range(ranks)], [[] for _ in range(ranks)], [], [])
     schedule.dropped_groups = dropped
     for samples in steps:
         if args.use_dynamic_batch_size:
-            budget = _positive("max_tokens_per_gpu", args.max_tokens_per_gpu)
-            budget *= _positive("cp_size", train_parallel_config.get("cp_size", 1))
+            budget = positive_int(args.max_tokens_per_gpu, "max_tokens_per_gpu")
+            budget *= positive_int(train_parallel_config.get("cp_size", 1), "cp_size")
             batches = _first_fit(samples, total_lengths, budget)
             _split_up_to_multiple(batches, total_lengths, multiple)
         else:
-            size = _positive("micro_batch_size", args.micro_batch_size)
+            size = positive_int(args.micro_batch_size, "micro_batch_size")
             batches = [samples[start : start + size] for start in range(0, len(samples), size)]
         if len(batches) % multiple:
             raise ScheduleError(
@@ -78,12 +78,6 @@ def build_dp_schedule(
             shares = [batches[rank::ranks] for rank in range(ranks)]
         _append_step(schedule, shares, global_batch_size)
     return schedule
-
-
-def _positive(name: str, value: Any) -> int:
-    if not isinstance(value, int | Integral) or value < 1:
-        raise ScheduleError(f"{name} must be a positive integer, not {value!r}")
-    return int(value)
 
 
 def _steps(group_ids: Sequence[Hashable], size: int) -> tuple[list[list[int]], int]:

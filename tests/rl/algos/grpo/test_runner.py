@@ -2,6 +2,7 @@
 
 import copy
 import itertools
+from pathlib import Path
 
 import pytest
 import torch
@@ -83,6 +84,15 @@ def test_a_resumed_run_repeats_the_unbroken_one(runner, tmp_path):
     runner.load(tmp_path / "model.pt")
     assert [runner.step(), runner.step(), runner.iteration] == unbroken[0]
     torch.testing.assert_close(runner.weights(), unbroken[1], atol=0, rtol=0)
+
+
+def test_a_checkpoint_of_the_first_release_opens_and_trains_on(runner):
+    path = Path(__file__).parent / "checkpoint_1.4.0.pt"
+    runner.load(path)
+    stored = torch.load(path, weights_only=True)["policy"]
+    torch.testing.assert_close(runner.weights(), stored, atol=0, rtol=0)
+    assert runner.step()["grad_norm"] > 0
+    assert runner.iteration == 2
 
 
 def test_a_foreign_checkpoint_changes_nothing(runner, tmp_path):

@@ -12,6 +12,7 @@ from unittest import mock
 
 import psutil
 
+from unilab.rl.runtime.distributed.context import exported
 from unilab.rl.runtime.ray.api import ray
 
 _PRIVATE_ENV = {
@@ -48,7 +49,7 @@ def loopback_only() -> Iterator[None]:
     """
     node = ray._private.node.Node
     with (
-        _environment(_PRIVATE_ENV),
+        exported(_PRIVATE_ENV),
         mock.patch.object(ray._private.ray_constants, "ENABLE_RAY_CLUSTER", False),
         mock.patch.object(node, "start_api_server"),
         mock.patch.object(node, "start_monitor"),
@@ -66,7 +67,7 @@ def start_private(resources: dict[str, Any]) -> set[psutil.Process]:
     launch = functools.partial(services.ConsolePopen, start_new_session=True)
     with (
         loopback_only(),
-        _environment({"PYTHONPATH": import_path}),
+        exported({"PYTHONPATH": import_path}),
         mock.patch.object(services, "ConsolePopen", launch),
     ):
         ray.init("local", include_dashboard=False, logging_level=logging.ERROR, **resources)
@@ -84,16 +85,3 @@ def killed_with_us(processes: set[psutil.Process]) -> Iterator[None]:
             yield
         finally:
             reaper.kill()
-
-
-@contextmanager
-def _environment(values: dict[str, str]) -> Iterator[None]:
-    """Unlike `mock.patch.dict`, never empties the environment under Ray's running threads."""
-    before = {name: os.environ[name] for name in values if name in os.environ}
-    os.environ.update(values)
-    try:
-        yield
-    finally:
-        os.environ.update(before)
-        for name in values.keys() - before.keys():
-            os.environ.pop(name, None)
