@@ -20,7 +20,7 @@ from benchmarks import harness
 from unilab.rl.logging.events import read_scalars
 
 PROGRAMS = harness.ROOT / "tests/golden/programs"
-GOAL, MOST_ITERATIONS = -25.0, 300
+GOAL, MOST_ITERATIONS = -25.0, 240
 
 
 def copy_programs(folder: Path) -> Path:

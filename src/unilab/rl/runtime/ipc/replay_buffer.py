@@ -116,13 +116,15 @@ class ReplayBuffer:
             if critic is None or next_critic is None:
                 raise ValueError("this replay buffer needs critic and next_critic")
             parts += [critic, _ending_with(next_critic, terminal_next_critic, terminal_mask)]
-        parts = [part.reshape(len(obs), -1).to(self._slots) for part in parts]
+        count, slots = obs.shape[0], self._slots
+        parts = [(part if part.ndim == 2 else part.reshape(count, -1)).to(slots) for part in parts]
         if (width := sum(part.shape[1] for part in parts)) != self.storage_width:
             raise ValueError(f"a transition has {width} values; replay has {self.storage_width}")
-        for start in range(0, len(obs), self.ingress_slot_rows):
+        for start in range(0, count, self.ingress_slot_rows):
             if not self._wait_for_slot():
                 return False
-            self._publish([part[start : start + self.ingress_slot_rows] for part in parts])
+            rows = slice(start, start + self.ingress_slot_rows)
+            self._publish(parts if count <= self.ingress_slot_rows else [p[rows] for p in parts])
         return True
 
     add_batch = add
