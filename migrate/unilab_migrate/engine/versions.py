@@ -54,6 +54,8 @@ class Sighting(NamedTuple):
     def _allowed(self) -> SpecifierSet | None:
         if self.ref and _MOVING_REF.fullmatch(self.ref):
             return SpecifierSet(f"=={_FAR_FUTURE}")
+        if re.search(r"\d{20}", self.version + ("" if self.commit else self.ref or "")):
+            return None
         exact = _RELEASE.match(self.ref or "") or _RELEASE.match(self.version.lstrip("= "))
         try:
             return SpecifierSet(f"=={exact[1]}" if exact else self.version) or None

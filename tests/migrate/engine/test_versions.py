@@ -152,6 +152,7 @@ def test_an_editable_install_leads_to_its_source(seen, tmp_path):
         ("", "latest-cu129", ">0.3.0", True),
         ("", COMMIT, "<0.8", None),
         ("", "my-branch", "<0.8", None),
+        pytest.param("==1." + "1" * 5000, None, "<0.8", None, id="absurd"),
         ("nonsense", None, "<0.8", None),
     ],
 )
