@@ -29,6 +29,7 @@ def _matching(weights: State, pattern: str) -> list[Any]:
 def _mlp(weights: State) -> Config:
     return {
         "hidden_dims": [len(layer) for layer in _matching(weights, r"mlp\.\d+\.weight")[:-1]],
+        "activation": "elu",  # What every stock config had.
         "obs_normalization": "obs_normalizer._mean" in weights,
     }
 

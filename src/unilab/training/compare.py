@@ -12,8 +12,6 @@ from unilab.rl.runtime.checkpoint import load_checkpoint
 from unilab.training.history import RETURN_TAG, Curve, Run, leaves
 from unilab.training.run_folder import RunFolderError
 
-DEFAULT_TOLERANCE = 1e-4
-
 _BOOKKEEPING_KEYS = ("training.log_dir", "training.log_root", "training.wandb_", "algo.algo_log")
 _NOT_WEIGHTS = ("optimizer", "scheduler", "rng", "infos")
 
@@ -45,7 +43,7 @@ def compare(
     run_a: str | Path,
     run_b: str | Path,
     *,
-    tolerance: float = DEFAULT_TOLERANCE,
+    tolerance: float = 1e-4,
     return_tolerance: float | None = None,
 ) -> Comparison:
     """Compare two run folders. `tolerance` is both relative and absolute.

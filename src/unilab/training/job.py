@@ -2,12 +2,10 @@
 
 import copy
 import importlib
-from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Protocol, cast
-
-from torch import Tensor
+from types import ModuleType
+from typing import Any
 
 from unilab.base.env_factory import ImportedEnvFactory
 from unilab.process_context import visible_cuda_entries
@@ -25,23 +23,14 @@ from unilab.training.plan import Plan
 
 # Collectors count up from their rank's seed, so ranks keep well apart.
 _SEEDS_PER_RANK = 10_007
+# Layers this narrow gain little from more threads, and crawl when those must share cores.
+_NARROW_LAYER = 128
 _MODULES = {"ppo": "ppo", "appo": "appo", "sac": "offpolicy", "flashsac": "offpolicy"}
 
 
-class Algorithm(Protocol):
-    """What each module in `unilab.training.algorithms` offers."""
-
-    def train(self, job: "Job", summary: dict[str, Any]) -> None:
-        """Train up to `algo.max_iterations`, and fill in `summary` however that ends."""
-
-    def play(self, plan: Plan, env: Any) -> Iterator[tuple[Tensor, Tensor]]:
-        """Step `env` with the checkpoint's policy for ever, giving each step's reward and done."""
-
-
-def algorithm_of(cfg: Config) -> Algorithm:
+def algorithm_of(cfg: Config) -> ModuleType:
     """Imported on demand, because rsl-rl takes seconds to load and SAC does not need it."""
-    name = _MODULES[cfg["algo"]["algo"]]
-    return cast(Algorithm, importlib.import_module(f"unilab.training.algorithms.{name}"))
+    return importlib.import_module(f"unilab.training.algorithms.{_MODULES[cfg['algo']['algo']]}")
 
 
 def env_factory_of(cfg: Config) -> EnvFactory:
@@ -77,21 +66,23 @@ class Job:
         return cls(cfg, folder, resume, done, rank, _device(cfg["training"]), env_factory_of(cfg))
 
     @property
-    def is_silent(self) -> bool:
-        return self.rank > 0 or self.cfg["training"]["logger"] == "no_print"
-
-    @property
     def log_backend(self) -> str:
-        return "no_print" if self.is_silent else self.cfg["training"]["logger"]
+        return "no_print" if self.rank else self.cfg["training"]["logger"]
 
     @property
     def nan_guard(self) -> NanGuardCfg:
         return NanGuardCfg(**self.cfg["training"]["nan_guard"])
 
     def threads(self) -> dict[str, Any]:
-        training = self.cfg["training"]
+        algo, training = self.cfg["algo"], self.cfg["training"]
+        budget = dict(training["torch_threads"])
+        widths = (
+            algo["critic"]["hidden_dims"] if "algorithm" in algo else [algo["critic_hidden_dim"]]
+        )
+        if budget["learner_num_threads"] == "auto" and max(widths, default=0) <= _NARROW_LAYER:
+            budget["learner_num_threads"] = 1
         beside = "transport" in training and training["transport"] != "in_process"
-        return resolve_torch_thread_runtime(training["torch_threads"], collector_runs_beside=beside)
+        return resolve_torch_thread_runtime(budget, collector_runs_beside=beside)
 
     def run(self, summary: dict[str, Any]) -> None:
         apply_training_seed(self.cfg["algo"]["seed"])
@@ -112,12 +103,11 @@ class Job:
         size, cpus = training["world_size"], training["dp_collector_cpu_ids"]
         sync = None
         if size > 1:
+            meeting = context.resolve_dp_rendezvous_path(str(self.folder), rank=self.rank)
             sync = DpParameterSync(
                 world_size=size,
                 rank=self.rank,
-                rendezvous_path=context.resolve_dp_rendezvous_path(
-                    str(self.folder), rank=self.rank
-                ),
+                rendezvous_path=meeting,
                 backend="nccl" if self.device.startswith("cuda") else "gloo",
                 device=self.device,
                 timeout_s=round(2 * training["stall_timeout_s"]) + 120,

@@ -84,10 +84,10 @@ def _inherited_settings(
         layers = []  # Networks of the user's own: only their config can describe them.
     record = checkpoint.with_name(run_folder.CONFIG_FILE)
     if not record.exists():
-        unseen = "activation=elu" if algo in ("ppo", "appo") else "use_tanh=true"
+        assumed = ", and ELU is assumed as their activation" if algo in ("ppo", "appo") else ""
         warnings.warn(
-            f"{checkpoint} has no {record.name} beside it. Network sizes come from its weights; "
-            f"settings that are not given take their defaults, such as {unseen}",
+            f"{checkpoint} has no {record.name} beside it. The networks' sizes come from its "
+            f"weights{assumed}. Other settings take their defaults, unless you give them",
             stacklevel=3,
         )
         return layers

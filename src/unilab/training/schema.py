@@ -28,7 +28,7 @@ class Gaussian:
 class Critic:
     class_name: str = "rsl_rl.models.MLPModel"
     hidden_dims: list[int] = field(default_factory=lambda: [64, 64])
-    activation: str = "elu"
+    activation: str = "relu"
     obs_normalization: bool = True
 
 
@@ -40,16 +40,16 @@ class Actor(Critic):
 @dataclass
 class ClippedUpdate:
     num_learning_epochs: int = 5
-    num_mini_batches: int = 4
+    num_mini_batches: int = 8
     clip_param: float = 0.2
-    gamma: float = 0.97
+    gamma: float = 0.95
     value_loss_coef: float = 1.0
     entropy_coef: float = 0.0
     learning_rate: float = 3e-3
     max_grad_norm: float = 1.0
     use_clipped_value_loss: bool = False
-    schedule: str = "fixed"
-    desired_kl: float | None = 0.01
+    schedule: str = "adaptive"
+    desired_kl: float | None = 0.02
     optimizer: str = "adam"
 
 
@@ -57,6 +57,7 @@ class ClippedUpdate:
 class PPOUpdate(ClippedUpdate):
     class_name: str = "unilab.rl.adapters.rsl_rl.bootstrap:FinalObservationAwarePPO"
     lam: float = 0.8
+    desired_kl: float | None = 0.01
     normalize_advantage_per_mini_batch: bool = False
     rnd_cfg: dict[str, Any] | None = None
     symmetry_cfg: dict[str, Any] | None = None
@@ -69,54 +70,52 @@ class APPOUpdate(ClippedUpdate):
     tau: float = 1.0
     target_update_freq: int = 1
     vtrace_clip_rho: float = 1.0
-    vtrace_clip_c: float = 1.0
+    vtrace_clip_c: float = 0.85
     enable_compile: bool = False
 
 
 @dataclass
 class ActorCritic(Algo):
-    num_envs: int = 32
-    max_iterations: int = 150
-    save_interval: int = 100
+    # Few envs and long rollouts. Episodes of a fixed length run in step, so a short rollout would
+    # hold only their beginnings or only their ends, and the policy would forget the rest.
+    num_envs: int = 24
+    max_iterations: int = 30
+    save_interval: int = 50
     actor: Actor = field(default_factory=Actor)
     critic: Critic = field(default_factory=Critic)
 
 
 @dataclass
 class PPO(ActorCritic):
-    num_steps_per_env: int = 32
+    num_steps_per_env: int = 200
     obs_groups: dict[str, Any] | None = None
     algorithm: PPOUpdate = field(default_factory=PPOUpdate)
 
 
 @dataclass
 class APPO(ActorCritic):
-    steps_per_env: int = 32
+    steps_per_env: int = 200
     algorithm: APPOUpdate = field(default_factory=APPOUpdate)
 
 
 @dataclass
 class OffPolicy(Algo):
-    num_envs: int = 16
-    max_iterations: int = 1500
-    save_interval: int = 1000
-    batch_size: int = 256
-    replay_buffer_n: int = 16384
-    learning_starts: int = 50
+    num_envs: int = 32
+    max_iterations: int = 1200
+    save_interval: int = 2000
+    replay_buffer_n: int = 8192
+    learning_starts: int = 20
     updates_per_step: int = 1
     policy_frequency: int = 1
     target_frequency: int = 1
     policy_before_critic: bool = False
-    gamma: float = 0.97
-    tau: float = 0.1
-    obs_normalization: bool = False
     actor_adapter_modules: list[str] = field(default_factory=list)
 
 
 @dataclass
 class SACParams:
-    alpha_lr: float = 3e-3
-    alpha_init: float = 0.1
+    alpha_lr: float = 1e-3
+    alpha_init: float = 0.3
     target_entropy_ratio: float = 1.0
     use_autotune: bool = True
     v_min: float = -500.0
@@ -134,9 +133,13 @@ class SACParams:
 
 @dataclass
 class SAC(OffPolicy):
-    actor_lr: float = 3e-3
-    critic_lr: float = 3e-3
-    actor_hidden_dim: int = 128
+    batch_size: int = 256
+    gamma: float = 0.98
+    tau: float = 0.1
+    obs_normalization: bool = True
+    actor_lr: float = 5e-3
+    critic_lr: float = 5e-3
+    actor_hidden_dim: int = 64
     critic_hidden_dim: int = 128
     num_atoms: int = 51
     use_layer_norm: bool = True
@@ -159,11 +162,11 @@ class FlashSACParams:
     temp_initial_value: float = 0.01
     temp_target_sigma: float = 0.15
     temp_target_entropy: float | None = None
-    learning_rate_init: float = 3e-3
-    learning_rate_peak: float = 3e-3
-    learning_rate_end: float = 1.5e-3
+    learning_rate_init: float = 1e-2
+    learning_rate_peak: float = 1e-2
+    learning_rate_end: float = 3e-4
     learning_rate_warmup_steps: int = 0
-    learning_rate_decay_steps: int = 500_000
+    learning_rate_decay_steps: int = 2000
     n_step: int = 1
     decay_step: int = 0
     replay_min_weight: float = 0.1
@@ -176,9 +179,13 @@ class FlashSACParams:
 
 @dataclass
 class FlashSAC(OffPolicy):
+    batch_size: int = 128
+    gamma: float = 0.95
+    tau: float = 0.3
+    obs_normalization: bool = False
     actor_hidden_dim: int = 32
     critic_hidden_dim: int = 32
-    num_atoms: int = 101
+    num_atoms: int = 51
     algo_params: FlashSACParams = field(default_factory=FlashSACParams)
 
 
@@ -186,7 +193,7 @@ class FlashSAC(OffPolicy):
 
 
 @dataclass
-class NanGuard:
+class EnvGuard:
     enabled: bool = False
     buffer_size: int = 100
     max_envs_to_dump: int = 5
@@ -228,7 +235,7 @@ class Training:
     wandb_tags: list[str] = field(default_factory=list)
     wandb_notes: str | None = None
     wandb_mode: str | None = None
-    nan_guard: NanGuard = field(default_factory=NanGuard)
+    nan_guard: EnvGuard = field(default_factory=EnvGuard)
     torch_threads: Threads = field(default_factory=Threads)
 
 

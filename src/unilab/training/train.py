@@ -52,7 +52,7 @@ def train(
             job = Job.for_this_rank(plan, folder.path)
             if plan.cfg["training"]["logger"] == "wandb":
                 stack.enter_context(closing(_start_wandb(plan, folder.path)))
-            if not job.is_silent:
+            if job.log_backend != "no_print":
                 print(printable(f"Run folder: {folder.path}"), flush=True)
             job.run(summary)
     except BaseException as error:

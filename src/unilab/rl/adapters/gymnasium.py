@@ -1,7 +1,5 @@
 """Gymnasium envs with continuous actions, behind the env contract."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from types import SimpleNamespace

@@ -1,1 +1,5 @@
-"""How `unilab train` and `unilab eval` drive each algorithm. See `job.Algorithm`."""
+"""How the commands drive each algorithm. Every module has two functions.
+
+`train(job, summary)` trains up to `algo.max_iterations`, and fills in `summary` however that ends.
+`play(plan, env)` steps `env` with the checkpoint's policy, yielding each step's reward and done.
+"""

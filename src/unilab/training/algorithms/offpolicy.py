@@ -8,12 +8,11 @@ from typing import Any
 from torch import Tensor
 
 from unilab.rl.contracts.driver import EnvDriver
+from unilab.rl.contracts.errors import SettingError
 from unilab.training.config import Config
 from unilab.training.job import Job
 from unilab.training.plan import Plan
 from unilab.training.playback import load_weights, play_policy
-
-_PACKAGES = {"sac": "sac", "flashsac": "flash_sac"}
 
 
 def train(job: Job, summary: dict[str, Any]) -> None:
@@ -45,6 +44,8 @@ def play(plan: Plan, env: Any) -> Iterator[tuple[Tensor, Tensor]]:
     driver = EnvDriver(env)
     dims = driver.obs_dim, driver.critic_dim, driver.action_dim
     learner = _builders(plan.cfg).build_learner(_runner_config(plan.cfg), *dims, "cpu")
+    if not hasattr(learner.actor, "explore"):
+        raise SettingError("to be evaluated, an actor needs explore(obs, deterministic=True)")
     load_weights(learner.actor, plan, "actor")
     load_weights(learner.obs_normalizer, plan, "obs_normalizer")
     return play_policy(
@@ -53,9 +54,8 @@ def play(plan: Plan, env: Any) -> Iterator[tuple[Tensor, Tensor]]:
 
 
 def _builders(cfg: Config) -> ModuleType:
-    return importlib.import_module(
-        f"unilab.rl.algos.{_PACKAGES[cfg['algo']['algo']]}.double_buffer"
-    )
+    package = "flash_sac" if cfg["algo"]["algo"] == "flashsac" else "sac"
+    return importlib.import_module(f"unilab.rl.algos.{package}.double_buffer")
 
 
 def _runner_config(cfg: Config) -> Config:
