@@ -93,7 +93,7 @@ def _attributes(owner: type) -> set[str]:
 
 def _surviving_private_names(names: NameMap, signatures: dict[str, list[str]]) -> dict[str, str]:
     """Private names that a successor module has too; a function must take the same arguments."""
-    survivors = {}
+    survivors: dict[str, str] = {}
     for module, facts in names.modules.items():
         for name in facts["private"]:
             old = f"{module}.{name}"

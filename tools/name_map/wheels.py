@@ -91,9 +91,9 @@ def _callables(
     inner = (n for n in ast.walk(node) if isinstance(n, ast.ClassDef) and n is not node)
     foreign = {item for nested in inner for item in ast.walk(nested)}
     for item in (item for item in ast.walk(node) if item not in foreign):
-        is_stored = isinstance(item, ast.Attribute) and isinstance(item.ctx, ast.Store)
-        if is_stored and ast.unparse(item.value) == "self":
-            members.setdefault(item.attr, None)
+        match item:
+            case ast.Attribute(value=ast.Name(id="self"), ctx=ast.Store()):
+                members.setdefault(item.attr, None)
     for item in node.body:
         if isinstance(item, FUNCTIONS):
             static = any(

@@ -28,7 +28,7 @@ _BARE_URL = re.compile(
 _NAME_IN_URL = re.compile(
     r"[#&]egg=([\w.-]+)|/(\w+)-\d[^/]*\.(?:whl|tar\.gz)$|^git\+.*/([\w-]+)(?:\.git)?/?(?:@[^#]*)?$"
 )
-_LINE = re.compile(r"(?m)^[ \t\ufeff]*(?P<entry>[^\s#](?:[^\\\n]|\\\n?)*?)(?:[ \t]+#.*|[ \t]*)$")
+_LINE = re.compile(r"(?m)^[ \t\ufeff]*(?P<entry>[^\s#](?:\\\n|\S|[ \t]+[^\s#\\]|[ \t]+\\\n)*)")
 _INI_OPTION = re.compile(r"(?m)^\[(.+)\]|^([\w.-]+)[ \t]*[=:](.*(?:\n(?:[ \t#;].*|$))*)")
 _LIST_NAME = re.compile(r"(?i)requir|depend|extra|deps|reqs")
 _INSTALLER = re.compile(r"(.*/)?(pip[\d.x]*|uvx?|poetry|pdm|pipenv|pixi|conda|(micro)?mamba|\$.*)")
@@ -74,7 +74,7 @@ def script_metadata(code: Fragment) -> Fragment | None:
 
 
 def _parse(text: str, span: Span, layout: str, group: Hashable) -> Dependency | None:
-    text, hashed, _ = text.replace("\\\n", " ").partition("--hash")
+    text, hashed, _ = " ".join(text.replace("\\\n", " ").split()).partition("--hash")
     if bare := _BARE_URL.fullmatch(text.strip()):
         named = _NAME_IN_URL.search(bare["url"])
         if named is None:
@@ -116,10 +116,13 @@ def _in_python(code: PythonFragment) -> Iterator[Dependency | None]:
     for node in code.nodes if code.file.path.name == "setup.py" else ():
         if not isinstance(node, ast.List | ast.Tuple | ast.Set):
             continue
-        holder = code.parent_of(node)
-        while holder and not isinstance(holder, ast.keyword | ast.stmt):
+        holder: ast.AST | None = node
+        labels = []
+        while holder and not isinstance(holder, ast.stmt):
             holder = code.parent_of(holder)
-        if holder and _LIST_NAME.search(re.split(r"[=(]", code.source(holder))[0]):
+            if isinstance(holder, ast.keyword | ast.stmt):
+                labels.append(re.split(r"[=(]", code.source(holder))[0])
+        if _LIST_NAME.search(" ".join(labels)):
             for item in node.elts:
                 if isinstance(item, ast.Constant) and isinstance(item.value, str):
                     yield _parse(item.value, code.span(item), "comma", code.span(node))
@@ -129,13 +132,13 @@ def _in_yaml(document: YamlFragment) -> Iterator[Dependency | None]:
     """The lists of conda environments and recipes, pre-commit hooks and Ray environments."""
     for path, _, node in document.walk():
         if (
-            node.id == "sequence"
+            node.tag.endswith(":seq")
             and path
             and re.fullmatch(r"\w*dependencies|pip|run", f"{path[-1]}")
         ):
             layout = "comma" if vars(node)["flow_style"] else "yaml"
             for item in node.value:
-                if item.id == "scalar":
+                if isinstance(item.value, str):
                     yield _parse(item.value, document.span(item), layout, document.span(node))
 
 

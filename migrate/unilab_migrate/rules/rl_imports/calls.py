@@ -17,8 +17,8 @@ from unilab_migrate.rules.rl_imports.symbols import called_name, text_of
 _NOWHERE = re.compile(r"backend_device_binder|use_cuda_graph_(?:actor|critic)\w*")
 _REMEDIES = {
     "backend_device_binder": "delete it, and bind the simulator's device in the env factory",
-    "use_cuda_graph_": "delete it; with use_compile, the learner decides on CUDA graphs itself",
-    "devices": "delete it, and choose devices with CUDA_VISIBLE_DEVICES",
+    "use_cuda_graph_": "delete it, as a CUDA graph now covers a whole update",
+    "devices": "choose them with CUDA_VISIBLE_DEVICES, and give a launcher only world_size",
 }
 _THREE_RESULTS = "uni_rl.algos.fast_sac.learner.FastSACLearner._actor_loss_tensors"
 
@@ -107,9 +107,8 @@ class Calls:
         own = lineage.definition(leaf(path))
         if own and not (isinstance(own, FUNCTIONS) and own.args.kwarg):
             return
-        caught = (
-            {node.arg for node in ast.walk(own.args) if isinstance(node, ast.arg)} if own else ()
-        )
+        parameters = ast.walk(own.args) if isinstance(own, FUNCTIONS) else ()
+        caught = {node.arg for node in parameters if isinstance(node, ast.arg)}
         for node, keyword in _keywords(code, call):
             if keyword not in caught and (
                 keyword in changes.get("gone", ()) or _NOWHERE.fullmatch(keyword)

@@ -7,11 +7,11 @@ import re
 from collections.abc import Iterator
 
 from unilab_migrate.formats.python import PythonFragment
-from unilab_migrate.formats.scopes import Scope, bound_name
-from unilab_migrate.names import NEW_PACKAGE, OLD_PACKAGE, Name, is_within, leaf, parent
+from unilab_migrate.formats.scopes import bound_name
+from unilab_migrate.names import NEW_PACKAGE, OLD_PACKAGE, is_within, leaf, parent
 from unilab_migrate.rules.rl_imports.migration import Migration
 from unilab_migrate.rules.rl_imports.modules import ModuleVariables, Site
-from unilab_migrate.rules.rl_imports.renames import renamed_uses
+from unilab_migrate.rules.rl_imports.renames import Renames
 from unilab_migrate.rules.rl_imports.statements import Imported, Statement, rewritten
 
 
@@ -19,7 +19,7 @@ def move_imports(migration: Migration, code: PythonFragment) -> set[ast.AST]:
     """Returns the strings that were dealt with, as the arguments of `import_module`."""
     sites = [site for site in _sites(migration, code) if not _is_guarded(migration, code, site)]
     modules = ModuleVariables(migration, code)
-    named: list[tuple[Site, Name]] = []
+    named: dict[Site, str] = {}
     for site in sites:
         name = migration.find(site.path)
         if site.alias.name == "*":
@@ -30,9 +30,11 @@ def move_imports(migration: Migration, code: PythonFragment) -> set[ast.AST]:
             message = migration.names.advice(site.path)
             migration.leave(code, code.span(site.alias)[0], message, name)
         else:
-            named.append((site, name))
-    for site, name in named:
-        _move_name(migration, code, site, name, named)
+            named[site] = name.new
+            migration.arrived(code, code.span(site.alias)[0], name)
+    renames = Renames(code, {site.alias: new for site, new in named.items()})
+    for site, new in named.items():
+        _move_name(migration, code, site, new, renames)
     followed = modules.follow()
     by_statement: dict[Statement, list[Site]] = {}
     for site in sites:
@@ -117,53 +119,18 @@ def _is_guarded(migration: Migration, code: PythonFragment, site: Site) -> bool:
 
 
 def _move_name(
-    migration: Migration,
-    code: PythonFragment,
-    site: Site,
-    name: Name,
-    all_: list[tuple[Site, Name]],
+    migration: Migration, code: PythonFragment, site: Site, new: str, renames: Renames
 ) -> None:
-    new = name.new or ""
     local = site.alias.asname or site.alias.name
-    alias = local if site.alias.asname or local != leaf(new) else None
+    alias = local if local != leaf(new) or site.alias.asname == site.alias.name else None
     if alias and not site.alias.asname:
-        owner = code.scopes.owner(local, code.scopes.of(site.alias))
-        movers = {other.alias: moved.new for other, moved in all_}
-        if owner and _is_free(code, owner, local, new, movers):
-            shared = owner.parent is None and migration.symbols.is_used_elsewhere(code, local)
-            edits = None if shared else renamed_uses(code, owner, local, leaf(new))
-            if edits is not None:
-                alias, site.edits = None, edits
-    elif site.alias.asname == leaf(new) != site.alias.name:
-        alias = None
+        owner = code.scopes.owner(local, code.scopes.of(site.alias)) or code.scopes.module
+        edits = renames.edits(owner, local, new)
+        if edits is not None and (
+            owner.parent or not migration.symbols.is_used_elsewhere(code, local)
+        ):
+            alias, site.edits = None, edits
     site.replacement = [Imported(parent(new), leaf(new), alias)]
-    migration.arrived(code, code.span(site.alias)[0], name)
-
-
-def _is_free(
-    code: PythonFragment, owner: Scope, old: str, new: str, movers: dict[ast.alias, str | None]
-) -> bool:
-    """Whether the variable can take the new name without meeting another of that name."""
-    scopes, wanted = code.scopes, leaf(new)
-    if isinstance(owner.node, ast.ClassDef) or scopes.uses(wanted, None):
-        return False
-    for binding in owner.bindings[old]:
-        is_same = isinstance(binding, ast.alias) and movers.get(binding) == new
-        if not is_same or vars(binding)["asname"] or code.skipped(code.span(binding)[0]):
-            return False
-    places = [owner, *(scopes.of(use) for use in scopes.uses(old, owner))]
-    if any(scopes.owner(wanted, place) for place in places):
-        return False
-    rivals = (a for a, home in movers.items() if leaf(home or "") == wanted and home != new)
-    return not any(
-        _encloses(owner, scopes.of(rival)) or _encloses(scopes.of(rival), owner) for rival in rivals
-    )
-
-
-def _encloses(outer: Scope, inner: Scope | None) -> bool:
-    while inner is not None and inner is not outer:
-        inner = inner.parent
-    return inner is outer
 
 
 def _move_star(migration: Migration, code: PythonFragment, site: Site) -> None:

@@ -28,8 +28,8 @@ _MENTION = re.compile(
     | (?:^|-e\ +|install\ +) ["']?[\w.${}~/-]*/unilab[-_]rl/?["']? (?=[ \t]|$)"""
 )
 _NAMED_UNILAB = re.compile(r"""(?im)\bname *= *(["']unilab["']|unilab$)""")
-_FLAG = re.compile(r"--extra[ =]uni[-_]rl\b")
-_IN_BRACKETS = re.compile(r"(?<![\w-])([\w./-]+)(\[[\w, -]*\buni[-_]rl\b[\w, -]*\])")
+_FLAG = re.compile(r"""(?:--extras?|-E)[ =](?:["'][\w -]*)?\buni[-_]rl\b""")
+_IN_BRACKETS = re.compile(r"(?<![\w./-])([\w./-]+)(\[[\w, -]*\buni[-_]rl\b[\w, -]*\])")
 
 
 class Leftovers:
@@ -47,7 +47,7 @@ class Leftovers:
         )
 
     def is_in_dropped_extra(self, fragment: Fragment, entry: Dependency) -> bool:
-        return any(e.start <= entry.start < e.end for e in self._dropped_extras(fragment))
+        return any(e.start <= entry.start < e.end for e in self._dropped.get(fragment, ()))
 
     def remove(self) -> None:
         for fragment, found in self._found.items():
@@ -60,23 +60,22 @@ class Leftovers:
                 self._drop_brackets(fragment, Spans(handled))
                 if fragment.language == "shell":
                     self._drop_flags(cast("ShellFragment", fragment))
+                else:
+                    self._report_flags(fragment, set(), "delete it here")
             self._report_mentions(fragment, Spans(handled))
 
-    def report_flags(self) -> None:
+    def keep(self) -> None:
         """While `unilab-rl` is needed, a flag for the extra may be all that installs it."""
         if any(map(self._extras, self._found)) or self._extra_survives:
             return
-        for script in (fragment for fragment in self._found if fragment.language == "shell"):
-            for hit in _FLAG.finditer(script.text):
-                if _is_live(script, hit.start()):
-                    message = f"{_EXTRA_GONE}: delete this flag, and install unilab-rl by name."
-                    self._migration.rule.manual(script, hit.start(), message)
+        for fragment in self._found:
+            self._report_flags(fragment, set(), "delete it here, and install unilab-rl by name")
 
     @cached_property
     def _extra_survives(self) -> bool:
         """Whether the project has an extra called `uni_rl` that still installs something."""
         return any(
-            extra not in self._dropped_extras(fragment)
+            extra not in self._dropped.get(fragment, ())
             for fragment in self._found
             for extra in self._extras(fragment)
             if not fragment.in_docs
@@ -96,7 +95,11 @@ class Leftovers:
             and normalised(entry.path[-1]) == OLD_EXTRA
         ]
 
-    def _dropped_extras(self, fragment: Fragment) -> list[Entry]:
+    @cached_property
+    def _dropped(self) -> dict[Fragment, list[Entry]]:
+        return {document: self._find_dropped(document) for document in self._entries}
+
+    def _find_dropped(self, fragment: Fragment) -> list[Entry]:
         """The extra goes when it held only `unilab-rl` and `unilab` is there without it."""
         extras = self._extras(fragment)
         main = (("project", "dependencies"), ("tool", "poetry", "dependencies"))
@@ -119,7 +122,8 @@ class Leftovers:
 
     def _in_toml(self, document: Fragment) -> list[tuple[int, int]]:
         """Returns the spans that need no further report."""
-        handled, text, dropped = [], document.text, self._dropped_extras(document)
+        handled: list[tuple[int, int]] = []
+        text, dropped = document.text, self._dropped.get(document, ())
         for entry in self._entries.get(document, ()):
             names = tuple(map(normalised, entry.path))
             is_source = names[:4] == ("tool", "uv", "sources", OLD)
@@ -155,23 +159,24 @@ class Leftovers:
                 self._migration.edit(fragment, hit.start(), _EXTRA_GONE, edit)
 
     def _drop_flags(self, script: ShellFragment) -> None:
-        for command in script.commands:
-            for before, word in pairwise(command.words):
-                flag, _, value = word.value.rpartition("=")
-                start = word.start if flag else before.start
-                is_extra = (flag or before.value) in ("--extra", "--extras", "-E")
-                if is_extra and normalised(value) == OLD_EXTRA:
-                    self._migration.edit(
-                        script, start, _EXTRA_GONE, script.remove_word(start, word.end)
-                    )
-        for hit in _FLAG.finditer(script.text):
-            in_words = any(
-                w.start <= hit.start() < w.start + 2 for c in script.commands for w in c.words
-            )
-            if not in_words and _is_live(script, hit.start()):
-                self._migration.rule.manual(
-                    script, hit.start(), f"{_EXTRA_GONE}: delete this flag."
+        lists = [command.words for command in script.commands]
+        lists += [[script.word(n) for n in array.named_children] for array in script.nodes("array")]
+        dropped = set()
+        for before, word in (pair for words in lists for pair in pairwise([*words[:1], *words])):
+            flag, _, value = word.value.rpartition("=")
+            start = word.start if flag else before.start
+            is_extra = (flag or before.value) in ("--extra", "--extras", "-E")
+            if is_extra and normalised(value) == OLD_EXTRA:
+                dropped.add(start)
+                self._migration.edit(
+                    script, start, _EXTRA_GONE, script.remove_word(start, word.end)
                 )
+        self._report_flags(script, dropped, "delete it here")
+
+    def _report_flags(self, fragment: Fragment, dropped: set[int], advice: str) -> None:
+        for hit in _FLAG.finditer(fragment.text):
+            if hit.start() not in dropped and _is_live(fragment, hit.start()):
+                self._migration.rule.manual(fragment, hit.start(), f"{_EXTRA_GONE}: {advice}.")
 
     def _report_mentions(self, fragment: Fragment, handled: Spans) -> None:
         for hit in _MENTION.finditer(fragment.text):

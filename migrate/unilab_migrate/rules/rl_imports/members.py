@@ -23,6 +23,8 @@ from unilab_migrate.rules.rl_imports.symbols import (
 
 # Runners look this up on whatever learner they are given, so its class does not matter.
 _SYNC, _NEW_SYNC = "dp_initial_sync_tensors", "dp_initial_sync"
+_REFERENCES = (ast.Name, ast.Attribute, ast.IfExp)
+_BLOCKS = ("body", "orelse", "handlers", "finalbody", "cases")
 
 
 class Members:
@@ -88,18 +90,18 @@ class Members:
         """Add a file's aliases and subclasses to its names. Returns the importable ones."""
         names = reached[code]
         exported = set(names) if "import *" in code.text else set()
-        pending = sorted(names)
+        pending, givers = sorted(names), _givers(code) if names else {}
         for name in pending:
-            for node in list(code.near(name)):
-                new = _another_name(code, node, name)
-                if isinstance(node, ast.ClassDef) and new:
+            for node, new, is_importable in givers.get(name, ()):
+                if isinstance(node, ast.ClassDef):
                     parts = self._receivers.add_subclass(Defined(code, node))
                     for part in parts:
                         reached.setdefault(part.code, set())
-                    new = new if parts else None
-                if new and not enclosing(code, node, FUNCTIONS):
+                    if not parts:
+                        continue
+                if is_importable:
                     exported.add(new)
-                if new and new not in names:
+                if new not in names:
                     names.add(new)
                     pending.append(new)
         return exported
@@ -197,19 +199,33 @@ class Members:
 
 
 def _obstacle(lineage: Lineage, new: str) -> str:
+    if lineage.stays_old:
+        return "the import of its base class is skipped or excluded, so rename both together"
     if lineage.definition(new):
         return "the class has a method of that name already"
     return "the class is imported from either package" if lineage.old and lineage.new else ""
 
 
-def _another_name(code: PythonFragment, node: ast.AST, name: str) -> str | None:
-    """The name that an import, a subclass or an assignment gives to `name`."""
-    if isinstance(node, ast.alias) and node.name == name:
-        return node.asname or name
-    sources = getattr(node, "bases", [])
-    if isinstance(node, ast.Assign) and isinstance(
-        node.value, ast.Name | ast.Attribute | ast.IfExp
-    ):
-        node, sources = node.targets[0], [node.value]
-    mentions = any(re.search(rf"\b{name}\b", code.source(source)) for source in sources)
-    return bound_name(node) if mentions else None
+def _givers(code: PythonFragment) -> dict[str, list[tuple[ast.AST, str, bool]]]:
+    """By name: each import, subclass or assignment that gives it another, and if that is global."""
+    found: dict[str, list[tuple[ast.AST, str, bool]]] = {}
+    pending: list[tuple[ast.AST, bool]] = [(code.tree, True)]
+    for node, is_global in pending:
+        pairs: list[tuple[str, str | None]] = []
+        if isinstance(node, ast.ImportFrom):
+            pairs = [(alias.name, bound_name(alias)) for alias in node.names]
+        elif isinstance(node, ast.ClassDef):
+            pairs = [(word, node.name) for base in node.bases for word in _words(code, base)]
+        elif isinstance(node, ast.Assign) and isinstance(node.value, _REFERENCES):
+            pairs = [(word, bound_name(node.targets[0])) for word in _words(code, node.value)]
+        for name, new in pairs:
+            if new:
+                found.setdefault(name, []).append((node, new, is_global))
+        inner = is_global and not isinstance(node, FUNCTIONS)
+        blocks = (getattr(node, field, ()) for field in _BLOCKS)
+        pending += [(statement, inner) for block in blocks for statement in block]
+    return found
+
+
+def _words(code: PythonFragment, node: ast.AST) -> list[str]:
+    return re.findall(r"\w+", code.source(node))

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import re
+from functools import lru_cache
 from typing import TYPE_CHECKING
 
 from unilab_migrate.formats.excerpt import Edit, Excerpt
-from unilab_migrate.names import NEW_PACKAGE, OLD_PACKAGE
+from unilab_migrate.names import NEW_PACKAGE, OLD_PACKAGE, Name, leaf
 
 if TYPE_CHECKING:
     from unilab_migrate.formats.fragment import Fragment
@@ -28,9 +29,14 @@ IMPORT = re.compile(r"\b(?:from +uni_rl[\w.]* +import|import +uni_rl)\b(?![/-])"
 _PATH = re.compile(
     r"(?<![\w./\\@])(?:uni_rl|unilab\.rl)(?:\.\w+)*(?::[A-Za-z_][\w.]*\w)?(?![\w/\\-])"
 )
-# A value stands alone, or after `key=`, `key: ` or `-m`, or in a list.
-_BEFORE_VALUE = re.compile(r"""(?:^|^\s*- |[=\[({]|:-|[\w"']: |["'\w], ?|-m )\s*\\?["']?$""", re.M)
-_AFTER_VALUE = re.compile(r"""\\?["']|[,\])}]|\(\)$|[ \t]*(?:$|#|\\$)| +[-+~\w.]+=| +--""", re.M)
+# After `key=`, `-m`, a resolver's or a tag's colon, a path is a value whatever follows it.
+_INTRODUCED = re.compile(r"""(?:[\w\]]=|-m |\$\{[\w.]+:-?|!!python/[\w/]+:)\\?["']?\Z""")
+# Elsewhere it must stand alone: on its line, after a key, or in a list.
+_BEFORE_VALUE = re.compile(
+    r"""(?x) (?: (?:\A|\n)\s*(?:-\ )? | [=\[({] | [\[({][^\])}]*[,:] | ["'][,:]
+    | (?:\n\s*(?:-\ )?\w+|class_name|_target_|runtime_resolver): ) \s* \\?["']? \Z"""
+)
+_AFTER_VALUE = re.compile(r"""\\?["']|[,\])}]|\(\)$|[ \t]*(?:$|#|\\$)""", re.MULTILINE)
 _COMPUTED = re.compile(r"""[.:]?[${%*<]|[.:]["']|[.:]$""")
 _FILE_SUFFIX = re.compile(
     r"\.(py[ic]?|ya?ml|json|toml|txt|md|rst|log|pth?|csv|sh|zip|whl|git|html|png|onnx|egg|cpp)$"
@@ -63,15 +69,17 @@ def in_value(
     if code := IMPORT.search(text):
         migration.leave(fragment, start + code.start(), CODE_ADVICE)
         return
+    if pattern := re.search(r"(?<![\w./])uni_rl\\+\.", text):
+        migration.leave(fragment, start + pattern.start(), COMPUTED_ADVICE)
     for hit in _PATH.finditer(text):
-        before = text[max(0, hit.start() - 80) : hit.start()]
-        is_run = before.endswith("-m ")
-        if not _BEFORE_VALUE.search(before) or is_file_name(hit[0]):
+        before = text[max(0, hit.start() - 400) : hit.start()]
+        is_introduced = _INTRODUCED.search(before)
+        if not (is_introduced or _BEFORE_VALUE.search(before)) or is_file_name(hit[0]):
             continue
         if _COMPUTED.match(text, hit.end()):
             if migration.find(hit[0].replace(":", ".")):
                 migration.leave(fragment, start + hit.start(), COMPUTED_ADVICE)
-        elif (is_run or _AFTER_VALUE.match(text, hit.end())) and (
+        elif (is_introduced or _AFTER_VALUE.match(text, hit.end())) and (
             is_module or hit[0] != OLD_PACKAGE
         ):
             move_path(migration, fragment, start + hit.start(), hit[0], any_home=is_module)
@@ -98,6 +106,19 @@ def move_path(
     else:
         migration.move(fragment, start, f"{path} is now {new}", Edit(start, start + len(path), new))
         migration.arrived(fragment, start, name)
+        if name.is_module and not any_home and (apart := _named_apart(migration, fragment, name)):
+            message = f"{new} has no {apart}: check whether that is taken from this module."
+            migration.rule.manual(fragment, start, message)
+
+
+@lru_cache(maxsize=64)
+def _named_apart(migration: Migration, fragment: Fragment, module: Name) -> str | None:
+    """A name that the module's successor lacks, and that this text may take from it."""
+    names = migration.names
+    lost = [n for n, new in names.defined_in(module.origin).items() if new != f"{module.new}.{n}"]
+    lost += names.modules[module.origin]["imports"] if module.origin in names.packages else []
+    lead = rf"""["']|: |(?<!{leaf(module.old)})\."""
+    return next((n for n in lost if re.search(rf"(?:{lead}){n}\b|\b{n}=", fragment.text)), None)
 
 
 def in_settings(migration: Migration, fragment: Fragment, start: int, end: int) -> None:
@@ -124,8 +145,11 @@ def in_yaml(migration: Migration, document: YamlFragment) -> None:
             (key.value == TIMEOUT_KEY and in_training) or key.value == f"training.{TIMEOUT_KEY}"
         ):
             migration.rule.manual(document, document.span(key)[0], TIMEOUT_ADVICE)
+        if "python/" in value.tag and _matters(value.tag):
+            tag = re.compile(r"!\S+").search(document.text, document.span(value)[0])
+            in_value(migration, document, *(tag.span() if tag else (0, 0)))
         for node in (key, value):
-            if node and node.id == "scalar" and _matters(node.value):
+            if node and isinstance(node.value, str) and _matters(node.value):
                 part = document.scalar(node)  # type: ignore[arg-type]
                 is_logger = node is key and path[-2:-1] == ("loggers",)
                 if not document.covered(part.start):
@@ -134,16 +158,21 @@ def in_yaml(migration: Migration, document: YamlFragment) -> None:
 
 def in_shell(migration: Migration, script: ShellFragment) -> None:
     done = 0
-    kinds = ("word", "string", "raw_string", "concatenation", "variable_name", "heredoc_body")
-    for node in script.nodes(*kinds):
+    whole_words = ("word", "string", "raw_string", "concatenation", "heredoc_body")
+    for node in script.nodes(*whole_words, "string_content", "variable_name", "command"):
         start, end = script.span(node)
         text = script.text[start:end]
-        has_commands = node.type != "raw_string" and "$(" in text
+        if node.type == "command":
+            # An argument of `command: [python, -c, ...]` in YAML arrives as if it were shell.
+            if IMPORT.match(text):
+                migration.leave(script, start, CODE_ADVICE)
+            continue
+        has_commands = node.type not in ("raw_string", "heredoc_body") and "$(" in text
         if start < done or has_commands or not _matters(text):
             continue
         done = end
         if not script.covered(start + len(text) // 2):
-            quoted = text[0] in "\"'" and text[-1] == text[0]
+            quoted = node.type in ("string", "raw_string")
             in_value(migration, script, start + quoted, end - quoted)
 
 

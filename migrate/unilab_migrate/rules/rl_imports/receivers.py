@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import ast
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import NamedTuple
 
 from unilab_migrate.formats.python import PythonFragment
@@ -12,6 +12,7 @@ from unilab_migrate.names import OLD_PACKAGE, public_names
 from unilab_migrate.rules.rl_imports.migration import Migration
 from unilab_migrate.rules.rl_imports.symbols import (
     Defined,
+    Untouched,
     assigned_value,
     called_name,
     enclosing,
@@ -32,17 +33,17 @@ class Lineage(NamedTuple):
     is_known: bool
 
     @property
+    def stays_old(self) -> bool:
+        return any(isinstance(origin, Untouched) for origin in self.old)
+
+    @property
     def origins(self) -> list[str]:
         return list(dict.fromkeys([*self.old, *self.new]))
 
     def keeps(self, attribute: str) -> bool:
         """Whether the project's classes both set and read an attribute, which so is their own."""
-        contexts = {
-            type(node.ctx)
-            for own in self.own
-            for node in own.code.near(f".{attribute}")
-            if isinstance(node, ast.Attribute) and node.attr == attribute
-        }
+        uses = (node for own in self.own for node in _attributes(own.node).get(attribute, ()))
+        contexts = {type(node.ctx) for node in uses}
         return {ast.Store, ast.Load} <= contexts
 
     def definition(self, member: str) -> ast.AST | None:
@@ -52,6 +53,15 @@ class Lineage(NamedTuple):
                 if member in map(bound_name, getattr(node, "targets", [node])):
                     return node
         return None
+
+
+@lru_cache(maxsize=64)
+def _attributes(holder: ast.AST) -> dict[str, list[ast.Attribute]]:
+    found: dict[str, list[ast.Attribute]] = {}
+    for node in ast.walk(holder):
+        if isinstance(node, ast.Attribute):
+            found.setdefault(node.attr, []).append(node)
+    return found
 
 
 class Receivers:
@@ -95,7 +105,7 @@ class Receivers:
                 name = self._migration.find(meaning)
                 new = name.new if name and name.old == meaning else meaning
                 if name and new != meaning and meaning.startswith(OLD_PACKAGE):
-                    lineage.old.extend([name.origin] if new else [])
+                    lineage.old.extend([type(meaning)(name.origin)] if new else [])
                 elif new in self._origins:
                     lineage.new.append(self._origins[new])
             elif meaning not in lineage.own:
@@ -121,12 +131,12 @@ class Receivers:
         if isinstance(value, ast.Name):
             sources = code.scopes.bindings(value)
         else:
-            owner, spelled = enclosing(code, value, ast.ClassDef), code.source(value)
-            same = (n for n in code.near(spelled) if isinstance(n, ast.Attribute))
+            owner = enclosing(code, value, ast.ClassDef) or code.tree
+            same = _attributes(owner).get(value.attr, ())
             sources = [
-                n
-                for n in same
-                if code.source(n) == spelled and enclosing(code, n, ast.ClassDef) is owner
+                node
+                for node in same
+                if type(node.ctx) is ast.Store and code.source(node) == code.source(value)
             ]
         return [found for node in sources for found in self._given(code, node, depth - 1)]
 

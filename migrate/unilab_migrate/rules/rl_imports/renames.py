@@ -4,10 +4,13 @@ from __future__ import annotations
 
 import ast
 import re
+from functools import cached_property
 
 from unilab_migrate.engine.rule import Edit
+from unilab_migrate.formats.fragment import Span
 from unilab_migrate.formats.python import PythonFragment
 from unilab_migrate.formats.scopes import Scope
+from unilab_migrate.names import leaf
 from unilab_migrate.rules.rl_imports.symbols import called_name, enclosing, text_of
 
 _DYNAMIC = re.compile(r"\b(globals|locals|vars|eval|exec)\(|sys\.modules\[__name__")
@@ -15,28 +18,81 @@ _TAKE_TYPES = ("cast", "TypeVar", "ForwardRef", "NewType", "assert_type")
 _GENERICS = re.compile(r"(\w+\.)*(Optional|Union|Type|type|Callable|list|List|Sequence|tuple)")
 
 
-def renamed_uses(code: PythonFragment, owner: Scope, old: str, new: str) -> list[Edit] | None:
-    """None when some use cannot be renamed, so that the variable has to keep its name."""
-    edits = [Edit(*code.span(use), new) for use in code.scopes.uses(old, owner)]
-    if any(re.match(r"\s*=[}!:]", code.text[edit.end : edit.end + 8]) for edit in edits):
-        return None  # f"{name=}" prints the name.
-    word = re.compile(rf"(?<![\w.]){old}\b")
-    for node in code.near(old):
-        if isinstance(node, ast.Global | ast.Nonlocal) and old in node.names:
+class Renames:
+    """`homes` gives the new path of each name that the code imports and that moves."""
+
+    def __init__(self, code: PythonFragment, homes: dict[ast.alias, str]) -> None:
+        self._code, self._homes = code, homes
+        self._quoted: dict[str, dict[Scope | None, list[Span]] | None] = {}
+
+    def edits(self, owner: Scope, old: str, home: str) -> list[Edit] | None:
+        """None when the variable has to keep its name."""
+        code = self._code
+        if old not in self._quoted:
+            self._quoted[old] = self._find_quoted(old)
+        quoted = self._quoted[old]
+        if quoted is None or not self._is_free(owner, old, home):
             return None
-        text = text_of(node)
-        if text is None or not word.search(text):
-            continue
-        if _names_a_variable(code, node, text == old):
-            if code.scopes.owner(old, code.scopes.of(node)) is owner:
-                hits = word.finditer(code.text, *code.span(node))
-                edits += [Edit(*hit.span(), new) for hit in hits]
-        elif _DYNAMIC.search(code.text) or re.search(rf"(?m)^\s*(>>>|\.\.\.) .*\b{old}\b", text):
+        spans = [*map(code.span, code.scopes.uses(old, owner)), *quoted.get(owner, ())]
+        for start, end in spans:
+            prints_name = re.match(r"\s*=[}!:]", code.text[end : end + 8])  # f"{name=}"
+            if prints_name or code.skipped(start):
+                return None
+        return [Edit(*span, leaf(home)) for span in spans]
+
+    def _is_free(self, owner: Scope, old: str, home: str) -> bool:
+        """Whether the variable can take the new name without meeting another of that name."""
+        code, scopes, new = self._code, self._code.scopes, leaf(home)
+        if isinstance(owner.node, ast.ClassDef) or scopes.uses(new, None):
+            return False
+        for binding in owner.bindings[old]:
+            is_same = isinstance(binding, ast.alias) and self._homes.get(binding) == home
+            if not is_same or vars(binding)["asname"] or code.skipped(code.span(binding)[0]):
+                return False
+        places = [owner, *(scopes.of(use) for use in scopes.uses(old, owner))]
+        if any(scopes.owner(new, place) for place in places):
+            return False
+        rivals = (
+            found for path, found in self._importers.items() if leaf(path) == new and path != home
+        )
+        return not any(
+            _encloses(owner, s) or _encloses(s, owner) for found in rivals for s in found
+        )
+
+    @cached_property
+    def _importers(self) -> dict[str, set[Scope]]:
+        found: dict[str, set[Scope]] = {}
+        for alias, home in self._homes.items():
+            found.setdefault(home, set()).add(self._code.scopes.of(alias))
+        return found
+
+    def _find_quoted(self, old: str) -> dict[Scope | None, list[Span]] | None:
+        """The uses inside strings, by owner. None if the name is used where no rename can reach."""
+        code, word = self._code, re.compile(rf"(?<![\w.]){old}\b")
+        if code.file.kind == "notebook" and re.search(rf"(?m)^\s*[%!?].*\b{old}\b", code.text):
             return None
-    in_magic = code.file.kind == "notebook" and re.search(rf"(?m)^\s*[%!?].*\b{old}\b", code.text)
-    if in_magic or any(code.skipped(edit.start) for edit in edits):
-        return None
-    return edits
+        found: dict[Scope | None, list[Span]] = {}
+        is_dynamic = _DYNAMIC.search(code.text)
+        for node in code.near(old):
+            if isinstance(node, ast.Global | ast.Nonlocal) and old in node.names:
+                return None
+            text = text_of(node)
+            if text is None or not word.search(text):
+                continue
+            statement = code.span(enclosing(code, node, ast.stmt))[0]
+            is_listed = text == old and code.text.startswith("__all__", statement)
+            if is_listed or is_type_expression(code, node):
+                spans = found.setdefault(code.scopes.owner(old, code.scopes.of(node)), [])
+                spans += [hit.span() for hit in word.finditer(code.text, *code.span(node))]
+            elif is_dynamic or re.search(rf"(?m)^\s*(>>>|\.\.\.) .*\b{old}\b", text):
+                return None
+        return found
+
+
+def _encloses(outer: Scope, inner: Scope | None) -> bool:
+    while inner is not None and inner is not outer:
+        inner = inner.parent
+    return inner is outer
 
 
 def is_type_expression(code: PythonFragment, string: ast.AST) -> bool:
@@ -60,8 +116,3 @@ def is_type_expression(code: PythonFragment, string: ast.AST) -> bool:
             return node is annotation or is_alias
         node, holder = holder, code.parent_of(holder)
     return False
-
-
-def _names_a_variable(code: PythonFragment, string: ast.AST, exact: bool) -> bool:
-    listed = code.source(enclosing(code, string, ast.stmt)).startswith("__all__")
-    return (exact and listed) or is_type_expression(code, string)

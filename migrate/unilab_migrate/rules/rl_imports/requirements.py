@@ -57,10 +57,11 @@ class Requirements:
             for entry in found:
                 if keep or not leftovers.is_in_dropped_extra(fragment, entry):
                     lists.setdefault(entry.group, []).append(entry)
+            is_unilab = leftovers.is_unilab(fragment)
             for members in lists.values():
-                self._rewrite_list(fragment, members, keep, leftovers.is_unilab(fragment))
+                self._rewrite_list(fragment, members, keep, is_unilab)
         if self._still_needed:
-            leftovers.report_flags()
+            leftovers.keep()
         else:
             leftovers.remove()
         if was_in_use or self._migration.first_edit:

@@ -29,6 +29,10 @@ class Defined(NamedTuple):
     node: ast.ClassDef | ast.FunctionDef | ast.AsyncFunctionDef
 
 
+class Untouched(str):
+    """A path whose import this run leaves as it is, being skipped or excluded."""
+
+
 def called_name(node: ast.AST | None) -> str:
     """The last name in what a call calls: `object` for `mock.patch.object(...)`."""
     function = getattr(node, "func", None)
@@ -41,10 +45,9 @@ def text_of(node: ast.AST | None) -> str | None:
 
 def reflected(call: ast.AST | None) -> tuple[ast.expr, ast.expr] | None:
     """The object and the attribute's name in `getattr(object, "name")` and its like."""
-    is_reflection = isinstance(call, ast.Call) and called_name(call) in _REFLECTION
-    if isinstance(call, ast.Call) and is_reflection and text_of((call.args[1:2] or [None])[0]):
-        return call.args[0], call.args[1]
-    return None
+    if not isinstance(call, ast.Call) or called_name(call) not in _REFLECTION or len(call.args) < 2:
+        return None
+    return (call.args[0], call.args[1]) if text_of(call.args[1]) else None
 
 
 def assigned_value(code: PythonFragment, target: ast.AST) -> ast.expr | None:
@@ -74,6 +77,7 @@ def _module_parts(name: str) -> Parts:
 class Symbols:
     def __init__(self, project: Project, layout: Layout) -> None:
         self._project, self._layout = project, layout
+        self._holders_by_name: dict[str, dict[str, list[SourceFile]]] = {}
         self._statements: dict[ast.alias, ast.Import | ast.ImportFrom] = {}
 
     def meanings(self, code: PythonFragment, expression: ast.expr) -> list[str | Defined]:
@@ -91,7 +95,9 @@ class Symbols:
             elif path := self._imported_path(code, node):
                 inside = self._enter(code, (*path, *rest))
                 pending += inside or []
-                found += [".".join((*path, *rest))] if inside is None else []
+                if inside is None:
+                    stays = not code.file.editable or code.skipped(code.span(node)[0])
+                    found.append((Untouched if stays else str)(".".join((*path, *rest))))
             elif value := assigned_value(code, node):
                 pending += self._start(code, value, rest)
         return found
@@ -101,16 +107,27 @@ class Symbols:
         if code.parent or code.file.kind != "python" or not names:
             return []
         folder, _, filename = code.file.name.rpartition("/")
-        stem = _module_parts(f"{self._project.root.name}/{code.file.name}")[-1].encode()
-        needles = [name.encode() for name in (*names, "import *")]
+        stem = _module_parts(f"{self._project.root.name}/{code.file.name}")[-1]
+        found: list[SourceFile] = []
+        for name in (*sorted(names), "import *"):
+            by_word = self._holders(name)
+            found += by_word.get(stem, ())
+            if filename == "__init__.py":
+                found += (
+                    file for file in by_word.get("import", ()) if file.name.startswith(folder)
+                )
+        return [file for file in dict.fromkeys(found) if file is not code.file]
 
-        def may_import(file: SourceFile) -> bool:
-            is_inside = filename == "__init__.py" and file.name.startswith(folder)
-            return (is_inside or stem in file.data) and any(n in file.data for n in needles)
-
-        files = (*self._project.files, *self._project.context)
-        found = self._project.scan((f for f in files if f.kind not in _PROSE), may_import)
-        return [f for f in found if f is not code.file and not self._layout.is_copied(f)]
+    def _holders(self, name: str) -> dict[str, list[SourceFile]]:
+        """The files that hold `name`, by each of their words. A module's name is one."""
+        if name not in self._holders_by_name:
+            files = (*self._project.files, *self._project.context)
+            wanted = (f for f in files if f.kind not in _PROSE and not self._layout.is_copied(f))
+            needle, by_word = name.encode(), self._holders_by_name.setdefault(name, {})
+            for file in self._project.scan(wanted, lambda file: needle in file.data):
+                for word in set(re.findall(r"\w+", file.data.decode(errors="replace"))):
+                    by_word.setdefault(word, []).append(file)
+        return self._holders_by_name[name]
 
     def is_used_elsewhere(self, code: PythonFragment, name: str) -> bool:
         """Whether another file takes the module-level `name` from this one."""

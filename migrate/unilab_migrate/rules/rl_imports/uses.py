@@ -48,14 +48,17 @@ class Use(NamedTuple):
 class Uses:
     def __init__(self, migration: Migration, code: PythonFragment) -> None:
         self._migration, self._code = migration, code
+        self._annotations: dict[str, list[ast.AST]] = {}
 
     def of_variable(self, variable: str, owner: Scope, module: str) -> list[Use]:
         code = self._code
         reads = (n for n in code.scopes.uses(variable, owner) if not isinstance(n.ctx, ast.Store))
         uses = [use for node in reads for use in self.of_value(node, module)]
-        for node in code.near(f"{variable}."):
-            if text_of(node) and is_type_expression(code, node):
-                uses += self._in_annotation(node, variable, owner, module)
+        if variable not in self._annotations:
+            strings = filter(text_of, code.near(f"{variable}."))
+            self._annotations[variable] = [s for s in strings if is_type_expression(code, s)]
+        for string in self._annotations[variable]:
+            uses += self._in_annotation(string, variable, owner, module)
         return [use._replace(home=None) if code.skipped(use.receiver[0]) else use for use in uses]
 
     def of_value(self, value: ast.expr, module: str) -> list[Use]:

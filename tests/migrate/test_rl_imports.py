@@ -1,0 +1,82 @@
+"""What before-and-after cases cannot show: the summary, and that migrated code runs."""
+
+import runpy
+
+import pytest
+
+from tests.migrate.support import migrate, run, write_tree
+from unilab_migrate.rules.rl_imports.pins import overlap
+
+OLD_IMPORT = "from uni_rl.env_contract import EnvFactory\n"
+
+
+@pytest.mark.parametrize(
+    ("files", "args", "summary"),
+    [
+        ({}, [], "target here: nothing in the project needs"),
+        ({"b.py": "import unilab.tasks\n"}, [], "target upstream: b.py imports unilab.tasks"),
+        ({"b.py": "from unilab import envs\n"}, [], "target upstream: b.py imports unilab.envs"),
+        ({"b.py": "import unilab.tasks\n"}, ["--exclude", "b.py"], "target upstream: b.py"),
+        ({"b.py": "import unilab.tasks\n"}, ["--target", "here"], "target here: as asked"),
+        ({"b.py": "import unilab_tasks.go2\n"}, [], "target here"),
+        ({"r.sh": "pip install 'UniLab[mujoco]'\n"}, [], "simulator extra mujoco"),
+        ({"r.sh": "pip install 'unilab[ray]'\n"}, [], "target here"),
+        ({"c.yaml": "_target_: unilab.managers.Term\n"}, [], "target upstream: c.yaml"),
+    ],
+)
+def test_the_summary_names_the_target_and_why(files, args, summary, tmp_path):
+    write_tree(tmp_path, {"a.py": OLD_IMPORT, **files})
+    assert summary in run("codemod", tmp_path, "--check", *args).output
+
+
+def test_a_migrated_patch_and_override_still_take_effect(tmp_path):
+    program = """
+from unittest import mock
+
+import uni_rl.ipc.dp_launcher as dp
+from uni_rl.algos.fast_sac.learner import FastSACLearner
+
+
+class Mine(FastSACLearner):
+    def _alpha_loss_tensor(self, log_probs):
+        return "mine"
+
+
+with mock.patch("uni_rl.ipc.dp_launcher.current_dp_rank", return_value=7):
+    rank = dp.current_dp_rank()
+entries = dp.visible_cuda_entries
+"""
+    assert migrate(tmp_path, {"a.py": program}).exit_code == 0
+    result = runpy.run_path(str(tmp_path / "a.py"))
+
+    assert result["rank"] == 7
+    assert result["entries"].__module__ == "unilab.process_context"
+    assert hasattr(result["Mine"].__base__, "_alpha_loss")
+    assert result["Mine"]._alpha_loss(None, None) == "mine"
+
+
+def test_a_broken_file_keeps_the_requirement(tmp_path):
+    outcome = migrate(
+        tmp_path, {"a.py": "import uni_rl\ndef (:\n", "requirements.txt": "unilab-rl\n"}
+    )
+    assert outcome.files["requirements.txt"] == "unilab>=1.4\nunilab-rl\n"
+
+
+@pytest.mark.parametrize(
+    ("pin", "wanted", "expected"),
+    [
+        ("<1.4", ">=1.4", False),
+        ("==1.3.*", ">=1.4", False),
+        ("~=1.3.0", ">=1.4", False),
+        ("~=1.3", ">=1.4", True),
+        ("<=1.4", ">=1.4", True),
+        (">1.4,<1.4.2", ">=1.4", True),
+        ("==1.4.0+rl", ">=1.4", True),
+        ("==2.8.0+cu128", ">=2.9,<2.15", False),
+        (">=2.15", ">=2.9,<2.15", False),
+        ("==2.10.*", ">=2.9,<2.15", True),
+        ("==$VERSION", ">=1.4", None),
+    ],
+)
+def test_whether_a_pin_lets_the_target_in(pin, wanted, expected):
+    assert overlap(pin, wanted) is expected
