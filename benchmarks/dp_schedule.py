@@ -96,6 +96,7 @@ def main() -> None:
         builders["slime 0.3.0"], classes["slime 0.3.0"] = load_slime(args.slime)
     else:
         print("No --slime checkout was named, so there is nothing to compare with.")
+    gc.freeze()  # Or a collection that walks all of torch lands on one side or the other.
     for case in CASES[:-1] if args.quick else CASES:
         time_schedules(builders, *case)
     time_attributes(classes)

@@ -3,6 +3,7 @@
 import heapq
 import logging
 from collections.abc import Hashable, Mapping, Sequence
+from itertools import chain
 from typing import Any, NamedTuple
 
 from unilab.rl.contracts.errors import UnilabError
@@ -96,7 +97,11 @@ def _steps(group_ids: Sequence[Hashable], size: int) -> tuple[list[list[int]], i
             "Dropped the last %d of %d groups: a step takes %d", dropped, len(groups), size
         )
     starts = range(0, len(groups) - dropped, size)
-    return [[s for group in groups[at : at + size] for s in group] for at in starts], dropped
+    return [list(chain.from_iterable(groups[at : at + size])) for at in starts], dropped
+
+
+def _tokens(samples: list[int], lengths: Sequence[int]) -> int:
+    return sum([lengths[sample] for sample in samples])
 
 
 def _first_fit(samples: list[int], lengths: Sequence[int], budget: int) -> list[MicroBatch]:
@@ -106,7 +111,7 @@ def _first_fit(samples: list[int], lengths: Sequence[int], budget: int) -> list[
     samples go to the newest, and never touch the tree.
     """
     # Two neighbouring batches always hold more than one budget, which bounds their number.
-    most = min(len(samples), 2 * int(sum(map(lengths.__getitem__, samples))) // budget + 2)
+    most = min(len(samples), 2 * int(_tokens(samples, lengths)) // budget + 2)
     first_leaf = 1 << most.bit_length()
     room = [-1] * (2 * first_leaf)
     batches: list[MicroBatch] = []
@@ -145,7 +150,7 @@ def _split_up_to_multiple(batches: list[MicroBatch], lengths: Sequence[int], mul
 
     def entry(position: int) -> tuple[bool, int, int]:
         batch = batches[position]
-        return len(batch) == 1, -sum(map(lengths.__getitem__, batch)), -position
+        return len(batch) == 1, -_tokens(batch, lengths), -position
 
     fullest = [entry(position) for position in range(len(batches))]
     heapq.heapify(fullest)
@@ -170,7 +175,7 @@ def _balance(
     A partial deal is a sorted list of (tokens, batch positions), one entry per rank. The two most
     uneven deals are joined, heaviest share to lightest, until one is left.
     """
-    singles = sorted((sum(map(lengths.__getitem__, b)), [at]) for at, b in enumerate(batches))
+    singles = sorted((_tokens(b, lengths), [at]) for at, b in enumerate(batches))
     deals = [singles[start : start + ranks] for start in range(0, len(singles), ranks)]
 
     def most_uneven_first(deal: list[tuple[int, list[int]]]) -> tuple[int, int, list]:
