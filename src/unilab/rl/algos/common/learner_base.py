@@ -167,10 +167,9 @@ class Learner:
             or not all(isinstance(optimizer, FusedAdam) for optimizer in optimizers)
         ):
             return step(inputs)
-        for optimizer in optimizers:
-            optimizer.stage_rates()
-        settings = (*optimizers, *(v for v in vars(self).values() if isinstance(v, float | bool)))
-        return self._graphs.run(step, inputs, settings)
+        rates = [optimizer.stage_rates() for optimizer in optimizers]
+        options = [value for value in vars(self).values() if isinstance(value, float | bool | str)]
+        return self._graphs.run(step, inputs, (*rates, *options))
 
     def _parts(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in self._required_parts + self._optional_parts}

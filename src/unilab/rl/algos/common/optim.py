@@ -60,13 +60,14 @@ class FusedAdam(torch.optim.Adam):
             self, {**state_dict, "param_groups": groups}
         )
 
-    def stage_rates(self) -> None:
-        """Put the learning rates where a CUDA graph, which cannot see Python, reads them."""
+    def stage_rates(self) -> tuple[Tensor, ...]:
+        """Put the learning rates where a CUDA graph reads them. Loading a state renews those."""
         for index, group in enumerate(self.param_groups):
             if index not in self._staged_rates:
                 self._staged_rates[index] = torch.zeros((), device=group["params"][0].device)
             if not isinstance(group["lr"], Tensor):
                 self._staged_rates[index].fill_(group["lr"])
+        return tuple(self._staged_rates.values())
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         loss = torch.enable_grad()(closure)() if closure else None
