@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import json
 import os
 import re
@@ -45,17 +46,18 @@ class JsonFile:
 
     def render(self, record: Any) -> bytes:
         """This file, in UTF-8, with a mapped `record` in place of its own."""
-        parts, done = [], 0
+        output, done = [], 0
         results = record if self._is_lines else [record]
         for result, (value, start, end) in zip(results, self._values, strict=True):
             if result is not value:
-                parts.append(self._text[done:start])
                 line_start = re.compile(r"(\n)([ \t]*)(?=\S)").search(self._text, start, end)
-                _write(result, parts.append, *(line_start.groups() if line_start else ("", "")))
+                written = io.StringIO()
+                _write(result, written.write, *(line_start.groups() if line_start else ("", "")))
+                output += [self._text[done:start], written.getvalue()]
                 done = end
-        text = "".join([*parts, self._text[done:]]).rstrip() + "\n"
+        output += [self._text[done:].rstrip(), "\n"]
         # A lone surrogate has no UTF-8, and Python's escape for it is also JSON's.
-        return text.encode("utf-8", "backslashreplace")
+        return "".join(output).encode("utf-8", "backslashreplace")
 
 
 def _read_text(file: BinaryIO) -> str:
