@@ -1,7 +1,5 @@
 """Reports calls and overrides whose arguments no longer fit the target."""
 
-from __future__ import annotations
-
 import ast
 import re
 from collections.abc import Iterator

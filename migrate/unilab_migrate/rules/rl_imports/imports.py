@@ -1,7 +1,5 @@
 """Moves import statements, and renames what they bind where its name changed."""
 
-from __future__ import annotations
-
 import ast
 import re
 from collections.abc import Iterator
@@ -96,7 +94,8 @@ def _is_guarded(migration: Migration, code: PythonFragment, site: Site) -> bool:
     if name is None or not any(site.statement in branch for branch in branches):
         return False
     homes = migration.names.module_homes(name.origin) if name.is_module else [name.new or name.old]
-    others = (node for branch in branches if site.statement not in branch for node in branch)
+    others = [node for branch in branches if site.statement not in branch for node in branch]
+    others += [inner for node in others if isinstance(node, ast.Try) for inner in node.body]
     for alias, path in (pair for node in others for pair in _aliases(node)):
         # An import from 1.3.5's `unilab.rl` is moved itself, and then is such a fallback.
         other = migration.find(path)

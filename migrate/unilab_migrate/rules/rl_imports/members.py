@@ -1,7 +1,5 @@
 """Renames overridden methods with their calls, and reports those that the target lacks."""
 
-from __future__ import annotations
-
 import ast
 import re
 from collections.abc import Iterable
@@ -133,6 +131,10 @@ class Members:
         elif access and access[1] is node and text_of(node) == word:
             receiver, start = access[0], code.text.index(word, code.span(node)[0])
         else:
+            if text_of(node) == word == _SYNC:
+                self._rename_sync(code, code.text.index(word, code.span(node)[0]))
+            elif text_of(node) == word and distinctive:
+                self._report_possible(code, code.span(node)[0], word)
             return
         lineage = self._receivers.of_object(code, receiver)
         self._member(code, node, word, start, lineage)
@@ -154,8 +156,7 @@ class Members:
         migration, names = self._migration, self._migration.names
         defines = bound_name(node) == word
         if word == _SYNC:
-            both = re.search(rf"def {_NEW_SYNC}\b", code.text)
-            self._rename(code, start, word, _NEW_SYNC, "this file defines that too" if both else "")
+            self._rename_sync(code, start)
             return
         for origin in lineage.origins:
             new, owner = names.member(origin, word), leaf(names.homes[origin] or origin)
@@ -180,6 +181,10 @@ class Members:
                 self._check_clash(code, start, word, origin, lineage)
             if new and isinstance(node, FUNCTIONS):
                 self._calls.check_override(code, node, start, origin)
+
+    def _rename_sync(self, code: PythonFragment, start: int) -> None:
+        both = re.search(rf"def {_NEW_SYNC}\b", code.text)
+        self._rename(code, start, _SYNC, _NEW_SYNC, "this file defines that too" if both else "")
 
     def _rename(self, code: PythonFragment, start: int, old: str, new: str, obstacle: str) -> None:
         if obstacle:

@@ -1,8 +1,7 @@
 """Follows each attribute that is reached through a variable holding an old module."""
 
-from __future__ import annotations
-
 import ast
+import re
 from collections import Counter
 from functools import cached_property
 
@@ -189,7 +188,8 @@ class ModuleVariables:
     def _is_shared(self, variable: str, owner: Scope) -> bool:
         if owner.parent:
             return isinstance(owner.node, ast.ClassDef)
-        return self._migration.symbols.is_used_elsewhere(self._code, variable)
+        listed = re.search(rf"""__all__[^\])]*["']{variable}["']""", self._code.text)
+        return bool(listed) or self._migration.symbols.is_used_elsewhere(self._code, variable)
 
     def _is_unilab_free(self, owner: Scope, uses: list[Use]) -> bool:
         """Whether `import unilab.x` here would neither be shadowed nor shadow anything."""

@@ -77,7 +77,7 @@ def in_value(
         if not (is_introduced or _BEFORE_VALUE.search(before)) or is_file_name(hit[0]):
             continue
         if _COMPUTED.match(text, hit.end()):
-            if migration.find(hit[0].replace(":", ".")):
+            if fragment.language != "inline" and migration.find(hit[0].replace(":", ".")):
                 migration.leave(fragment, start + hit.start(), COMPUTED_ADVICE)
         elif (is_introduced or _AFTER_VALUE.match(text, hit.end())) and (
             is_module or hit[0] != OLD_PACKAGE

@@ -1,7 +1,5 @@
 """Which old class an object, or a class of the project, descends from."""
 
-from __future__ import annotations
-
 import ast
 from functools import cached_property, lru_cache
 from typing import NamedTuple

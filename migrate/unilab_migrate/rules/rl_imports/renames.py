@@ -1,7 +1,5 @@
 """Renames a variable wherever it is used, `__all__` and quoted annotations included."""
 
-from __future__ import annotations
-
 import ast
 import re
 from functools import cached_property
@@ -38,7 +36,7 @@ class Renames:
             prints_name = re.match(r"\s*=[}!:]", code.text[end : end + 8])  # f"{name=}"
             if prints_name or code.skipped(start):
                 return None
-        return [Edit(*span, leaf(home)) for span in spans]
+        return [Edit(start, end, leaf(home)) for start, end in spans]
 
     def _is_free(self, owner: Scope, old: str, home: str) -> bool:
         """Whether the variable can take the new name without meeting another of that name."""

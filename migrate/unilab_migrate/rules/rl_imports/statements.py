@@ -1,7 +1,5 @@
 """Writes an import statement again, as several when its names part, keeping its comments."""
 
-from __future__ import annotations
-
 import ast
 import re
 from typing import NamedTuple

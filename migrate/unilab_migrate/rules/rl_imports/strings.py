@@ -1,7 +1,5 @@
 """Python strings that name the old package: paths, its distribution, and code."""
 
-from __future__ import annotations
-
 import ast
 import re
 from collections.abc import Iterator
@@ -124,7 +122,7 @@ class Strings:
 
     def _package_name(self, node: ast.AST, value: str, start: int, end: int) -> None:
         migration, code = self._migration, self._code
-        holder, call = code.parent_of(node), called_name(self._call_of(node))
+        holder, call = code.parent_of(node), self._imported_name(self._call_of(node))
         if isinstance(getattr(holder, "op", None), ast.Div) or (
             isinstance(holder, ast.Call) and _PATH_BUILDERS.fullmatch(call)
         ):
@@ -145,6 +143,12 @@ class Strings:
             migration.rule.manual(code, start, message)
             return
         migration.move(code, start, f"{value} is now {new}", Edit(start, end, new))
+
+    def _imported_name(self, call: ast.AST | None) -> str:
+        """The called function's own name, under whatever alias it was imported."""
+        function = getattr(call, "func", None)
+        bindings = self._code.scopes.bindings(function) if isinstance(function, ast.Name) else ()
+        return next((b.name for b in bindings if isinstance(b, ast.alias)), called_name(call))
 
     def _call_of(self, node: ast.AST) -> ast.AST | None:
         holder = self._code.parent_of(node)

@@ -1,7 +1,5 @@
 """What each use of an old module's variable reaches, and where that is now."""
 
-from __future__ import annotations
-
 import ast
 import re
 from typing import NamedTuple
