@@ -77,7 +77,8 @@ def _module_parts(name: str) -> Parts:
 class Symbols:
     def __init__(self, project: Project, layout: Layout) -> None:
         self._project, self._layout = project, layout
-        self._holders_by_name: dict[str, dict[str, list[SourceFile]]] = {}
+        self._indexes: dict[tuple[str, str], dict[str, list[SourceFile]]] = {}
+        self._audiences: dict[str, list[SourceFile]] = {}
         self._statements: dict[ast.alias, ast.Import | ast.ImportFrom] = {}
 
     def meanings(self, code: PythonFragment, expression: ast.expr) -> list[str | Defined]:
@@ -107,10 +108,13 @@ class Symbols:
         if code.parent or code.file.kind != "python" or not names:
             return []
         folder, _, filename = code.file.name.rpartition("/")
-        stem = _module_parts(f"{self._project.root.name}/{code.file.name}")[-1]
+        parts = f"{self._project.root.name}/{code.file.name}".split("/")[:-1]
+        stem, package = _module_parts(f"{self._project.root.name}/{code.file.name}")[-1], ""
+        while "/".join((*parts, "__init__.py")) in self._layout.sources:
+            package = parts.pop()
         found: list[SourceFile] = []
         for name in (*sorted(names), "import *"):
-            by_word = self._holders(name)
+            by_word = self._holders(package, name)
             found += by_word.get(stem, ())
             if filename == "__init__.py":
                 found += (
@@ -118,16 +122,26 @@ class Symbols:
                 )
         return [file for file in dict.fromkeys(found) if file is not code.file]
 
-    def _holders(self, name: str) -> dict[str, list[SourceFile]]:
-        """The files that hold `name`, by each of their words. A module's name is one."""
-        if name not in self._holders_by_name:
-            files = (*self._project.files, *self._project.context)
-            wanted = (f for f in files if f.kind not in _PROSE and not self._layout.is_copied(f))
-            needle, by_word = name.encode(), self._holders_by_name.setdefault(name, {})
-            for file in self._project.scan(wanted, lambda file: needle in file.data):
+    def _holders(self, package: str, name: str) -> dict[str, list[SourceFile]]:
+        """The files that can reach `package` and hold `name`, by each of their words."""
+        if (package, name) not in self._indexes:
+            needle, by_word = name.encode(), self._indexes.setdefault((package, name), {})
+            for file in self._project.scan(self._audience(package), lambda f: needle in f.data):
                 for word in set(re.findall(r"\w+", file.data.decode(errors="replace"))):
                     by_word.setdefault(word, []).append(file)
-        return self._holders_by_name[name]
+        return self._indexes[package, name]
+
+    def _audience(self, package: str) -> list[SourceFile]:
+        """The files that are inside a top-level package or name it; all of them for no package."""
+        if package not in self._audiences:
+            files = (*self._project.files, *self._project.context)
+            self._audiences[package] = self._project.scan(
+                (f for f in files if f.kind not in _PROSE and not self._layout.is_copied(f)),
+                lambda f: (
+                    package in f"{self._project.root.name}/{f.name}" or package.encode() in f.data
+                ),
+            )
+        return self._audiences[package]
 
     def is_used_elsewhere(self, code: PythonFragment, name: str) -> bool:
         """Whether another file takes the module-level `name` from this one."""
