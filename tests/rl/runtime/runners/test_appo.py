@@ -55,6 +55,7 @@ def finished(tmp_path_factory):
     """A run whose collector is a process that could far outpace the learner."""
     config = appo_config()
     config["algorithm"]["num_learning_epochs"] = 10
+    config["actor"] |= {"class_name": "tests.rl.runtime.runners.user_models:Narrow", "width": 5}
     runner = make_runner("appo", "shared_memory", cls=Recording, replay_queue_size=4, rl_cfg=config)
     runner.folder = tmp_path_factory.mktemp("appo")
     runner.learn(20, save_interval=8, log_dir=runner.folder)
@@ -109,6 +110,7 @@ def test_the_collector_acts_with_weights_that_the_learner_published(finished):
         actor(as_input(obs.flatten(0, 1)), stochastic_output=True)
         log_probs = actor.get_output_log_prob(actions.flatten(0, 1))
         matches.append(torch.allclose(log_probs, recorded.flatten(), atol=1e-5))
+    assert actor.mlp[0].out_features == 5
     assert any(matches[-7:])
     assert not matches[0]
 
