@@ -8,7 +8,7 @@ from pathlib import Path
 
 import torch
 
-from tests.rl.runtime.runners.support import make_runner
+from tests.rl.runtime.runners.support import make_runner, wait_for
 
 
 def die_in_third_save():
@@ -56,6 +56,9 @@ def train_ranks(algos, folder, scenario):
                 runner.close()
                 ended = {"summary": runner.last_run_summary, "state": learners[0].get_state_dict()}
                 torch.save(ended, Path(folder, f"{algo}-{rank}.end"))
+                Path(folder, f"{algo}-{rank}.done").touch()
+                if scenario != "rank fails":  # Once rank 0 leaves, the supervisor ends the other.
+                    wait_for(Path(folder, f"{algo}-1.done").exists)
 
 
 if __name__ == "__main__":

@@ -8,6 +8,7 @@ from omegaconf import OmegaConf
 from tests.rl.runtime.runners.support import (
     ENVS,
     EPISODE,
+    ROOT,
     make_clock,
     make_runner,
     offpolicy_config,
@@ -122,6 +123,13 @@ def test_resume_restores_everything_and_counts_on(tmp_path, algo):
     assert runner.learner.update_count == runner.last_run_summary["completed_iterations"] == 7
     with pytest.raises(SettingError, match="4 iterations already done"):
         runner.learn(3, log_dir=tmp_path, resume_checkpoint=path)
+
+
+def test_a_legacy_checkpoint_resumes_at_its_update_count(tmp_path):
+    path = ROOT / "tests/golden/checkpoints/sac-1.2.1.pt"
+    done = torch.load(path, weights_only=True)["update_count"]
+    make_runner("sac").learn(done + 2, 1, tmp_path, resume_checkpoint=path)
+    assert saved_iterations(tmp_path) == [done + 1, done + 2]
 
 
 def test_resume_never_runs_a_pickle(tmp_path):
