@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 from unilab_migrate import __version__
-from unilab_migrate.engine.options import UsageError
+from unilab_migrate.engine.errors import UsageError
 from unilab_migrate.terminal import plain
 
 _COMMANDS = ("codemod", "undo", "explain", "checkpoint")

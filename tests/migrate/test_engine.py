@@ -303,3 +303,18 @@ def test_every_rule_explains_itself(topic):
 def test_explain_follows_a_name():
     assert "unilab.rl.contracts.env" in run("explain", "uni_rl.env_contract.EnvFactory").stdout
     assert run("explain", "nonsense").exit_code == 2
+
+
+def test_ignores_agree_with_git(tmp_path):
+    patterns = (
+        "*.py[cod]\n/a*/\n!ab/\nx/**\n!x/keep.py\n**/b/*.py\n\\#*\n[^k-z]1.py\n*_pb2.py \nd?/\n"
+    )
+    folders = ("", "a/", "ab/", "ab/a/", "x/", "x/y/", "m/b/", "m/b/c/", "m/d1/", "m/d/")
+    names = ("keep.py", "#a.py", "c1.py", "m1.py", "s_pb2.py")
+    write_tree(tmp_path, {folder + name: OLD for folder in folders for name in names})
+    write_tree(tmp_path, {".gitignore": patterns})
+    subprocess.run(["git", "init", "-q"], cwd=tmp_path, check=True)
+    listing = ["git", "ls-files", "--others", "--exclude-standard", "*.py"]
+    kept = subprocess.check_output(listing, cwd=tmp_path, text=True).splitlines()
+    report = run("codemod", tmp_path, "--check", "--output-format=json")
+    assert json.loads(report.stdout)["changed"] == sorted(kept)

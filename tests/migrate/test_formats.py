@@ -71,9 +71,12 @@ RENAMES = {
     "x = 'unilab-migrate: skip', old\n",
     "a.sh": "é=1 run old 'é' old > log old  # OLD\n",
     "arithmetic.sh": "N=${N:-$(((a + b) * 2))}\n! [ -w / ] && x old\n",
-    "inline.sh": "python3 -u -c 'old' && $PYTHON -c \"x = \\\"é\\\"; old($N)\"; grep -c 'OLD x' f\n",
+    "backticks.sh": "x old `# OLD` \\\n  `# OLD` \\\n  old\n",
+    "inline.sh": "python3 -u -c 'old' && $PYTHON -c \"x = \\\"é\\\"; old($N)\""
+    "; grep -c 'OLD x' f\n",
     "nested.sh": 'srun bash -lc "python -c \'old\' \\$(date) old"\n',
-    "heredoc.sh": "cd x && python - a.py <<EOF | tee log\nif ${N}:\n    old\nEOF\ncat <<EOF\nOLD\nEOF\n",
+    "heredoc.sh": "cd x && python - a.py <<EOF | tee log\nif ${N}:\n    old\n"
+    "EOF\ncat <<EOF\nOLD\nEOF\n",
     "heredoc-tabs.sh": "f() {\n\tpython <<-'PY'\n\tif x:\n\t    old\n\tPY\n}\n",
     "heredoc-file.sh": "cat > c.yaml <<EOF\na: old\nEOF\npython x.py <<EOF\nOLD\nEOF\n",
     "skip.sh": "run OLD \\\n  OLD  # unilab-migrate: skip\nrun old\n"
@@ -82,14 +85,19 @@ RENAMES = {
     '- run: "x \\"é\\" old"\n- run: >\n    x\n    old\n- run: x old\n'
     "- shell: python\n  run: |\n    y = old\n- name: x OLD\n",
     "skip.yaml": "a:  # unilab-migrate: skip\n  b: OLD\nc: old\n",
-    "Dockerfile.gpu": 'FROM OLD\nRUN --mount=a,b x \\\n  # OLD\n  old\nRUN <<EOF\nx old\nEOF\nCMD ["OLD"]\n',
-    "Makefile": "A = x \\\n\tOLD\nall: OLD\n\t@x $< $$(date) old \\\n\t  old\n\t$(PY) -c 'old($(N))'\n",
-    "page.md": "OLD `old`\n\n- item\n\n  ```py title=x\n  %cd OLD\n  old\n  ```\n\n> ```bash\n> x <my dir> old\n> ```\n"
+    "Dockerfile.gpu": 'FROM OLD\nRUN --mount=a,b x \\\n  # OLD\n  old\n'
+    'RUN <<EOF\nx old\nEOF\nCMD ["OLD"]\n',
+    "Makefile": "A = x \\\n\tOLD\nall: OLD\n\t@x $< $$(date) old \\\n\t  old\n"
+    "\t$(PY) -c 'old($(N))'\n",
+    "page.md": "OLD `old`\n\n- item\n\n  ```py title=x\n  %cd OLD\n  old\n"
+    "  ```\n\n> ```bash\n> x <my dir> old\n> ```\n"
     "\n```console\n$ x old\nOLD (out\n```\n```pycon\n>>> f(\n... old)\nOLD\n>>> old\nOLD\n```\n"
-    "```diff\n- OLD\n```\n\n    import x\n    old\n\n```{code-block} yaml\n:caption: OLD\na: old\n```\n"
+    "```diff\n- OLD\n```\n\n    import x\n    old\n\n```{code-block} yaml\n"
+    ":caption: OLD\na: old\n```\n"
     "<!-- unilab-migrate: skip -->\n```python\nOLD\n```\n````{note}\n```python\nold\n```\n````\n",
     "fragment.md": "```python\n    x = old\n\n    y = old\n```\n",
-    "page.rst": "OLD ``old`` :class:`~old`\n\n.. code-block:: python\n   :name: OLD\n\n   if x:\n\n       old\n\n"
+    "page.rst": "OLD ``old`` :class:`~old`\n\n.. code-block:: python\n"
+    "   :name: OLD\n\n   if x:\n\n       old\n\n"
     "OLD ``old``::\n\n    python x old\n\n>>> old\nOLD\n\nOLD\n",
 }  # fmt: skip
 

@@ -1,19 +1,18 @@
 """`unilab-migrate codemod`."""
 
-import contextlib
-import gc
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import click
 
 from unilab_migrate.commands.report import Report
+from unilab_migrate.engine.errors import UsageError
 from unilab_migrate.engine.find import UNDO_FOLDER
 from unilab_migrate.engine.findings import Finding, Plan
 from unilab_migrate.engine.lock import exclusive
-from unilab_migrate.engine.options import CHOICES, Options, UsageError
+from unilab_migrate.engine.options import CHOICES, Options
 from unilab_migrate.engine.plan import plan_projects
 from unilab_migrate.engine.project import Project, base_of, open_projects
 from unilab_migrate.terminal import Progress, count
@@ -77,7 +76,7 @@ def _resolve(path: Path) -> Path:
 
 
 def _plan(projects: Sequence[Project]) -> Plan:
-    with Progress() as progress, _collector_paused():
+    with Progress() as progress:
         return plan_projects(projects, progress)
 
 
@@ -109,13 +108,3 @@ def _roll_back_interrupted_run(base: Path) -> None:
             f"see `unilab-migrate undo`, or delete {last[0]} to go on from here"
         )
     click.echo(f"Rolled back an interrupted run ({count(len(restored), 'file')}).", err=True)
-
-
-@contextlib.contextmanager
-def _collector_paused() -> Iterator[None]:
-    """Syntax trees are many small objects that all stay alive, so collecting only costs time."""
-    gc.disable()
-    try:
-        yield
-    finally:
-        gc.enable()

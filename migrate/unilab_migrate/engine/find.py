@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
+from unilab_migrate.engine.ignores import Globs
 from unilab_migrate.formats.kinds import kind_by_name, kind_by_shebang
 
 UNDO_FOLDER = ".unilab-migrate"
@@ -16,35 +17,12 @@ _NEVER_ENTERED = {
     *("site-packages", "dist-packages", "node_modules", ".hydra"),
 }
 
-#: Says of a path whether the patterns take it out (True), put it back (False) or pass (None).
-Verdict = Callable[[str], "bool | None"]
-
 
 class Foreign(NamedTuple):
     """A folder that is someone else's: a "submodule" or an "environment"."""
 
     path: Path
     kind: str
-
-
-def globs(lines: Iterable[str], below: str = "", above: str = "") -> Verdict:
-    """Patterns in .gitignore syntax, written in the folder `below` the root or `above` it."""
-    from pathspec import GitIgnoreSpec
-
-    patterns: list[Any] = []
-    for line in lines:
-        try:
-            patterns += GitIgnoreSpec.from_lines([line]).patterns
-        except (ValueError, re.error):
-            continue  # Git, too, matches nothing with a malformed pattern.
-    spec = GitIgnoreSpec(patterns)
-
-    def verdict(name: str) -> bool | None:
-        if not name.startswith(below):
-            return None
-        return spec.check_file(above + name[len(below) :]).include
-
-    return verdict
 
 
 class Walk:
@@ -67,7 +45,7 @@ class Walk:
             stack += self._enter(*stack.pop())
         self.files.sort()
 
-    def _inherited_ignores(self) -> list[Verdict]:
+    def _inherited_ignores(self) -> list[Globs]:
         """The ignore files of the repository around `start`, outermost first."""
         folder = self._root / self._start
         lineage = [folder, *folder.parents]
@@ -80,12 +58,12 @@ class Walk:
         for place, name in sources:
             if lines := _lines(place / name):
                 above = "".join(f"{part}/" for part in folder.relative_to(place).parts)
-                verdict = globs(lines, self._start, above)
-                if not (above and verdict(self._start)):
-                    found.append(verdict)
+                globs = Globs(lines, self._start, above)
+                if not (above and globs.verdict(self._start)):
+                    found.append(globs)
         return found
 
-    def _enter(self, prefix: str, ignores: list[Verdict]) -> list[tuple[str, list[Verdict]]]:
+    def _enter(self, prefix: str, ignores: list[Globs]) -> list[tuple[str, list[Globs]]]:
         folder = f"{self._root}/{prefix}"
         try:
             with os.scandir(folder) as listing:
@@ -102,7 +80,7 @@ class Walk:
             paths = re.findall(r"(?m)^\s*path\s*=\s*(.+?)\s*$", _text(Path(folder, ".gitmodules")))
             self._submodules.update(f"{prefix}{path}/" for path in paths)
         if ".gitignore" in entries and (lines := _lines(Path(folder, ".gitignore"))):
-            ignores = [*ignores, globs(lines, prefix)]
+            ignores = [*ignores, Globs(lines, prefix)]
         folders = []
         for name, entry in entries.items():
             if entry.is_dir(follow_symlinks=False):
@@ -115,7 +93,7 @@ class Walk:
         return folders
 
     def _belongs(
-        self, prefix: str, entries: dict[str, os.DirEntry[str]], ignores: list[Verdict]
+        self, prefix: str, entries: dict[str, os.DirEntry[str]], ignores: list[Globs]
     ) -> bool:
         if "pyvenv.cfg" in entries or "conda-meta" in entries:
             self.foreign.append(Foreign(self._root / prefix, "environment"))
@@ -148,9 +126,9 @@ def _is_wandb_output(prefix: str, entries: Iterable[str]) -> bool:
     return not in_configs and not any(name.endswith(".py") for name in entries)
 
 
-def _ignored(name: str, ignores: list[Verdict]) -> bool:
-    for verdict in reversed(ignores):
-        if (found := verdict(name)) is not None:
+def _ignored(name: str, ignores: list[Globs]) -> bool:
+    for globs in reversed(ignores):
+        if (found := globs.verdict_in_walk(name)) is not None:
             return found
     return False
 

@@ -20,9 +20,9 @@ from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
 from unilab_migrate.engine.atomic import replace_file, scratch_path
+from unilab_migrate.engine.errors import UsageError
 from unilab_migrate.engine.find import UNDO_FOLDER
 from unilab_migrate.engine.findings import Change, Plan
-from unilab_migrate.engine.options import UsageError
 
 FORMAT_VERSION = 1
 ARCHIVE, DONE, _MANIFEST = "originals.zip", "done", "manifest.json"

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from unilab_migrate.engine.options import UsageError
+from unilab_migrate.engine.errors import UsageError
 
 
 @contextlib.contextmanager

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from unilab_migrate.engine.errors import UsageError
 from unilab_migrate.rules import RULES, RuleEntry
 
 CHOICES = {
@@ -14,10 +15,6 @@ CHOICES = {
     "output_format": ("text", "json", "github"),
 }
 _LISTS = ("select", "ignore", "exclude")
-
-
-class UsageError(Exception):
-    """The request itself is wrong, so nothing was done."""
 
 
 class Options(NamedTuple):

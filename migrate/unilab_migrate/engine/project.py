@@ -7,7 +7,8 @@ from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
 from pathlib import Path
 
-from unilab_migrate.engine.find import Foreign, Verdict, Walk, globs, kind_of
+from unilab_migrate.engine.find import Foreign, Walk, kind_of
+from unilab_migrate.engine.ignores import Globs
 from unilab_migrate.engine.options import Options, read_options
 from unilab_migrate.engine.source import SourceFile
 
@@ -123,6 +124,6 @@ class Project:
         return self._walks[start]
 
 
-def _excludes(patterns: Sequence[str], below: str) -> list[Verdict]:
+def _excludes(patterns: Sequence[str], below: str) -> list[Callable[[str], bool | None]]:
     anchored = [pattern[1:] if pattern.startswith("./") else pattern for pattern in patterns]
-    return [globs(anchored, below)] if patterns else []
+    return [Globs(anchored, below).verdict] if patterns else []

@@ -16,6 +16,10 @@ from unilab_migrate.formats.fragment import Damage, Fragment, Span
 from unilab_migrate.formats.scopes import Scopes
 
 TOO_DEEP = "it nests deeper than Python allows: 200 brackets, or a few thousand operators"
+_MAY_BE_NEWER = re.compile(
+    r"""\b(?:type|lazy)\s|\b(?:def|class)\s+\w+\s*\[|\b[rR]?[fFtT][rR]?["']"""
+    r"|\bexcept\b|[\[:,]\s*\*"
+)
 
 
 def parse(source: str) -> ast.Module:
@@ -39,6 +43,8 @@ def _parse_any_version(source: str) -> ast.Module:
     except SyntaxError as error:
         if error.msg.startswith("too many"):
             raise SyntaxError(TOO_DEEP, (None, error.lineno, error.offset, None)) from None
+        if not _MAY_BE_NEWER.search(source):
+            raise
         from unilab_migrate.formats.newer_syntax import in_older_syntax
 
         older = in_older_syntax(source)

@@ -42,6 +42,7 @@ class Scopes:
         self._scope_of: dict[ast.AST, Scope] = {}
         self._inside: dict[ast.AST, Scope] = {tree: self.module}
         self._names: dict[str, list[ast.Name]] = defaultdict(list)
+        self._uses: dict[str, dict[Scope | None, list[ast.Name]]] = {}
         bound: list[tuple[str, ast.AST, Scope]] = []
         stack: list[tuple[ast.AST, Scope]] = [(tree, self.module)]
         while stack:
@@ -95,7 +96,11 @@ class Scopes:
 
     def uses(self, name: str, owner: Scope | None) -> list[ast.Name]:
         """Every read, write and `del` of the variable `name` that `owner` holds."""
-        return [node for node in self._names.get(name, ()) if self.owner_of(node) is owner]
+        if name not in self._uses:
+            self._uses[name] = defaultdict(list)
+            for node in self._names.get(name, ()):
+                self._uses[name][self.owner_of(node)].append(node)
+        return list(self._uses[name][owner])
 
     @cached_property
     def _class_bindings(self) -> dict[Scope, dict[str, int]]:

@@ -108,8 +108,9 @@ class ShellFragment(Fragment):
 
     @cached_property
     def _code(self) -> str:
-        # The grammar trips on some valid arithmetic, and on testing the root folder.
+        # The grammar trips on some arithmetic, a test of `/`, and comments in backticks.
         code = re.sub(_ARITHMETIC, lambda match: "$" + "_" * (len(match[0]) - 1), self.masked())
+        code = re.sub(r"(?<=\s)`#[^`\n]*`", lambda match: " " * len(match[0]), code)
         code = code.replace(" / ]", " _ ]")
         if self.file.kind == "make":
             code = re.sub(r"\$[<^|%]", "$_", code.replace("$$", "_$"))
