@@ -44,7 +44,10 @@ def train(print_config: bool, **request: Any) -> None:
 
             from unilab.training.plan import plan_run
 
-            click.echo(yaml.safe_dump(plan_run(**request).cfg, sort_keys=False), nl=False)
+            cfg = plan_run(**request).cfg
+            click.echo(
+                yaml.safe_dump(cfg, sort_keys=False, encoding="utf-8", allow_unicode=True), nl=False
+            )
         else:
             from unilab.training.train import train
 

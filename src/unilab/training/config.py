@@ -11,7 +11,6 @@ from omegaconf.errors import OmegaConfBaseException
 
 from unilab.rl.contracts.errors import SettingError
 from unilab.training import schema
-from unilab.training.dp_config import reject_removed_device_config
 from unilab.training.limits import check_combinations, check_value
 
 Config = dict[str, Any]
@@ -27,7 +26,10 @@ def load_config(algo: str, layers: Sequence[Mapping[str, Any]]) -> Config:
             _check_shapes(root, layer)
         given: Any = OmegaConf.to_container(OmegaConf.merge({}, *layers))
         extras = take_unknown(root, given)
-        reject_removed_device_config(extras.pop("training.devices", None))
+        if "training.devices" in extras:
+            from unilab.training.dp_config import reject_removed_device_config  # Imports torch.
+
+            reject_removed_device_config(extras.pop("training.devices"))
         cfg: Any = OmegaConf.to_container(OmegaConf.merge(root, given), resolve=True)
         _refuse_unknown(algo, [key for key in extras if not _is_for_users_code(key, cfg, root)])
         _drop_gaussian_defaults(cfg, given)

@@ -95,6 +95,9 @@ class RunFolder:
                 file.write(_as_json(record))
         except FileExistsError:
             raise _taken(self.path) from None
+        except OSError:
+            self.give_back_if_unused()
+            raise
 
     def write_summary(self, record: Mapping[str, Any]) -> None:
         partial = self.path / f".{SUMMARY_FILE}.partial"

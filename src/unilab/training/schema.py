@@ -41,23 +41,22 @@ class Actor(Critic):
 class ClippedUpdate:
     num_learning_epochs: int = 5
     num_mini_batches: int = 8
-    clip_param: float = 0.2
     gamma: float = 0.95
     value_loss_coef: float = 1.0
-    entropy_coef: float = 0.0
-    learning_rate: float = 3e-3
     max_grad_norm: float = 1.0
     use_clipped_value_loss: bool = False
-    schedule: str = "adaptive"
-    desired_kl: float | None = 0.02
+    desired_kl: float | None = 0.01
     optimizer: str = "adam"
 
 
 @dataclass
 class PPOUpdate(ClippedUpdate):
     class_name: str = "unilab.rl.adapters.rsl_rl.bootstrap:FinalObservationAwarePPO"
+    learning_rate: float = 3e-3
+    schedule: str = "adaptive"
+    clip_param: float = 0.2
+    entropy_coef: float = 0.0
     lam: float = 0.8
-    desired_kl: float | None = 0.01
     normalize_advantage_per_mini_batch: bool = False
     rnd_cfg: dict[str, Any] | None = None
     symmetry_cfg: dict[str, Any] | None = None
@@ -65,6 +64,11 @@ class PPOUpdate(ClippedUpdate):
 
 @dataclass
 class APPOUpdate(ClippedUpdate):
+    # Gentler than PPO's: rollouts are an update old, and a large step can undo a good policy.
+    learning_rate: float = 2e-3
+    schedule: str = "fixed"
+    clip_param: float = 0.15
+    entropy_coef: float = 0.01
     adaptive_kl_factor: float = 1.2
     adaptive_lr_factor: float = 1.1
     tau: float = 1.0
@@ -79,7 +83,6 @@ class ActorCritic(Algo):
     # Few envs and long rollouts. Episodes of a fixed length run in step, so a short rollout would
     # hold only their beginnings or only their ends, and the policy would forget the rest.
     num_envs: int = 24
-    max_iterations: int = 30
     save_interval: int = 50
     actor: Actor = field(default_factory=Actor)
     critic: Critic = field(default_factory=Critic)
@@ -87,6 +90,7 @@ class ActorCritic(Algo):
 
 @dataclass
 class PPO(ActorCritic):
+    max_iterations: int = 40
     num_steps_per_env: int = 200
     obs_groups: dict[str, Any] | None = None
     algorithm: PPOUpdate = field(default_factory=PPOUpdate)
@@ -94,6 +98,7 @@ class PPO(ActorCritic):
 
 @dataclass
 class APPO(ActorCritic):
+    max_iterations: int = 50
     steps_per_env: int = 200
     algorithm: APPOUpdate = field(default_factory=APPOUpdate)
 
