@@ -19,21 +19,21 @@ CYCLE = {
 
 
 def contenders(load: Workload, amp: bool) -> dict[str, tuple[str, dict[str, Any]]]:
-    """Our default comes first. Legacy's SAC has no eager mode on CUDA."""
+    """Our fullest mode comes first. Legacy's SAC has no eager mode on CUDA."""
     ours, legacy = PACKAGES.values()
     if load.algorithm == "appo":
         return {
             "compile + graphs": (ours, {"enable_compile": True}),
-            "graphs": (ours, {}),
+            "eager": (ours, {}),
             "legacy, eager": (legacy, {}),
             "legacy, compile": (legacy, {"enable_compile": True}),
         }
-    base = {"use_amp": amp}
+    base, graphs = {"use_amp": amp}, {"use_whole_cycle_cuda_graph": True}
     eager = base | {"use_compile": False, "use_whole_cycle_cuda_graph": False}
     return {
-        "compile + graphs": (ours, base),
+        "compile + graphs": (ours, base | graphs),
         "compile": (ours, eager | {"use_compile": True}),
-        "graphs": (ours, base | {"use_compile": False}),
+        "graphs": (ours, eager | graphs),
         "eager": (ours, eager),
         **({"legacy, eager": (legacy, eager)} if load.algorithm == "flash_sac" else {}),
         "legacy, compile + graphs": (legacy, base),

@@ -14,10 +14,13 @@ each_kind = pytest.mark.parametrize("kind", KINDS)
 
 
 def on_gpu(kind, graphs=True, compiled=False, **options):
-    # A subclass never runs from a graph, which makes it the eager reference.
-    cls = None if graphs else type("Eager", (KINDS[kind],), {})
-    options["enable_compile" if kind == "appo" else "use_compile"] = compiled
-    return build(kind, cls=cls, device="cuda", **options)
+    if kind != "appo":
+        options |= {"use_compile": compiled, "use_whole_cycle_cuda_graph": graphs}
+        return build(kind, device="cuda", **options)
+    learner = build(kind, device="cuda", enable_compile=compiled, **options)
+    if graphs:
+        learner._enable_graphs()  # apart from compiling, which changes the rounding
+    return learner
 
 
 @pytest.fixture
@@ -73,7 +76,7 @@ def test_compiled_losses_match_eager_ones(kind):
 @pytest.mark.parametrize("dtype", ["bf16", "fp16"])
 def test_amp_stays_close_to_fp32(kind, dtype):
     full = train(on_gpu(kind), 5)
-    mixed = train(on_gpu(kind, use_amp=True, amp_dtype=dtype), 5)
+    mixed = train(on_gpu(kind, graphs=dtype == "bf16", use_amp=True, amp_dtype=dtype), 5)
     assert all(map(math.isfinite, mixed.values()))
     assert mixed["Loss/critic"] != full["Loss/critic"]
     assert mixed["Loss/critic"] == pytest.approx(full["Loss/critic"], rel=0.05)

@@ -154,7 +154,7 @@ class APPOLearner(Learner):
         self.enable_compile = self._compile_option("enable_compile", bool(enable_compile))
         if self.enable_compile:
             self._compile("_minibatch_loss_tensors", dynamic=None)
-        if self._device_type == "cuda" and type(actor) is type(critic) is MLPModel:
+        if self.enable_compile and type(actor) is type(critic) is MLPModel:
             self._enable_graphs()
 
     @property
