@@ -56,7 +56,7 @@ class Run:
     save_interval: int
     log_dir: str
     logger_type: str
-    resumed: Mapping[str, Any] | None = None
+    resumed: dict[str, Any] | None = None
     time: Stopwatch = field(default_factory=Stopwatch)
     collected: CollectorStatistics = field(default_factory=CollectorStatistics)
     last_checkpoint: str | None = None
