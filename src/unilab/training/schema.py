@@ -106,7 +106,6 @@ class APPO(ActorCritic):
 @dataclass
 class OffPolicy(Algo):
     num_envs: int = 32
-    max_iterations: int = 1200
     save_interval: int = 2000
     replay_buffer_n: int = 8192
     learning_starts: int = 20
@@ -138,12 +137,13 @@ class SACParams:
 
 @dataclass
 class SAC(OffPolicy):
+    max_iterations: int = 1600
     batch_size: int = 256
     gamma: float = 0.98
     tau: float = 0.1
     obs_normalization: bool = True
-    actor_lr: float = 5e-3
-    critic_lr: float = 5e-3
+    actor_lr: float = 2e-3
+    critic_lr: float = 3e-3
     actor_hidden_dim: int = 64
     critic_hidden_dim: int = 128
     num_atoms: int = 51
@@ -184,6 +184,7 @@ class FlashSACParams:
 
 @dataclass
 class FlashSAC(OffPolicy):
+    max_iterations: int = 1200
     batch_size: int = 128
     gamma: float = 0.95
     tau: float = 0.3
