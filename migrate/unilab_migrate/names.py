@@ -134,7 +134,10 @@ class NameMap:
     def is_known(self, name: Name) -> bool:
         """Whether any release had it. Forks add names and modules of their own."""
         private = self.modules.get(parent(name.origin), {}).get("private", ())
-        return name.is_module or name.origin in self.homes or leaf(name.origin) in private
+        is_lost = parent(name.origin) != OLD_PACKAGE and not self.module_homes(parent(name.origin))
+        return (
+            name.is_module or is_lost or name.origin in self.homes or leaf(name.origin) in private
+        )
 
     def resolve(self, path: str, patched: bool = False) -> str | None:
         """The new spelling of `a.b.c` or `a.b:c`: itself if not old, None with no successor."""

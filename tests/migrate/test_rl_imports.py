@@ -5,6 +5,7 @@ import runpy
 import pytest
 
 from tests.migrate.support import migrate, run, write_tree
+from unilab_migrate.rules.rl_imports.calls import Calls
 from unilab_migrate.rules.rl_imports.pins import overlap
 
 OLD_IMPORT = "from uni_rl.env_contract import EnvFactory\n"
@@ -53,6 +54,53 @@ entries = dp.visible_cuda_entries
     assert result["entries"].__module__ == "unilab.process_context"
     assert hasattr(result["Mine"].__base__, "_alpha_loss")
     assert result["Mine"]._alpha_loss(None, None) == "mine"
+
+
+UNFIXED = {
+    "override": "class A(FinalObservationAwarePPO):\n    def _actor_mean_std(self): ...",
+    "attribute of 1.2": "FastSACLearner().use_cuda_graph_actor = False",
+    "keyword": "FastSACLearner(use_cuda_graph_critic=True)",
+    "keyword through a function": "make(FastSACLearner, backend_device_binder=None)",
+    "position": "apply_dp_rank_config(cfg, devices, 0)",
+    "three results": "class A(FastSACLearner):\n    def _actor_loss_tensors(s): return 1, 2, 3",
+    "unknown receiver": "def f(learner): learner._alpha_loss_tensor(FastSACLearner)",
+}
+HOMES = {
+    "FinalObservationAwarePPO": "uni_rl.algos.rsl_rl_ppo",
+    "FastSACLearner": "uni_rl.algos.fast_sac.learner",
+    "apply_dp_rank_config": "uni_rl.ipc.dp_launcher",
+}
+
+
+@pytest.mark.parametrize("code", UNFIXED.values(), ids=UNFIXED)
+def test_what_is_not_fixed_is_reported_again_after_the_imports_moved(code, tmp_path):
+    imports = "".join(f"from {home} import {n}\n" for n, home in HOMES.items() if n in code)
+    files = {"a.py": f"{imports}{code}\n", "requirements.txt": "unilab-rl\ntorch==2.1.0\n"}
+    first = migrate(tmp_path, files)
+    second = migrate(tmp_path, first.files, "--check")
+
+    assert "uni_rl" not in first.files["a.py"]
+    assert len(first.messages("manual")) == 2
+    assert second.messages("manual") == first.messages("manual")
+
+
+def test_a_failure_in_one_files_member_checks_stops_only_that_file(tmp_path, monkeypatch):
+    def check(self, code, *_):
+        if code.file.name == "odd.py":
+            raise RecursionError
+
+    monkeypatch.setattr(Calls, "check", check)
+    files = {"odd.py": OLD_IMPORT, "plain.py": OLD_IMPORT, "requirements.txt": "unilab-rl\n"}
+    outcome = migrate(tmp_path, files)
+
+    assert outcome.files == {
+        "odd.py": OLD_IMPORT,
+        "plain.py": "from unilab.rl.contracts.env import EnvFactory\n",
+        "requirements.txt": "unilab>=1.4\nunilab-rl\n",
+    }
+    assert [
+        f["kind"] for f in outcome.findings if f["path"] == "odd.py" and f["kind"] != "note"
+    ] == ["error"]
 
 
 def test_a_broken_file_keeps_the_requirement(tmp_path):

@@ -2,14 +2,14 @@
 
 import ast
 import re
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from typing import Any
 
 from unilab_migrate.formats.python import PythonFragment
 from unilab_migrate.names import OLD_PACKAGE, leaf, parent
 from unilab_migrate.rules.rl_imports.migration import Migration
 from unilab_migrate.rules.rl_imports.receivers import FUNCTIONS, Lineage, Receivers
-from unilab_migrate.rules.rl_imports.symbols import called_name, text_of
+from unilab_migrate.rules.rl_imports.symbols import called_name, spelling, text_of, words_of
 
 # No function of either target takes these, so they are reported even when the callee is unknown.
 _NOWHERE = re.compile(r"backend_device_binder|use_cuda_graph_(?:actor|critic)\w*")
@@ -18,12 +18,18 @@ _REMEDIES = {
     "use_cuda_graph_": "delete it, as a CUDA graph now covers a whole update",
     "devices": "choose them with CUDA_VISIBLE_DEVICES, and give a launcher only world_size",
 }
-_THREE_RESULTS = "uni_rl.algos.fast_sac.learner.FastSACLearner._actor_loss_tensors"
+_FAST_SAC = "uni_rl.algos.fast_sac.learner.FastSACLearner"
+_ACTOR_HOOK = ("_actor_loss_tensors", "_actor_objective")
+# Past this many words, one walk over every node is quicker than a search for each.
+_FEW_WORDS = 16
 
 
 class Calls:
     def __init__(self, migration: Migration, receivers: Receivers) -> None:
         self._migration, self._receivers = migration, receivers
+        self._mappings_read: set[Hashable] = set()
+        #: By place, the report of a keyword. One that names the callee replaces one that cannot.
+        self._refusals: dict[ast.AST, str] = {}
 
     @property
     def _changes(self) -> dict[str, dict[str, Any]]:
@@ -31,32 +37,41 @@ class Calls:
 
     def check(self, code: PythonFragment, origins: set[str], spellings: set[str]) -> None:
         """`spellings` are the names that may stand for one of `origins` in this code."""
-        changed = [path for path in self._changes if path in origins or parent(path) in origins]
-        words = {*spellings, *_NOWHERE.findall(code.text)}
-        words |= {leaf(path) for path in changed if spellings and f".{leaf(path)}(" in code.text}
-        calls = (node for word in sorted(words) for node in code.near(word))
-        for call in dict.fromkeys(node for node in calls if isinstance(node, ast.Call)):
-            function = call.args[0] if _is_partial(call) else call.func
-            named = getattr(function, "attr", None) or getattr(function, "id", "")
-            keywords = [k for k in call.keywords if _NOWHERE.fullmatch(k.arg or "")]
-            # Finding out what is called costs far more than seeing that nothing could be wrong.
-            suspects = [p for p in changed if named in p.split(".")[-2:]] or changed
-            if not keywords and not (named in words and self._may_fail(code, call, suspects)):
-                continue
-            lineage, paths = self._callee(code, function)
+        for call in self._suspicious(code, origins, spellings):
+            lineage, paths = self._callee(code, _function(call))
             for path in paths:
                 self._check_call(code, call, path, lineage)
-            if not paths and not lineage.own and OLD_PACKAGE in code.text:
-                for keyword in keywords:
-                    self._report_keyword(code, keyword, keyword.arg or "", "unilab")
+            if not paths and not lineage.own and (spellings or OLD_PACKAGE in code.text):
+                for keyword in _taken_nowhere(call):
+                    self._refusals.setdefault(keyword, _refusal("unilab", keyword.arg or ""))
+        while self._refusals:
+            node, message = self._refusals.popitem()
+            self._migration.rule.manual(code, code.span(node)[0], message)
 
-    def _may_fail(self, code: PythonFragment, call: ast.Call, paths: list[str]) -> bool:
-        keywords = {keyword.arg for keyword in call.keywords}
-        return None in keywords or any(
-            keywords.intersection(self._changes[path].get("gone", ()))
-            or any(_misfits(code, call, self._changes[path]))
-            for path in paths
+    def _suspicious(
+        self, code: PythonFragment, origins: set[str], spellings: set[str]
+    ) -> Iterator[ast.Call]:
+        """Finding out what is called costs far more than seeing that nothing could be wrong."""
+        changed = {p: c for p, c in self._changes.items() if origins & {p, parent(p)}}
+        present, nowhere = words_of(code.text), set(_NOWHERE.findall(code.text))
+        may_unpack_refused = nowhere or any(
+            present & {*c.get("gone", ())} for c in changed.values()
         )
+        methods = {leaf(path) for path in changed} if spellings else set()
+        words = (spellings | methods) & present | nowhere
+        near = (node for word in sorted(words) for node in code.near(word))
+        nodes = near if len(words) <= _FEW_WORDS else code.nodes
+        for call in dict.fromkeys(node for node in nodes if isinstance(node, ast.Call)):
+            function, keywords = _function(call), {keyword.arg for keyword in call.keywords}
+            named = getattr(function, "attr", None) or getattr(function, "id", "")
+            suspects = [c for p, c in changed.items() if named in p.split(".")[-2:]]
+            misfits = (
+                keywords & {*changes.get("gone", ())} or any(_misfits(code, call, changes, True))
+                for changes in suspects or changed.values()
+            )
+            unpacks = may_unpack_refused and None in keywords
+            if _taken_nowhere(call) or (named in words and (unpacks or any(misfits))):
+                yield call
 
     def check_override(
         self,
@@ -74,10 +89,7 @@ class Calls:
         ):
             message = f"{method.name} is now called with ({', '.join(passed)}): take just those."
             self._migration.rule.manual(code, offset, message)
-        results = (n for n in ast.walk(method) if isinstance(n, ast.Tuple) and len(n.elts) == 3)
-        if path == _THREE_RESULTS and any(
-            isinstance(code.parent_of(node), ast.Return | ast.Assign) for node in results
-        ):
+        if origin == _FAST_SAC and method.name in _ACTOR_HOOK and _has_three_results(method):
             message = (
                 "up to unilab-rl 1.4.0 this hook gave three values. It now gives the loss and the "
                 "entropy: drop the third."
@@ -107,27 +119,57 @@ class Calls:
             return
         parameters = ast.walk(own.args) if isinstance(own, FUNCTIONS) else ()
         caught = {node.arg for node in parameters if isinstance(node, ast.arg)}
-        for node, keyword in _keywords(code, call):
+        for node, keyword in self._keywords(code, call, path):
             if keyword not in caught and (
                 keyword in changes.get("gone", ()) or _NOWHERE.fullmatch(keyword)
             ):
-                self._report_keyword(code, node, keyword, label)
-        if not own and (path in lineage.old or parent(path) in lineage.old):
-            for misfit in _misfits(code, call, changes):
-                self._migration.rule.manual(code, code.span(call)[0], f"{label} {misfit}.")
+                self._refusals[node] = _refusal(label, keyword)
+        is_old = path in lineage.old or parent(path) in lineage.old
+        for misfit in () if own else _misfits(code, call, changes, is_old):
+            self._migration.rule.manual(code, code.span(call)[0], f"{label} {misfit}.")
 
-    def _report_keyword(
-        self, code: PythonFragment, node: ast.AST, keyword: str, label: str
-    ) -> None:
-        message = f"{label} does not take {keyword}: {_remedy(keyword, {'gone': [keyword]})}."
-        self._migration.rule.manual(code, code.span(node)[0], message)
+    def _keywords(
+        self, code: PythonFragment, call: ast.Call, path: str
+    ) -> Iterator[tuple[ast.AST, str]]:
+        """The keywords of a call, with the keys that the code puts into a `**mapping`."""
+        for keyword in call.keywords:
+            if keyword.arg:
+                yield keyword, keyword.arg
+            elif (key := (spelling(code, keyword.value), path)) not in self._mappings_read:
+                self._mappings_read.add(key)
+                yield from _keys_put_into(code, keyword.value)
+
+
+def _refusal(callee: str, keyword: str) -> str:
+    return f"{callee} does not take {keyword}: {_remedy(keyword, {'gone': [keyword]})}."
+
+
+def _has_three_results(method: ast.AST) -> bool:
+    """Whether the actor's hook returns three values, or takes three from the inherited one."""
+    for node in ast.walk(method):
+        values = node.value if isinstance(node, ast.Return) else None
+        if isinstance(node, ast.Assign) and called_name(node.value) in _ACTOR_HOOK:
+            values = node.targets[0]
+        if isinstance(values, ast.Tuple) and len(values.elts) == 3:
+            return True
+    return False
+
+
+def _taken_nowhere(call: ast.Call) -> list[ast.keyword]:
+    return [keyword for keyword in call.keywords if _NOWHERE.fullmatch(keyword.arg or "")]
+
+
+def _function(call: ast.Call) -> ast.expr:
+    return call.args[0] if _is_partial(call) else call.func
 
 
 def _is_partial(call: ast.Call) -> bool:
     return called_name(call) == "partial" and bool(call.args)
 
 
-def _misfits(code: PythonFragment, call: ast.Call, changes: dict[str, Any]) -> Iterator[str]:
+def _misfits(
+    code: PythonFragment, call: ast.Call, changes: dict[str, Any], is_old: bool
+) -> Iterator[str]:
     """What is wrong with a call's positions, and what it leaves out."""
     passes_self = isinstance(call.func, ast.Attribute) and [
         getattr(node, "id", "") for node in call.args[:1]
@@ -135,11 +177,11 @@ def _misfits(code: PythonFragment, call: ast.Call, changes: dict[str, Any]) -> I
     arguments = call.args[_is_partial(call) or passes_self :]
     if any(isinstance(node, ast.Starred) for node in arguments):
         return
-    if shifted := _shifted_argument(code, arguments, changes):
+    if shifted := _shifted_argument(code, call, arguments, changes, is_old):
         yield f"no longer takes {shifted} here: {_remedy(shifted, changes)}"
     given = {*changes.get("positional", [])[: len(arguments)], *(k.arg for k in call.keywords)}
     missing = [name for name in changes.get("required", ()) if name not in given]
-    if missing and None not in given and not _is_partial(call):
+    if missing and (shifted or call.keywords) and None not in given and not _is_partial(call):
         yield f"now needs {', '.join(missing)}"
 
 
@@ -152,22 +194,17 @@ def _remedy(parameter: str, changes: dict[str, Any]) -> str:
     return "pass it and what follows by name"
 
 
-def _keywords(code: PythonFragment, call: ast.Call) -> Iterator[tuple[ast.AST, str]]:
-    """The keywords of a call, with the keys that the code puts into a `**mapping`."""
-    for keyword in call.keywords:
-        if keyword.arg:
-            yield keyword, keyword.arg
-            continue
-        places: list[ast.AST | None] = [keyword.value]
-        if isinstance(keyword.value, ast.Name):
-            uses = code.scopes.uses(keyword.value.id, code.scopes.owner_of(keyword.value))
-            places = [code.parent_of(use) for use in uses]
-        for place in places:
-            if isinstance(place, ast.Assign | ast.AnnAssign):
-                place = place.value
-            elif getattr(place, "attr", "") in ("update", "setdefault") and place:
-                place = code.parent_of(place)
-            yield from _keys(place)
+def _keys_put_into(code: PythonFragment, mapping: ast.expr) -> Iterator[tuple[ast.AST, str]]:
+    places: list[ast.AST | None] = [mapping]
+    if isinstance(mapping, ast.Name):
+        uses = code.scopes.uses(mapping.id, code.scopes.owner_of(mapping))
+        places = [code.parent_of(use) for use in uses]
+    for place in places:
+        if isinstance(place, ast.Assign | ast.AnnAssign):
+            place = place.value
+        elif getattr(place, "attr", "") in ("update", "setdefault") and place:
+            place = code.parent_of(place)
+        yield from _keys(place)
 
 
 def _keys(place: ast.AST | None) -> Iterator[tuple[ast.AST, str]]:
@@ -183,14 +220,21 @@ def _keys(place: ast.AST | None) -> Iterator[tuple[ast.AST, str]]:
 
 
 def _shifted_argument(
-    code: PythonFragment, arguments: list[ast.expr], changes: dict[str, Any]
+    code: PythonFragment,
+    call: ast.Call,
+    arguments: list[ast.expr],
+    changes: dict[str, Any],
+    is_old: bool,
 ) -> str | None:
     """The old parameter that a positional argument was for, if its position means another now."""
-    if (shift := changes.get("shifted")) and len(arguments) > shift[0]:
+    if is_old and (shift := changes.get("shifted")) and len(arguments) > shift[0]:
         return shift[1]
     # The call may have been written for a later release, so it must show that it was not.
     for index, name in changes.get("once_shifted", ()):
-        too_many = len(arguments) > len(changes["positional"])
-        if len(arguments) > index and (too_many or name in code.source(arguments[index])):
+        room = len(changes["positional"])
+        too_many = len(arguments) > room and bool(room or call.keywords)
+        if len(arguments) > index and (
+            too_many or ((is_old or index >= room) and name in code.source(arguments[index]))
+        ):
             return name
     return None

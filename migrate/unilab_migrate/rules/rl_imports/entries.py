@@ -62,12 +62,16 @@ def removing(fragment: Fragment, start: int, end: int, layout: str) -> Edit:
     if re.fullmatch(r"\s*(- +)?", lead) and re.fullmatch(r"\s*,?\s*(#.*)?", rest):
         return Edit(line_start, min(line_end + 1, len(text)), "")
     if comma := re.match(r"\s*, *", rest):
+        is_last = comma.end() == len(rest)
+        start -= is_last * (len(lead) - len(lead.rstrip(" ")))
         return Edit(start, end + comma.end(), "")
     return Edit(start - len(re.findall(r",? *$", lead)[0]), end, "")
 
 
 def _spelled(fragment: Fragment, like: Dependency, new: Wanted) -> str:
     written, text = fragment.text[like.start : like.end], str(new)
+    if (joint := re.search(r" *; *", written)) and "@" not in new.version:
+        text = text.replace("; ", joint[0], 1)
     if like.layout == "table":
         return _table_entry(written, new)
     quote = written[0] if written[0] in "\"'" else ""

@@ -3,9 +3,10 @@
 import ast
 import re
 from collections.abc import Iterator
+from functools import cache
 
 from unilab_migrate.formats.python import PythonFragment
-from unilab_migrate.formats.scopes import bound_name
+from unilab_migrate.formats.scopes import Scope, bound_name
 from unilab_migrate.names import NEW_PACKAGE, OLD_PACKAGE, is_within, leaf, parent
 from unilab_migrate.rules.rl_imports.migration import Migration
 from unilab_migrate.rules.rl_imports.modules import ModuleVariables, Site
@@ -15,7 +16,8 @@ from unilab_migrate.rules.rl_imports.statements import Imported, Statement, rewr
 
 def move_imports(migration: Migration, code: PythonFragment) -> set[ast.AST]:
     """Returns the strings that were dealt with, as the arguments of `import_module`."""
-    sites = [site for site in _sites(migration, code) if not _is_guarded(migration, code, site)]
+    fallbacks = Fallbacks(migration, code)
+    sites = [site for site in _sites(migration, code) if not fallbacks.covers(site)]
     modules = ModuleVariables(migration, code)
     named: dict[Site, str] = {}
     for site in sites:
@@ -30,9 +32,7 @@ def move_imports(migration: Migration, code: PythonFragment) -> set[ast.AST]:
         else:
             named[site] = name.new
             migration.arrived(code, code.span(site.alias)[0], name)
-    renames = Renames(code, {site.alias: new for site, new in named.items()})
-    for site, new in named.items():
-        _move_name(migration, code, site, new, renames)
+    _move_names(migration, code, named)
     followed = modules.follow()
     by_statement: dict[Statement, list[Site]] = {}
     for site in sites:
@@ -79,57 +79,69 @@ def _sites(migration: Migration, code: PythonFragment) -> list[Site]:
     ]
 
 
-def _is_guarded(migration: Migration, code: PythonFragment, site: Site) -> bool:
-    """Whether the other branch of a `try` or `if` already imports from the new package."""
-    holder = code.parent_of(site.statement)
-    if isinstance(holder, ast.ExceptHandler):
-        holder = code.parent_of(holder)
-    if isinstance(holder, ast.Try):
-        branches = [holder.body, *(handler.body for handler in holder.handlers)]
-    elif isinstance(holder, ast.If):
-        branches = [holder.body, holder.orelse]
-    else:
+class Fallbacks:
+    """The `try` and `if` statements that import from the old package or else from the new."""
+
+    def __init__(self, migration: Migration, code: PythonFragment) -> None:
+        self._migration, self._code = migration, code
+        self._offers = cache(self._find_offers)
+
+    def covers(self, site: Site) -> bool:
+        code, name = self._code, self._migration.find(site.path)
+        holder = code.parent_of(site.statement)
+        if isinstance(holder, ast.ExceptHandler):
+            holder = code.parent_of(holder)
+        if name is None or not isinstance(holder, ast.Try | ast.If):
+            return False
+        names = self._migration.names
+        homes = names.module_homes(name.origin) if name.is_module else [name.new or name.old]
+        for variable, path in self._offers(holder).get(site.statement, ()):
+            # An import from 1.3.5's `unilab.rl` is moved itself, and then is such a fallback.
+            other = self._migration.find(path)
+            if other and not (other.new and site.path.startswith(OLD_PACKAGE)):
+                continue
+            new = (other and other.new) or path
+            same_thing = any(is_within(new, home) or is_within(home, new) for home in homes)
+            if variable == bound_name(site.alias) != "unilab" or (
+                same_thing and isinstance(holder, ast.Try)
+            ):
+                message = "left as it is: the other branch imports from the new package"
+                self._migration.rule.note(code, code.span(site.statement)[0], message)
+                return True
         return False
-    name = migration.find(site.path)
-    if name is None or not any(site.statement in branch for branch in branches):
-        return False
-    homes = migration.names.module_homes(name.origin) if name.is_module else [name.new or name.old]
-    others = [node for branch in branches if site.statement not in branch for node in branch]
-    others += [inner for node in others if isinstance(node, ast.Try) for inner in node.body]
-    for alias, path in (pair for node in others for pair in _aliases(node)):
-        # An import from 1.3.5's `unilab.rl` is moved itself, and then is such a fallback.
-        other = migration.find(path)
-        new = (
-            path
-            if other is None
-            else other.new
-            if path[:6] != site.path[:6] == OLD_PACKAGE
-            else None
-        )
-        same_variable = bound_name(alias) == bound_name(site.alias) != "unilab"
-        same_thing = isinstance(holder, ast.Try) and any(
-            is_within(new or "", home) or is_within(home, new or "") for home in homes
-        )
-        if new and is_within(new, "unilab") and (same_variable or same_thing):
-            message = "left as it is: the other branch imports from the new package"
-            migration.rule.note(code, code.span(site.statement)[0], message)
-            return True
-    return False
+
+    def _find_offers(self, holder: ast.Try | ast.If) -> dict[ast.AST, set[tuple[str | None, str]]]:
+        """For each statement, the variables and paths that other branches import from `unilab`."""
+        if isinstance(holder, ast.Try):
+            branches = [holder.body, *(handler.body for handler in holder.handlers)]
+        else:
+            branches = [holder.body, holder.orelse]
+        found: dict[ast.AST, set[tuple[str | None, str]]] = {}
+        for branch in branches:
+            others = [node for other in branches if other is not branch for node in other]
+            others += [inner for node in others if isinstance(node, ast.Try) for inner in node.body]
+            pairs = (pair for node in others for pair in _aliases(node))
+            offers = {(bound_name(a), path) for a, path in pairs if is_within(path, "unilab")}
+            found.update(dict.fromkeys(branch, offers))
+        return found
 
 
-def _move_name(
-    migration: Migration, code: PythonFragment, site: Site, new: str, renames: Renames
-) -> None:
-    local = site.alias.asname or site.alias.name
-    alias = local if local != leaf(new) or site.alias.asname == site.alias.name else None
-    if alias and not site.alias.asname:
-        owner = code.scopes.owner(local, code.scopes.of(site.alias)) or code.scopes.module
-        edits = renames.edits(owner, local, new)
-        if edits is not None and (
-            owner.parent or not migration.symbols.is_used_elsewhere(code, local)
-        ):
-            alias, site.edits = None, edits
-    site.replacement = [Imported(parent(new), leaf(new), alias)]
+def _move_names(migration: Migration, code: PythonFragment, named: dict[Site, str]) -> None:
+    renames = Renames(code, {site.alias: new for site, new in named.items()})
+    renamed: dict[tuple[Scope, str], bool] = {}
+    for site, new in named.items():
+        local = site.alias.asname or site.alias.name
+        alias = local if local != leaf(new) or site.alias.asname == site.alias.name else None
+        if alias and not site.alias.asname:
+            owner = code.scopes.owner(local, code.scopes.of(site.alias)) or code.scopes.module
+            if (owner, local) not in renamed:
+                edits = renames.edits(owner, local, new)
+                is_free = edits is not None and (
+                    owner.parent is not None or not migration.symbols.is_used_elsewhere(code, local)
+                )
+                renamed[owner, local], site.edits = is_free, edits if edits and is_free else []
+            alias = None if renamed[owner, local] else alias
+        site.replacement = [Imported(parent(new), leaf(new), alias)]
 
 
 def _move_star(migration: Migration, code: PythonFragment, site: Site) -> None:

@@ -21,11 +21,15 @@ OLD, OLD_EXTRA = "unilab-rl", "uni-rl"
 REVISION_ADVICE = "unilab is pinned to one revision here: make sure that it is 1.4 or later."
 _EXTRA_TABLES = (("project", "optional-dependencies"), ("tool", "poetry", "extras"))
 _EXTRA_GONE = "the uni_rl extra is gone, as unilab now holds that code"
-# The name where it can only be the distribution's, and a local checkout being installed.
 _MENTION = re.compile(
-    r"""(?imx) (?<![\w./$-]) unilab-rl (?![\w/-]|\.\w)
-    | (?<![\w./$-]) unilab_rl (?=\ ?[=<>~]=|\[)
-    | (?:^|-e\ +|install\ +) ["']?[\w.${}~/-]*/unilab[-_]rl/?["']? (?=[ \t]|$)"""
+    r"""(?imx) (?<![\w./$-]) unilab[-_]rl (?P<pinned>(?=\ ?[=<>~]=|\[))
+    | (?<![\w./$-]) unilab-rl (?![\w/:-]|\.\w)
+    | (?P<checkout>^|-e\ +|install\ +) ["']?[\w.${}~/-]*/unilab[-_]rl/?["']? (?=[ \t]|$)"""
+)
+# People call environments, images and runs `unilab-rl` too, so the line must be about packages.
+_ABOUT_PACKAGES = re.compile(r"""(?i)pip|\buvx?\b|poetry|install|pkg|package|dep|req|^[\s"'(-]*$""")
+_NO_INSTALL = re.compile(
+    r"\b(echo|printf|cd|git|uninstall|remove|venv|\w*name:|description:) |-n $"
 )
 _NAMED_UNILAB = re.compile(r"""(?im)\bname *= *(["']unilab["']|unilab$)""")
 _FLAG = re.compile(r"""(?:--extras?|-E)[ =](?:["'][\w -]*)?\buni[-_]rl\b""")
@@ -70,6 +74,13 @@ class Leftovers:
             return
         for fragment in self._found:
             self._report_flags(fragment, set(), "delete it here, and install unilab-rl by name")
+
+    def report_revisions(self) -> None:
+        for document, found in self._entries.items() if self._migration.first_edit else ():
+            for entry in found:
+                is_source = entry.path[:-1] == ("tool", "uv", "sources", "unilab")
+                if is_source and entry.path[-1] in ("rev", "tag"):
+                    self._migration.rule.manual(document, entry.start, REVISION_ADVICE)
 
     @cached_property
     def _extra_survives(self) -> bool:
@@ -141,12 +152,6 @@ class Leftovers:
                 edit = Edit(*entry.content(text), "unilab")
                 self._migration.edit(document, entry.start, "unilab-rl is now part of unilab", edit)
                 handled.append((entry.start, entry.end))
-            elif names[:4] == ("tool", "uv", "sources", "unilab") and names[4:] in (
-                ("rev",),
-                ("tag",),
-            ):
-                if self._migration.first_edit:
-                    self._migration.rule.manual(document, entry.start, REVISION_ADVICE)
             elif names[-1] in ("name", "description", "keywords") and entry.kind == "string":
                 handled.append((entry.start, entry.end))
         return handled
@@ -181,8 +186,10 @@ class Leftovers:
     def _report_mentions(self, fragment: Fragment, handled: Spans) -> None:
         for hit in _MENTION.finditer(fragment.text):
             line = fragment.text[fragment.line_span(hit.start())[0] : hit.start()]
-            is_prose = re.search(r"\b(echo|printf|cd|git|name:|description:|repository:) ", line)
-            if hit.end() - 1 not in handled and _is_live(fragment, hit.start()) and not is_prose:
+            is_package = (hit.lastgroup or _ABOUT_PACKAGES.search(line)) and not _NO_INSTALL.search(
+                line
+            )
+            if is_package and hit.end() - 1 not in handled and _is_live(fragment, hit.start()):
                 message = "unilab-rl is now part of unilab>=1.4: name that here, or delete this."
                 self._migration.rule.manual(fragment, hit.start(), message)
 

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable
 
 from unilab_migrate.engine.rule import Edit
-from unilab_migrate.formats.python import PythonFragment
+from unilab_migrate.formats.python import PythonFragment, python_in
 from unilab_migrate.formats.scopes import bound_name
 from unilab_migrate.names import leaf, parent
 from unilab_migrate.rules.rl_imports.calls import Calls
@@ -14,9 +14,9 @@ from unilab_migrate.rules.rl_imports.receivers import FUNCTIONS, Lineage, Receiv
 from unilab_migrate.rules.rl_imports.symbols import (
     Defined,
     enclosing,
-    python_in,
     reflected,
     text_of,
+    words_of,
 )
 
 # Runners look this up on whatever learner they are given, so its class does not matter.
@@ -46,15 +46,17 @@ class Members:
         distinctive = [old for old in renamed if old.startswith("_")]
         overridden = {leaf(path) for path in derived["calls"] if parent(path) in origins}
         used = {*renamed, *gone, _SYNC}
-        words = sorted({*used, *overridden, *renamed.values()} - {"__init__"})
+        words = {*used, *overridden, *renamed.values()} - {"__init__"}
         for code in dict.fromkeys([*fragments, *self._holding(distinctive)]):
-            for word in (word for word in words if code.file.editable and word in code.text):
-                for node in list(code.near(word)):
-                    if bound_name(node) == word:
-                        self._definition(code, node, word, word in distinctive)
-                    elif word in used:
-                        self._use(code, node, word, word in distinctive)
-            if code.file.editable:
+            if not code.file.editable:
+                continue
+            with self._migration.guarding(code):
+                for word in sorted(words & words_of(code.text)):
+                    for node in list(code.near(word)):
+                        if bound_name(node) == word:
+                            self._definition(code, node, word, word in distinctive)
+                        elif word in used:
+                            self._use(code, node, word, word in distinctive)
                 self._calls.check(code, origins, fragments.get(code, set()))
 
     def _reach(self, visited: list[PythonFragment]) -> dict[PythonFragment, set[str]]:
@@ -67,21 +69,21 @@ class Members:
         spellings = {
             o: {leaf(o), leaf(names.homes.get(o) or o)} for o in (*owners, *derived["lacks"])
         }
-        every_spelling = set().union(*spellings.values())
         reached: dict[PythonFragment, set[str]] = {}
         for code in visited:
-            words = {word for word in every_spelling if word in code.text}
+            words = words_of(code.text)
             named = [origin for origin in spellings if spellings[origin] & words]
             self._origins.update(named)
             reached[code] = {word for origin in named for word in spellings[origin] & words}
         pending, exported = list(reached), set[tuple[PythonFragment, str]]()
         for code in pending:
-            found = {name for name in self._spread(code, reached) if (code, name) not in exported}
-            exported.update((code, name) for name in found)
-            for file in self._migration.symbols.possible_importers(code, found):
-                for other in python_in(file):
-                    reached.setdefault(other, set()).update(found)
-                    pending.append(other)
+            with self._migration.guarding(code):
+                found = {n for n in self._spread(code, reached) if (code, n) not in exported}
+                exported.update((code, name) for name in found)
+                for file in self._migration.symbols.possible_importers(code, found):
+                    for other in python_in(file):
+                        reached.setdefault(other, set()).update(found)
+                        pending.append(other)
         return reached
 
     def _spread(self, code: PythonFragment, reached: dict[PythonFragment, set[str]]) -> set[str]:

@@ -3,7 +3,8 @@
 import ast
 import re
 from collections import Counter
-from functools import cached_property
+from collections.abc import Iterable
+from functools import cache, cached_property
 
 from unilab_migrate.engine.rule import Edit
 from unilab_migrate.formats.python import PythonFragment
@@ -43,6 +44,8 @@ class ModuleVariables:
         self._uses = Uses(migration, code)
         self._sites: dict[tuple[str, Scope], list[Site]] = {}
         self._new_variables: dict[str, str] = {}
+        self._whole = cache(self._move_whole)
+        self._reported: set[tuple[str, Scope, Name]] = set()
 
     def add(self, site: Site) -> None:
         variable, scopes = bound_name(site.alias) or "", self._code.scopes
@@ -89,9 +92,8 @@ class ModuleVariables:
             name = self._migration.find(site.path)
             if name is None:
                 continue
-            uses = self._uses.of_variable(variable, owner, site.path)
-            home = self._single_home(name, uses)
-            if home and not site.is_dotted and not any(use.edits() for use in uses):
+            home, edits, _ = self._whole(variable, owner, name)
+            if home and not site.is_dotted and not edits:
                 site.replacement = [site.importing(home, variable)]
             else:
                 message = (
@@ -133,20 +135,23 @@ class ModuleVariables:
 
     def _follow_dotted(self, sites: list[Site], uses: list[Use]) -> None:
         """`import uni_rl.a.b` with `uni_rl.a.b.c` keeps that style."""
+        by_path: dict[str, list[Site]] = {}
         for site in sites:
-            own = [use for use in uses if site is _nearest(sites, use.name.old)]
-            name = self._migration.find(site.path)
+            by_path.setdefault(site.path, []).append(site)
+        for path, alike in by_path.items():
+            own = [use for use in uses if path == _nearest(by_path, use.name.old)]
+            name = self._migration.find(path)
             homes = list(dict.fromkeys(use.home for use in own if use.home))
             stays = name is None or any(use.stays for use in own)
             if name and not own:
                 if name.new is None:
-                    self._leave_unused(site, name)
+                    self._leave_unused(alike[0], name)
                     continue
                 homes = [name.new]
-            if homes:
+            for site in alike if homes else ():
                 site.replacement = [as_written(site.statement, site.alias)] * stays
                 site.replacement += [Imported("", home) for home in homes]
-                site.edits = [edit for use in own if use.home for edit in use.edits(use.home)]
+            alike[0].edits = [edit for use in own if use.home for edit in use.edits(use.home)]
 
     def _follow_call(self, call: ast.Call) -> bool:
         """`import_module("uni_rl.a")` can give only one module, so all its uses must agree."""
@@ -158,14 +163,15 @@ class ModuleVariables:
         target = holder.targets[0] if isinstance(holder, ast.Assign) else None
         owner = code.scopes.owner_of(target) if isinstance(target, ast.Name) else None
         if isinstance(target, ast.Name) and owner:
-            uses = self._uses.of_variable(target.id, owner, name.old)
-            is_plain = len(owner.bindings[target.id]) == 1
+            home, edits, uses = self._whole(target.id, owner, name)
+            home = None if edits and len(owner.bindings[target.id]) > 1 else home
+            # A variable's uses are reported once, however often it is assigned.
+            uses = [] if (target.id, owner, name) in self._reported else uses
+            self._reported.add((target.id, owner, name))
         else:
             uses = [] if isinstance(holder, ast.Expr) else self._uses.of_value(call, name.old)
-            is_plain = True
-        edits = [edit for use in uses for edit in use.edits()]
-        home = self._single_home(name, uses)
-        if home is None or (edits and not is_plain):
+            home, edits, uses = _as_one(name, uses)
+        if home is None:
             blocked = [use for use in uses if use.stays]
             self._uses.report(blocked)
             if not blocked:
@@ -174,22 +180,25 @@ class ModuleVariables:
             return False
         else:
             self._uses.report(uses)
-            edits.append(Edit(start, start + len(name.old), home))
-            self._migration.move(code, offset, f"{name.old} is now {home}", *edits)
+            edit = Edit(start, start + len(name.old), home)
+            self._migration.move(code, offset, f"{name.old} is now {home}", edit, *edits)
         return True
 
-    def _single_home(self, module: Name, uses: list[Use]) -> str | None:
-        """The one module that serves every use, as the variable itself."""
-        homes = {use.home for use in uses if not use.is_test}
-        if any(use.stays or use.is_nested for use in uses) or len(homes) > 1:
-            return None
-        return homes.pop() if homes else module.new
+    def _move_whole(
+        self, variable: str, owner: Scope, module: Name
+    ) -> tuple[str | None, list[Edit], list[Use]]:
+        return _as_one(module, self._uses.of_variable(variable, owner, module.old))
 
     def _is_shared(self, variable: str, owner: Scope) -> bool:
         if owner.parent:
             return isinstance(owner.node, ast.ClassDef)
-        listed = re.search(rf"""__all__[^\])]*["']{variable}["']""", self._code.text)
-        return bool(listed) or self._migration.symbols.is_used_elsewhere(self._code, variable)
+        symbols = self._migration.symbols
+        return variable in self._listed or symbols.is_used_elsewhere(self._code, variable)
+
+    @cached_property
+    def _listed(self) -> set[str]:
+        lists = re.findall(r"__all__[^\])]*", self._code.text)
+        return set(re.findall(r"""["'](\w+)["']""", "".join(lists)))
 
     def _is_unilab_free(self, owner: Scope, uses: list[Use]) -> bool:
         """Whether `import unilab.x` here would neither be shadowed nor shadow anything."""
@@ -212,7 +221,7 @@ class ModuleVariables:
     def _new_variable(self, module: str) -> str:
         if module not in self._new_variables:
             variable = leaf(module)
-            if variable in self._taken:
+            if variable in self._taken or "*" in self._taken:
                 variable = "_".join(module.split(".")[-2:])
             while variable in self._taken:
                 variable += "_"
@@ -225,6 +234,13 @@ class ModuleVariables:
         return {getattr(node, "id", None) or bound_name(node) or "" for node in self._code.nodes}
 
 
-def _nearest(sites: list[Site], path: str) -> Site:
+def _nearest(imported: Iterable[str], path: str) -> str:
     """The import that a dotted use depends on."""
-    return max(sites, key=lambda site: len(site.path) * is_within(path, site.path))
+    return max(imported, key=lambda module: len(module) * is_within(path, module))
+
+
+def _as_one(module: Name, uses: list[Use]) -> tuple[str | None, list[Edit], list[Use]]:
+    """The one module that serves every use as the variable itself, and the edits that takes."""
+    homes = {use.home for use in uses if not use.is_test} or {module.new}
+    fits = len(homes) == 1 and not any(use.stays or use.is_nested for use in uses)
+    return homes.pop() if fits else None, [e for use in uses for e in use.edits()], uses

@@ -39,7 +39,8 @@ _BEFORE_VALUE = re.compile(
 _AFTER_VALUE = re.compile(r"""\\?["']|[,\])}]|\(\)$|[ \t]*(?:$|#|\\$)""", re.MULTILINE)
 _COMPUTED = re.compile(r"""[.:]?[${%*<]|[.:]["']|[.:]$""")
 _FILE_SUFFIX = re.compile(
-    r"\.(py[ic]?|ya?ml|json|toml|txt|md|rst|log|pth?|csv|sh|zip|whl|git|html|png|onnx|egg|cpp)$"
+    r"\.(py[ic]?|ipynb|ya?ml|jsonl?|toml|cfg|ini|conf|lock|txt|md|rst|pdf|html|log|out|err|pid|csv|db"
+    r"|pth?|ckpt|pkl|np[yz]|onnx|png|gif|mp4|sh|slurm|sbatch|cpp|sif|zip|tar|t?gz|whl|egg|git)$"
 )
 _VARIABLE = re.compile(r"\bUNI_RL_[A-Z0-9_]+")
 _TIMEOUT_OVERRIDE = re.compile(rf"""(?<![~\w])training\.{TIMEOUT_KEY}(?=["']?(?:=|$))""")

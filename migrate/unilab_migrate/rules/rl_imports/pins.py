@@ -2,11 +2,7 @@
 
 import re
 
-_TORCH = {"here": ">=2.7", "upstream": ">=2.9,<2.15"}
-
-
-def torch_range(target: str) -> str:
-    return _TORCH[target]
+TORCH_RANGES = {"here": ">=2.7", "upstream": ">=2.9,<2.15"}
 
 
 def overlap(specifier: str, wanted: str) -> bool | None:

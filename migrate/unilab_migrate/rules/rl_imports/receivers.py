@@ -1,24 +1,27 @@
 """Which old class an object, or a class of the project, descends from."""
 
 import ast
+from collections.abc import Hashable
 from functools import cached_property, lru_cache
 from typing import NamedTuple
 
 from unilab_migrate.formats.python import PythonFragment
 from unilab_migrate.formats.scopes import bound_name
-from unilab_migrate.names import OLD_PACKAGE, public_names
+from unilab_migrate.names import OLD_PACKAGE
 from unilab_migrate.rules.rl_imports.migration import Migration
 from unilab_migrate.rules.rl_imports.symbols import (
     Defined,
+    Meaning,
     Untouched,
     assigned_value,
     called_name,
+    distinct,
     enclosing,
+    spelling,
     text_of,
 )
 
 FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
-Meaning = str | Defined
 
 
 class Lineage(NamedTuple):
@@ -40,26 +43,32 @@ class Lineage(NamedTuple):
 
     def keeps(self, attribute: str) -> bool:
         """Whether the project's classes both set and read an attribute, which so is their own."""
-        uses = (node for own in self.own for node in _attributes(own.node).get(attribute, ()))
-        contexts = {type(node.ctx) for node in uses}
+        contexts = {kind for own in self.own for kind in _contexts(own.node).get(attribute, ())}
         return {ast.Store, ast.Load} <= contexts
 
     def definition(self, member: str) -> ast.AST | None:
         """The statement by which one of the project's classes defines `member`."""
-        for own in self.own:
-            for node in own.node.body if isinstance(own.node, ast.ClassDef) else ():
-                if member in map(bound_name, getattr(node, "targets", [node])):
-                    return node
-        return None
+        return next(filter(None, (_members(own.node).get(member) for own in self.own)), None)
 
 
-@lru_cache(maxsize=64)
+@lru_cache(maxsize=1024)
+def _members(holder: ast.AST) -> dict[str | None, ast.AST]:
+    body = holder.body[::-1] if isinstance(holder, ast.ClassDef) else ()
+    return {bound_name(name): node for node in body for name in getattr(node, "targets", [node])}
+
+
+@lru_cache(maxsize=1024)
 def _attributes(holder: ast.AST) -> dict[str, list[ast.Attribute]]:
     found: dict[str, list[ast.Attribute]] = {}
     for node in ast.walk(holder):
         if isinstance(node, ast.Attribute):
             found.setdefault(node.attr, []).append(node)
     return found
+
+
+@lru_cache(maxsize=1024)
+def _contexts(holder: ast.AST) -> dict[str, set[type]]:
+    return {name: {type(n.ctx) for n in nodes} for name, nodes in _attributes(holder).items()}
 
 
 class Receivers:
@@ -69,6 +78,7 @@ class Receivers:
         self._joined: dict[ast.AST, list[Defined]] = {}
         #: The project's classes that descend from an old class, or are mixed into one that does.
         self.related: set[ast.AST] = set()
+        self._known: dict[Hashable, list[Meaning]] = {}
 
     def add_subclass(self, subclass: Defined) -> list[Defined]:
         """Returns the project's classes that it is made of, if it descends from an old class."""
@@ -96,7 +106,7 @@ class Receivers:
 
     def _lineage(self, meanings: list[Meaning]) -> Lineage:
         lineage = Lineage([], [], [], is_known=bool(meanings))
-        pending = meanings[::-1]
+        pending, seen = meanings[::-1], set()
         while pending:
             meaning = pending.pop()
             if isinstance(meaning, str):
@@ -104,9 +114,10 @@ class Receivers:
                 new = name.new if name and name.old == meaning else meaning
                 if name and new != meaning and meaning.startswith(OLD_PACKAGE):
                     lineage.old.extend([type(meaning)(name.origin)] if new else [])
-                elif new in self._origins:
-                    lineage.new.append(self._origins[new])
-            elif meaning not in lineage.own:
+                elif new:
+                    lineage.new.extend(self._origins.get(new, ()))
+            elif meaning not in seen:
+                seen.add(meaning)
                 lineage.own.append(meaning)
                 for base in reversed(getattr(meaning.node, "bases", [])):
                     pending += self._symbols.meanings(meaning.code, base)
@@ -115,6 +126,12 @@ class Receivers:
     def _classes(self, code: PythonFragment, value: ast.AST | None, depth: int) -> list[Meaning]:
         if value is None or depth == 0:
             return []
+        key = spelling(code, value), enclosing(code, value, ast.ClassDef), depth
+        if key not in self._known:
+            self._known[key] = distinct(self._find_classes(code, value, depth))
+        return self._known[key]
+
+    def _find_classes(self, code: PythonFragment, value: ast.AST, depth: int) -> list[Meaning]:
         if isinstance(value, ast.Call):
             if called_name(value) == "super":
                 owner = enclosing(code, value, ast.ClassDef)
@@ -168,7 +185,10 @@ class Receivers:
         ]
 
     @cached_property
-    def _origins(self) -> dict[str, str]:
-        """By new path, the old name. Where two became one, the table lists the later one last."""
-        homes = self._migration.names.homes
-        return {homes[o] or "": o for o in public_names() if o.startswith(OLD_PACKAGE) and homes[o]}
+    def _origins(self) -> dict[str | None, list[str]]:
+        """By new path, the old names."""
+        found: dict[str | None, list[str]] = {}
+        for old, new in self._migration.names.homes.items():
+            if old.startswith(OLD_PACKAGE):
+                found.setdefault(new, []).append(old)
+        return found

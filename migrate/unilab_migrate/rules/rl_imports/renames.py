@@ -2,7 +2,8 @@
 
 import ast
 import re
-from functools import cached_property
+from collections.abc import Iterator
+from functools import cache, cached_property
 
 from unilab_migrate.engine.rule import Edit
 from unilab_migrate.formats.fragment import Span
@@ -11,9 +12,12 @@ from unilab_migrate.formats.scopes import Scope
 from unilab_migrate.names import leaf
 from unilab_migrate.rules.rl_imports.symbols import called_name, enclosing, text_of
 
-_DYNAMIC = re.compile(r"\b(globals|locals|vars|eval|exec)\(|sys\.modules\[__name__")
+_DYNAMIC = re.compile(r"(?<![\w.])((globals|locals|vars)\(\)|(eval|exec)\()|modules\[__name__")
 _TAKE_TYPES = ("cast", "TypeVar", "ForwardRef", "NewType", "assert_type")
-_GENERICS = re.compile(r"(\w+\.)*(Optional|Union|Type|type|Callable|list|List|Sequence|tuple)")
+_GENERICS = re.compile(
+    r"(\w+\.)*(Optional|Union|Callable|Sequence|Iterable|Iterator|Generator|Mapping|Annotated"
+    r"|(?i:type|list|tuple|dict|set))"
+)
 
 
 class Renames:
@@ -21,14 +25,11 @@ class Renames:
 
     def __init__(self, code: PythonFragment, homes: dict[ast.alias, str]) -> None:
         self._code, self._homes = code, homes
-        self._quoted: dict[str, dict[Scope | None, list[Span]] | None] = {}
+        self._quoted = cache(self._find_quoted)
 
     def edits(self, owner: Scope, old: str, home: str) -> list[Edit] | None:
         """None when the variable has to keep its name."""
-        code = self._code
-        if old not in self._quoted:
-            self._quoted[old] = self._find_quoted(old)
-        quoted = self._quoted[old]
+        code, quoted = self._code, self._quoted(old)
         if quoted is None or not self._is_free(owner, old, home):
             return None
         spans = [*map(code.span, code.scopes.uses(old, owner)), *quoted.get(owner, ())]
@@ -50,24 +51,27 @@ class Renames:
         places = [owner, *(scopes.of(use) for use in scopes.uses(old, owner))]
         if any(scopes.owner(new, place) for place in places):
             return False
-        rivals = (
-            found for path, found in self._importers.items() if leaf(path) == new and path != home
-        )
+        outward = set(_outward(owner))
         return not any(
-            _encloses(owner, s) or _encloses(s, owner) for found in rivals for s in found
+            leaf(path) == new and path != home and (owner in around or outward & importers)
+            for path, (importers, around) in self._importers.items()
         )
 
     @cached_property
-    def _importers(self) -> dict[str, set[Scope]]:
-        found: dict[str, set[Scope]] = {}
+    def _importers(self) -> dict[str, tuple[set[Scope], set[Scope]]]:
+        """By new path, the scopes that import it, and those with all the scopes around them."""
+        found: dict[str, tuple[set[Scope], set[Scope]]] = {}
         for alias, home in self._homes.items():
-            found.setdefault(home, set()).add(self._code.scopes.of(alias))
+            importers, around = found.setdefault(home, (set(), set()))
+            importers.add(self._code.scopes.of(alias))
+            around.update(_outward(self._code.scopes.of(alias)))
         return found
 
     def _find_quoted(self, old: str) -> dict[Scope | None, list[Span]] | None:
         """The uses inside strings, by owner. None if the name is used where no rename can reach."""
         code, word = self._code, re.compile(rf"(?<![\w.]){old}\b")
-        if code.file.kind == "notebook" and re.search(rf"(?m)^\s*[%!?].*\b{old}\b", code.text):
+        magic = r"|^[ \t]*[%!?].*" if code.file.kind == "notebook" else ""
+        if re.search(rf"(?m)(# *type:.*|__name__\W{{1,8}}\.{magic})\b{old}\b", code.text):
             return None
         found: dict[Scope | None, list[Span]] = {}
         is_dynamic = _DYNAMIC.search(code.text)
@@ -87,10 +91,10 @@ class Renames:
         return found
 
 
-def _encloses(outer: Scope, inner: Scope | None) -> bool:
-    while inner is not None and inner is not outer:
-        inner = inner.parent
-    return inner is outer
+def _outward(scope: Scope | None) -> Iterator[Scope]:
+    while scope is not None:
+        yield scope
+        scope = scope.parent
 
 
 def is_type_expression(code: PythonFragment, string: ast.AST) -> bool:

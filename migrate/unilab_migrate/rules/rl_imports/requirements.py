@@ -64,8 +64,8 @@ class Requirements:
             leftovers.keep()
         else:
             leftovers.remove()
-        if was_in_use or self._migration.first_edit:
-            self._check_neighbours()
+        leftovers.report_revisions()
+        self._check_neighbours(was_in_use or self._migration.first_edit is not None)
         for lock in self.locks:
             if self._migration.first_edit or (OLD in lock.text and not self._still_needed):
                 command = _REFRESH.get(lock.file.path.name.lower(), "the tool that wrote it")
@@ -115,8 +115,8 @@ class Requirements:
         for entry in (*new, *old):
             try:
                 if entry.name != OLD:
-                    if not is_unilab:
-                        self._raise_pin(fragment, entry, bool(old), add_old=keep and not old)
+                    if not (is_unilab and keep):
+                        self._raise_pin(fragment, entry, bool(old), keep and not old, is_unilab)
                     continue
                 covered = is_unilab or any(other.marker in ("", entry.marker) for other in new)
                 self._replace(fragment, entry, keep, covered)
@@ -146,12 +146,12 @@ class Requirements:
             self._edit(fragment, entry, f"unilab-rl is now part of {new}", replacement)
 
     def _raise_pin(
-        self, fragment: Fragment, entry: Dependency, takes_over: bool, add_old: bool
+        self, fragment: Fragment, entry: Dependency, takes_over: bool, add_old: bool, is_own: bool
     ) -> None:
         """`takes_over` says that this entry now stands for `unilab-rl` as well."""
-        fits = pins.overlap(entry.specifier, ">=1.4") if entry.specifier else True
+        fits = pins.overlap(entry.specifier, ">=1.4") if entry.specifier and not is_own else True
         extras = tuple(extra for extra in entry.extras if normalised(extra) != OLD_EXTRA)
-        is_given = self._migration.project.options.requirement is not None
+        is_given = self._migration.project.options.requirement is not None and not is_own
         if fits is None:
             message = f"make sure that {entry.specifier} lets in unilab 1.4 or later"
             self._rule.manual(fragment, entry.start, message)
@@ -180,7 +180,7 @@ class Requirements:
         else:
             self._migration.edit(fragment, entry.start, message, *edits)
 
-    def _check_neighbours(self) -> None:
+    def _check_neighbours(self, was_in_use: bool) -> None:
         """The pins that would keep the target from being installed."""
         ours = {
             f.file
@@ -188,7 +188,7 @@ class Requirements:
             if any(e.name in (OLD, "unilab") for e in found)
         }
         folders = {file.path.parent for file in ours if file.kind not in ("markdown", "rst")}
-        wanted = pins.torch_range(self._migration.names.target)
+        wanted = pins.TORCH_RANGES[self._migration.names.target]
         for file in self._migration.project.files if folders else ():
             lists_pins = file.kind in ("requirements", "toml", "ini") or file.name.endswith(
                 "setup.py"
@@ -203,10 +203,10 @@ class Requirements:
                     ):
                         message = f"unilab needs torch{wanted}: change the pin {entry.specifier}."
                         self._rule.manual(fragment, entry.start, message)
-                    elif entry.name == "unilab" and self._is_fixed_revision(entry.url):
+                    elif was_in_use and entry.name == "unilab" and self._is_fixed(entry.url):
                         self._rule.manual(fragment, entry.start, REVISION_ADVICE)
 
-    def _is_fixed_revision(self, url: str) -> bool:
+    def _is_fixed(self, url: str) -> bool:
         pinned = re.search(
             r"[^/]/[^/@]+@(?!main\b|master\b|v?1\.[4-9])[^/]+$|unilab-(0|1\.[0-3])\.", url
         )

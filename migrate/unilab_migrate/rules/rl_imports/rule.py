@@ -33,9 +33,8 @@ _PINNED = re.compile(rb"""unilab["']?[ \t]*(?:[\[<>~!@(]|=[= "'{\d])""")
 _PATH_OF_1_3 = re.compile(
     rb"unilab(?:\.rl\b(?!\.(?:adapters|algos|contracts|logging|runtime)\b)| import [^\n]*\brl\b)"
 )
-_OLD_MEMBER = re.compile(
-    rb"_(?:loss_tensor|objective_tensors|device_binder|cuda_graph_(?:actor|critic)|resolve_done)"
-)
+# Code whose imports have moved may still override or pass what the target lacks.
+_NEW_MODULE = re.compile(rb"unilab\.(?:rl\.|training\b.*dp_config|base\b.*process_device)")
 _INSTALL_NOTE = (
     "PyPI's unilab is upstream's simulator suite, not the library that these paths are for. "
     "Install this one from its repository with `pip install /path/to/its/checkout`, or have its "
@@ -64,7 +63,7 @@ class RlImports(Rule):
         if not self._layout.owns_unilab_rl:
             if _PATH_OF_1_3.search(data):
                 return True
-            if b"unilab.rl." in data and _OLD_MEMBER.search(data):
+            if file.kind in ("python", "notebook") and _NEW_MODULE.search(data):
                 return True
         return _may_list_requirements(file) and bool(_PINNED.search(data))
 
@@ -136,6 +135,7 @@ class RlImports(Rule):
         Members(migration).check(self._python)
         if "_requirements" in vars(self):
             self._requirements.rewrite()
+        migration.withdraw_failed()
         if migration.first_edit and migration.names.target == "here":
             self.note(*migration.first_edit, _INSTALL_NOTE)
         if self.findings and self._why:

@@ -12,7 +12,7 @@ from unilab_migrate.names import NEW_PACKAGE, OLD_PACKAGE
 from unilab_migrate.rules.rl_imports import paths
 from unilab_migrate.rules.rl_imports.migration import Migration
 from unilab_migrate.rules.rl_imports.renames import is_type_expression
-from unilab_migrate.rules.rl_imports.symbols import called_name, text_of
+from unilab_migrate.rules.rl_imports.symbols import called_name, enclosing, text_of
 
 _WORDS = re.compile(rf"(?i:uni[-_]rl|unilab[-_]+rl)|unilab\.rl|{paths.TIMEOUT_KEY}")
 _OPENING = re.compile(r"""([a-zA-Z]*)('''|\"\"\"|'|")""")
@@ -24,8 +24,15 @@ _INSTALLS = re.compile(
 )
 _METADATA = ("version", "distribution", "metadata", "get_distribution", "requires", "from_name")
 _LOGGERS = ("getLogger", "get_logger", "at_level", "set_level", "assertLogs")
+_SHOWS = re.compile(r"print|warn(ing)?|info|error|(importor)?skip(if)?")
 _PATCHERS = ("patch", "setattr", "delattr", "spy")
-_PATH_BUILDERS = re.compile(r"(Pure)?(Posix)?Path|join(path)?|r?glob|chdir|isdir|exists")
+_TAKE_LABELS = re.compile(
+    r"(Pure)?(Posix)?Path|join(path)?|r?glob|chdir|isdir|exists|open|m(ake|k)dirs?|print|init"
+)
+_LABEL = re.compile(
+    r"""(?ix) (project|entity|group|tags?|title|label|prog|experiment|run|job|dir|folder)(_?name)?
+    ["']? \]? \s* [:=] \s* \[? \w?["']\Z"""
+)
 
 
 class Strings:
@@ -93,7 +100,10 @@ class Strings:
             self._path(node, value, start, end)
         elif _INSTALLS.search(written) and not paths.IMPORT.search(written):
             message = "this text asks for unilab-rl, which is now part of unilab>=1.4: reword it."
-            migration.rule.manual(code, start, message)
+            is_shown = enclosing(code, node, ast.Raise) or _SHOWS.fullmatch(
+                called_name(self._call_of(node))
+            )
+            (migration.rule.note if is_shown else migration.rule.manual)(code, start, message)
         else:
             paths.in_value(migration, code, start, end)
 
@@ -123,8 +133,11 @@ class Strings:
     def _package_name(self, node: ast.AST, value: str, start: int, end: int) -> None:
         migration, code = self._migration, self._code
         holder, call = code.parent_of(node), self._imported_name(self._call_of(node))
-        if isinstance(getattr(holder, "op", None), ast.Div) or (
-            isinstance(holder, ast.Call) and _PATH_BUILDERS.fullmatch(call)
+        is_path = isinstance(getattr(holder, "op", None), ast.Div)
+        if (
+            is_path
+            or _TAKE_LABELS.fullmatch(call)
+            or _LABEL.search(code.text[max(0, start - 40) : start])
         ):
             return
         if value == OLD_PACKAGE and call in _LOGGERS:

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import ast
 import re
-from collections.abc import Collection, Iterator
+from collections import defaultdict
+from collections.abc import Collection, Hashable, Iterator
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from unilab_migrate.formats.python import PythonFragment
+from unilab_migrate.formats.python import PythonFragment, python_in
 from unilab_migrate.names import OLD_PACKAGE
 
 if TYPE_CHECKING:
@@ -18,6 +19,8 @@ if TYPE_CHECKING:
 
 Parts = tuple[str, ...]
 _PROSE = ("markdown", "rst", "lock")
+_MOST_BINDINGS = 200
+_WORDS_ONLY = re.sub(rb"[^\w\x80-\xff]", b" ", bytes(range(256)))
 IMPORTERS = ("import_module", "importorskip")
 _REFLECTION = ("getattr", "hasattr", "setattr", "delattr", "object", "spy")
 
@@ -31,6 +34,13 @@ class Defined(NamedTuple):
 
 class Untouched(str):
     """A path whose import this run leaves as it is, being skipped or excluded."""
+
+
+Meaning = str | Defined
+
+
+def distinct(meanings: list[Meaning]) -> list[Meaning]:
+    return list({(type(meaning), meaning): meaning for meaning in meanings}.values())
 
 
 def called_name(node: ast.AST | None) -> str:
@@ -65,8 +75,15 @@ def enclosing(code: PythonFragment, node: ast.AST, kinds: type | tuple[type, ...
     return None
 
 
-def python_in(file: SourceFile) -> list[PythonFragment]:
-    return [code for code in file.fragments() if isinstance(code, PythonFragment)]
+def spelling(code: PythonFragment, expression: ast.AST) -> Hashable:
+    """The same for all expressions that take the same attributes from the same variable."""
+    node, attributes = expression, []
+    while isinstance(node, ast.Attribute):
+        attributes.append(node.attr)
+        node = node.value
+    if not isinstance(node, ast.Name):
+        return expression
+    return code.scopes.owner_of(node) or code, node.id, *attributes
 
 
 def _module_parts(name: str) -> Parts:
@@ -74,19 +91,51 @@ def _module_parts(name: str) -> Parts:
     return parts[:-1] if parts[-1] == "__init__" else parts
 
 
+def words_of(text: str | bytes) -> set[str]:
+    """Several times quicker than a pattern that finds them."""
+    data = text.encode(errors="replace") if isinstance(text, str) else text
+    return set(data.translate(_WORDS_ONLY).decode(errors="replace").split())
+
+
+class _WordIndex:
+    """Finds files by their words. One is split into words only once it holds a name asked for."""
+
+    def __init__(self, project: Project, files: list[SourceFile]) -> None:
+        self._project, self._unsplit = project, dict.fromkeys(files)
+        self._asked: set[str] = set()
+        self._by_word: dict[str, set[SourceFile]] = defaultdict(set)
+
+    def holding(self, name: str, word: str) -> set[SourceFile]:
+        if name not in self._asked:
+            self._asked.add(name)
+            needle = name.encode()
+            for file in self._project.scan(self._unsplit, lambda f: needle in f.data):
+                del self._unsplit[file]
+                star = ["import *"] if b"import *" in file.data else []
+                for found in (*words_of(file.data), *star):
+                    self._by_word[found].add(file)
+        return self._by_word[name] & self._by_word[word]
+
+
 class Symbols:
     def __init__(self, project: Project, layout: Layout) -> None:
         self._project, self._layout = project, layout
-        self._indexes: dict[tuple[str, str], dict[str, list[SourceFile]]] = {}
-        self._audiences: dict[str, list[SourceFile]] = {}
+        self._indexes: dict[str, _WordIndex] = {}
+        self._meanings: dict[Hashable, list[Meaning]] = {}
         self._statements: dict[ast.alias, ast.Import | ast.ImportFrom] = {}
 
-    def meanings(self, code: PythonFragment, expression: ast.expr) -> list[str | Defined]:
+    def meanings(self, code: PythonFragment, expression: ast.expr) -> list[Meaning]:
         """Each definition of the project, or dotted path outside it, that an expression may be."""
-        found: list[str | Defined] = []
+        key = spelling(code, expression)
+        if key not in self._meanings:
+            self._meanings[key] = self._find_meanings(code, expression)
+        return self._meanings[key]
+
+    def _find_meanings(self, code: PythonFragment, expression: ast.expr) -> list[Meaning]:
+        found: list[Meaning] = []
         pending = list(self._start(code, expression, ()))
         seen: set[tuple[ast.AST, Parts]] = set()
-        while pending and len(seen) < 200:
+        while pending and len(seen) < _MOST_BINDINGS:
             code, node, rest = pending.pop(0)
             if (node, rest) in seen:
                 continue
@@ -101,7 +150,7 @@ class Symbols:
                     found.append((Untouched if stays else str)(".".join((*path, *rest))))
             elif value := assigned_value(code, node):
                 pending += self._start(code, value, rest)
-        return found
+        return distinct(found)
 
     def possible_importers(self, code: PythonFragment, names: Collection[str]) -> list[SourceFile]:
         """The files whose bytes say that they may take one of `names` from this module."""
@@ -112,43 +161,28 @@ class Symbols:
         stem, package = _module_parts(f"{self._project.root.name}/{code.file.name}")[-1], ""
         while "/".join((*parts, "__init__.py")) in self._layout.sources:
             package = parts.pop()
-        found: list[SourceFile] = []
-        for name in (*sorted(names), "import *"):
-            by_word = self._holders(package, name)
-            found += by_word.get(stem, ())
+        if package not in self._indexes:
+            self._indexes[package] = _WordIndex(self._project, self._audience(package))
+        index, found = self._indexes[package], set["SourceFile"]()
+        for name in (*names, "import *"):
+            found |= index.holding(name, stem)
             if filename == "__init__.py":
-                found += (
-                    file for file in by_word.get("import", ()) if file.name.startswith(folder)
-                )
-        return [file for file in dict.fromkeys(found) if file is not code.file]
-
-    def _holders(self, package: str, name: str) -> dict[str, list[SourceFile]]:
-        """The files that can reach `package` and hold `name`, by each of their words."""
-        if (package, name) not in self._indexes:
-            needle, by_word = name.encode(), self._indexes.setdefault((package, name), {})
-            for file in self._project.scan(self._audience(package), lambda f: needle in f.data):
-                for word in set(re.findall(r"\w+", file.data.decode(errors="replace"))):
-                    by_word.setdefault(word, []).append(file)
-        return self._indexes[package, name]
+                found.update(f for f in index.holding(name, "import") if f.name.startswith(folder))
+        return sorted(found - {code.file}, key=lambda file: file.name)
 
     def _audience(self, package: str) -> list[SourceFile]:
         """The files that are inside a top-level package or name it; all of them for no package."""
-        if package not in self._audiences:
-            files = (*self._project.files, *self._project.context)
-            self._audiences[package] = self._project.scan(
-                (f for f in files if f.kind not in _PROSE and not self._layout.is_copied(f)),
-                lambda f: (
-                    package in f"{self._project.root.name}/{f.name}" or package.encode() in f.data
-                ),
-            )
-        return self._audiences[package]
+        files, top = (*self._project.files, *self._project.context), self._project.root.name
+        return self._project.scan(
+            (f for f in files if f.kind not in _PROSE and not self._layout.is_copied(f)),
+            lambda f: package in f"{top}/{f.name}" or package.encode() in f.data,
+        )
 
     def is_used_elsewhere(self, code: PythonFragment, name: str) -> bool:
         """Whether another file takes the module-level `name` from this one."""
         stem = _module_parts(f"{self._project.root.name}/{code.file.name}")[-1]
-        spelled_out = re.compile(rf"\b{re.escape(stem)}[.:]{name}\b".encode())
         for file in self.possible_importers(code, [name]):
-            for path in spelled_out.finditer(file.data):
+            for path in re.finditer(rf"\b{re.escape(stem)}[.:]{name}\b".encode(), file.data):
                 before = file.data[max(0, path.start() - 200) : path.start()]
                 if not re.search(rb"\buni_rl[\w.]*$", before):
                     return True
@@ -193,7 +227,7 @@ class Symbols:
     def _bound(
         self, code: PythonFragment, name: str, bindings: list[ast.AST], rest: Parts
     ) -> Iterator[tuple[PythonFragment, ast.AST, Parts]]:
-        for node in bindings:
+        for node in bindings[:_MOST_BINDINGS]:
             yield code, node, rest
         for star in () if bindings else code.scopes.module.bindings.get("*", ()):
             yield code, star, (name, *rest)

@@ -2,6 +2,7 @@
 
 import ast
 import re
+from functools import cached_property
 from typing import NamedTuple
 
 from unilab_migrate.engine.rule import Edit
@@ -46,17 +47,13 @@ class Use(NamedTuple):
 class Uses:
     def __init__(self, migration: Migration, code: PythonFragment) -> None:
         self._migration, self._code = migration, code
-        self._annotations: dict[str, list[ast.AST]] = {}
 
     def of_variable(self, variable: str, owner: Scope, module: str) -> list[Use]:
         code = self._code
         reads = (n for n in code.scopes.uses(variable, owner) if not isinstance(n.ctx, ast.Store))
         uses = [use for node in reads for use in self.of_value(node, module)]
-        if variable not in self._annotations:
-            strings = filter(text_of, code.near(f"{variable}."))
-            self._annotations[variable] = [s for s in strings if is_type_expression(code, s)]
-        for string in self._annotations[variable]:
-            uses += self._in_annotation(string, variable, owner, module)
+        for string in self._annotations.get((variable, owner), ()):
+            uses += self._in_annotation(string, variable, module)
         return [use._replace(home=None) if code.skipped(use.receiver[0]) else use for use in uses]
 
     def of_value(self, value: ast.expr, module: str) -> list[Use]:
@@ -75,7 +72,8 @@ class Uses:
             attribute, end = holder.attr, code.span(holder)[1]
             patches = not isinstance(holder.ctx, ast.Load)
         elif access and access[0] is node:
-            attribute, end = text_of(access[1]) or "", code.span(access[1])[1] - 1
+            attribute, (start, end) = text_of(access[1]) or "", code.span(access[1])
+            end = start + len(code.text[start:end].rstrip("\"'"))
             patches = called_name(holder) not in ("getattr", "hasattr")
         else:
             return self._as_object(node, module, node is not value)
@@ -129,13 +127,20 @@ class Uses:
         has_one_home = len(names.module_homes(module)) == 1 and module not in names.packages
         return [use._replace(home=name.new if has_one_home else None, problem=problem)]
 
-    def _in_annotation(
-        self, string: ast.AST, variable: str, owner: Scope, module: str
-    ) -> list[Use]:
+    @cached_property
+    def _annotations(self) -> dict[tuple[str, Scope | None], list[ast.AST]]:
+        """The quoted types that take an attribute from a variable, by that variable."""
+        code, found = self._code, dict[tuple[str, Scope | None], list[ast.AST]]()
+        for node in code.nodes:
+            variables = set(re.findall(r"(?<![\w.])(\w+)\.\w", text_of(node) or ""))
+            for variable in variables if variables and is_type_expression(code, node) else ():
+                owner = code.scopes.owner(variable, code.scopes.of(node))
+                found.setdefault((variable, owner), []).append(node)
+        return found
+
+    def _in_annotation(self, string: ast.AST, variable: str, module: str) -> list[Use]:
         code, uses = self._code, []
         scope = code.scopes.of(string)
-        if code.scopes.owner(variable, scope) is not owner:
-            return []
         pattern = re.compile(rf"(?<![\w.]){variable}((?:\.\w+)+)")
         for hit in pattern.finditer(code.text, *code.span(string)):
             name = self._migration.find(module + hit[1])
