@@ -11,9 +11,13 @@ import warnings
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 from unilab_migrate.formats.fragment import Damage, Fragment, Span
 from unilab_migrate.formats.scopes import Scopes
+
+if TYPE_CHECKING:
+    from unilab_migrate.engine.source import SourceFile
 
 TOO_DEEP = "it nests deeper than Python allows: 200 brackets, or a few thousand operators"
 _MAY_BE_NEWER = re.compile(
@@ -51,6 +55,11 @@ def _parse_any_version(source: str) -> ast.Module:
         if older is None:
             raise
         return parse(older)
+
+
+def python_in(file: SourceFile) -> list[PythonFragment]:
+    """The file's Python. What does not parse has an empty tree."""
+    return [part for part in file.fragments() if isinstance(part, PythonFragment)]
 
 
 class PythonFragment(Fragment):

@@ -100,7 +100,7 @@ class Scopes:
             self._uses[name] = defaultdict(list)
             for node in self._names.get(name, ()):
                 self._uses[name][self.owner_of(node)].append(node)
-        return list(self._uses[name][owner])
+        return self._uses[name][owner]
 
     @cached_property
     def _class_bindings(self) -> dict[Scope, dict[str, int]]:

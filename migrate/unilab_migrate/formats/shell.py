@@ -7,6 +7,7 @@ from bisect import bisect_left
 from collections.abc import Iterator
 from functools import cache, cached_property
 from itertools import accumulate, pairwise
+from operator import itemgetter
 from typing import NamedTuple
 
 import tree_sitter_bash
@@ -148,9 +149,10 @@ class ShellFragment(Fragment):
         return node.parent.children_by_field_name("redirect") if node.parent and redirected else []
 
     def _find_children(self) -> Iterator[Fragment]:
+        has_heredocs = "<<" in self.text
         for command in self.commands if self.readable else ():
             yield from self._inline_programs(command.words)
-            if "<<" in self.text:
+            if has_heredocs:
                 for redirect in self._redirects(command.node):
                     if redirect.type == "heredoc_redirect":
                         yield from self._heredoc(command, redirect)
@@ -190,18 +192,20 @@ class ShellFragment(Fragment):
         body = self.span(pieces["heredoc_body"])[0]
         start = self.line_span(body)[0]
         end = self.line_span(self.span(pieces["heredoc_end"])[0])[0]
-        if "<<-" in pieces:
-            tabs = re.compile(r"\t*").findall(self.text, start, end)[0]
-            escapes, newline = r"\n\t*", f"\n{tabs}"
-            part = Excerpt(
-                self.text, start + len(tabs), end, escapes, lambda _: "\n", newline=newline
-            )
-        else:
-            part = Excerpt(self.text, start, max(start, end))
         header = self.text[self.span(command.node)[0] : start]
-        if language := _heredoc_language(header, part.text):
-            expands = not re.search(r"""["'\\]""", self.source(pieces["heredoc_start"]))
-            yield self._program(language, part, expands)
+        tabs = re.compile(r"\t*").findall(self.text, start, end)[0] if "<<-" in pieces else ""
+        language = _heredoc_language(header, self.text[start + len(tabs) : end])
+        if not language:
+            return
+        expands = not re.search(r"""["'\\]""", self.source(pieces["heredoc_start"]))
+        escapes = [r"\n\t*"] if "<<-" in pieces else []
+        if expands and language == "shell":
+            escapes.append(r"\\\\(?=\n)")  # a continuation, escaped to reach the script
+        start += len(tabs)
+        part = Excerpt(
+            self.text, start, max(start, end), "|".join(escapes), itemgetter(0), newline=f"\n{tabs}"
+        )
+        yield self._program(language, part, expands)
 
     def _program(self, language: str, part: Excerpt, expands: bool) -> Fragment:
         placeholders = self.placeholders

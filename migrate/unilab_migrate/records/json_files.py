@@ -1,7 +1,5 @@
 """Read JSON and JSON Lines, and write them back with every key and digit as it was."""
 
-from __future__ import annotations
-
 import io
 import json
 import os

@@ -1,7 +1,5 @@
 """Tell what a file is by its keys: old checkpoints store neither a version nor an algorithm."""
 
-from __future__ import annotations
-
 from typing import Any
 
 _ALGORITHM_KEYS = (

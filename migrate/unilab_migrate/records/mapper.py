@@ -1,7 +1,5 @@
 """The one pure mapper, which serves both the `checkpoint` command and the library's loaders."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from unilab_migrate.records import steps

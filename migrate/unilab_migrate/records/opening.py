@@ -1,7 +1,5 @@
 """Open a record's file, turning every way that can fail into a `RecordError` that names it."""
 
-from __future__ import annotations
-
 import os
 import stat
 from collections.abc import Iterator

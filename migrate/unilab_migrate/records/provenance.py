@@ -1,7 +1,5 @@
 """The `unilab_provenance` key: which release wrote a record, and what it came from."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from unilab_migrate import __version__

@@ -1,7 +1,5 @@
 """What the mapper hands back, and how it refuses."""
 
-from __future__ import annotations
-
 from typing import Any
 
 Place = tuple[Any, ...]

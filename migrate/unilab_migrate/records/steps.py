@@ -1,7 +1,5 @@
 """One small step for each old spelling. Each returns its input when there is nothing to map."""
 
-from __future__ import annotations
-
 import re
 from typing import Any
 
@@ -16,21 +14,10 @@ _SNAPSHOT_KEYS = {
     "algo.empirical_normalization": "algo.actor.obs_normalization",
     "env.sampling_mode": "env.commands.motion.params.sampling_mode",
 }
-_FILE_SUFFIXES = (
-    ".json",
-    ".log",
-    ".md",
-    ".pt",
-    ".pth",
-    ".py",
-    ".sh",
-    ".txt",
-    ".yaml",
-    ".yml",
-    ".zip",
-)
+_FILE_NAME = r"\.(json|log|md|pth?|py|sh|txt|ya?ml|zip)$"
 _SAMPLE_KEYS = {"rollout_id": "group_id"}
 _TRAIN_DATA_KEYS = {"rollout_ids": "group_ids", "rollout_mask_sums": "group_mask_sums"}
+_OTHER_REPLAY_FIELDS = {"_target_", "record_file", "replay_file"}
 
 # Matches nested keys joined by dots, and the flat keys that experiment trackers store.
 _OLD_REPLAY_KEY = (
@@ -42,7 +29,7 @@ def map_dotted_path(text: str, place: Place, target: str, mapped: Mapped) -> str
     """Map a string that is, as a whole, a path into `uni_rl`."""
     if not text.startswith(("uni_rl.", "uni_rl:", "unilab.rl.")):
         return text
-    if not re.fullmatch(r"\w+(\.\w+)*(:\w+(\.\w+)*)?", text) or text.endswith(_FILE_SUFFIXES):
+    if not re.fullmatch(r"\w+(\.\w+)*(:\w+(\.\w+)*)?", text) or re.search(_FILE_NAME, text):
         return text
     from unilab_migrate import names
 
@@ -90,7 +77,8 @@ def drop_dead_replay(
         if not match:
             continue
         mode = config.get(key.removesuffix(match[1]) + "mode") if match[1] else config[key]
-        mode = mode.get("mode") if isinstance(mode, dict) else mode
+        if isinstance(mode, dict) and ("mode" in mode or mode.keys() <= _OTHER_REPLAY_FIELDS):
+            mode = mode.get("mode")
         if mode is None or (isinstance(mode, str) and mode == "disabled"):
             reason = "replay was disabled"
         elif verl.are_all_from("0.8"):

@@ -1,7 +1,5 @@
 """A record on disk, of either kind: find it, map it, and save the mapped copy beside it."""
 
-from __future__ import annotations
-
 import io
 import os
 

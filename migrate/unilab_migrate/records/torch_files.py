@@ -1,7 +1,5 @@
 """Open and write `.pt` files. A pickle is never run, and torch is imported only here."""
 
-from __future__ import annotations
-
 import os
 import re
 import warnings

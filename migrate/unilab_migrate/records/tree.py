@@ -1,7 +1,5 @@
 """Walking and editing nested mappings and lists without touching the original."""
 
-from __future__ import annotations
-
 import copy
 from collections.abc import Callable, Collection
 from typing import Any

@@ -140,6 +140,13 @@ def test_router_replay_is_dropped_or_kept_and_never_moved(mode, evidence, is_dro
     assert (bool(mapped.changes), bool(mapped.problems)) == (is_dropped, not is_dropped)
 
 
+def test_a_replay_block_of_another_shape_is_not_taken_for_disabled():
+    config = {"actor": {"router_replay": {"enabled": True}}}
+    mapped = map_record(config)
+    assert mapped.record == config
+    assert [remark.pointer for remark in mapped.problems] == ["/actor/router_replay"]
+
+
 def test_slime_dumps():
     dump = {
         "rollout_id": 7,

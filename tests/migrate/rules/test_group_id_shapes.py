@@ -340,6 +340,43 @@ SHAPES = {
         helpers.make_sample(ASKED=1)
         explicit(STAYS=1), log(STAYS=1)
     """,
+    "standard-library plumbing": """
+        async def f(xs: list[Sample], by_id: dict[int, Sample], a: Sample, make: type[Sample]):
+            max(a, xs[0]).MOVES, next(filter(None, xs)).MOVES, make(MOVES=1)
+            [y.MOVES for _, run in itertools.groupby(xs, len) for y in run]
+            [y.MOVES for y in itertools.chain(xs, [a])], dict(by_id)[0].MOVES
+            [y.MOVES for y in await asyncio.gather(a, a)], by_id.get(0).MOVES
+            list(map(lambda y: y.MOVES, xs)), list(map(lambda y: y.STAYS, [Trace()]))
+            ys = []
+            ys += xs
+            ys[0].MOVES
+    """,
+    "fixtures": """
+        @pytest.fixture
+        def row():
+            yield Sample()
+        @pytest.fixture
+        def sample():
+            return Trace()
+        def test_it(row, sample, other):
+            row.MOVES, sample.STAYS
+            other.ASKED
+    """,
+    "bindings that are not assignments": """
+        class Lease:
+            STAYS: int
+        def f(thing):
+            match thing:
+                case Sample() as found:
+                    found.MOVES
+            with Lease() as sample:
+                sample.STAYS
+        def g():
+            try:
+                pass
+            except KeyError as sample:
+                sample.STAYS
+    """,
     "stand-ins": """
         class FakeSample:
             ASKED = None

@@ -170,6 +170,8 @@ def _method_result(
     if name in ("from_dict", "__new__", "model_validate", "model_validate_json"):
         classes = call.args[0] if name == "__new__" and call.args else method.value
         return constructed(tracer, code, classes) or UNKNOWN
+    if name == "parse_args":
+        return v.one(v.Other("argparse.Namespace"))
     if name == "get_samples":  # slime's data sources
         return v.one(v.Sample(by_name=True, nested=True))
     if name in ("to_dict", "_asdict", "model_dump") and v.samples_in(owner):

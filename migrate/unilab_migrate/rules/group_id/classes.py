@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import re
 from collections import defaultdict
+from functools import cache
 from typing import TYPE_CHECKING
 
 from unilab_migrate.rules.group_id import values as v
@@ -26,19 +27,18 @@ MAX_BASES = 32
 class Classes:
     def __init__(self, tracer: Tracer) -> None:
         self.tracer = tracer
-        self._members: dict[Definition, dict[str, list[ast.AST]]] = {}
+        self.mentions = cache(self._mentions)
+        self.declarations = cache(self._declarations)
 
-    def mentions(self, cls: Definition) -> dict[str, list[ast.AST]]:
+    def _mentions(self, cls: Definition) -> dict[str, list[ast.AST]]:
         """By name: what the class's body binds, and each `self.name` in its methods."""
-        if cls not in self._members:
-            found: dict[str, list[ast.AST]] = defaultdict(list)
-            self._members[cls] = found
-            for statement in vars(cls.node)["body"]:
-                for name, node in _members(statement):
-                    found[name].append(node)
-        return self._members[cls]
+        found = defaultdict(list)
+        for statement in vars(cls.node)["body"]:
+            for name, node in _members(statement):
+                found[name].append(node)
+        return found
 
-    def declarations(self, cls: Definition, name: str) -> list[ast.AST]:
+    def _declarations(self, cls: Definition, name: str) -> list[ast.AST]:
         nodes = self.mentions(cls).get(name, [])
         return [node for node in nodes if not isinstance(getattr(node, "ctx", None), ast.Load)]
 

@@ -6,11 +6,10 @@ from collections.abc import Iterator, Sequence
 from functools import cached_property
 
 from unilab_migrate.engine.source import SourceFile
-from unilab_migrate.formats.python import PythonFragment
+from unilab_migrate.formats.python import PythonFragment, python_in
 from unilab_migrate.rules.group_id import values as v
 from unilab_migrate.rules.group_id.annotations import instance_of
 from unilab_migrate.rules.group_id.keywords import keyword_site
-from unilab_migrate.rules.group_id.modules import python_in
 from unilab_migrate.rules.group_id.receivers import Receivers
 from unilab_migrate.rules.group_id.sites import Site
 from unilab_migrate.rules.group_id.spelling import Spelling

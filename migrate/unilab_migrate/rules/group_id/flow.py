@@ -41,7 +41,6 @@ class Flow:
     def __init__(self, code: PythonFragment) -> None:
         self.code = code
         self._ordered: dict[ast.AST, tuple[list[Position], list[ast.AST], set[ast.AST]]] = {}
-        self._uses: dict[str, dict[object, list[ast.Name]]] = {}
         self._attributes: dict[ast.Name, set[str]] = {}
 
     def reaching(self, use: ast.Name) -> list[ast.AST]:
@@ -78,20 +77,21 @@ class Flow:
 
     def uses(self, name: ast.Name) -> list[ast.Name]:
         """Every read and write of the same variable."""
-        scopes = self.code.scopes
-        if name.id not in self._uses:
-            by_owner = self._uses[name.id] = defaultdict(list)
-            for node in self._names[name.id]:
-                by_owner[scopes.owner_of(node)].append(node)
-        return self._uses[name.id][scopes.owner_of(name)]
+        return self.code.scopes.uses(name.id, self.code.scopes.owner_of(name))
 
     @cached_property
-    def _names(self) -> dict[str, list[ast.Name]]:
+    def spelled(self) -> dict[str, list[ast.AST]]:
+        """The fragment's variables and attributes, by name."""
         found = defaultdict(list)
         for node in self.code.nodes:
-            if isinstance(node, ast.Name):
-                found[node.id].append(node)
+            if name := last_name(node):
+                found[name].append(node)
         return found
+
+    @cached_property
+    def star_imports(self) -> list[ast.ImportFrom]:
+        imports = (node for node in self.code.near("import *") if isinstance(node, ast.ImportFrom))
+        return [node for node in imports if node.names[0].name == "*"]
 
     def attributes_used_on(self, use: ast.Name) -> set[str]:
         """Every attribute read or written on the variable, if it only ever holds one thing."""

@@ -7,6 +7,7 @@ import ast
 import re
 from collections.abc import Iterator
 from enum import IntEnum
+from functools import cache
 
 from unilab_migrate.formats.python import PythonFragment
 from unilab_migrate.rules.group_id import values as v
@@ -21,7 +22,11 @@ OTHER_DATA = re.compile(r"(?i)(\w*_)?(meta(data)?|meta_info|metrics|config|cfg|n
 KEY_METHODS = ("get", "pop", "setdefault", "append", "remove", "add", "discard", "itemgetter")
 NOT_KEYS = ("getattr", "setattr", "hasattr", "delattr", "attrgetter", "print", "add_argument")
 NAME_LISTS = ("__slots__", "__all__", "__match_args__")
-COMMON_KEYS = frozenset({"rewards", "truncated", "advantages", "log_probs", "returns", "values"})
+# Keys that show a dict to be about a run or its steps, and so not the train data.
+RUN_KEY = re.compile(
+    r"(?i)(\w*_)?(run|job|step|iter(ation)?|epoch|checkpoint|path|dir|time(stamp)?|name|status)s?"
+    r"(_\w*)?|.*[/ ].*"
+)
 
 
 class Weight(IntEnum):
@@ -55,6 +60,9 @@ class Keys:
         self.tracer, self.old, self.new = tracer, old, new
         self._weights: dict[Site, Weight] = {}
         self._holders: dict[ast.Name, bool] = {}
+        # One statement or literal may hold thousands of keys.
+        self._siblings = cache(self._keys_beside)
+        self._goes_with_samples = cache(self._holds_samples)
         self._has_other_meaning = False
 
     def find(self, code: PythonFragment) -> Iterator[Site]:
@@ -67,13 +75,10 @@ class Keys:
                 if already and (site := self._site(node, names, already)):
                     yield site
 
-    def reconsidered(self, site: Site, has_samples: bool) -> Site:
-        """The site, or a question if the whole project leaves its evidence too thin."""
-        if not has_samples:
-            needed = Weight.SURE
-        else:
-            needed = Weight.NAMED if self._has_other_meaning else Weight.NONE
-        return site if self._weights.get(site, Weight.SURE) >= needed else self._ask(site)
+    def reconsidered(self, site: Site) -> Site:
+        """The site, or a question if its evidence is thin and the key has another meaning too."""
+        is_thin = self._weights.get(site) is Weight.NONE
+        return self._ask(site) if is_thin and self._has_other_meaning else site
 
     def _ask(self, site: Site) -> Site:
         why = f"if this is the key of the train data, change it to `{self.new.ids_key}`"
@@ -103,7 +108,9 @@ class Keys:
         site = rename(self.code, [node], names, "the train-data key")
         weight = Weight.SURE if names[0] == self.old.sums_key else self._weight(node)
         if weight is Weight.AGAINST:
-            self._has_other_meaning = True
+            # A bare argument of an unknown function says nothing about the other uses.
+            is_bare = isinstance(self.code.parent_of(node), (ast.Call, ast.keyword))
+            self._has_other_meaning |= not is_bare or bool(self._holder(node)) or not string(node)
             return None if OTHER_DATA.fullmatch(last_name(self._holder(node))) else self._ask(site)
         if is_clash or already.on_same_subject(node):
             why = f"this dict already has a key `{names[1]}`: merge the two, or rename that one"
@@ -141,7 +148,8 @@ class Keys:
             if is_sure or self._goes_with_samples(statement_of(self.code, node)):
                 return Weight.AGAINST if OTHER_DATA.fullmatch(last_name(holder)) else Weight.SURE
             return _weight_of_name(holder)
-        siblings = self._siblings(node, parent) - {self.old.ids_key}
+        is_argument = isinstance(parent, ast.Call) and not isinstance(node, ast.keyword)
+        siblings = set() if is_argument else self._siblings(parent)
         if siblings & TRAIN_KEYS:
             return Weight.SURE
         if isinstance(parent, ast.Dict) or isinstance(node, ast.keyword):
@@ -154,19 +162,18 @@ class Keys:
         elif isinstance(parent, (ast.keyword, ast.Call)):
             is_key = last_name(getattr(parent, "func", None)) in KEY_METHODS
             return Weight.NONE if is_key else Weight.AGAINST
-        # Other keys, none of them the train data's, make it some other record.
-        is_record = siblings - COMMON_KEYS and not isinstance(parent, SEQUENCES)
+        is_record = not isinstance(parent, SEQUENCES) and any(map(RUN_KEY.fullmatch, siblings))
         return Weight.AGAINST if is_record else Weight.NONE
 
-    def _siblings(self, node: ast.AST, parent: ast.AST | None) -> set[str | None]:
+    def _keys_beside(self, parent: ast.AST | None) -> set[str]:
         if isinstance(parent, ast.Call):
-            names = {each.arg for each in parent.keywords if isinstance(node, ast.keyword)}
+            names = {each.arg for each in parent.keywords}
         elif isinstance(parent, ast.AnnAssign):
             body = getattr(self.code.parent_of(parent), "body", ())
             names = {last_name(each.target) for each in body if isinstance(each, ast.AnnAssign)}
         else:
             names = set(map(string, getattr(parent, "keys", None) or getattr(parent, "elts", ())))
-        return names - {None}
+        return set(filter(None, names))
 
     def _has_train_keys(self, holder: ast.expr) -> bool:
         """Whether the variable is used with the train data's other keys, or is made as such."""
@@ -179,12 +186,11 @@ class Keys:
             )
         return self._holders[uses[0]]
 
-    def _goes_with_samples(self, context: ast.AST) -> bool:
+    def _holds_samples(self, context: ast.AST) -> bool:
         """Whether this code fills the key from Samples, or hands it to the scheduler."""
-        for node in ast.walk(context):
-            if isinstance(node, ast.Attribute) and node.attr in FIELDS:
-                if v.samples_in(self.tracer.value(self.code, node.value)):
-                    return True
-            elif last_name(node) == SCHEDULER:
-                return True
-        return False
+        return any(map(self._shows_samples, ast.walk(context)))
+
+    def _shows_samples(self, node: ast.AST) -> bool:
+        if isinstance(node, ast.Attribute) and node.attr in FIELDS:
+            return bool(v.samples_in(self.tracer.value(self.code, node.value)))
+        return last_name(node) == SCHEDULER

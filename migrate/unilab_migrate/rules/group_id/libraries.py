@@ -10,7 +10,7 @@ from unilab_migrate.engine import copies
 from unilab_migrate.engine.project import Project
 from unilab_migrate.engine.source import SourceFile
 from unilab_migrate.engine.versions import Sighting, Verdict, settle, sightings
-from unilab_migrate.formats.python import PythonFragment
+from unilab_migrate.formats.python import PythonFragment, python_in
 from unilab_migrate.rules.group_id import values as v
 from unilab_migrate.rules.group_id.history import (
     GROUP_COMMITS,
@@ -18,7 +18,7 @@ from unilab_migrate.rules.group_id.history import (
     REVERTED_ON,
     ROLLOUT_COMMITS,
 )
-from unilab_migrate.rules.group_id.modules import Modules, python_in
+from unilab_migrate.rules.group_id.modules import Modules
 from unilab_migrate.rules.group_id.spelling import GROUP, ROLLOUT, SLIME_FAMILY, Spelling
 from unilab_migrate.rules.group_id.syntax import string
 from unilab_migrate.rules.group_id.tracer import Tracer

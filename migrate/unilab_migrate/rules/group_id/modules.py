@@ -7,15 +7,10 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from unilab_migrate.engine.source import SourceFile
-from unilab_migrate.formats.python import PythonFragment
+from unilab_migrate.formats.python import PythonFragment, python_in
 from unilab_migrate.rules.group_id.spelling import LIBRARIES
 
 MARKER = "@"  # starts the dotted name of a relative import: "@/folder@module.name"
-
-
-def python_in(file: SourceFile) -> list[PythonFragment]:
-    """The file's Python. What does not parse has an empty tree."""
-    return [part for part in file.fragments() if isinstance(part, PythonFragment)]
 
 
 def imported_name(code: PythonFragment, statement: ast.ImportFrom, name: str) -> str:

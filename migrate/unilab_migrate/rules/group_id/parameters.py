@@ -9,11 +9,10 @@ from functools import cache, cached_property
 from typing import TYPE_CHECKING
 
 from unilab_migrate.engine.project import Project
-from unilab_migrate.formats.python import PythonFragment
+from unilab_migrate.formats.python import PythonFragment, python_in
 from unilab_migrate.rules.group_id import values as v
 from unilab_migrate.rules.group_id.annotations import annotated, is_informative
 from unilab_migrate.rules.group_id.calls import returned
-from unilab_migrate.rules.group_id.modules import python_in
 from unilab_migrate.rules.group_id.syntax import (
     FUNCTIONS,
     Function,
@@ -161,21 +160,20 @@ class Parameters:
             name = owner.name
         fragments = [home]
         if not isinstance(owner, FUNCTIONS) and not name.startswith("_"):
-            module = home.file.path.stem.encode()
-            files = [file for file in self._containing(f"{name}(") if module in file.data]
-            files = [file for file in files if file.kind == "python" and file is not home.file]
+            users = self._containing(home.file.path.stem)
+            users = [file for file in users if file.kind == "python" and file is not home.file]
+            files = [file for file in users if f"{name}(".encode() in file.data]
             if len(files) > MAX_CALLER_FILES:
                 yield home, None
             else:
                 fragments += [code for file in files for code in python_in(file)]
         for code in fragments:
-            for node in code.near(name):
-                if last_name(node) == name:
-                    call = code.parent_of(node)
-                    if isinstance(call, ast.Call) and call.func is node:
-                        yield code, call
-                    elif name == function.name:
-                        yield code, None
+            for node in self.tracer.flow(code).spelled.get(name, ()):
+                call = code.parent_of(node)
+                if isinstance(call, ast.Call) and call.func is node:
+                    yield code, call
+                elif name == function.name:
+                    yield code, None
 
 
 def items_given_to(tracer: Tracer, code: PythonFragment, call: ast.Call) -> Value:

@@ -36,6 +36,8 @@ class Receivers:
         """The site for `node`, which names the field of `receiver`."""
         traced = self.tracer.value(self.code, receiver)
         value = v.named(last_name(receiver), v.union(map(self._as_object, traced)))
+        if value == UNKNOWN and last_name(receiver) == "args":
+            return None
         if is_plain_mock(value) and not names_a_sample(last_name(receiver)):
             return None
         is_unsure = v.UNTRACED in value or any(each.by_name for each in v.samples_in(value))
@@ -53,12 +55,12 @@ class Receivers:
         if samples:
             why = f"{subject} may be a Sample or something else: where it is a Sample, {change}"
             return self.ask(node, why, samples)
-        if any(isinstance(each, v.Lookalike) for each in objects):
-            why = f"{subject} is not a known Sample: if it stands in for one, {change}"
-            return self.ask(node, why)
         if objects & (UNKNOWN | v.GAVE_UP) or not value - v.CIRCULAR:
             why = f"cannot tell what {subject} is: if it is a Sample, {change}"
             return self.ask(node, f"{why}; if not, annotate its type")
+        if any(isinstance(each, v.Lookalike) for each in objects):
+            why = f"{subject} is of another class, so it stays: if it stands in for a Sample, "
+            return self.ask(node, why + change)._replace(is_note=True)
         return None
 
     def rename(self, node: ast.AST, samples: list[v.Sample]) -> Site:

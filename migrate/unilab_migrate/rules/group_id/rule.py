@@ -8,12 +8,11 @@ from functools import cached_property
 from unilab_migrate.engine.rule import Rule
 from unilab_migrate.engine.source import SourceFile
 from unilab_migrate.formats.fragment import Damage, Fragment
-from unilab_migrate.formats.python import PythonFragment
+from unilab_migrate.formats.python import PythonFragment, python_in
 from unilab_migrate.rules.group_id.fields import Fields
 from unilab_migrate.rules.group_id.functions import Functions
 from unilab_migrate.rules.group_id.keys import Keys
 from unilab_migrate.rules.group_id.libraries import REWRITE, Decision, Libraries
-from unilab_migrate.rules.group_id.modules import python_in
 from unilab_migrate.rules.group_id.sites import Site
 from unilab_migrate.rules.group_id.spelling import GROUP, ROLLOUT, TELLING_FIELDS, Spelling
 from unilab_migrate.rules.group_id.values import Definition, Sample
@@ -79,7 +78,7 @@ class _Rename(Rule):
         self._questions: dict[tuple[SourceFile, str], list[Site]] = defaultdict(list)
         said: set[Decision] = set()
         for site in sorted(sites, key=lambda s: (s.code.in_docs, s.code.file.name, s.offset)):
-            for decision in self._apply(self._keys.reconsidered(site, has_samples)) - said:
+            for decision in self._apply(self._keys.reconsidered(site)) - said:
                 said.add(decision)
                 if decision.kind:
                     report = self.note if decision.kind == "note" else self.manual
@@ -140,7 +139,7 @@ class _Rename(Rule):
             lines = dict.fromkeys(str(site.code.position(site.offset)[0]) for site in same)
             same = [same[0]._replace(message=f"{same[0].message} (lines {', '.join(lines)})")]
         for site in same:
-            self.manual(site.code, site.offset, site.message)
+            (self.note if site.is_note else self.manual)(site.code, site.offset, site.message)
 
 
 def _is_own(sample: Sample, site: Site) -> bool:

@@ -19,6 +19,8 @@ class Site(NamedTuple):
     message: str
     samples: tuple[Sample, ...] = THE_PROJECTS
     edits: tuple[Edit, ...] = ()
+    #: It only says why the place was left, and asks for nothing.
+    is_note: bool = False
 
 
 def offset_of(code: PythonFragment, node: ast.AST, name: str) -> int:

@@ -1,6 +1,7 @@
 """Traces an expression back to what it may be, on demand and across the project's files."""
 
 import ast
+from functools import cache
 
 from unilab_migrate.engine.project import Project
 from unilab_migrate.formats.python import PythonFragment
@@ -24,14 +25,9 @@ class Tracer:
         self.variables = Variables(self)
         self.classes = Classes(self)
         self.parameters = Parameters(self, project)
-        self._flows: dict[PythonFragment, Flow] = {}
+        self.flow = cache(Flow)
         #: Does one step of a trace, and remembers its answer.
         self.once = Solver().answer
-
-    def flow(self, code: PythonFragment) -> Flow:
-        if code not in self._flows:
-            self._flows[code] = Flow(code)
-        return self._flows[code]
 
     def value(self, code: PythonFragment, node: ast.expr) -> Value:
         return self.once(node, lambda: self._narrowed(code, node))

@@ -74,14 +74,13 @@ class Variables:
 
     def _star_imported(self, code: PythonFragment, name: str) -> Value:
         found = v.NOTHING
-        for node in code.near("import *") if "import *" in code.text else ():
-            if isinstance(node, ast.ImportFrom) and node.names[0].name == "*":
-                dotted = imported_name(code, node, name)
-                module = split_last(dotted)[0]
-                if home := self.tracer.modules.find(module, code):
-                    found |= self.top_level(home, name)
-                elif name == "Sample" and module.endswith((".types", ".sample")):
-                    found |= v.one(v.Imported(dotted, code))
+        for node in self.tracer.flow(code).star_imports:
+            dotted = imported_name(code, node, name)
+            module = split_last(dotted)[0]
+            if home := self.tracer.modules.find(module, code):
+                found |= self.top_level(home, name)
+            elif name == "Sample" and module.endswith((".types", ".sample")):
+                found |= v.one(v.Imported(dotted, code))
         return found
 
     def bound(self, code: PythonFragment, target: ast.AST) -> Value:

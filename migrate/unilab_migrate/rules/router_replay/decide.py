@@ -1,7 +1,5 @@
 """What becomes of one site in one config."""
 
-from __future__ import annotations
-
 import re
 from dataclasses import dataclass, field
 
@@ -81,7 +79,7 @@ class Case:
         if not wanted and self.engine not in ENGINES:
             raise ByHand(
                 "this asks for nothing, and verl 0.9.1 rejects it, but cutting it out could shift "
-                "or empty an argument: delete it by hand"
+                "or empty an argument, or break a lookup: delete it by hand"
             )
         return self._decide_move(wanted or self.own)
 
@@ -239,4 +237,5 @@ def _is_default(setting: Setting) -> bool:
 def _same(first: Setting, second: Setting) -> bool:
     if first.value is not None and second.value is not None:
         return first.value == second.value
-    return bool(first.spelling) and first.spelling == second.spelling
+    one, other = (re.sub(r"\$\{(\w+)\}\Z", r"$\1", s.spelling) for s in (first, second))
+    return bool(one) and one == other

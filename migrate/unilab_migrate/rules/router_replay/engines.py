@@ -1,7 +1,5 @@
 """Which engine a config selects."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterator
 

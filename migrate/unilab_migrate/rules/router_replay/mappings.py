@@ -39,12 +39,15 @@ class Entry:
     value: Span
     mapping: Mapping | None = None
     is_deleted: bool = False
+    #: Code looks it up by name, so it has to stay even when it is empty.
+    is_looked_up: bool = False
 
     @property
     def is_leaving(self) -> bool:
         if self.is_deleted or not (self.mapping and self.mapping.entries):
             return self.is_deleted
-        return self.name.rpartition(".")[2] in _STRUCTURE and self.mapping.is_emptied
+        is_structure = self.name.rpartition(".")[2] in _STRUCTURE
+        return is_structure and not self.is_looked_up and self.mapping.is_emptied
 
     @property
     def margin(self) -> str | None:

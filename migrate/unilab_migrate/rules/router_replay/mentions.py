@@ -1,7 +1,5 @@
 """The safety net: spellings of the old key that no reader took for a site."""
 
-from __future__ import annotations
-
 import ast
 import re
 from collections.abc import Iterator

@@ -1,7 +1,5 @@
 """Hydra overrides and `${...}` interpolations in a stretch of text, whatever surrounds it."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -45,10 +43,6 @@ class OverrideSite(Site):
     def __init__(self, fragment: Fragment, token: re.Match[str]) -> None:
         super().__init__(fragment, token.start("key") + token["key"].index(NAME))
         self.start, self._prefix = token.start(), token["prefix"]
-        self._removal: list[Edit] = []
-
-    def allow_deletion(self, removal: list[Edit] | None) -> None:
-        self.can_delete, self._removal = bool(removal), removal or []
 
     def move(self, move: Move) -> list[Edit]:
         # `+` fails on a key that exists, and no prefix on one that does not.
@@ -58,9 +52,6 @@ class OverrideSite(Site):
             is_block = self.fragment.text[self.offset + len(NAME)] == "="
             prefix = "++" if move.is_repeated or is_block else "+"
         return [Edit(self.start, self.start + len(self._prefix), prefix), *super().move(move)]
-
-    def delete(self) -> list[Edit]:
-        return self._removal
 
 
 def literal(spelling: str) -> str | None:

@@ -1,7 +1,5 @@
 """Paths into a config object: attributes, subscripts, `.get`, `getattr` and `OmegaConf.select`."""
 
-from __future__ import annotations
-
 import ast
 import re
 from typing import NamedTuple
@@ -117,13 +115,6 @@ class ChainSite(Site):
         start, end = code.span(step.key or step.node)
         super().__init__(code, max(code.text.rfind(NAME, start, end), start))
         self._code, self._step = code, step
-        self._removal: list[Edit] = []
-
-    def allow_deletion(self, removal: list[Edit] | None) -> None:
-        self.can_delete, self._removal = bool(removal), removal or []
-
-    def delete(self) -> list[Edit]:
-        return self._removal
 
     def move(self, move: Move) -> list[Edit]:
         node, receiver, names, key = self._step

@@ -1,13 +1,12 @@
 """Follow Python code, without running it, to learn which settings end up in which config."""
 
-from __future__ import annotations
-
 import ast
+import re
 from collections import defaultdict
 
 from unilab_migrate.formats.excerpt import Edit
 from unilab_migrate.formats.python import PythonFragment
-from unilab_migrate.rules.router_replay.mappings import remove_lines
+from unilab_migrate.rules.router_replay.mappings import EntrySite, remove_lines
 from unilab_migrate.rules.router_replay.python_chains import (
     Chain,
     ChainSite,
@@ -216,7 +215,8 @@ class PythonReader:
         value = sole_value(self._code, root) if isinstance(root, ast.Name) else None
         if isinstance(value, ast.Call) and value.args:
             value = value.args[0]
-        blocks = tuple(f"actor.{engine}" for engine in ENGINES)
+        # An old entry brings the block with it as it moves.
+        blocks = tuple(f"actor.{name}" for name in (*ENGINES, NAME))
         held = self._variables.settings(chain.root, ALWAYS)
         return isinstance(value, ast.Dict) and not any(s.key.startswith(blocks) for s in held)
 
@@ -286,9 +286,10 @@ class PythonReader:
         if touched := self._touched.pop(root, None):
             held = inherited(self._variables.settings(root, ALWAYS))
             self._survey.add([*held, *touched])
+            _keep_entries_in_use(held, touched)
 
     def _removal(self, statement: ast.stmt, body: list[ast.stmt]) -> list[Edit] | None:
-        """Delete a statement that has its lines to itself, if its block keeps another."""
+        """Delete a statement that has its lines to itself. A block left empty gets `pass`."""
         code = self._code
         start, end = code.span(statement)
         if code.text.find(NAME, start, end) < 0:
@@ -296,9 +297,28 @@ class PythonReader:
         lines = code.line_span(start)[0], code.line_span(end)[1]
         around = (code.text[lines[0] : start] + code.text[end : lines[1]]).strip()
         is_simple = len(getattr(statement, "targets", ())) < 2 and around[:1] in ("", "#")
-        has_other = any(NAME not in code.source(other) for other in body)
-        is_roomy = code.allows_newline(start)
-        return [remove_lines(code, lines)] if is_simple and has_other and is_roomy else None
+        if not is_simple or not code.allows_newline(start):
+            return None
+        is_needed = statement is body[0] and all(_may_go(code.source(other)) for other in body)
+        return [Edit(start, end, "pass") if is_needed else remove_lines(code, lines)]
+
+
+def _keep_entries_in_use(held: list[Setting], touched: list[Setting]) -> None:
+    """A dict has no defaults to fall back on, so its only entry for a lookup must move, not go."""
+    if any(NAME in setting.key and not old_key(setting.key) for setting in held):
+        return
+    blocks = {setting.key.partition(NAME)[0] for setting in touched if is_old(setting)}
+    for setting in held:
+        if isinstance(setting.site, EntrySite) and setting.key.partition(NAME)[0] in blocks:
+            setting.site.can_delete = False
+
+
+def _may_go(statement: str) -> bool:
+    """Whether this rule might delete it: an old key, or an engine's key at its default."""
+    is_on_engine = re.search(rf"({'|'.join(ENGINES)})\W+{NAME}", statement)
+    return NAME in statement and (
+        not is_on_engine or bool(re.search("disabled|None|null", statement))
+    )
 
 
 def _base(chain: Chain) -> tuple[str, ...]:

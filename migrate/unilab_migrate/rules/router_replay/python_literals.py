@@ -1,9 +1,8 @@
 """The settings in a Python expression: override strings, lists of them, and dict literals."""
 
-from __future__ import annotations
-
 import ast
 import re
+from functools import lru_cache
 
 from unilab_migrate.formats.excerpt import Edit
 from unilab_migrate.formats.python import PythonFragment
@@ -108,7 +107,7 @@ class Literals:
             return []
         offset = self._code.text.find(NAME, *self._code.span(node))
         site = self._survey.site(Site(self._code, offset))
-        if re.search(rf"actor\.\w+\.{NAME}", self._code.text):
+        if _names_an_engine_key(self._code.text):
             site.obstacle = "this file names both the old key and the engine's: update it by hand"
         return [Setting(short_key(text), None, site=site, is_read=True)] if offset >= 0 else []
 
@@ -194,6 +193,7 @@ class Literals:
                     self._survey.add_if_unused(self.collect(value, guard))
                 continue
             entry = Entry(key.value, mapping, self._code.span(key)[0], self._code.span(value))
+            entry.is_looked_up = key.value in _looked_up(self._code)
             mapping.entries.append(entry)
             inner = (*path, *key.value.lstrip("+").split("."))
             found += self._entry(entry, value, guard, inner, site)
@@ -218,6 +218,18 @@ class Literals:
         base = path[-1:] if path[-1] in ("actor", "ref") else ()
         self._survey.add_if_unused(self.collect(value, guard, path=base))
         return []
+
+
+@lru_cache(maxsize=1)
+def _looked_up(code: PythonFragment) -> set[str]:
+    """The keys and attributes that the code takes from any object."""
+    steps = (step_of(node) for node in code.nodes if isinstance(node, ast.expr))
+    return {name for step in steps if step for name in step.names}
+
+
+@lru_cache(maxsize=1)
+def _names_an_engine_key(text: str) -> bool:
+    return re.search(rf"actor\.\w+\.{NAME}", text) is not None
 
 
 def _terms(node: ast.expr) -> list[ast.expr]:

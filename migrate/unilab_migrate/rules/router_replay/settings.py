@@ -72,13 +72,17 @@ class Site:
         #: Why only a person can change it, whatever the engine.
         self.obstacle = obstacle
         self.can_delete = False
+        self._removal: list[Edit] = []
+
+    def allow_deletion(self, removal: list[Edit] | None) -> None:
+        self.can_delete, self._removal = bool(removal), removal or []
 
     def move(self, move: Move) -> list[Edit]:
         dropped = [edit for site in move.replaced for edit in site.delete()]
         return [Edit(self.offset, self.offset, f"{move.engine}."), *dropped]
 
     def delete(self) -> list[Edit]:
-        raise NotImplementedError
+        return self._removal
 
     def foresee(self, move: Move | None) -> None:
         """Learn this site's fate, a move or deletion, before any site is asked for its edits."""

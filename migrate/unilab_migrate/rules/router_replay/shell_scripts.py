@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import re
+from bisect import bisect_left
+from functools import cache
 from typing import TYPE_CHECKING
 
 from unilab_migrate.formats.excerpt import Edit
+from unilab_migrate.formats.fragment import Fragment
 from unilab_migrate.formats.shell import ShellFragment, Word
 from unilab_migrate.rules.router_replay.overrides import Scanner, is_option, literal
 from unilab_migrate.rules.router_replay.settings import ALWAYS, NAME, Guard, Setting, branch, under
@@ -23,6 +26,10 @@ _READERS = ("read", "mapfile", "readarray", "getopts", "unset")
 _LOOPS = ("for_statement", "while_statement", "c_style_for_statement")
 
 
+def _start_of(fragment: Fragment) -> int:
+    return fragment.parts[0].start
+
+
 class ShellReader:
     def __init__(self, survey: Survey, script: ShellFragment) -> None:
         self._survey, self._script = survey, script
@@ -31,7 +38,8 @@ class ShellReader:
         self._called: set[str] = set()
         self._locals: list[dict[str, list[Setting]]] = []
         self._steps_left = 100_000 + _STEPS_PER_CHARACTER * len(script.text)
-        self._words: dict[ShellFragment, dict[Node, list[Word]]] = {}
+        self._words = cache(lambda script: dict(script.commands))
+        self._children = cache(lambda script: sorted(script.children, key=_start_of))
 
     def read(self) -> None:
         """Raises `TooTangled`."""
@@ -137,9 +145,7 @@ class ShellReader:
 
     def _command(self, node: Node, guard: Guard) -> None:
         script = self._script
-        if script not in self._words:
-            self._words[script] = dict(script.commands)
-        words = self._words[script].get(node)
+        words = self._words(script).get(node)
         for child in node.named_children:
             if child.type == "variable_assignment":
                 self._assignment(child, branch(guard))
@@ -196,8 +202,10 @@ class ShellReader:
         return under(guard, settings)
 
     def _run_children(self, start: int, end: int, guard: Guard) -> None:
-        for child in self._script.children:
-            if isinstance(child, ShellFragment) and start <= child.parts[0].start < end:
+        children = self._children(self._script)
+        first, last = (bisect_left(children, at, key=_start_of) for at in (start, end))
+        for child in children[first:last]:
+            if isinstance(child, ShellFragment):
                 self._enter_script(child, [], guard)
 
     def _run_script(self, words: list[Word], settings: list[Setting], guard: Guard) -> bool:
