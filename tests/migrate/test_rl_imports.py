@@ -22,6 +22,8 @@ OLD_IMPORT = "from uni_rl.env_contract import EnvFactory\n"
         ({"b.py": "import unilab_tasks.go2\n"}, [], "target here"),
         ({"r.sh": "pip install 'UniLab[mujoco]'\n"}, [], "simulator extra mujoco"),
         ({"r.sh": "pip install 'unilab[ray]'\n"}, [], "target here"),
+        ({"b.py": "import_module('unilab.tasks')\n"}, [], "target upstream: b.py"),
+        ({"b.py": "# import_module('unilab.tasks')\n"}, [], "target here"),
         ({"c.yaml": "_target_: unilab.managers.Term\n"}, [], "target upstream: c.yaml"),
     ],
 )

@@ -32,6 +32,8 @@ _LINE = re.compile(r"(?m)^[ \t\ufeff]*(?P<entry>[^\s#](?:\\\n|\S|[ \t]+[^\s#\\]|
 _INI_OPTION = re.compile(r"(?m)^\[(.+)\]|^([\w.-]+)[ \t]*[=:](.*(?:\n(?:[ \t#;].*|$))*)")
 _LIST_NAME = re.compile(r"(?i)requir|depend|extra|deps|reqs")
 _INSTALLER = re.compile(r"(.*/)?(pip[\d.x]*|uvx?|poetry|pdm|pipenv|pixi|conda|(micro)?mamba|\$.*)")
+# To the shell `name>=1.2` is a redirection, but people mean a version.
+_UNQUOTED_BOUNDS = re.compile(r"[<>]=\d[\w.*,<>=!]*")
 _SCRIPT_METADATA = re.compile(r"(?m)^# /// script(\n(?:#(?: .*)?\n)+?)# ///$")
 
 
@@ -152,7 +154,9 @@ def _in_shell(script: ShellFragment) -> Iterator[Dependency | None]:
             if before.value == "--with" or (installing and not is_value):
                 start = before.start if before.value in ("-e", "--editable") else word.start
                 group = words[0].start if installing else word.start
-                yield _parse(word.value, (start, word.end), "word", group)
+                bounds = _UNQUOTED_BOUNDS.match(script.text, word.end)
+                meant = bounds[0] if bounds else ""
+                yield _parse(word.value + meant, (start, word.end + len(meant)), "word", group)
 
 
 def _in_toml(document: TomlFragment) -> Iterator[Dependency | None]:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 from unilab_migrate.engine.source import Unreadable
 from unilab_migrate.formats.python import PythonFragment
-from unilab_migrate.names import parent, public_names, read_derived
+from unilab_migrate.names import public_names, read_derived
 
 if TYPE_CHECKING:
     from unilab_migrate.engine.project import Project
@@ -19,6 +19,9 @@ if TYPE_CHECKING:
 
 SIMULATOR_EXTRAS = {"drake", "genesis", "mjwarp", "motrix", "mujoco", "newton", "superdex"}
 IMPORTS_OLD_PACKAGE = re.compile(rb"(?m)^[ \t\"]*(?:from|import) +uni_rl\b")
+_IMPORTED_BY_NAME = re.compile(
+    rb"""(?m)^(?:[ -]*_target_: *["']?|[^#\n]*import_module\(["'])(unilab\.[\w.]+)"""
+)
 _MAY_IMPORT = re.compile(rb"(?:from|import) +(unilab[\w.]*)(?: +import +(\([^)]*|[\w, ]*))?")
 
 
@@ -36,7 +39,7 @@ class Layout:
 
     @cached_property
     def owns_unilab_rl(self) -> bool:
-        return any(name.endswith("/unilab/rl/__init__.py") for name in self.sources)
+        return any("/unilab/rl/" in name or name.endswith("/unilab/rl.py") for name in self.sources)
 
     def is_copied(self, file: SourceFile) -> bool:
         return f"{self._project.root.name}/{file.name}".startswith(self._copies)
@@ -133,9 +136,10 @@ def _simulator_extra(file: SourceFile) -> str | None:
 
 
 def _upstream_target(file: SourceFile) -> str | None:
-    """Hydra imports what `_target_` names."""
-    targets = re.findall(rb"(?m)^[ -]*_target_: *[\"']?(unilab\.[\w.]+)", file.data)
-    for path in map(bytes.decode, targets if file.kind == "yaml" else ()):
+    """Hydra imports what `_target_` names, and `import_module` what it is given."""
+    if b"_target_" not in file.data and b"import_module" not in file.data:
+        return None
+    for path in map(bytes.decode, _IMPORTED_BY_NAME.findall(file.data)):
         if _only_upstream_has(path):
-            return f"instantiates a class of {parent(path)}, which only upstream has"
+            return f"imports {path} by name, which only upstream has"
     return None

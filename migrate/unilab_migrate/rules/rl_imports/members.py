@@ -3,6 +3,7 @@
 import ast
 import re
 from collections.abc import Iterable
+from functools import cache
 
 from unilab_migrate.engine.rule import Edit
 from unilab_migrate.formats.python import PythonFragment, python_in
@@ -30,6 +31,7 @@ class Members:
         self._migration = migration
         self._receivers = Receivers(migration)
         self._calls = Calls(migration, self._receivers)
+        self._givers = cache(_givers)
         #: The old classes and functions that the project names, and that differ in the target.
         self._origins: set[str] = set()
 
@@ -90,7 +92,7 @@ class Members:
         """Add a file's aliases and subclasses to its names. Returns the importable ones."""
         names = reached[code]
         exported = set(names) if "import *" in code.text else set()
-        pending, givers = sorted(names), _givers(code) if names else {}
+        pending, givers = sorted(names), self._givers(code) if names else {}
         for name in pending:
             for node, new, is_importable in givers.get(name, ()):
                 if isinstance(node, ast.ClassDef):

@@ -42,6 +42,8 @@ _FILE_SUFFIX = re.compile(
     r"\.(py[ic]?|ipynb|ya?ml|jsonl?|toml|cfg|ini|conf|lock|txt|md|rst|pdf|html|log|out|err|pid|csv|db"
     r"|pth?|ckpt|pkl|np[yz]|onnx|png|gif|mp4|sh|slurm|sbatch|cpp|sif|zip|tar|t?gz|whl|egg|git)$"
 )
+# Their settings name the project's own source folders, not what it imports.
+_SOURCE_TOOLS = {"mypy", "ruff", "isort", "coverage", "setuptools", "hatch"}
 _VARIABLE = re.compile(r"\bUNI_RL_[A-Z0-9_]+")
 _TIMEOUT_OVERRIDE = re.compile(rf"""(?<![~\w])training\.{TIMEOUT_KEY}(?=["']?(?:=|$))""")
 
@@ -138,10 +140,11 @@ def _matters(text: str) -> bool:
 
 
 def in_yaml(migration: Migration, document: YamlFragment) -> None:
+    is_training_group = "training" in document.file.name.split("/")[:-1] or bool(
+        re.search(r"(?m)^# *@package +training *$", document.text)
+    )
     for path, key, value in document.walk():
-        in_training = path[-2:-1] == ("training",) or (
-            len(path) == 1 and "training" in document.file.name.split("/")[:-1]
-        )
+        in_training = path[-2:-1] == ("training",) or (len(path) == 1 and is_training_group)
         if key and (
             (key.value == TIMEOUT_KEY and in_training) or key.value == f"training.{TIMEOUT_KEY}"
         ):
@@ -181,7 +184,7 @@ def in_toml(migration: Migration, document: TomlFragment) -> None:
     from unilab_migrate.formats.toml_spans import toml_entries
 
     for entry in toml_entries(document.text):
-        is_search_path = bool({"mypy", "ruff", "isort", "coverage"} & set(entry.path))
+        is_search_path = not _SOURCE_TOOLS.isdisjoint(entry.path)
         if entry.kind == "string" and _matters(entry.string(document.text)) and not is_search_path:
             in_value(migration, document, *entry.content(document.text))
 

@@ -53,7 +53,10 @@ class Strings:
             if not is_string or isinstance(holder, ast.JoinedStr) or node in self._followed:
                 continue
             start, end = code.span(node)
-            if start in self._listed or not _WORDS.search(code.source(node)):
+            is_own_package = code.file.path.name == "setup.py" and (
+                getattr(enclosing(code, node, ast.keyword), "arg", "") == "packages"
+            )
+            if start in self._listed or is_own_package or not _WORDS.search(code.source(node)):
                 continue
             opening = _OPENING.match(code.text, start)
             if opening is None:
