@@ -2,6 +2,7 @@ import copy
 import dataclasses
 import pickle
 import warnings
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import given
@@ -63,12 +64,25 @@ def test_from_dict_takes_the_old_key_but_prefers_the_new(stored, group_id):
 
 def test_a_dump_survives_a_round_trip_with_keys_that_are_not_fields():
     sample = Sample(index=2, group_id=7, tokens=[1, 2], status=Sample.Status.TRUNCATED)
-    dump = sample.to_dict() | {"session_id": "a", "spec_info": {"spec_verify_ct": 4}}
+    dump = sample.to_dict() | {"ticket": "a", "spec_info": {"spec_verify_ct": 4}}
     loaded = Sample.from_dict(dump)
     assert dump["status"] == "truncated"
-    assert loaded == sample
-    assert loaded.session_id == "a"
+    assert loaded == dataclasses.replace(sample, spec_info={"spec_verify_ct": 4})
+    assert loaded.ticket == "a"
     assert loaded.to_dict() == dump
+
+
+def test_the_constructor_takes_slimes_fields_in_slimes_order():
+    names = """group_index index group_id prompt tokens multimodal_inputs multimodal_train_inputs
+    response response_length label reward loss_mask weight_versions rollout_log_probs
+    rollout_routed_experts remove_sample teacher_log_probs status metadata generate_function_path
+    train_metadata session_id non_generation_time spec_info prefix_cache_info"""
+    assert vars(Sample(*names.split())) == {name: name for name in names.split()}
+
+
+def test_the_reward_key_picks_from_a_dict():
+    assert Sample(reward={"a": 2}).get_reward_value(SimpleNamespace(reward_key="a")) == 2
+    assert Sample(reward=3).get_reward_value(SimpleNamespace(reward_key=None)) == 3
 
 
 def test_samples_copy_and_pickle():

@@ -104,6 +104,10 @@ def test_balancing_evens_out_tokens():
     assert max(tokens) - min(tokens) <= 5
 
 
+def test_ties_are_dealt_as_slime_deals_them():
+    assert schedule([2] * 4, fixed=1, dp_size=2, balance=True).partitions == [[0, 3], [1, 2]]
+
+
 def test_dropped_groups_are_counted_and_logged(caplog):
     result = schedule([1] * 6, [7, 3, 7, 9, 3, 9], size=2, budget=10)
     assert result.partitions == [[0, 2, 1, 4]]

@@ -22,6 +22,7 @@ class Sample:
 
     `group_index` names the prompt: rollouts that share it are compared for advantages.
     `group_id` names the rollout: samples that share it are siblings, and count once in the loss.
+    The fields, and their order, are those of slime 0.3.0, so that its rollout code runs here.
     """
 
     class Status(Enum):
@@ -36,17 +37,28 @@ class Sample:
     group_id: int | None = None
     prompt: Any = ""
     tokens: list[int] = field(default_factory=list)
+    multimodal_inputs: dict[str, Any] | None = None
+    multimodal_train_inputs: dict[str, Any] | None = None
     response: str = ""
     response_length: int = 0
     label: Any = None
     reward: float | dict[str, Any] | None = None
     loss_mask: list[int] | None = None
+    weight_versions: list[str] = field(default_factory=list)
     rollout_log_probs: list[float] | None = None
     # [len(tokens) - 1, layers, top_k]: the last token is never fed back to the policy.
     rollout_routed_experts: Any = None
     remove_sample: bool = False
+    teacher_log_probs: list[float] | None = None
     status: Status = Status.PENDING
     metadata: dict[str, Any] = field(default_factory=dict)
+    generate_function_path: str | None = None
+    train_metadata: dict[str, Any] | None = None
+    session_id: str | None = None
+    non_generation_time: float = 0.0
+    # An inference server's counters, in the form that a dump holds them.
+    spec_info: dict[str, int] = field(default_factory=dict)
+    prefix_cache_info: dict[str, int] = field(default_factory=dict)
 
     # A property, unlike __getattribute__ or __setattr__, costs the other attributes nothing.
     @property
@@ -65,6 +77,11 @@ class Sample:
         """How many response tokens the loss mask keeps."""
         return self.response_length if self.loss_mask is None else sum(self.loss_mask)
 
+    def get_reward_value(self, args: Any) -> Any:
+        """The reward, or its entry at `args.reward_key` if that is set."""
+        reward: Any = self.reward
+        return reward[args.reward_key] if args.reward_key else reward
+
     def to_dict(self) -> dict[str, Any]:
         return vars(self) | {"status": self.status.value}
 
@@ -77,7 +94,7 @@ class Sample:
         sample.status = cls.Status(sample.status)
         if sample.group_id is None:
             sample.group_id = stored_id
-        if rest:
+        if rest:  # Asking for vars() would slow every later attribute read.
             vars(sample).update(rest)
         return sample
 

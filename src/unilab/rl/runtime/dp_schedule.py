@@ -172,27 +172,28 @@ def _balance(
 ) -> list[list[MicroBatch]]:
     """Equal counts and near-equal tokens per rank, by Karmarkar and Karp's differencing method.
 
-    A partial deal is a sorted list of (tokens, batch positions), one entry per rank. The two most
-    uneven deals are joined, heaviest share to lightest, until one is left.
+    A partial deal is a sorted list of shares, one per rank: (tokens, first batch, batches). The two
+    most uneven deals are joined, heaviest share to lightest, until one is left.
     """
-    singles = sorted((_tokens(b, lengths), [at]) for at, b in enumerate(batches))
-    deals = [singles[start : start + ranks] for start in range(0, len(singles), ranks)]
+    singles = sorted((_tokens(batch, lengths), at, [at]) for at, batch in enumerate(batches))
 
-    def most_uneven_first(deal: list[tuple[int, list[int]]]) -> tuple[int, int, list]:
-        return deal[0][0] - deal[-1][0], -deal[-1][0], deal
+    def most_uneven_first(deal: list[tuple[int, int, list[int]]]) -> tuple[Any, ...]:
+        # The tie-breaks give slime's deal, so that a migrated run keeps each sample on its rank.
+        tokens, lead, share = deal[-1]
+        return deal[0][0] - tokens, -tokens, -len(share), -lead, deal
 
-    uneven = [most_uneven_first(deal) for deal in deals]
+    uneven = [most_uneven_first(singles[at : at + ranks]) for at in range(0, len(singles), ranks)]
     heapq.heapify(uneven)
     while len(uneven) > 1:
         first, second = heapq.heappop(uneven)[-1], heapq.heappop(uneven)[-1]
         joined = []
-        for (tokens, share), (more, other) in zip(first, reversed(second), strict=True):
+        for (tokens, lead, share), (more, _, other) in zip(first, reversed(second), strict=True):
             if len(share) < len(other):  # Extending the longer list keeps this n log n.
                 share, other = other, share
             share += other
-            joined.append((tokens + more, share))
+            joined.append((tokens + more, lead, share))
         heapq.heappush(uneven, most_uneven_first(sorted(joined)))
-    return [[batches[at] for at in sorted(share)] for _, share in reversed(uneven[0][-1])]
+    return [[batches[at] for at in sorted(share)] for _, _, share in reversed(uneven[0][-1])]
 
 
 def _append_step(schedule: DpSchedule, shares: list[list[MicroBatch]], groups: int) -> None:

@@ -36,6 +36,12 @@ def test_advantages_compare_the_rollouts_of_one_prompt_each_counted_once():
     assert data["raw_reward"] == [1, 2, 3, 3, 3, 10, 30]
 
 
+def test_siblings_keep_their_own_rewards():
+    """Both rollouts average 1, so the spread is that of the siblings alone."""
+    data = build_train_data([[[sample(0.0, group_id=0), sample(2.0, group_id=0)], sample(1.0)]])
+    assert data["rewards"] == pytest.approx([-1, 1, 0], abs=1e-5)
+
+
 def test_in_a_flat_list_group_index_names_the_prompt():
     pairs = [(0, 0.0), (1, 7.0), (0, 2.0), (1, 7.0), (2, 5.0)]
     data = build_train_data([sample(reward, group_index=prompt) for prompt, reward in pairs])
@@ -56,6 +62,7 @@ def test_reward_key_picks_from_a_dict():
         ([sample(loss_mask=[1])], "each of its 2"),
         ([sample(loss_mask=[1, 0.5])], "a 0 or a 1"),
         ([sample(tokens=[1, 2])], "prompt of at least one token"),
+        ([sample(multimodal_train_inputs={"pixels": 1})], "tokens alone"),
         ([[[sample(), sample()]]], "same group_id"),
         ([[sample(group_id=0)], [sample(group_id=0)]], "two prompts"),
     ],

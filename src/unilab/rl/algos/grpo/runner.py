@@ -9,12 +9,7 @@ from typing import Any
 from torch import Tensor
 
 from unilab.rl.algos.grpo.config import load_grpo_config
-from unilab.rl.algos.grpo.train_data import (
-    build_train_data,
-    rollout_rewards,
-    schedule_train_data,
-    shard_train_data,
-)
+from unilab.rl.algos.grpo.train_data import build_train_data, schedule_train_data, shard_train_data
 from unilab.rl.algos.grpo.workers import PolicyFactory, RolloutFunction, RolloutWorker, TrainWorker
 from unilab.rl.runtime.checkpoint import CheckpointError, load_checkpoint, save_checkpoint
 from unilab.rl.runtime.ray.actors import gather
@@ -82,9 +77,11 @@ class GrpoRunner:
             ]
         )[0]
         self.iteration += 1
-        rewards = rollout_rewards(data["raw_reward"], data["group_ids"])
+        rewards: dict[int, list[float]] = {}
+        for group_id, reward in zip(data["group_ids"], data["raw_reward"], strict=True):
+            rewards.setdefault(group_id, []).append(reward)
         return {
-            "reward": fmean(rewards.values()),
+            "reward": fmean(map(fmean, rewards.values())),
             **{name: fmean(update[name] for update in updates) for name in updates[0]},
             "samples": len(data["tokens"]),
             "groups": len(rewards),

@@ -76,13 +76,10 @@ def split_sample(sample: Sample, cuts: Sequence[int]) -> list[Sample]:
         sibling.tokens = sample.tokens[: prompt_length + end]
         sibling.response_length = end - start
         sibling.metadata = dict(sample.metadata)
-        if sample.loss_mask is not None:
-            sibling.loss_mask = sample.loss_mask[start:end]
-        if sample.rollout_log_probs is not None:
-            sibling.rollout_log_probs = sample.rollout_log_probs[start:end]
-        if sample.rollout_routed_experts is not None:
-            sibling.rollout_routed_experts = sample.rollout_routed_experts[
-                : prompt_length + end - 1
-            ]
+        for name in ("loss_mask", "rollout_log_probs", "teacher_log_probs"):
+            if (per_token := getattr(sample, name)) is not None:
+                setattr(sibling, name, per_token[start:end])
+        if (routes := sample.rollout_routed_experts) is not None:
+            sibling.rollout_routed_experts = routes[: prompt_length + end - 1]
         siblings.append(sibling)
     return siblings

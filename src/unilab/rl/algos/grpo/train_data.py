@@ -4,6 +4,7 @@ import itertools
 import math
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Sequence
+from statistics import fmean
 from types import SimpleNamespace
 from typing import Any
 
@@ -19,6 +20,7 @@ from unilab.rl.runtime.dp_schedule import DpSchedule, ScheduleError, build_dp_sc
 TrainData = dict[str, list[Any]]
 
 _STD_FLOOR = 1e-6
+_OPTIONAL_COLUMNS = ("rollout_log_probs", "rollout_routed_experts", "teacher_log_probs")
 
 
 def build_train_data(rollouts: Sequence[Any], *, reward_key: str | None = None) -> TrainData:
@@ -30,6 +32,8 @@ def build_train_data(rollouts: Sequence[Any], *, reward_key: str | None = None) 
     samples = list(flatten_samples(rollouts))
     if not samples:
         raise SampleError("there are no samples to train on")
+    if any(sample.multimodal_train_inputs for sample in samples):
+        raise SampleError("a policy is given tokens alone, and cannot use multimodal_train_inputs")
     group_ids = resolve_group_ids(samples)
     masks = [_loss_mask(sample, position) for position, sample in enumerate(samples)]
     earned = [_reward(sample, position, reward_key) for position, sample in enumerate(samples)]
@@ -47,19 +51,11 @@ def build_train_data(rollouts: Sequence[Any], *, reward_key: str | None = None) 
         "group_ids": group_ids,
         "group_mask_sums": [mask_sums[group_id] for group_id in group_ids],
     }
-    for name in ("rollout_log_probs", "rollout_routed_experts"):
+    for name in _OPTIONAL_COLUMNS:
         column = [getattr(sample, name) for sample in samples]
         if any(value is not None for value in column):
             data[name] = column
     return data
-
-
-def rollout_rewards(rewards: Sequence[float], rollouts: Sequence[Hashable]) -> dict[Any, float]:
-    """One reward per rollout: the mean over its siblings, which normally all carry the same."""
-    siblings = defaultdict(list)
-    for rollout, reward in zip(rollouts, rewards, strict=True):
-        siblings[rollout].append(reward)
-    return {rollout: _mean(values) for rollout, values in siblings.items()}
 
 
 def schedule_train_data(
@@ -147,19 +143,14 @@ def _prompts(rollouts: Sequence[Any], group_ids: list[int]) -> list[Hashable]:
 
 
 def _advantages(rewards: list[float], prompts: list[Hashable], group_ids: list[int]) -> list[float]:
-    """Standardise rewards among the rollouts of each prompt, counting each rollout once."""
-    rollouts = list(zip(prompts, group_ids, strict=True))
-    earned = rollout_rewards(rewards, rollouts)
-    rivals = defaultdict(list)
-    for (prompt, _), reward in earned.items():
-        rivals[prompt].append(reward)
+    """Standardise each sample's own reward among those of its prompt. A rollout's siblings share
+    one vote in the mean and in the spread."""
+    rollouts: dict[Hashable, dict[int, list[float]]] = defaultdict(lambda: defaultdict(list))
+    for prompt, group_id, reward in zip(prompts, group_ids, rewards, strict=True):
+        rollouts[prompt][group_id].append(reward)
     mean, std = {}, {}
-    for prompt, values in rivals.items():
-        mean[prompt] = _mean(values)
-        squares = math.fsum((value - mean[prompt]) ** 2 for value in values)
-        std[prompt] = math.sqrt(squares / max(len(values) - 1, 1)) + _STD_FLOOR
-    return [(earned[prompt, group] - mean[prompt]) / std[prompt] for prompt, group in rollouts]
-
-
-def _mean(values: list[float]) -> float:
-    return math.fsum(values) / len(values)
+    for prompt, rivals in rollouts.items():
+        mean[prompt] = centre = fmean([fmean(siblings) for siblings in rivals.values()])
+        squares = sum(fmean([(r - centre) ** 2 for r in siblings]) for siblings in rivals.values())
+        std[prompt] = math.sqrt(squares / max(len(rivals) - 1, 1)) + _STD_FLOOR
+    return [(reward - mean[p]) / std[p] for p, reward in zip(prompts, rewards, strict=True)]
