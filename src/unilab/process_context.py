@@ -1,7 +1,5 @@
 """Which GPUs this process may use, read without loading torch or starting CUDA."""
 
-from __future__ import annotations
-
 import os
 from itertools import takewhile
 

@@ -1,7 +1,5 @@
 """Env factories that can be sent to a worker process."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any

@@ -1,7 +1,5 @@
 """Binding a GPU simulator to the device of the learner that it feeds."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 
 from unilab.rl.contracts.errors import SettingError

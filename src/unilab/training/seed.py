@@ -1,7 +1,5 @@
 """Finding a run's seed in its config."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from typing import Any

@@ -1,7 +1,5 @@
 """Extension points name their code as `module:attribute` or `module.attribute`."""
 
-from __future__ import annotations
-
 import pkgutil
 from typing import Any
 

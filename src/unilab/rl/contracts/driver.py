@@ -1,7 +1,5 @@
 """The one way every algorithm resets and steps an env, whether it speaks tensors or NumPy."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 

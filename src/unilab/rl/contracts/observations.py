@@ -1,7 +1,5 @@
 """Which observation group feeds which network, and where an episode's last observation is."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import Any, TypeVar
 

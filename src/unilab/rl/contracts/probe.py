@@ -1,7 +1,5 @@
 """Learn an env's dimensions before the real one is built in a worker."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from contextlib import closing
 from dataclasses import dataclass

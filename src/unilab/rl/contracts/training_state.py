@@ -1,7 +1,5 @@
 """Progress that belongs to the task, such as a curriculum level, and travels in checkpoints."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Mapping
 from typing import Any, Protocol, runtime_checkable

@@ -1,7 +1,5 @@
 """Choosing a torch device, and describing the machine for run records."""
 
-from __future__ import annotations
-
 import platform
 import re
 from pathlib import Path

@@ -1,7 +1,5 @@
 """Seeding, and saving and restoring, the global random generators."""
 
-from __future__ import annotations
-
 import random
 from collections.abc import Mapping
 from contextlib import suppress
@@ -11,7 +9,6 @@ import numpy as np
 import torch
 
 from unilab.rl.contracts.errors import SettingError
-from unilab.rl.runtime.distributed.context import check_rank
 
 _NUMPY_SEED_LIMIT = 2**32
 
@@ -31,13 +28,6 @@ def derive_worker_seed(base_seed: int | None, worker_index: int = 0) -> int | No
     if worker_index < 0:
         raise SettingError(f"worker_index must be non-negative, not {worker_index}")
     return (int(base_seed) + 1 + int(worker_index)) % _NUMPY_SEED_LIMIT
-
-
-def apply_rank_seed(cfg: Any, rank: int) -> int:
-    """Add `rank` to `cfg.algo.seed`, so that ranks collect different data, and return the sum."""
-    check_rank(rank)
-    cfg.algo.seed = check_seed(cfg.algo.seed, "algo.seed") + rank
-    return int(cfg.algo.seed)
 
 
 def apply_training_seed(

@@ -1,7 +1,5 @@
 """Conversions between tensors and arrays, which share memory where they can."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

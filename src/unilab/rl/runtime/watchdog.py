@@ -1,7 +1,5 @@
 """Getting an error out of a main thread that is stuck waiting for something else."""
 
-from __future__ import annotations
-
 import os
 import signal
 import sys

@@ -15,6 +15,7 @@ from unilab.rl.adapters.rsl_rl.vec_env import RslRlVecEnvAdapter
 from unilab.rl.contracts.errors import SettingError
 from unilab.rl.runtime.checkpoint import CheckpointError
 from unilab.rl.runtime.nan_guard import NonFiniteError
+from unilab.rl.runtime.seed import apply_training_seed
 from unilab.rl.runtime.stall import StallError
 
 
@@ -52,18 +53,23 @@ def test_resuming_gives_the_same_run_as_never_stopping(tmp_path):
     assert Path(first.last_checkpoint).read_bytes() == halfway
 
 
-def test_iterations_are_numbered_on_across_calls_and_reported(tmp_path, capsys):
-    reports = []
-    runner = make_runner(log_dir=tmp_path, on_iteration=reports.append)
+def test_iterations_are_numbered_on_across_calls(tmp_path):
+    runner, logged = make_runner(log_dir=tmp_path), []
+    runner.logger.log = lambda it, **_: logged.append((it, runner.total_env_steps))
     runner.save(tmp_path / "untrained.pt")
     runner.load(tmp_path / "untrained.pt")
     for iterations in (1, 0, 2):
         runner.learn(iterations)
+    assert logged == [(0, 18), (1, 36), (2, 54)]
 
-    assert [(r.iteration, r.total_steps) for r in reports] == [(0, 18), (1, 36), (2, 54)]
-    assert reports[0].mean_episode_length == pytest.approx(18 / 7)
-    assert abs(reports[0].mean_reward) <= 3
-    assert "Learning iteration" not in capsys.readouterr().out
+
+def test_loading_to_evaluate_leaves_the_scripts_own_seed_in_force(tmp_path):
+    make_runner(seed=1).save(tmp_path / "model.pt")
+    runner = make_runner()
+    apply_training_seed(7)
+    runner.load(tmp_path / "model.pt")
+    assert np.random.random() == np.random.RandomState(7).random()
+    assert torch.rand(()) == torch.rand((), generator=torch.Generator().manual_seed(7))
 
 
 class OwnPPO(PPO):
@@ -118,9 +124,31 @@ def test_files_saved_by_releases_give_their_actions_and_train_on(name):
     assert (runner.completed_iterations, runner.env.env.steps) == (3, 3 * STEPS)
 
 
-def test_saving_what_a_safe_load_would_refuse_is_said_at_once(tmp_path):
-    with pytest.warns(UserWarning, match="numpy"):
-        make_runner().save(tmp_path / "model.pt", {"levels": np.zeros(2)})
+@pytest.mark.parametrize(
+    "value",
+    [
+        np.float64(0.1),
+        np.int32(3),
+        np.bool_(True),
+        np.array([[0.1, -np.inf]], np.float32),
+        np.zeros((0, 3), np.uint8),
+        np.array(["walk", "run"]),
+    ],
+    ids=repr,
+)
+def test_numpy_values_in_infos_come_back_as_they_were(value, tmp_path):
+    make_runner().save(tmp_path / "model.pt", {"nested": [{"value": value}]})
+    loaded = make_runner().load(tmp_path / "model.pt")["nested"][0]["value"]
+    assert type(loaded) is type(value)
+    np.testing.assert_array_equal(loaded, value, strict=True)
+
+
+def test_infos_that_need_code_are_refused_and_the_weights_kept(tmp_path):
+    trained, runner = make_runner(seed=1), make_runner()
+    with pytest.raises(CheckpointError, match=r"without its infos.*Path"):
+        trained.save(tmp_path / "model.pt", {"folder": tmp_path})
+    runner.load(tmp_path / "model.pt")
+    assert weights(runner) == weights(trained)
 
 
 def edited(change):

@@ -9,7 +9,8 @@ import psutil
 import pytest
 
 from unilab.rl.runtime.distributed.launcher import DpRankSupervisor, launch_torchrun_workers
-from unilab.rl.runtime.distributed.processes import RankError, wait_until
+from unilab.rl.runtime.distributed.processes import RankError
+from unilab.rl.runtime.reaper import wait_until
 
 REPORT = """
 import json, os, pathlib

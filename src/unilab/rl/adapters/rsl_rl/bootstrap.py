@@ -1,7 +1,5 @@
 """rsl-rl's PPO, with time-outs valued at the observation that the episode really ended on."""
 
-from __future__ import annotations
-
 import warnings
 from typing import Any
 

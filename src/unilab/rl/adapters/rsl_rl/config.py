@@ -1,7 +1,5 @@
 """PPO configs written with one `policy:` section, in the layout that rsl-rl 5 and 6 read."""
 
-from __future__ import annotations
-
 import warnings
 from collections.abc import Mapping
 from copy import deepcopy

@@ -1,7 +1,5 @@
 """What each rank of a data-parallel PPO run does before and after rsl-rl trains."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
@@ -13,7 +11,7 @@ import torch.distributed as dist
 from unilab.rl.contracts.errors import SettingError
 from unilab.rl.runtime.distributed import context
 from unilab.rl.runtime.distributed.sync import DpParameterSync
-from unilab.rl.runtime.seed import apply_rank_seed
+from unilab.rl.runtime.seed import check_seed
 
 # Rank 0 saves and logs while the others wait for it in a collective.
 _COLLECTIVE_TIMEOUT_S = 1800
@@ -21,7 +19,9 @@ _COLLECTIVE_TIMEOUT_S = 1800
 
 def apply_rsl_rl_rank_seed(cfg: Any, rank: int) -> int:
     """Make `cfg.algo.seed` this rank's own, and return it."""
-    return apply_rank_seed(cfg, rank)
+    context.check_rank(rank)
+    cfg.algo.seed = check_seed(cfg.algo.seed, "algo.seed") + rank
+    return int(cfg.algo.seed)
 
 
 def resolve_rsl_rl_device(
@@ -68,28 +68,25 @@ def join_process_group(device: str) -> tuple[int, int, int]:
     if world_size == 1:
         return 0, 0, 1
     context.check_rank(rank, world_size)
-    if not dist.is_initialized():
-        where = torch.device(device)
+    if dist.is_initialized():
+        return rank, local_rank, world_size
+    where, log_dir = torch.device(device), os.environ.get(context.UNILAB_DP_LOG_DIR, "")
+    backend = "nccl" if where.type == "cuda" else "gloo"
+    # Our launchers' ranks meet through a file, so that no port is open to the network.
+    if supervised or (log_dir and os.environ.get("MASTER_ADDR") == "127.0.0.1"):
+        DpParameterSync(
+            world_size=world_size,
+            rank=rank,
+            rendezvous_path=context.resolve_dp_rendezvous_path(log_dir, rank=rank),
+            backend=backend,
+            device=device,
+            timeout_s=_COLLECTIVE_TIMEOUT_S,
+        ).start()
+    else:
         if where.type == "cuda":
             torch.cuda.set_device(where.index or 0)
-        backend = "nccl" if where.type == "cuda" else "gloo"
-        if supervised:
-            _join_supervised_group(rank, world_size, backend, device)
-        else:
-            dist.init_process_group(backend, rank=rank, world_size=world_size)
+        dist.init_process_group(backend, rank=rank, world_size=world_size)
     return rank, local_rank, world_size
-
-
-def _join_supervised_group(rank: int, world_size: int, backend: str, device: str) -> None:
-    log_dir = os.environ.get(context.UNILAB_DP_LOG_DIR, "")
-    DpParameterSync(
-        world_size=world_size,
-        rank=rank,
-        rendezvous_path=context.resolve_dp_rendezvous_path(log_dir, rank=rank),
-        backend=backend,
-        device=device,
-        timeout_s=_COLLECTIVE_TIMEOUT_S,
-    ).start()
 
 
 def finish_rsl_rl_distributed(*, training_succeeded: bool) -> None:

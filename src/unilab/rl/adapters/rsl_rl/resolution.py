@@ -1,7 +1,5 @@
 """`algo.runtime_resolver` for PPO: a project's own choice of env wrapper and runner."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any

@@ -1,20 +1,19 @@
 """rsl-rl's runner, with safe checkpoints that carry the task's own progress."""
 
-from __future__ import annotations
-
 import os
-import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from copy import deepcopy
 from typing import Any
 
+import numpy as np
 import torch
 from rsl_rl.algorithms import PPO
 from rsl_rl.runners import OnPolicyRunner
+from torch.utils._pytree import tree_map, tree_map_only
 
 from unilab.rl.adapters.rsl_rl.bootstrap import FinalObservationAwarePPO
 from unilab.rl.adapters.rsl_rl.distributed import join_process_group, ppo_samples_per_iteration
-from unilab.rl.adapters.rsl_rl.supervision import IterationReport, Supervision
+from unilab.rl.adapters.rsl_rl.supervision import supervised
 from unilab.rl.contracts.errors import SettingError
 from unilab.rl.contracts.training_state import (
     TrainingStateError,
@@ -34,14 +33,14 @@ from unilab.rl.runtime.stall import StallError
 
 TRAINING_STATE_KEY = "uni_rl_training_state"
 TRAINING_STATE_VERSION = 1
+_NUMPY_KEY = "unilab_numpy"
 
 
 class TrainingStateOnPolicyRunner(OnPolicyRunner):
     """Trains as rsl-rl does. It also stops on NaN or a stalled env, saves on Ctrl-C and SIGTERM,
     resumes where it left off, and runs data parallel on CPUs as well as GPUs.
 
-    Training state comes from `training_state_provider`, by default the env. `on_iteration`
-    takes the place of rsl-rl's console table.
+    Training state comes from `training_state_provider`, by default the env.
     """
 
     current_learning_iteration: Any
@@ -55,7 +54,6 @@ class TrainingStateOnPolicyRunner(OnPolicyRunner):
         *,
         training_state_provider: TrainingStateProvider | None = None,
         stall_timeout_s: float | None = None,
-        on_iteration: Callable[[IterationReport], None] | None = None,
     ) -> None:
         provider = env if training_state_provider is None else training_state_provider
         if not isinstance(provider, TrainingStateProvider):
@@ -67,12 +65,12 @@ class TrainingStateOnPolicyRunner(OnPolicyRunner):
             raise SettingError(f"training.stall_timeout_s must be positive, not {stall_timeout_s}")
         self.training_state_provider = provider
         self.stall_timeout_s = stall_timeout_s
-        self.on_iteration = on_iteration
         self.nan_dump_dir = log_dir and os.path.join(log_dir, "nan_dumps")
         self.last_checkpoint: str | None = None
         self.total_env_steps = 0
         self._provenance = provenance()
         self._last_finished: int | None = None
+        self._loaded_rng: dict[str, Any] | None = None
         super().__init__(env, train_cfg, log_dir, device)
         # rsl-rl 6 starts its counter at None and trains on from the iteration after it.
         # rsl-rl 5 starts it at 0 and trains on from the counter itself, repeating an iteration.
@@ -98,8 +96,14 @@ class TrainingStateOnPolicyRunner(OnPolicyRunner):
             return
         if not self._trains_after_counter:
             self.current_learning_iteration = started_at
+        # Not in `load`: a script that loads in order to evaluate must keep its own seed.
+        if rng := self._loaded_rng:
+            self._loaded_rng = None
+            restore_generators(rng, self.device)
+            if self.gpu_global_rank:  # The state is rank 0's, and ranks must not explore alike.
+                apply_training_seed(int(torch.randint(2**31, ())) + self.gpu_global_rank)
         try:
-            with Supervision(self):
+            with supervised(self):
                 super().learn(num_learning_iterations, init_at_random_ep_len)
         except StallError:
             if self.completed_iterations > started_at:
@@ -129,22 +133,23 @@ class TrainingStateOnPolicyRunner(OnPolicyRunner):
         state = copy_training_state(self.training_state_provider.export_training_state())
         if self.gpu_global_rank:
             return
-        envelope = {"version": TRAINING_STATE_VERSION, "state": state}
+        ours = {TRAINING_STATE_KEY: {"version": TRAINING_STATE_VERSION, "state": state}}
+        theirs = tree_map_only((np.ndarray, np.generic), _from_numpy, dict(infos or {}))
         checkpoint = self.alg.save() | {
             "iter": self.current_learning_iteration or 0,
-            "infos": {**(infos or {}), TRAINING_STATE_KEY: envelope},
+            "infos": theirs | ours,
             "completed_iterations": self.completed_iterations,
             "total_env_steps": self.total_env_steps,
-            "rng": capture_generators(self.device),
+            "rng": self._loaded_rng or capture_generators(self.device),
             PROVENANCE_KEY: self._provenance,
         }
         save_checkpoint(path, checkpoint)
         self.last_checkpoint = str(path)
         if classes := torch.serialization.get_unsafe_globals_in_checkpoint(path):
-            warnings.warn(
-                f"`load` will refuse this checkpoint, which holds {', '.join(sorted(classes))}: "
-                "save only tensors and plain Python values",
-                stacklevel=2,
+            save_checkpoint(path, checkpoint | {"infos": ours})
+            raise CheckpointError(
+                f"{path} was saved without its infos, since loading {', '.join(sorted(classes))} "
+                "would run code. Use tensors, arrays and plain Python values"
             )
         if getattr(self.logger, "writer", None) is not None:
             self.logger.save_model(path, checkpoint["iter"])
@@ -183,7 +188,7 @@ class TrainingStateOnPolicyRunner(OnPolicyRunner):
         if resumes:
             self._continue_from(checkpoint)
         self._provenance = provenance(checkpoint)
-        return checkpoint.get("infos") or {}
+        return tree_map(_to_numpy, checkpoint.get("infos") or {}, is_leaf=_was_numpy)
 
     def _training_state_in(self, checkpoint: Mapping[str, Any], path: str) -> dict[str, Any] | None:
         infos = checkpoint.get("infos")
@@ -235,10 +240,7 @@ class TrainingStateOnPolicyRunner(OnPolicyRunner):
             self.current_learning_iteration = 0
         self.total_env_steps = checkpoint.get("total_env_steps", done * self._steps_per_iteration())
         self.logger.tot_timesteps = self.total_env_steps
-        if "rng" in checkpoint:
-            restore_generators(checkpoint["rng"], self.device)
-            if self.gpu_global_rank:  # The state is rank 0's, and ranks must not explore alike.
-                apply_training_seed(int(torch.randint(2**31, ())) + self.gpu_global_rank)
+        self._loaded_rng = checkpoint.get("rng")
 
     def _steps_per_iteration(self) -> int:
         return ppo_samples_per_iteration(
@@ -265,3 +267,18 @@ class TrainingStateOnPolicyRunner(OnPolicyRunner):
         self.gpu_world_size, self.is_distributed = world_size, world_size > 1
         topology = {"global_rank": rank, "local_rank": local_rank, "world_size": world_size}
         self.cfg["multi_gpu"] = topology if self.is_distributed else None
+
+
+def _from_numpy(value: Any) -> dict[str, Any]:
+    """NumPy's own pickles need code to load, so its values are stored as plain ones."""
+    return {_NUMPY_KEY: value.dtype.str, "shape": list(value.shape), "values": value.tolist()}
+
+
+def _was_numpy(value: Any) -> bool:
+    return isinstance(value, dict) and _NUMPY_KEY in value
+
+
+def _to_numpy(value: Any) -> Any:
+    if not _was_numpy(value):
+        return value
+    return np.array(value["values"], value[_NUMPY_KEY]).reshape(value["shape"])[()]

@@ -1,7 +1,5 @@
 """An env of ours, as the `VecEnv` that rsl-rl trains on."""
 
-from __future__ import annotations
-
 import inspect
 import math
 from collections.abc import Mapping

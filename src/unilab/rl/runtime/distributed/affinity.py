@@ -1,7 +1,5 @@
 """Sharing the machine's CPUs between the collectors of a data-parallel run."""
 
-from __future__ import annotations
-
 import os
 from collections import Counter
 from collections.abc import Sequence

@@ -1,7 +1,5 @@
 """This process's place in a data-parallel run, as its launcher wrote it in the environment."""
 
-from __future__ import annotations
-
 import os
 import sys
 from collections.abc import Iterator, Mapping

@@ -3,8 +3,6 @@
 When `CUDA_VISIBLE_DEVICES` names GPUs, each rank sees one of them. Otherwise ranks use the CPU.
 """
 
-from __future__ import annotations
-
 import math
 import os
 import re
@@ -19,12 +17,8 @@ from pathlib import Path
 from unilab.process_context import CUDA_VISIBLE_DEVICES, visible_cuda_entries
 from unilab.rl.contracts.errors import SettingError
 from unilab.rl.runtime.distributed import context
-from unilab.rl.runtime.distributed.processes import (
-    STOP_GRACE_S,
-    RankError,
-    RankProcesses,
-    wait_until,
-)
+from unilab.rl.runtime.distributed.processes import STOP_GRACE_S, RankError, running_ranks
+from unilab.rl.runtime.reaper import wait_until
 from unilab.rl.runtime.stop import StopSignals
 from unilab.rl.runtime.watchdog import watchdog
 
@@ -65,17 +59,14 @@ def launch_torchrun_workers(
         rank: own | shared | {"RANK": str(rank), "LOCAL_RANK": str(rank)}
         for rank, own in enumerate(_rank_variables(world_size, log_dir))
     }
-    with StopSignals() as stop:
-        ranks = RankProcesses([sys.executable, str(Path(script_path).resolve()), *argv], variables)
-        try:
-            wait_until(lambda: ranks.finished() or ranks.failures() or stop.requested, math.inf)
-            error = ranks.error()
-        finally:
-            ranks.stop(FINISH_GRACE_S if stop.requested else STOP_GRACE_S)
+    command = [sys.executable, str(Path(script_path).resolve()), *argv]
+    with StopSignals() as stop, running_ranks(command, variables, log_dir) as ranks:
+        wait_until(lambda: stop.requested or ranks.settled(), math.inf)
         if stop.requested:
+            ranks.ask_to_end(FINISH_GRACE_S)
             stop.reraise()
-    if error:
-        raise error
+        if error := ranks.error():
+            raise error
 
 
 def _free_port() -> int:
@@ -109,16 +100,12 @@ class DpRankSupervisor:
             ]
         self._report_at = math.inf
 
-    def __enter__(self) -> DpRankSupervisor:
+    def __enter__(self) -> "DpRankSupervisor":
         if not self._variables:
             return self
-        # A killed run leaves its rendezvous file behind, and the addresses in it are dead.
-        rendezvous = Path(context.resolve_dp_rendezvous_path(self._log_dir, rank=0))
-        rendezvous.unlink(missing_ok=True)
+        others = dict(enumerate(self._variables[1:], 1))
         with ExitStack() as stack:
-            stack.callback(rendezvous.unlink, missing_ok=True)
-            self._ranks = RankProcesses(self._command, dict(enumerate(self._variables[1:], 1)))
-            stack.callback(self._ranks.stop)
+            self._ranks = stack.enter_context(running_ranks(self._command, others, self._log_dir))
             stack.enter_context(context.exported(self._variables[0]))
             stack.enter_context(watchdog(self._find_fault))
             self._cleanup = stack.pop_all()
@@ -130,7 +117,7 @@ class DpRankSupervisor:
         ranks = self._ranks
         with self._cleanup:
             if error is None:
-                if not wait_until(lambda: ranks.finished() or ranks.failures(), FINISH_GRACE_S):
+                if not wait_until(ranks.settled, FINISH_GRACE_S):
                     raise RankError(f"a rank was still running {FINISH_GRACE_S:g} s after rank 0")
             elif isinstance(error, RuntimeError) and _LOST_PEER.search(str(error)):
                 # A broken collective is only the symptom. Name the rank that went away.

@@ -1,7 +1,5 @@
 """The collectives that keep data-parallel APPO, SAC and FlashSAC learners identical."""
 
-from __future__ import annotations
-
 import json
 import os
 import time
@@ -14,7 +12,8 @@ from torch import Tensor
 
 from unilab.rl.contracts.errors import SettingError
 from unilab.rl.runtime.distributed.context import check_rank, single_machine_defaults
-from unilab.rl.runtime.distributed.processes import RankError, wait_until
+from unilab.rl.runtime.distributed.processes import RankError
+from unilab.rl.runtime.reaper import wait_until
 
 
 class DpParameterSync:

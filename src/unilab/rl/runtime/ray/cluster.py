@@ -12,7 +12,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from unilab.rl.runtime.ray.api import RayError, ray
-from unilab.rl.runtime.ray.private import killed_with_us, start_private
+from unilab.rl.runtime.ray.private import private_ray
 
 CONNECT_TIMEOUT_S = 5.0
 
@@ -33,7 +33,7 @@ def ray_session(address: str | None = None, **local_resources: Any) -> Iterator[
         cleanup.callback(_disconnect)
         with _own_sigterm_handler():
             if address == "local":
-                cleanup.enter_context(killed_with_us(start_private(local_resources)))
+                cleanup.enter_context(private_ray(local_resources))
             else:
                 _join(address)
         yield

@@ -3,7 +3,6 @@
 import functools
 import logging
 import os
-import subprocess
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -14,6 +13,7 @@ import psutil
 
 from unilab.rl.runtime.distributed.context import exported
 from unilab.rl.runtime.ray.api import ray
+from unilab.rl.runtime.reaper import reaper
 
 _PRIVATE_ENV = {
     # Despite its name, this keeps every listener on loopback on Linux too.
@@ -27,16 +27,6 @@ _PRIVATE_ENV = {
     "RAY_prestart_worker_first_driver": "0",
     "RAY_enable_worker_prestart": "0",
 }
-# Its input ends when its parent does. The start time tells a process from a later one of its id.
-_REAPER = """
-import contextlib, sys
-sys.stdin.read()
-import psutil
-for pid, started in (owner.split("=") for owner in sys.argv[1:]):
-    with contextlib.suppress(psutil.Error):
-        if abs((process := psutil.Process(int(pid))).create_time() - float(started)) < 2:
-            process.kill()
-"""
 
 
 @contextmanager
@@ -57,9 +47,10 @@ def loopback_only() -> Iterator[None]:
         yield
 
 
-def start_private(resources: dict[str, Any]) -> set[psutil.Process]:
-    """Start Ray on this machine, and return its processes."""
-    before = set(psutil.Process().children(recursive=True))
+@contextmanager
+def private_ray(resources: dict[str, Any]) -> Iterator[None]:
+    """Start Ray on this machine. Disconnecting is what stops it."""
+    before = set(psutil.Process().children())
     # As with spawned processes, workers can import whatever this process can.
     import_path = os.pathsep.join(os.path.abspath(entry) for entry in sys.path)
     # Out of our process group, Ray outlives a SIGTERM to it and can be left in good order.
@@ -71,17 +62,9 @@ def start_private(resources: dict[str, Any]) -> set[psutil.Process]:
         mock.patch.object(services, "ConsolePopen", launch),
     ):
         ray.init("local", include_dashboard=False, logging_level=logging.ERROR, **resources)
-    return set(psutil.Process().children(recursive=True)) - before
-
-
-@contextmanager
-def killed_with_us(processes: set[psutil.Process]) -> Iterator[None]:
-    """After a SIGKILL of this process, Ray's agents would spend a minute trying to report it."""
-    owners = [f"{process.pid}={process.create_time()}" for process in processes]
-    with subprocess.Popen(
-        [sys.executable, "-c", _REAPER, *owners], stdin=subprocess.PIPE, start_new_session=True
-    ) as reaper:
-        try:
-            yield
-        finally:
-            reaper.kill()
+    services_started = set(psutil.Process().children()) - before
+    # After a SIGKILL of this process, Ray's agents would spend a minute trying to report it.
+    with reaper(grace_s=0) as adopt:
+        for service in services_started:
+            adopt(service.pid)
+        yield
