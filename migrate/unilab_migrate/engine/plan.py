@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections import Counter
 from collections.abc import Callable, Sequence
 from importlib import import_module
@@ -63,7 +64,7 @@ class _Planner:
 
     def _triggered_files(self) -> dict[RuleEntry, list[SourceFile]]:
         found: dict[RuleEntry, list[SourceFile]] = {e: [] for e in self._project.options.rules()}
-        needles = {entry: [word.encode() for word in entry.triggers] for entry in found}
+        needles = {e: re.compile("|".join(map(re.escape, e.triggers)).encode()) for e in found}
         files = self._project.files
         numbers = iter(range(len(files)))
 
@@ -72,7 +73,7 @@ class _Planner:
             data = file.searchable().lower()
             if file.fault and file.editable:
                 self._failures[file] = f"it could not be read: {file.fault}"
-            entries = [entry for entry in found if any(word in data for word in needles[entry])]
+            entries = [entry for entry in found if needles[entry].search(data)]
             for entry in entries:
                 found[entry].append(file)
             return bool(entries)
