@@ -29,3 +29,10 @@ demo: setup
 
 oracle: setup
 	$(BIN)/python -m tests.golden.oracle $(if $(SEED),--seed $(SEED))
+
+# Run it on an idle machine. `make bench QUICK=1` is shorter, and `TOPICS=codemod` picks some.
+TOPICS ?= codemod records learners learners_cuda appo_run sac_race ppo learning replay commands \
+	dp_schedule ray_collection
+bench: setup
+	$(BIN)/python -m compileall -q src migrate
+	for topic in $(TOPICS); do $(BIN)/python -m benchmarks.$$topic $(if $(QUICK),--quick) || exit; done

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import shutil
 import sys
 import tempfile
@@ -92,7 +93,14 @@ def start_up(scratch: Path, rounds: int) -> None:
 
 def main() -> None:
     parser = harness.parser(__doc__)
-    parser.add_argument("checkouts", nargs="*", type=Path, help="more projects, such as slime")
+    slime = os.environ.get("SLIME_CHECKOUT")
+    parser.add_argument(
+        "checkouts",
+        nargs="*",
+        type=Path,
+        default=[Path(slime)] if slime else [],
+        help="more projects for the tree (default: $SLIME_CHECKOUT)",
+    )
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         scratch = Path(folder)
