@@ -7,23 +7,17 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any
 
 from unilab.rl.contracts.errors import SettingError, UnilabError
 from unilab.rl.logging import OffPolicyLogger
 from unilab.rl.runtime import checkpoint
 from unilab.rl.runtime.collector import CollectorJob
-from unilab.rl.runtime.collector_group import CollectorGroup
+from unilab.rl.runtime.collector_group import CollectorGroup, StopRequested
 from unilab.rl.runtime.device import get_default_device
 from unilab.rl.runtime.nan_guard import NanGuardCfg
 from unilab.rl.runtime.offpolicy.thread_budget import learner_threads, resolve_torch_thread_runtime
-from unilab.rl.runtime.run_log import (
-    CollectorStatistics,
-    RunLog,
-    Statistics,
-    Stopwatch,
-    pool_over_ranks,
-)
+from unilab.rl.runtime.run_log import RunLog, Statistics
 from unilab.rl.runtime.seed import (
     apply_training_seed,
     capture_generators,
@@ -31,21 +25,12 @@ from unilab.rl.runtime.seed import (
     restore_generators,
 )
 from unilab.rl.runtime.settings import CollectionOptions, positive_int
+from unilab.rl.runtime.startup import exit_quickly, import_quickly
 from unilab.rl.runtime.stop import StopSignals
 from unilab.rl.runtime.transport import CollectorError
 
 # Keeps the seeds of a resumed run apart from those of its first part, and of other ranks.
 _RESUME_STRIDE = 7_919
-
-
-class Cycle(Protocol):
-    """An algorithm's iteration."""
-
-    def start(self) -> None:
-        """Called once the run has its learner and collectors."""
-
-    def step(self, iteration: int) -> Statistics:
-        """Collect, then update. If collecting raises, the learner must be as it was."""
 
 
 @dataclass
@@ -56,18 +41,14 @@ class Run:
     save_interval: int
     log_dir: str
     logger_type: str
-    resumed: dict[str, Any] | None = None
-    time: Stopwatch = field(default_factory=Stopwatch)
-    collected: CollectorStatistics = field(default_factory=CollectorStatistics)
+    resumed: dict[str, Any] | None
     last_checkpoint: str | None = None
     saved_iteration: int = 0
     learner: Any = field(init=False)
     collectors: CollectorGroup = field(init=False)
-    log: RunLog = field(init=False)
 
-
-class _StopRequested(Exception):
-    """Leaves a wait for collectors."""
+    def __post_init__(self) -> None:
+        self.log = RunLog(int((self.resumed or {}).get("total_env_steps", 0)))
 
 
 class AsyncRunner(ABC):
@@ -117,6 +98,14 @@ class AsyncRunner(ABC):
         self, max_iterations: int, save_interval: int = 50, log_dir: str = "logs"
     ) -> None: ...
 
+    def _begin(self, run: Run) -> None:
+        """Set the collectors to work, once the run has them and its learner."""
+        raise NotImplementedError
+
+    def _iterate(self, run: Run, iteration: int) -> Statistics:
+        """Collect, then update. If collecting raises, the learner must be as it was."""
+        raise NotImplementedError
+
     def close(self) -> None:
         """Leave the data-parallel group. Collectors have already ended with `learn`."""
         if self._synced_learner is not None:
@@ -134,20 +123,22 @@ class AsyncRunner(ABC):
     def _world_size(self) -> int:
         return 1 if self.dp_sync is None else self.dp_sync.world_size
 
-    def _read_checkpoint(self, path: str | os.PathLike[str]) -> dict[str, Any]:
-        """Load a checkpoint to resume, and count on from its iteration."""
+    def _resume(self, path: str | os.PathLike[str] | None) -> dict[str, Any] | None:
+        """Load the checkpoint, if there is one, and count on from its iteration."""
+        self.completed_iterations, self.last_run_summary = 0, None
+        if not path:
+            return None
         state = checkpoint.load_checkpoint(path)
         # Older files have the count only as `update_count` (off-policy) or in their names (APPO).
-        named = re.fullmatch(r"model_(\d+)", Path(path).stem)
-        count = state.get("iteration", state.get("update_count", int(named[1]) if named else 0))
+        count = state.get("iteration", state.get("update_count", _number_of(Path(path))))
         if type(count) is not int or count < 0:
             raise checkpoint.CheckpointError(f"{path} has {count!r} as its iteration")
         self.completed_iterations = count
         return state
 
-    def _job(self, run: Run, **fields: Any) -> CollectorJob:
+    def _job(self, run: Run, overrides: Mapping[str, Any] | None, **fields: Any) -> CollectorJob:
         """The collectors' job, given the fields that depend on the algorithm."""
-        override = dict(self.env_cfg_overrides or {})
+        override = dict(overrides or {})
         if self.collector_cpu_ids is not None:
             override["cpu_ids"] = list(self.collector_cpu_ids)
         dump_dir = self.nan_guard_cfg.output_dir if self.nan_guard_cfg else None
@@ -157,7 +148,7 @@ class AsyncRunner(ABC):
             num_envs=self.num_envs,
             device=str(self.collector_device),
             first_env=self.dp_sync.rank * self.num_envs if self.dp_sync else 0,
-            first_step=_earlier_steps(run) // (self.num_envs * self._world_size),
+            first_step=run.log.earlier_steps // (self.num_envs * self._world_size),
             seed=derive_worker_seed(self.seed),
             threads=self.torch_thread_runtime
             or resolve_torch_thread_runtime(None, collector_runs_beside=beside),
@@ -168,25 +159,31 @@ class AsyncRunner(ABC):
         )
         return job.reseeded(self.completed_iterations * _RESUME_STRIDE)
 
-    def _train(self, run: Run, job: CollectorJob, cycle: Cycle, **logger_options: Any) -> None:
+    def _train(self, run: Run, job: CollectorJob, **logger_options: Any) -> None:
         """Run to `run.last_iteration`. However this ends, no collector outlives it."""
         if run.last_iteration % 1 or run.last_iteration < self.completed_iterations:
             raise SettingError(
                 f"max_iterations is {run.last_iteration!r}, and must be a whole number no lower "
                 f"than the {self.completed_iterations} iterations already done"
             )
-        self.last_run_summary, run.saved_iteration = None, self.completed_iterations
-        run.log = RunLog(self._open_logger(run, job, logger_options), _earlier_steps(run))
-        status = "failed"
+        if self._is_first_rank:
+            self._claim_folder(run)
+        status, run.saved_iteration = "failed", self.completed_iterations
         with StopSignals() as stop, learner_threads(job.threads), ExitStack() as stack:
             stack.callback(lambda: self._summarise(run, status))
             # Collectors start first, to do their imports while the learner does its own.
-            run.collectors = stack.enter_context(closing(self._start_collectors(run, job, stop)))
-            stack.callback(run.log.logger.close)
+            # Ranks stop only between iterations, or the others would wait for ever.
+            run.collectors = CollectorGroup(
+                job, self.collection, run.log.collected, lambda: stop.requested and not self.dp_sync
+            )
+            stack.callback(run.collectors.close)
+            import_quickly(job.preload)
+            exit_quickly()
+            run.log.logger = stack.enter_context(closing(self._logger(run, job, logger_options)))
             self._prepare_learner(run)
-            cycle.start()
+            self._begin(run)
             try:
-                self._loop(run, cycle, stop)
+                self._loop(run, stop)
             except CollectorError:
                 status = "collector_died"
                 raise
@@ -199,12 +196,25 @@ class AsyncRunner(ABC):
         if stop.requested or not finished:
             stop.reraise()
 
-    def _open_logger(self, run: Run, job: CollectorJob, options: dict[str, Any]) -> OffPolicyLogger:
-        if self._is_first_rank:
-            try:
-                os.makedirs(run.log_dir, exist_ok=True)
-            except OSError as error:
-                raise SettingError(f"the log folder cannot be made: {error}") from error
+    def _claim_folder(self, run: Run) -> None:
+        """Make the log folder, and see that resuming there would overwrite no checkpoint."""
+        folder, done = Path(run.log_dir), self.completed_iterations
+        try:
+            folder.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise SettingError(f"the log folder cannot be made: {error}") from error
+        newest = max(folder.glob("model_*.pt"), key=_number_of, default=None)
+        if run.resumed is None or newest is None:
+            return
+        if _number_of(newest) > done:
+            raise SettingError(
+                f"resuming from iteration {done} would overwrite later checkpoints, up to "
+                f"{newest}: resume from that one, move them away, or choose another log_dir"
+            )
+        if _number_of(newest) == done == run.last_iteration:
+            run.last_checkpoint = str(newest)
+
+    def _logger(self, run: Run, job: CollectorJob, options: dict[str, Any]) -> OffPolicyLogger:
         return OffPolicyLogger(
             max_iterations=run.last_iteration,
             num_envs=self.num_envs * self._world_size,
@@ -216,16 +226,6 @@ class AsyncRunner(ABC):
             log_backend=run.logger_type if self._is_first_rank else "no_print",
             log_interval=self.log_interval,
             **options,
-        )
-
-    def _start_collectors(self, run: Run, job: CollectorJob, stop: StopSignals) -> CollectorGroup:
-        def on_wait() -> None:
-            # Ranks stop together at the end of an iteration, or the others would wait for ever.
-            if stop.requested and self.dp_sync is None:
-                raise _StopRequested
-
-        return CollectorGroup(
-            job, self.collection, lambda reports: run.collected.add(reports, job.num_envs), on_wait
         )
 
     def _prepare_learner(self, run: Run) -> None:
@@ -243,45 +243,27 @@ class AsyncRunner(ABC):
             run.learner.set_gradient_sync(self.dp_sync.allreduce_gradients)
             self._synced_learner = run.learner
 
-    def _loop(self, run: Run, cycle: Cycle, stop: StopSignals) -> None:
+    def _loop(self, run: Run, stop: StopSignals) -> None:
         run.log.logger.start(status="Waiting for the first steps")
-        while self.completed_iterations < run.last_iteration:
+        stopping = False
+        while self.completed_iterations < run.last_iteration and not stopping:
+            iteration = self.completed_iterations + 1
             try:
-                with run.time("iteration"):
-                    statistics = cycle.step(self.completed_iterations + 1)
-            except _StopRequested:
+                with run.log.time("iteration"):
+                    statistics = self._iterate(run, iteration)
+            except StopRequested:
                 return
             except BaseException:
-                self._save_after_failure(run)
+                # If a collector failed, the learner is whole: keep the finished iterations.
+                if run.collectors.failed and self.completed_iterations > run.saved_iteration:
+                    with suppress(UnilabError):  # The first fault is the one to report.
+                        self._save(run)
                 raise
-            self.completed_iterations += 1
-            stopping = self._report(run, statistics, stop.requested)
-            if run.save_interval > 0 and self.completed_iterations % run.save_interval == 0:
-                self._save(run)
-            if stopping:
-                return
-
-    def _report(self, run: Run, own: Statistics, stopping: bool) -> bool:
-        """Log an iteration, and say whether any rank has been asked to stop."""
-        if stopping or self.completed_iterations == run.last_iteration:
-            run.collected.flush()
-        statistics = run.collected.take()
-        statistics["seconds"] = run.time.take()
-        statistics["counts"] = {"env_steps": run.collected.env_steps, "stops": stopping}
-        for group, numbers in own.items():
-            statistics.setdefault(group, {}).update(numbers)
-        if self.dp_sync is not None:
-            seconds, calls = self.dp_sync.take_gradient_sync_metrics()
-            statistics["metrics"]["Perf/dp_gradient_sync_ms_per_rank"] = seconds * 1000
-            statistics["metrics"]["Perf/dp_gradient_sync_calls_per_rank"] = calls
-            statistics = pool_over_ranks(statistics, self.dp_sync)
-        run.log.write(self.completed_iterations, statistics)
-        return statistics["counts"]["stops"] > 0
-
-    def _save_after_failure(self, run: Run) -> None:
-        """Keep the finished iterations if a collector failed, as the learner is then whole."""
-        if run.collectors.failed and self.completed_iterations > run.saved_iteration:
-            with suppress(UnilabError):  # The first fault is the one to report.
+            self.completed_iterations = iteration
+            if stop.requested or iteration == run.last_iteration:
+                run.log.collected.flush()
+            stopping = run.log.end_iteration(iteration, statistics, stop.requested, self.dp_sync)
+            if run.save_interval > 0 and iteration % run.save_interval == 0:
                 self._save(run)
 
     def _save(self, run: Run) -> None:
@@ -299,7 +281,6 @@ class AsyncRunner(ABC):
         run.log.logger.log_save(path)
 
     def _summarise(self, run: Run, status: str) -> None:
-        run.log.logger.close()
         self.last_run_summary = {
             "status": status,
             "completed_iterations": self.completed_iterations,
@@ -308,5 +289,6 @@ class AsyncRunner(ABC):
         }
 
 
-def _earlier_steps(run: Run) -> int:
-    return int((run.resumed or {}).get("total_env_steps", 0))
+def _number_of(path: Path) -> int:
+    named = re.fullmatch(r"model_(\d+)", path.stem)
+    return int(named[1]) if named else 0

@@ -3,12 +3,9 @@
 from __future__ import annotations
 
 import gc
-import importlib
-import sys
 import time
 from collections import defaultdict
 from collections.abc import Callable, Mapping
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, Protocol
 
@@ -23,6 +20,7 @@ from unilab.rl.runtime.nan_guard import NanGuardCfg, attach_nan_guard, require_f
 from unilab.rl.runtime.offpolicy.actor_adapter import import_actor_adapter_modules
 from unilab.rl.runtime.offpolicy.thread_budget import apply_torch_thread_runtime
 from unilab.rl.runtime.seed import apply_training_seed, derive_worker_seed
+from unilab.rl.runtime.startup import import_quickly
 
 Tensors = dict[str, Tensor]
 # Far apart, so that collectors, their replacements and data-parallel ranks never share a seed.
@@ -84,7 +82,8 @@ class CollectorJob:
     def prepare_process(self) -> None:
         """Set up a process that exists for this job alone."""
         apply_torch_thread_runtime(self.threads, role="collector")
-        _import_quickly(self.preload)
+        import_quickly(self.preload)
+        gc.freeze()  # All of that lasts as long as the process.
         import_actor_adapter_modules(self.modules)
         apply_training_seed(self.seed)
 
@@ -184,21 +183,6 @@ class Collector:
 
     def close(self) -> None:
         getattr(self._env, "cleanup", self._env.close)()
-
-
-def _import_quickly(modules: tuple[str, ...]) -> None:
-    """The learner is waiting: skip garbage collection, and rsl-rl's optional import of W&B."""
-    hidden = sys.modules.setdefault("wandb", None) is None  # type: ignore[arg-type]
-    gc.disable()
-    try:
-        for name in modules:
-            with suppress(ImportError):  # Whoever needs the module will import it in full.
-                importlib.import_module(name)
-    finally:
-        gc.freeze()
-        gc.enable()
-        if hidden:
-            del sys.modules["wandb"]
 
 
 def _over_time(values: list[Tensor]) -> Tensor:

@@ -2,10 +2,11 @@
 
 import math
 import time
-from collections import defaultdict
-from collections.abc import Mapping
+from collections import defaultdict, deque
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from numbers import Real
+from statistics import fmean
 from typing import Any
 
 import torch
@@ -104,3 +105,53 @@ class Reporter:
     def _lap(self) -> float:
         before, self._clock = self._clock, time.perf_counter()
         return self._clock - before
+
+
+class CollectorStatistics:
+    """What this rank's collectors have reported. The figures move every `interval` rollouts."""
+
+    def __init__(self, interval: int = 1) -> None:
+        self.env_steps = 0
+        self.latest: Sequence[Report] = []
+        self.backend_diagnostics: dict[str, Any] | None = None
+        self._interval, self._rollouts = interval, 0
+        self._waiting: list[Report] = []
+        self._episodes: deque[tuple[float, int]] = deque(maxlen=EPISODE_WINDOW)
+        self._means: dict[str, float] = {}
+        self._terms: dict[str, list[float]] = defaultdict(list)
+
+    def add(self, reports: Sequence[Report], num_envs: int) -> None:
+        self.backend_diagnostics = reports[0].backend_diagnostics or self.backend_diagnostics
+        if not reports[0].steps:
+            return
+        self.env_steps += reports[0].steps * num_envs
+        self.latest = reports
+        self._waiting += reports
+        self._rollouts += 1
+        if self._rollouts % self._interval == 0:
+            self.flush()
+
+    def flush(self) -> None:
+        reports, self._waiting = self._waiting, []
+        for report in reports:
+            self._episodes.extend(report.episodes)
+            for name, value in report.reward_terms.items():
+                self._terms[name].append(value)
+        if ended := sum(report.ended for report in reports):
+            self._means = {
+                "return": fmean(episode[0] for episode in self._episodes),
+                "length": fmean(episode[1] for episode in self._episodes),
+                "timeout_rate": sum(report.timed_out for report in reports) / ended,
+            }
+
+    def step_ms(self, part: str) -> float:
+        """Milliseconds per step in one of a `Report`'s timers, over the latest rollout."""
+        return fmean(1000 * getattr(report, part) / report.steps for report in self.latest)
+
+    def take(self) -> dict[str, dict[str, float]]:
+        terms, self._terms = self._terms, defaultdict(list)
+        return {
+            "episodes": self._means,
+            "reward_terms": {name: fmean(values) for name, values in terms.items()},
+            "collector_ms": {"env_step_ms": self.step_ms("env_s"), **self.latest[0].env_timers_ms},
+        }

@@ -4,7 +4,7 @@ from typing import Protocol
 
 from unilab.rl.contracts.errors import UnilabError
 from unilab.rl.runtime.collector import Collector, CollectorJob, Delivery, Tensors
-from unilab.rl.runtime.stall import StallAlarm
+from unilab.rl.runtime.watchdog import StallAlarm
 
 
 class CollectorError(UnilabError, RuntimeError):

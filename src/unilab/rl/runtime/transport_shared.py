@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import gc
 import multiprocessing
 import os
 import pickle
@@ -164,7 +163,6 @@ def _work(job: CollectorJob, ring: Mapping[str, str], pipe: Connection, parent: 
         _reply(pipe, error)
     except Exception:
         _reply(pipe, traceback.format_exc())
-    gc.freeze()  # The learner is waiting, and the exit need not walk every imported object.
 
 
 def _serve(collector: Collector, ring: TensorRolloutRingBuffer, pipe: Connection) -> None:

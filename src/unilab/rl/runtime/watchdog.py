@@ -1,11 +1,14 @@
 """Getting an error out of a main thread that is stuck waiting for something else."""
 
+import itertools
 import os
 import signal
 import sys
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+
+from unilab.rl.contracts.errors import UnilabError
 
 POLL_S = 0.1
 # Native code can block for good without ever letting Python handle a signal.
@@ -54,3 +57,37 @@ def _watch(
     if not ended.wait(UNWIND_GRACE_S):
         print(f"Error: {fault}", file=sys.stderr, flush=True)
         os._exit(1)
+
+
+class StallError(UnilabError, RuntimeError):
+    """A worker stopped making progress."""
+
+    @classmethod
+    def of(cls, worker: str, timeout_s: float) -> "StallError":
+        return cls(
+            f"{worker} stalled: it gave nothing for {timeout_s:g} s. "
+            "If the env is only slow, raise training.stall_timeout_s."
+        )
+
+
+class StallAlarm(ExitStack):
+    """Raises `StallError` in a `watch()` block that outlasts `timeout_s`. Close it after use."""
+
+    def __init__(self, worker: str, timeout_s: float) -> None:
+        super().__init__()
+        self._worker, self._timeout_s = worker, timeout_s
+        self._polls: Iterator[int] | None = None
+        self.enter_context(watchdog(self._find_stall))
+
+    @contextmanager
+    def watch(self) -> Iterator[None]:
+        # Counted in polls, so that time spent suspended (Ctrl-Z) is not taken for a stall.
+        self._polls = itertools.count()
+        try:
+            yield
+        finally:
+            self._polls = None
+
+    def _find_stall(self) -> StallError | None:
+        late = (polls := self._polls) is not None and next(polls) * POLL_S > self._timeout_s
+        return StallError.of(self._worker, self._timeout_s) if late else None

@@ -16,7 +16,7 @@ from unilab.rl.contracts.errors import SettingError
 from unilab.rl.runtime.checkpoint import CheckpointError
 from unilab.rl.runtime.nan_guard import NonFiniteError
 from unilab.rl.runtime.seed import apply_training_seed
-from unilab.rl.runtime.stall import StallError
+from unilab.rl.runtime.watchdog import StallError
 
 
 def at_step(number, action):

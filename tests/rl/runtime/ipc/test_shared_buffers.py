@@ -76,3 +76,13 @@ def test_the_watchdog_asks_for_a_stop_once_its_parent_is_another():
     stop = threading.Event()
     install_parent_watchdog(stop, parent_pid=-1, grace_period=10**6)
     assert stop.wait(60)
+
+
+def test_a_ring_counts_in_the_callers_own_values():
+    ring = TensorRolloutRingBuffer(2, 3, 4, 1)
+    written, read = multiprocessing.RawValue("l"), multiprocessing.RawValue("l")
+    ring.attach_sync_primitives(written, read)
+    ring.signal_write_done()
+    ring.signal_write_done()
+    ring.advance_read()
+    assert (written.value, read.value, ring.available()) == (2, 1, 1)

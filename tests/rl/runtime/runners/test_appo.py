@@ -154,6 +154,16 @@ def test_resume_goes_on_counting_and_overwrites_nothing(tmp_path):
     assert list(read_scalars(tmp_path)["Train/iteration"].values()) == list(range(1, 9))
 
 
+def test_resume_path_can_be_set_late_and_keeps_later_checkpoints(tmp_path):
+    runner = make_runner("appo")
+    runner.learn(2, save_interval=1, log_dir=tmp_path)
+    runner.resume_path = tmp_path / "model_1.pt"
+    with pytest.raises(SettingError, match=r"would overwrite .*model_2\.pt"):
+        runner.learn(1, log_dir=tmp_path)
+    runner.learn(2, log_dir=tmp_path / "branch")
+    assert saved_iterations(tmp_path / "branch") == [3]
+
+
 def test_a_legacy_checkpoint_is_counted_on_from_its_name(tmp_path):
     shutil.copy(ROOT / "tests/golden/checkpoints/appo-1.2.1.pt", tmp_path / "model_150.pt")
     assert make_runner("appo", resume_path=tmp_path / "model_150.pt").completed_iterations == 150

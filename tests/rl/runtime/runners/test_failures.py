@@ -13,8 +13,8 @@ from unilab.rl.contracts.errors import SettingError
 from unilab.rl.runtime import transport_shared
 from unilab.rl.runtime.memory import NotEnoughMemoryError
 from unilab.rl.runtime.nan_guard import NonFiniteError
-from unilab.rl.runtime.stall import StallError
 from unilab.rl.runtime.transport import CollectorError
+from unilab.rl.runtime.watchdog import StallError
 
 
 def fail(runner, folder, error, match):

@@ -125,6 +125,40 @@ def test_resume_restores_everything_and_counts_on(tmp_path, algo):
         runner.learn(3, log_dir=tmp_path, resume_checkpoint=path)
 
 
+def test_resuming_an_earlier_checkpoint_keeps_the_later_ones(tmp_path):
+    make_runner("sac").learn(4, save_interval=2, log_dir=tmp_path)
+    before = {path: path.read_bytes() for path in tmp_path.iterdir()}
+    with pytest.raises(SettingError, match=r"from iteration 2 would overwrite .*model_4\.pt"):
+        make_runner("sac").learn(6, 2, tmp_path, resume_checkpoint=tmp_path / "model_2.pt")
+    assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
+
+
+def test_a_finished_legacy_run_is_not_rewritten(tmp_path):
+    original = ROOT / "tests/golden/checkpoints/sac-1.2.1.pt"
+    done = torch.load(original, weights_only=True)["update_count"]
+    path = tmp_path / f"model_{done}.pt"
+    path.write_bytes(original.read_bytes())
+    runner = make_runner("sac")
+    runner.learn(done, 1, tmp_path, resume_checkpoint=path)
+    assert path.read_bytes() == original.read_bytes()
+    assert runner.last_run_summary["last_checkpoint"] == str(path)
+
+
+def test_a_users_learner_is_logged_by_the_mean_of_its_updates(tmp_path):
+    algo = {"runtime_resolver": f"{PLUGIN}:diary", "obs_normalization": False}
+    runner, losses = make_runner("sac", algo=algo), iter([1.0, 4.0])
+    runner.learner.update_critic = lambda _: {"Loss/critic": next(losses)}
+    runner.learn(1, log_dir=tmp_path)
+    assert list(read_scalars(tmp_path)["Loss/critic"].values()) == [2.5]
+
+
+def test_env_overrides_can_be_set_after_the_runner_is_built(tmp_path):
+    runner = make_runner("sac")
+    runner.env_cfg_override = {"fault": "raise", "at": 1}
+    with pytest.raises(ZeroDivisionError):
+        runner.learn(1, log_dir=tmp_path)
+
+
 def test_a_legacy_checkpoint_resumes_at_its_update_count(tmp_path):
     path = ROOT / "tests/golden/checkpoints/sac-1.2.1.pt"
     done = torch.load(path, weights_only=True)["update_count"]

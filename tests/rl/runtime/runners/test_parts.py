@@ -37,6 +37,10 @@ def test_a_budget_reaches_child_processes_only_while_they_start(wrap, monkeypatc
         assert os.environ["OMP_NUM_THREADS"] == "7"
 
 
+def test_a_whole_number_of_threads_may_be_written_as_a_float():
+    assert resolve_torch_thread_runtime({"learner_num_threads": 2.0})["learner"]["num_threads"] == 2
+
+
 def test_the_learners_budget_lasts_for_the_run(tmp_path):
     threads = {"learner_num_threads": torch.get_num_threads() + 1}
     runner = make_runner("sac", training={"torch_threads": threads})

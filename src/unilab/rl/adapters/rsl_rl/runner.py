@@ -29,7 +29,7 @@ from unilab.rl.runtime.checkpoint import (
 )
 from unilab.rl.runtime.nan_guard import NonFiniteError
 from unilab.rl.runtime.seed import apply_training_seed, capture_generators, restore_generators
-from unilab.rl.runtime.stall import StallError
+from unilab.rl.runtime.watchdog import StallError
 
 TRAINING_STATE_KEY = "uni_rl_training_state"
 TRAINING_STATE_VERSION = 1

@@ -13,8 +13,8 @@ from torch import Tensor
 
 from unilab.rl.adapters.rsl_rl.vec_env import FINAL_OBSERVATION
 from unilab.rl.runtime.nan_guard import NonFiniteError, require_finite
-from unilab.rl.runtime.stall import StallAlarm
 from unilab.rl.runtime.stop import StopSignals
+from unilab.rl.runtime.watchdog import StallAlarm
 
 
 @contextmanager

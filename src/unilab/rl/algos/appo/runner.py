@@ -68,8 +68,7 @@ class APPORunner(AsyncRunner):
         self.steps_per_env = positive_int(steps_per_env, "algo.steps_per_env")
         self.replay_queue_size = positive_int(replay_queue_size, "replay_queue_size")
         self.staging_pool_size = self.replay_queue_size
-        self._resumed = self._read_checkpoint(resume_path) if resume_path else None
-        self._first_iteration = self.completed_iterations
+        self._resume(resume_path)  # Now as well, for its errors and `completed_iterations`.
         apply_training_seed(seed)
         probe = probe_env_contract(env_factory, env_cfg_overrides or None)
         self.obs_dim, self.action_dim = probe.obs_dim, probe.action_dim
@@ -107,11 +106,11 @@ class APPORunner(AsyncRunner):
         logger_type: str = "tensorboard",
     ) -> None:
         """Train for `max_iterations`, numbered on from the checkpoint if there is one."""
-        self.completed_iterations = self._first_iteration
+        resumed = self._resume(self.resume_path)
         last = self.completed_iterations + max_iterations
-        run = Run(last, save_interval, os.fspath(log_dir), logger_type, self._resumed)
+        run = Run(last, save_interval, os.fspath(log_dir), logger_type, resumed)
         dims = (self.obs_dim, self.action_dim, self.critic_dim)
-        pool = TensorRolloutStagingPool(
+        self._pool = TensorRolloutStagingPool(
             capacity=self.staging_pool_size,
             num_envs=self.num_envs,
             slot_shapes=rollout_shapes(self.num_envs, self.steps_per_env, *dims),
@@ -119,6 +118,7 @@ class APPORunner(AsyncRunner):
         )
         job = self._job(
             run,
+            self.env_cfg_overrides,
             env_factory=self.env_factory,
             behaviour=partial(_behaviour, self.rl_cfg, self._algorithm().get("gamma", 0.99)),
             num_steps=self.steps_per_env,
@@ -130,61 +130,46 @@ class APPORunner(AsyncRunner):
             modules=resolve_actor_adapter_modules(self.rl_cfg, None),
         )
         import_actor_adapter_modules(job.modules)
-        self._train(run, job, _Cycle(run, pool), algo_name="APPO", timing_profile="appo")
+        self._train(run, job, algo_name="APPO", timing_profile="appo")
+
+    def _begin(self, run: Run) -> None:
+        _publish_weights(run)
+        for _ in range(self._pool.capacity):
+            run.collectors.request()
+
+    def _iterate(self, run: Run, iteration: int) -> Statistics:
+        time, collected, fresh = run.log.time, run.log.collected, 0
+        while run.collectors.in_flight:
+            with time("collector_wait"):
+                rollout = run.collectors.take(wait=not fresh)
+            if not rollout:
+                break
+            with time("learner_replay_stage"):
+                self._pool.stage_tensor_views(rollout)
+            fresh += 1
+        if iteration < run.last_iteration:
+            for _ in range(fresh):
+                run.collectors.request()
+        with time("learner_replay_sample"):
+            batch = self._pool.batch()
+        with time("train"):
+            run.learner.process_batch(batch)
+            metrics = run.learner.update(batch)
+        with time("weight_sync"):
+            _publish_weights(run)
+        counts = {"Train/ring_available_slots": fresh, "Train/rollouts_read": fresh}
+        rollout_ms = collected.step_ms("total_s") * self.steps_per_env
+        timers = {"mlp_infer_ms": collected.step_ms("act_s"), "rollout_ms": rollout_ms}
+        return {"metrics": {**metrics, **counts}, "collector_ms": timers}
+
+
+def _publish_weights(run: Run) -> None:
+    from unilab.rl.algos.appo.models import weights_of
+
+    run.collectors.publish(weights_of(run.learner.actor, run.learner.critic))
 
 
 def _behaviour(rl_cfg: Mapping[str, Any], gamma: float, job: CollectorJob) -> Behaviour:
     from unilab.rl.algos.appo.models import PolicyBehaviour
 
     return PolicyBehaviour(rl_cfg, gamma, job)
-
-
-class _Cycle:
-    def __init__(self, run: Run, pool: TensorRolloutStagingPool) -> None:
-        self._run, self._pool = run, pool
-
-    def start(self) -> None:
-        self._publish()
-        self._request()
-
-    def _publish(self) -> None:
-        from unilab.rl.algos.appo.models import weights_of
-
-        learner = self._run.learner
-        self._run.collectors.publish(weights_of(learner.actor, learner.critic))
-
-    def _request(self) -> None:
-        while self._run.collectors.in_flight < self._pool.capacity:
-            self._run.collectors.request()
-
-    def step(self, iteration: int) -> Statistics:
-        run, fresh = self._run, 0
-        while True:
-            with run.time("collector_wait"):
-                rollout = run.collectors.poll() if fresh else run.collectors.wait()
-            if rollout is None:
-                break
-            with run.time("learner_replay_stage"):
-                self._pool.stage_tensor_views(rollout)
-            fresh += 1
-        if iteration < run.last_iteration:
-            self._request()
-        with run.time("learner_replay_sample"):
-            batch = self._pool.batch()
-        with run.time("train"):
-            run.learner.process_batch(batch)
-            metrics = run.learner.update(batch)
-        with run.time("weight_sync"):
-            self._publish()
-        step_ms = run.collected.step_ms
-        return {
-            "metrics": {
-                **metrics,
-                "Train/ring_available_slots": fresh,
-                "Train/rollouts_read": fresh,
-            },
-            "collector_ms": {
-                "mlp_infer_ms": step_ms("act_s"),
-                "rollout_ms": step_ms("total_s") * run.collected.latest[0].steps,
-            },
-        }

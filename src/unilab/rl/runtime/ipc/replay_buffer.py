@@ -134,8 +134,8 @@ class ReplayBuffer:
         with torch.no_grad():
             torch.cat(parts, dim=1, out=self._slots[slot, :count])
         self._row_counts.tensor.numpy()[slot] = count
-        self._published_rows.add(count)
-        self._published.add()
+        self._published_rows.value += count
+        self._published.value += 1
         state = self._state.tensor.numpy()
         state[_HIGH_WATER] = max(state[_HIGH_WATER], self._occupancy())
 
@@ -174,7 +174,7 @@ class ReplayBuffer:
         if slot != self._committed.value % self.ingress_depth or start != state[_PTR]:
             raise RuntimeError("ingress slots must be committed in the order they were taken")
         state[_PTR], state[_SIZE] = start + count, min(start + count, self.capacity)
-        self._committed.add()
+        self._committed.value += 1
 
     def ingress_diagnostics(self) -> dict[str, int | float]:
         state = self._state.tensor.tolist()

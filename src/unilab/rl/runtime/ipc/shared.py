@@ -77,6 +77,7 @@ class SharedCounter(SharedTensor):
         with self.locked():
             return int(self._cell[0])
 
-    def add(self, amount: int = 1) -> None:
+    @value.setter
+    def value(self, value: int) -> None:
         with self.locked():
-            self._cell[0] += amount
+            self._cell[0] = value

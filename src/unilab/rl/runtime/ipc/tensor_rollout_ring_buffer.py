@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Mapping
+from typing import Any
 
 import torch
 
@@ -71,7 +72,8 @@ class TensorRolloutRingBuffer:
         """What another process passes as `shm_name_prefix` to attach."""
         return {part: memory.name for part, memory in self._parts().items()}
 
-    def attach_sync_primitives(self, write_ptr: SharedCounter, read_ptr: SharedCounter) -> None:
+    def attach_sync_primitives(self, write_ptr: Any, read_ptr: Any) -> None:
+        """Count in these instead: another ring's counters, or two `multiprocessing.Value`s."""
         self._write_ptr, self._read_ptr = write_ptr, read_ptr
 
     @property
@@ -86,7 +88,7 @@ class TensorRolloutRingBuffer:
         return dict(self._slots[self.write_slot])
 
     def signal_write_done(self) -> None:
-        self._write_ptr.add()
+        self._write_ptr.value += 1
 
     def available(self) -> int:
         return self._write_ptr.value - self._read_ptr.value
@@ -109,7 +111,7 @@ class TensorRolloutRingBuffer:
 
     def advance_read(self) -> None:
         if self.available():
-            self._read_ptr.add()
+            self._read_ptr.value += 1
 
     def close(self) -> None:
         for memory in self._parts().values():

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import torch
@@ -30,7 +30,7 @@ class SharedWeightSync:
         self.param_shapes = {name: tuple(shape) for name, shape in param_shapes.items()}
         sizes = [math.prod(shape) for shape in self.param_shapes.values()]
         self._memory = SharedTensor((_HEADER + sum(sizes),), name=None if create else shm_name)
-        self._lock = lock
+        self._lock = lock or nullcontext()
         header, *parts = self._memory.tensor.split([_HEADER, *sizes])
         self._version = header.view(torch.int64).numpy()
         self._views = {
@@ -56,7 +56,7 @@ class SharedWeightSync:
 
     @torch.no_grad()
     def write_weights(self, state_dict: Mapping[str, torch.Tensor]) -> None:
-        with self._lock or self._memory.locked():
+        with self._lock, self._memory.locked():
             for name, view in self._views.items():
                 view.copy_(state_dict[name])
             self._version[0] += 1
@@ -64,7 +64,7 @@ class SharedWeightSync:
     @torch.no_grad()
     def read_weights_into(self, state_dict: Mapping[str, torch.Tensor]) -> int:
         """Fill the tensors of `state_dict` in place, and return the version that they now hold."""
-        with self._lock or self._memory.locked():
+        with self._lock, self._memory.locked():
             for name, view in self._views.items():
                 state_dict[name].copy_(view)
             return self.version

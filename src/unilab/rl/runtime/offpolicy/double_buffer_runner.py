@@ -1,10 +1,13 @@
 """The runner of SAC and FlashSAC: the envs take their next step while the learner updates."""
 
 import os
+import time
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from typing import Any
+
+import torch
 
 from unilab.rl.contracts.errors import SettingError
 from unilab.rl.logging import TraceRecorder
@@ -14,38 +17,50 @@ from unilab.rl.logging.runtime_manifest_schema import (
     validate_runtime_manifest,
 )
 from unilab.rl.runtime.async_runner import Run
-from unilab.rl.runtime.collector import CollectorJob
+from unilab.rl.runtime.collector import CollectorJob, Tensors
+from unilab.rl.runtime.collector_report import CollectorStatistics
 from unilab.rl.runtime.ipc.replay_buffer import ReplayBuffer
 from unilab.rl.runtime.ipc.replay_pipelines.device import (
     DeviceReplayPipeline,
     require_offpolicy_replay_device,
 )
+from unilab.rl.runtime.offpolicy import warmup, worker
 from unilab.rl.runtime.offpolicy.actor_adapter import get_offpolicy_actor_adapter
-from unilab.rl.runtime.offpolicy.cycle import OffPolicyCycle
 from unilab.rl.runtime.offpolicy.runner import OffPolicyRunner
-from unilab.rl.runtime.offpolicy.warmup import OffPolicyWarmupContext
-from unilab.rl.runtime.offpolicy.worker import GivenActions
 from unilab.rl.runtime.placement import (
     InferencePlacement,
     InferenceTransport,
     canonical_device,
     resolve_inference_placement,
 )
-from unilab.rl.runtime.run_log import CollectorStatistics, Stopwatch
+from unilab.rl.runtime.run_log import Statistics
 from unilab.rl.runtime.settings import RuntimeSettings, positive_int
 
 TRACE_FILE = "perfetto_offpolicy_timeline.json"
 _DISPLAY_NAMES = {"sac": "SAC", "flashsac": "FlashSAC"}
+_INGRESS_TAGS = {
+    "Train/replay_ingress_depth": ("ingress_depth", 1),
+    "Train/replay_ingress_occupancy": ("occupancy", 1),
+    "Train/replay_ingress_high_water": ("high_water_occupancy", 1),
+    "Train/replay_ingress_backpressure_wait_ms": ("backpressure_wait_s", 1000),
+    "Train/replay_ingress_dropped_batches": ("dropped_batches", 1),
+}
+# Lock step leaves one request in flight, and nothing queued behind it.
+_FLIGHT: dict[str, float] = {"queue_depth": 0, "action_backlog": 0, "max_action_backlog": 0}
+_FLIGHT |= {"in_flight": 1, "max_in_flight": 1, "publication_lag": 1, "max_publication_lag": 1}
 
 
 class DoubleBufferOffPolicyRunner(OffPolicyRunner):
-    """Keeps replay on the learner's device. Other keywords are `OffPolicyRunner`'s."""
+    """The envs are always exactly one step ahead, so timing never changes what is learnt.
+
+    Replay lives on the learner's device. Other keywords are `OffPolicyRunner`'s.
+    """
 
     def __init__(
         self,
         *,
         replay_prefetch_mode: str = "one_tick",
-        learner_prepare_hook: Callable[[Any, OffPolicyWarmupContext], None] | None = None,
+        learner_prepare_hook: Callable[[Any, warmup.OffPolicyWarmupContext], None] | None = None,
         replay_pipeline_factory: Callable[..., DeviceReplayPipeline] | None = None,
         target_frequency: int = 1,
         policy_before_critic: bool = False,
@@ -133,29 +148,27 @@ class DoubleBufferOffPolicyRunner(OffPolicyRunner):
         resume_checkpoint: str | None = None,
     ) -> None:
         """Train until iteration `max_iterations`. A resumed run fills its replay anew."""
-        self.completed_iterations, self.last_run_summary = 0, None
-        run = Run(max_iterations, save_interval, os.fspath(log_dir), logger_type)
-        if resume_checkpoint is not None:
-            run.resumed = self._read_checkpoint(resume_checkpoint)
-        trace = None
+        resumed = self._resume(resume_checkpoint)
+        run = Run(max_iterations, save_interval, os.fspath(log_dir), logger_type, resumed)
+        interval = self.tensor_runtime_settings.collector_metrics_interval
+        run.log.collected = CollectorStatistics(interval)
         if self.trace_enabled and self._is_first_rank:
-            trace = TraceRecorder("offpolicy_learner")
-        run.time = Stopwatch(trace, self.trace_thread_time)
-        run.collected = CollectorStatistics(self.tensor_runtime_settings.collector_metrics_interval)
-        cycle = OffPolicyCycle(self, run, *self._build_replay(trace))
+            run.log.trace = TraceRecorder("offpolicy_learner")
+            run.log.trace_thread_time = self.trace_thread_time
+        self._open_replay(run.log.trace)
         name = _DISPLAY_NAMES.get(self.algo_type, self.algo_type.upper())
         try:
-            self._train(run, self._collector_job(run), cycle, algo_name=name)
+            self._train(run, self._collector_job(run), algo_name=name)
         finally:
             if self.last_run_summary is not None:
-                self.last_run_summary |= self._conclude(run, cycle, trace)
-            cycle.pipeline.close()
+                self.last_run_summary |= self._conclude(run)
+            self._replay.close()
+            del self._ingress, self._replay  # Their memory is free for whatever follows.
 
-    def _build_replay(
-        self, trace: TraceRecorder | None
-    ) -> tuple[ReplayBuffer, DeviceReplayPipeline]:
+    def _open_replay(self, trace: TraceRecorder | None) -> None:
         settings = self.tensor_runtime_settings
-        ingress = ReplayBuffer(
+        self._rewards_seen = 0
+        self._ingress = ReplayBuffer(
             self.replay_buffer_n * self.num_envs,
             self.obs_dim,
             self.action_dim,
@@ -166,8 +179,8 @@ class DoubleBufferOffPolicyRunner(OffPolicyRunner):
             ingress_device=self.inference_placement.ring_device,
             require_completion_receipt=False,
         )
-        return ingress, self.replay_pipeline_factory(
-            ingress,
+        self._replay = self.replay_pipeline_factory(
+            self._ingress,
             device=self.device,
             sample_count=settings.learner_sample_count,
             base_seed=int(self.seed or 0),
@@ -184,35 +197,128 @@ class DoubleBufferOffPolicyRunner(OffPolicyRunner):
         return positive_int(getattr(self.learner, "priv_info_dim", None), "learner.priv_info_dim")
 
     def _collector_job(self, run: Run) -> CollectorJob:
-        extra = {"next_obs": (1, self.obs_dim), "next_critic": (1, self.critic_obs_dim)}
+        extra: dict[str, tuple[int, ...]] = {"next_obs": (1, self.obs_dim)}
+        extra["next_critic"] = (1, self.critic_obs_dim)
+        if self.priv_info_dim:
+            extra["priv_info"] = (self.priv_info_dim,)
         return self._job(
             run,
+            self.env_cfg_override,
             env_factory=self.env_factory,
-            behaviour=partial(GivenActions, self.algo_type),
+            behaviour=partial(worker.GivenActions, self.algo_type),
             num_steps=1,
             obs_dim=self.obs_dim,
             action_dim=self.action_dim,
             critic_dim=self.critic_obs_dim,
-            extra_widths={**extra, "priv_info": (self.priv_info_dim,)}
-            if self.priv_info_dim
-            else extra,
+            extra_widths=extra,
             max_in_flight=self.tensor_runtime_settings.inference_slot_capacity,
             modules=self.actor_adapter_modules,
         )
 
-    def _conclude(
-        self, run: Run, cycle: OffPolicyCycle, trace: TraceRecorder | None
-    ) -> dict[str, Any]:
+    def _schedule(self) -> dict[str, Any]:
+        names = ("updates_per_step", "policy_frequency", "target_frequency", "policy_before_critic")
+        return {name: getattr(self, name) for name in names}
+
+    def _begin(self, run: Run) -> None:
+        """Ask for the first observations, and meanwhile warm everything up on zeros."""
+        run.collectors.request()
+        obs = torch.zeros(self.num_envs, self.obs_dim + self.priv_info_dim, device=self.device)
+        dones = obs.new_zeros(self.num_envs)
+        context = warmup.OffPolicyWarmupContext(
+            obs, dones, self.batch_size, replay_batch=self._replay.warmup(), **self._schedule()
+        )
+        generators = warmup.capture_rng_state(self.device)
+        # Built-in actors have nothing to warm up, and FlashSAC's would keep the noise it drew.
+        if self.algo_type not in worker.BUILT_IN:
+            worker.choose_actions(self, obs, dones, warming=True)
+        if hasattr(self.learner, "prepare_for_collection"):
+            self.learner.prepare_for_collection(context)
+        if self.learner_prepare_hook is not None:
+            self.learner_prepare_hook(self.learner, context)
+        warmup.restore_rng_state(generators)
+
+    def _iterate(self, run: Run, iteration: int) -> Statistics:
+        for _ in range(self.env_steps_per_sync):
+            timers = self._tick(run)
+        while (stored := self._ingress.published_ptr) < self.train_start_threshold:
+            run.log.logger.log_buffer_fill(stored, self.train_start_threshold)
+            timers = self._tick(run)
+        self._update_reward_statistics()
+        rows = self.tensor_runtime_settings.learner_sample_count
+        with run.log.time("replay_batch_wait"):
+            self._replay.start_prepare(iteration, rows)
+        with run.log.time("learner_replay_sample"):
+            batch = self._replay.sample_large_batch(iteration, rows)
+        with run.log.time("train"):
+            metrics = worker.update_learner(self.learner, batch, **self._schedule())
+        self._replay.after_tick()
+        self.learner.update_count += 1
+
+        ingress, step_ms = self._replay.ingress_diagnostics(), run.log.collected.step_ms
+        metrics |= {tag: ingress[key] * scale for tag, (key, scale) in _INGRESS_TAGS.items()}
+        timers["learner_action_wait_ms"] = step_ms("idle_s")
+        timers["metrics_publish_ms"] = reporting = step_ms("report_s")
+        timers["transition_extract_ms"] = step_ms("total_s") - step_ms("env_s") - reporting
+        counts: dict[str, float] = {"replay_size": min(stored, self._ingress.capacity)}
+        return {"metrics": metrics, "counts": counts, "inference": _FLIGHT, "collector_ms": timers}
+
+    def _tick(self, run: Run) -> dict[str, float]:
+        """Take the envs' latest step, set them off on the next, and only then store it."""
+        with run.log.time("collector_wait"):
+            step = run.collectors.take()
+        with run.log.time("inference"):
+            with run.log.time("inference_h2d"):
+                obs = step["last_obs"].to(self.device)
+                if "priv_info" in step:
+                    obs = torch.cat([obs, step["priv_info"].to(self.device)], dim=1)
+                stepped = "dones" in step
+                dones = step["dones"][:, 0].to(self.device) if stepped else obs.new_zeros(len(obs))
+            with run.log.time("inference_forward"):
+                actions = worker.choose_actions(self, obs, dones, warming=False)
+            with run.log.time("inference_d2h"):
+                # A copy, as an actor may hand out a buffer that its next update changes.
+                actions = actions.to(self.collector_device, torch.float32, copy=True)
+        began = time.perf_counter()
+        with run.log.time("sync_coordination"):
+            run.collectors.publish_actions(actions)
+            run.collectors.request()
+        released = time.perf_counter()
+        if stepped:
+            self._store(run, step)
+        return {
+            "inference_request_ms": 1000 * (released - began),
+            "replay_write_ms": 1000 * (time.perf_counter() - released),
+        }
+
+    def _store(self, run: Run, step: Tensors) -> None:
+        names = step.keys() - {"last_obs", "last_critic", "priv_info"}
+        # No more at once than ingress holds: nobody else would empty it.
+        most = self._ingress.ingress_slot_rows * self._ingress.ingress_depth
+        for start in range(0, self.num_envs, most):
+            self._ingress.add(**{name: step[name][start : start + most, 0] for name in names})
+            with run.log.time("replay_ingress_h2d_submit"):
+                self._replay.progress()
+
+    def _update_reward_statistics(self) -> None:
+        update = getattr(self.learner, "update_reward_stats", None)
+        if update is None or getattr(self.learner, "reward_normalizer", None) is None:
+            return
+        self._rewards_seen, fresh = self._replay.read_committed_fields(
+            ("rewards", "dones"), start_ptr=self._rewards_seen
+        )
+        update(*(values.view(-1, self.num_envs) for values in fresh.values()))
+
+    def _conclude(self, run: Run) -> dict[str, Any]:
         """Write the trace, and return what only off-policy summaries have."""
         trace_path = None
-        if trace is not None:
+        if run.log.trace is not None:
             folder = self.trace_output_dir or run.log_dir
-            trace_path = str(trace.write_json(os.path.join(folder, TRACE_FILE)))
+            trace_path = str(run.log.trace.write_json(os.path.join(folder, TRACE_FILE)))
         manifest = self.runtime_manifest
-        manifest["inference_flight"] = cycle.flight
-        manifest["replay_ingress"] = cycle.pipeline.ingress_diagnostics()
-        if run.collected.backend_diagnostics is not None:
-            manifest["backend_diagnostics"] = run.collected.backend_diagnostics
+        manifest["inference_flight"] = dict(_FLIGHT)
+        manifest["replay_ingress"] = self._replay.ingress_diagnostics()
+        if run.log.collected.backend_diagnostics is not None:
+            manifest["backend_diagnostics"] = run.log.collected.backend_diagnostics
         validate_runtime_manifest(manifest, completed=True)
         rows = self.tensor_runtime_settings.learner_sample_count * self._world_size
         return {

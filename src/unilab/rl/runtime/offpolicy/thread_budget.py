@@ -40,7 +40,8 @@ def resolve_torch_thread_runtime(
         value = section.pop(key, None)
         if value is None or str(value).lower() == "auto":
             return max(auto, 1)
-        return positive_int(int(value) if str(value).isdigit() else value, f"torch_threads.{key}")
+        digits = str(value).removesuffix(".0")
+        return positive_int(int(digits) if digits.isdigit() else value, f"torch_threads.{key}")
 
     collector = count("collector_num_threads", min(cores // 16, 4))
     spare = cores - collector if collector_runs_beside else cores

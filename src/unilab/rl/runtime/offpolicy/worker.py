@@ -1,6 +1,8 @@
-"""Off-policy acting: the learner's own actor chooses, and the collector only steps the envs."""
+"""Each side's work in an off-policy run: the learner acts and updates, the collector steps."""
 
+from collections import defaultdict
 from collections.abc import Mapping
+from statistics import fmean
 from typing import Any
 
 import torch
@@ -11,6 +13,7 @@ from unilab.rl.contracts.errors import SettingError
 from unilab.rl.contracts.observations import split_obs_dict
 from unilab.rl.runtime.collector import CollectorJob, Tensors
 from unilab.rl.runtime.offpolicy.actor_adapter import get_offpolicy_actor_adapter
+from unilab.rl.runtime.offpolicy.runner import OffPolicyRunner
 
 BUILT_IN = ("sac", "flashsac")
 
@@ -32,6 +35,41 @@ def sample_offpolicy_actions(
             "and list its module in algo.actor_adapter_modules"
         )
     return adapter.sample_actions(actor, obs_torch, prev_dones_torch, priv_info_torch)
+
+
+@torch.no_grad()
+def choose_actions(runner: OffPolicyRunner, inputs: Tensor, dones: Tensor, warming: bool) -> Tensor:
+    """The runner's actions for `inputs`, which are raw observations and any privileged columns."""
+    adapter = get_offpolicy_actor_adapter(runner.algo_type)
+    obs, context = inputs[:, : runner.obs_dim], None
+    if adapter is not None and adapter.actor_context_from_obs is not None:
+        context = adapter.actor_context_from_obs(inputs, runner.obs_dim)
+    elif inputs.shape[1] > runner.obs_dim:
+        context = inputs[:, runner.obs_dim :]
+    if runner.obs_normalization:
+        obs = runner.learner.obs_normalizer(obs, update=False)
+    if warming and adapter is not None and adapter.warmup_actions is not None:
+        return adapter.warmup_actions(runner.learner.actor, obs, dones, context)
+    return sample_offpolicy_actions(runner.learner.actor, runner.algo_type, obs, dones, context)
+
+
+def update_learner(learner: Any, batch: Tensors, **schedule: Any) -> dict[str, float]:
+    """One iteration's updates. A user's learner needs no `update_cycle` for them."""
+    if getattr(learner, "use_update_cycle", False):
+        learner.update_cycle(batch, read_metrics=False, **schedule)
+        return getattr(learner, "read_deferred_cycle_metrics", dict)()
+    metrics: dict[str, list[float]] = defaultdict(list)
+    pieces = (values.chunk(schedule["updates_per_step"]) for values in batch.values())
+    for index, values in enumerate(zip(*pieces, strict=True)):
+        updates = [learner.update_critic]
+        if index % schedule["policy_frequency"] == 0:
+            updates.insert(0 if schedule["policy_before_critic"] else 1, learner.update_actor)
+        for update in updates:
+            for name, value in update(dict(zip(batch, values, strict=True))).items():
+                metrics[name].append(value)
+        if index % schedule["target_frequency"] == 0:
+            learner.soft_update_target()
+    return {name: fmean(values) for name, values in metrics.items()}
 
 
 class GivenActions:

@@ -1,0 +1,46 @@
+"""Trims the seconds that a run spends on importing rsl-rl, and on leaving the interpreter."""
+
+import atexit
+import functools
+import gc
+import importlib
+import importlib.util
+import sys
+from collections.abc import Iterable
+from types import ModuleType
+from typing import Any
+
+
+@functools.cache
+def exit_quickly() -> None:
+    """Spare the exit from collecting garbage among all of torch's objects. Exit hooks still run."""
+    atexit.register(gc.freeze)
+
+
+class _Deferred(ModuleType):
+    """Stands in for a module, and imports it at its first real use."""
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("__"):
+            raise AttributeError(name)
+        self.withdraw()
+        return getattr(importlib.import_module(self.__name__), name)
+
+    def withdraw(self) -> None:
+        if sys.modules.get(self.__name__) is self:
+            del sys.modules[self.__name__]
+
+
+def import_quickly(modules: Iterable[str]) -> None:
+    """Import without garbage collection, and put off rsl-rl's import of W&B until it is used."""
+    wandb, collecting = _Deferred("wandb"), gc.isenabled()
+    if "wandb" not in sys.modules and importlib.util.find_spec("wandb"):
+        sys.modules["wandb"] = wandb
+    gc.disable()
+    try:
+        for name in modules:
+            importlib.import_module(name)
+    finally:
+        wandb.withdraw()
+        if collecting:
+            gc.enable()
