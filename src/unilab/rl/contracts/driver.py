@@ -8,21 +8,15 @@ import torch
 from torch import Tensor
 
 from unilab.rl.contracts.errors import EnvContractError
-from unilab.rl.contracts.observations import final_observation, get_obs_dims, split_obs_dict
+from unilab.rl.contracts.observations import get_obs_dims, split_obs_dict
 from unilab.rl.contracts.probe import get_action_dim
 
 
-class Outcome(NamedTuple):
-    """One value per env. A `truncated` row is bootstrapped, even if it also `terminated`."""
-
-    reward: Tensor
-    terminated: Tensor
-    truncated: Tensor
-    done: Tensor
-
-
 class EnvStep(NamedTuple):
-    """`obs` is what to act on next; `final_obs` is what the action led to, before any reset."""
+    """`obs` is what to act on next; `final_obs` is what the action led to, before any reset.
+
+    A `truncated` row is bootstrapped, even if it also `terminated`.
+    """
 
     obs: Tensor
     critic: Tensor
@@ -64,14 +58,14 @@ class EnvDriver:
     def step(self, actions: Tensor) -> EnvStep:
         previous = self._latest or self._inputs(self.env.state.obs)
         state = self.advance(actions)
-        outcome = self.outcome(state)
+        *_, done = outcome = self.outcome(state)
         self._latest = reached = self._inputs(state.obs)
-        any_done = bool(outcome.done.any())
+        any_done = bool(done.any())
         if any_done:
             # Without a final observation, the one before it is the closest thing to it.
             groups = self.final_groups(state)
             final = previous if groups is None else self._inputs(groups)
-            rows = outcome.done.unsqueeze(1)
+            rows = done.unsqueeze(1)
             reached = final[0].where(rows, reached[0]), final[1].where(rows, reached[1])
         return EnvStep(*self._latest, *outcome, any_done, *reached, state.info)
 
@@ -87,19 +81,20 @@ class EnvDriver:
             receipt.wait_before_read(None)
         return state
 
-    def outcome(self, state: Any) -> Outcome:
+    def outcome(self, state: Any) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+        """Reward, terminated, truncated and done, with one value per env."""
         reward = self._column("reward", state.reward, torch.float32)
         terminated = self._column("terminated", state.terminated, torch.bool)
         truncated = self._column("truncated", state.truncated, torch.bool)
-        return Outcome(reward, terminated, truncated, terminated | truncated)
+        return reward, terminated, truncated, terminated | truncated
 
     def final_groups(self, state: Any) -> Mapping[str, Any] | None:
-        """The final observation, which must have the groups that the networks read."""
-        groups = final_observation(state)
-        if groups is not None:
-            for name in ("obs", "critic"):
-                if name in state.obs and name not in groups:
-                    raise EnvContractError(f"the env's final_observation has no {name!r} group")
+        """The groups as they were before finished rows were reset. Other rows mean nothing."""
+        places = getattr(state, "final_observation", None), state.info.get("final_observation")
+        groups = next((place for place in places if isinstance(place, Mapping)), None)
+        for name in ("obs", "critic"):
+            if groups is not None and name in state.obs and name not in groups:
+                raise EnvContractError(f"the env's final_observation has no {name!r} group")
         return groups
 
     def observation(self, group: Any) -> Tensor:

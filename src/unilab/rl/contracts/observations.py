@@ -1,7 +1,7 @@
-"""Which observation group feeds which network, and where an episode's last observation is."""
+"""Which observation group feeds which network."""
 
 from collections.abc import Mapping
-from typing import Any, TypeVar
+from typing import TypeVar
 
 Value = TypeVar("Value")
 
@@ -14,11 +14,3 @@ def split_obs_dict(obs: Mapping[str, Value]) -> tuple[Value, Value]:
 def get_obs_dims(obs_groups_spec: Mapping[str, int]) -> tuple[int, int]:
     """The widths of the actor's and the critic's input."""
     return split_obs_dict({"obs": 0, **obs_groups_spec})
-
-
-def final_observation(state: Any) -> Mapping[str, Any] | None:
-    """The groups as they were before finished rows were reset. Other rows mean nothing."""
-    for groups in (getattr(state, "final_observation", None), state.info.get("final_observation")):
-        if isinstance(groups, Mapping):
-            return groups
-    return None

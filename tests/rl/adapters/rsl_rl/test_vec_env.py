@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import pytest
 import torch
 
@@ -52,6 +54,12 @@ def test_further_groups_join_the_policy_input_in_the_envs_order(mode, row):
     assert get_policy_obs_dims(inner.obs_groups_spec) == (2, 3)
     assert env.get_observations()["policy"][1].tolist() == row
     assert env.num_obs == len(row)
+
+
+def test_an_env_may_have_no_time_limit():
+    inner = Counter()
+    inner.cfg = SimpleNamespace(max_episode_seconds=float("inf"), ctrl_dt=0.1)
+    assert RslRlVecEnvAdapter(inner).max_episode_length == float("inf")
 
 
 def test_an_unknown_mode_is_refused():

@@ -65,6 +65,7 @@ def test_reward_key_picks_from_a_dict():
         ([sample(multimodal_train_inputs={"pixels": 1})], "tokens alone"),
         ([[[sample(), sample()]]], "same group_id"),
         ([[sample(group_id=0)], [sample(group_id=0)]], "two prompts"),
+        ([sample(group_index=0, group_id=0), sample(group_index=1, group_id=0)], "two prompts"),
     ],
 )
 def test_bad_samples_are_named(rollouts, message):

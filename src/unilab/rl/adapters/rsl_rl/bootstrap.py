@@ -7,6 +7,7 @@ import torch
 from rsl_rl.algorithms import PPO
 from tensordict import TensorDict
 from torch import Tensor
+from torch.utils._pytree import tree_map_only
 
 from unilab.rl.adapters.rsl_rl.vec_env import FINAL_OBSERVATION
 
@@ -40,7 +41,7 @@ class FinalObservationAwarePPO(PPO):
             return super().process_env_step(obs, rewards, dones, extras)
         extras = dict(extras)
         timed_out = extras.pop("time_outs").to(self.device).bool().unsqueeze(1)
-        memory = _cloned(self.critic.get_hidden_state())
+        memory = tree_map_only(Tensor, Tensor.clone, self.critic.get_hidden_state())
         # rsl-rl goes first, because some releases update the normalisers here.
         result = super().process_env_step(obs, rewards, dones, extras)
         values = self._value_with_memory(extras[FINAL_OBSERVATION].to(self.device), memory)
@@ -54,9 +55,3 @@ class FinalObservationAwarePPO(PPO):
         values = self.critic(obs).detach()
         self.critic.reset(hidden_state=current)
         return values
-
-
-def _cloned(memory: Any) -> Any:
-    if isinstance(memory, tuple):
-        return tuple(part.clone() for part in memory)
-    return None if memory is None else memory.clone()

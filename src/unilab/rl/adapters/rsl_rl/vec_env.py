@@ -1,7 +1,6 @@
 """An env of ours, as the `VecEnv` that rsl-rl trains on."""
 
 import inspect
-import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -46,7 +45,7 @@ class RslRlVecEnvAdapter:
         self._actor_obs_dim, self._flat_obs_dim = get_policy_obs_dims(env.obs_groups_spec)
         self.num_obs = self._actor_obs_dim if policy_obs_mode == "actor" else self._flat_obs_dim
         self.num_privileged_obs = int(env.obs_groups_spec.get("critic", self.num_obs))
-        self.max_episode_length = math.ceil(self.cfg.max_episode_seconds / self.cfg.ctrl_dt)
+        self.max_episode_length = np.ceil(self.cfg.max_episode_seconds / self.cfg.ctrl_dt)
         self.episode_returns = torch.zeros(self.num_envs, device=device)
         self.episode_lengths = torch.zeros(self.num_envs, device=device)
         self._reset_groups: Mapping[str, Any] | None = None
@@ -79,11 +78,14 @@ class RslRlVecEnvAdapter:
         self._reset_groups = None
         self.episode_returns += reward
         self.episode_lengths += 1
-        extras = {"log": dict(state.info["log"])} if "log" in state.info else {}
+        log = state.info.get("log")
+        extras: dict[str, Any] = {} if log is None else {"log": dict(log)}
         if done.any():
             self.episode_returns.masked_fill_(done, 0)
             self.episode_lengths.masked_fill_(done, 0)
-            extras |= self._time_out_extras(state, truncated)
+            extras["time_outs"] = truncated
+            if truncated.any() and (final := self._resolve_final_observation(state)) is not None:
+                extras[FINAL_OBSERVATION] = self._obs_to_tensordict(final)
         return self._converted(state.obs, state.info), reward, done, extras
 
     def get_observations(self) -> TensorDict:
@@ -113,12 +115,6 @@ class RslRlVecEnvAdapter:
     def _converted(self, obs: Mapping[str, Any], info: Mapping[str, Any]) -> TensorDict:
         convert = self._obs_to_tensordict
         return convert(obs, info) if self._passes_info else convert(obs)
-
-    def _time_out_extras(self, state: Any, truncated: Tensor) -> dict[str, Any]:
-        final = self._resolve_final_observation(state) if truncated.any() else None
-        if final is None:
-            return {"time_outs": truncated}
-        return {"time_outs": truncated, FINAL_OBSERVATION: self._obs_to_tensordict(final)}
 
     # Subclasses override these three. They receive what the env gave, tensors or arrays.
 

@@ -36,11 +36,11 @@ class GrpoRunner:
             stack.enter_context(ray_session(config.training.ray.address, num_cpus=plan.bundles))
             gpus = int(config.training.device == "cuda")
             placement = stack.enter_context(reserve(plan, gpus_per_bundle=gpus))
-            stack.callback(self._forget_actors)
             self.trainers, self.engines = (
                 [placement.start(bundle, cls, config, rank) for rank, bundle in enumerate(bundles)]
                 for cls, bundles in ((TrainWorker, plan.actor), (RolloutWorker, plan.rollout))
             )
+            stack.callback(self.trainers.clear)
             (meeting_point,) = gather([self._leader.host.remote()])
             gather(
                 [trainer.start.remote(self.make_policy, meeting_point) for trainer in self.trainers]
@@ -110,6 +110,3 @@ class GrpoRunner:
         if not self.trainers:
             raise RayError("this runner has no actors: use it inside `with GrpoRunner(...)`")
         return self.trainers[0]
-
-    def _forget_actors(self) -> None:
-        self.trainers, self.engines = [], []

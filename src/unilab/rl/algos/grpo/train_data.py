@@ -130,7 +130,7 @@ def _prompts(rollouts: Sequence[Any], group_ids: list[int]) -> list[Hashable]:
     prompts: list[Hashable] = []
     first_seen: dict[int, int | None] = {}
     for position, node in enumerate(rollouts):
-        place = None if isinstance(node, Sample) else position
+        place = node.group_index if isinstance(node, Sample) else position
         for sample in flatten_samples(node):
             group_id = group_ids[len(prompts)]
             if first_seen.setdefault(group_id, place) != place:

@@ -16,7 +16,7 @@ from unilab.rl.algos.grpo.sampling import Sampler
 from unilab.rl.algos.grpo.train_data import TrainData
 from unilab.rl.contracts.sample import SampleError
 from unilab.rl.runtime.checkpoint import CheckpointError
-from unilab.rl.runtime.ray.collective import Rendezvous
+from unilab.rl.runtime.ray.collective import host_store, join_group
 from unilab.rl.runtime.seed import apply_training_seed
 
 PolicyFactory = Callable[[], nn.Module]
@@ -59,13 +59,14 @@ class RolloutWorker:
 class TrainWorker:
     def __init__(self, config: GrpoConfig, rank: int) -> None:
         self.config, self.rank = config, rank
-        self.rendezvous = Rendezvous(rank, config.actor.workers)
 
     def host(self) -> tuple[str, int]:
-        return self.rendezvous.host()
+        self.store = host_store()
+        return self.store.host, self.store.port
 
     def start(self, make_policy: PolicyFactory, meeting_point: tuple[str, int]) -> None:
-        self.rendezvous.join(meeting_point, self.config.training.device)
+        if (ranks := self.config.actor.workers) > 1:
+            join_group(meeting_point, self.rank, ranks, self.config.training.device)
         apply_training_seed(self.config.training.seed)
         self.learner = GrpoLearner(make_policy(), self.config)
         self._offload()

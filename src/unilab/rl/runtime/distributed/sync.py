@@ -1,6 +1,5 @@
 """The collectives that keep data-parallel APPO, SAC and FlashSAC learners identical."""
 
-import json
 import os
 import time
 from collections.abc import Iterable, Mapping, Sequence
@@ -115,21 +114,13 @@ class DpParameterSync:
         mine = [{k: float(v) for k, v in (part or {}).items()} for part in (mean, total)]
         means: dict[str, list[float]] = {}
         totals: dict[str, list[float]] = {}
-        for message in self._gather(json.dumps(mine).encode()):
-            for merged, part in zip((means, totals), json.loads(message), strict=True):
+        everyone: list = [None] * self.world_size
+        dist.all_gather_object(everyone, mine)
+        for parts in everyone:
+            for merged, part in zip((means, totals), parts, strict=True):
                 for name, value in part.items():
                     merged.setdefault(name, []).append(value)
         if both := sorted(means.keys() & totals.keys()):
             raise ValueError(f"a statistic cannot be both a mean and a total: {both}")
         averages = {name: sum(values) / len(values) for name, values in means.items()}
         return averages | {name: sum(values) for name, values in totals.items()}
-
-    def _gather(self, message: bytes) -> list[bytes]:
-        """Every rank's JSON message, padded with spaces to the longest. Nothing is unpickled."""
-        longest = torch.tensor([len(message)], device=self.device)
-        dist.all_reduce(longest, op=dist.ReduceOp.MAX)
-        padded = bytearray(message.ljust(int(longest)))
-        mine = torch.frombuffer(padded, dtype=torch.uint8).to(self.device)
-        everyone = [torch.empty_like(mine) for _ in range(self.world_size)]
-        dist.all_gather(everyone, mine)
-        return [part.cpu().numpy().tobytes() for part in everyone]

@@ -25,17 +25,25 @@ def ray_session(address: str | None = None, **local_resources: Any) -> Iterator[
     cluster with `local_resources` (`num_cpus`, `num_gpus`). Only the private one is shut down.
     """
     if ray.is_initialized():
-        _check_same_cluster(address)
+        now = None if address in (None, "auto") else ray.get_runtime_context().gcs_address
+        if now not in (None, address):
+            raise RayError(
+                f"this process is already connected to Ray at {now}, so it cannot join "
+                f"{address!r}. Give no address to use the connection it has"
+            )
         yield
         return
     address = address or os.environ.get("RAY_ADDRESS") or "local"
     with ExitStack() as cleanup:
         cleanup.callback(_disconnect)
-        with _own_sigterm_handler():
-            if address == "local":
-                cleanup.enter_context(private_ray(local_resources))
-            else:
-                _join(address)
+        on_sigterm = signal.getsignal(signal.SIGTERM)
+        if address == "local":
+            cleanup.enter_context(private_ray(local_resources))
+        else:
+            _join(address)
+        # `ray.init` makes SIGTERM exit at once, which would cost a run its last checkpoint.
+        if on_sigterm is not None and threading.current_thread() is threading.main_thread():
+            signal.signal(signal.SIGTERM, on_sigterm)
         yield
 
 
@@ -52,29 +60,7 @@ def _join(address: str) -> None:
         raise RayError(f"cannot join the Ray cluster at {address!r}: {error}") from error
 
 
-def _check_same_cluster(address: str | None) -> None:
-    if address in (None, "auto"):
-        return
-    current = ray.get_runtime_context().gcs_address
-    if address != current:
-        raise RayError(
-            f"this process is already connected to Ray at {current}, so it cannot join "
-            f"{address!r}. Give no address to use the connection it has"
-        )
-
-
 def _disconnect() -> None:
     """Ray stops only the processes that `ray.init` started: a joined cluster keeps running."""
     can_wait = "wait_for_processes" in inspect.signature(ray.shutdown).parameters
     ray.shutdown(**({"wait_for_processes": True} if can_wait else {}))
-
-
-@contextmanager
-def _own_sigterm_handler() -> Iterator[None]:
-    """`ray.init` makes SIGTERM exit at once, which would cost a run its last checkpoint."""
-    handler = signal.getsignal(signal.SIGTERM)
-    try:
-        yield
-    finally:
-        if handler is not None and threading.current_thread() is threading.main_thread():
-            signal.signal(signal.SIGTERM, handler)
