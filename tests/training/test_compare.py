@@ -126,6 +126,7 @@ def test_what_cannot_be_compared_exits_with_2(run, tmp_path):
         ([a, a, "--return-tolerance", 1], RETURN),
         ([a, a, "--tolerance", "nan"], "finite"),
         ([a, a, "--plot", a / "run_config.json"], "suffix of a picture"),
+        ([a, a, "--plot", a / "needs_latex.pgf"], "suffix of a picture"),
     ]:
         result = unilab("compare", *words)
         assert (result.exit_code, message in result.stderr) == (2, True), result.stderr

@@ -5,6 +5,7 @@ import yaml
 
 from tests.training.support import ALGORITHMS, unilab
 from unilab.rl.contracts.errors import UnilabError
+from unilab.training.config import value_at
 from unilab.training.plan import plan_run
 
 SETTINGS = "# café\nalgo:\n  algo: sac\n  gamma: 0.5\n  actor_lr: 1e-4\ntraining:\nenv:\n  g: 3\n"
@@ -43,6 +44,14 @@ def test_text_settings_keep_their_spelling(text):
     assert config("sac", f"training.log_dir={text}")["training"]["log_dir"] == text
 
 
+def test_a_padded_number_is_decimal():
+    assert config("sac", "algo.seed=010")["algo"]["seed"] == 10
+
+
+def test_the_algorithm_may_be_in_capitals():
+    assert config("sac", "algo.algo=SAC") == config("sac")
+
+
 @pytest.mark.parametrize("algo", ALGORITHMS)
 def test_the_printed_config_reads_back_the_same(tmp_path, algo):
     printed = unilab("train", "--algo", algo, "--env", "Pendulum-v1", "--print-config").stdout
@@ -72,6 +81,10 @@ def test_the_printed_config_reads_back_the_same(tmp_path, algo):
         ("sac", "algo.gamma=${nowhere}", "nowhere"),
         ("sac", "algo.gamma=[1", "algo.gamma, line 1: not valid YAML"),
         ("sac", "algo.gamma", "write KEY=VALUE"),
+        ("sac", "algo..gamma=1", "write KEY=VALUE"),
+        ("sac", "algo.algo=[sac]", "two algorithms"),
+        ("sac", "defaults=[base]", "composed config"),
+        ("ppo", "algo.critic.hidden_dims=[]", "at least one layer"),
         ("sac", "algo=sac", "algo is a section"),
         ("sac", "env=Hopper-v5", "env is a section"),
         ("sac", "algo.algo=ppo", "two algorithms: ppo and sac"),
@@ -102,6 +115,8 @@ def alias_bomb():
         (b"algo: {}\nalgo: {}", "duplicate key"),
         (b"algo: {}\n---\nalgo: {}", "another document"),
         (b"- algo", "must hold the sections"),
+        (b"", "must hold the sections"),
+        (b"algo: {policy: {init_noise_std: high}}", "algo.policy cannot be read"),
         (b"algo.gamma: 1", "nested sections"),
         (b"# caf\xe9\n", "not valid YAML"),
         (b"algo: !!python/object/apply:os.getcwd []", "constructor"),
@@ -135,8 +150,9 @@ def test_an_old_run_config_is_mapped_and_its_simulator_keys_are_named(tmp_path):
     training = {"log_dir": "old", "log_root": None, "cam_distance": 6.0}
     path = tmp_path / "run_config.json"
     path.write_text(json.dumps({"run": {}, "config": {"algo": algo, "training": training}}))
-    with pytest.warns(UserWarning, match=r"do not apply here: training\.cam_distance"):
+    with pytest.warns(UserWarning) as caught:
         cfg = config(None, config=path)
+    assert "do not apply here: training.cam_distance" in str(caught[0].message)
     critic = cfg["algo"]["critic"]
     assert (critic["hidden_dims"], critic["activation"]) == ([7], "tanh")
     assert critic["obs_normalization"] is False
@@ -147,5 +163,54 @@ def test_an_old_run_config_is_mapped_and_its_simulator_keys_are_named(tmp_path):
 def test_an_old_sac_run_keeps_the_value_range_that_it_had(tmp_path):
     path = tmp_path / "run_config.json"
     path.write_text(json.dumps({"run": {}, "config": {"algo": {"algo": "sac"}}}))
-    params = config(None, config=path)["algo"]["algo_params"]
+    with pytest.warns(UserWarning, match="unilab-rl's defaults"):
+        params = config(None, config=path)["algo"]["algo_params"]
     assert (params["v_min"], params["v_max"]) == (-20, 20)
+
+
+REPLAY = (
+    "{num_envs: 2, batch_size: 8, replay_buffer_n: 9, updates_per_step: 1, tau: 1, num_atoms: 5}"
+)
+ON_POLICY = {
+    "algo.algorithm.gamma": 0.99,
+    "algo.algorithm.learning_rate": 1e-3,
+    "algo.algorithm.entropy_coef": 0.01,
+    "algo.algorithm.num_mini_batches": 4,
+    "algo.algorithm.use_clipped_value_loss": True,
+    "algo.actor.activation": "elu",
+    "algo.critic.obs_normalization": False,
+    "algo.critic.hidden_dims": [7],
+}
+
+
+# The expected values are the keyword defaults of unilab-rl 1.4.15 and rsl-rl 5.
+@pytest.mark.parametrize(
+    ("algo", "section", "expected"),
+    [
+        ("sac", REPLAY, {"algo.algo_params.v_min": -20, "algo.algo_params.v_max": 20}),
+        ("flashsac", REPLAY, {"algo.algo_params.actor_num_blocks": 2, "algo.num_atoms": 5}),
+        (
+            "ppo",
+            "{policy: {actor_hidden_dims: [7]}, algorithm: {class_name: PPO}}",
+            ON_POLICY | {"algo.algorithm.lam": 0.95},
+        ),
+        (
+            "appo",
+            "{actor: {hidden_dims: [7], distribution_cfg: {class_name: GaussianDistribution}}}",
+            ON_POLICY | {"algo.algorithm.vtrace_clip_c": 1, "training.replay_queue_size": 3},
+        ),
+    ],
+)
+def test_a_scripts_config_keeps_the_defaults_that_it_ran_with(tmp_path, algo, section, expected):
+    (tmp_path / "a.yaml").write_text(f"algo: {section}")
+    for source in (tmp_path / "a.yaml", {"algo": yaml.safe_load(section)}):
+        with pytest.warns(UserWarning, match="keeps unilab-rl's defaults: algo"):
+            cfg = config(algo, config=source)
+        assert {key: value_at(cfg, key) for key in expected} == expected
+
+
+def test_what_is_set_anywhere_wins_over_a_scripts_defaults():
+    with pytest.warns(UserWarning, match=r"v_min=-20") as caught:
+        cfg = config("sac", "algo.algo_params.v_max=7", config={"algo": yaml.safe_load(REPLAY)})
+    assert cfg["algo"]["algo_params"]["v_max"] == 7
+    assert "v_max" not in str(caught[0].message)

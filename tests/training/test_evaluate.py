@@ -11,6 +11,7 @@ from tests.training.support import ALGORITHMS, RUNS, train_tiny, unilab
 from unilab.rl.contracts.errors import UnilabError
 from unilab.training import evaluate as evaluation
 from unilab.training.evaluate import evaluate
+from unilab.training.run_folder import find_checkpoint
 from unilab.training.train import train
 
 COUNTDOWN = "tests.training.plugins:countdowns"
@@ -112,6 +113,8 @@ def test_an_endless_episode_is_reported(monkeypatch):
         ([RUNS / "nothing"], "does not exist"),
         ([RUNS / "sac" / "run_config.json"], "run_config.json"),
         ([RUNS / "legacy-appo"], "say which env to use"),
+        ([RUNS / "sac", "training.device=cuda"], "has no effect"),
+        ([RUNS / "sac", "algo.seed=3"], "has no effect"),
         *[([RUNS / algo, "--env", "MountainCarContinuous-v0"], "not fit") for algo in ALGORITHMS],
     ],
 )
@@ -119,6 +122,17 @@ def test_what_cannot_be_evaluated_says_why(words, message):
     result = unilab("eval", *words)
     assert (result.exit_code != 0, result.stdout) == (True, "")
     assert message in result.stderr
+
+
+@pytest.mark.parametrize("algo", ALGORITHMS)
+def test_a_policy_that_diverged_gets_no_score(tmp_path, algo):
+    path = find_checkpoint(shutil.copytree(RUNS / algo, tmp_path / "run"))
+    state = torch.load(path)
+    actor = state.get("actor") or state["actor_state_dict"]
+    next(weight for name, weight in actor.items() if name.endswith("weight")).fill_(torch.nan)
+    torch.save(state, path)
+    with pytest.raises(UnilabError, match="weight holds NaN"):
+        evaluate(path)
 
 
 def test_a_run_of_a_later_format_is_refused(tmp_path):

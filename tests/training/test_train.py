@@ -74,6 +74,29 @@ def test_two_runs_that_start_together_never_share_a_folder(tmp_path):
         second.write_config({})
 
 
+def test_a_run_that_is_still_going_cannot_be_resumed_in_place(tmp_path):
+    train_tiny("sac", tmp_path)
+    before, more = contents(tmp_path), [f"training.log_dir={tmp_path}", "algo.max_iterations=6"]
+    with RunFolder(tmp_path, created=False).held(), pytest.raises(UnilabError, match="another run"):
+        train(resume=tmp_path, overrides=more)
+    assert contents(tmp_path) == before
+
+
+@pytest.mark.parametrize(
+    ("algo", "setting", "message"),
+    [
+        ("sac", "algo.actor_hidden_dim=99999999999999", "do not fit in memory"),
+        ("sac", "training.dp_collector_cpu_ids=[[99999]]", "99999"),
+        ("appo", "training.collector_device=tpu", "not a device"),
+        ("ppo", "algo.algorithm.rnd_cfg={a: 1}", "weight"),
+    ],
+)
+def test_what_cannot_be_built_says_why(tmp_path, algo, setting, message):
+    result = unilab("train", "--algo", algo, "--env", "Pendulum-v1", *tiny(algo, tmp_path, setting))
+    assert (result.exit_code != 0, message in result.stderr) == (True, True), result.stderr
+    assert not list(tmp_path.iterdir())
+
+
 def test_runs_go_under_logs_by_default(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     result = unilab("train", "--algo", "SAC", "--env", "Pendulum-v1", *tiny("sac", None))
@@ -91,7 +114,11 @@ def test_runs_go_under_logs_by_default(tmp_path, monkeypatch):
         (["--env", "CartPole-v1"], "continuous actions"),
         (["--env", "Nothing-v0"], "cannot make the env"),
         (["--env", "nowhere:make"], "cannot import"),
+        (["--env", "a:b:c"], "cannot make the env"),
         (["env.gravity=1"], "gravity"),
+        (["env.max_episode_steps=0"], "max_episode_steps"),
+        (["env.seed=-1"], "env.seed"),
+        (["--resume", "~no-such-user/run"], "does not exist"),
         (["training.device=tpu"], "not a device"),
         (["algo.seed=99999999999"], "below 2**32"),
         (["algo.runtime_resolver=nowhere.fn"], "cannot import"),

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import sys
 import warnings
 from collections.abc import Iterator
@@ -44,10 +45,8 @@ def train(print_config: bool, **request: Any) -> None:
 
             from unilab.training.plan import plan_run
 
-            cfg = plan_run(**request).cfg
-            click.echo(
-                yaml.safe_dump(cfg, sort_keys=False, encoding="utf-8", allow_unicode=True), nl=False
-            )
+            text = yaml.safe_dump(plan_run(**request).cfg, sort_keys=False, allow_unicode=True)
+            click.echo(text.encode(), nl=False)
         else:
             from unilab.training.train import train
 
@@ -121,6 +120,13 @@ def _plain_errors(status: int = 1) -> Iterator[None]:
     except (UnilabError, OSError) as error:
         _say(f"Error: {error}")
         sys.exit(2 if isinstance(error, SettingError) else status)
+    except (MemoryError, RuntimeError) as error:
+        if not (
+            isinstance(error, MemoryError) or re.search("(allocate|out of) memory", str(error))
+        ):
+            raise
+        _say(f"Error: the networks, batches or envs do not fit in memory: {error}")
+        sys.exit(status)
     except KeyboardInterrupt:
         if not current_dp_rank():
             _say("Interrupted")

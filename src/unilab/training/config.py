@@ -10,6 +10,7 @@ from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from unilab.rl.contracts.errors import SettingError
+from unilab.rl.runtime.distributed.context import refuse_device_list
 from unilab.training import schema
 from unilab.training.limits import check_combinations, check_value
 
@@ -26,22 +27,17 @@ def load_config(algo: str, layers: Sequence[Mapping[str, Any]]) -> Config:
             _check_shapes(root, layer)
         given: Any = OmegaConf.to_container(OmegaConf.merge({}, *layers))
         extras = take_unknown(root, given)
-        if "training.devices" in extras:
-            from unilab.training.dp_config import reject_removed_device_config  # Imports torch.
-
-            reject_removed_device_config(extras.pop("training.devices"))
+        refuse_device_list(extras.pop("training.devices", None))
         cfg: Any = OmegaConf.to_container(OmegaConf.merge(root, given), resolve=True)
         _refuse_unknown(algo, [key for key in extras if not _is_for_users_code(key, cfg, root)])
         _drop_gaussian_defaults(cfg, given)
-        extended = OmegaConf.create(cfg)
-        for key, value in extras.items():
-            OmegaConf.update(extended, key, value)
-        cfg = OmegaConf.to_container(extended, resolve=True) if extras else cfg
+        if extras:
+            cfg = OmegaConf.to_container(OmegaConf.merge(cfg, nested(extras)), resolve=True)
     except OmegaConfBaseException as error:
         cause = str(error).splitlines()[0]
         raise SettingError(f"{error.full_key or 'config'}: {cause}") from None
     for key, _ in setting_types(root):
-        check_value(key, _at(cfg, key))
+        check_value(key, value_at(cfg, key))
     check_combinations(cfg)
     return cfg
 
@@ -73,16 +69,36 @@ def setting_types(section: type, prefix: str = "") -> Iterator[tuple[str, Any]]:
             yield prefix + field.name, field.type
 
 
-def _at(cfg: Any, key: str) -> Any:
+def value_at(cfg: Any, key: str, default: Any = None) -> Any:
+    """The value of a dotted key in settings, which need not have been checked yet."""
     for name in filter(None, key.split(".")):
-        cfg = cfg.get(name) if isinstance(cfg, dict) else getattr(cfg, name, None)
+        if not isinstance(cfg, Mapping) or name not in cfg:
+            return default
+        cfg = cfg[name]
     return cfg
+
+
+def leaves(tree: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """Each value in nested mappings, with its dotted key."""
+    for name, value in tree.items():
+        if isinstance(value, Mapping):
+            yield from leaves(value, f"{prefix}{name}.")
+        else:
+            yield f"{prefix}{name}", value
+
+
+def nested(values: Mapping[str, Any]) -> Config:
+    """Sections made from dotted keys."""
+    sections = OmegaConf.create()
+    for key, value in values.items():
+        OmegaConf.update(sections, key, value)
+    return OmegaConf.to_container(sections)  # type: ignore[return-value]
 
 
 def _check_shapes(root: type, layer: Mapping[str, Any]) -> None:
     """Faults that OmegaConf would pass over, or report without their key."""
     for key, kind in setting_types(root):
-        value = _at(layer, key)
+        value = value_at(layer, key)
         if value == "???":
             raise SettingError(f"{key} is marked ??? and needs a value")
         if isinstance(value, dict) and "dict" not in str(kind):
@@ -92,8 +108,8 @@ def _check_shapes(root: type, layer: Mapping[str, Any]) -> None:
 def _is_for_users_code(key: str, cfg: Config, root: type) -> bool:
     """Whether a resolver, or a class that the config names, is there to read an unknown key."""
     section, _, name = key.rpartition(".")
-    class_name = _at(cfg, f"{section}.class_name")
-    if class_name != _at(root(), f"{section}.class_name"):
+    class_name = value_at(cfg, f"{section}.class_name")
+    if class_name != value_at(dataclasses.asdict(root()), f"{section}.class_name"):
         from rsl_rl.utils import resolve_callable  # Slow to import, and seldom needed here.
 
         try:
@@ -108,9 +124,9 @@ def _is_for_users_code(key: str, cfg: Config, root: type) -> bool:
 def _drop_gaussian_defaults(cfg: Config, given: Config) -> None:
     """Another kind of distribution takes other arguments."""
     key = "algo.actor.distribution_cfg"
-    if _at(cfg, key) and "Gaussian" not in _at(cfg, f"{key}.class_name"):
-        for name in _at(cfg, key).keys() - _at(given, key).keys():
-            del _at(cfg, key)[name]
+    if value_at(cfg, key) and "Gaussian" not in value_at(cfg, f"{key}.class_name"):
+        for name in value_at(cfg, key).keys() - value_at(given, key).keys():
+            del value_at(cfg, key)[name]
 
 
 def _refuse_unknown(algo: str, keys: list[str]) -> None:
@@ -125,11 +141,13 @@ def _explain_unknown(algo: str, key: str) -> str:
     keys = {name: list(dict(setting_types(schema.root(name)))) for name in schema.ALGORITHMS}
     if key in keys[algo]:
         return f"{key} must be written as nested sections, not with dots"
+    if key == "defaults":
+        return "Hydra's `defaults:` list is not read: give the composed config, from `--cfg job`"
 
     def last(dotted: str) -> str:
         return dotted.rpartition(".")[2].lower()
 
-    own = keys[algo] + sorted({known.rpartition(".")[0] for known in keys[algo]})
+    own = keys[algo] + sorted({known.rpartition(".")[0] for known in keys[algo]} - {""})
     guesses = [known for known in own if last(known) == last(key)]
     others = [name for name in keys if any(f"{k}.".startswith(f"{key}.") for k in keys[name])]
     if not guesses:

@@ -29,6 +29,9 @@ def evaluate(
     """Play whole episodes on the CPU with the mean action of a checkpoint, or of a run's newest."""
     if episodes < 1:
         raise SettingError(f"episodes must be at least 1, not {episodes}")
+    for word in overrides:
+        if word.lstrip("+").startswith(("training.", "algo.seed=")):
+            raise SettingError(f"{word} has no effect on an evaluation; see `unilab eval --help`")
     plan = plan_run(env=env, resume=run, overrides=overrides)
 
     import torch

@@ -1,6 +1,5 @@
 """A finished run as it lies on disk, whichever release wrote it."""
 
-from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -11,6 +10,7 @@ from unilab.rl.logging.events import read_scalars
 from unilab.rl.logging.metric_schema import RSL_RL_6_TAGS
 from unilab.rl.runtime.checkpoint import RENAMED_TAGS, load_record
 from unilab.training import run_folder
+from unilab.training.config import leaves
 
 RETURN_TAG = "Train/mean_reward"
 
@@ -37,7 +37,7 @@ class Run:
 
     @classmethod
     def read(cls, folder: str | Path) -> "Run":
-        path = Path(folder).expanduser()
+        path = run_folder.user_path(folder)
         if not path.is_dir():
             problem = "is a file, not a run folder" if path.exists() else "does not exist"
             raise run_folder.RunFolderError(f"{path} {problem}")
@@ -70,15 +70,6 @@ class Run:
             x, newest = np.unique(x[::-1], return_index=True)
             curves[tag] = Curve(x, np.array(list(points.values()))[::-1][newest])
         return curves
-
-
-def leaves(tree: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    """Each value in nested mappings, with its dotted key."""
-    for name, value in tree.items():
-        if isinstance(value, Mapping):
-            yield from leaves(value, f"{prefix}{name}.")
-        else:
-            yield f"{prefix}{name}", value
 
 
 def _read_config(folder: Path) -> dict[str, Any]:

@@ -22,7 +22,7 @@ _RULES: list[tuple[str, Callable[[Any], bool], str]] = [
         batch_size replay_buffer_n updates_per_step policy_frequency target_frequency alpha_init
         num_q_networks temp_initial_value temp_target_sigma learning_rate_peak normalized_g_max
         actor_noise_zeta_max world_size stall_timeout_s log_interval replay_queue_size
-        env_steps_per_sync""",
+        env_steps_per_sync desired_kl buffer_size replay_num_buckets""",
     ),
     (
         "zero or more",
@@ -48,6 +48,8 @@ _RANGES = (("v_min", "v_max"), ("log_std_min", "log_std_max"), ("critic_min_v", 
 def check_value(key: str, value: Any) -> None:
     """Refuse one setting that is out of range."""
     wanted, is_valid = _RULE_OF_NAME.get(key.rpartition(".")[2], ("", lambda _: True))
+    if value == [] and key.endswith("hidden_dims"):
+        raise SettingError(f"{key} needs at least one layer")
     for item in value if isinstance(value, list) else [value]:
         if isinstance(item, float) and not math.isfinite(item):
             raise SettingError(f"{key} must be finite, not {item}")

@@ -2,17 +2,18 @@
 
 import warnings
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from unilab.rl.contracts.errors import SettingError
 from unilab.rl.runtime.checkpoint import CheckpointError, checkpoint_algorithm, load_checkpoint
-from unilab.rl.runtime.settings import as_plain
 from unilab.training import run_folder
 from unilab.training.architecture import settings_from_weights
-from unilab.training.config import Config, load_config
-from unilab.training.sources import parse_overrides, read_settings, setting
+from unilab.training.config import Config, leaves, load_config, value_at
+from unilab.training.script_defaults import is_for_a_script, script_defaults
+from unilab.training.sources import Source, parse_overrides, read_settings
 
 
 @dataclass(frozen=True)
@@ -33,55 +34,57 @@ def plan_run(
     overrides: Sequence[str] = (),
 ) -> Plan:
     """Stack the defaults, the resumed run's settings, `config` and `overrides`. Later ones win."""
-    asked = [parse_overrides(overrides)]
-    if isinstance(config, str | Path):
-        asked.insert(0, read_settings(Path(config).expanduser()))
-    elif config is not None:
-        asked.insert(0, as_plain(config))
-    named = {algo, *(setting(layer, "algo", "algo") for layer in asked)}
-    inherited: list[Config] = []
+    words = parse_overrides(overrides)
+    sources = [] if config is None else [read_settings(config)]
+    named = [
+        algo,
+        *(value_at(s.settings, "algo.algo") for s in sources),
+        value_at(words, "algo.algo"),
+    ]
+    names = sorted({str(name).lower() for name in named if name})
+    layers: list[Config] = []
     checkpoint = state = None
     if resume is not None:
         checkpoint = run_folder.find_checkpoint(resume)
         state = load_checkpoint(checkpoint)
-        trained_with = _algorithm_of(state, checkpoint)
-        if others := named - {None, trained_with}:
-            raise CheckpointError(
-                f"{checkpoint} was trained with {trained_with}, not {others.pop()}"
-            )
-        named = {trained_with}
-        inherited = _inherited_settings(trained_with, checkpoint, state, env)
-    chosen = [{"training": {"task_name": env}}] if env else []
-    cfg = load_config(_the_algorithm(named), [*inherited, *asked, *chosen])
+        algo = _algorithm_of(state, checkpoint)
+        if others := set(names) - {algo}:
+            raise CheckpointError(f"{checkpoint} was trained with {algo}, not {others.pop()}")
+        # Networks of the user's own give nothing away: only their config can describe them.
+        with suppress(LookupError, TypeError, AttributeError):
+            layers.append(settings_from_weights(algo, state))
+        sources.insert(0, _recorded_settings(algo, checkpoint, env))
+    elif len(names) == 1:
+        (algo,) = names
+    elif names:
+        raise SettingError(f"the command and its config name two algorithms: {' and '.join(names)}")
+    else:
+        raise SettingError("say which algorithm to use, as in --algo sac")
+    layers += [source.settings for source in sources] + [words]
+    if env:
+        layers.append({"training": {"task_name": env}})
+    if any(is_for_a_script(algo, source) for source in sources):
+        layers.insert(0, script_defaults(algo, layers))
+    cfg = load_config(algo, layers)
+    cfg["algo"]["algo"] = algo
     if not cfg["training"]["task_name"]:
         raise SettingError("say which env to use, as in --env Pendulum-v1")
     return Plan(cfg, checkpoint, state)
 
 
-def _the_algorithm(named: set[Any]) -> str:
-    names = sorted(str(name) for name in named if name)
-    if len(names) > 1:
-        raise SettingError(f"the command and its config name two algorithms: {' and '.join(names)}")
-    if not names:
-        raise SettingError("say which algorithm to use, as in --algo sac")
-    return names[0]
-
-
 def _algorithm_of(state: Mapping[str, Any], checkpoint: Path) -> str:
     if "model_state_dict" in state:
         raise CheckpointError(f"{checkpoint} is in the layout of rsl-rl 3 or older")
-    if algo := checkpoint_algorithm(state):
-        return algo.replace("_", "")
-    raise CheckpointError(f"{checkpoint} is not a checkpoint of PPO, APPO, SAC or FlashSAC")
+    if not (algo := checkpoint_algorithm(state)):
+        raise CheckpointError(f"{checkpoint} is not a checkpoint of PPO, APPO, SAC or FlashSAC")
+    for name, weight in leaves(state):
+        is_actors = name.startswith(("actor.", "actor_state_dict.")) and hasattr(weight, "isnan")
+        if is_actors and weight.isnan().any():  # SAC's actor would hide this behind zero actions.
+            raise CheckpointError(f"{checkpoint} is of a run that diverged: {name} holds NaN")
+    return algo.replace("_", "")
 
 
-def _inherited_settings(
-    algo: str, checkpoint: Path, state: Mapping[str, Any], env: str | None
-) -> list[Config]:
-    try:
-        layers = [settings_from_weights(algo, state)]
-    except (KeyError, TypeError, AttributeError):
-        layers = []  # Networks of the user's own: only their config can describe them.
+def _recorded_settings(algo: str, checkpoint: Path, env: str | None) -> Source:
     record = checkpoint.with_name(run_folder.CONFIG_FILE)
     if not record.exists():
         assumed = ", and ELU is assumed as their activation" if algo in ("ppo", "appo") else ""
@@ -90,8 +93,8 @@ def _inherited_settings(
             f"weights{assumed}. Other settings take their defaults, unless you give them",
             stacklevel=3,
         )
-        return layers
+        return Source({})
     recorded = read_settings(record)
-    if env and env != setting(recorded, "training", "task_name"):
-        recorded.pop("env", None)  # Those were arguments of the other env.
-    return [*layers, recorded]
+    if env and env != value_at(recorded.settings, "training.task_name"):
+        recorded.settings.pop("env", None)  # Those were arguments of the other env.
+    return recorded

@@ -7,7 +7,6 @@ from typing import Any
 import matplotlib as mpl
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.backend_bases import FigureCanvasBase
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, MaxNLocator
 
@@ -15,18 +14,12 @@ from unilab.rl.contracts.errors import SettingError
 from unilab.rl.logging.progress import format_number, printable
 from unilab.training.compare import Comparison
 from unilab.training.history import RETURN_TAG, Curve
+from unilab.training.run_folder import user_path
 
 _COLUMNS, _MOST_SMALL_PANELS, _MOST_POINTS, _LONGEST_LABEL = 3, 6, 400, 56
 _PREFERRED = (
     *("Loss/surrogate", "Loss/actor", "Loss/value", "Loss/critic", "Loss/entropy", "Policy/"),
-    *(
-        "Train/mean_episode_length",
-        "Train/approx_kl",
-        "Train/clip_fraction",
-        "reward/",
-        "Loss/",
-        "",
-    ),
+    *("Train/mean_episode_length", "Train/approx_kl", "Train/clip_fraction", "reward/", "Loss/"),
 )
 # A is wide and pale and B thin and dark, so both show where they coincide, and in grey too.
 _LINES = ({"color": "#f0a13a", "linewidth": 2.8}, {"color": "#15508f", "linewidth": 1.2})
@@ -53,9 +46,9 @@ _STYLE: Any = {
 
 def plot_comparison(comparison: Comparison, path: str | Path) -> None:
     """Draw the return above the main losses. The file's suffix picks the format."""
-    path = Path(path).expanduser()
-    if path.suffix[1:].lower() not in FigureCanvasBase.get_supported_filetypes():
-        raise SettingError(f"{path} needs the suffix of a picture, such as .png, .svg or .pdf")
+    path = user_path(path)
+    if path.suffix.lower() not in (".png", ".svg", ".pdf"):
+        raise SettingError(f"{path} needs the suffix of a picture: .png, .svg or .pdf")
     if not comparison.shared_curves:
         raise SettingError("there is nothing to plot: the runs share no curve")
     with mpl.rc_context(_STYLE):
@@ -90,7 +83,7 @@ def _tags_to_draw(curves: dict[str, tuple[Curve, Curve]]) -> list[str]:
 
     def rank(tag: str) -> tuple[bool, bool, int]:
         values = np.concatenate([curve.y for curve in curves[tag]])
-        place = next(i for i, prefix in enumerate(_PREFERRED) if tag.startswith(prefix))
+        place = next(i for i, prefix in enumerate((*_PREFERRED, "")) if tag.startswith(prefix))
         return tag != RETURN_TAG, bool((values == values[0]).all()), place
 
     return sorted(curves, key=rank)[: 1 + _MOST_SMALL_PANELS]

@@ -24,12 +24,8 @@ def print_comparison(comparison: Comparison) -> None:
         if finding.first:
             _row("", f"first: {finding.first}")
     if comparison.final_returns:
-        _row(
-            "return",
-            "{} in A, {} in B, over the last tenth".format(
-                *map(format_number, comparison.final_returns)
-            ),
-        )
+        in_a, in_b = map(format_number, comparison.final_returns)
+        _row("return", f"{in_a} in A, {in_b} in B, over the last tenth")
     click.echo()
     _row("verdict", comparison.verdict, _COLOURS[comparison.same])
 

@@ -1,12 +1,13 @@
 """The folder of one run: its config, its summary, and finding its checkpoints."""
 
+import fcntl
 import itertools
 import json
 import os
 import re
 import time
-from collections.abc import Mapping
-from contextlib import suppress
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +26,11 @@ class RunFolderError(UnilabError):
     """A run folder that cannot be read, or must not be written."""
 
 
+def user_path(path: str | Path) -> Path:
+    """`~` is the home folder. As in a shell, the `~name` of nobody stays as it is."""
+    return Path(os.path.expanduser(path))
+
+
 def checkpoints(folder: Path) -> dict[int, Path]:
     """The checkpoints in `folder` by iteration, oldest first."""
     names = ((_CHECKPOINT_NAME.fullmatch(path.name), path) for path in folder.iterdir())
@@ -33,7 +39,7 @@ def checkpoints(folder: Path) -> dict[int, Path]:
 
 def find_checkpoint(run_or_checkpoint: str | Path) -> Path:
     """A checkpoint itself, or the newest one of a run folder."""
-    path = Path(run_or_checkpoint).expanduser()
+    path = user_path(run_or_checkpoint)
     if not path.exists():
         raise RunFolderError(f"{path} does not exist")
     if not path.is_dir():
@@ -63,6 +69,7 @@ class RunFolder:
         self._created = created
         self._set_aside: dict[Path, Path] = {}
         self._found = set(path.iterdir())
+        self._resumed_at: int | None = None
 
     @classmethod
     def new(cls, parent: Path) -> "RunFolder":
@@ -83,26 +90,45 @@ class RunFolder:
         path.mkdir(parents=True, exist_ok=True)
         folder, saved = cls(path, created=created), checkpoints(path)
         if saved and resumed and resumed.samefile(saved[max(saved)]):
-            folder._set_records_aside(max(saved))
+            folder._resumed_at = max(saved)
         elif saved or any(path.glob("run_*.json")) or any(path.glob(EVENT_FILES)):
             raise _taken(path)
         return folder
 
+    @contextmanager
+    def held(self) -> Iterator[None]:
+        """Keep other runs out, which would otherwise be free to resume in this folder."""
+        descriptor = os.open(self.path, os.O_RDONLY)
+        try:
+            try:
+                fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except OSError as error:  # Some network file systems have no locks.
+                if isinstance(error, BlockingIOError):
+                    raise RunFolderError(f"another run is writing to {self.path}") from None
+            yield
+        finally:
+            os.close(descriptor)
+
     def write_config(self, record: Mapping[str, Any]) -> None:
         """Write the config, which also claims the folder against a run that starts beside us."""
+        if self._resumed_at is not None:
+            self._set_records_aside(self._resumed_at)
         try:
             with (self.path / CONFIG_FILE).open("x", encoding="utf-8") as file:
                 file.write(_as_json(record))
         except FileExistsError:
             raise _taken(self.path) from None
-        except OSError:
+        except OSError as error:
             self.give_back_if_unused()
-            raise
+            raise RunFolderError(f"cannot write to {self.path}: {error.strerror}") from None
 
     def write_summary(self, record: Mapping[str, Any]) -> None:
         partial = self.path / f".{SUMMARY_FILE}.partial"
-        partial.write_text(_as_json(record), encoding="utf-8")
-        os.replace(partial, self.path / SUMMARY_FILE)
+        try:
+            partial.write_text(_as_json(record), encoding="utf-8")
+            partial.replace(self.path / SUMMARY_FILE)
+        finally:
+            partial.unlink(missing_ok=True)
 
     def give_back_if_unused(self) -> bool:
         """Undo the claim of a run that never began, so that the mended command can be run."""

@@ -16,7 +16,7 @@ from unilab.rl.runtime.checkpoint import PROVENANCE_KEY, provenance
 from unilab.rl.runtime.distributed import context
 from unilab.rl.runtime.distributed.launcher import DpRankSupervisor
 from unilab.training.plan import Plan, plan_run
-from unilab.training.run_folder import CONFIG_FILE, RunFolder
+from unilab.training.run_folder import CONFIG_FILE, RunFolder, user_path
 
 
 def train(
@@ -35,13 +35,21 @@ def train(
     plan = plan_run(algo, env, config=config, resume=resume, overrides=overrides)
     from unilab.training.job import Job  # Imports torch, so a mistyped key is reported first.
 
-    summary: dict[str, Any] = {"status": "failed"}
-    if context.current_dp_rank():
-        with open(os.devnull, "w") as nowhere, redirect_stdout(nowhere):
-            Job.for_this_rank(plan, Path(os.environ[context.UNILAB_DP_LOG_DIR])).run(summary)
-        return summary
+    if not context.current_dp_rank():
+        folder = _claim_folder(plan)
+        with folder.held():
+            return _lead(plan, folder)
+    summary = {"status": "failed"}
+    with open(os.devnull, "w") as nowhere, redirect_stdout(nowhere):
+        Job.for_this_rank(plan, Path(os.environ[context.UNILAB_DP_LOG_DIR])).run(summary)
+    return summary
 
-    folder = _claim_folder(plan)
+
+def _lead(plan: Plan, folder: RunFolder) -> dict[str, Any]:
+    """Rank 0 keeps the records, and starts the other ranks."""
+    from unilab.training.job import Job
+
+    summary: dict[str, Any] = {"status": "failed"}
     about = _about_run(plan, folder.path)
     history = {PROVENANCE_KEY: provenance(plan.state)}
     folder.write_config({"run": about, "config": plan.cfg, **history})
@@ -72,9 +80,9 @@ def train(
 def _claim_folder(plan: Plan) -> RunFolder:
     algo, training = plan.cfg["algo"], plan.cfg["training"]
     if training["log_dir"]:
-        return RunFolder.at(Path(training["log_dir"]).expanduser(), plan.checkpoint)
+        return RunFolder.at(user_path(training["log_dir"]), plan.checkpoint)
     task = "".join(c if c.isalnum() or c in "-_" else "_" for c in training["task_name"])
-    root = Path(training["log_root"]).expanduser()
+    root = user_path(training["log_root"])
     return RunFolder.new(root / (algo["algo_log_name"] or algo["algo"]) / task)
 
 

@@ -14,6 +14,7 @@ from gymnasium.vector import AutoresetMode, SyncVectorEnv, VectorEnv
 from torch import Tensor
 
 from unilab.rl.contracts.errors import EnvContractError, SettingError
+from unilab.rl.runtime.seed import check_seed
 
 
 @dataclass
@@ -54,7 +55,8 @@ class GymnasiumVecEnv:
         steps = max_episode_steps or (envs.spec and envs.spec.max_episode_steps) or 1000
         self.cfg = SimpleNamespace(max_episode_seconds=float(steps), ctrl_dt=1.0)
         self.state: GymnasiumState | None = None
-        self._seed: int | None = int(np.random.randint(2**31)) if seed is None else seed
+        seed = np.random.randint(2**31) if seed is None else seed
+        self._seed: int | None = check_seed(seed, "env.seed")
 
         self._actions = actions
         bounded = actions.bounded_below & actions.bounded_above
@@ -142,7 +144,10 @@ class GymnasiumEnvFactory:
         options = dict(overrides or {})
         seed = options.pop("seed", None)
         if cpus := options.pop("cpu_ids", None):
-            psutil.Process().cpu_affinity(cpus)
+            try:
+                psutil.Process().cpu_affinity(cpus)
+            except ValueError as error:
+                raise SettingError(f"cannot run the env on CPUs {cpus}: {error}") from None
         # Resetting is left to the adapter: SAME_STEP keeps the final observation without copying
         # it, so an env that reuses its buffer would overwrite it.
         envs = SyncVectorEnv(
@@ -154,7 +159,7 @@ class GymnasiumEnvFactory:
     def _make(self, options: dict[str, Any]) -> gym.Env:
         try:
             env = gym.make(self.env_id, **options)
-        except (gym.error.Error, ImportError, TypeError) as error:
+        except (gym.error.Error, AssertionError, ImportError, TypeError, ValueError) as error:
             raise SettingError(f"cannot make the env {self.env_id!r}: {error}") from error
         is_flat = isinstance(env.observation_space, Box)
         return env if is_flat else gym.wrappers.FlattenObservation(env)

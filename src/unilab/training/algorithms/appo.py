@@ -7,6 +7,7 @@ from torch import Tensor
 
 from unilab.rl.algos.appo.resolution import resolve_appo_runtime
 from unilab.rl.contracts.driver import EnvDriver
+from unilab.rl.runtime.device import resolve_torch_device_alias
 from unilab.rl.runtime.settings import CollectionOptions
 from unilab.training.job import Job
 from unilab.training.plan import Plan
@@ -15,13 +16,14 @@ from unilab.training.playback import load_weights, play_policy
 
 def train(job: Job, summary: dict[str, Any]) -> None:
     algo, training = job.cfg["algo"], job.cfg["training"]
+    collector_device = training["collector_device"]
     runner = resolve_appo_runtime(algo, default_play_fn=lambda *_: None).runner_cls(
         env_name=training["task_name"],
         env_cfg_overrides=job.cfg["env"],
         rl_cfg=algo,
         env_factory=job.env_factory,
         device=job.device,
-        collector_device=training["collector_device"],
+        collector_device=collector_device and resolve_torch_device_alias(collector_device),
         num_envs=algo["num_envs"],
         steps_per_env=algo["steps_per_env"],
         replay_queue_size=training["replay_queue_size"],

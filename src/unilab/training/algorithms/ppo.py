@@ -65,7 +65,7 @@ def _build_runner(algo: Config, env: Any, log_dir: str | None, device: str) -> A
     try:
         with redirect_stdout(io.StringIO()):  # rsl-rl prints both networks.
             return runner_cls(wrapped, cfg, log_dir, device)
-    except (ImportError, AttributeError, TypeError, ValueError) as error:
+    except (ImportError, AttributeError, LookupError, TypeError, ValueError) as error:
         raise SettingError(f"PPO cannot be built from the algo: section: {error}") from error
 
 

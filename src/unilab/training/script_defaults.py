@@ -1,0 +1,77 @@
+"""What a config written for a training script leaves to the classes that the script builds.
+
+Those defaults are unilab-rl's. The command's own suit a laptop, and would change the results.
+"""
+
+import dataclasses
+import inspect
+import pkgutil
+import warnings
+from collections.abc import Sequence
+
+from unilab.training import schema
+from unilab.training.config import Config, nested, setting_types, value_at
+from unilab.training.sources import Source
+
+_ALGOS, _MLP = "unilab.rl.algos", "rsl_rl.models:MLPModel"
+_REPLAY_RUNNER = "unilab.rl.runtime.offpolicy.double_buffer_runner:DoubleBufferOffPolicyRunner"
+_CLASSES = {
+    "ppo": ("rsl_rl.algorithms:PPO", _MLP),
+    "appo": (f"{_ALGOS}.appo.learner:APPOLearner", f"{_ALGOS}.appo.runner:APPORunner", _MLP),
+    "sac": (f"{_ALGOS}.sac.learner:SACLearner", _REPLAY_RUNNER),
+    "flashsac": (f"{_ALGOS}.flash_sac.learner:FlashSACLearner", _REPLAY_RUNNER),
+}
+# Keys of `algo:` that no script runs without, and that a few changes to our defaults seldom hold.
+_REPLAY_KEYS = ("num_envs", "batch_size", "replay_buffer_n", "updates_per_step", "tau", "num_atoms")
+_SCRIPT_KEYS = {
+    "ppo": ("actor.class_name", "critic.class_name", "algorithm.class_name"),
+    "appo": ("actor.distribution_cfg.class_name",),
+    "sac": _REPLAY_KEYS,
+    "flashsac": _REPLAY_KEYS,
+}
+_KEYS_THAT_SHAPE_RESULTS = ("algo.", "training.replay_queue_size")
+_ABSENT = object()
+
+
+def is_for_a_script(algo: str, source: Source) -> bool:
+    """Whether a script could run with these settings alone."""
+    keys = _SCRIPT_KEYS.get(algo, ())
+    return source.is_old_record or all(value_at(source.settings, f"algo.{key}") for key in keys)
+
+
+def script_defaults(algo: str, layers: Sequence[Config]) -> Config:
+    """A script's values for the settings that `layers` leave out, where ours are others."""
+    root = schema.root(algo)
+
+    def given(key: str) -> object:
+        values = (value_at(layer, key, _ABSENT) for layer in reversed(layers))
+        return next((value for value in values if value is not _ABSENT), _ABSENT)
+
+    keys = [key for key, _ in setting_types(root) if key.startswith(_KEYS_THAT_SHAPE_RESULTS)]
+    left_out = [key for key in keys if given(key) is _ABSENT]
+    ours, theirs = dataclasses.asdict(root()), _keyword_defaults(algo) if left_out else {}
+    copies_actor = algo == "appo" and not isinstance(given("algo.critic"), dict)
+    changed = {}
+    for key in left_out:
+        name = key.rpartition(".")[2]
+        value = given(key.replace(".critic.", ".actor.")) if copies_actor else _ABSENT
+        value = theirs.get(name) if value is _ABSENT else value
+        if value not in (None, value_at(ours, key)):
+            changed[key] = value
+    if changed:
+        words = " ".join(f"{key}={value}" for key, value in changed.items())
+        warnings.warn(
+            f"this config is a training script's, so it keeps unilab-rl's defaults: {words}",
+            stacklevel=3,
+        )
+    return nested(changed)
+
+
+def _keyword_defaults(algo: str) -> Config:
+    classes = [base for name in _CLASSES[algo] for base in pkgutil.resolve_name(name).__mro__]
+    return {
+        name: list(parameter.default) if isinstance(parameter.default, tuple) else parameter.default
+        for cls in reversed(classes)
+        for name, parameter in inspect.signature(cls.__init__).parameters.items()
+        if parameter.default is not parameter.empty
+    }
