@@ -246,3 +246,10 @@ def test_a_bad_file_is_an_error_and_stays(toy, name, content, cause):
 def test_positions_count_from_one_in_the_outermost_file(toy):
     outcome = toy("a.md", "é\r\n\r\n> ```sh\r\n> python -c 'é; old'\r\n> ```\r\n")
     assert [(finding["line"], finding["column"]) for finding in outcome.findings] == [(4, 17)]
+
+
+def test_a_rule_that_fails_edits_nothing(toy, monkeypatch):
+    monkeypatch.setattr(Toy, "finish", lambda _: 1 / 0)
+    outcome = toy("a.py", "old\n")
+    assert outcome.files["a.py"] == "old\n"
+    assert [finding["kind"] for finding in outcome.findings] == ["error"]

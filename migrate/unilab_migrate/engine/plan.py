@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 from unilab_migrate.engine.findings import Change, Plan
 from unilab_migrate.engine.project import Project
-from unilab_migrate.engine.source import SourceFile, Unreadable, spliced
+from unilab_migrate.engine.source import SourceFile, spliced
 from unilab_migrate.rules import RuleEntry
 
 if TYPE_CHECKING:
@@ -44,7 +44,13 @@ class _Planner:
         for entry, files in self._triggered_files().items():
             if not files:
                 continue
-            rule = self._run_rule(entry, files)
+            try:
+                rule = self._run_rule(entry, files)
+            except Exception as error:  # Half of a rule's edits would be worse than none.
+                message = f"the rule failed ({error!r}) and edited nothing; please report this"
+                plan.error(files[0].path, message, entry.name)
+                continue
+            self._failures |= rule.failures
             plan.findings += rule.findings
             if rule.summary and rule.summary not in plan.remarks:
                 plan.remarks.append(rule.summary)
@@ -90,14 +96,8 @@ class _Planner:
         rule.prepare(files)
         for done, file in enumerate(files):
             self._progress(rule.name, done, len(files))
-            try:
+            with rule.guarding(file):
                 _visit(rule, file.root)
-            except Unreadable as cause:
-                self._failures[file] = str(cause)
-            except RecursionError:
-                self._failures[file] = f"it nests too deeply for {rule.name}"
-            except Exception as error:  # One file must not stop the others, even by our own fault.
-                self._failures[file] = f"{rule.name} failed on it ({error!r}); please report this"
         rule.finish()
         return rule
 

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 from unilab_migrate.engine.findings import Finding
+from unilab_migrate.engine.source import Unreadable
 from unilab_migrate.formats.excerpt import CannotEmbed, Edit
 
 if TYPE_CHECKING:
@@ -29,6 +31,8 @@ class Rule:
         self.summary: str | None = None
         self.findings: dict[Finding, None] = {}
         self.edits: dict[SourceFile, list[Edit]] = {}
+        #: The files that must stay as they are, with the cause.
+        self.failures: dict[SourceFile, str] = {}
 
     def wants(self, file: SourceFile) -> bool:
         """Whether a file that holds a trigger word is worth parsing."""
@@ -39,6 +43,18 @@ class Rule:
 
     def finish(self) -> None:
         """Decide what depends on every file, after the last visit."""
+
+    @contextmanager
+    def guarding(self, file: SourceFile) -> Iterator[None]:
+        """Work on one file, which must not stop the others even by our own fault."""
+        try:
+            yield
+        except Unreadable as cause:
+            self.failures[file] = str(cause)
+        except RecursionError:
+            self.failures[file] = f"it nests too deeply for {self.name}"
+        except Exception as error:
+            self.failures[file] = f"{self.name} failed on it ({error!r}); please report this"
 
     def triggered_by(self, text: str) -> bool:
         lowered = text.lower()

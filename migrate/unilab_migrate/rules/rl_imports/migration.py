@@ -7,7 +7,6 @@ from contextlib import contextmanager
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from unilab_migrate.engine.findings import Finding
 from unilab_migrate.names import NEW_PACKAGE, OLD_PACKAGE, Name, NameMap, name_map, public_names
 from unilab_migrate.rules.rl_imports.symbols import Symbols
 
@@ -33,7 +32,6 @@ class Migration:
         #: The last release of each name that is among them.
         self.last_releases: set[str] = set()
         self.first_edit: tuple[Fragment, int] | None = None
-        self._failures: dict[Fragment, Exception] = {}
 
     @cached_property
     def names(self) -> NameMap:
@@ -81,22 +79,11 @@ class Migration:
 
     @contextmanager
     def guarding(self, fragment: Fragment) -> Iterator[None]:
-        """Work on one file after the visits, where a failure would otherwise stop every file."""
-        try:
+        """A file that fails keeps its old imports, and so needs the old package."""
+        with self.rule.guarding(fragment.file):
             yield
-        except Exception as error:
-            self._failures[fragment] = error
+        if fragment.file in self.rule.failures:
             self.remains(fragment, 0)
-
-    def withdraw_failed(self) -> None:
-        """Moving a file's imports without its overrides would silently change what runs."""
-        rule = self.rule
-        for fragment, error in self._failures.items():
-            path = fragment.file.path
-            rule.edits.pop(fragment.file, None)
-            rule.findings = {f: None for f in rule.findings if (f.path, f.kind) != (path, "edit")}
-            message = f"left unchanged: {rule.name} failed on it ({error!r}); please report this"
-            rule.findings[Finding(path, 1, 1, rule.name, "error", message)] = None
 
     def split_advice(self, module: str) -> str:
         """Why a module that is used as a whole cannot be followed, and what to do."""

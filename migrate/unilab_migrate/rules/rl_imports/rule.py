@@ -135,7 +135,6 @@ class RlImports(Rule):
         Members(migration).check(self._python)
         if "_requirements" in vars(self):
             self._requirements.rewrite()
-        migration.withdraw_failed()
         if migration.first_edit and migration.names.target == "here":
             self.note(*migration.first_edit, _INSTALL_NOTE)
         if self.findings and self._why:

@@ -128,7 +128,7 @@ class YamlReader:
                 self._survey.claimed.update((self._config, r.site.offset) for r in reads if r.site)
                 if "ref." not in key:
                     site.obstacle = "this value refers to the old key itself: rewrite it by hand"
-            elif not self._config.covered(node.start_mark.index + 2):
+            elif not self._config.covered(self._config.scalar(node).start):
                 self._found += reads
                 self._command([node], None)
         elif isinstance(node, SequenceNode) and not is_old:
@@ -211,7 +211,7 @@ class YamlReader:
             start, end = self._config.span(item)
             if item.style in ("|", ">"):
                 start = self._config.line_span(start)[1] + 1
-            if self._config.covered(start + 1) or start >= end:
+            if start >= end or self._config.covered(self._config.scalar(item).start):
                 continue
             if len(item.value.split()) > 1 and item.style not in ("'", '"'):
                 settings += self._scanner.text(start, end)
