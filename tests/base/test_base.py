@@ -34,3 +34,8 @@ def test_only_gpu_simulators_are_bound():
 def test_a_gpu_simulator_needs_a_cuda_learner(device):
     with pytest.raises(SettingError, match="CUDA"):
         resolve_backend_process_device("mjwarp", device)
+
+
+def test_a_factory_with_the_wrong_parameters_is_named():
+    with pytest.raises(SettingError, match=r"function of \(num_envs, overrides\)"):
+        ImportedEnvFactory("os.path:basename")

@@ -6,7 +6,6 @@ from typing import Any
 
 from unilab.rl.contracts.dotted import resolve_dotted
 from unilab.rl.contracts.env import EnvProtocol
-from unilab.rl.contracts.errors import SettingError
 
 
 @dataclass(frozen=True)
@@ -16,8 +15,7 @@ class ImportedEnvFactory:
     path: str
 
     def __post_init__(self) -> None:
-        if not callable(resolve_dotted(self.path, "env")):
-            raise SettingError(f"env: {self.path!r} must be a function of (num_envs, overrides)")
+        resolve_dotted(self.path, "env", takes=("num_envs", "overrides"))
 
     def __call__(self, num_envs: int, overrides: Mapping[str, Any] | None = None) -> EnvProtocol:
         return resolve_dotted(self.path, "env")(num_envs, overrides)

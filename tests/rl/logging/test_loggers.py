@@ -116,6 +116,11 @@ def test_what_cannot_be_logged_is_refused(call, message):
         call(OffPolicyLogger())
 
 
+def test_a_misspelt_option_is_refused():
+    with pytest.raises(TypeError, match="wandb_projekt"):
+        OnPolicyLogger(wandb_projekt="mine")
+
+
 def test_a_pipe_gets_a_few_plain_lines(capsys):
     log_iterations(OffPolicyLogger(max_iterations=50), 50)
     first, *_, last, summary, checkpoint = lines = capsys.readouterr().out.splitlines()

@@ -1,14 +1,27 @@
 """Extension points name their code as `module:attribute` or `module.attribute`."""
 
+import inspect
 import pkgutil
+from contextlib import suppress
 from typing import Any
 
 from unilab.rl.contracts.errors import SettingError
 
 
-def resolve_dotted(path: str, setting: str) -> Any:
-    """Import what `path` names. `setting` is where the user wrote it, for the error."""
+def resolve_dotted(path: str, setting: str, takes: tuple[str, ...] = ()) -> Any:
+    """Import what `path` names. `setting` is where the user wrote it, for the error.
+
+    With `takes`, it must be a function that those arguments can be passed to, by position.
+    """
     try:
-        return pkgutil.resolve_name(path)
+        found = pkgutil.resolve_name(path)
     except (ImportError, AttributeError, ValueError) as error:
         raise SettingError(f"{setting}: cannot import {path!r}: {error}") from error
+    if takes:
+        try:
+            with suppress(ValueError):  # Native functions may have no signature to check.
+                inspect.signature(found).bind(*takes)
+        except TypeError:
+            wanted = ", ".join(takes)
+            raise SettingError(f"{setting}: {path!r} must be a function of ({wanted})") from None
+    return found

@@ -6,34 +6,24 @@ import time
 from collections.abc import Mapping
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any
 
-from unilab.rl.contracts.errors import UnilabError
+from unilab.rl.contracts.errors import SettingError
 from unilab.rl.logging.metric_schema import (
     LOGGER_OWNED_METRICS,
     MetricError,
     normalize_metric_map,
     reward_term_key,
 )
-from unilab.rl.logging.progress import PlainLines, Progress
+from unilab.rl.logging.progress import PlainLines, Progress, say
 from unilab.rl.logging.wandb_writer import WandbWriter
 
+if TYPE_CHECKING:
+    from unilab.rl.logging.events import EventWriter
+    from unilab.rl.logging.live import LivePanel
+
 LOG_BACKENDS = ("tensorboard", "wandb", "none", "no_print")
-
-
-class LoggerError(UnilabError, ValueError):
-    """A logger was asked for something that it does not have."""
-
-
-class _Writer(Protocol):
-    def write(self, scalars: Mapping[str, float], step: int) -> None: ...
-    def close(self) -> None: ...
-
-
-class _Display(Protocol):
-    def update(self) -> None: ...
-    def say(self, text: str) -> None: ...
-    def stop(self) -> None: ...
+_WANDB_SETTINGS = ("project", "entity", "name", "group", "job_type", "tags", "notes", "config")
 
 
 class BaseTrainingLogger:
@@ -42,6 +32,7 @@ class BaseTrainingLogger:
     `log_backend` is `tensorboard`, `wandb` (which writes TensorBoard events too), `none`
     (progress only) or `no_print` (nothing at all). A terminal is redrawn as iterations end, or
     with `fixed_terminal_refresh` also between them, at most `refresh_per_second` times.
+    `wandb_project`, `wandb_name` and the like go to `wandb.init`.
     """
 
     def __init__(
@@ -53,22 +44,17 @@ class BaseTrainingLogger:
         env_name: str,
         log_dir: str | Path,
         log_backend: str,
-        wandb_project: str = "unilab",
-        wandb_entity: str | None = None,
-        wandb_name: str = "",
-        wandb_group: str | list[str] | None = None,
-        wandb_job_type: str | None = None,
-        wandb_tags: list[str] | None = None,
-        wandb_notes: str | None = None,
         refresh_per_second: float = 4,
         fixed_terminal_refresh: bool = False,
         tensorboard_subdir: str | None = "tb",
-        wandb_config: dict[str, Any] | None = None,
         log_interval: int = 1,
+        **wandb: Any,
     ) -> None:
+        if unknown := sorted(wandb.keys() - {f"wandb_{name}" for name in _WANDB_SETTINGS}):
+            raise TypeError(f"{type(self).__name__} takes no argument {unknown[0]!r}")
         backend = log_backend.lower()
         if backend not in LOG_BACKENDS:
-            raise LoggerError(f"the logger must be one of {LOG_BACKENDS}, not {log_backend!r}")
+            raise SettingError(f"the logger must be one of {LOG_BACKENDS}, not {log_backend!r}")
         self.algo_name = algo_name
         self.env_name = env_name
         self.num_envs = num_envs
@@ -79,26 +65,18 @@ class BaseTrainingLogger:
         self._refresh_per_second = refresh_per_second
         self._fixed_terminal_refresh = fixed_terminal_refresh
         self._silent = backend == "no_print"
-        self._display: _Display | None = None
-        self._writers: list[_Writer] = []
+        self._display: PlainLines | LivePanel | None = None
+        self._writers: list[EventWriter | WandbWriter] = []
         if backend in ("tensorboard", "wandb") and log_dir:
-            from unilab.rl.logging.events import EventWriter  # Collectors never need protobuf.
+            from unilab.rl.logging import events  # Collectors never need protobuf.
 
-            self._writers.append(EventWriter(Path(log_dir, tensorboard_subdir or "")))
+            self._writers.append(events.EventWriter(Path(log_dir, tensorboard_subdir or "")))
         if backend == "wandb":
             about = {"algo": algo_name, "env": env_name, "num_envs": num_envs}
-            writer = WandbWriter(
-                project=wandb_project,
-                entity=wandb_entity,
-                name=wandb_name or f"{algo_name}_{env_name}",
-                group=wandb_group,
-                job_type=wandb_job_type,
-                tags=wandb_tags,
-                notes=wandb_notes,
-                dir=log_dir,
-                config=about | (wandb_config or {}),
-            )
-            self._writers.append(writer)
+            given = {name.removeprefix("wandb_"): value for name, value in wandb.items() if value}
+            given["config"] = about | given.get("config", {})
+            defaults = {"project": "unilab", "name": f"{algo_name}_{env_name}", "dir": log_dir}
+            self._writers.append(WandbWriter(**defaults | given))
 
     def start(self, *, status: str = "") -> None:
         """Start the clock and the display. A second call only changes the status."""
@@ -107,10 +85,10 @@ class BaseTrainingLogger:
             return
         self.progress.started = time.monotonic()
         if sys.stdout.isatty() and os.environ.get("TERM") != "dumb":
-            from unilab.rl.logging.live import LivePanel  # A pipe does not need rich.
+            from unilab.rl.logging import live  # A pipe does not need rich.
 
             rate, fixed = self._refresh_per_second, self._fixed_terminal_refresh
-            self._display = LivePanel(self.progress, rate, fixed)
+            self._display = live.LivePanel(self.progress, rate, fixed)
         else:
             self._display = PlainLines(self.progress)
 
@@ -123,15 +101,15 @@ class BaseTrainingLogger:
 
     def finish(self, *, title: str = "Training finished", extra_summary: str = "") -> None:
         """Close, and print a summary."""
-        display, progress = self._display, self.progress
+        shown, progress = self._display is not None, self.progress
         self.close()
-        if display is None:
+        if not shown:
             return
-        display.say(f"{title}: {progress.done} iterations in {progress.elapsed()}")
+        say(f"{title}: {progress.done} iterations in {progress.elapsed()}")
         if extra_summary:
-            display.say(extra_summary.rstrip("\n"))
+            say(extra_summary.rstrip("\n"))
         if progress.checkpoint:
-            display.say(f"Last checkpoint: {progress.checkpoint}")
+            say(f"Last checkpoint: {progress.checkpoint}")
 
     def close(self) -> None:
         """Give the terminal back and close the files. Safe to call again."""

@@ -40,9 +40,6 @@ class LivePanel:
             self._next_draw = time.monotonic() + 1 / self._live.refresh_per_second
             self._live.refresh()
 
-    def say(self, text: str) -> None:
-        self._console.print(Text(printable(text)), soft_wrap=True)
-
     def stop(self) -> None:
         self._live.stop()
 

@@ -5,7 +5,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from unilab.rl.logging.base import BaseTrainingLogger, LoggerError
+from unilab.rl.contracts.errors import SettingError
+from unilab.rl.logging.base import BaseTrainingLogger
 from unilab.rl.logging.metric_schema import MetricError, normalize_metric_map
 from unilab.rl.logging.runtime_manifest_schema import check_schema_version
 
@@ -36,9 +37,9 @@ class OffPolicyLogger(BaseTrainingLogger):
         **options: Any,
     ) -> None:
         if timing_profile not in _TIMING_PROFILES:
-            raise LoggerError(f"timing_profile must be one of {_TIMING_PROFILES}")
+            raise SettingError(f"timing_profile must be one of {_TIMING_PROFILES}")
         if num_gpus < 1:
-            raise LoggerError(f"num_gpus must be at least 1, not {num_gpus}")
+            raise SettingError(f"num_gpus must be at least 1, not {num_gpus}")
         self.obs_dim, self.action_dim, self.num_gpus = obs_dim, action_dim, num_gpus
         self.buffer_size = 0
         self.buffer_utilization = 0.0
@@ -154,22 +155,17 @@ class OffPolicyLogger(BaseTrainingLogger):
         scalars = {
             **self._training_scalars(metrics, return_mean_ep100, reward_components),
             **self._collector_scalars,
-            **_pace(iteration_time, extra_info or {}),
             **{f"Perf/{name}_ms": value * 1000 for name, value in seconds.items()},
             "Perf/learning_time": train_time,
         }
+        extra_info = extra_info or {}
+        if iteration_time:
+            scalars["Perf/iteration_time"] = iteration_time
+            if steps := extra_info.get("throughput_steps"):
+                scalars["Perf/total_fps"] = steps / iteration_time
+        if (pace := extra_info.get("env_steps_per_sec")) is not None:
+            scalars["Perf/total_fps"] = float(pace)
         if self.total_steps:
             scalars["Train/iteration"] = iteration
         step = self.total_steps or iteration
         self._record(scalars, step=step, iteration=iteration, done=iteration)
-
-
-def _pace(iteration_time: float | None, extra_info: Mapping[str, Any]) -> dict[str, float]:
-    scalars = {}
-    if iteration_time:
-        scalars["Perf/iteration_time"] = iteration_time
-        if steps := extra_info.get("throughput_steps"):
-            scalars["Perf/total_fps"] = steps / iteration_time
-    if extra_info.get("env_steps_per_sec") is not None:
-        scalars["Perf/total_fps"] = float(extra_info["env_steps_per_sec"])
-    return scalars

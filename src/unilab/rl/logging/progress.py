@@ -54,9 +54,6 @@ class PlainLines:
         if time.monotonic() >= self._next_print:
             self._print_progress()
 
-    def say(self, text: str) -> None:
-        print(printable(text), flush=True)
-
     def stop(self) -> None:
         if self._printed not in (None, self._progress.done):
             self._print_progress()
@@ -65,12 +62,16 @@ class PlainLines:
         progress = self._progress
         self._printed, self._next_print = progress.done, time.monotonic() + self.INTERVAL_S
         facts = [("iteration", f"{progress.done}/{progress.total}"), *progress.facts()]
-        self.say("  ".join(f"{label} {text}" for label, text in facts))
+        say("  ".join(f"{label} {text}" for label, text in facts))
 
 
 def printable(text: str) -> str:
     """`text` with its control characters spelled out, so that it cannot drive a terminal."""
     return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text)
+
+
+def say(text: str) -> None:
+    print(printable(text), flush=True)
 
 
 def format_number(value: float) -> str:

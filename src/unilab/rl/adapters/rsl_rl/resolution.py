@@ -26,7 +26,7 @@ def resolve_rsl_rl_ppo_runtime(
         if name := rl_cfg.get("runtime_impl"):
             raise SettingError(f"algo.runtime_impl={name!r} needs an algo.runtime_resolver")
         return RslRlPPORuntime(default_wrapper_cls)
-    runtime = resolve_dotted(str(path), "algo.runtime_resolver")(rl_cfg)
+    runtime = resolve_dotted(str(path), "algo.runtime_resolver", takes=("config",))(rl_cfg)
     wrapper_cls = getattr(runtime, "wrapper_cls", None)
     runner_cls = getattr(runtime, "runner_cls", None)
     if wrapper_cls is None or not isinstance(runner_cls, type | None):
