@@ -44,6 +44,11 @@ def test_text_settings_keep_their_spelling(text):
     assert config("sac", f"training.log_dir={text}")["training"]["log_dir"] == text
 
 
+def test_null_under_training_is_the_default_but_for_the_device():
+    nulls = dict.fromkeys(["log_root", "replay_queue_size", "device"])
+    assert config("appo", config={"training": nulls}) == config("appo", "training.device=null")
+
+
 def test_a_padded_number_is_decimal():
     assert config("sac", "algo.seed=010")["algo"]["seed"] == 10
 

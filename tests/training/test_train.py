@@ -1,5 +1,6 @@
 import json
 import os
+import resource
 import signal
 import subprocess
 import sys
@@ -94,6 +95,18 @@ def test_a_run_that_is_still_going_cannot_be_resumed_in_place(tmp_path):
 def test_what_cannot_be_built_says_why(tmp_path, algo, setting, message):
     result = unilab("train", "--algo", algo, "--env", "Pendulum-v1", *tiny(algo, tmp_path, setting))
     assert (result.exit_code != 0, message in result.stderr) == (True, True), result.stderr
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("write", [RunFolder.write_config, RunFolder.write_summary])
+def test_a_record_that_does_not_fit_leaves_no_half_file(tmp_path, write):
+    folder, limits = RunFolder.at(tmp_path, None), resource.getrlimit(resource.RLIMIT_FSIZE)
+    with pytest.raises(UnilabError, match="cannot write to"):
+        try:
+            resource.setrlimit(resource.RLIMIT_FSIZE, (10, limits[1]))
+            write(folder, {})
+        finally:
+            resource.setrlimit(resource.RLIMIT_FSIZE, limits)
     assert not list(tmp_path.iterdir())
 
 

@@ -6,6 +6,7 @@ from typing import Any
 
 from unilab.rl.contracts.errors import SettingError
 from unilab.rl.logging.base import LOG_BACKENDS
+from unilab.rl.runtime.settings import TRANSPORTS
 
 
 def _one_of(*choices: str) -> tuple[str, Callable[[Any], bool]]:
@@ -36,7 +37,7 @@ _RULES: list[tuple[str, Callable[[Any], bool], str]] = [
     (*_one_of("fixed", "adaptive"), "schedule"),
     (*_one_of("adam", "adamw", "sgd", "rmsprop"), "optimizer"),
     (*_one_of("scalar", "log"), "std_type"),
-    (*_one_of("shared_memory", "in_process"), "transport"),
+    (*_one_of(*TRANSPORTS), "transport"),
     (*_one_of(*LOG_BACKENDS), "logger"),
     (*_one_of("online", "offline", "disabled", "shared"), "wandb_mode"),
 ]

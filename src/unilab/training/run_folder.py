@@ -119,7 +119,8 @@ class RunFolder:
         except FileExistsError:
             raise _taken(self.path) from None
         except OSError as error:
-            self.give_back_if_unused()
+            with suppress(OSError):
+                self.give_back_if_unused()
             raise RunFolderError(f"cannot write to {self.path}: {error.strerror}") from None
 
     def write_summary(self, record: Mapping[str, Any]) -> None:
@@ -127,8 +128,10 @@ class RunFolder:
         try:
             partial.write_text(_as_json(record), encoding="utf-8")
             partial.replace(self.path / SUMMARY_FILE)
-        finally:
-            partial.unlink(missing_ok=True)
+        except OSError as error:
+            with suppress(OSError):
+                partial.unlink()
+            raise RunFolderError(f"cannot write to {self.path}: {error.strerror}") from None
 
     def give_back_if_unused(self) -> bool:
         """Undo the claim of a run that never began, so that the mended command can be run."""

@@ -112,6 +112,9 @@ def _checked_size(settings: Any, source: Path | str) -> Config:
 def _in_current_layout(settings: Config, source: Path | str) -> Config:
     """Old paths are mapped, and PPO's single `policy:` section becomes `actor:` and `critic:`."""
     settings = map_config(settings)
+    if isinstance(training := settings.get("training"), dict):
+        # Null asks for the default, but as a device it asks for the best one.
+        settings["training"] = {k: v for k, v in training.items() if v is not None or k == "device"}
     if isinstance(value_at(settings, "algo.policy"), dict):
         from unilab.rl.adapters.rsl_rl.config import normalize_ppo_train_cfg
 
@@ -127,8 +130,6 @@ def _without_simulator(settings: Config, path: Path) -> Config:
     """An old run's settings, less its simulator's. No person typed them, so none is a typo."""
     if (algo := value_at(settings, "algo.algo")) not in schema.ALGORITHMS:
         raise SettingError(f"{path} is of a {algo!r} run, not {', '.join(schema.ALGORITHMS)}")
-    if isinstance(training := settings.get("training"), dict):
-        settings["training"] = {key: value for key, value in training.items() if value is not None}
     # A resolver may read any key of `algo:`, so then that section stays whole.
     kept = {"algo": settings.pop("algo")} if value_at(settings, "algo.runtime_resolver") else {}
     if unknown := ", ".join(take_unknown(schema.root(algo), settings)):

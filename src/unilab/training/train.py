@@ -3,9 +3,10 @@
 import os
 import sys
 import time
-from collections.abc import Mapping, Sequence
-from contextlib import ExitStack, closing, redirect_stdout
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, closing, contextmanager, redirect_stdout
 from datetime import datetime, timezone
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
@@ -35,34 +36,35 @@ def train(
     plan = plan_run(algo, env, config=config, resume=resume, overrides=overrides)
     from unilab.training.job import Job  # Imports torch, so a mistyped key is reported first.
 
-    if not context.current_dp_rank():
-        folder = _claim_folder(plan)
-        with folder.held():
-            return _lead(plan, folder)
-    summary = {"status": "failed"}
-    with open(os.devnull, "w") as nowhere, redirect_stdout(nowhere):
-        Job.for_this_rank(plan, Path(os.environ[context.UNILAB_DP_LOG_DIR])).run(summary)
+    summary: dict[str, Any] = {"status": "failed"}
+    if context.current_dp_rank():
+        with open(os.devnull, "w") as nowhere, redirect_stdout(nowhere):
+            Job.for_this_rank(plan, Path(os.environ[context.UNILAB_DP_LOG_DIR])).run(summary)
+        return summary
+
+    folder = _claim_folder(plan)
+    with ExitStack() as stack:
+        stack.enter_context(folder.held())
+        stack.enter_context(_recorded(plan, folder, summary))
+        stack.enter_context(_other_ranks(plan, folder.path))
+        job = Job.for_this_rank(plan, folder.path)
+        if plan.cfg["training"]["logger"] == "wandb":
+            stack.enter_context(closing(_start_wandb(plan, folder.path)))
+        if job.log_backend != "no_print":
+            print(printable(f"Run folder: {folder.path}"), flush=True)
+        job.run(summary)
     return summary
 
 
-def _lead(plan: Plan, folder: RunFolder) -> dict[str, Any]:
-    """Rank 0 keeps the records, and starts the other ranks."""
-    from unilab.training.job import Job
-
-    summary: dict[str, Any] = {"status": "failed"}
+@contextmanager
+def _recorded(plan: Plan, folder: RunFolder, summary: dict[str, Any]) -> Iterator[None]:
+    """Write the config before the run, and the summary however it ends."""
     about = _about_run(plan, folder.path)
     history = {PROVENANCE_KEY: provenance(plan.state)}
     folder.write_config({"run": about, "config": plan.cfg, **history})
     started = time.monotonic()
     try:
-        with ExitStack() as stack:
-            stack.enter_context(_other_ranks(plan, folder.path))
-            job = Job.for_this_rank(plan, folder.path)
-            if plan.cfg["training"]["logger"] == "wandb":
-                stack.enter_context(closing(_start_wandb(plan, folder.path)))
-            if job.log_backend != "no_print":
-                print(printable(f"Run folder: {folder.path}"), flush=True)
-            job.run(summary)
+        yield
     except BaseException as error:
         stopped = isinstance(error, KeyboardInterrupt | SystemExit)
         if summary["status"] in ("completed", "failed"):
@@ -74,7 +76,6 @@ def _lead(plan: Plan, folder: RunFolder) -> dict[str, Any]:
         summary |= about | ending | history
         if summary["status"] == "completed" or not folder.give_back_if_unused():
             folder.write_summary(summary)
-    return summary
 
 
 def _claim_folder(plan: Plan) -> RunFolder:
@@ -87,8 +88,6 @@ def _claim_folder(plan: Plan) -> RunFolder:
 
 
 def _about_run(plan: Plan, folder: Path) -> dict[str, Any]:
-    from importlib.metadata import version
-
     return {
         "algo": plan.cfg["algo"]["algo"],
         "task": plan.cfg["training"]["task_name"],

@@ -17,8 +17,9 @@ from unilab.training.playback import load_weights, play_policy
 
 def train(job: Job, summary: dict[str, Any]) -> None:
     algo = job.cfg["algo"]
+    training = {key: value for key, value in job.cfg["training"].items() if key != "world_size"}
     runner = _builders(job.cfg).build_double_buffer_runner(
-        _runner_config(job.cfg),
+        {"algo": algo, "training": training},
         env_factory=job.env_factory,
         env_cfg_override=job.cfg["env"] or None,
         device=job.device,
@@ -43,7 +44,7 @@ def train(job: Job, summary: dict[str, Any]) -> None:
 def play(plan: Plan, env: Any) -> Iterator[tuple[Tensor, Tensor]]:
     driver = EnvDriver(env)
     dims = driver.obs_dim, driver.critic_dim, driver.action_dim
-    learner = _builders(plan.cfg).build_learner(_runner_config(plan.cfg), *dims, "cpu")
+    learner = _builders(plan.cfg).build_learner(plan.cfg, *dims, "cpu")
     if not hasattr(learner.actor, "explore"):
         raise SettingError("to be evaluated, an actor needs explore(obs, deterministic=True)")
     load_weights(learner.actor, plan, "actor")
@@ -56,8 +57,3 @@ def play(plan: Plan, env: Any) -> Iterator[tuple[Tensor, Tensor]]:
 def _builders(cfg: Config) -> ModuleType:
     package = "flash_sac" if cfg["algo"]["algo"] == "flashsac" else "sac"
     return importlib.import_module(f"unilab.rl.algos.{package}.double_buffer")
-
-
-def _runner_config(cfg: Config) -> Config:
-    training = {key: value for key, value in cfg["training"].items() if key != "world_size"}
-    return {"algo": cfg["algo"], "training": training}
