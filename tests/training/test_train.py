@@ -130,6 +130,7 @@ def test_runs_go_under_logs_by_default(tmp_path, monkeypatch):
         (["--env", "a:b:c"], "cannot make the env"),
         (["env.gravity=1"], "gravity"),
         (["env.max_episode_steps=0"], "max_episode_steps"),
+        (["env.g=3,7"], "env.g must be a number"),
         (["env.seed=-1"], "env.seed"),
         (["--resume", "~no-such-user/run"], "does not exist"),
         (["training.device=tpu"], "not a device"),

@@ -10,7 +10,7 @@ import warnings
 from collections.abc import Sequence
 
 from unilab.training import schema
-from unilab.training.config import Config, nested, setting_types, value_at
+from unilab.training.config import Config, leaves, nested, setting_types, value_at
 from unilab.training.sources import Source
 
 _ALGOS, _MLP = "unilab.rl.algos", "rsl_rl.models:MLPModel"
@@ -30,7 +30,6 @@ _SCRIPT_KEYS = {
     "flashsac": _REPLAY_KEYS,
 }
 _KEYS_THAT_SHAPE_RESULTS = ("algo.", "training.replay_queue_size")
-_ABSENT = object()
 
 
 def is_for_a_script(algo: str, source: Source) -> bool:
@@ -41,23 +40,19 @@ def is_for_a_script(algo: str, source: Source) -> bool:
 
 def script_defaults(algo: str, layers: Sequence[Config]) -> Config:
     """A script's values for the settings that `layers` leave out, where ours are others."""
-    root = schema.root(algo)
-
-    def given(key: str) -> object:
-        values = (value_at(layer, key, _ABSENT) for layer in reversed(layers))
-        return next((value for value in values if value is not _ABSENT), _ABSENT)
-
+    root, given = schema.root(algo), dict(pair for layer in layers for pair in leaves(layer))
     keys = [key for key, _ in setting_types(root) if key.startswith(_KEYS_THAT_SHAPE_RESULTS)]
-    left_out = [key for key in keys if given(key) is _ABSENT]
-    ours, theirs = dataclasses.asdict(root()), _keyword_defaults(algo) if left_out else {}
-    copies_actor = algo == "appo" and not isinstance(given("algo.critic"), dict)
-    changed = {}
-    for key in left_out:
-        name = key.rpartition(".")[2]
-        value = given(key.replace(".critic.", ".actor.")) if copies_actor else _ABSENT
-        value = theirs.get(name) if value is _ABSENT else value
-        if value not in (None, value_at(ours, key)):
-            changed[key] = value
+    if not (left_out := [key for key in keys if key not in given]):
+        return {}
+    defaults = _keyword_defaults(algo)
+    theirs = {key: defaults.get(key.rpartition(".")[2]) for key in left_out}
+    if algo == "appo" and not any(key.startswith("algo.critic.") for key in given):
+        # With no section of its own, the critic is shaped as the actor.
+        theirs = {
+            key: given.get(key.replace(".critic.", ".actor."), v) for key, v in theirs.items()
+        }
+    ours = dataclasses.asdict(root())
+    changed = {key: v for key, v in theirs.items() if v not in (None, value_at(ours, key))}
     if changed:
         words = " ".join(f"{key}={value}" for key, value in changed.items())
         warnings.warn(

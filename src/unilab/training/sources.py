@@ -54,18 +54,17 @@ def read_settings(source: str | Path | Mapping[str, Any]) -> Source:
 def parse_overrides(words: Sequence[str]) -> Config:
     """Words such as `algo.gamma=0.9` as nested settings. Values are YAML, as in Hydra."""
     kinds = {key: k for algo in schema.ALGORITHMS for key, k in setting_types(schema.root(algo))}
-    values = {}
+    values: Config = {}
     for word in words:
         key, equals, text = word.lstrip("+").partition("=")
         if not (all(key.split(".")) and equals and text):
             raise SettingError(f"{word!r} is not a setting: write KEY=VALUE, with no spaces")
         # YAML would make 8 of the seed or folder 010, and drop what follows a # in a note.
-        if kinds.get(key) in (int, str, str | None) and text != "null" and text[0] not in "'\"":
-            value = text
-        else:
-            value = _parse_yaml(f"value: {text}".encode(), key).get("value")
+        is_bare = (
+            kinds.get(key) in (int, str, str | None) and text != "null" and text[0] not in "'\""
+        )
         values.pop(key, None)  # The last word wins, also over a section that came between.
-        values[key] = value
+        values[key] = text if is_bare else _parse_yaml(f"value: {text}".encode(), key).get("value")
     try:
         return nested(values)
     except (OmegaConfBaseException, ValueError, TypeError) as error:

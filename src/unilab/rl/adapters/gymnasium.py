@@ -1,5 +1,6 @@
 """Gymnasium envs with continuous actions, behind the env contract."""
 
+import inspect
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from types import SimpleNamespace
@@ -161,5 +162,9 @@ class GymnasiumEnvFactory:
             env = gym.make(self.env_id, **options)
         except (gym.error.Error, AssertionError, ImportError, TypeError, ValueError) as error:
             raise SettingError(f"cannot make the env {self.env_id!r}: {error}") from error
+        # Envs seldom check their arguments, and would fail far from the cause.
+        for name, parameter in inspect.signature(type(env.unwrapped)).parameters.items():
+            if type(parameter.default) is float and isinstance(options.get(name), str):
+                raise SettingError(f"env.{name} must be a number, not {options[name]!r}")
         is_flat = isinstance(env.observation_space, Box)
         return env if is_flat else gym.wrappers.FlattenObservation(env)
