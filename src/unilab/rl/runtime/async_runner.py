@@ -4,7 +4,7 @@ import os
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import ExitStack, closing, suppress
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -123,7 +123,7 @@ class AsyncRunner(ABC):
     def _world_size(self) -> int:
         return 1 if self.dp_sync is None else self.dp_sync.world_size
 
-    def _resume(self, path: str | os.PathLike[str] | None) -> dict[str, Any] | None:
+    def _read_checkpoint(self, path: str | os.PathLike[str] | None) -> dict[str, Any] | None:
         """Load the checkpoint, if there is one, and count on from its iteration."""
         self.completed_iterations, self.last_run_summary = 0, None
         if not path:
@@ -179,7 +179,8 @@ class AsyncRunner(ABC):
             stack.callback(run.collectors.close)
             import_quickly(job.preload)
             exit_quickly()
-            run.log.logger = stack.enter_context(closing(self._logger(run, job, logger_options)))
+            run.log.logger = self._open_logger(run, job, logger_options)
+            stack.callback(run.log.logger.close)
             self._prepare_learner(run)
             self._begin(run)
             try:
@@ -214,7 +215,7 @@ class AsyncRunner(ABC):
         if _number_of(newest) == done == run.last_iteration:
             run.last_checkpoint = str(newest)
 
-    def _logger(self, run: Run, job: CollectorJob, options: dict[str, Any]) -> OffPolicyLogger:
+    def _open_logger(self, run: Run, job: CollectorJob, options: dict[str, Any]) -> OffPolicyLogger:
         return OffPolicyLogger(
             max_iterations=run.last_iteration,
             num_envs=self.num_envs * self._world_size,

@@ -42,5 +42,8 @@ def import_quickly(modules: Iterable[str]) -> None:
             importlib.import_module(name)
     finally:
         wandb.withdraw()
+        if not gc.get_freeze_count():  # Ages the new objects at once, without a walk over them.
+            gc.freeze()
+            gc.unfreeze()
         if collecting:
             gc.enable()

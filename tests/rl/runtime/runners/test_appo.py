@@ -164,6 +164,12 @@ def test_resume_path_can_be_set_late_and_keeps_later_checkpoints(tmp_path):
     assert saved_iterations(tmp_path / "branch") == [3]
 
 
+def test_the_callers_config_is_left_as_it_was():
+    config = appo_config()
+    assert make_runner("appo", rl_cfg=config).rl_cfg["obs_groups"]["critic"] == {"policy": 4}
+    assert config == appo_config()
+
+
 def test_a_legacy_checkpoint_is_counted_on_from_its_name(tmp_path):
     shutil.copy(ROOT / "tests/golden/checkpoints/appo-1.2.1.pt", tmp_path / "model_150.pt")
     assert make_runner("appo", resume_path=tmp_path / "model_150.pt").completed_iterations == 150

@@ -14,6 +14,7 @@ def test_nothing_piles_up_over_a_run(tmp_path, algo):
 
     def measure(_run):
         gc.collect()
+        sys._clear_type_cache()  # The names that it holds come and go by the hundred.
         readings.append((sys.getallocatedblocks(), psutil.Process().num_fds()))
 
     runner._save = measure

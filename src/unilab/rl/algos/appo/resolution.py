@@ -24,7 +24,7 @@ def resolve_appo_runtime(
     path = rl_cfg.get("runtime_resolver")
     if not path:
         return APPORuntime(runner.APPORunner, default_play_fn)
-    chosen = resolve_dotted(str(path), "algo.runtime_resolver")(rl_cfg)
+    chosen = resolve_dotted(str(path), "algo.runtime_resolver", takes=("config",))(rl_cfg)
     if getattr(chosen, "runner_cls", None) is None:
         raise SettingError(
             f"algo.runtime_resolver {path!r} gave {chosen!r}, which has no runner_cls"

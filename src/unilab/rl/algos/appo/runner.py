@@ -68,7 +68,7 @@ class APPORunner(AsyncRunner):
         self.steps_per_env = positive_int(steps_per_env, "algo.steps_per_env")
         self.replay_queue_size = positive_int(replay_queue_size, "replay_queue_size")
         self.staging_pool_size = self.replay_queue_size
-        self._resume(resume_path)  # Now as well, for its errors and `completed_iterations`.
+        self._read_checkpoint(resume_path)  # Now as well: callers read `completed_iterations`.
         apply_training_seed(seed)
         probe = probe_env_contract(env_factory, env_cfg_overrides or None)
         self.obs_dim, self.action_dim = probe.obs_dim, probe.action_dim
@@ -106,11 +106,11 @@ class APPORunner(AsyncRunner):
         logger_type: str = "tensorboard",
     ) -> None:
         """Train for `max_iterations`, numbered on from the checkpoint if there is one."""
-        resumed = self._resume(self.resume_path)
+        resumed = self._read_checkpoint(self.resume_path)
         last = self.completed_iterations + max_iterations
         run = Run(last, save_interval, os.fspath(log_dir), logger_type, resumed)
         dims = (self.obs_dim, self.action_dim, self.critic_dim)
-        self._pool = TensorRolloutStagingPool(
+        self._staging = TensorRolloutStagingPool(
             capacity=self.staging_pool_size,
             num_envs=self.num_envs,
             slot_shapes=rollout_shapes(self.num_envs, self.steps_per_env, *dims),
@@ -134,7 +134,7 @@ class APPORunner(AsyncRunner):
 
     def _begin(self, run: Run) -> None:
         _publish_weights(run)
-        for _ in range(self._pool.capacity):
+        for _ in range(self._staging.capacity):
             run.collectors.request()
 
     def _iterate(self, run: Run, iteration: int) -> Statistics:
@@ -145,13 +145,13 @@ class APPORunner(AsyncRunner):
             if not rollout:
                 break
             with time("learner_replay_stage"):
-                self._pool.stage_tensor_views(rollout)
+                self._staging.stage_tensor_views(rollout)
             fresh += 1
         if iteration < run.last_iteration:
             for _ in range(fresh):
                 run.collectors.request()
         with time("learner_replay_sample"):
-            batch = self._pool.batch()
+            batch = self._staging.batch()
         with time("train"):
             run.learner.process_batch(batch)
             metrics = run.learner.update(batch)

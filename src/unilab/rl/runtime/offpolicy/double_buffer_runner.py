@@ -148,7 +148,7 @@ class DoubleBufferOffPolicyRunner(OffPolicyRunner):
         resume_checkpoint: str | None = None,
     ) -> None:
         """Train until iteration `max_iterations`. A resumed run fills its replay anew."""
-        resumed = self._resume(resume_checkpoint)
+        resumed = self._read_checkpoint(resume_checkpoint)
         run = Run(max_iterations, save_interval, os.fspath(log_dir), logger_type, resumed)
         interval = self.tensor_runtime_settings.collector_metrics_interval
         run.log.collected = CollectorStatistics(interval)
@@ -215,7 +215,7 @@ class DoubleBufferOffPolicyRunner(OffPolicyRunner):
             modules=self.actor_adapter_modules,
         )
 
-    def _schedule(self) -> dict[str, Any]:
+    def _update_schedule(self) -> dict[str, Any]:
         names = ("updates_per_step", "policy_frequency", "target_frequency", "policy_before_critic")
         return {name: getattr(self, name) for name in names}
 
@@ -225,7 +225,11 @@ class DoubleBufferOffPolicyRunner(OffPolicyRunner):
         obs = torch.zeros(self.num_envs, self.obs_dim + self.priv_info_dim, device=self.device)
         dones = obs.new_zeros(self.num_envs)
         context = warmup.OffPolicyWarmupContext(
-            obs, dones, self.batch_size, replay_batch=self._replay.warmup(), **self._schedule()
+            obs,
+            dones,
+            self.batch_size,
+            replay_batch=self._replay.warmup(),
+            **self._update_schedule(),
         )
         generators = warmup.capture_rng_state(self.device)
         # Built-in actors have nothing to warm up, and FlashSAC's would keep the noise it drew.
@@ -239,10 +243,10 @@ class DoubleBufferOffPolicyRunner(OffPolicyRunner):
 
     def _iterate(self, run: Run, iteration: int) -> Statistics:
         for _ in range(self.env_steps_per_sync):
-            timers = self._tick(run)
+            timers = self._serve_step(run)
         while (stored := self._ingress.published_ptr) < self.train_start_threshold:
             run.log.logger.log_buffer_fill(stored, self.train_start_threshold)
-            timers = self._tick(run)
+            timers = self._serve_step(run)
         self._update_reward_statistics()
         rows = self.tensor_runtime_settings.learner_sample_count
         with run.log.time("replay_batch_wait"):
@@ -250,7 +254,7 @@ class DoubleBufferOffPolicyRunner(OffPolicyRunner):
         with run.log.time("learner_replay_sample"):
             batch = self._replay.sample_large_batch(iteration, rows)
         with run.log.time("train"):
-            metrics = worker.update_learner(self.learner, batch, **self._schedule())
+            metrics = worker.update_learner(self.learner, batch, **self._update_schedule())
         self._replay.after_tick()
         self.learner.update_count += 1
 
@@ -262,7 +266,7 @@ class DoubleBufferOffPolicyRunner(OffPolicyRunner):
         counts: dict[str, float] = {"replay_size": min(stored, self._ingress.capacity)}
         return {"metrics": metrics, "counts": counts, "inference": _FLIGHT, "collector_ms": timers}
 
-    def _tick(self, run: Run) -> dict[str, float]:
+    def _serve_step(self, run: Run) -> dict[str, float]:
         """Take the envs' latest step, set them off on the next, and only then store it."""
         with run.log.time("collector_wait"):
             step = run.collectors.take()
@@ -284,13 +288,13 @@ class DoubleBufferOffPolicyRunner(OffPolicyRunner):
             run.collectors.request()
         released = time.perf_counter()
         if stepped:
-            self._store(run, step)
+            self._store_step(run, step)
         return {
             "inference_request_ms": 1000 * (released - began),
             "replay_write_ms": 1000 * (time.perf_counter() - released),
         }
 
-    def _store(self, run: Run, step: Tensors) -> None:
+    def _store_step(self, run: Run, step: Tensors) -> None:
         names = step.keys() - {"last_obs", "last_critic", "priv_info"}
         # No more at once than ingress holds: nobody else would empty it.
         most = self._ingress.ingress_slot_rows * self._ingress.ingress_depth

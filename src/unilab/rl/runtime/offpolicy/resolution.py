@@ -31,7 +31,7 @@ def resolve_custom_offpolicy_runtime(rl_cfg: Mapping[str, Any]) -> OffPolicyRunt
         if chosen := rl_cfg.get("runtime_impl"):
             raise SettingError(f"algo.runtime_impl is {chosen!r}, and needs algo.runtime_resolver")
         return None
-    runtime = resolve_dotted(str(path), "algo.runtime_resolver")(rl_cfg)
+    runtime = resolve_dotted(str(path), "algo.runtime_resolver", takes=("config",))(rl_cfg)
     if not isinstance(runtime, OffPolicyRuntime):
         raise SettingError(
             f"algo.runtime_resolver {path!r} must return an OffPolicyRuntime, not {runtime!r}"
