@@ -101,6 +101,7 @@ CASES = {
         "critic_normalize_parameters=False, actor_noise_zeta_mu=0.5",
     ),
     "subclass": Case("det_subclass", seed=51),
+    "replaced": Case("det_replaced", seed=52),
 }
 
 

@@ -143,10 +143,14 @@ class APPOLearner(Learner):
 
         self.actor, self.critic = actor.to(device), critic.to(device)
         self.target_actor = copy.deepcopy(self.actor).eval().requires_grad_(False)
-        params = list(dict.fromkeys((*self.actor.parameters(), *self.critic.parameters())))
+        params = dict.fromkeys((*self.actor.parameters(), *self.critic.parameters()))
+        self._combined_params = list(params)
         adam = FlatAdam if self._device_type == "cpu" else FusedAdam
-        build = adam if optimizer.lower() == "adam" else resolve_optimizer(optimizer)
-        self.optimizer = build(params, lr=learning_rate)
+        try:
+            build = adam if optimizer.lower() == "adam" else resolve_optimizer(optimizer)
+        except ValueError as error:
+            raise LearnerOptionError(str(error)) from error
+        self.optimizer = build(self._combined_params, lr=learning_rate)
         # On the device, so that adapting it never waits for the host.
         precision = torch.float32 if self._device_type == "mps" else torch.float64
         self._rate = torch.tensor(learning_rate, dtype=precision, device=device)
@@ -162,10 +166,8 @@ class APPOLearner(Learner):
         return self._rate.item()
 
     @learning_rate.setter
-    def learning_rate(self, rate: float) -> None:
+    def learning_rate(self, rate: Any) -> None:
         self._rate.fill_(rate)
-        for group in self.optimizer.param_groups:
-            group["lr"] = rate
 
     @property
     def _adapts_rate(self) -> bool:
@@ -201,6 +203,8 @@ class APPOLearner(Learner):
     ) -> tuple[Tensor, ...]:
         """The loss; its policy, value and entropy terms; the KL; each log density and ratio."""
         mean, std, value = self._minibatch_policy_value(obs_mini, critic_obs_mini)
+        if std.shape[0] >= _EXACT_BELOW_ROWS and std.stride(0) == 0:
+            std = std[:1]  # every row has the same
         log_prob = self._gaussian_log_prob(actions_mini, mean, std)
         entropy = self._gaussian_entropy(std).mean()
         # IMPACT measures the policy against the likelier of the collector's and the target's.
@@ -222,21 +226,27 @@ class APPOLearner(Learner):
         """Slow down when the policy has moved too far from the target, and speed up when not."""
         if self.desired_kl is None or not self._adapts_rate:
             return
-        kl, rate = torch.as_tensor(kl_mean), self._rate
+        # Plain numbers are quicker on a CPU; elsewhere, reading one would wait for the device.
+        on_host = self._device_type == "cpu"
+        kl: Any = float(kl_mean) if on_host else torch.as_tensor(kl_mean, device=self.device)
+        rate: Any = self.learning_rate if on_host else self._rate
+        pick: Any = (lambda test, yes, no: yes if test else no) if on_host else torch.where
         too_far = kl > self.desired_kl * self.adaptive_kl_factor
         too_near = (kl > 0) & (kl < self.desired_kl / self.adaptive_kl_factor)
-        slower = (rate / self.adaptive_lr_factor).clamp_(min=_LOWEST_RATE)
-        faster = (rate * self.adaptive_lr_factor).clamp_(max=_HIGHEST_RATE)
-        torch.where(too_far, slower, faster.where(too_near, rate), out=rate)
+        slower, faster = rate / self.adaptive_lr_factor, rate * self.adaptive_lr_factor
+        slower = pick(slower < _LOWEST_RATE, _LOWEST_RATE, slower)
+        faster = pick(faster > _HIGHEST_RATE, _HIGHEST_RATE, faster)
+        self.learning_rate = rate = pick(too_far, slower, pick(too_near, faster, rate))
         for group in self.optimizer.param_groups:
-            group["lr"] = rate
+            group["lr"] = rate if on_host else self._rate
 
+    @torch.no_grad()
     def update_target_network(self) -> None:
         """Move the target actor a fraction `tau` of the way to the actor."""
         pairs = zip(self.target_actor.parameters(), self.actor.parameters(), strict=True)
         for stale, fresh in pairs:
             # Not `lerp`, which rounds differently.
-            stale.mul_(1.0 - self.tau).add_(fresh.detach() * self.tau)
+            stale.mul_(1.0 - self.tau).add_(fresh * self.tau)
         self.sync_target_actor_buffers()
 
     def sync_target_actor_buffers(self) -> None:
@@ -289,6 +299,7 @@ class APPOLearner(Learner):
             clip_rho=self.vtrace_clip_rho,
             clip_c=self.vtrace_clip_c,
         )
+        batch["_appo_process_metrics"] = learner_base.read_metrics(self._vtrace_metrics(batch))
         return batch
 
     def _vtrace_metrics(self, batch: dict[str, Any]) -> Tensors:
@@ -306,8 +317,8 @@ class APPOLearner(Learner):
         if self._adapts_rate:
             if self._has_ranks:
                 ranks.average_([kl])
-            self._update_adaptive_learning_rate(kl)
-        norm = self._descend(self.optimizer, loss, self.max_grad_norm)
+            self._update_adaptive_learning_rate(kl.item() if kl.is_cpu else kl)
+        norm = self._descend(self.optimizer, loss, self._combined_params, self.max_grad_norm)
         figures = (surrogate, value_loss, entropy, kl, norm)
         return {
             **dict(zip(_STEP_METRICS, map(Tensor.detach, figures), strict=True)),
@@ -343,10 +354,11 @@ class APPOLearner(Learner):
         means = self._mean_metrics(steps)
         means["Loss/learning_rate"] = self._rate
         means["Policy/mean_std"] = gaussian_distribution_std(self.actor).detach().mean()
-        metrics = learner_base.read_metrics(means | self._vtrace_metrics(batch_dict))
-        if self._adapts_rate:
-            self.learning_rate = metrics["Loss/learning_rate"]
-        return metrics
+        metrics = learner_base.read_metrics(means)
+        for group in self.optimizer.param_groups:
+            if group["lr"] is self._rate:
+                group["lr"] = metrics["Loss/learning_rate"]
+        return metrics | batch_dict.get("_appo_process_metrics", {})
 
     def get_state_dict(self) -> dict[str, Any]:
         return super().get_state_dict() | {"update_count": self._update_counter}
@@ -365,10 +377,12 @@ def _critic_view(batch: dict[str, Any], own: str, shared: str) -> Tensor:
 
 def _training_columns(batch: dict[str, Any]) -> Tensors:
     """One row per step, in the order of `_minibatch_loss_tensors`'s arguments."""
-    advantages = batch["advantages"].flatten()
+    advantages, critic_obs = batch["advantages"].flatten(), batch.get("_critic_obs_flat")
+    if critic_obs is None:
+        critic_obs = _critic_view(batch, "critic", "observations").flatten(0, 1)
     return {
         "obs": batch["observations"].flatten(0, 1),
-        "critic_obs": batch["_critic_obs_flat"],
+        "critic_obs": critic_obs,
         "actions": batch["actions"].flatten(0, 1),
         "returns": batch["returns"].flatten(),
         "advantages": (advantages - advantages.mean()) / (advantages.std() + 1e-8),

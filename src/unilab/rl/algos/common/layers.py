@@ -12,9 +12,12 @@ _HAS_ONEDNN = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cp
     "AVX512",
 )
 # Below these, a kernel's set-up costs more than it saves.
-_ONEDNN_MIN_PRODUCTS, _ONEDNN_MIN_ROWS = 2**22, 128
+_ONEDNN_MIN_PRODUCTS, _ONEDNN_MIN_ROWS, _ONEDNN_MIN_OUTPUTS = 10_000_000, 128, 8
+# torch gives the convolution of an image up to this size to a slow kernel of its own.
+_SMALL_IMAGE = 20480
 # Elements that a thread can pass over several times without leaving its cache.
 _CACHED_SIZE = 2**16
+_QUICK_ELU_MIN_SIZE = 2**15
 
 
 def _is_eager_cpu(x: Tensor) -> bool:
@@ -33,6 +36,8 @@ def _suits_onednn(x: Tensor, weight: Tensor) -> bool:
         and _is_eager_cpu(x)
         and x.dim() == weight.dim()
         and x.shape[-2] >= _ONEDNN_MIN_ROWS
+        and x.shape[-2] * x.shape[-1] > _SMALL_IMAGE
+        and weight.shape[-2] >= _ONEDNN_MIN_OUTPUTS
     )
 
 
@@ -92,7 +97,15 @@ class _QuickElu(torch.autograd.Function):
 
 
 def _has_hooks(module: nn.Module) -> bool:
-    return bool(module._forward_hooks or module._forward_pre_hooks or module._backward_hooks)
+    hooks = module._forward_hooks or module._forward_pre_hooks or module._backward_hooks
+    return bool(hooks) or "forward" in module.__dict__
+
+
+def run_linear(layer: Any, x: Tensor) -> Tensor:
+    """`layer(x)`, through `linear` unless it has been replaced or hooked."""
+    if type(layer) is not nn.Linear or _has_hooks(layer):
+        return layer(x)
+    return linear(x, layer._parameters["weight"], layer._parameters["bias"])
 
 
 def run_layers(layers: Any, x: Tensor, exact: bool = False) -> Tensor:
@@ -111,7 +124,7 @@ def run_layers(layers: Any, x: Tensor, exact: bool = False) -> Tensor:
             x = torch.layer_norm(x, layer.normalized_shape, own["weight"], own["bias"], layer.eps)
         elif kind is nn.SiLU:
             x = F.silu(x, inplace=spare and not x.requires_grad)
-        elif kind is nn.ELU and spare and layer.alpha == 1 and x.numel() >= _CACHED_SIZE:
+        elif kind is nn.ELU and spare and layer.alpha == 1 and x.numel() >= _QUICK_ELU_MIN_SIZE:
             x = _QuickElu.apply(x)
         else:
             x = layer.forward(x) if kind else layer(x)

@@ -98,28 +98,29 @@ class Learner:
     def _has_ranks(self) -> bool:
         return self._gradient_sync is not None and torch.distributed.is_initialized()
 
-    def _sync_gradients(self, parameters: Iterable[Tensor]) -> None:
-        if self._gradient_sync is not None:
-            self._gradient_sync(parameters)
-
     def _descend(
-        self, optimizer: Any, loss: Tensor, max_norm: float = 0.0, *, through_others: bool = False
+        self, optimizer: Any, loss: Tensor, owner: Any, max_norm: float = 0.0, alone: bool = False
     ) -> Tensor:
         """Step down `loss`, unless it is not finite. Returns the gradient norm when clipping.
 
-        `through_others` says that the loss runs through other networks, which need no gradients.
+        `owner` is the module or parameters that are clipped, and with `alone` the only ones that
+        get gradients. A subclass's optimiser may hold others too.
         """
         params = trainable(optimizer)
         for param in params:
             param.grad = None
+        if isinstance(owner, nn.Module) and (alone or max_norm > 0):
+            owner = [param for param in _parameters(owner) if param.requires_grad]
         scaled = self.scaler.scale(loss) if self.scaler else loss
-        scaled.backward(inputs=params if through_others else None)
-        self._sync_gradients(params)
+        scaled.backward(inputs=owner if alone else None)
+        if self._gradient_sync is not None:
+            self._gradient_sync(params)
         if self.scaler:
             self.scaler.unscale_(optimizer)
-        # Ranks share gradients but not losses, so only the norm lets them all skip together.
-        by_norm = max_norm > 0 or self._gradient_sync is not None
-        health = clip_gradients(params, max_norm) if by_norm else loss.detach()
+        health = clip_gradients(owner, max_norm) if max_norm > 0 else loss.detach()
+        if self._gradient_sync is not None and max_norm <= 0:
+            # Ranks share gradients but not losses, so only the norm lets them all skip together.
+            health = clip_gradients(params, 0.0)
         if self.scaler:
             self.scaler.step(optimizer)
             self.scaler.update()

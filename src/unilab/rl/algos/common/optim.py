@@ -172,6 +172,7 @@ def clip_gradients(params: list[Tensor], max_norm: float) -> Tensor:
     """Scale gradients down to a joint norm of `max_norm`, if positive. Returns the norm before."""
     gradients = [param.grad for param in params if param.grad is not None]
     norm = torch.linalg.vector_norm(torch.stack(torch._foreach_norm(gradients)))
-    if max_norm > 0:
+    # A CPU can look for free whether there is anything to scale.
+    if max_norm > 0 and not (norm.is_cpu and norm.item() + 1e-5 < 0.999 * max_norm):
         torch._foreach_mul_(gradients, (max_norm / (norm + 1e-6)).clamp_(max=1.0))
     return norm

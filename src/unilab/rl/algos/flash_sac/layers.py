@@ -5,13 +5,11 @@ inputs, so the two share their maths.
 """
 
 import math
-from collections.abc import Iterable
-from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from unilab.rl.algos.common.layers import ensemble_linear, linear
+from unilab.rl.algos.common.layers import ensemble_linear, linear, run_linear
 
 _EPS = 1e-8
 
@@ -44,7 +42,7 @@ class UnitLinear(nn.Module):
         nn.init.orthogonal_(self.w.weight)
 
     def forward(self, x: Tensor) -> Tensor:
-        return linear(x, self.w.weight)
+        return run_linear(self.w, x)
 
     def normalize_parameters(self) -> None:
         _unit_rows_(self.w.weight)
@@ -74,13 +72,16 @@ class _BatchNorm(nn.Module):
         for name, start in (("running_mean", 0.0), ("running_var", 1.0)):
             self.register_buffer(name, torch.full(shape, start))
 
-    def _tensors(self) -> tuple[Tensor, ...]:
-        return self.weight, self.bias, self.running_mean, self.running_var
-
-    def _normalize(self, x: Tensor, tensors: Iterable[Any], training: bool) -> Tensor:
-        weight, bias, mean, var = tensors
+    def forward(self, x: Tensor, training: bool) -> Tensor:
+        weight, bias, mean, var = self.weight, self.bias, self.running_mean, self.running_var
         options = (training, self.momentum, self.eps, False)
-        return torch.batch_norm(x, weight, bias, mean, var, *options)
+        if weight.dim() == 1:
+            return torch.batch_norm(x, weight, bias, mean, var, *options)
+        # Side by side, the members' features are one wide batch for torch's native kernel.
+        members, rows, width = x.shape
+        flat = (weight.view(-1), bias.view(-1), mean.view(-1), var.view(-1))
+        wide = torch.batch_norm(x.transpose(0, 1).reshape(rows, -1), *flat, *options)
+        return wide.view(rows, members, width).transpose(0, 1)
 
     def normalize_parameters(self) -> None:
         _unit_features_(self.weight, self.bias)
@@ -92,22 +93,12 @@ class UnitBatchNorm(_BatchNorm):
     def __init__(self, input_dim: int, momentum: float = 0.01, eps: float = 1e-5) -> None:
         super().__init__((input_dim,), momentum, eps)
 
-    def forward(self, x: Tensor, training: bool) -> Tensor:
-        return self._normalize(x, self._tensors(), training)
-
 
 class EnsembleUnitBatchNorm(_BatchNorm):
     def __init__(
         self, num_ensemble: int, input_dim: int, momentum: float = 0.01, eps: float = 1e-5
     ) -> None:
         super().__init__((num_ensemble, input_dim), momentum, eps)
-
-    def forward(self, x: Tensor, training: bool) -> Tensor:
-        # Side by side, the members' features are one wide batch for torch's native kernel.
-        members, rows, width = x.shape
-        wide = x.transpose(0, 1).reshape(rows, -1)
-        wide = self._normalize(wide, [tensor.view(-1) for tensor in self._tensors()], training)
-        return wide.view(rows, members, width).transpose(0, 1)
 
 
 class _RMSNorm(nn.Module):
@@ -141,7 +132,7 @@ class _Embedder(nn.Module):
     w: nn.Module
 
     def forward(self, x: Tensor, training: bool) -> Tensor:
-        return self.w(self.norm(x, training))
+        return self.w(self.norm(x, training=training))
 
 
 class FlashSACEmbedder(_Embedder):
@@ -170,8 +161,8 @@ class _Block(nn.Module):
     norm2: nn.Module
 
     def forward(self, x: Tensor, training: bool) -> Tensor:
-        wide = _relu(self.norm1(self.w1(x), training))
-        return _relu(self.norm2(self.w2(wide), training)) + x
+        wide = _relu(self.norm1(self.w1(x), training=training))
+        return _relu(self.norm2(self.w2(wide), training=training)) + x
 
 
 class FlashSACBlock(_Block):

@@ -235,7 +235,7 @@ class FlashSACLearner(OffPolicyLearner):
             batch["critic"],
             batch["next_critic"],
         )
-        self._descend(self.critic_optimizer, loss)
+        self._descend(self.critic_optimizer, loss, self.critic)
         if self.critic_normalize_parameters:
             self.critic.normalize_parameters()
         self._pool_batch_statistics(self.critic, self.target_critic)
@@ -247,12 +247,12 @@ class FlashSACLearner(OffPolicyLearner):
         loss, entropy = self._actor_objective_tensors(
             obs, next_obs, batch["actions"], batch["critic"]
         )
-        self._descend(self.actor_optimizer, loss, through_others=True)
+        self._descend(self.actor_optimizer, loss, self.actor, alone=True)
         if self.actor_normalize_parameters:
             self.actor.normalize_parameters()
         self._pool_batch_statistics(self.actor)
         temperature_loss = self.temperature() * (entropy - self.target_entropy)
-        self._descend(self.temperature_optimizer, temperature_loss)
+        self._descend(self.temperature_optimizer, temperature_loss, self.temperature, alone=True)
         return learner_base.scalars(
             {
                 "Loss/actor": loss,

@@ -17,9 +17,9 @@ class _Residual(nn.Module):
     post_norm: nn.Module
 
     def _encode(self, observations: Tensor, training: bool) -> Tensor:
-        features = self.embedder(observations, training)
+        features = self.embedder(observations, training=training)
         for block in self.encoder:
-            features = block(features, training)
+            features = block(features, training=training)
         return self.post_norm(features)
 
     @torch.no_grad()

@@ -153,7 +153,7 @@ class SACLearner(OffPolicyLearner):
             )
             value = self.qnet.get_value(self.qnet(critic_obs, actions).softmax(-1)).mean()
             log_prob = log_probs.mean()
-            return self.log_alpha.detach()[0].exp() * log_prob - value, -log_prob.detach()
+            return self.log_alpha.detach().view(()).exp() * log_prob - value, -log_prob.detach()
 
     def _critic_step(self, batch: Tensors) -> Tensors:
         self.normalize_obs(batch["obs"], update=True)
@@ -166,11 +166,11 @@ class SACLearner(OffPolicyLearner):
             batch["dones"],
             batch["truncated"],
         )
-        norm = self._descend(self.q_optimizer, loss, self.max_grad_norm)
+        norm = self._descend(self.q_optimizer, loss, self.qnet, self.max_grad_norm)
         alpha_loss = self._zero_metric
         if self.use_autotune:
             alpha_loss = self._alpha_loss(next_log_probs)
-            self._descend(self.alpha_optimizer, alpha_loss)
+            self._descend(self.alpha_optimizer, alpha_loss, [self.log_alpha])
         return learner_base.scalars(
             {
                 "Loss/critic": loss,
@@ -186,7 +186,7 @@ class SACLearner(OffPolicyLearner):
         obs = self.normalize_obs(batch["obs"])
         # Overrides may return more figures after these two.
         loss, entropy, *_ = self._actor_objective(obs, batch["critic"])
-        norm = self._descend(self.actor_optimizer, loss, self.max_grad_norm, through_others=True)
+        norm = self._descend(self.actor_optimizer, loss, self.actor, self.max_grad_norm, alone=True)
         return learner_base.scalars(
             {"Loss/actor": loss, "Train/actor_gradient_norm": norm, "Loss/entropy": entropy}
         )
