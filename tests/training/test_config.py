@@ -3,7 +3,7 @@ import json
 import pytest
 import yaml
 
-from tests.training.support import ALGORITHMS, unilab
+from tests.training.support import ALGORITHMS, RUNS, unilab
 from unilab.rl.contracts.errors import UnilabError
 from unilab.training.config import value_at
 from unilab.training.plan import plan_run
@@ -47,6 +47,12 @@ def test_text_settings_keep_their_spelling(text):
 def test_null_under_training_is_the_default_but_for_the_device():
     nulls = dict.fromkeys(["log_root", "replay_queue_size", "device"])
     assert config("appo", config={"training": nulls}) == config("appo", "training.device=null")
+
+
+def test_an_empty_heading_keeps_the_resumed_runs_settings(tmp_path):
+    (tmp_path / "a.yaml").write_text("algo:\n  algo_params:\ntraining:\nenv:\n")
+    alone = plan_run(resume=RUNS / "sac").cfg
+    assert plan_run(resume=RUNS / "sac", config=tmp_path / "a.yaml").cfg == alone
 
 
 def test_a_padded_number_is_decimal():

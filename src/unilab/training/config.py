@@ -1,5 +1,6 @@
 """Merging layers of settings over an algorithm's typed defaults."""
 
+import copy
 import dataclasses
 import difflib
 import inspect
@@ -19,20 +20,22 @@ Config = dict[str, Any]
 _MOST_KEYS_LISTED = 12
 
 
-def load_config(algo: str, layers: Sequence[Mapping[str, Any]]) -> Config:
+def load_config(algo: str, layers: Sequence[Config]) -> Config:
     """The defaults of `algo` under `layers`, of which later ones win, as checked plain data."""
     root = schema.root(algo)
     try:
-        for layer in layers:
-            _check_shapes(root, layer)
+        layers = copy.deepcopy(layers)
+        # Before merging, so that a layer's empty heading cannot erase an earlier one's section.
+        extras = [take_unknown(root, layer) for layer in layers]
+        for unknown in extras:
+            refuse_device_list(unknown.pop("training.devices", None))
         given: Any = OmegaConf.to_container(OmegaConf.merge({}, *layers))
-        extras = take_unknown(root, given)
-        refuse_device_list(extras.pop("training.devices", None))
         cfg: Any = OmegaConf.to_container(OmegaConf.merge(root, given), resolve=True)
-        _refuse_unknown(algo, [key for key in extras if not _is_for_users_code(key, cfg, root)])
+        keys = dict.fromkeys(key for unknown in extras for key in unknown)
+        _refuse_unknown(algo, [key for key in keys if not _is_for_users_code(key, cfg, root)])
         _drop_gaussian_defaults(cfg, given)
-        if extras:
-            cfg = OmegaConf.to_container(OmegaConf.merge(cfg, nested(extras)), resolve=True)
+        if keys:
+            cfg = OmegaConf.to_container(OmegaConf.merge(cfg, *map(nested, extras)), resolve=True)
     except OmegaConfBaseException as error:
         cause = str(error).splitlines()[0]
         raise SettingError(f"{error.full_key or 'config'}: {cause}") from None
@@ -57,6 +60,11 @@ def take_unknown(section: type, values: Config, prefix: str = "") -> Config:
             unknown |= take_unknown(kind, value, f"{key}.")  # type: ignore[arg-type]
         elif is_section or (key == "env" and not isinstance(value, dict)):
             raise SettingError(f"{key} is a section: set a key in it, as in {key}.KEY=VALUE")
+        # OmegaConf would pass over the first of these, and report the second without its key.
+        elif value == "???":
+            raise SettingError(f"{key} is marked ??? and needs a value")
+        elif isinstance(value, dict) and "dict" not in str(kind):
+            raise SettingError(f"{key} is a setting, not a section")
     return unknown
 
 
@@ -69,12 +77,10 @@ def setting_types(section: type, prefix: str = "") -> Iterator[tuple[str, Any]]:
             yield prefix + field.name, field.type
 
 
-def value_at(cfg: Any, key: str, default: Any = None) -> Any:
+def value_at(cfg: Any, key: str) -> Any:
     """The value of a dotted key in settings, which need not have been checked yet."""
     for name in filter(None, key.split(".")):
-        if not isinstance(cfg, Mapping) or name not in cfg:
-            return default
-        cfg = cfg[name]
+        cfg = cfg.get(name) if isinstance(cfg, Mapping) else None
     return cfg
 
 
@@ -93,16 +99,6 @@ def nested(values: Mapping[str, Any]) -> Config:
     for key, value in values.items():
         OmegaConf.update(sections, key, value)
     return OmegaConf.to_container(sections)  # type: ignore[return-value]
-
-
-def _check_shapes(root: type, layer: Mapping[str, Any]) -> None:
-    """Faults that OmegaConf would pass over, or report without their key."""
-    for key, kind in setting_types(root):
-        value = value_at(layer, key)
-        if value == "???":
-            raise SettingError(f"{key} is marked ??? and needs a value")
-        if isinstance(value, dict) and "dict" not in str(kind):
-            raise SettingError(f"{key} is a setting, not a section")
 
 
 def _is_for_users_code(key: str, cfg: Config, root: type) -> bool:

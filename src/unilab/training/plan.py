@@ -34,13 +34,9 @@ def plan_run(
     overrides: Sequence[str] = (),
 ) -> Plan:
     """Stack the defaults, the resumed run's settings, `config` and `overrides`. Later ones win."""
-    words = parse_overrides(overrides)
     sources = [] if config is None else [read_settings(config)]
-    named = [
-        algo,
-        *(value_at(s.settings, "algo.algo") for s in sources),
-        value_at(words, "algo.algo"),
-    ]
+    asked = [*(source.settings for source in sources), parse_overrides(overrides)]
+    named = [algo, *(value_at(layer, "algo.algo") for layer in asked)]
     names = sorted({str(name).lower() for name in named if name})
     layers: list[Config] = []
     checkpoint = state = None
@@ -53,16 +49,15 @@ def plan_run(
         # Networks of the user's own give nothing away: only their config can describe them.
         with suppress(LookupError, TypeError, AttributeError):
             layers.append(settings_from_weights(algo, state))
-        sources.insert(0, _recorded_settings(algo, checkpoint, env))
+        sources.append(recorded := _recorded_settings(algo, checkpoint, env))
+        layers.append(recorded.settings)
     elif len(names) == 1:
         (algo,) = names
     elif names:
         raise SettingError(f"the command and its config name two algorithms: {' and '.join(names)}")
     else:
         raise SettingError("say which algorithm to use, as in --algo sac")
-    layers += [source.settings for source in sources] + [words]
-    if env:
-        layers.append({"training": {"task_name": env}})
+    layers += [*asked, {"training": {"task_name": env}}] if env else asked
     if any(is_for_a_script(algo, source) for source in sources):
         layers.insert(0, script_defaults(algo, layers))
     cfg = load_config(algo, layers)
