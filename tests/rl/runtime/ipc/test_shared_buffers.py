@@ -86,3 +86,4 @@ def test_a_ring_counts_in_the_callers_own_values():
     ring.signal_write_done()
     ring.advance_read()
     assert (written.value, read.value, ring.available()) == (2, 1, 1)
+    ring.cleanup()

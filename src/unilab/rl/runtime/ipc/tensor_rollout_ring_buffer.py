@@ -53,24 +53,22 @@ class TensorRolloutRingBuffer:
         def name_of(part: str) -> str | None:
             return None if create or shm_name_prefix is None else shm_name_prefix[part]
 
-        self._fields = {
+        fields = {
             field: SharedTensor((num_slots, *shape), name=name_of(field))
             for field, shape in self.slot_shapes.items()
         }
         self._write_ptr = SharedCounter(name_of("write_ptr"))
         self._read_ptr = SharedCounter(name_of("read_ptr"))
+        self._parts = {**fields, "write_ptr": self._write_ptr, "read_ptr": self._read_ptr}
         self._slots = [
-            {field: memory.tensor[slot] for field, memory in self._fields.items()}
+            {field: memory.tensor[slot] for field, memory in fields.items()}
             for slot in range(num_slots)
         ]
-
-    def _parts(self) -> dict[str, SharedTensor]:
-        return {**self._fields, "write_ptr": self._write_ptr, "read_ptr": self._read_ptr}
 
     @property
     def name(self) -> dict[str, str]:
         """What another process passes as `shm_name_prefix` to attach."""
-        return {part: memory.name for part, memory in self._parts().items()}
+        return {part: memory.name for part, memory in self._parts.items()}
 
     def attach_sync_primitives(self, write_ptr: Any, read_ptr: Any) -> None:
         """Count in these instead: another ring's counters, or two `multiprocessing.Value`s."""
@@ -114,7 +112,7 @@ class TensorRolloutRingBuffer:
             self._read_ptr.value += 1
 
     def close(self) -> None:
-        for memory in self._parts().values():
+        for memory in self._parts.values():
             memory.close()
 
     cleanup = close
