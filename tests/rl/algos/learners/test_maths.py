@@ -78,7 +78,7 @@ def assert_same_with_gradients(actual, expected, inputs):
     torch.testing.assert_close(*both, rtol=1e-4, atol=1e-4)
 
 
-@pytest.mark.parametrize("rows", [1, 300, 2500])
+@pytest.mark.parametrize("rows", [1, 300, 501, 2500])
 @pytest.mark.parametrize("middle", [nn.ELU(), nn.ELU(0.5), nn.LayerNorm(256), nn.Softmax(0)])
 def test_quick_layers_equal_torchs_at_any_size(rows, middle):
     layers = nn.Sequential(nn.Linear(70, 256), middle, nn.Linear(256, 65, bias=False), nn.SiLU())
@@ -87,7 +87,18 @@ def test_quick_layers_equal_torchs_at_any_size(rows, middle):
     assert torch.equal(run_layers(layers, x, exact=True), layers(x))
 
 
-@pytest.mark.parametrize(("rows", "outputs"), [(3, 5), (500, 130), (40_000, 1)])
+@pytest.mark.parametrize("rows", [300, 2500])
+def test_quick_layers_have_torchs_second_derivatives(rows):
+    layers = nn.Sequential(nn.Linear(70, 256), nn.ELU(), nn.Linear(256, 65), nn.SiLU())
+    x = torch.randn(rows, 70, requires_grad=True)
+    slopes = [
+        torch.autograd.grad(y.sum(), x, create_graph=True)[0]
+        for y in (run_layers(layers, x), layers(x))
+    ]
+    assert_same_with_gradients(*slopes, list(layers.parameters()))
+
+
+@pytest.mark.parametrize(("rows", "outputs"), [(3, 5), (1500, 130), (40_000, 1)])
 def test_the_ensembles_linear_map_is_each_members(rows, outputs):
     x = torch.randn(2, rows, 64, requires_grad=True)
     weight = (torch.randn(2, outputs, 64) / 100).requires_grad_()

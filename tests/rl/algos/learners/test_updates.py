@@ -118,6 +118,7 @@ def test_appo_without_critic_observations_uses_the_actors(monkeypatch):
     ("kind", "options"),
     [
         ("appo", {"schedule": "cosine"}),
+        ("appo", {"optimizer": "typo"}),
         ("appo", {"adaptive_kl_factor": 1.0}),
         ("appo", {"target_update_freq": 0}),
         ("appo", {"num_mini_batches": 500}),

@@ -41,4 +41,5 @@ def clipped_value_error(value: Tensor, target: Tensor, old_value: Tensor, clip: 
     """Squared error, which gains nothing from moving further than `clip` from `old_value`."""
     held = old_value + (value - old_value).clamp(-clip, clip) - target
     free = value - target
-    return torch.maximum(free * free, held * held).mean()
+    worse = torch.where(held.detach().abs() > free.detach().abs(), held, free)
+    return (worse * worse).mean()

@@ -12,12 +12,13 @@ _HAS_ONEDNN = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cp
     "AVX512",
 )
 # Below these, a kernel's set-up costs more than it saves.
-_ONEDNN_MIN_PRODUCTS, _ONEDNN_MIN_ROWS, _ONEDNN_MIN_OUTPUTS = 10_000_000, 128, 8
+_ONEDNN_MIN_PRODUCTS, _ONEDNN_MIN_ROWS, _ONEDNN_MIN_OUTPUTS = 2**23, 128, 8
 # torch gives the convolution of an image up to this size to a slow kernel of its own.
 _SMALL_IMAGE = 20480
 # Elements that a thread can pass over several times without leaving its cache.
 _CACHED_SIZE = 2**16
-_QUICK_ELU_MIN_SIZE = 2**15
+_QUICK_ELU_MIN_SIZE = _TRANSPOSE_MIN_OUTPUTS = 2**15
+_VECTOR_WIDTH = 16
 
 
 def _is_eager_cpu(x: Tensor) -> bool:
@@ -41,6 +42,14 @@ def _suits_onednn(x: Tensor, weight: Tensor) -> bool:
     )
 
 
+def _suits_transposing(x: Tensor, weight: Tensor) -> bool:
+    """A weight's gradient takes its layout, and the BLAS is slow to fill ragged rows."""
+    outputs, inputs = weight.shape
+    ragged = inputs % _VECTOR_WIDTH > 0 and outputs % _VECTOR_WIDTH == 0
+    large = x.numel() * outputs >= _TRANSPOSE_MIN_OUTPUTS * inputs
+    return ragged and large and torch.is_grad_enabled() and _is_eager_cpu(x)
+
+
 class _CreditBias(torch.autograd.Function):
     """Gives a bias that is already in `image` its gradient, which oneDNN is slow to sum."""
 
@@ -60,8 +69,11 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     A 1x1 convolution is the public route to oneDNN that has gradients. Dilation means nothing
     to such a kernel, but it makes torch choose oneDNN on a single thread too.
     """
-    if not _suits_onednn(x, weight):
+    if x.shape[0] * max(weight.shape) <= _SMALL_IMAGE:
         return F.linear(x, weight, bias)
+    if not _suits_onednn(x, weight):
+        laid_out = weight.T.contiguous().T if _suits_transposing(x, weight) else weight
+        return F.linear(x, laid_out, bias)
     image, kernel = x[None, None].permute(0, 3, 1, 2), weight[:, None, None].permute(0, 3, 1, 2)
     image = F.conv2d(image, kernel, None if bias is None else bias.detach(), dilation=2)
     if bias is not None:
@@ -97,15 +109,17 @@ class _QuickElu(torch.autograd.Function):
 
 
 def _has_hooks(module: nn.Module) -> bool:
-    hooks = module._forward_hooks or module._forward_pre_hooks or module._backward_hooks
-    return bool(hooks) or "forward" in module.__dict__
+    own = module.__dict__  # a module's attributes are slow to look up
+    hooks = own["_forward_hooks"] or own["_forward_pre_hooks"] or own["_backward_hooks"]
+    return bool(hooks) or "forward" in own
 
 
 def run_linear(layer: Any, x: Tensor) -> Tensor:
     """`layer(x)`, through `linear` unless it has been replaced or hooked."""
     if type(layer) is not nn.Linear or _has_hooks(layer):
         return layer(x)
-    return linear(x, layer._parameters["weight"], layer._parameters["bias"])
+    own: Any = layer._parameters
+    return linear(x, own["weight"], own["bias"])
 
 
 def run_layers(layers: Any, x: Tensor, exact: bool = False) -> Tensor:

@@ -32,14 +32,11 @@ def require_above(floor: float, **options: float) -> None:
 
 def _parameters(module: nn.Module) -> list[Tensor]:
     """Each of a module's parameters once, without the cost of naming them."""
-    found: dict[int, Any] = {}
     modules: list[Any] = [module]
     for current in modules:
-        if current is not None:
-            modules += current._modules.values()
-            for parameter in current._parameters.values():
-                found[id(parameter)] = parameter
-    found.pop(id(None), None)
+        if children := current._modules:
+            modules += [child for child in children.values() if child is not None]
+    found = {id(p): p for current in modules for p in current._parameters.values() if p is not None}
     return list(found.values())
 
 
