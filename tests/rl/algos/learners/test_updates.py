@@ -102,6 +102,15 @@ def test_a_subclass_may_bring_its_own_optimiser_and_hooks():
     assert set(seen) == {"step", "layer"}
 
 
+def test_appo_trains_networks_that_were_both_replaced():
+    learner = build("appo")
+    learner.actor, learner.critic = support.models()
+    weights = [*learner.actor.parameters(), *learner.critic.parameters()]
+    learner.optimizer, before = torch.optim.Adam(weights), weights[-1].detach().clone()
+    train(learner)
+    assert not torch.equal(weights[-1], before)
+
+
 def test_appo_without_critic_observations_uses_the_actors(monkeypatch):
     monkeypatch.setattr(support, "CRITIC_OBS", support.OBS)
     batch = support.rollout()

@@ -171,6 +171,8 @@ def trainable(optimizer: torch.optim.Optimizer) -> list[Tensor]:
 def clip_gradients(params: list[Tensor], max_norm: float) -> Tensor:
     """Scale gradients down to a joint norm of `max_norm`, if positive. Returns the norm before."""
     gradients = [param.grad for param in params if param.grad is not None]
+    if not gradients:
+        return params[0].new_zeros(())
     norm = torch.linalg.vector_norm(torch.stack(torch._foreach_norm(gradients)))
     # A CPU can look for free whether there is anything to scale.
     if max_norm > 0 and not (norm.is_cpu and norm.item() + 1e-5 < 0.999 * max_norm):
