@@ -12,7 +12,7 @@ setup: .venv/ready
 	$(BIN)/pip install --quiet torch==2.13.0
 	$(BIN)/pip install --quiet --editable ".[ray,dev]" "rsl-rl-lib==5.5.2"
 	$(BIN)/pip install --quiet --upgrade --no-deps --target .venv/rsl-rl-6 rsl-rl-lib==6.1.0
-	$(BIN)/pip install --quiet --upgrade --no-deps --target .venv/verl verl==0.9.1
+	$(BIN)/pip install --quiet --upgrade --no-deps --ignore-requires-python --target .venv/verl verl==0.9.1
 	touch $@
 
 lint: setup

@@ -169,7 +169,9 @@ def main() -> None:
         same = demo(shutil.copytree(PROJECT, Path(folder, PROJECT.name)))
     if not same:
         sys.exit(f"The migrated project differs from unilab-rl 1.2.1 by more than {TOLERANCE:g}.")
-    console.print(f"[bold green]Same numbers[/] as unilab-rl 1.2.1, within {TOLERANCE:g}.")
+    console.print(
+        f"[bold green]Same numbers[/] as unilab-rl 1.2.1, within {TOLERANCE:g} (relative)."
+    )
     console.print("Now yours: [bold cyan]unilab-migrate codemod --diff path/to/project")
 
 

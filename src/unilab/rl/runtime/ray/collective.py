@@ -20,7 +20,12 @@ def host_store() -> dist.TCPStore:
     listener = socket.create_server((address, 0), family=family)
     port = listener.getsockname()[1]
     return dist.TCPStore(
-        address, port, is_master=True, wait_for_workers=False, master_listen_fd=listener.detach()
+        address,
+        port,
+        is_master=True,
+        wait_for_workers=False,
+        master_listen_fd=listener.detach(),
+        use_libuv=False,  # In torch 2.7, the libuv store cannot take over a socket.
     )
 
 
