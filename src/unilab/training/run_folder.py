@@ -4,7 +4,6 @@ import fcntl
 import itertools
 import json
 import os
-import re
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -13,13 +12,12 @@ from typing import Any
 
 from unilab.rl.contracts.errors import UnilabError
 from unilab.rl.logging.events import EVENT_FILES, has_scalars
+from unilab.rl.runtime.log_folder import checkpoints
 
 CONFIG_FILE = "run_config.json"
 SUMMARY_FILE = "run_summary.json"
 FORMAT_KEY = "run_format_version"
 FORMAT_VERSION = 1
-
-_CHECKPOINT_NAME = re.compile(r"model_([0-9]+)\.pt")
 
 
 class RunFolderError(UnilabError):
@@ -29,12 +27,6 @@ class RunFolderError(UnilabError):
 def user_path(path: str | Path) -> Path:
     """`~` is the home folder. As in a shell, the `~name` of nobody stays as it is."""
     return Path(os.path.expanduser(path))
-
-
-def checkpoints(folder: Path) -> dict[int, Path]:
-    """The checkpoints in `folder` by iteration, oldest first."""
-    names = ((_CHECKPOINT_NAME.fullmatch(path.name), path) for path in folder.iterdir())
-    return dict(sorted((int(name[1]), path) for name, path in names if name))
 
 
 def find_checkpoint(run_or_checkpoint: str | Path) -> Path:

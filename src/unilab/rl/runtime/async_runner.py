@@ -1,7 +1,6 @@
 """The life of a run whose collectors work beside its learner: start, loop, save and stop."""
 
 import os
-import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, suppress
@@ -11,7 +10,7 @@ from typing import Any
 
 from unilab.rl.contracts.errors import SettingError, UnilabError
 from unilab.rl.logging import OffPolicyLogger
-from unilab.rl.runtime import checkpoint
+from unilab.rl.runtime import checkpoint, log_folder
 from unilab.rl.runtime.collector import CollectorJob
 from unilab.rl.runtime.collector_group import CollectorGroup, StopRequested
 from unilab.rl.runtime.device import get_default_device
@@ -130,7 +129,8 @@ class AsyncRunner(ABC):
             return None
         state = checkpoint.load_checkpoint(path)
         # Older files have the count only as `update_count` (off-policy) or in their names (APPO).
-        count = state.get("iteration", state.get("update_count", _number_of(Path(path))))
+        named = log_folder.number_of(Path(path)) or 0
+        count = state.get("iteration", state.get("update_count", named))
         if type(count) is not int or count < 0:
             raise checkpoint.CheckpointError(f"{path} has {count!r} as its iteration")
         self.completed_iterations = count
@@ -198,22 +198,10 @@ class AsyncRunner(ABC):
             stop.reraise()
 
     def _claim_folder(self, run: Run) -> None:
-        """Make the log folder, and see that resuming there would overwrite no checkpoint."""
         folder, done = Path(run.log_dir), self.completed_iterations
-        try:
-            folder.mkdir(parents=True, exist_ok=True)
-        except OSError as error:
-            raise SettingError(f"the log folder cannot be made: {error}") from error
-        newest = max(folder.glob("model_*.pt"), key=_number_of, default=None)
-        if run.resumed is None or newest is None:
-            return
-        if _number_of(newest) > done:
-            raise SettingError(
-                f"resuming from iteration {done} would overwrite later checkpoints, up to "
-                f"{newest}: resume from that one, move them away, or choose another log_dir"
-            )
-        if _number_of(newest) == done == run.last_iteration:
-            run.last_checkpoint = str(newest)
+        log_folder.claim(folder, None if run.resumed is None else done)
+        if done == run.last_iteration and (saved := log_folder.checkpoints(folder).get(done)):
+            run.last_checkpoint = str(saved)
 
     def _open_logger(self, run: Run, job: CollectorJob, options: dict[str, Any]) -> OffPolicyLogger:
         return OffPolicyLogger(
@@ -288,8 +276,3 @@ class AsyncRunner(ABC):
             "last_checkpoint": run.last_checkpoint,
             **run.log.summary(),
         }
-
-
-def _number_of(path: Path) -> int:
-    named = re.fullmatch(r"model_(\d+)", path.stem)
-    return int(named[1]) if named else 0

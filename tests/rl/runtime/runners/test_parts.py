@@ -1,6 +1,7 @@
 """Thread budgets, placement, sizes, jobs and the env's NaN guard."""
 
 import os
+from contextlib import closing
 from types import SimpleNamespace
 
 import numpy as np
@@ -8,8 +9,9 @@ import pytest
 import torch
 from omegaconf import OmegaConf
 
-from tests.rl.runtime.runners.support import make_clock, make_runner
+from tests.rl.runtime.runners.support import make_clock, make_runner, saved_iterations
 from unilab.rl.contracts.errors import SettingError
+from unilab.rl.logging.events import EventWriter, read_scalars
 from unilab.rl.runtime.collector import CollectorJob
 from unilab.rl.runtime.nan_guard import NanGuard, NanGuardCfg, NonFiniteError, require_finite
 from unilab.rl.runtime.offpolicy.thread_budget import resolve_torch_thread_runtime, torch_thread_env
@@ -122,3 +124,18 @@ def test_huge_finite_values_pass_and_an_unwritable_dump_hides_nothing(tmp_path):
     values = {"reward": torch.tensor([0.0, torch.inf])}
     with pytest.raises(NonFiniteError, match=r"reward of env 11 at step 4.* could not be saved"):
         require_finite(values, step=4, dump_dir=tmp_path / "file", first_env=10)
+
+
+@pytest.mark.parametrize("name", ["appo", "sac", "flashsac"])
+def test_a_new_run_in_a_used_folder_keeps_each_earlier_run_whole(tmp_path, name):
+    make_runner(name).learn(4, save_interval=2, log_dir=tmp_path)
+    first = {path.name: path.read_bytes() for path in tmp_path.iterdir()}
+    with closing(EventWriter(tmp_path)) as scripts_own:
+        for number in (1, 2):
+            with pytest.warns(UserWarning, match=f"now in .*earlier_run_{number}"):
+                make_runner(name).learn(2, save_interval=2, log_dir=tmp_path)
+        scripts_own.write({"mine": 1}, 0)
+    assert {p.name: p.read_bytes() for p in (tmp_path / "earlier_run_1").iterdir()} == first
+    assert saved_iterations(tmp_path) == saved_iterations(tmp_path / "earlier_run_2") == [2]
+    curves = read_scalars(tmp_path)
+    assert (list(curves["Train/iteration"].values()), curves["mine"]) == ([1, 2], {0: 1})

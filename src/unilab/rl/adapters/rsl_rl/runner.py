@@ -3,6 +3,7 @@
 import os
 from collections.abc import Mapping
 from copy import deepcopy
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -20,6 +21,7 @@ from unilab.rl.contracts.training_state import (
     TrainingStateProvider,
     copy_training_state,
 )
+from unilab.rl.runtime import log_folder
 from unilab.rl.runtime.checkpoint import (
     PROVENANCE_KEY,
     CheckpointError,
@@ -94,6 +96,8 @@ class TrainingStateOnPolicyRunner(OnPolicyRunner):
         started_at = self.completed_iterations
         if started_at and num_learning_iterations <= 0:
             return
+        if self.logger.log_dir is not None and not self.gpu_global_rank:
+            log_folder.claim(Path(self.logger.log_dir), started_at - 1 if started_at else None)
         if not self._trains_after_counter:
             self.current_learning_iteration = started_at
         # Not in `load`: a script that loads in order to evaluate must keep its own seed.

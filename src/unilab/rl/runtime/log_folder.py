@@ -1,0 +1,51 @@
+"""The checkpoints in a log folder, none of which a later run may overwrite."""
+
+import itertools
+import re
+import warnings
+from pathlib import Path
+
+import psutil
+
+from unilab.rl.contracts.errors import SettingError
+from unilab.rl.logging.events import EVENT_FILES
+
+
+def number_of(checkpoint: Path) -> int | None:
+    """The `n` of `model_<n>.pt`."""
+    named = re.fullmatch(r"model_([0-9]+)\.pt", checkpoint.name)
+    return int(named[1]) if named else None
+
+
+def checkpoints(folder: Path) -> dict[int, Path]:
+    """The checkpoints in `folder` by number, oldest first."""
+    numbered = ((number_of(path), path) for path in folder.iterdir())
+    return dict(sorted((number, path) for number, path in numbered if number is not None))
+
+
+def claim(folder: Path, continues_from: int | None) -> None:
+    """Make `folder` safe for a new run, or for one that goes on from the checkpoint numbered."""
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        saved = checkpoints(folder)
+        if saved and continues_from is None:
+            _set_aside(folder, list(saved.values()))
+    except OSError as error:
+        raise SettingError(f"the log folder cannot be used: {error}") from error
+    if saved and continues_from is not None and max(saved) > continues_from:
+        raise SettingError(
+            f"resuming from iteration {continues_from} would overwrite later checkpoints, up to "
+            f"{saved[max(saved)]}: resume from that one, move them away, or choose another log_dir"
+        )
+
+
+def _set_aside(folder: Path, saved: list[Path]) -> None:
+    """The earlier run's curves go too, or readers would take them for part of the new run's."""
+    names = (folder / f"earlier_run_{number}" for number in itertools.count(1))
+    earlier = next(name for name in names if not name.exists())
+    earlier.mkdir()
+    in_use = {Path(file.path) for file in psutil.Process().open_files()}
+    curves = [path for path in folder.glob(EVENT_FILES) if path.resolve() not in in_use]
+    for path in (*saved, *curves):
+        path.rename(earlier / path.name)
+    warnings.warn(f"{folder} held another run, which is now in {earlier}", stacklevel=2)
