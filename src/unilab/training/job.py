@@ -103,15 +103,9 @@ class Job:
         size, cpus = training["world_size"], training["dp_collector_cpu_ids"]
         sync = None
         if size > 1:
-            meeting = context.resolve_dp_rendezvous_path(str(self.folder), rank=self.rank)
-            sync = DpParameterSync(
-                world_size=size,
-                rank=self.rank,
-                rendezvous_path=meeting,
-                backend="nccl" if self.device.startswith("cuda") else "gloo",
-                device=self.device,
-                timeout_s=round(2 * training["stall_timeout_s"]) + 120,
-            )
+            timeout_s = round(2 * training["stall_timeout_s"]) + 120
+            folder = str(self.folder)
+            sync = DpParameterSync.in_folder(folder, self.rank, size, self.device, timeout_s)
         pinned = resolve_collector_cpu_ids(size, self.rank, explicit=cpus) if cpus else None
         return {"dp_sync": sync, "collector_cpu_ids": pinned}
 

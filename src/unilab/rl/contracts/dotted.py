@@ -2,6 +2,7 @@
 
 import inspect
 import pkgutil
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -25,3 +26,18 @@ def resolve_dotted(path: str, setting: str, takes: tuple[str, ...] = ()) -> Any:
             wanted = ", ".join(takes)
             raise SettingError(f"{setting}: {path!r} must be a function of ({wanted})") from None
     return found
+
+
+def call_runtime_resolver(
+    rl_cfg: Mapping[str, Any], wanted: str, is_valid: Callable[[Any], bool]
+) -> Any:
+    """What the `algo:` section's resolver makes of that section, or None if it names none."""
+    path = rl_cfg.get("runtime_resolver")
+    if not path:
+        if name := rl_cfg.get("runtime_impl"):
+            raise SettingError(f"algo.runtime_impl is {name!r}, and needs algo.runtime_resolver")
+        return None
+    runtime = resolve_dotted(str(path), "algo.runtime_resolver", takes=("config",))(rl_cfg)
+    if not is_valid(runtime):
+        raise SettingError(f"algo.runtime_resolver {path!r} must return {wanted}, not {runtime!r}")
+    return runtime

@@ -8,7 +8,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from unilab.rl.contracts.env import EnvFactory
 from unilab.rl.contracts.errors import SettingError, UnilabError
+from unilab.rl.contracts.probe import EnvContractProbe, probe_env_contract
 from unilab.rl.logging import OffPolicyLogger
 from unilab.rl.runtime import checkpoint, log_folder
 from unilab.rl.runtime.collector import CollectorJob
@@ -122,6 +124,13 @@ class AsyncRunner(ABC):
     def _world_size(self) -> int:
         return 1 if self.dp_sync is None else self.dp_sync.world_size
 
+    def _measure_env(self, env_factory: EnvFactory, probe: EnvContractProbe | None = None) -> None:
+        """Seed this process and learn the env's sizes, from `probe` if the caller has made one."""
+        apply_training_seed(self.seed)
+        probe = probe or probe_env_contract(env_factory, self.env_cfg_overrides or None)
+        self.env_factory, self.action_dim = env_factory, probe.action_dim
+        self.obs_dim, self.critic_obs_dim = probe.obs_dim, probe.critic_obs_dim
+
     def _read_checkpoint(self, path: str | os.PathLike[str] | None) -> dict[str, Any] | None:
         """Load the checkpoint, if there is one, and count on from its iteration."""
         self.completed_iterations, self.last_run_summary = 0, None
@@ -144,7 +153,11 @@ class AsyncRunner(ABC):
         dump_dir = self.nan_guard_cfg.output_dir if self.nan_guard_cfg else None
         beside = self.collection.transport != "in_process"
         job = CollectorJob(
+            env_factory=self.env_factory,
             env_cfg_override=override,
+            obs_dim=self.obs_dim,
+            action_dim=self.action_dim,
+            critic_dim=self.critic_obs_dim,
             num_envs=self.num_envs,
             device=str(self.collector_device),
             first_env=self.dp_sync.rank * self.num_envs if self.dp_sync else 0,

@@ -15,6 +15,7 @@ import numpy as np
 import torch
 
 from unilab.rl.contracts.errors import UnilabError
+from unilab.rl.runtime.tensor import to_numpy
 
 logger = logging.getLogger(__name__)
 
@@ -44,7 +45,7 @@ class NanGuard:
 
     def capture(self, physics_state: Any) -> None:
         if physics_state is not None:
-            self._states.append(_on_host(physics_state).copy())
+            self._states.append(to_numpy(physics_state).copy())
 
     def check(self, obs: Mapping[str, Any], reward: Any, step: int = 0) -> np.ndarray | None:
         """The envs with a non-finite observation or reward, or None."""
@@ -67,7 +68,7 @@ class NanGuard:
         if self._dumped:
             return None
         self._dumped = True
-        envs = _on_host(nan_env_ids)
+        envs = to_numpy(nan_env_ids)
         kept = envs[: self._cfg.max_envs_to_dump]
         states = np.array(self._states)
         path = _write_dump(
@@ -120,7 +121,7 @@ def require_finite(
         return
     rows = np.unique(np.concatenate(list(bad.values())))
     everything = {**(context or {}), **values}
-    evidence = {name: _on_host(value)[rows] for name, value in everything.items()}
+    evidence = {name: to_numpy(value)[rows] for name, value in everything.items()}
     where = f"{' and '.join(bad)} of {_name_envs(rows + first_env)}"
     message = f"NaN or infinity in {where} at step {step}"
     try:
@@ -130,12 +131,8 @@ def require_finite(
     raise NonFiniteError(f"{message}. The evidence is in {path}")
 
 
-def _on_host(value: Any) -> np.ndarray:
-    return value.detach().cpu().numpy() if torch.is_tensor(value) else np.asarray(value)
-
-
 def _bad_rows(value: Any) -> np.ndarray:
-    array = _on_host(value)
+    array = to_numpy(value)
     return np.flatnonzero(~np.isfinite(array).reshape(len(array), -1).all(axis=1))
 
 

@@ -1,5 +1,6 @@
 """Ends process groups whose parent was killed, and so could not stop them."""
 
+import math
 import os
 import signal
 import subprocess
@@ -9,12 +10,15 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
 
-def wait_until(condition: Callable[[], object], timeout: float) -> bool:
+def wait_until(
+    condition: Callable[[], object], timeout: float = math.inf, poll_s: float = 0.05
+) -> bool:
+    """Whether `condition` came true in time."""
     deadline = time.monotonic() + timeout
     while not condition():
         if time.monotonic() > deadline:
             return False
-        time.sleep(0.05)
+        time.sleep(poll_s)
     return True
 
 

@@ -184,7 +184,9 @@ def test_a_resolver_chooses_the_runner(separator):
     config = {"runtime_resolver": f"{__name__}{separator}choose_recording"}
     assert resolve_appo_runtime(config, default_play_fn=print) == APPORuntime(Recording, print)
     assert resolve_appo_runtime({}, default_play_fn=print).runner_cls is APPORunner
-    with pytest.raises(SettingError, match="no runner_cls"):
+    with pytest.raises(SettingError, match=r"needs algo\.runtime_resolver"):
+        resolve_appo_runtime({"runtime_impl": "mine"}, default_play_fn=print)
+    with pytest.raises(SettingError, match="with a runner_cls"):
         resolve_appo_runtime({"runtime_resolver": "builtins:len"}, default_play_fn=print)
 
 

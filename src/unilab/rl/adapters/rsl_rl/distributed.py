@@ -10,7 +10,7 @@ import torch.distributed as dist
 
 from unilab.rl.contracts.errors import SettingError
 from unilab.rl.runtime.distributed import context
-from unilab.rl.runtime.distributed.sync import DpParameterSync
+from unilab.rl.runtime.distributed.sync import DpParameterSync, backend_for
 from unilab.rl.runtime.seed import check_seed
 
 # Rank 0 saves and logs while the others wait for it in a collective.
@@ -70,22 +70,14 @@ def join_process_group(device: str) -> tuple[int, int, int]:
     context.check_rank(rank, world_size)
     if dist.is_initialized():
         return rank, local_rank, world_size
-    where, log_dir = torch.device(device), os.environ.get(context.UNILAB_DP_LOG_DIR, "")
-    backend = "nccl" if where.type == "cuda" else "gloo"
+    log_dir = os.environ.get(context.UNILAB_DP_LOG_DIR, "")
     # Our launchers' ranks meet through a file, so that no port is open to the network.
     if supervised or (log_dir and os.environ.get("MASTER_ADDR") == "127.0.0.1"):
-        DpParameterSync(
-            world_size=world_size,
-            rank=rank,
-            rendezvous_path=context.resolve_dp_rendezvous_path(log_dir, rank=rank),
-            backend=backend,
-            device=device,
-            timeout_s=_COLLECTIVE_TIMEOUT_S,
-        ).start()
+        DpParameterSync.in_folder(log_dir, rank, world_size, device, _COLLECTIVE_TIMEOUT_S).start()
     else:
-        if where.type == "cuda":
+        if (where := torch.device(device)).type == "cuda":
             torch.cuda.set_device(where.index or 0)
-        dist.init_process_group(backend, rank=rank, world_size=world_size)
+        dist.init_process_group(backend_for(device), rank=rank, world_size=world_size)
     return rank, local_rank, world_size
 
 

@@ -5,8 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from unilab.rl.adapters.rsl_rl.vec_env import RslRlVecEnvAdapter
-from unilab.rl.contracts.dotted import resolve_dotted
-from unilab.rl.contracts.errors import SettingError
+from unilab.rl.contracts.dotted import call_runtime_resolver
 
 
 @dataclass(frozen=True)
@@ -21,17 +20,13 @@ def resolve_rsl_rl_ppo_runtime(
     rl_cfg: Mapping[str, Any], *, default_wrapper_cls: type[RslRlVecEnvAdapter]
 ) -> RslRlPPORuntime:
     """Call the config's resolver with the config, if it names one."""
-    path = rl_cfg.get("runtime_resolver")
-    if not path:
-        if name := rl_cfg.get("runtime_impl"):
-            raise SettingError(f"algo.runtime_impl={name!r} needs an algo.runtime_resolver")
+    wanted = "an object with a wrapper_cls and, optionally, a class as runner_cls"
+    chosen = call_runtime_resolver(rl_cfg, wanted, _is_runtime)
+    if chosen is None:
         return RslRlPPORuntime(default_wrapper_cls)
-    runtime = resolve_dotted(str(path), "algo.runtime_resolver", takes=("config",))(rl_cfg)
-    wrapper_cls = getattr(runtime, "wrapper_cls", None)
-    runner_cls = getattr(runtime, "runner_cls", None)
-    if wrapper_cls is None or not isinstance(runner_cls, type | None):
-        raise SettingError(
-            f"algo.runtime_resolver {path!r} must return an object with a wrapper_cls and, "
-            f"optionally, a class as runner_cls; it returned {runtime!r}"
-        )
-    return RslRlPPORuntime(wrapper_cls, runner_cls)
+    return RslRlPPORuntime(chosen.wrapper_cls, getattr(chosen, "runner_cls", None))
+
+
+def _is_runtime(chosen: Any) -> bool:
+    has_wrapper = getattr(chosen, "wrapper_cls", None) is not None
+    return has_wrapper and isinstance(getattr(chosen, "runner_cls", None), type | None)

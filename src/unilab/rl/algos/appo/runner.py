@@ -9,7 +9,6 @@ from typing import Any
 from unilab.rl.algos.appo.staging import TensorRolloutStagingPool
 from unilab.rl.contracts.env import EnvFactory
 from unilab.rl.contracts.errors import SettingError
-from unilab.rl.contracts.probe import probe_env_contract
 from unilab.rl.runtime.async_runner import AsyncRunner, Run
 from unilab.rl.runtime.collector import Behaviour, CollectorJob
 from unilab.rl.runtime.ipc.tensor_rollout_ring_buffer import rollout_shapes
@@ -64,15 +63,13 @@ class APPORunner(AsyncRunner):
             log_interval=log_interval,
             **options,
         )
-        self.env_factory, self.resume_path = env_factory, resume_path
+        self.resume_path = resume_path
         self.steps_per_env = positive_int(steps_per_env, "algo.steps_per_env")
         self.replay_queue_size = positive_int(replay_queue_size, "replay_queue_size")
         self.staging_pool_size = self.replay_queue_size
         self._read_checkpoint(resume_path)  # Now as well: callers read `completed_iterations`.
-        apply_training_seed(seed)
-        probe = probe_env_contract(env_factory, env_cfg_overrides or None)
-        self.obs_dim, self.action_dim = probe.obs_dim, probe.action_dim
-        self.critic_dim = self.critic_input_dim = probe.critic_obs_dim
+        self._measure_env(env_factory)
+        self.critic_dim = self.critic_input_dim = self.critic_obs_dim
         named = {name for group in (self.rl_cfg.get("obs_groups") or {}).values() for name in group}
         if others := sorted(named - {"policy", "critic"}):
             raise SettingError(f"APPO's obs_groups can only be policy and critic, not {others}")
@@ -119,12 +116,8 @@ class APPORunner(AsyncRunner):
         job = self._job(
             run,
             self.env_cfg_overrides,
-            env_factory=self.env_factory,
             behaviour=partial(_behaviour, self.rl_cfg, self._algorithm().get("gamma", 0.99)),
             num_steps=self.steps_per_env,
-            obs_dim=self.obs_dim,
-            action_dim=self.action_dim,
-            critic_dim=self.critic_dim,
             max_in_flight=self.staging_pool_size,
             preload=("rsl_rl.models",),
             modules=resolve_actor_adapter_modules(self.rl_cfg, None),

@@ -54,11 +54,16 @@ def _checked_partition(explicit: Sequence[Sequence[int]], world_size: int) -> li
     return partition
 
 
-def _usable_cores() -> list[list[int]]:
-    """The CPUs in this process's affinity mask, grouped by physical core."""
+def usable_cpus() -> Sequence[int]:
+    """The CPUs in this process's affinity mask."""
     has_mask = hasattr(os, "sched_getaffinity")
+    return sorted(os.sched_getaffinity(0)) if has_mask else range(os.cpu_count() or 1)
+
+
+def _usable_cores() -> list[list[int]]:
+    """The usable CPUs, grouped by physical core."""
     cores: dict[str, list[int]] = {}
-    for cpu in sorted(os.sched_getaffinity(0)) if has_mask else range(os.cpu_count() or 1):
+    for cpu in usable_cpus():
         siblings = _CPU_FOLDER / f"cpu{cpu}/topology/thread_siblings_list"
         cores.setdefault(siblings.read_text() if siblings.exists() else str(cpu), []).append(cpu)
     return list(cores.values())

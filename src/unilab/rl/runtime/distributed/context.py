@@ -45,6 +45,11 @@ def current_torch_distributed_world_size() -> int:
     return _read_count("WORLD_SIZE", 1)
 
 
+def check_world_size(world_size: int) -> None:
+    if world_size < 1:
+        raise SettingError(f"world_size must be at least 1, not {world_size}")
+
+
 def check_rank(rank: int, world_size: int | None = None) -> None:
     """Refuse a rank that the run does not have."""
     if rank < 0:
@@ -94,8 +99,7 @@ def selected_visible_entries(
 ) -> tuple[str, ...]:
     """One distinct GPU for each rank, in rank order."""
     entries = visible_cuda_entries(current_visible_devices)
-    if world_size < 1:
-        raise SettingError(f"world_size must be at least 1, not {world_size}")
+    check_world_size(world_size)
     if len(entries) != world_size:
         raise SettingError(
             f"{CUDA_VISIBLE_DEVICES} must name exactly one GPU for each of {world_size} ranks, "

@@ -30,8 +30,7 @@ _LOST_PEER = re.compile("gloo|nccl|connection (closed|reset)", re.IGNORECASE)
 
 def _rank_variables(world_size: int, log_dir: str) -> list[dict[str, str]]:
     """What every launcher tells each rank."""
-    if world_size < 1:
-        raise SettingError(f"world_size must be at least 1, not {world_size}")
+    context.check_world_size(world_size)
     shared = context.single_machine_defaults() | {context.UNILAB_DP_LOG_DIR: str(log_dir)}
     if not visible_cuda_entries():
         return [shared] * world_size
@@ -61,7 +60,7 @@ def launch_torchrun_workers(
     }
     command = [sys.executable, str(Path(script_path).resolve()), *argv]
     with StopSignals() as stop, running_ranks(command, variables, log_dir) as ranks:
-        wait_until(lambda: stop.requested or ranks.settled(), math.inf)
+        wait_until(lambda: stop.requested or ranks.settled())
         if stop.requested:
             ranks.ask_to_end(FINISH_GRACE_S)
             stop.reraise()

@@ -10,9 +10,13 @@ import torch.distributed as dist
 from torch import Tensor
 
 from unilab.rl.contracts.errors import SettingError
-from unilab.rl.runtime.distributed.context import check_rank, single_machine_defaults
+from unilab.rl.runtime.distributed import context
 from unilab.rl.runtime.distributed.processes import RankError
 from unilab.rl.runtime.reaper import wait_until
+
+
+def backend_for(device: str) -> str:
+    return "nccl" if torch.device(device).type == "cuda" else "gloo"
 
 
 class DpParameterSync:
@@ -34,7 +38,7 @@ class DpParameterSync:
     ) -> None:
         if world_size < 2:
             raise SettingError(f"data parallel needs world_size >= 2, not {world_size}")
-        check_rank(rank, world_size)
+        context.check_rank(rank, world_size)
         self.world_size = world_size
         self.rank = rank
         self.rendezvous_path = str(rendezvous_path)
@@ -44,11 +48,25 @@ class DpParameterSync:
         self._started = False
         self._sync_seconds, self._sync_calls = 0.0, 0
 
+    @classmethod
+    def in_folder(
+        cls, log_dir: str, rank: int, world_size: int, device: str, timeout_s: int
+    ) -> "DpParameterSync":
+        """For ranks that meet in their run's log folder, over the backend that suits `device`."""
+        return cls(
+            world_size=world_size,
+            rank=rank,
+            rendezvous_path=context.resolve_dp_rendezvous_path(log_dir, rank=rank),
+            backend=backend_for(device),
+            device=device,
+            timeout_s=timeout_s,
+        )
+
     def start(self) -> None:
         """Wait for the other ranks and join them."""
         if self._started:
             return
-        os.environ.update(single_machine_defaults())
+        os.environ.update(context.single_machine_defaults())
         if self.device.type == "cuda":
             torch.cuda.set_device(self.device.index or 0)
         path = os.path.abspath(self.rendezvous_path)
@@ -111,16 +129,19 @@ class DpParameterSync:
         total: Mapping[str, float] | None = None,
     ) -> dict[str, float]:
         """Average or add named numbers, each over the ranks that have it."""
-        mine = [{k: float(v) for k, v in (part or {}).items()} for part in (mean, total)]
-        means: dict[str, list[float]] = {}
-        totals: dict[str, list[float]] = {}
         everyone: list = [None] * self.world_size
+        mine = [{k: float(v) for k, v in (part or {}).items()} for part in (mean, total)]
         dist.all_gather_object(everyone, mine)
-        for parts in everyone:
-            for merged, part in zip((means, totals), parts, strict=True):
-                for name, value in part.items():
-                    merged.setdefault(name, []).append(value)
+        means, totals = map(_by_name, zip(*everyone, strict=True))
         if both := sorted(means.keys() & totals.keys()):
             raise ValueError(f"a statistic cannot be both a mean and a total: {both}")
         averages = {name: sum(values) / len(values) for name, values in means.items()}
         return averages | {name: sum(values) for name, values in totals.items()}
+
+
+def _by_name(ranks: Iterable[Mapping[str, float]]) -> dict[str, list[float]]:
+    merged: dict[str, list[float]] = {}
+    for numbers in ranks:
+        for name, value in numbers.items():
+            merged.setdefault(name, []).append(value)
+    return merged

@@ -7,6 +7,8 @@ import time
 from contextlib import suppress
 from typing import Any
 
+from unilab.rl.runtime.reaper import wait_until
+
 
 def install_parent_watchdog(
     stop_event: Any = None,
@@ -26,8 +28,7 @@ def install_parent_watchdog(
         return None
 
     def watch() -> None:
-        while os.getppid() == parent:
-            time.sleep(poll_interval)
+        wait_until(lambda: os.getppid() != parent, poll_s=poll_interval)
         if stop_event is not None:
             stop_event.set()
         time.sleep(grace_period)

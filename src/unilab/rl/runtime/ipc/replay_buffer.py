@@ -3,13 +3,19 @@
 import time
 from typing import Any
 
+import numpy as np
 import torch
+from torch import Tensor
 
-from unilab.rl.runtime.ipc.shared import SharedCounter, SharedTensor
-from unilab.rl.runtime.ipc.tensor_rollout_ring_buffer import POLL_S
+from unilab.rl.runtime.ipc.shared import POLL_S, SharedTensor
+from unilab.rl.runtime.reaper import wait_until
 
-Tensor = torch.Tensor
-_PTR, _SIZE, _CLOSED, _HIGH_WATER, _WAITS, _WAIT_NS, _CLOSED_RETURNS, _STOP_RETURNS = range(8)
+# Shared by the writer and the reader. `published` and `committed` count slots.
+_NAMES = (
+    *("ptr", "size", "published_rows", "published", "committed", "high_water"),
+    *("waits", "wait_ns", "closed", "closed_returns", "stop_returns"),
+)
+_COUNTERS = np.dtype([(name, np.int64) for name in _NAMES])
 
 
 class ReplayBuffer:
@@ -48,9 +54,7 @@ class ReplayBuffer:
         on_host = self.ingress_device.type == "cpu"
         self._memory = SharedTensor(shape) if on_host else torch.empty(shape, device=ingress_device)
         self._row_counts = SharedTensor((ingress_depth,), torch.int64)
-        self._state = SharedTensor((8,), torch.int64)
-        self._published, self._committed = SharedCounter(), SharedCounter()
-        self._published_rows = SharedCounter()
+        self._state = SharedTensor((len(_COUNTERS),), torch.int64)
         self._taken = self._taken_rows = 0
         self._stop_event: Any = None
 
@@ -59,18 +63,23 @@ class ReplayBuffer:
         return self._memory.tensor if isinstance(self._memory, SharedTensor) else self._memory
 
     @property
+    def _counters(self) -> Any:
+        """The live counters, by name. Those that hand over a slot are used under the lock."""
+        return self._state.tensor.numpy().view(_COUNTERS)[0]
+
+    @property
     def ptr(self) -> Tensor:
         """How many rows have ever reached replay, as a tensor of one element."""
-        return self._state.tensor[_PTR : _PTR + 1]
+        return self._state.tensor[0:1]
 
     @property
     def size(self) -> Tensor:
         """How many rows replay holds now, as a tensor of one element."""
-        return self._state.tensor[_SIZE : _SIZE + 1]
+        return self._state.tensor[1:2]
 
     @property
     def published_ptr(self) -> int:
-        return self._published_rows.value
+        return int(self._counters["published_rows"])
 
     @property
     def host_storage_bytes(self) -> int:
@@ -130,74 +139,80 @@ class ReplayBuffer:
     add_batch = add
 
     def _publish(self, parts: list[Tensor]) -> None:
-        slot, count = self._published.value % self.ingress_depth, len(parts[0])
+        counters, count = self._counters, len(parts[0])
+        slot = int(counters["published"]) % self.ingress_depth
         with torch.no_grad():
             torch.cat(parts, dim=1, out=self._slots[slot, :count])
         self._row_counts.tensor.numpy()[slot] = count
-        self._published_rows.value += count
-        self._published.value += 1
-        state = self._state.tensor.numpy()
-        state[_HIGH_WATER] = max(state[_HIGH_WATER], self._occupancy())
-
-    def _occupancy(self) -> int:
-        return self._published.value - self._committed.value
+        with self._state.locked():
+            counters["published_rows"] += count
+            counters["published"] += 1
+            occupancy = counters["published"] - counters["committed"]
+        counters["high_water"] = max(counters["high_water"], occupancy)
 
     def _wait_for_slot(self) -> bool:
-        state, began = self._state.tensor.numpy(), 0
-        while True:
-            stopped = self._stop_event is not None and self._stop_event.is_set()
-            if state[_CLOSED] or stopped or self._occupancy() < self.ingress_depth:
-                break
-            began = began or time.perf_counter_ns()
-            time.sleep(POLL_S)
-        if began:
-            state[_WAITS] += 1
-            state[_WAIT_NS] += time.perf_counter_ns() - began
-        if state[_CLOSED] or stopped:
-            state[_CLOSED_RETURNS if state[_CLOSED] else _STOP_RETURNS] += 1
+        counters = self._counters
+
+        def refused() -> bool:
+            return counters["closed"] or (self._stop_event and self._stop_event.is_set())
+
+        def settled() -> bool:
+            with self._state.locked():
+                occupancy = counters["published"] - counters["committed"]
+            return occupancy < self.ingress_depth or refused()
+
+        if not settled():
+            began = time.perf_counter_ns()
+            wait_until(settled, poll_s=POLL_S)
+            counters["waits"] += 1
+            counters["wait_ns"] += time.perf_counter_ns() - began
+        if refused():
+            counters["closed_returns" if counters["closed"] else "stop_returns"] += 1
             return False
         return True
 
     def take_published_ingress(self) -> tuple[int, int, int, Tensor] | None:
         """The oldest untaken slot, as (slot, first row's number, count, rows), if there is one."""
-        if self._taken == self._published.value:
+        if self._taken == self._counters["published"]:
             return None
         slot, start = self._taken % self.ingress_depth, self._taken_rows
-        count = int(self._row_counts.tensor.numpy()[slot])
+        with self._state.locked():
+            count = int(self._row_counts.tensor.numpy()[slot])
         self._taken += 1
         self._taken_rows += count
         return slot, start, count, self._slots[slot, :count]
 
     def commit_ingress(self, *, slot: int, start: int, count: int) -> None:
         """Say that a taken slot's rows are in replay, which frees the slot."""
-        state = self._state.tensor.numpy()
-        if slot != self._committed.value % self.ingress_depth or start != state[_PTR]:
+        counters = self._counters
+        if slot != counters["committed"] % self.ingress_depth or start != counters["ptr"]:
             raise RuntimeError("ingress slots must be committed in the order they were taken")
-        state[_PTR], state[_SIZE] = start + count, min(start + count, self.capacity)
-        self._committed.value += 1
+        with self._state.locked():
+            counters["ptr"], counters["size"] = start + count, min(start + count, self.capacity)
+            counters["committed"] += 1
 
     def ingress_diagnostics(self) -> dict[str, int | float]:
-        state = self._state.tensor.tolist()
-        published, committed = self._published.value, self._committed.value
-        refused = state[_CLOSED_RETURNS] + state[_STOP_RETURNS]
+        with self._state.locked():
+            state = dict(zip(_NAMES, self._counters.item(), strict=True))
+        refused = state["closed_returns"] + state["stop_returns"]
         return {
             "ingress_depth": self.ingress_depth,
             "ingress_slot_rows": self.ingress_slot_rows,
-            "published_sequence": published,
-            "release_sequence": committed,
-            "occupancy": published - committed,
-            "high_water_occupancy": state[_HIGH_WATER],
-            "backpressure_waits": state[_WAITS],
-            "backpressure_wait_s": state[_WAIT_NS] / 1e9,
+            "published_sequence": state["published"],
+            "release_sequence": state["committed"],
+            "occupancy": state["published"] - state["committed"],
+            "high_water_occupancy": state["high_water"],
+            "backpressure_waits": state["waits"],
+            "backpressure_wait_s": state["wait_ns"] / 1e9,
             "early_returns": refused,
             "dropped_batches": refused,
-            "closed_returns": state[_CLOSED_RETURNS],
-            "stop_returns": state[_STOP_RETURNS],
+            "closed_returns": state["closed_returns"],
+            "stop_returns": state["stop_returns"],
         }
 
     def close(self) -> None:
         """Refuse more rows, and release a waiting writer. The memory goes with its last user."""
-        self._state.tensor[_CLOSED] = 1
+        self._counters["closed"] = 1
 
 
 def _lay_out_row(

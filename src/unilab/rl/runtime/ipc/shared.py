@@ -12,6 +12,8 @@ from typing import Any
 
 import torch
 
+POLL_S = 0.001
+
 
 class SharedTensor:
     """A zeroed CPU tensor that another process maps by `name`, or by unpickling this object.

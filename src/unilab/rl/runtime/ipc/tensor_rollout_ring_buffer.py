@@ -1,14 +1,12 @@
 """A bounded queue of rollouts in shared memory, for one writer and one reader."""
 
-import time
 from collections.abc import Mapping
 from typing import Any
 
 import torch
 
-from unilab.rl.runtime.ipc.shared import SharedCounter, SharedTensor
-
-POLL_S = 0.001
+from unilab.rl.runtime.ipc.shared import POLL_S, SharedCounter, SharedTensor
+from unilab.rl.runtime.reaper import wait_until
 
 
 def rollout_shapes(
@@ -81,8 +79,7 @@ class TensorRolloutRingBuffer:
     @property
     def write_buffer(self) -> dict[str, torch.Tensor]:
         """The next slot to fill. While every slot is unread, this waits for the reader."""
-        while self.available() >= self.num_slots:
-            time.sleep(POLL_S)
+        wait_until(lambda: self.available() < self.num_slots, poll_s=POLL_S)
         return dict(self._slots[self.write_slot])
 
     def signal_write_done(self) -> None:
@@ -92,12 +89,7 @@ class TensorRolloutRingBuffer:
         return self._write_ptr.value - self._read_ptr.value
 
     def wait_for_data(self, timeout: float = 60.0) -> bool:
-        deadline = time.monotonic() + timeout
-        while not self.available():
-            if time.monotonic() >= deadline:
-                return False
-            time.sleep(POLL_S)
-        return True
+        return wait_until(self.available, timeout, POLL_S)
 
     @property
     def read_slot(self) -> int:

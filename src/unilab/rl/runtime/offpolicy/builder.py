@@ -9,6 +9,7 @@ from typing import Any
 from unilab.rl.contracts.env import EnvFactory
 from unilab.rl.contracts.errors import SettingError
 from unilab.rl.contracts.probe import probe_env_contract
+from unilab.rl.runtime.distributed.context import refuse_device_list
 from unilab.rl.runtime.ipc.replay_pipelines.device import require_offpolicy_replay_device
 from unilab.rl.runtime.nan_guard import NanGuardCfg
 from unilab.rl.runtime.offpolicy import resolution
@@ -34,10 +35,6 @@ _READ_ELSEWHERE = {
     "replay_ingress_slot_rows device logger log_dir log_root dp_collector_cpu_ids "
     "replay_prefetch_mode",
 }
-_REMOVED = {
-    "devices": "choose GPUs with CUDA_VISIBLE_DEVICES",
-    "inference_request_timeout_sec": "use training.stall_timeout_s",
-}
 
 
 class OffPolicyConfig:
@@ -45,9 +42,11 @@ class OffPolicyConfig:
 
     def __init__(self, cfg: Any) -> None:
         self.algo, self.training = as_plain(cfg.get("algo")), as_plain(cfg.get("training"))
-        for key, advice in _REMOVED.items():
-            if self.training.get(key):
-                raise SettingError(f"training.{key} was removed: {advice}")
+        refuse_device_list(self.training.get("devices"))
+        if self.training.get("inference_request_timeout_sec"):
+            raise SettingError(
+                "training.inference_request_timeout_sec was removed: use training.stall_timeout_s"
+            )
         self.runtime = resolution.resolve_custom_offpolicy_runtime(as_plain(self.algo))
         self.adapter_modules = resolution.resolve_actor_adapter_modules(self.algo, self.runtime)
         import_actor_adapter_modules(self.adapter_modules)

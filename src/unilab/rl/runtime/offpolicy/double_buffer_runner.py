@@ -204,12 +204,8 @@ class DoubleBufferOffPolicyRunner(OffPolicyRunner):
         return self._job(
             run,
             self.env_cfg_override,
-            env_factory=self.env_factory,
             behaviour=partial(worker.GivenActions, self.algo_type),
             num_steps=1,
-            obs_dim=self.obs_dim,
-            action_dim=self.action_dim,
-            critic_dim=self.critic_obs_dim,
             extra_widths=extra,
             max_in_flight=self.tensor_runtime_settings.inference_slot_capacity,
             modules=self.actor_adapter_modules,

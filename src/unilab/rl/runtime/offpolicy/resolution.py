@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from unilab.rl.contracts.dotted import resolve_dotted
+from unilab.rl.contracts.dotted import call_runtime_resolver
 from unilab.rl.contracts.errors import SettingError
 from unilab.rl.runtime.offpolicy.warmup import OffPolicyWarmupContext
 
@@ -26,17 +26,9 @@ class OffPolicyRuntime:
 
 def resolve_custom_offpolicy_runtime(rl_cfg: Mapping[str, Any]) -> OffPolicyRuntime | None:
     """Call the resolver that the `algo:` section names, if it names one."""
-    path = rl_cfg.get("runtime_resolver")
-    if not path:
-        if chosen := rl_cfg.get("runtime_impl"):
-            raise SettingError(f"algo.runtime_impl is {chosen!r}, and needs algo.runtime_resolver")
-        return None
-    runtime = resolve_dotted(str(path), "algo.runtime_resolver", takes=("config",))(rl_cfg)
-    if not isinstance(runtime, OffPolicyRuntime):
-        raise SettingError(
-            f"algo.runtime_resolver {path!r} must return an OffPolicyRuntime, not {runtime!r}"
-        )
-    return runtime
+    return call_runtime_resolver(
+        rl_cfg, "an OffPolicyRuntime", lambda chosen: isinstance(chosen, OffPolicyRuntime)
+    )
 
 
 def resolve_actor_adapter_modules(

@@ -5,11 +5,10 @@ from typing import Any
 
 from unilab.rl.contracts.env import EnvFactory
 from unilab.rl.contracts.errors import SettingError
-from unilab.rl.contracts.probe import EnvContractProbe, probe_env_contract
+from unilab.rl.contracts.probe import EnvContractProbe
 from unilab.rl.runtime.async_runner import AsyncRunner
 from unilab.rl.runtime.nan_guard import NanGuardCfg
 from unilab.rl.runtime.offpolicy.actor_adapter import import_actor_adapter_modules
-from unilab.rl.runtime.seed import apply_training_seed
 from unilab.rl.runtime.settings import positive_int
 
 
@@ -67,7 +66,7 @@ class OffPolicyRunner(AsyncRunner):
             **options,
         )
         self.learner, self.algo_type, self.obs_normalization = learner, algo_type, obs_normalization
-        self.env_factory, self.env_cfg_override = env_factory, env_cfg_override
+        self.env_cfg_override = env_cfg_override
         self.replay_buffer_n = positive_int(replay_buffer_n, "algo.replay_buffer_n")
         self.batch_size = positive_int(batch_size, "algo.batch_size")
         self.updates_per_step = positive_int(updates_per_step, "algo.updates_per_step")
@@ -85,11 +84,7 @@ class OffPolicyRunner(AsyncRunner):
         self.trace_thread_time, self.trace_cuda_events = trace_thread_time, trace_cuda_events
         self.actor_adapter_modules = tuple(actor_adapter_modules or ())
         import_actor_adapter_modules(self.actor_adapter_modules)
-
-        apply_training_seed(seed)
-        probe = probe or probe_env_contract(env_factory, env_cfg_override)
-        self.obs_dim, self.action_dim = probe.obs_dim, probe.action_dim
-        self.critic_obs_dim = probe.critic_obs_dim
+        self._measure_env(env_factory, probe)
 
     def _build_learner(self) -> Any:
         return self.learner

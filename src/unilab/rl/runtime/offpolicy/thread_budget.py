@@ -13,6 +13,7 @@ from typing import Any
 import torch
 
 from unilab.rl.contracts.errors import SettingError
+from unilab.rl.runtime.distributed.affinity import usable_cpus
 from unilab.rl.runtime.distributed.context import current_dp_world_size, exported
 from unilab.rl.runtime.settings import as_plain, positive_int
 
@@ -30,7 +31,7 @@ def resolve_torch_thread_runtime(
     torch is already limited to.
     """
     section = as_plain(vars(cfg) if hasattr(cfg, "__dict__") and not hasattr(cfg, "items") else cfg)
-    cores = cpu_count or _usable_cores()
+    cores = cpu_count or max(len(usable_cpus()) // current_dp_world_size(), 1)
     runtime: dict[str, Any] = {"cpu_count": cores}
     runtime |= {key: bool(section.pop(key, True)) for key in ("enabled", "set_env_vars")}
     if not runtime["enabled"]:
@@ -54,11 +55,6 @@ def resolve_torch_thread_runtime(
     if section:
         raise SettingError(f"training.torch_threads has no setting {', '.join(section)}")
     return runtime
-
-
-def _usable_cores() -> int:
-    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return max((allowed or 1) // current_dp_world_size(), 1)
 
 
 def _budget_of(runtime: Mapping[str, Any] | None, role: str) -> dict[str, int] | None:

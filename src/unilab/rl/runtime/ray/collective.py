@@ -9,6 +9,7 @@ import socket
 import psutil
 import torch.distributed as dist
 
+from unilab.rl.runtime.distributed.sync import backend_for
 from unilab.rl.runtime.ray.api import ray
 
 
@@ -34,5 +35,5 @@ def join_group(meeting_point: tuple[str, int], rank: int, world_size: int, devic
         if any(entry.address == ray.util.get_node_ip_address() for entry in addresses):
             os.environ.setdefault("GLOO_SOCKET_IFNAME", interface)
             os.environ.setdefault("NCCL_SOCKET_IFNAME", interface)
-    backend, store = "nccl" if device == "cuda" else "gloo", dist.TCPStore(*meeting_point)
-    dist.init_process_group(backend, store=store, rank=rank, world_size=world_size)
+    store = dist.TCPStore(*meeting_point)
+    dist.init_process_group(backend_for(device), store=store, rank=rank, world_size=world_size)

@@ -8,8 +8,9 @@ import torch
 from unilab.rl.contracts.errors import SettingError
 from unilab.rl.runtime.device import get_default_device
 from unilab.rl.runtime.ipc.replay_buffer import ReplayBuffer
-from unilab.rl.runtime.ipc.tensor_rollout_ring_buffer import POLL_S
+from unilab.rl.runtime.ipc.shared import POLL_S
 from unilab.rl.runtime.memory import require_memory
+from unilab.rl.runtime.reaper import wait_until
 
 Batch = dict[str, torch.Tensor]
 
@@ -124,9 +125,7 @@ class DeviceReplayPipeline:
 
     def wait_until_ready(self, tick_id: int, sample_count: int) -> bool:
         self.start_prepare(tick_id, sample_count)
-        while not self.batch_ready(tick_id, sample_count):
-            time.sleep(POLL_S)
-        return True
+        return wait_until(lambda: self.batch_ready(tick_id, sample_count), poll_s=POLL_S)
 
     def sample_large_batch(self, tick_id: int, sample_count: int) -> Batch:
         """A tick's batch. It stays as it is until the tick after next is prepared."""
