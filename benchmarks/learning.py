@@ -13,10 +13,10 @@ PENDULUM = [(algo, "Pendulum-v1") for algo in ("ppo", "appo", "sac", "flashsac")
 MUJOCO = [("appo", "InvertedPendulum-v5"), ("sac", "InvertedPendulum-v5")]
 
 
-def learn(algo: str, env: str, seed: int) -> tuple[harness.Usage, float]:
+def learn(algo: str, env: str, seed: int, *overrides: str) -> tuple[harness.Usage, float]:
     """Train with the defaults. Returns what that took, and the policy's mean return."""
     with tempfile.TemporaryDirectory() as folder:
-        settings = [f"algo.seed={seed}", f"training.log_dir={folder}"]
+        settings = [f"algo.seed={seed}", f"training.log_dir={folder}", *overrides]
         usage = harness.run([*UNILAB, "train", "--algo", algo, "--env", env, *settings])
         result = harness.run([*UNILAB, "eval", folder, f"--episodes={EPISODES}", "--json"])
     return usage, json.loads(result.stdout)["mean_return"]

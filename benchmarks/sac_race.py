@@ -1,24 +1,42 @@
 """Whole processes to a return of -200 on Pendulum-v1: our SAC's defaults, and Stable-Baselines3's.
 
-Ours runs its full default length. Stable-Baselines3 stops as soon as it is there, and is not
-charged for finding that out.
+Each stops as soon as it is there, and is not charged for finding that out. Ours is also timed over
+its full default length.
 """
 
 import json
+import tempfile
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 from sys import executable
 
 from benchmarks import harness
-from benchmarks.learning import EPISODES, learn
+from benchmarks.learning import EPISODES, UNILAB, learn
+from unilab.rl.runtime.log_folder import checkpoints
+from unilab.training.evaluate import evaluate
 
 PEER = "stable-baselines3==2.9.2"
 TARGET = -200
+CHECK_EVERY = 100
 
 
-def ours(seeds: Iterator[int]) -> float:
-    usage, reached = learn("sac", "Pendulum-v1", next(seeds))
+def iterations_needed(seed: int) -> int:
+    """A seeded run repeats exactly, so a first one shows where the timed one may stop."""
+    with tempfile.TemporaryDirectory() as folder:
+        settings = [f"algo.seed={seed}", f"algo.save_interval={CHECK_EVERY}"]
+        command = [*UNILAB, "train", "--algo=sac", "--env=Pendulum-v1", *settings]
+        harness.run([*command, f"training.log_dir={folder}"])
+        for iteration, path in checkpoints(Path(folder)).items():
+            if evaluate(path, episodes=EPISODES)["mean_return"] >= TARGET:
+                return iteration
+    raise RuntimeError(f"seed {seed} never reached {TARGET}")
+
+
+def ours(seeds: Iterator[int], stops: dict[int, int] | None = None) -> float:
+    seed = next(seeds)
+    stop = [f"algo.max_iterations={stops[seed]}"] if stops else []
+    usage, reached = learn("sac", "Pendulum-v1", seed, *stop)
     return _if_solved(usage.seconds, reached)
 
 
@@ -39,8 +57,11 @@ def _if_solved(seconds: float, reached: float) -> float:
 def main() -> None:
     seeds = [1] if harness.parser(__doc__).parse_args().quick else [1, 2, 3]
     site = harness.install(PEER)
+    stops = {seed: iterations_needed(seed) for seed in seeds}
+    print(f"Iterations that each seed needs: {stops}")
     contenders = {
-        "unilab": partial(ours, iter(seeds)),
+        "unilab": partial(ours, iter(seeds), stops),
+        "unilab, full length": partial(ours, iter(seeds)),
         "Stable-Baselines3": partial(peer, site, "default", iter(seeds)),
         "Stable-Baselines3, tuned": partial(peer, site, "tuned", iter(seeds)),
     }

@@ -39,6 +39,21 @@ def test_a_file_reads_the_same_however_it_was_saved(tmp_path, name, data):
     assert config(None, config=tmp_path / name) == expected
 
 
+@pytest.mark.parametrize("name", ["a.json", "a.yaml"])
+@pytest.mark.parametrize(
+    "text",
+    [
+        '{"algo": {"gamma": 0.5, "gamma": 0.9}}',
+        '{"env": {"gamma": {"a": 1}, "gamma": {"b": 1}}}',
+        '{"config": {"algo": {"algo": "sac", "gamma": 0.5, "gamma": 0.9}}}',
+    ],
+)
+def test_a_repeated_key_is_refused_by_name(tmp_path, name, text):
+    (tmp_path / name).write_text(text)
+    with pytest.raises(UnilabError, match="gamma"):
+        config("sac", config=tmp_path / name)
+
+
 @pytest.mark.parametrize("text", ["007", "1e3", "no", "a #1", "C:\\runs", "x: y", "12:30"])
 def test_text_settings_keep_their_spelling(text):
     assert config("sac", f"training.log_dir={text}")["training"]["log_dir"] == text

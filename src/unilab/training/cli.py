@@ -14,6 +14,7 @@ import click
 
 from unilab.rl.contracts.errors import SettingError, UnilabError
 from unilab.rl.runtime.distributed.context import current_dp_rank
+from unilab.rl.runtime.startup import exit_quickly
 
 _PATH = click.Path(path_type=Path)
 _ENV_HELP = "A Gymnasium id with continuous actions, or an env factory as module:name."
@@ -23,6 +24,7 @@ _ENV_HELP = "A Gymnasium id with continuous actions, or an env factory as module
 @click.version_option(package_name="unilab")
 def main() -> None:
     """Train, evaluate and compare reinforcement learning runs."""
+    exit_quickly()
 
 
 @main.command()

@@ -1,7 +1,7 @@
 """One process's part of a run: its config, device and envs, and the algorithm that uses them."""
 
 import copy
-import importlib
+import sys
 from dataclasses import dataclass
 from pathlib import Path
 from types import ModuleType
@@ -18,6 +18,7 @@ from unilab.rl.runtime.distributed.sync import DpParameterSync
 from unilab.rl.runtime.nan_guard import NanGuardCfg
 from unilab.rl.runtime.offpolicy.thread_budget import resolve_torch_thread_runtime
 from unilab.rl.runtime.seed import apply_training_seed
+from unilab.rl.runtime.startup import import_quickly
 from unilab.training.config import Config
 from unilab.training.plan import Plan
 
@@ -30,7 +31,9 @@ _MODULES = {"ppo": "ppo", "appo": "appo", "sac": "offpolicy", "flashsac": "offpo
 
 def algorithm_of(cfg: Config) -> ModuleType:
     """Imported on demand, because rsl-rl takes seconds to load and SAC does not need it."""
-    return importlib.import_module(f"unilab.training.algorithms.{_MODULES[cfg['algo']['algo']]}")
+    name = f"unilab.training.algorithms.{_MODULES[cfg['algo']['algo']]}"
+    import_quickly([name])
+    return sys.modules[name]
 
 
 def env_factory_of(cfg: Config) -> EnvFactory:

@@ -11,6 +11,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, MaxNLocator
 
 from unilab.rl.contracts.errors import SettingError
+from unilab.rl.logging.files import written_whole
 from unilab.rl.logging.progress import format_number, printable
 from unilab.training.compare import Comparison
 from unilab.training.history import RETURN_TAG, Curve
@@ -51,10 +52,8 @@ def plot_comparison(comparison: Comparison, path: str | Path) -> None:
         raise SettingError(f"{path} needs the suffix of a picture: .png, .svg or .pdf")
     if not comparison.shared_curves:
         raise SettingError("there is nothing to plot: the runs share no curve")
-    with mpl.rc_context(_STYLE):
-        figure = _draw(comparison)
-        path.parent.mkdir(parents=True, exist_ok=True)
-        figure.savefig(path, dpi=150, facecolor="white")
+    with mpl.rc_context(_STYLE), written_whole(path) as file:
+        _draw(comparison).savefig(file, format=path.suffix[1:].lower(), dpi=150, facecolor="white")
 
 
 def _draw(comparison: Comparison) -> Figure:

@@ -12,6 +12,7 @@ from typing import Any
 
 from unilab.rl.contracts.errors import UnilabError
 from unilab.rl.logging.events import EVENT_FILES, has_scalars
+from unilab.rl.logging.files import written_whole
 from unilab.rl.runtime.log_folder import checkpoints
 
 CONFIG_FILE = "run_config.json"
@@ -116,13 +117,10 @@ class RunFolder:
             raise RunFolderError(f"cannot write to {self.path}: {error.strerror}") from None
 
     def write_summary(self, record: Mapping[str, Any]) -> None:
-        partial = self.path / f".{SUMMARY_FILE}.partial"
         try:
-            partial.write_text(_as_json(record), encoding="utf-8")
-            partial.replace(self.path / SUMMARY_FILE)
+            with written_whole(self.path / SUMMARY_FILE) as file:
+                file.write(_as_json(record).encode())
         except OSError as error:
-            with suppress(OSError):
-                partial.unlink()
             raise RunFolderError(f"cannot write to {self.path}: {error.strerror}") from None
 
     def give_back_if_unused(self) -> bool:

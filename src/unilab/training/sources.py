@@ -1,8 +1,11 @@
 """Where settings come from: YAML files, the records of earlier runs, and `key=value` words."""
 
 import io
+import json
 import warnings
+from collections import Counter
 from collections.abc import Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -40,6 +43,7 @@ def read_settings(source: str | Path | Mapping[str, Any]) -> Source:
                 _in_current_layout(_parse_yaml(file.read(MAX_YAML_BYTES + 1), path), path)
             )
     record = load_record(path)
+    json.loads(path.read_bytes(), object_pairs_hook=partial(_refuse_repeats, path))
     if "config" not in record:
         return Source(_in_current_layout(_checked_size(record, path), path))
     check_format(record, path)
@@ -70,6 +74,13 @@ def parse_overrides(words: Sequence[str]) -> Config:
     except (OmegaConfBaseException, ValueError, TypeError) as error:
         key = getattr(error, "full_key", "") or "KEY=VALUE"
         raise SettingError(f"{key}: {str(error).splitlines()[0]}") from None
+
+
+def _refuse_repeats(path: Path, pairs: list[tuple[str, Any]]) -> None:
+    """JSON's readers let the last of a repeated key win, where YAML's refuse it."""
+    for key, count in Counter(key for key, _ in pairs).items():
+        if count > 1:
+            raise SettingError(f"{path} sets {key!r} twice in one section: keep one of them")
 
 
 def _parse_yaml(data: bytes, source: Path | str) -> Config:

@@ -16,6 +16,7 @@ from unilab.rl.logging.wandb_writer import WandbWriter
 from unilab.rl.runtime.checkpoint import PROVENANCE_KEY, provenance
 from unilab.rl.runtime.distributed import context
 from unilab.rl.runtime.distributed.launcher import DpRankSupervisor
+from unilab.rl.runtime.startup import import_quickly
 from unilab.training.plan import Plan, plan_run
 from unilab.training.run_folder import CONFIG_FILE, RunFolder, user_path
 
@@ -34,7 +35,8 @@ def train(
             "unilab train starts its own ranks: use training.world_size, not torchrun"
         )
     plan = plan_run(algo, env, config=config, resume=resume, overrides=overrides)
-    from unilab.training.job import Job  # Imports torch, so a mistyped key is reported first.
+    import_quickly(["torch"])  # Only now, so that a mistyped key is reported at once.
+    from unilab.training.job import Job
 
     summary: dict[str, Any] = {"status": "failed"}
     if context.current_dp_rank():

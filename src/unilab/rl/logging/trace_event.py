@@ -8,6 +8,8 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
+from unilab.rl.logging.files import written_whole
+
 TraceEvent = dict[str, Any]
 
 _GPU_TRACK = 9001
@@ -105,8 +107,8 @@ class TraceRecorder:
             names = [self._label("thread_name", *track) for track in self._track_names.items()]
             events = [self._label("process_name", 0, self.process_name), *names, *self._events]
         path = Path(output_path)
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_text(json.dumps({"traceEvents": events}, default=_describe), encoding="utf-8")
+        with written_whole(path) as file:
+            file.write(json.dumps({"traceEvents": events}, default=_describe).encode())
         return path
 
     def _event(

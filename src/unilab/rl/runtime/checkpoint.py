@@ -3,12 +3,14 @@
 import contextlib
 import logging
 import os
-import uuid
+import sys
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 from unilab.rl.contracts.errors import UnilabError
+from unilab.rl.logging.files import written_whole
+from unilab.rl.runtime.startup import import_quickly
 from unilab_migrate import records
 
 PROVENANCE_KEY = records.PROVENANCE_KEY
@@ -29,26 +31,19 @@ def save_checkpoint(path: str | os.PathLike[str], state: Mapping[str, Any]) -> N
     path = Path(path)
     if place := next(_non_finite_places(state), None):
         raise CheckpointError(f"{path} was not saved: {place} holds NaN or infinity")
-    # A hidden name, so that what a kill leaves behind is never taken for a checkpoint.
-    partial = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.partial")
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with partial.open("wb") as file:
+        with written_whole(path) as file:
             torch.save({**state, PROVENANCE_KEY: state.get(PROVENANCE_KEY) or provenance()}, file)
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(path)
     except (OSError, RuntimeError) as error:
         # torch reports a full disk as a RuntimeError raised while handling the OSError.
         cause = error.__context__ if isinstance(error.__context__, OSError) else error
         raise CheckpointError(f"{path} was not saved: {cause}") from error
-    finally:
-        with contextlib.suppress(OSError):
-            partial.unlink()
 
 
 def load_checkpoint(path: str | os.PathLike[str]) -> dict[str, Any]:
     """Read a `.pt` file of any release onto the CPU, without running a pickle."""
+    if "torch" not in sys.modules:
+        import_quickly(["torch"])
     return _load(Path(path), records.read_pt)
 
 

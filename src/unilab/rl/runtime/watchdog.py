@@ -35,7 +35,7 @@ def watchdog(find_fault: Callable[[], Exception | None]) -> Iterator[None]:
     finally:
         ended.set()
         if can_interrupt:
-            signal.signal(signal.SIGURG, previous)
+            signal.signal(signal.SIGURG, previous or signal.SIG_DFL)
         thread.join()
         _pending.clear()
 

@@ -9,6 +9,7 @@ from unilab.rl.algos.appo.resolution import resolve_appo_runtime
 from unilab.rl.contracts.driver import EnvDriver
 from unilab.rl.runtime.device import resolve_torch_device_alias
 from unilab.rl.runtime.settings import CollectionOptions
+from unilab.rl.runtime.startup import import_quickly
 from unilab.training.job import Job
 from unilab.training.plan import Plan
 from unilab.training.playback import load_weights, play_policy
@@ -45,6 +46,7 @@ def train(job: Job, summary: dict[str, Any]) -> None:
 
 def play(plan: Plan, env: Any) -> Iterator[tuple[Tensor, Tensor]]:
     # Not at the top: training loads rsl-rl while its collector does, and saves a second.
+    import_quickly(["rsl_rl.models"])
     from unilab.rl.algos.appo.models import as_input, build_models
 
     driver = EnvDriver(env)

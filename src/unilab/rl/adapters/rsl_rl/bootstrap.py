@@ -41,7 +41,8 @@ class FinalObservationAwarePPO(PPO):
             return super().process_env_step(obs, rewards, dones, extras)
         extras = dict(extras)
         timed_out = extras.pop("time_outs").to(self.device).bool().unsqueeze(1)
-        memory = tree_map_only(Tensor, Tensor.clone, self.critic.get_hidden_state())
+        if (memory := self.critic.get_hidden_state()) is not None:
+            memory = tree_map_only(Tensor, Tensor.clone, memory)
         # rsl-rl goes first, because some releases update the normalisers here.
         result = super().process_env_step(obs, rewards, dones, extras)
         values = self._value_with_memory(extras[FINAL_OBSERVATION].to(self.device), memory)
