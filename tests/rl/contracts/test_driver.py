@@ -16,6 +16,12 @@ def run(env, steps=3):
     return [driver.step(torch.full((env.num_envs, 1), 0.5)) for _ in range(steps)]
 
 
+def test_a_reset_may_take_no_rows_and_completion_may_be_the_envs_own_figure():
+    env = Counter(2, on_step=lambda env: env.state.info.update(completion=torch.ones(2)))
+    env.reset = lambda: Counter.reset(env, None)
+    assert run(env)[0].obs.tolist() == [[0, 1], [1, 1]]
+
+
 @both_kinds
 def test_steps_tell_termination_from_time_out_and_keep_the_final_observation(kind):
     first, second, third = run(Counter(2, kind))

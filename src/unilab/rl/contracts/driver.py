@@ -1,5 +1,6 @@
 """The one way every algorithm resets and steps an env, whether it speaks tensors or NumPy."""
 
+import inspect
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -71,13 +72,15 @@ class EnvDriver:
 
     def restart(self) -> tuple[Mapping[str, Any], dict[str, Any]]:
         """Restart every env, and return its groups and info as the env gave them."""
+        if not inspect.signature(self.env.reset).parameters:
+            return self.env.reset()
         return self.env.reset(np.arange(self.num_envs, dtype=np.int32) if self.is_numpy else None)
 
     def advance(self, actions: Tensor | np.ndarray) -> Any:
         """Step the env, and return its state as the env gave it."""
         state = self.env.step(self.for_env(actions, torch.float32))
         # A GPU simulator may return before it has filled its buffers, and says so with a receipt.
-        if (receipt := state.info.get("completion")) is not None:
+        if hasattr(receipt := state.info.get("completion"), "wait_before_read"):
             receipt.wait_before_read(None)
         return state
 

@@ -46,6 +46,7 @@ class OffPolicyLogger(BaseTrainingLogger):
         self.runtime_manifest: dict[str, Any] = {}
         self._timing_profile = timing_profile
         self._collector_scalars: dict[str, float] = {}
+        self._own_scalars: dict[str, float] = {}
         self._training_started: float | None = None
         sizes = {"obs_dim": obs_dim, "action_dim": action_dim, "max_iterations": max_iterations}
         super().__init__(
@@ -105,6 +106,10 @@ class OffPolicyLogger(BaseTrainingLogger):
         scalars.pop("Perf/collector_inference_wait_time_ms", None)
         self._collector_scalars |= normalize_metric_map(scalars)
 
+    def update_own_scalars(self, scalars: Mapping[str, float]) -> None:
+        """Take tags that a user's learner or env chose, and the schema need not have."""
+        self._own_scalars = {tag: float(value) for tag, value in scalars.items()}
+
     def update_runtime_manifest(self, manifest: Mapping[str, Any]) -> None:
         if manifest.get("schema_version") is not None:
             check_schema_version(manifest["schema_version"])
@@ -153,6 +158,7 @@ class OffPolicyLogger(BaseTrainingLogger):
                 "replay_ingress_h2d_submit": replay_ingress_h2d_submit_time,
             }
         scalars = {
+            **self._own_scalars,
             **self._training_scalars(metrics, return_mean_ep100, reward_components),
             **self._collector_scalars,
             **{f"Perf/{name}_ms": value * 1000 for name, value in seconds.items()},

@@ -25,7 +25,7 @@ from unilab.rl.runtime.seed import (
     derive_worker_seed,
     restore_generators,
 )
-from unilab.rl.runtime.settings import CollectionOptions, positive_int
+from unilab.rl.runtime.settings import CollectionOptions, positive_int, with_entries
 from unilab.rl.runtime.startup import exit_quickly, import_quickly
 from unilab.rl.runtime.stop import StopSignals
 from unilab.rl.runtime.transport import CollectorError
@@ -124,10 +124,15 @@ class AsyncRunner(ABC):
     def _world_size(self) -> int:
         return 1 if self.dp_sync is None else self.dp_sync.world_size
 
-    def _measure_env(self, env_factory: EnvFactory, probe: EnvContractProbe | None = None) -> None:
+    def _measure_env(
+        self,
+        env_factory: EnvFactory,
+        overrides: Mapping[str, Any] | None,
+        probe: EnvContractProbe | None = None,
+    ) -> None:
         """Seed this process and learn the env's sizes, from `probe` if the caller has made one."""
         apply_training_seed(self.seed)
-        probe = probe or probe_env_contract(env_factory, self.env_cfg_overrides or None)
+        probe = probe or probe_env_contract(env_factory, overrides)
         self.env_factory, self.action_dim = env_factory, probe.action_dim
         self.obs_dim, self.critic_obs_dim = probe.obs_dim, probe.critic_obs_dim
 
@@ -147,14 +152,13 @@ class AsyncRunner(ABC):
 
     def _job(self, run: Run, overrides: Mapping[str, Any] | None, **fields: Any) -> CollectorJob:
         """The collectors' job, given the fields that depend on the algorithm."""
-        override = dict(overrides or {})
         if self.collector_cpu_ids is not None:
-            override["cpu_ids"] = list(self.collector_cpu_ids)
+            overrides = with_entries(overrides, cpu_ids=list(self.collector_cpu_ids))
         dump_dir = self.nan_guard_cfg.output_dir if self.nan_guard_cfg else None
         beside = self.collection.transport != "in_process"
         job = CollectorJob(
             env_factory=self.env_factory,
-            env_cfg_override=override,
+            env_cfg_override=overrides,
             obs_dim=self.obs_dim,
             action_dim=self.action_dim,
             critic_dim=self.critic_obs_dim,
@@ -234,7 +238,8 @@ class AsyncRunner(ABC):
         run.learner = self._build_learner()
         if run.resumed is not None:
             run.learner.load_state_dict(run.resumed)
-            if self._is_first_rank and "rng" in run.resumed:
+            same_seed = self.seed in (None, run.resumed.get("seed", self.seed))
+            if same_seed and self._is_first_rank and "rng" in run.resumed:
                 restore_generators(run.resumed["rng"], self.device)
             else:
                 offset = self.completed_iterations * _RESUME_STRIDE
@@ -272,9 +277,11 @@ class AsyncRunner(ABC):
         if not self._is_first_rank:
             return
         path = os.path.join(run.log_dir, f"model_{self.completed_iterations}.pt")
+        seed = (run.resumed or {}).get("seed") if self.seed is None else self.seed
         progress = {
             "iteration": self.completed_iterations,
             "total_env_steps": run.log.total_steps,
+            "seed": seed if seed is None else int(seed),
             "rng": capture_generators(self.device),
             checkpoint.PROVENANCE_KEY: checkpoint.provenance(run.resumed),
         }

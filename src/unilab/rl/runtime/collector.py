@@ -20,6 +20,7 @@ from unilab.rl.runtime.nan_guard import NanGuardCfg, attach_nan_guard, require_f
 from unilab.rl.runtime.offpolicy.actor_adapter import import_actor_adapter_modules
 from unilab.rl.runtime.offpolicy.thread_budget import apply_torch_thread_runtime
 from unilab.rl.runtime.seed import apply_training_seed, derive_worker_seed
+from unilab.rl.runtime.settings import with_entries
 from unilab.rl.runtime.startup import import_quickly
 
 Tensors = dict[str, Tensor]
@@ -110,7 +111,7 @@ class CollectorJob:
             return self
         override = self.env_cfg_override
         if override and type(override.get("seed")) is int:
-            override = {**override, "seed": derive_worker_seed(override["seed"], offset)}
+            override = with_entries(override, seed=derive_worker_seed(override["seed"], offset))
         return replace(self, seed=derive_worker_seed(self.seed, offset), env_cfg_override=override)
 
 
@@ -122,7 +123,7 @@ class Collector:
         self._behaviour = behaviour or job.behaviour(job)
         self._steps = job.first_step
         self._loaded: Tensors | None = None
-        self._env = job.env_factory(job.num_envs, job.env_cfg_override or None)
+        self._env = job.env_factory(job.num_envs, job.env_cfg_override)
         try:
             attach_nan_guard(self._env, job.nan_guard_cfg, job.nan_guard_factory)
             self._driver = EnvDriver(self._env, job.device)

@@ -50,7 +50,8 @@ class Reporter:
     def __init__(self, env: Any, device: str) -> None:
         self._returns = torch.zeros(env.num_envs, device=device)
         self._began_at = torch.zeros(env.num_envs, dtype=torch.int64, device=device)
-        self._term_names = get_algo_capabilities(env).reward_component_names or ()
+        names = get_algo_capabilities(env).reward_component_names or ()
+        self._term_tags = [f"reward/{name}" for name in names]
         self._terms: dict[str, list[Any]] = defaultdict(list)
         self._steps = 0
         self._clock = time.perf_counter()
@@ -80,13 +81,10 @@ class Reporter:
         report.report_s += time.perf_counter() - began
 
     def _read_info(self, info: Mapping[str, Any]) -> None:
-        terms = {
-            key.removeprefix("reward/"): value
-            for key, value in (info.get("log") or {}).items()
-            if key.startswith("reward/")
-        }
-        if self._term_names and info.get("reward_components") is not None:
-            terms.update(zip(self._term_names, info["reward_components"].mean(0), strict=True))
+        logged = (info.get("log") or {}).items()
+        terms = {tag: value for tag, value in logged if tag.startswith("reward/")}
+        if self._term_tags and info.get("reward_components") is not None:
+            terms.update(zip(self._term_tags, info["reward_components"].mean(0), strict=True))
         for name, value in terms.items():
             # The mean is also a copy, and leaves a GPU's value there until the rollout ends.
             self._terms[name].append((value * 1.0).mean() if hasattr(value, "mean") else value)

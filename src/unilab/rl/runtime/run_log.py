@@ -69,13 +69,13 @@ class RunLog:
         logger.update_collector_timing(statistics["collector_ms"])
         if "inference" in statistics:
             logger.update_collector_inference(statistics["inference"])
+        logger.update_own_scalars(statistics["metrics"] | statistics["reward_terms"])
+        seconds: dict[str, Any] = statistics["seconds"]
         logger.log_step(
             iteration,
-            statistics["metrics"],
-            self._episodes.get("return"),
-            statistics["reward_terms"],
+            return_mean_ep100=self._episodes.get("return"),
             extra_info={"throughput_steps": self.total_steps - before},
-            **statistics["seconds"],
+            **seconds,
         )
 
     def summary(self) -> dict[str, Any]:

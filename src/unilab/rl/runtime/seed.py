@@ -57,6 +57,13 @@ def capture_generators(device: str | torch.device = "cpu") -> dict[str, Any]:
     return state
 
 
+def has_another_seed(state: Mapping[str, Any]) -> bool:
+    """Whether this process was given a seed, and not the one that `state` grew from."""
+    # Unseeded, torch draws a number far beyond the seeds that people choose.
+    ours, saved = torch.initial_seed(), torch.Generator().set_state(state["cpu"]).initial_seed()
+    return ours != saved and ours < _NUMPY_SEED_LIMIT
+
+
 def restore_generators(state: Mapping[str, Any], device: str | torch.device = "cpu") -> None:
     """Undo every draw since `capture_generators`. A device that it did not see is left alone."""
     version, words, spare = state["python"]

@@ -19,9 +19,19 @@ _LIMITS = {
 }
 
 
+def _is_node(section: Any) -> bool:
+    return type(section).__module__.startswith("omegaconf")
+
+
+def with_entries(section: Any, **entries: Any) -> Mapping[str, Any]:
+    """A copy with more entries. An OmegaConf node stays one, as its reader may use attributes."""
+    merged = {**(section or {}), **entries}
+    return type(section)(merged) if _is_node(section) else merged
+
+
 def as_plain(section: Any) -> dict[str, Any]:
     """A deep copy of a config section in plain dicts and lists, with interpolations resolved."""
-    if type(section).__module__.startswith("omegaconf"):
+    if _is_node(section):
         from omegaconf import OmegaConf  # Its user has imported it; others need not.
 
         section = OmegaConf.to_container(section, resolve=True)

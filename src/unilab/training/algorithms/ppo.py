@@ -32,6 +32,7 @@ def train(job: Job, summary: dict[str, Any]) -> None:
             runner.stall_timeout_s = training["stall_timeout_s"]
             runner.nan_dump_dir = training["nan_guard"]["output_dir"] or runner.nan_dump_dir
             if job.resume:
+                runner.keep_own_seed = True
                 runner.load(job.resume)
             with learner_threads(job.threads()):
                 _learn(job, runner, summary)

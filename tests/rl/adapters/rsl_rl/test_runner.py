@@ -45,12 +45,33 @@ def test_resuming_gives_the_same_run_as_never_stopping(tmp_path):
     second = make_runner(Curriculum(), config(normalize=True), tmp_path, seed=9)
     second.load(first.last_checkpoint)
     assert second.completed_iterations == 2
-    second.learn(2)
+    with pytest.warns(UserWarning, match="in place of seed 9"):
+        second.learn(2)
 
     assert weights(second) == weights(whole)
     assert (second.env.env.steps, second.total_env_steps) == (4 * STEPS, 4 * STEPS * 3)
     assert saved(tmp_path) == ["model_0.pt", "model_1.pt", "model_3.pt"]
     assert Path(first.last_checkpoint).read_bytes() == halfway
+
+
+@pytest.mark.filterwarnings("error:the checkpoint's random")
+@pytest.mark.parametrize("when", ["after loading", "before, to keep"])
+def test_seeds_branch_off_from_one_checkpoint(tmp_path, when):
+    first = make_runner(log_dir=tmp_path)
+    first.learn(1)
+
+    def branch(seed):
+        runner = make_runner(seed=0 if when == "after loading" else seed)
+        runner.keep_own_seed = when != "after loading"
+        runner.load(tmp_path / "model_0.pt")
+        if when == "after loading":
+            torch.manual_seed(seed)
+        runner.learn(1)
+        return weights(runner)
+
+    first.learn(1)
+    assert branch(1) == branch(1) != branch(2)
+    assert branch(0) == weights(first)
 
 
 def test_iterations_are_numbered_on_across_calls(tmp_path):

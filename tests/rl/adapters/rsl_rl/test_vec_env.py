@@ -13,6 +13,17 @@ ACTIONS = torch.full((2, 1), 0.5)
 
 
 @both_kinds
+def test_an_env_put_in_the_adapters_place_is_the_one_stepped(kind):
+    old, new = Counter(2), Counter(2, kind)
+    adapter = RslRlVecEnvAdapter(old)
+    adapter.env = new
+    obs, *_ = adapter.step(ACTIONS)
+    assert (old.steps, new.steps) == (0, 1)
+    assert obs["policy"].equal(adapter.get_observations()["policy"])
+    assert list(range(adapter.max_episode_length)) == [0, 1, 2]
+
+
+@both_kinds
 def test_only_time_outs_carry_a_final_observation(kind):
     env = RslRlVecEnvAdapter(Counter(2, kind))
     first, second, third = (env.step(ACTIONS) for _ in range(3))

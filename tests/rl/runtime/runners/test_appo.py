@@ -141,9 +141,7 @@ def test_resume_goes_on_counting_and_overwrites_nothing(tmp_path):
     before = {path: path.read_bytes() for path in tmp_path.glob("*.pt")}
     saved = torch.load(tmp_path / "model_4.pt", weights_only=True)
 
-    make_runner("appo", seed=9, resume_path=tmp_path / "model_4.pt").learn(
-        0, log_dir=tmp_path / "0"
-    )
+    make_runner("appo", resume_path=tmp_path / "model_4.pt").learn(0, log_dir=tmp_path / "0")
     assert same_tensors(torch.load(tmp_path / "0" / "model_4.pt", weights_only=True), saved)
 
     runner = make_runner("appo", resume_path=tmp_path / "model_4.pt")
@@ -152,6 +150,31 @@ def test_resume_goes_on_counting_and_overwrites_nothing(tmp_path):
     assert all(path.read_bytes() == content for path, content in before.items())
     assert runner.last_run_summary["total_env_steps"] == 2 * saved["total_env_steps"]
     assert list(read_scalars(tmp_path)["Train/iteration"].values()) == list(range(1, 9))
+
+
+def test_a_resume_with_another_seed_is_another_run(tmp_path):
+    make_runner("appo").learn(1, log_dir=tmp_path)
+
+    def branch(seed, name):
+        runner = make_runner("appo", seed=seed, resume_path=tmp_path / "model_1.pt")
+        runner.learn(1, log_dir=tmp_path / name)
+        return torch.load(tmp_path / name / "model_2.pt", weights_only=True)["actor"]
+
+    assert same_tensors(branch(1, "same"), branch(None, "unseeded"))
+    assert not same_tensors(branch(2, "two"), branch(3, "three"))
+
+
+class Reporting(APPORunner):
+    def _build_learner(self):
+        learner = super()._build_learner()
+        update = learner.update
+        learner.update = lambda batch: update(batch) | {"aux_loss": 3.0}
+        return learner
+
+
+def test_a_users_own_metric_is_logged_as_named(tmp_path):
+    make_runner("appo", cls=Reporting).learn(1, log_dir=tmp_path)
+    assert list(read_scalars(tmp_path)["aux_loss"].values()) == [3.0]
 
 
 def test_resume_path_can_be_set_late_and_keeps_later_checkpoints(tmp_path):

@@ -45,6 +45,21 @@ def test_each_pacing_key_keeps_its_meaning(tmp_path):
     assert runner.last_run_summary["total_env_steps"] == 7 * ENVS
 
 
+class TakesOnlyABatch(sac.SACLearner):
+    def update_critic(self, batch):
+        return super().update_critic(batch) | {"rows": len(batch["obs"])}
+
+
+def test_an_update_overridden_without_read_metrics_trains_the_same(tmp_path):
+    for name in ("plain", "overridden"):
+        runner = make_runner("sac")
+        if name == "overridden":
+            runner.learner.__class__ = TakesOnlyABatch
+        runner.learn(3, log_dir=tmp_path / name)
+    assert same_tensors(*(torch.load(path) for path in tmp_path.glob("*/model_3.pt")))
+    assert set(read_scalars(tmp_path / "overridden")["rows"].values()) == {8}
+
+
 def test_the_actor_can_go_first(tmp_path):
     runner = diary_run(tmp_path, 1, updates_per_step=1, algo_params={"policy_before_critic": True})
     assert runner.learner.calls[-3:] == ["actor", "critic", "target"]
@@ -113,7 +128,7 @@ def test_flashsac_sees_every_reward_once_in_order(tmp_path):
 def test_resume_restores_everything_and_counts_on(tmp_path, algo):
     make_runner(algo).learn(4, save_interval=2, log_dir=tmp_path)
     path = tmp_path / "model_4.pt"
-    make_runner(algo, algo={"seed": 9}).learn(4, log_dir=tmp_path / "0", resume_checkpoint=path)
+    make_runner(algo).learn(4, log_dir=tmp_path / "0", resume_checkpoint=path)
     copies = [torch.load(p, weights_only=True) for p in (path, tmp_path / "0" / "model_4.pt")]
     assert same_tensors(*copies)
 

@@ -91,6 +91,24 @@ def test_runtime_settings_fill_in_defaults_and_check_bounds():
         resolve_runtime_settings(config, algo_name="SAC", num_envs=10)
 
 
+@pytest.mark.parametrize(
+    ("name", "overrides"),
+    [("appo", OmegaConf.create({"seed": 3})), ("sac", OmegaConf.create({"seed": 3})), ("sac", {})],
+)
+def test_the_factory_gets_its_overrides_in_the_form_given(tmp_path, name, overrides):
+    kinds = []
+
+    def factory(num_envs, given):
+        kinds.append(type(given))
+        return make_clock(num_envs)
+
+    runner = make_runner(name, env=overrides, env_factory=factory)
+    runner.learn(1, log_dir=tmp_path)
+    assert kinds == [type(overrides)] * 2
+    job = CollectorJob(factory, overrides, print, 10, 1, 3, 1, 4)
+    assert type(job.replacement().env_cfg_override) is type(overrides)
+
+
 def test_collectors_share_the_envs_and_no_seed():
     job = CollectorJob(make_clock, {"seed": 3}, print, 10, 1, 3, 1, 4, seed=1)
     parts = job.split(3)

@@ -1,6 +1,7 @@
 """rsl-rl's runner, with safe checkpoints that carry the task's own progress."""
 
 import os
+import warnings
 from collections.abc import Mapping
 from copy import deepcopy
 from pathlib import Path
@@ -30,7 +31,12 @@ from unilab.rl.runtime.checkpoint import (
     save_checkpoint,
 )
 from unilab.rl.runtime.nan_guard import NonFiniteError
-from unilab.rl.runtime.seed import apply_training_seed, capture_generators, restore_generators
+from unilab.rl.runtime.seed import (
+    apply_training_seed,
+    capture_generators,
+    has_another_seed,
+    restore_generators,
+)
 from unilab.rl.runtime.watchdog import StallError
 
 TRAINING_STATE_KEY = "uni_rl_training_state"
@@ -46,6 +52,7 @@ class TrainingStateOnPolicyRunner(OnPolicyRunner):
     """
 
     current_learning_iteration: Any
+    keep_own_seed = False
 
     def __init__(
         self,
@@ -100,12 +107,7 @@ class TrainingStateOnPolicyRunner(OnPolicyRunner):
             log_folder.claim(Path(self.logger.log_dir), started_at - 1 if started_at else None)
         if not self._trains_after_counter:
             self.current_learning_iteration = started_at
-        # Not in `load`: a script that loads in order to evaluate must keep its own seed.
-        if rng := self._loaded_rng:
-            self._loaded_rng = None
-            restore_generators(rng, self.device)
-            if self.gpu_global_rank:  # The state is rank 0's, and ranks must not explore alike.
-                apply_training_seed(int(torch.randint(2**31, ())) + self.gpu_global_rank)
+        self._resume_generators()
         try:
             with supervised(self):
                 super().learn(num_learning_iterations, init_at_random_ep_len)
@@ -125,6 +127,23 @@ class TrainingStateOnPolicyRunner(OnPolicyRunner):
             # rsl-rl leaves TensorBoard's last events in a queue.
             if flush := getattr(getattr(self.logger, "writer", None), "flush", None):
                 flush()
+
+    def _resume_generators(self) -> None:
+        """Not in `load`: a script that loads in order to evaluate must keep its own seed."""
+        saved, self._loaded_rng = self._loaded_rng, None
+        if not saved:
+            return
+        if not self.gpu_global_rank and has_another_seed(saved):
+            if self.keep_own_seed or torch.initial_seed() != self._seed_at_load:
+                return
+            warnings.warn(
+                f"the checkpoint's random generators go on, in place of seed {self._seed_at_load}. "
+                "To branch off with that seed, set keep_own_seed on the runner",
+                stacklevel=3,
+            )
+        restore_generators(saved, self.device)
+        if self.gpu_global_rank:  # The state is rank 0's, and ranks must not explore alike.
+            apply_training_seed(int(torch.randint(2**31, ())) + self.gpu_global_rank)
 
     def save_progress(self) -> None:
         """Save the last finished iteration in the log folder, if there is one."""
@@ -244,7 +263,7 @@ class TrainingStateOnPolicyRunner(OnPolicyRunner):
             self.current_learning_iteration = 0
         self.total_env_steps = checkpoint.get("total_env_steps", done * self._steps_per_iteration())
         self.logger.tot_timesteps = self.total_env_steps
-        self._loaded_rng = checkpoint.get("rng")
+        self._loaded_rng, self._seed_at_load = checkpoint.get("rng"), torch.initial_seed()
 
     def _steps_per_iteration(self) -> int:
         return ppo_samples_per_iteration(

@@ -1,6 +1,7 @@
 """An env of ours, as the `VecEnv` that rsl-rl trains on."""
 
 import inspect
+import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -33,25 +34,34 @@ class RslRlVecEnvAdapter:
     def __init__(self, env: Any, device: str = "cpu", policy_obs_mode: str = "flat") -> None:
         if policy_obs_mode not in ("flat", "actor", "auto"):
             raise SettingError(f"policy_obs_mode must be flat or actor, not {policy_obs_mode!r}")
-        self.env = env
         self.cfg = env.cfg
         self.device = device
         self.policy_obs_mode = "actor" if policy_obs_mode == "actor" else "flat"
         self.observation_space = env.observation_space
         self.action_space = env.action_space
-        self._driver = EnvDriver(env, device)
+        self.env = env
         self.num_envs = self._driver.num_envs
         self.num_actions = self._driver.action_dim
         self._actor_obs_dim, self._flat_obs_dim = get_policy_obs_dims(env.obs_groups_spec)
         self.num_obs = self._actor_obs_dim if policy_obs_mode == "actor" else self._flat_obs_dim
         self.num_privileged_obs = int(env.obs_groups_spec.get("critic", self.num_obs))
-        self.max_episode_length = np.ceil(self.cfg.max_episode_seconds / self.cfg.ctrl_dt)
+        steps = self.cfg.max_episode_seconds / self.cfg.ctrl_dt
+        self.max_episode_length = math.ceil(steps) if math.isfinite(steps) else steps
         self.episode_returns = torch.zeros(self.num_envs, device=device)
         self.episode_lengths = torch.zeros(self.num_envs, device=device)
-        self._reset_groups: Mapping[str, Any] | None = None
         # Overrides of `_obs_to_tensordict` are written both with and without `info`.
         self._passes_info = len(inspect.signature(self._obs_to_tensordict).parameters) > 1
         self.reset()
+
+    @property
+    def env(self) -> Any:
+        """The env that is stepped. A curriculum or a recorder may put another in its place."""
+        return self._driver.env
+
+    @env.setter
+    def env(self, env: Any) -> None:
+        self._driver = EnvDriver(env, self.device)
+        self._reset_groups: Mapping[str, Any] | None = None
 
     @property
     def episode_length_buf(self) -> Tensor:

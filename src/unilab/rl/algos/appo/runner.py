@@ -68,7 +68,7 @@ class APPORunner(AsyncRunner):
         self.replay_queue_size = positive_int(replay_queue_size, "replay_queue_size")
         self.staging_pool_size = self.replay_queue_size
         self._read_checkpoint(resume_path)  # Now as well: callers read `completed_iterations`.
-        self._measure_env(env_factory)
+        self._measure_env(env_factory, env_cfg_overrides or None)
         self.critic_dim = self.critic_input_dim = self.critic_obs_dim
         named = {name for group in (self.rl_cfg.get("obs_groups") or {}).values() for name in group}
         if others := sorted(named - {"policy", "critic"}):
@@ -115,7 +115,7 @@ class APPORunner(AsyncRunner):
         )
         job = self._job(
             run,
-            self.env_cfg_overrides,
+            self.env_cfg_overrides or None,
             behaviour=partial(_behaviour, self.rl_cfg, self._algorithm().get("gamma", 0.99)),
             num_steps=self.steps_per_env,
             max_in_flight=self.staging_pool_size,

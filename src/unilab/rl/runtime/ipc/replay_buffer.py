@@ -54,7 +54,7 @@ class ReplayBuffer:
         on_host = self.ingress_device.type == "cpu"
         self._memory = SharedTensor(shape) if on_host else torch.empty(shape, device=ingress_device)
         self._row_counts = SharedTensor((ingress_depth,), torch.int64)
-        self._state = SharedTensor((len(_COUNTERS),), torch.int64)
+        self._state = SharedTensor((len(_NAMES),), torch.int64)
         self._taken = self._taken_rows = 0
         self._stop_event: Any = None
 

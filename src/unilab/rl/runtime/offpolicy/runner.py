@@ -84,7 +84,7 @@ class OffPolicyRunner(AsyncRunner):
         self.trace_thread_time, self.trace_cuda_events = trace_thread_time, trace_cuda_events
         self.actor_adapter_modules = tuple(actor_adapter_modules or ())
         import_actor_adapter_modules(self.actor_adapter_modules)
-        self._measure_env(env_factory, probe)
+        self._measure_env(env_factory, env_cfg_override, probe)
 
     def _build_learner(self) -> Any:
         return self.learner

@@ -1,5 +1,7 @@
 """Each side's work in an off-policy run: the learner acts and updates, the collector steps."""
 
+import functools
+import inspect
 from collections import defaultdict
 from collections.abc import Mapping
 from statistics import fmean
@@ -53,9 +55,16 @@ def choose_actions(runner: OffPolicyRunner, inputs: Tensor, dones: Tensor, warmi
     return sample_offpolicy_actions(runner.learner.actor, runner.algo_type, obs, dones, context)
 
 
+@functools.cache
+def _defers_metrics(learner_cls: type) -> bool:
+    """`update_cycle` passes `read_metrics`, which an override that takes only a batch refuses."""
+    updates = (getattr(learner_cls, name, None) for name in ("update_critic", "update_actor"))
+    return all(len(inspect.signature(update).parameters) > 2 for update in updates if update)
+
+
 def update_learner(learner: Any, batch: Tensors, **schedule: Any) -> dict[str, float]:
     """One iteration's updates. A user's learner needs no `update_cycle` for them."""
-    if getattr(learner, "use_update_cycle", False):
+    if getattr(learner, "use_update_cycle", False) and _defers_metrics(learner.__class__):
         learner.update_cycle(batch, read_metrics=False, **schedule)
         return getattr(learner, "read_deferred_cycle_metrics", dict)()
     metrics: dict[str, list[float]] = defaultdict(list)
