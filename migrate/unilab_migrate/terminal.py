@@ -8,6 +8,7 @@ import click
 
 _QUIET_SECONDS = 0.5
 _REDRAW_SECONDS = 0.1
+_CLEAR_LINE = "\r\x1b[K"
 
 
 def plain(text: str) -> str:
@@ -30,22 +31,17 @@ class Progress:
     """One line on stderr that rewrites itself. Short or piped runs show nothing."""
 
     def __init__(self) -> None:
-        self._enabled = sys.stderr.isatty()
-        self._due = time.monotonic() + _QUIET_SECONDS
-        self._width = 0
+        self._enabled = sys.stderr.isatty() and os.environ.get("TERM") != "dumb"
+        self._due = self._first_due = time.monotonic() + _QUIET_SECONDS
 
     def __call__(self, step: str, done: int, total: int) -> None:
         if self._enabled and time.monotonic() >= self._due:
             self._due = time.monotonic() + _REDRAW_SECONDS
-            self._draw(f"{step}: {done}/{total} files")
+            click.echo(f"{_CLEAR_LINE}{step}: {done}/{total} files\r", err=True, nl=False)
 
     def __enter__(self) -> "Progress":
         return self
 
     def __exit__(self, *_: object) -> None:
-        if self._width:
-            self._draw("")
-
-    def _draw(self, line: str) -> None:
-        click.echo(f"\r{line.ljust(self._width)}\r", err=True, nl=False)
-        self._width = len(line)
+        if self._enabled and time.monotonic() >= self._first_due:
+            click.echo(_CLEAR_LINE, err=True, nl=False)

@@ -1,21 +1,11 @@
 """`unilab-migrate codemod`."""
 
-import os
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 import click
 
-from unilab_migrate.commands.report import Report
-from unilab_migrate.engine.errors import UsageError
-from unilab_migrate.engine.find import UNDO_FOLDER
-from unilab_migrate.engine.findings import Finding, Plan
-from unilab_migrate.engine.lock import exclusive
 from unilab_migrate.engine.options import CHOICES, Options
-from unilab_migrate.engine.plan import plan_projects
-from unilab_migrate.engine.project import Project, base_of, open_projects
-from unilab_migrate.terminal import Progress, count
 
 
 def _rule_names(_context: object, _option: object, values: Sequence[str]) -> list[str]:
@@ -55,56 +45,6 @@ def codemod(paths: Sequence[str], diff: bool, check: bool, **given: Any) -> None
     """
     if diff and check:
         raise click.UsageError("--diff and --check cannot be used together")
-    resolved = [_resolve(Path(path)) for path in paths]
-    projects = open_projects(resolved, Options(**given))
-    dry_run = diff or check
-    plan = _plan(projects) if dry_run else _migrate(projects)
-    for link in filter(Path.is_symlink, resolved):
-        plan.findings.append(Finding(link, 1, 1, "files", "note", "a symbolic link is left alone"))
-    base = Path(os.path.commonpath([base_of(path) for path in resolved]))
-    report = Report(plan, base, written=not dry_run, to_stderr=diff)
-    if diff:
-        report.patch()
-    getattr(report, projects[0].options.output_format or "text")()
-    unfinished = any(finding.kind in ("manual", "error") for finding in plan.findings)
-    raise SystemExit(int(unfinished or (dry_run and bool(plan.changes))))
+    from unilab_migrate.commands import migration
 
-
-def _resolve(path: Path) -> Path:
-    """The real path, except that a link to a file stays the link, which is never followed."""
-    return path.resolve() if path.is_dir() else path.parent.resolve() / path.name
-
-
-def _plan(projects: Sequence[Project]) -> Plan:
-    with Progress() as progress:
-        return plan_projects(projects, progress)
-
-
-def _migrate(projects: Sequence[Project]) -> Plan:
-    bases = {base_of(path) for project in projects for path in project.paths}
-    with exclusive([*bases, *(project.root for project in projects)]):
-        for base in bases:
-            if (base / UNDO_FOLDER).exists():
-                _roll_back_interrupted_run(base)
-        plan = _plan(projects)
-        if plan.changes:
-            from unilab_migrate.engine.journal import apply
-
-            apply(plan)
-    return plan
-
-
-def _roll_back_interrupted_run(base: Path) -> None:
-    """Rules read evidence across files, so a half-migrated project would mislead them."""
-    from unilab_migrate.engine import journal
-
-    last = journal.runs_in(base / UNDO_FOLDER)[-1:]
-    if not last or (last[0] / journal.DONE).exists():
-        return
-    restored, refused = journal.undo(last)
-    if refused:
-        raise UsageError(
-            f"an earlier run was interrupted, and {next(iter(refused))} has changed since; "
-            f"see `unilab-migrate undo`, or delete {last[0]} to go on from here"
-        )
-    click.echo(f"Rolled back an interrupted run ({count(len(restored), 'file')}).", err=True)
+    raise SystemExit(migration.run(paths, Options(**given), diff, check))

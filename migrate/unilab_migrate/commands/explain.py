@@ -1,12 +1,8 @@
 """`unilab-migrate explain`."""
 
-from pathlib import Path
-
 import click
 
 from unilab_migrate.rules import RULES
-
-_EXPLANATIONS = Path(__file__).parent.parent / "explanations"
 
 
 @click.command()
@@ -18,7 +14,10 @@ def explain(topic: str | None) -> None:
             when = " (only when selected)" if rule.inverse_of else ""
             click.echo(f"{rule.name:<15}{rule.summary}{when}")
     elif topic in RULES:
-        click.echo((_EXPLANATIONS / f"{topic}.md").read_text("utf-8"), nl=False)
+        from importlib.resources import files
+
+        page = files("unilab_migrate") / "explanations" / f"{topic}.md"
+        click.echo(page.read_text("utf-8"), nl=False)
     else:
         from unilab_migrate.names import describe
 

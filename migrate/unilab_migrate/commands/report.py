@@ -1,6 +1,5 @@
 """Prints a plan as text, JSON, GitHub annotations or a patch."""
 
-import json
 import os
 import sys
 from collections import Counter
@@ -32,6 +31,8 @@ class Report:
         click.echo("\n".join([*lines, self._summary()]), err=self._err)
 
     def json(self) -> None:
+        import json
+
         report = {
             "changed": [self._name(change.path) for change in self._changes],
             "findings": [f._asdict() | {"path": self._name(f.path)} for f in self._findings],

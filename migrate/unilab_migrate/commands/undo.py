@@ -1,7 +1,6 @@
 """`unilab-migrate undo`."""
 
 import os
-from pathlib import Path
 
 import click
 
@@ -9,18 +8,20 @@ from unilab_migrate.terminal import count, paint, plain
 
 
 @click.command()
-@click.argument("path", type=click.Path(exists=True, resolve_path=True, path_type=Path))
-def undo(path: Path) -> None:
+@click.argument("path", type=click.Path(exists=True, resolve_path=True))
+def undo(path: str) -> None:
     """Restore the files that the latest codemod run under PATH changed.
 
     A file that was edited since is left as it is, and the exit status is then 1.
     """
+    from pathlib import Path
+
     from unilab_migrate.engine import journal
     from unilab_migrate.engine.find import Walk
     from unilab_migrate.engine.lock import exclusive
     from unilab_migrate.engine.project import base_of
 
-    base = base_of(path)
+    base = base_of(Path(path))
     with exclusive([base]):
         runs = [run for folder in Walk(base).undo_folders for run in journal.runs_in(folder)]
         if not runs:

@@ -38,7 +38,7 @@ def is_the_project(project: Project, package: Path) -> bool:
     named = re.compile(rf"""\bname *= *["']?{package.name}(?![\w.-])""")
     if any(named.search(text_of(project.root / name)) for name in _PACKAGING):
         return True
-    programs = (file for file in (*project.files, *project.context) if file.kind == "python")
+    programs = (file for file in project.everything if file.kind == "python")
     return all(file.path.is_relative_to(package) for file in programs)
 
 
@@ -109,7 +109,7 @@ def _editable_source(record: Path) -> list[Path]:
 def _packages(project: Project, library: str) -> list[Path]:
     # Other folders bear the library's name too (`backends/slime/`), but have no such module.
     suffix = f"/{library}/utils/"
-    names = (f"/{project.root.name}/{file.name}" for file in (*project.files, *project.context))
+    names = (f"/{file.rooted_name}" for file in project.everything)
     folders = {name[: name.rindex(suffix)] for name in names if suffix in name}
     candidates = {project.root.parent / folder[1:] / library for folder in folders}
     # Submodules and ignored clones are not among the files.

@@ -8,6 +8,18 @@ from pathlib import Path
 
 from unilab_migrate.engine.errors import UsageError
 
+_held: list[int] = []
+
+
+def _drop_in_child() -> None:
+    """A child process shares its parent's locks, and would keep them after a kill."""
+    while _held:
+        os.close(_held.pop())
+
+
+if sys.platform != "win32":
+    os.register_at_fork(after_in_child=_drop_in_child)
+
 
 @contextlib.contextmanager
 def exclusive(folders: Iterable[Path]) -> Iterator[None]:
@@ -22,7 +34,8 @@ def exclusive(folders: Iterable[Path]) -> Iterator[None]:
             for folder in sorted(set(folders)):
                 try:
                     descriptor = os.open(folder, os.O_RDONLY)
-                    stack.callback(os.close, descriptor)
+                    _held.append(descriptor)
+                    stack.callback(lambda: os.close(_held.pop()))
                     fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
                 except BlockingIOError:
                     raise UsageError(f"another unilab-migrate is working in {folder}") from None

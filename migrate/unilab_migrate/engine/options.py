@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from unilab_migrate.engine.errors import UsageError
 from unilab_migrate.rules import RULES, RuleEntry
+
+if TYPE_CHECKING:
+    from pathlib import Path
 
 CHOICES = {
     "target": ("here", "upstream"),

@@ -1,145 +1,183 @@
-"""Runs the rules over a project and works out each file's new bytes. Nothing is written here."""
+"""Runs the rules over projects and works out each file's new bytes. Nothing is written here."""
 
 from __future__ import annotations
 
-import re
-from collections import Counter
+import contextlib
+import gc
+import sys
 from collections.abc import Callable, Sequence
+from functools import cached_property, partial
 from importlib import import_module
-from typing import TYPE_CHECKING
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
-from unilab_migrate.engine.findings import Change, Plan
+from unilab_migrate.engine.findings import Change, Finding, Plan
 from unilab_migrate.engine.project import Project
-from unilab_migrate.engine.source import SourceFile, spliced
+from unilab_migrate.engine.source import OUT_OF_MEMORY, SourceFile
 from unilab_migrate.rules import RuleEntry
 
 if TYPE_CHECKING:
+    from unilab_migrate.engine.changes import Edited
     from unilab_migrate.engine.rule import Rule
-    from unilab_migrate.formats.excerpt import Edit
-    from unilab_migrate.formats.fragment import Fragment
+    from unilab_migrate.engine.workers import Workers
 
+T = TypeVar("T")
 #: Called with the current step, the files done and the files in all.
 ProgressHook = Callable[[str, int, int], None]
+#: Less source than this is not worth a process.
+WORKER_BYTES = 200_000
+#: Trees are many times the size of their source, and are freed once this much has been parsed.
+_SWEEP_BYTES = 1_000_000
 
 
-class _Unsafe(Exception):
-    """A file's edits must not be written."""
+class _Outcome(NamedTuple):
+    """What one rule made of one project. It holds no tree, so it can leave a child process."""
+
+    findings: list[Finding]
+    summary: str | None
+    edited: list[Edited]
+    #: The files that must stay as they are, with the cause.
+    failures: dict[Path, str]
+
+
+class _Job(NamedTuple):
+    rule: str
+    first_file: Path
+    outcome: Callable[[], _Outcome | None]
 
 
 def plan_projects(projects: Sequence[Project], progress: ProgressHook) -> Plan:
-    plan = Plan()
-    for project in projects:
-        _Planner(project, plan, progress).run()
-    return plan
+    """Rules and projects do not depend on each other, so large ones run side by side."""
+    with contextlib.ExitStack() as cleanup:
+        planner = _Planner(progress, cleanup, has_several=len(projects) > 1)
+        started = [planner.start_rules(project) for project in projects]
+        checks = [planner.start_checks(*each) for each in started]
+        for finish in checks:
+            finish()
+    return planner.plan
 
 
 class _Planner:
-    def __init__(self, project: Project, plan: Plan, progress: ProgressHook) -> None:
-        self._project, self._plan, self._progress = project, plan, progress
-        self._failures: dict[SourceFile, str] = {}
+    def __init__(
+        self, progress: ProgressHook, cleanup: contextlib.ExitStack, has_several: bool
+    ) -> None:
+        self.plan, self._progress, self._cleanup = Plan(), progress, cleanup
+        self._has_several = has_several
+        self._unswept_bytes = 0
 
-    def run(self) -> None:
-        project, plan = self._project, self._plan
-        edits: dict[SourceFile, list[Edit]] = {}
-        for entry, files in self._triggered_files().items():
-            if not files:
-                continue
-            try:
-                rule = self._run_rule(entry, files)
-            except Exception as error:  # Half of a rule's edits would be worse than none.
-                message = f"the rule failed ({error!r}) and edited nothing; please report this"
-                plan.error(files[0].path, message, entry.name)
-                continue
-            self._failures |= rule.failures
-            plan.findings += rule.findings
-            if rule.summary and rule.summary not in plan.remarks:
-                plan.remarks.append(rule.summary)
-            for file, found in rule.edits.items():
-                edits.setdefault(file, []).extend(found)
-        for done, (file, found) in enumerate(edits.items()):
-            self._progress("checking results", done, len(edits))
-            try:
-                if file not in self._failures:
-                    plan.changes.append(_change(file, found, project))
-            except _Unsafe as cause:
-                self._failures[file] = str(cause)
-        plan.withdraw({file.path: cause for file, cause in self._failures.items()})
-        plan.files_read += len(project.files)
+    def start_rules(self, project: Project) -> tuple[list[_Job], dict[Path, str]]:
+        """Returns a job for each rule that has work, and the files that could not be read."""
+        jobs, triggered = [], project.triggered(self._progress)
+        self._has_several |= len(triggered) > 1
+        for entry, files in triggered.items():
+            module, name = entry.implementation.split(":")
+            kind = getattr(import_module(f"unilab_migrate.rules.{module}"), name)
+            work = partial(_run_rule, kind, entry, project, files)
+            jobs.append(_Job(entry.name, files[0].path, self._start(work, files)))
+            self._sweep(project)
+        self.plan.files_read += len(project.files)
         for name, fault in project.faults:
-            plan.error(project.root / name, f"this folder could not be listed: {fault}")
+            self.plan.error(project.root / name, f"this folder could not be listed: {fault}")
+        unread = _unread(project)
+        project.close()
+        return jobs, unread
 
-    def _triggered_files(self) -> dict[RuleEntry, list[SourceFile]]:
-        found: dict[RuleEntry, list[SourceFile]] = {e: [] for e in self._project.options.rules()}
-        needles = {e: re.compile("|".join(map(re.escape, e.triggers)).encode()) for e in found}
-        files = self._project.files
-        numbers = iter(range(len(files)))
+    def start_checks(self, jobs: list[_Job], failures: dict[Path, str]) -> Callable[[], None]:
+        """Returns a function that puts the project's changes, once checked, in the plan."""
+        files: dict[Path, Edited] = {}
+        for outcome in filter(None, map(self._collect, jobs)):
+            failures |= outcome.failures
+            for edited in outcome.edited:
+                first = files.setdefault(edited.file.path, edited._replace(edits=[]))
+                first.edits.extend(edited.edits)
+                if first.file.data != edited.file.data:
+                    failures[edited.file.path] = "something else changed it during this run"
+        safe = [edited for path, edited in files.items() if path not in failures]
+        checked = self._start(partial(_check_all, safe), [edited.file for edited in safe])
 
-        def sort(file: SourceFile) -> bool:
-            self._progress("reading", next(numbers), len(files))
-            data = file.searchable().lower()
-            if file.fault and file.editable:
-                self._failures[file] = f"it could not be read: {file.fault}"
-            entries = [entry for entry in found if needles[entry].search(data)]
-            for entry in entries:
-                found[entry].append(file)
-            return bool(entries)
+        def finish() -> None:
+            for edited, change in zip(safe, checked() or [OUT_OF_MEMORY] * len(safe), strict=True):
+                if isinstance(change, Change):
+                    self.plan.changes.append(change)
+                else:
+                    failures[edited.file.path] = change
+            self.plan.withdraw(failures)
 
-        self._project.scan(files, sort)
-        return found
+        return finish
 
-    def _run_rule(self, entry: RuleEntry, files: list[SourceFile]) -> Rule:
-        module, name = entry.implementation.split(":")
-        rule: Rule = getattr(import_module(f"unilab_migrate.rules.{module}"), name)(
-            entry, self._project
-        )
-        files = [file for file in files if rule.wants(file)]
-        rule.prepare(files)
-        for done, file in enumerate(files):
-            self._progress(rule.name, done, len(files))
-            with rule.guarding(file):
-                _visit(rule, file.root)
-        rule.finish()
-        return rule
+    def _collect(self, job: _Job) -> _Outcome | None:
+        outcome = job.outcome()
+        if outcome is None:
+            message = "the rule's process died, perhaps for lack of memory, and edited nothing"
+            self.plan.error(job.first_file, message, job.rule)
+            return None
+        self.plan.findings += outcome.findings
+        if outcome.summary and outcome.summary not in self.plan.remarks:
+            self.plan.remarks.append(outcome.summary)
+        return outcome
+
+    def _start(
+        self, work: Callable[[ProgressHook], T], files: list[SourceFile]
+    ) -> Callable[[], T | None]:
+        is_large = sum(len(file.data) for file in files) > WORKER_BYTES
+        if is_large and self._has_several and sys.platform == "linux":
+            with contextlib.suppress(OSError):  # With no process to be had, do the work here.
+                return self._workers.start(partial(work, self._progress))
+        result = work(self._progress)
+        return lambda: result
+
+    @cached_property
+    def _workers(self) -> Workers:
+        from unilab_migrate.engine.workers import Workers
+
+        return self._cleanup.enter_context(Workers())
+
+    def _sweep(self, project: Project) -> None:
+        self._unswept_bytes += sum(file.release_trees() for file in project.opened())
+        if self._unswept_bytes > _SWEEP_BYTES:
+            self._unswept_bytes = 0
+            gc.collect()
 
 
-def _visit(rule: Rule, fragment: Fragment) -> None:
-    if not rule.triggered_by(fragment.text):
-        return
-    for damage in fragment.damage:
-        if rule.triggered_by(fragment.text[damage.start : damage.end]):
-            rule.unreadable(fragment, damage)
-    if len(fragment.damage) == len(fragment.parts):
-        return
-    if visit := getattr(rule, f"visit_{fragment.language}", None):
-        visit(fragment)
-    for child in fragment.children:
-        _visit(rule, child)
+def _run_rule(
+    kind: type[Rule],
+    entry: RuleEntry,
+    project: Project,
+    files: list[SourceFile],
+    progress: ProgressHook,
+) -> _Outcome:
+    from unilab_migrate.engine.changes import Edited
 
-
-def _change(file: SourceFile, edits: list[Edit], project: Project) -> Change:
     try:
-        splices = file.splices(_merged(edits))
-    except UnicodeError:
-        raise _Unsafe("its encoding cannot hold the new text") from None
-    after = spliced(file.data, splices)
-    # Only what is broken in the result needs a second look at the original.
-    if (faults := _faults(file.with_data(after))) and (new := faults - _faults(file)):
-        raise _Unsafe(f"the result would not parse as {next(iter(new))}; edit it by hand")
-    return Change(file.path, project.bases[file.name], file.data, after, splices)
+        rule = kind(entry, project)
+        wanted = [file for file in files if rule.wants(file)]
+        rule.prepare(wanted)
+        for done, file in enumerate(wanted):
+            progress(rule.name, done, len(wanted))
+            with rule.guarding(file):
+                rule.visit(file.root)
+        rule.finish()
+    except Exception as error:  # Half of a rule's edits would be worse than none.
+        message = f"the rule failed ({error!r}) and edited nothing; please report this"
+        if isinstance(error, MemoryError):
+            message = "the rule ran out of memory, and edited nothing"
+        return _Outcome([Finding(files[0].path, 1, 1, entry.name, "error", message)], None, [], {})
+    edited = [
+        Edited(file.with_data(file.data), project.bases[file.name], edits)
+        for file, edits in rule.edits.items()
+    ]
+    failures = {file.path: cause for file, cause in rule.failures.items()}
+    return _Outcome(list(rule.findings), rule.summary, edited, failures | _unread(project))
 
 
-def _faults(file: SourceFile) -> Counter[str]:
-    return Counter(fragment.language for fragment in file.fragments() for _ in fragment.damage)
+def _unread(project: Project) -> dict[Path, str]:
+    faulty = (file for file in project.files if file.fault and file.editable)
+    return {file.path: f"it could not be read: {file.fault}" for file in faulty}
 
 
-def _merged(edits: list[Edit]) -> list[Edit]:
-    """Edits in order. Insertions at one place keep the order in which they were made."""
-    merged: list[Edit] = []
-    for edit in sorted(dict.fromkeys(edits), key=lambda edit: (edit.start, edit.end)):
-        if not merged or edit.start >= merged[-1].end:
-            merged.append(edit)
-        elif not edit.text and not merged[-1].text:
-            merged[-1] = merged[-1]._replace(end=max(edit.end, merged[-1].end))
-        else:
-            raise _Unsafe("two edits overlap; run one rule at a time with --select")
-    return merged
+def _check_all(files: list[Edited], progress: ProgressHook) -> list[Change | str]:
+    changes = []
+    for done, edited in enumerate(files):
+        progress("checking results", done, len(files))
+        changes.append(edited.change())
+    return changes

@@ -11,6 +11,7 @@ from unilab_migrate.engine.find import Foreign, Walk, kind_of
 from unilab_migrate.engine.ignores import Globs
 from unilab_migrate.engine.options import Options, read_options
 from unilab_migrate.engine.source import SourceFile
+from unilab_migrate.rules import RuleEntry
 
 _MARKERS = (".git", "pyproject.toml", "setup.py", "setup.cfg", "requirements.txt")
 _KEPT_BYTES = 64_000_000
@@ -86,19 +87,37 @@ class Project:
         rest = (entry for entry in self._walk("").files if entry[0] not in taken)
         return [SourceFile(self.root, name, kind, editable=False) for name, kind in rest]
 
+    @cached_property
+    def everything(self) -> list[SourceFile]:
+        return [*self.files, *self.context]
+
     @property
     def foreign(self) -> list[Foreign]:
         return self._walk("").foreign
 
+    def triggered(
+        self, progress: Callable[[str, int, int], None]
+    ) -> dict[RuleEntry, list[SourceFile]]:
+        """For each rule that has any, the files that hold one of its trigger words."""
+        searches = {entry: _search_for(entry.triggers) for entry in self.options.rules()}
+        found: dict[RuleEntry, list[SourceFile]] = {entry: [] for entry in searches}
+        numbers = iter(range(len(self.files)))
+
+        def sort(file: SourceFile) -> bool:
+            progress("reading", next(numbers), len(self.files))
+            data = file.searchable().lower()
+            entries = [entry for entry, search in searches.items() if search(data)]
+            for entry in entries:
+                found[entry].append(file)
+            return bool(entries)
+
+        self.scan(self.files, sort)
+        return {entry: files for entry, files in found.items() if files}
+
     def containing(self, *words: str) -> list[SourceFile]:
         """The files of the whole project that hold any of these case-sensitive words."""
-        needles = [word.encode() for word in words]
-
-        def holds_one(file: SourceFile) -> bool:
-            data = file.searchable()
-            return any(needle in data for needle in needles)
-
-        return self.scan([*self.files, *self.context], holds_one)
+        search = _search_for(words)
+        return self.scan(self.everything, lambda file: search(file.searchable()))
 
     def scan(
         self, files: Iterable[SourceFile], matters: Callable[[SourceFile], bool]
@@ -115,6 +134,15 @@ class Project:
                     file.release()
         return found
 
+    def opened(self) -> list[SourceFile]:
+        """The files that may have been read so far."""
+        return [*self.files, *vars(self).get("context", ())]
+
+    def close(self) -> None:
+        """Free the files' bytes, once the project is planned."""
+        for name in ("files", "context", "everything"):
+            vars(self).pop(name, None)
+
     def _name(self, path: Path) -> str:
         return "/".join(path.relative_to(self.root).parts)
 
@@ -122,6 +150,17 @@ class Project:
         if start not in self._walks:
             self._walks[start] = Walk(self.root, start)
         return self._walks[start]
+
+
+def _search_for(words: Sequence[str]) -> Callable[[bytes], bool]:
+    """Several times quicker than one pattern: words that start alike are ruled out in one pass."""
+    by_start: dict[bytes, list[bytes]] = {}
+    for word in map(str.encode, words):
+        by_start.setdefault(word[:3], []).append(word)
+    groups = [(os.path.commonprefix(group), group) for group in by_start.values()]  # noqa: RUF071
+    return lambda data: any(
+        start in data and any(word in data for word in group) for start, group in groups
+    )
 
 
 def _excludes(patterns: Sequence[str], below: str) -> list[Callable[[str], bool | None]]:

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 from unilab_migrate.engine.findings import Finding
-from unilab_migrate.engine.source import Unreadable
+from unilab_migrate.engine.source import OUT_OF_MEMORY, Unreadable
 from unilab_migrate.formats.excerpt import CannotEmbed, Edit
 
 if TYPE_CHECKING:
@@ -41,6 +41,20 @@ class Rule:
     def prepare(self, files: Sequence[SourceFile]) -> None:
         """Gather evidence from the whole project, before the first visit."""
 
+    def visit(self, fragment: Fragment) -> None:
+        """Hand a fragment, and those inside it, to the methods for their languages."""
+        if not self.triggered_by(fragment.text):
+            return
+        for damage in fragment.damage:
+            if self.triggered_by(fragment.text[damage.start : damage.end]):
+                self.unreadable(fragment, damage)
+        if len(fragment.damage) == len(fragment.parts):
+            return
+        if visit := getattr(self, f"visit_{fragment.language}", None):
+            visit(fragment)
+        for child in fragment.children:
+            self.visit(child)
+
     def finish(self) -> None:
         """Decide what depends on every file, after the last visit."""
 
@@ -53,6 +67,8 @@ class Rule:
             self.failures[file] = str(cause)
         except RecursionError:
             self.failures[file] = f"it nests too deeply for {self.name}"
+        except MemoryError:
+            self.failures[file] = OUT_OF_MEMORY
         except Exception as error:
             self.failures[file] = f"{self.name} failed on it ({error!r}); please report this"
 
@@ -98,9 +114,8 @@ class Rule:
     def _report(self, fragment: Fragment, offset: int, kind: str, message: str) -> None:
         if not fragment.skipped(offset):
             line, column = fragment.position(offset)
-            self.findings[Finding(fragment.file.path, line, column, self.name, kind, message)] = (
-                None
-            )
+            finding = Finding(fragment.file.path, line, column, self.name, kind, message)
+            self.findings[finding] = None
 
 
 def _trimmed(edit: Edit, text: str) -> Edit:

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import codecs
 import io
-import json
+import re
 from collections.abc import Iterator, Sequence
 from functools import cached_property
+from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -15,6 +16,13 @@ if TYPE_CHECKING:
     from unilab_migrate.formats.fragment import Fragment
 
 MAX_BYTES = 20_000_000
+#: A parser takes up to a kilobyte for each word or sign, so those bound memory where bytes do not.
+MAX_TOKENS = 2_000_000
+_TOKENS_PER_CHILD = 20
+_TOKEN = r"\w+|\S|\n\s*"
+#: Of these kinds only parts are parsed, or nothing.
+_NOT_PARSED_WHOLE = ("python", "notebook", "lock")
+OUT_OF_MEMORY = "there is not enough memory for it"
 
 #: Replace the bytes from one offset up to another.
 Splice = tuple[int, int, bytes]
@@ -30,8 +38,14 @@ class SourceFile:
         #: The `/`-separated path from the project's root.
         self.name = name
         self.kind, self.editable = kind, editable
-        #: Why `data` is empty, when the file could not be read.
+        #: Why the file, or a part that a rule asked for, could not be read.
         self.fault: str | None = None
+        self._tokens_left = MAX_TOKENS
+
+    @cached_property
+    def rooted_name(self) -> str:
+        """The path from the root's parent: the root may be a package itself."""
+        return f"{self._root.name}/{self.name}"
 
     @cached_property
     def path(self) -> Path:
@@ -54,6 +68,11 @@ class SourceFile:
         if "_decoded" not in vars(self):
             vars(self).pop("data", None)
 
+    def release_trees(self) -> int:
+        """Let go of what was parsed, which no rule may hold any more. Returns its size in bytes."""
+        self._tokens_left = MAX_TOKENS
+        return len(self.data) if vars(self).pop("root", None) else 0
+
     def searchable(self) -> bytes:
         """The bytes, in a form where an ASCII word can be found even in UTF-16."""
         return self.data.replace(b"\0", b"")
@@ -64,7 +83,27 @@ class SourceFile:
         from unilab_migrate.formats.excerpt import WholeFile
         from unilab_migrate.formats.fragment import open_fragment
 
-        return open_fragment(self.kind, self, None, [WholeFile(self._decoded[0])])
+        whole = WholeFile(self._decoded[0])
+        if self.kind not in _NOT_PARSED_WHOLE and not self.affords(whole.text):
+            raise Unreadable(self.fault)
+        return open_fragment(self.kind, self, None, [whole])
+
+    def affords(self, code: str) -> bool:
+        """Count `code`, which is about to be parsed, towards the limit for one file."""
+        if len(self.data) < MAX_TOKENS // _TOKENS_PER_CHILD:
+            return True
+        tokens = islice(re.finditer(_TOKEN, code), max(self._tokens_left, 0) + 1)
+        return self._spend(sum(1 for _ in tokens))
+
+    def affords_child(self) -> bool:
+        """Count one more block or command inside another language towards that limit."""
+        return self._spend(_TOKENS_PER_CHILD)
+
+    def _spend(self, tokens: int) -> bool:
+        self._tokens_left -= tokens
+        if self._tokens_left < 0:
+            self.fault = f"it takes more than the limit of {MAX_TOKENS:,} words and signs to parse"
+        return self._tokens_left >= 0
 
     def fragments(self) -> Iterator[Fragment]:
         """Every fragment, nested ones too; none if the file is not text."""
@@ -100,6 +139,8 @@ class SourceFile:
                     "strict",
                 )
             else:
+                import json
+
                 # Only the edited bytes change, so a stray byte in a comment can pass through.
                 encoding, errors = json.detect_encoding(self.data), "surrogateescape"
             text = self.data.decode(encoding, errors)

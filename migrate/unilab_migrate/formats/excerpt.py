@@ -1,6 +1,8 @@
 """Text cut out of other text, with the way back for positions and edits."""
 
+import io
 import re
+from array import array
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable
 from typing import NamedTuple
@@ -41,15 +43,15 @@ class Excerpt:
         self.one_line = one_line
         self._encode, self._newline = encode, newline
         # Where each escape starts and ends in our text, and where it ends in the source.
-        self._starts, self._ends, self._source_ends = [0], [0], [start]
-        pieces = []
+        self._starts, self._ends, self._source_ends = (array("l", [at]) for at in (0, 0, start))
+        text = io.StringIO()
         for match in re.compile(escapes).finditer(source, start, end) if escapes else ():
             kept, meaning = source[self._source_ends[-1] : match.start()], decode(match[0])
-            pieces += [kept, meaning]
+            text.write(kept + meaning)
             self._starts.append(self._ends[-1] + len(kept))
             self._ends.append(self._starts[-1] + len(meaning))
             self._source_ends.append(match.end())
-        self.text = "".join([*pieces, source[self._source_ends[-1] : end]])
+        self.text = text.getvalue() + source[self._source_ends[-1] : end]
 
     def locate(self, offset: int) -> int:
         """The position in the source of our character at `offset`."""

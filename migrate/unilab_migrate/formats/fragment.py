@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import re
+from array import array
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from importlib import import_module
-from itertools import accumulate
+from itertools import accumulate, takewhile
 from typing import TYPE_CHECKING, NamedTuple
 
 from unilab_migrate.formats.excerpt import Edit, Excerpt
@@ -93,7 +94,8 @@ class Fragment:
     @cached_property
     def children(self) -> list[Fragment]:
         """The fragments directly inside this one."""
-        return list(self._find_children()) if self.depth < MAX_EMBEDDING else []
+        found = self._find_children() if self.depth < MAX_EMBEDDING else ()
+        return list(takewhile(lambda _: self.file.affords_child(), found))
 
     def family(self) -> Iterator[Fragment]:
         yield self
@@ -121,9 +123,9 @@ class Fragment:
         return self.line_starts[index - 1], self.line_starts[index] - 1
 
     @cached_property
-    def line_starts(self) -> list[int]:
+    def line_starts(self) -> Sequence[int]:
         """Where each line starts, and last where one more would."""
-        return [0, *accumulate(len(line) + 1 for line in self.text.split("\n"))]
+        return array("l", accumulate((len(line) + 1 for line in self.text.split("\n")), initial=0))
 
     def locate(self, offset: int) -> int:
         """Where `offset` lies in the parent."""

@@ -2,7 +2,11 @@
 
 import ast
 import re
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterator
+from typing import Any
+
+from unilab_migrate.formats.syntax import children, first_line
 
 _PREFIX = re.compile(r"""[fF][rR]?(?:'''|\"\"\")""")
 _FIELD_START = re.compile(rb"\{\{|\{")
@@ -14,13 +18,16 @@ def place_fields(tree: ast.Module, source: str) -> None:
     if not _PREFIX.search(source):
         return
     lines = source.encode().splitlines(keepends=True)
-    stack: list[ast.AST] = [tree]
+    quoted = [at for at, line in enumerate(lines, 1) if b"'''" in line or b'"""' in line]
+    stack: list[Any] = [tree]
     while stack:
         node = stack.pop()
-        if getattr(node, "lineno", 0) == getattr(node, "end_lineno", 1):
-            continue
+        if hasattr(node, "lineno"):
+            first, last = first_line(node), node.end_lineno
+            if first == last or bisect_left(quoted, first) == bisect_right(quoted, last):
+                continue
         if not isinstance(node, ast.JoinedStr):
-            stack += ast.iter_child_nodes(node)
+            stack += children(node)
             continue
         text = b"".join(lines[node.lineno - 1 : node.end_lineno])
         cursor, line = node.col_offset, node.lineno

@@ -7,37 +7,38 @@ constructs here. They are overwritten with older ones of the same length, for `a
 import faulthandler
 import re
 import sys
-from concurrent.futures import ProcessPoolExecutor
-from concurrent.futures.process import BrokenProcessPool
+from functools import partial
 from itertools import accumulate
 
 import libcst as cst
 from libcst.metadata import MetadataWrapper, PositionProvider
 
-from unilab_migrate.formats.python import TOO_DEEP, parse
+from unilab_migrate.engine.workers import Workers
+from unilab_migrate.formats.python_parser import TOO_DEEP, parse
 
 _RECURSION_LIMIT = 15_000
 
 
-def in_older_syntax(source: str) -> str | None:
-    """`source` as this interpreter can parse it, or None if it is not Python of any version."""
+def in_older_syntax(source: str) -> str:
+    """`source` as this interpreter can parse it; empty if it is not Python of any version."""
     # Deep nesting overflows the stack of libcst's native parser, so it gets its own process.
-    with ProcessPoolExecutor(1) as pool:
-        try:
-            return pool.submit(_respell, source).result()
-        except (BrokenProcessPool, RecursionError):
-            raise SyntaxError(TOO_DEEP) from None
+    with Workers() as workers:
+        older = workers.start(partial(_respell, source))()
+    if older is None:
+        raise SyntaxError(TOO_DEEP)
+    return older
 
 
 def _respell(source: str) -> str | None:
     faulthandler.disable()  # The parent reports a crash.
     sys.setrecursionlimit(_RECURSION_LIMIT)
-    try:
-        module = cst.parse_module(source)
-    except (cst.ParserSyntaxError, cst.CSTValidationError, cst.CSTLogicError):
-        return None
     respeller = _Respeller(source)
-    MetadataWrapper(module, unsafe_skip_copy=True).visit(respeller)
+    try:
+        MetadataWrapper(cst.parse_module(source), unsafe_skip_copy=True).visit(respeller)
+    except (cst.ParserSyntaxError, cst.CSTValidationError, cst.CSTLogicError):
+        return ""
+    except RecursionError:
+        return None
     return "".join(respeller.characters)
 
 

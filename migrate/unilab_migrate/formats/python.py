@@ -3,58 +3,29 @@
 from __future__ import annotations
 
 import ast
-import contextlib
 import re
-import symtable
 import sys
-import warnings
+from array import array
 from bisect import bisect_left, bisect_right
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING
+from itertools import accumulate, pairwise
+from typing import TYPE_CHECKING, Any
 
 from unilab_migrate.formats.fragment import Damage, Fragment, Span
+from unilab_migrate.formats.pieces import pieces_of
+from unilab_migrate.formats.python_parser import parse_any_version
 from unilab_migrate.formats.scopes import Scopes
+from unilab_migrate.formats.syntax import children, first_line
 
 if TYPE_CHECKING:
     from unilab_migrate.engine.source import SourceFile
+    from unilab_migrate.formats.excerpt import Excerpt
 
-TOO_DEEP = "it nests deeper than Python allows: 200 brackets, or a few thousand operators"
-_MAY_BE_NEWER = re.compile(
-    r"""\b(?:type|lazy)\s|\b(?:def|class)\s+\w+\s*\[|\b[rR]?[fFtT][rR]?["']"""
-    r"|\bexcept\b|[\[:,]\s*\*"
-)
-
-
-def parse(source: str) -> ast.Module:
-    """`ast.parse`, without the warnings that the project's own escapes would print."""
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")
-        if sys.version_info < (3, 11):
-            # There `ast.parse` crashes on very deep trees, where this raises RecursionError.
-            with contextlib.suppress(SyntaxError):
-                symtable.symtable(source, "", "exec")
-        return ast.parse(source)
-
-
-def _parse_any_version(source: str) -> ast.Module:
-    try:
-        return parse(source)
-    except (RecursionError, MemoryError):
-        raise SyntaxError(TOO_DEEP) from None
-    except ValueError as error:
-        raise SyntaxError(str(error)) from None
-    except SyntaxError as error:
-        if error.msg.startswith("too many"):
-            raise SyntaxError(TOO_DEEP, (None, error.lineno, error.offset, None)) from None
-        if not _MAY_BE_NEWER.search(source):
-            raise
-        from unilab_migrate.formats.newer_syntax import in_older_syntax
-
-        older = in_older_syntax(source)
-        if older is None:
-            raise
-        return parse(older)
+MAX_PARSED_WHOLE = 250_000
+_FEW_NAMES = 100
+_NAME = re.compile(r"[^\W\d]\w*")
 
 
 def python_in(file: SourceFile) -> list[PythonFragment]:
@@ -63,45 +34,109 @@ def python_in(file: SourceFile) -> list[PythonFragment]:
 
 
 class PythonFragment(Fragment):
-    """Each part is parsed alone, so one broken cell or block does not hide the others."""
+    """It is parsed in pieces: each part, or in a large file each run of statements.
 
-    @property
-    def tree(self) -> ast.Module:
-        return self._parsed[0]
+    So one broken cell or block hides no other, and of a large file only what matters is parsed.
+    """
+
+    def __init__(
+        self, language: str, file: SourceFile, parent: Fragment | None, parts: Sequence[Excerpt]
+    ) -> None:
+        super().__init__(language, file, parent, parts)
+        #: Stands for the whole, as the parent of its statements. Its own body is empty.
+        self.module = ast.Module(body=[], type_ignores=[])
+        #: The parents that have been come across so far.
+        self.parents: dict[ast.AST, ast.AST] = {}
+        self.parsed_pieces: dict[int, list[ast.stmt]] = {}
+        self.is_large = parent is None and len(self.text) > MAX_PARSED_WHOLE
+        self._damage: set[Damage] = set()
+        self._columns_by_line: dict[int, list[int]] = {}
+        self._statements_by_line: dict[int, dict[int, ast.stmt]] = {}
+        self._names_sought = 0
 
     @cached_property
     def damage(self) -> list[Damage]:
-        return self._parsed[1]
+        if not self.is_large:
+            self.body()
+        return sorted(self._damage)
 
-    @property
+    def body(self) -> list[ast.stmt]:
+        """Every top-level statement."""
+        return [node for piece in range(len(self._pieces)) for node in self.statements(piece)]
+
+    def statements(self, piece: int) -> list[ast.stmt]:
+        if piece not in self.parsed_pieces:
+            self.parsed_pieces[piece] = found = self._parse(*self._pieces[piece])
+            self.parents.update(dict.fromkeys(found, self.module))
+        return self.parsed_pieces[piece]
+
+    def changes_parse(self, original: str) -> bool:
+        """Whether each piece parses that `original` does not have, between the same neighbours."""
+        text, original = f"\n{self.text}\0", f"\n{original}\0"
+        try:
+            for start, end in pieces_of(self._code):
+                if text[start : end + 2] not in original:
+                    parse_any_version(self._code[start:end])
+        except SyntaxError:
+            return False
+        return True
+
+    def release(self) -> None:
+        """Free the syntax tree. Its nodes keep their spans, but are no longer part of it."""
+        if scopes := vars(self).pop("scopes", None):
+            vars(scopes).clear()  # It refers to itself, and would wait for the collector.
+        vars(self).pop("nodes", None)
+        for table in (self.parents, self.parsed_pieces, self._statements_by_line):
+            table.clear()
+
+    @cached_property
     def nodes(self) -> list[ast.AST]:
-        """Every node, parents before their children."""
-        return self._walked[0]
+        """Every node, parents before their children. `near` costs far less."""
+        nodes: list[ast.AST] = [*self.body()]
+        for node in nodes:
+            nodes += children(node)
+        return nodes
 
     @cached_property
     def scopes(self) -> Scopes:
-        return Scopes(self.tree)
+        return Scopes(self)
 
     def parent_of(self, node: ast.AST) -> ast.AST | None:
-        known = self._near_parents.get(node)
-        return known or self._walked[1].get(node)
+        if node not in self.parents and node is not self.module:
+            self.scopes.reach(node)
+        return self.parents.get(node)
 
     def near(self, word: str) -> Iterator[ast.AST]:
         """The nodes whose lines hold `word`, parents first and in source order."""
-        hits = re.finditer(re.escape(word), self.text)
-        lines = [bisect_right(self.line_starts, hit.start()) for hit in hits]
-        stack: list[ast.AST] = [self.tree] if lines else []
+        lines = self._lines_holding(word)
+        stack: list[Any] = [s for piece in self._pieces_of(lines) for s in self.statements(piece)]
+        stack.reverse()
         while stack:
             node = stack.pop()
             if hasattr(node, "lineno"):
-                first = (getattr(node, "decorator_list", None) or [node])[0].lineno
-                index = bisect_left(lines, first)
-                if index == len(lines) or lines[index] > node.end_lineno:  # type: ignore[attr-defined]
+                index = bisect_left(lines, first_line(node))
+                if index == len(lines) or lines[index] > node.end_lineno:
                     continue
                 yield node
-            for child in reversed(list(ast.iter_child_nodes(node))):
-                self._near_parents[child] = node
+            for child in reversed(children(node)):
+                self.parents[child] = node
                 stack.append(child)
+
+    def lines_matching(self, pattern: re.Pattern[str]) -> list[int]:
+        return [bisect_right(self.line_starts, hit.start()) for hit in pattern.finditer(self.text)]
+
+    def lines_naming(self, name: str) -> Sequence[int]:
+        """The lines that may hold a name. After some searches, an index is cheaper."""
+        self._names_sought += 1
+        if self._names_sought <= _FEW_NAMES:
+            return self._lines_holding(name)
+        return self._lines_by_word.get(name, ())
+
+    def pieces_naming(self, name: str) -> Iterable[int]:
+        return self._pieces_of(self.lines_naming(name)) if len(self._pieces) > 1 else [0]
+
+    def piece_at(self, line: int) -> int:
+        return max(0, bisect_right(self._first_lines, line) - 1)
 
     def span(self, node: ast.AST) -> Span:
         where = vars(node)
@@ -114,9 +149,34 @@ class PythonFragment(Fragment):
         start, end = self.span(node)
         return self.text[start:end]
 
+    def _lines_holding(self, word: str) -> list[int]:
+        lines, at = [], self.text.find(word)
+        while at >= 0:
+            lines.append(bisect_right(self.line_starts, at))
+            at = self.text.find(word, self.line_starts[lines[-1]])
+        return lines
+
     @cached_property
-    def _near_parents(self) -> dict[ast.AST, ast.AST]:
-        return {}
+    def _lines_by_word(self) -> dict[str, array[int]]:
+        found: dict[str, array[int]] = defaultdict(lambda: array("l"))
+        for line, (start, end) in enumerate(pairwise(self.line_starts), 1):
+            for word in set(_NAME.findall(self.text, start, end)):
+                found[word].append(line)
+        return found
+
+    def _pieces_of(self, lines: Iterable[int]) -> Iterable[int]:
+        return dict.fromkeys(map(self.piece_at, lines))
+
+    @cached_property
+    def _pieces(self) -> list[Span]:
+        if self.is_large:
+            return pieces_of(self._code)
+        parts = zip(self.part_starts, self.parts, strict=True)
+        return [(start, start + len(part.text)) for start, part in parts]
+
+    @cached_property
+    def _first_lines(self) -> list[int]:
+        return [bisect_right(self.line_starts, start) for start, _ in self._pieces]
 
     @cached_property
     def _code(self) -> str:
@@ -131,66 +191,53 @@ class PythonFragment(Fragment):
 
     def _offset(self, line: int, byte_column: int) -> int:
         start = self.line_starts[line - 1]
-        if self._code.isascii():
-            return start + byte_column
-        return start + bisect_left(self._byte_columns(line), byte_column)
+        columns = None if self._code.isascii() else self._byte_columns(line)
+        return start + (bisect_left(columns, byte_column) if columns else byte_column)
 
     def _byte_columns(self, line: int) -> list[int]:
-        """The UTF-8 column of each character in a line, since the parser counts bytes."""
+        """The UTF-8 column of each character in a line, as the parser counts; none for ASCII."""
         if line not in self._columns_by_line:
-            columns = self._columns_by_line[line] = [0]
-            for character in self._code[self.line_starts[line - 1] : self.line_starts[line]]:
-                columns.append(columns[-1] + len(character.encode()))
+            text = self._code[self.line_starts[line - 1] : self.line_starts[line]]
+            sizes = map(len, map(str.encode, text))
+            self._columns_by_line[line] = [] if text.isascii() else [0, *accumulate(sizes)]
         return self._columns_by_line[line]
 
-    @cached_property
-    def _columns_by_line(self) -> dict[int, list[int]]:
-        return {}
+    def _parse(self, start: int, end: int) -> list[ast.stmt]:
+        code, lines_above = self._code[start:end], bisect_right(self.line_starts, start) - 1
+        try:
+            tree = parse_any_version(code if self.file.affords(code) else "")
+        except SyntaxError as error:
+            line = min(lines_above + (error.lineno or 1), len(self.line_starts) - 1)
+            at = self.line_starts[line - 1] + max(0, (error.offset or 1) - 1)
+            if self.is_large:  # The rules are at work already, so it is too late for damage.
+                self.file.fault = f"line {line} could not be parsed as python: {error.msg}"
+            else:
+                self._damage.add(Damage(start, end, min(at, end), error.msg))
+            return []
+        if sys.version_info < (3, 12):
+            from unilab_migrate.formats.fstrings import place_fields
 
-    @cached_property
-    def _parsed(self) -> tuple[ast.Module, list[Damage]]:
-        module, damage = ast.Module(body=[], type_ignores=[]), []
-        for start, part in zip(self.part_starts, self.parts, strict=True):
-            end = start + len(part.text)
-            lines_above = bisect_right(self.line_starts, start) - 1 if start else 0
-            try:
-                tree = _parse_any_version(self._code[start:end])
-            except SyntaxError as error:
-                line = min(lines_above + (error.lineno or 1), len(self.line_starts) - 1)
-                at = self.line_starts[line - 1] + max(0, (error.offset or 1) - 1)
-                damage.append(Damage(start, end, min(at, end), error.msg))
-                continue
-            if sys.version_info < (3, 12):
-                from unilab_migrate.formats.fstrings import place_fields
-
-                place_fields(tree, self._code[start:end])
-            module.body += (ast.increment_lineno(tree, lines_above) if lines_above else tree).body
-        return module, damage
-
-    @cached_property
-    def _walked(self) -> tuple[list[ast.AST], dict[ast.AST, ast.AST]]:
-        nodes: list[ast.AST] = [self.tree]
-        parents: dict[ast.AST, ast.AST] = {}
-        for node in nodes:
-            for child in ast.iter_child_nodes(node):
-                if not isinstance(child, ast.expr_context):
-                    parents[child] = node
-                    nodes.append(child)
-        return nodes, parents
+            place_fields(tree, code)
+        return (ast.increment_lineno(tree, lines_above) if lines_above else tree).body
 
     def _statement_span(self, start: int, end: int) -> Span:
         """The outermost statement that starts on the line, or the simple one that runs over it."""
         line = bisect_right(self.line_starts, start)
-        statements = self._statements_by_line.get(line)
-        return self.span(statements) if statements else (start, end)
+        piece = self.piece_at(line)
+        if piece not in self._statements_by_line:
+            self._statements_by_line[piece] = _by_line(self.statements(piece))
+        statement = self._statements_by_line[piece].get(line)
+        return self.span(statement) if statement else (start, end)
 
-    @cached_property
-    def _statements_by_line(self) -> dict[int, ast.stmt]:
-        found: dict[int, ast.stmt] = {}
-        for node in self.nodes:
-            if isinstance(node, ast.stmt):
-                compound = hasattr(node, "body") or hasattr(node, "cases")
-                last = node.lineno if compound else node.end_lineno or node.lineno
-                for line in range(node.lineno, last + 1):
-                    found.setdefault(line, node)
-        return found
+
+def _by_line(statements: list[ast.stmt]) -> dict[int, ast.stmt]:
+    found: dict[int, ast.stmt] = {}
+    nodes: list[ast.AST] = [*statements]
+    for node in nodes:
+        nodes += [child for child in children(node) if not isinstance(child, ast.expr)]
+        if isinstance(node, ast.stmt):
+            compound = hasattr(node, "body") or hasattr(node, "cases")
+            last = node.lineno if compound else node.end_lineno or node.lineno
+            for line in range(node.lineno, last + 1):
+                found.setdefault(line, node)
+    return found

@@ -72,7 +72,10 @@ def rewrite(record: Any, step: Step, start: Place = ()) -> Any:
         done[identity] = (node, result)  # holding the node keeps its id from being reused
         return result
 
-    return visit(record, start) if isinstance(record, _CONTAINERS) else record
+    try:
+        return visit(record, start) if isinstance(record, _CONTAINERS) else record
+    finally:
+        done.clear()  # `visit` refers to itself, so this would hold every tensor until collected.
 
 
 def with_items(container: Any, items: dict[Any, Any]) -> Any:

@@ -6,10 +6,12 @@ import ast
 from typing import TYPE_CHECKING
 
 from unilab_migrate.formats.python import PythonFragment
+from unilab_migrate.formats.syntax import (
+    last_name,
+    text_of,
+)
 from unilab_migrate.rules.group_id import values as v
-from unilab_migrate.rules.group_id.modules import split_last
 from unilab_migrate.rules.group_id.spelling import LIBRARIES
-from unilab_migrate.rules.group_id.syntax import last_name, string
 from unilab_migrate.rules.group_id.values import UNKNOWN, Value
 
 if TYPE_CHECKING:
@@ -58,7 +60,7 @@ def _instance_of(tracer: Tracer, cls: object) -> Value:
 
 
 def _outside_instance(dotted: str) -> Value:
-    module, name = split_last(dotted)
+    module, _, name = dotted.rpartition(".")
     if name == "Sample" and (library_of(dotted) or not module):
         return v.one(v.Sample(library_of(dotted), by_name=not module))
     if name == "Sample" or name in MOCKS:
@@ -78,7 +80,7 @@ def annotated(
 
 
 def _annotated(tracer: Tracer, code: PythonFragment, node: ast.expr, place: ast.AST) -> Value:
-    if (text := string(node)) is not None:
+    if (text := text_of(node)) is not None:
         quoted = _parsed(text)
         return annotated(tracer, code, quoted, place) if quoted else UNKNOWN
     if isinstance(node, ast.Constant):

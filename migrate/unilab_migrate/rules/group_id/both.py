@@ -5,16 +5,13 @@ import re
 from collections import defaultdict
 
 from unilab_migrate.formats.python import PythonFragment
-from unilab_migrate.rules.group_id.syntax import (
+from unilab_migrate.formats.syntax import (
     FUNCTIONS,
     ancestors,
-    encloses,
-    function_of,
-    last_name,
-    spells,
-    statement_of,
-    string,
+    called_name,
+    text_of,
 )
+from unilab_migrate.rules.group_id.syntax import encloses, function_of, spells, statement_of
 from unilab_migrate.rules.group_id.tracer import Tracer
 from unilab_migrate.rules.group_id.values import CIRCULAR
 
@@ -33,9 +30,7 @@ def _subject_of(code: PythonFragment, node: ast.AST) -> ast.expr | None:
     if isinstance(parent, ast.Call):
         if isinstance(node, ast.keyword):
             return (
-                parent.args[0]
-                if last_name(parent.func) == "replace" and parent.args
-                else parent.func
+                parent.args[0] if called_name(parent) == "replace" and parent.args else parent.func
             )
         if parent.args[1:2] == [node]:
             return parent.args[0]
@@ -103,8 +98,8 @@ class NewSpelling:
         """Whether the code asks if the new name is there."""
         parent = self.code.parent_of(twin)
         if isinstance(parent, ast.Call):
-            return last_name(parent.func) in ("hasattr", "getattr", "get")
-        if isinstance(parent, ast.Compare) and string(twin):
+            return called_name(parent) in ("hasattr", "getattr", "get")
+        if isinstance(parent, ast.Compare) and text_of(twin):
             return True
         statement = statement_of(self.code, twin)
         return isinstance(statement, ast.If) and encloses(statement.test, twin)
@@ -141,9 +136,9 @@ class NewSpelling:
 
 def _asked_for(test: ast.AST) -> str | None:
     """The name in `hasattr(x, "name")` or `"name" in x`."""
-    if isinstance(test, ast.Call) and last_name(test.func) == "hasattr" and len(test.args) == 2:
-        return string(test.args[1])
-    return string(test.left) if isinstance(test, ast.Compare) else None
+    if isinstance(test, ast.Call) and called_name(test) == "hasattr" and len(test.args) == 2:
+        return text_of(test.args[1])
+    return text_of(test.left) if isinstance(test, ast.Compare) else None
 
 
 def _same_assignment(code: PythonFragment, first: ast.AST, second: ast.AST) -> bool:

@@ -6,6 +6,12 @@ import ast
 from typing import TYPE_CHECKING
 
 from unilab_migrate.formats.python import PythonFragment
+from unilab_migrate.formats.syntax import (
+    called_name,
+    enclosing,
+    text_of,
+)
+from unilab_migrate.names import leaf
 from unilab_migrate.rules.group_id import values as v
 from unilab_migrate.rules.group_id.annotations import (
     annotated,
@@ -14,9 +20,8 @@ from unilab_migrate.rules.group_id.annotations import (
     library_of,
     words,
 )
-from unilab_migrate.rules.group_id.modules import split_last
 from unilab_migrate.rules.group_id.spelling import FAN_OUT
-from unilab_migrate.rules.group_id.syntax import ancestors, last_name, own_nodes, string
+from unilab_migrate.rules.group_id.syntax import own_nodes
 from unilab_migrate.rules.group_id.values import UNKNOWN, Value
 
 if TYPE_CHECKING:
@@ -51,7 +56,7 @@ def outside_name(tracer: Tracer, code: PythonFragment, node: ast.expr) -> str:
 
 def constructed(tracer: Tracer, code: PythonFragment, callee: ast.expr) -> Value:
     """What calling this makes, if it is a class; nothing otherwise."""
-    if isinstance(callee, ast.Call) and last_name(callee.func) == "type" and callee.args:
+    if isinstance(callee, ast.Call) and called_name(callee) == "type" and callee.args:
         return tracer.value(code, callee.args[0])
     if isinstance(callee, ast.Attribute) and callee.attr == "__class__":
         return tracer.value(code, callee.value)
@@ -61,7 +66,7 @@ def constructed(tracer: Tracer, code: PythonFragment, callee: ast.expr) -> Value
 
 def is_class(each: object) -> bool:
     if isinstance(each, v.Imported):
-        return split_last(each.dotted)[1][:1].isupper()
+        return leaf(each.dotted)[:1].isupper()
     return isinstance(each, v.Definition) and isinstance(each.node, ast.ClassDef)
 
 
@@ -125,7 +130,7 @@ def _library_result(
         return v.many(v.one(v.FieldName())) if v.samples_in(owner | argument(0)) else UNKNOWN
     if name in TO_DICT:
         return v.one(v.SampleDict()) if v.samples_in(argument(0)) else UNKNOWN
-    if library_of(name) and split_last(name)[1] in LIBRARY_SOURCES:
+    if library_of(name) and leaf(name) in LIBRARY_SOURCES:
         return v.one(v.Sample(library_of(name), nested=True))
     match name:
         case "builtins.enumerate":
@@ -150,13 +155,13 @@ def _library_result(
         case "typing.cast" if len(call.args) == 2:
             declared = annotated(tracer, code, call.args[0])
             return declared if is_informative(declared) else argument(1)
-        case "builtins.getattr" if len(call.args) > 1 and (field := string(call.args[1])):
+        case "builtins.getattr" if len(call.args) > 1 and (field := text_of(call.args[1])):
             return v.named(field, tracer.attribute(argument(0), field)) | argument(2)
         case "importlib.import_module" | "pytest.importorskip" if call.args:
-            module = string(call.args[0]) or "."
+            module = text_of(call.args[0]) or "."
             return UNKNOWN if module.startswith(".") else v.one(v.Imported(module, code))
         case "builtins.super":
-            cls = next((up for up in ancestors(code, call) if isinstance(up, ast.ClassDef)), None)
+            cls = enclosing(code, call, ast.ClassDef)
             return (
                 instance_of(tracer, tracer.classes.bases(v.Definition(code, cls))) if cls else None
             )
@@ -178,7 +183,7 @@ def _method_result(
         return v.one(v.SampleDict())
     if name in COPY_METHODS:
         return frozenset(v.UNTRACED if isinstance(e, v.Imported) else e for e in owner)
-    key = string(call.args[0]) if call.args else None
+    key = text_of(call.args[0]) if call.args else None
     if name in ("get", "pop") and key is not None:
         return v.named(key, UNKNOWN)
     if name in ("pop", "popleft", "get", "get_nowait", "setdefault"):

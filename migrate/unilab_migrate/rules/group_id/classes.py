@@ -8,11 +8,15 @@ from collections import defaultdict
 from functools import cache
 from typing import TYPE_CHECKING
 
+from unilab_migrate.formats.syntax import (
+    FUNCTIONS,
+    last_name,
+)
 from unilab_migrate.rules.group_id import values as v
 from unilab_migrate.rules.group_id.annotations import annotated, instance_of, is_informative
 from unilab_migrate.rules.group_id.calls import returned
 from unilab_migrate.rules.group_id.spelling import FIELDS
-from unilab_migrate.rules.group_id.syntax import FUNCTIONS, decorators, last_name, parameters
+from unilab_migrate.rules.group_id.syntax import decorators, parameters
 from unilab_migrate.rules.group_id.values import UNKNOWN, Definition, Value
 
 if TYPE_CHECKING:

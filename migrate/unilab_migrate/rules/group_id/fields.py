@@ -7,6 +7,11 @@ from functools import cached_property
 
 from unilab_migrate.engine.source import SourceFile
 from unilab_migrate.formats.python import PythonFragment, python_in
+from unilab_migrate.formats.syntax import (
+    FUNCTIONS,
+    enclosing,
+    text_of,
+)
 from unilab_migrate.rules.group_id import values as v
 from unilab_migrate.rules.group_id.annotations import instance_of
 from unilab_migrate.rules.group_id.keywords import keyword_site
@@ -14,7 +19,7 @@ from unilab_migrate.rules.group_id.receivers import Receivers
 from unilab_migrate.rules.group_id.sites import Site
 from unilab_migrate.rules.group_id.spelling import Spelling
 from unilab_migrate.rules.group_id.strings import indirect_sites, string_site, template_site
-from unilab_migrate.rules.group_id.syntax import FUNCTIONS, ancestors, spells, string
+from unilab_migrate.rules.group_id.syntax import spells
 from unilab_migrate.rules.group_id.tracer import Tracer
 
 _ALIAS_HOOKS = ("__getattr__", "__getattribute__", "__setattr__")
@@ -61,7 +66,7 @@ class Fields:
                 yield node, self._pattern(judge, node)
             elif spells(node, self.old):
                 yield node, self._site(judge, node)
-            elif f".{self.old}" in (string(node) or ""):
+            elif f".{self.old}" in (text_of(node) or ""):
                 yield node, template_site(judge, node)
         yield from indirect_sites(judge)
 
@@ -95,7 +100,7 @@ class Fields:
 
     def _serves_both(self, judge: Receivers, node: ast.AST) -> bool:
         code = judge.code
-        cls = next((up for up in ancestors(code, node) if isinstance(up, ast.ClassDef)), None)
+        cls = enclosing(code, node, ast.ClassDef)
         if cls and self._keeps_an_alias(v.Definition(code, cls)):
             return True
         return judge.already.is_served_too(node, self.old)

@@ -9,14 +9,17 @@ from itertools import takewhile
 from typing import NamedTuple
 
 from unilab_migrate.formats.python import PythonFragment
+from unilab_migrate.formats.syntax import (
+    ancestors,
+    called_name,
+    last_name,
+)
 from unilab_migrate.rules.group_id.syntax import (
     Position,
-    ancestors,
-    block_of,
     encloses,
     end,
+    end_of_block,
     function_of,
-    last_name,
     start,
     statement_of,
 )
@@ -80,15 +83,6 @@ class Flow:
         return self.code.scopes.uses(name.id, self.code.scopes.owner_of(name))
 
     @cached_property
-    def spelled(self) -> dict[str, list[ast.AST]]:
-        """The fragment's variables and attributes, by name."""
-        found = defaultdict(list)
-        for node in self.code.nodes:
-            if name := last_name(node):
-                found[name].append(node)
-        return found
-
-    @cached_property
     def star_imports(self) -> list[ast.ImportFrom]:
         imports = (node for node in self.code.near("import *") if isinstance(node, ast.ImportFrom))
         return [node for node in imports if node.names[0].name == "*"]
@@ -129,7 +123,7 @@ class Flow:
             case = next((each for each in statement.cases if encloses(each.pattern, binding)), None)
             if case:
                 return start(case.pattern), end(case.body[-1])
-        return start(binding), block_of(self.code, statement)[1]
+        return start(binding), end_of_block(self.code, statement)
 
     def guards(self, node: ast.expr) -> list[Guard]:
         """The `isinstance` tests that hold for this expression, innermost last."""
@@ -158,7 +152,7 @@ class Flow:
 
     def _all_guards(self) -> Iterator[tuple[ast.expr, Guard]]:
         for node in self.code.near("isinstance"):
-            is_test = isinstance(node, ast.Call) and last_name(node.func) == "isinstance"
+            is_test = isinstance(node, ast.Call) and called_name(node) == "isinstance"
             if isinstance(node, ast.Call) and is_test and len(node.args) == 2:
                 yield from self._guards_of(node, *node.args)
         for node in self.code.near("match ") if "case " in self.code.text else ():
@@ -183,7 +177,7 @@ class Flow:
         if isinstance(each, (ast.GeneratorExp, ast.ListComp)):
             call = self.code.parent_of(each)
             loop = each.generators[-1]
-            is_all = isinstance(call, ast.Call) and last_name(call.func) == "all"
+            is_all = isinstance(call, ast.Call) and called_name(call) == "all"
             if call and is_all and last_name(loop.target) == last_name(subject):
                 for region in self._regions(call, True):
                     yield loop.iter, Guard(classes, True, True, region)
@@ -209,9 +203,9 @@ class Flow:
             if taken:
                 yield start(taken[0]), end(taken[-1])
             if other and isinstance(other[-1], EXITS):
-                yield end(parent), block_of(self.code, parent)[1]
+                yield end(parent), end_of_block(self.code, parent)
         elif isinstance(parent, ast.Assert) and outcome:
-            yield end(parent), block_of(self.code, parent)[1]
+            yield end(parent), end_of_block(self.code, parent)
         elif isinstance(parent, ast.comprehension) and outcome:
             whole = self.code.parent_of(parent) or parent
             yield start(whole), start(getattr(whole, "generators", [parent])[0].target)

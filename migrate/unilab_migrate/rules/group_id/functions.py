@@ -4,20 +4,20 @@ import ast
 from collections.abc import Iterator
 
 from unilab_migrate.formats.python import PythonFragment
+from unilab_migrate.formats.syntax import (
+    FUNCTIONS,
+    called_name,
+    last_name,
+    text_of,
+    through_partial,
+)
+from unilab_migrate.names import leaf
 from unilab_migrate.rules.group_id import values as v
 from unilab_migrate.rules.group_id.annotations import library_of
 from unilab_migrate.rules.group_id.both import NewSpelling
-from unilab_migrate.rules.group_id.modules import split_last
 from unilab_migrate.rules.group_id.sites import THE_PROJECTS, Site, question, rename
 from unilab_migrate.rules.group_id.spelling import FAN_OUT, ROLLOUT, SCHEDULER, Spelling
-from unilab_migrate.rules.group_id.syntax import (
-    FUNCTIONS,
-    last_name,
-    parameters,
-    spells,
-    string,
-    takes,
-)
+from unilab_migrate.rules.group_id.syntax import parameters, spells, takes
 from unilab_migrate.rules.group_id.tracer import Tracer
 
 
@@ -38,10 +38,9 @@ class Functions:
         """Whose function of this name is called; empty if it is some other function."""
         if not isinstance(call, ast.Call):
             return ()
-        is_partial = last_name(call.func) == "partial" and call.args
-        callee = call.args[0] if is_partial else call.func
+        callee = through_partial(call)
         for each in self.tracer.value(self.code, callee):
-            if isinstance(each, v.Imported) and split_last(each.dotted)[1] == name:
+            if isinstance(each, v.Imported) and leaf(each.dotted) == name:
                 return (v.Sample(library_of(each.dotted)),)
             if isinstance(each, v.Definition) and each.name == name:
                 return () if self._must_stay(each) else THE_PROJECTS
@@ -85,8 +84,8 @@ class Functions:
 
     def _is_dict_key(self, node: ast.AST, parent: ast.AST | None) -> bool:
         if isinstance(node, ast.keyword):
-            return last_name(getattr(parent, "func", None)) in ("dict", "update")
-        return string(node) is not None and isinstance(parent, (ast.Dict, ast.Subscript))
+            return called_name(parent) in ("dict", "update")
+        return text_of(node) is not None and isinstance(parent, (ast.Dict, ast.Subscript))
 
     def _definition(self, function: ast.FunctionDef | ast.AsyncFunctionDef) -> Iterator[Site]:
         code, (old, new) = self.code, (self.old.indices, self.new.indices)
@@ -103,7 +102,7 @@ class Functions:
 
     def _validators(self, name: str) -> Iterator[ast.AST]:
         for node in self.code.near(name):
-            spelled = getattr(node, "name", None) or last_name(node) or string(node) or ""
+            spelled = getattr(node, "name", None) or last_name(node) or text_of(node) or ""
             if spelled.rpartition(".")[2] == name and " " not in spelled:
                 yield node
 

@@ -10,11 +10,16 @@ from enum import IntEnum
 from functools import cache
 
 from unilab_migrate.formats.python import PythonFragment
+from unilab_migrate.formats.syntax import (
+    called_name,
+    last_name,
+    text_of,
+)
 from unilab_migrate.rules.group_id import values as v
 from unilab_migrate.rules.group_id.both import NewSpelling
 from unilab_migrate.rules.group_id.sites import Site, question, rename
 from unilab_migrate.rules.group_id.spelling import FIELDS, SCHEDULER, TRAIN_KEYS, Spelling
-from unilab_migrate.rules.group_id.syntax import SEQUENCES, last_name, statement_of, string
+from unilab_migrate.rules.group_id.syntax import SEQUENCES, statement_of
 from unilab_migrate.rules.group_id.tracer import Tracer
 
 TRAIN_DATA = re.compile(r"(?i)(\w*_)?(data|batch|mb)")
@@ -47,9 +52,9 @@ def _weight_of_name(holder: ast.expr) -> Weight:
 def _shows_train_data(user: ast.AST | None) -> bool:
     match user:
         case ast.Subscript(slice=key):
-            return string(key) in TRAIN_KEYS
+            return text_of(key) in TRAIN_KEYS
         case ast.Assign(value=ast.Dict(keys=keys)):
-            return any(string(key) in TRAIN_KEYS for key in keys)
+            return any(text_of(key) in TRAIN_KEYS for key in keys)
         case ast.Assign(value=ast.Call(func=maker)):
             return "train_data" in last_name(maker)
     return False
@@ -87,17 +92,17 @@ class Keys:
     def _is_key(self, node: ast.AST, name: str) -> bool:
         parent = self.code.parent_of(node)
         if isinstance(node, ast.keyword):
-            callee = last_name(getattr(parent, "func", None))
+            callee = called_name(parent)
             return node.arg == name and callee in ("dict", "update", "OrderedDict")
         if isinstance(node, ast.Name) and node.id == name and isinstance(parent, ast.AnnAssign):
             bases = getattr(self.code.parent_of(parent), "bases", ())
             return any(last_name(base) == "TypedDict" for base in bases)
-        if string(node) != name or isinstance(parent, (ast.Expr, ast.JoinedStr)):
+        if text_of(node) != name or isinstance(parent, (ast.Expr, ast.JoinedStr)):
             return False
         if isinstance(parent, ast.keyword):
             parent = self.code.parent_of(parent)
         if isinstance(parent, ast.Call):
-            return last_name(parent.func) not in NOT_KEYS
+            return called_name(parent) not in NOT_KEYS
         targets = getattr(statement_of(self.code, node), "targets", ())
         return not any(last_name(target) in NAME_LISTS for target in targets)
 
@@ -110,7 +115,7 @@ class Keys:
         if weight is Weight.AGAINST:
             # A bare argument of an unknown function says nothing about the other uses.
             is_bare = isinstance(self.code.parent_of(node), (ast.Call, ast.keyword))
-            self._has_other_meaning |= not is_bare or bool(self._holder(node)) or not string(node)
+            self._has_other_meaning |= not is_bare or bool(self._holder(node)) or not text_of(node)
             return None if OTHER_DATA.fullmatch(last_name(self._holder(node))) else self._ask(site)
         if is_clash or already.on_same_subject(node):
             why = f"this dict already has a key `{names[1]}`: merge the two, or rename that one"
@@ -124,7 +129,7 @@ class Keys:
         if not isinstance(literal, ast.Dict):
             return False
         pairs = zip(literal.keys, literal.values, strict=True)
-        held = {self.code.source(item) for key, item in pairs if key is node or string(key) == new}
+        held = {self.code.source(item) for key, item in pairs if key is node or text_of(key) == new}
         return len(held) > 1
 
     def _holder(self, node: ast.AST) -> ast.expr | None:
@@ -160,7 +165,7 @@ class Keys:
             if named is not Weight.NONE:
                 return named
         elif isinstance(parent, (ast.keyword, ast.Call)):
-            is_key = last_name(getattr(parent, "func", None)) in KEY_METHODS
+            is_key = called_name(parent) in KEY_METHODS
             return Weight.NONE if is_key else Weight.AGAINST
         is_record = not isinstance(parent, SEQUENCES) and any(map(RUN_KEY.fullmatch, siblings))
         return Weight.AGAINST if is_record else Weight.NONE
@@ -172,7 +177,7 @@ class Keys:
             body = getattr(self.code.parent_of(parent), "body", ())
             names = {last_name(each.target) for each in body if isinstance(each, ast.AnnAssign)}
         else:
-            names = set(map(string, getattr(parent, "keys", None) or getattr(parent, "elts", ())))
+            names = set(map(text_of, getattr(parent, "keys", None) or getattr(parent, "elts", ())))
         return set(filter(None, names))
 
     def _has_train_keys(self, holder: ast.expr) -> bool:

@@ -3,6 +3,11 @@
 import ast
 import re
 
+from unilab_migrate.formats.syntax import (
+    FUNCTIONS,
+    called_name,
+    last_name,
+)
 from unilab_migrate.rules.group_id import values as v
 from unilab_migrate.rules.group_id.calls import REPLACERS, constructed, outside_name, returned
 from unilab_migrate.rules.group_id.receivers import Receivers, is_plain_mock
@@ -10,7 +15,7 @@ from unilab_migrate.rules.group_id.records import built_from_dict, is_sample_dic
 from unilab_migrate.rules.group_id.sites import Site
 from unilab_migrate.rules.group_id.spelling import FAN_OUT, TELLING_FIELDS
 from unilab_migrate.rules.group_id.strings import key_in_literal, key_of
-from unilab_migrate.rules.group_id.syntax import FUNCTIONS, last_name, takes
+from unilab_migrate.rules.group_id.syntax import takes
 from unilab_migrate.rules.group_id.values import UNKNOWN, Value
 
 _FACTORY = re.compile(
@@ -91,5 +96,5 @@ def _may_forward(judge: Receivers, function: v.Definition) -> bool:
         return True
     calls = (each for each in ast.walk(node) if isinstance(each, ast.Call))
     return any(
-        last_name(each.func) == "setattr" or built_from_dict(tracer, code, each) for each in calls
+        called_name(each) == "setattr" or built_from_dict(tracer, code, each) for each in calls
     )

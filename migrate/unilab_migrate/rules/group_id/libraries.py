@@ -2,15 +2,20 @@
 
 import ast
 import re
+import sys
 from collections.abc import Iterable
 from functools import cached_property
 from typing import NamedTuple
 
 from unilab_migrate.engine import copies
+from unilab_migrate.engine.modules import Modules
 from unilab_migrate.engine.project import Project
 from unilab_migrate.engine.source import SourceFile
 from unilab_migrate.engine.versions import Sighting, Verdict, settle, sightings
 from unilab_migrate.formats.python import PythonFragment, python_in
+from unilab_migrate.formats.syntax import (
+    text_of,
+)
 from unilab_migrate.rules.group_id import values as v
 from unilab_migrate.rules.group_id.history import (
     GROUP_COMMITS,
@@ -18,9 +23,7 @@ from unilab_migrate.rules.group_id.history import (
     REVERTED_ON,
     ROLLOUT_COMMITS,
 )
-from unilab_migrate.rules.group_id.modules import Modules
-from unilab_migrate.rules.group_id.spelling import GROUP, ROLLOUT, SLIME_FAMILY, Spelling
-from unilab_migrate.rules.group_id.syntax import string
+from unilab_migrate.rules.group_id.spelling import GROUP, LIBRARIES, ROLLOUT, SLIME_FAMILY, Spelling
 from unilab_migrate.rules.group_id.tracer import Tracer
 
 _IMPORT = re.compile(
@@ -53,9 +56,9 @@ class Libraries:
 
     @cached_property
     def tracer(self) -> Tracer:
-        everything = (*self.project.files, *self.project.context)
-        files = (file for file in everything if not self.vendored_in(file))
-        return Tracer(self.project, Modules(files, self._own))
+        files = (f for f in self.project.everything if f.name.endswith(".py"))
+        outside = {*LIBRARIES, *sys.stdlib_module_names} - self._own
+        return Tracer(self.project, Modules((f for f in files if not self.vendored_in(f)), outside))
 
     @cached_property
     def in_use(self) -> set[v.Origin]:
@@ -146,7 +149,7 @@ class Libraries:
         old = classes.declarations(cls, self.old.field)
         if not classes.has_field(cls, self.old.field):
             return REWRITE
-        spelled = any(string(node) == self.new.field for node in ast.walk(cls.node))
+        spelled = any(text_of(node) == self.new.field for node in ast.walk(cls.node))
         if classes.declarations(cls, self.new.field) or spelled:
             return self._held(f"the {where} has a `{self.new.field}` as well")
         if not code.file.editable or any(code.skipped(code.span(node)[0]) for node in old):

@@ -10,17 +10,14 @@ from typing import TYPE_CHECKING
 
 from unilab_migrate.engine.project import Project
 from unilab_migrate.formats.python import PythonFragment, python_in
+from unilab_migrate.formats.syntax import (
+    FUNCTIONS,
+    called_name,
+)
 from unilab_migrate.rules.group_id import values as v
 from unilab_migrate.rules.group_id.annotations import annotated, is_informative
 from unilab_migrate.rules.group_id.calls import returned
-from unilab_migrate.rules.group_id.syntax import (
-    FUNCTIONS,
-    Function,
-    decorators,
-    last_name,
-    parameters,
-    user_of,
-)
+from unilab_migrate.rules.group_id.syntax import Function, decorators, parameters, user_of
 from unilab_migrate.rules.group_id.values import UNKNOWN, Value
 
 if TYPE_CHECKING:
@@ -168,7 +165,7 @@ class Parameters:
             else:
                 fragments += [code for file in files for code in python_in(file)]
         for code in fragments:
-            for node in self.tracer.flow(code).spelled.get(name, ()):
+            for node in code.scopes.spelled(name):
                 call = code.parent_of(node)
                 if isinstance(call, ast.Call) and call.func is node:
                     yield code, call
@@ -178,7 +175,7 @@ class Parameters:
 
 def items_given_to(tracer: Tracer, code: PythonFragment, call: ast.Call) -> Value:
     """What `sorted`, `map` and their like pass to the function that they are given."""
-    name = last_name(call.func)
+    name = called_name(call)
     if name == "sort" and isinstance(call.func, ast.Attribute):
         return v.iterated(tracer.value(code, call.func.value))
     if name in KEYED and call.args:

@@ -4,6 +4,10 @@ import ast
 from collections.abc import Callable
 
 from unilab_migrate.formats.python import PythonFragment
+from unilab_migrate.formats.syntax import (
+    FUNCTIONS,
+    last_name,
+)
 from unilab_migrate.rules.group_id import values as v
 from unilab_migrate.rules.group_id.annotations import instance_of
 from unilab_migrate.rules.group_id.both import NewSpelling
@@ -11,7 +15,6 @@ from unilab_migrate.rules.group_id.calls import is_class
 from unilab_migrate.rules.group_id.records import names_a_sample
 from unilab_migrate.rules.group_id.sites import Site, question, rename
 from unilab_migrate.rules.group_id.spelling import SAMPLE_ATTRIBUTES
-from unilab_migrate.rules.group_id.syntax import FUNCTIONS, last_name
 from unilab_migrate.rules.group_id.tracer import Tracer
 from unilab_migrate.rules.group_id.values import UNKNOWN, Value
 
@@ -86,7 +89,7 @@ class Receivers:
         if is_class(each):
             return instance_of(self.tracer, v.one(each))
         if isinstance(each, v.Imported):
-            is_module = self.tracer.modules.find(each.dotted, each.importer)
+            is_module = self.tracer.module(each.dotted, each.importer)
             return v.one(v.Other(each.dotted)) if is_module else UNKNOWN
         return v.one(each)
 

@@ -4,9 +4,13 @@ import ast
 import re
 
 from unilab_migrate.formats.python import PythonFragment
+from unilab_migrate.formats.syntax import (
+    ancestors,
+    last_name,
+    text_of,
+)
 from unilab_migrate.rules.group_id import values as v
 from unilab_migrate.rules.group_id.calls import REPLACERS, constructed, outside_name
-from unilab_migrate.rules.group_id.syntax import ancestors, last_name, string
 from unilab_migrate.rules.group_id.tracer import Tracer
 from unilab_migrate.rules.group_id.values import Value
 
@@ -38,7 +42,7 @@ def is_sample_dict(tracer: Tracer, code: PythonFragment, holder: ast.expr) -> bo
         return _variable_is_one(tracer, code, holder)
     if isinstance(holder, ast.Attribute):
         return names_a_sample(holder.attr)
-    if isinstance(holder, ast.Subscript) and string(holder.slice) is None:
+    if isinstance(holder, ast.Subscript) and text_of(holder.slice) is None:
         return last_name(holder.value) == "samples"
     if not isinstance(holder, (ast.Dict, ast.Call)):
         return False
@@ -58,7 +62,7 @@ def _goes_into_one(tracer: Tracer, code: PythonFragment, node: ast.AST, user: as
                 return _variable_is_one(tracer, code, target)
             return names_a_sample(last_name(target))
         case ast.Dict() if node in user.values:
-            return names_a_sample(string(user.keys[user.values.index(node)]))
+            return names_a_sample(text_of(user.keys[user.values.index(node)]))
         case ast.keyword():
             return names_a_sample(user.arg)
         case ast.Call(func=ast.Attribute(attr="update" | "append", value=ast.Name() as name)):

@@ -4,13 +4,18 @@ import ast
 import re
 from collections.abc import Iterator
 
+from unilab_migrate.formats.syntax import (
+    called_name,
+    last_name,
+    text_of,
+)
 from unilab_migrate.rules.group_id import values as v
 from unilab_migrate.rules.group_id.parameters import items_given_to
 from unilab_migrate.rules.group_id.receivers import Receivers
 from unilab_migrate.rules.group_id.records import built_from_dict, is_sample_dict
 from unilab_migrate.rules.group_id.sites import Site
 from unilab_migrate.rules.group_id.spelling import TELLING_FIELDS
-from unilab_migrate.rules.group_id.syntax import SEQUENCES, last_name, string, user_of
+from unilab_migrate.rules.group_id.syntax import SEQUENCES, user_of
 from unilab_migrate.rules.group_id.values import UNKNOWN
 
 # Their first two arguments are an object and an attribute's name. `object` is `patch.object`.
@@ -37,7 +42,7 @@ def key_in_literal(judge: Receivers, node: ast.AST, literal: ast.expr) -> Site |
     keyword = judge.code.parent_of(literal)
     if isinstance(call, ast.Call) and getattr(keyword, "arg", None) in (None, "data"):
         is_argument = keyword is call or getattr(keyword, "arg", None)
-        is_taken = not is_argument or last_name(call.func) == "from_dict"
+        is_taken = not is_argument or called_name(call) == "from_dict"
         if is_taken and (made := built_from_dict(judge.tracer, judge.code, call)):
             return judge.of_value(node, made, judge.quoted(call.func))
     return key_of(judge, node, literal)
@@ -70,7 +75,7 @@ def _compared(judge: Receivers, node: ast.AST, test: ast.Compare) -> Site | None
 
 
 def _argument(judge: Receivers, node: ast.AST, call: ast.Call) -> Site | None:
-    name = last_name(call.func)
+    name = called_name(call)
     if name in _BY_NAME and call.args[1:2] == [node]:
         return judge.of_expression(node, call.args[0])
     if isinstance(call.func, ast.Attribute) and call.args[:1] == [node]:
@@ -97,7 +102,7 @@ def _listed(judge: Receivers, node: ast.AST, names: ast.List | ast.Tuple | ast.S
         samples = v.samples_in(judge.tracer.classes.instance(v.Definition(judge.code, cls)))
         if samples and last_name(statement.targets[0]) in ("__slots__", "__match_args__"):
             return judge.rename(node, samples)
-    if any(string(each) in TELLING_FIELDS for each in names.elts):
+    if any(text_of(each) in TELLING_FIELDS for each in names.elts):
         return _may_name_the_field(judge, node)
     return None
 
@@ -106,7 +111,7 @@ def indirect_sites(judge: Receivers) -> Iterator[tuple[ast.AST, Site]]:
     """Strings that reach `getattr(sample, name)` through a variable."""
     code = judge.code
     for call in code.near("attr(") if _INDIRECT.search(code.text) else ():
-        if not isinstance(call, ast.Call) or last_name(call.func) not in _BY_NAME:
+        if not isinstance(call, ast.Call) or called_name(call) not in _BY_NAME:
             continue
         if len(call.args) < 2 or isinstance(call.args[1], ast.Constant):
             continue
@@ -121,7 +126,7 @@ def indirect_sites(judge: Receivers) -> Iterator[tuple[ast.AST, Site]]:
 
 def template_site(judge: Receivers, node: ast.AST) -> Site | None:
     """`"pkg.Sample.field"`, as given to `mock.patch`, and `"{s.field}".format(s=...)`."""
-    code, text, old = judge.code, string(node) or "", judge.old
+    code, text, old = judge.code, text_of(node) or "", judge.old
     method = code.parent_of(node)
     call = code.parent_of(method) if method and last_name(method) == "format" else None
     if isinstance(call, ast.Call) and re.search(rf"\{{[\w.\[\]]*\.{old}\b", text):

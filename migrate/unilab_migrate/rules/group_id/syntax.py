@@ -1,11 +1,17 @@
-"""Small questions about a syntax tree."""
+"""Where nodes stand in a syntax tree, and what functions take."""
 
 import ast
 from collections.abc import Iterator
 
 from unilab_migrate.formats.python import PythonFragment
+from unilab_migrate.formats.syntax import (
+    FUNCTIONS,
+    children,
+    enclosing,
+    last_name,
+    text_of,
+)
 
-FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
 SEQUENCES = (ast.List, ast.Tuple, ast.Set)
 Function = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
 Position = tuple[int, int]
@@ -23,48 +29,29 @@ def encloses(outer: ast.AST, inner: ast.AST) -> bool:
     return start(outer) <= start(inner) and end(inner) <= end(outer)
 
 
-def ancestors(code: PythonFragment, node: ast.AST) -> Iterator[ast.AST]:
-    while node is not code.tree and (parent := code.parent_of(node)):
-        yield parent
-        node = parent
-
-
 def statement_of(code: PythonFragment, node: ast.AST) -> ast.AST:
-    if isinstance(node, ast.stmt):
-        return node
-    return next((up for up in ancestors(code, node) if isinstance(up, ast.stmt)), node)
+    return node if isinstance(node, ast.stmt) else enclosing(code, node, ast.stmt) or node
 
 
 def function_of(code: PythonFragment, node: ast.AST) -> ast.AST:
     """The function around the node, or else the module."""
-    return next((up for up in ancestors(code, node) if isinstance(up, FUNCTIONS)), code.tree)
+    return enclosing(code, node, FUNCTIONS) or code.module
 
 
-def block_of(code: PythonFragment, statement: ast.AST) -> tuple[Position, Position]:
-    """The extent of the list of statements that this one is in."""
+def end_of_block(code: PythonFragment, statement: ast.AST) -> Position:
+    """Where the list of statements that this one is in ends."""
     parent = code.parent_of(statement)
     for name in ("body", "orelse", "finalbody"):
         block = getattr(parent, name, None)
         if isinstance(block, list) and block and end(statement) <= end(block[-1]):
-            return start(block[0]), end(block[-1])
-    return start(statement), end(statement)
+            return end(block[-1])
+    return end(code.module if parent is code.module else statement)
 
 
 def user_of(code: PythonFragment, node: ast.AST) -> ast.AST | None:
     """The node's parent or, for the value of a keyword, the call."""
     parent = code.parent_of(node)
     return code.parent_of(parent) if isinstance(parent, ast.keyword) else parent
-
-
-def last_name(node: ast.AST | None) -> str:
-    """`c` for the expression `a.b.c` or `c`."""
-    if isinstance(node, ast.Attribute):
-        return node.attr
-    return node.id if isinstance(node, ast.Name) else ""
-
-
-def string(node: ast.AST | None) -> str | None:
-    return node.value if isinstance(node, ast.Constant) and isinstance(node.value, str) else None
 
 
 def parameters(function: Function) -> list[ast.arg]:
@@ -81,16 +68,16 @@ def decorators(function: ast.AST) -> set[str]:
 
 def own_nodes(function: ast.AST) -> Iterator[ast.AST]:
     """The nodes of a function's body, without those of the functions and classes in it."""
-    pending = list(ast.iter_child_nodes(function))
+    pending = children(function)
     while pending:
         node = pending.pop()
         yield node
         if not isinstance(node, (*FUNCTIONS, ast.Lambda, ast.ClassDef)):
-            pending.extend(ast.iter_child_nodes(node))
+            pending += children(node)
 
 
 def spells(node: ast.AST, name: str) -> bool:
     """Whether the node is an attribute, a keyword or a string with this name."""
     if isinstance(node, ast.Attribute):
         return node.attr == name
-    return node.arg == name if isinstance(node, ast.keyword) else string(node) == name
+    return node.arg == name if isinstance(node, ast.keyword) else text_of(node) == name

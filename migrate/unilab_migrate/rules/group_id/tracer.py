@@ -3,25 +3,29 @@
 import ast
 from functools import cache
 
+from unilab_migrate.engine.modules import Modules
 from unilab_migrate.engine.project import Project
-from unilab_migrate.formats.python import PythonFragment
+from unilab_migrate.formats.python import PythonFragment, python_in
+from unilab_migrate.formats.syntax import (
+    last_name,
+    text_of,
+)
+from unilab_migrate.names import leaf
 from unilab_migrate.rules.group_id import calls
 from unilab_migrate.rules.group_id import values as v
 from unilab_migrate.rules.group_id.annotations import instance_of
 from unilab_migrate.rules.group_id.classes import Classes
 from unilab_migrate.rules.group_id.flow import Flow
-from unilab_migrate.rules.group_id.modules import MARKER, Modules, split_last
 from unilab_migrate.rules.group_id.parameters import Parameters
 from unilab_migrate.rules.group_id.solver import Solver
 from unilab_migrate.rules.group_id.spelling import FIELDS
-from unilab_migrate.rules.group_id.syntax import last_name, string
 from unilab_migrate.rules.group_id.values import UNKNOWN, Value
 from unilab_migrate.rules.group_id.variables import Variables
 
 
 class Tracer:
     def __init__(self, project: Project, modules: Modules) -> None:
-        self.modules = modules
+        self._modules = modules
         self.variables = Variables(self)
         self.classes = Classes(self)
         self.parameters = Parameters(self, project)
@@ -38,7 +42,7 @@ class Tracer:
     def _narrowed(self, code: PythonFragment, node: ast.expr) -> Value:
         if not isinstance(node, (ast.Name, ast.Attribute, ast.Subscript)):
             return self._expression(code, node)
-        name = string(node.slice) if isinstance(node, ast.Subscript) else last_name(node)
+        name = text_of(node.slice) if isinstance(node, ast.Subscript) else last_name(node)
         value = v.named(name or "", self._expression(code, node))
         for guard in self.flow(code).guards(node):
             tested = instance_of(self, self.value(code, guard.classes))
@@ -72,7 +76,7 @@ class Tracer:
                 return v.one(v.Definition(code, node))
             case ast.Constant(value=None):
                 return v.NOTHING
-            case ast.Constant() if string(node) in FIELDS:
+            case ast.Constant() if text_of(node) in FIELDS:
                 return v.one(v.Text(code, node))
             case ast.Constant() | ast.JoinedStr() | ast.Compare() | ast.UnaryOp():
                 return v.one(v.Other("literal"))
@@ -144,17 +148,22 @@ class Tracer:
                 return self.classes.member(owner, name)
         return UNKNOWN
 
+    def module(self, dotted: str, importer: PythonFragment) -> PythonFragment | None:
+        """The project's module of this name, if there is no doubt which that is."""
+        file = self._modules.sole_match(dotted, importer.file)
+        return next(iter(python_in(file)), None) if file else None
+
     def imported(self, dotted: str, importer: PythonFragment) -> Value:
         """What a dotted name means: a definition of the project's, or else just that name."""
-        module, name = split_last(dotted)
-        home = self.modules.find(module, importer) if module not in ("", MARKER) else None
+        module, _, name = dotted.rpartition(".")
+        home = self.module(module, importer)
         found = self.variables.top_level(home, name) - v.CIRCULAR if home else v.NOTHING
         return found or v.one(v.Imported(dotted, importer))
 
 
 def _is_type(each: object) -> bool:
     if isinstance(each, v.Imported):
-        name = split_last(each.dotted)[1]
+        name = leaf(each.dotted)
         return name.istitle() or each.dotted.startswith(("builtins.", "typing.", "collections."))
     return isinstance(each, (v.TypeAlias, v.Definition))
 

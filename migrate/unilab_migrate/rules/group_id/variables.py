@@ -7,12 +7,15 @@ import builtins
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
+from unilab_migrate.engine.modules import imported_module
 from unilab_migrate.formats.python import PythonFragment
+from unilab_migrate.formats.syntax import (
+    FUNCTIONS,
+    last_name,
+)
 from unilab_migrate.rules.group_id import values as v
 from unilab_migrate.rules.group_id.annotations import annotated, instance_of, is_informative
 from unilab_migrate.rules.group_id.flow import MAX_SOURCES
-from unilab_migrate.rules.group_id.modules import imported_name, split_last
-from unilab_migrate.rules.group_id.syntax import FUNCTIONS, last_name
 from unilab_migrate.rules.group_id.values import UNKNOWN, Value
 
 if TYPE_CHECKING:
@@ -48,7 +51,7 @@ class Variables:
     def visible(self, code: PythonFragment, name: str, place: ast.AST) -> Value:
         """What a name means at a place where it is not in the tree, as in a quoted annotation."""
         owner = code.scopes.owner(name, code.scopes.of(place))
-        bindings = owner.bindings.get(name, []) if owner else []
+        bindings = code.scopes.bound_in(owner, name) if owner else []
         if not bindings:
             return self.unbound(code, name)
         return v.union(self.bound(code, binding) for binding in bindings)
@@ -57,7 +60,7 @@ class Variables:
         """What a module exports under a name; nothing if it has no such name."""
 
         def look() -> Value:
-            bindings = code.scopes.module.bindings.get(name, [])
+            bindings = code.scopes.bound_in(code.scopes.module, name)
             found = v.union(self.bound(code, binding) for binding in bindings)
             return found if bindings else self._star_imported(code, name)
 
@@ -75,12 +78,11 @@ class Variables:
     def _star_imported(self, code: PythonFragment, name: str) -> Value:
         found = v.NOTHING
         for node in self.tracer.flow(code).star_imports:
-            dotted = imported_name(code, node, name)
-            module = split_last(dotted)[0]
-            if home := self.tracer.modules.find(module, code):
+            module = imported_module(code.file, node)
+            if home := self.tracer.module(module, code):
                 found |= self.top_level(home, name)
             elif name == "Sample" and module.endswith((".types", ".sample")):
-                found |= v.one(v.Imported(dotted, code))
+                found |= v.one(v.Imported(f"{module}.{name}", code))
         return found
 
     def bound(self, code: PythonFragment, target: ast.AST) -> Value:
@@ -95,7 +97,8 @@ class Variables:
             return self.tracer.parameters.value(code, target)
         if isinstance(target, ast.alias):
             if isinstance(parent, ast.ImportFrom):
-                return self.tracer.imported(imported_name(code, parent, target.name), code)
+                module = imported_module(code.file, parent)
+                return self.tracer.imported(f"{module}.{target.name}", code)
             return v.one(
                 v.Imported(target.name if target.asname else target.name.split(".")[0], code)
             )

@@ -6,10 +6,17 @@ from collections.abc import Hashable, Iterator
 from typing import Any
 
 from unilab_migrate.formats.python import PythonFragment
+from unilab_migrate.formats.syntax import (
+    FUNCTIONS,
+    called_name,
+    last_name,
+    text_of,
+    through_partial,
+)
 from unilab_migrate.names import OLD_PACKAGE, leaf, parent
 from unilab_migrate.rules.rl_imports.migration import Migration
-from unilab_migrate.rules.rl_imports.receivers import FUNCTIONS, Lineage, Receivers
-from unilab_migrate.rules.rl_imports.symbols import called_name, spelling, text_of, words_of
+from unilab_migrate.rules.rl_imports.receivers import Lineage, Receivers
+from unilab_migrate.rules.rl_imports.symbols import spelling, words_of
 
 # No function of either target takes these, so they are reported even when the callee is unknown.
 _NOWHERE = re.compile(r"backend_device_binder|use_cuda_graph_(?:actor|critic)\w*")
@@ -38,7 +45,7 @@ class Calls:
     def check(self, code: PythonFragment, origins: set[str], spellings: set[str]) -> None:
         """`spellings` are the names that may stand for one of `origins` in this code."""
         for call in self._suspicious(code, origins, spellings):
-            lineage, paths = self._callee(code, _function(call))
+            lineage, paths = self._callee(code, through_partial(call))
             for path in paths:
                 self._check_call(code, call, path, lineage)
             if not paths and not lineage.own and (spellings or OLD_PACKAGE in code.text):
@@ -62,8 +69,8 @@ class Calls:
         near = (node for word in sorted(words) for node in code.near(word))
         nodes = near if len(words) <= _FEW_WORDS else code.nodes
         for call in dict.fromkeys(node for node in nodes if isinstance(node, ast.Call)):
-            function, keywords = _function(call), {keyword.arg for keyword in call.keywords}
-            named = getattr(function, "attr", None) or getattr(function, "id", "")
+            function, keywords = through_partial(call), {keyword.arg for keyword in call.keywords}
+            named = last_name(function)
             suspects = [c for p, c in changed.items() if named in p.split(".")[-2:]]
             misfits = (
                 keywords & {*changes.get("gone", ())} or any(_misfits(code, call, changes, True))
@@ -159,12 +166,8 @@ def _taken_nowhere(call: ast.Call) -> list[ast.keyword]:
     return [keyword for keyword in call.keywords if _NOWHERE.fullmatch(keyword.arg or "")]
 
 
-def _function(call: ast.Call) -> ast.expr:
-    return call.args[0] if _is_partial(call) else call.func
-
-
 def _is_partial(call: ast.Call) -> bool:
-    return called_name(call) == "partial" and bool(call.args)
+    return through_partial(call) is not call.func
 
 
 def _misfits(

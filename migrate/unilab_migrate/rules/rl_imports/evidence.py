@@ -34,15 +34,14 @@ class Layout:
     @cached_property
     def sources(self) -> dict[str, SourceFile]:
         """The whole project's Python files, by their path from the root's parent."""
-        files, top = [*self._project.files, *self._project.context], self._project.root.name
-        return {f"{top}/{file.name}": file for file in files if file.kind == "python"}
+        return {f.rooted_name: f for f in self._project.everything if f.kind == "python"}
 
     @cached_property
     def owns_unilab_rl(self) -> bool:
         return any("/unilab/rl/" in name or name.endswith("/unilab/rl.py") for name in self.sources)
 
     def is_copied(self, file: SourceFile) -> bool:
-        return f"{self._project.root.name}/{file.name}".startswith(self._copies)
+        return file.rooted_name.startswith(self._copies)
 
     def report_copies(self, rule: Rule) -> None:
         for folder in self._copies:

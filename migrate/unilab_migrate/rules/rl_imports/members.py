@@ -7,18 +7,17 @@ from functools import cache
 
 from unilab_migrate.engine.rule import Edit
 from unilab_migrate.formats.python import PythonFragment, python_in
-from unilab_migrate.formats.scopes import bound_name
+from unilab_migrate.formats.syntax import (
+    FUNCTIONS,
+    bound_name,
+    enclosing,
+    text_of,
+)
 from unilab_migrate.names import leaf, parent
 from unilab_migrate.rules.rl_imports.calls import Calls
 from unilab_migrate.rules.rl_imports.migration import Migration
-from unilab_migrate.rules.rl_imports.receivers import FUNCTIONS, Lineage, Receivers
-from unilab_migrate.rules.rl_imports.symbols import (
-    Defined,
-    enclosing,
-    reflected,
-    text_of,
-    words_of,
-)
+from unilab_migrate.rules.rl_imports.receivers import Lineage, Receivers
+from unilab_migrate.rules.rl_imports.symbols import Defined, reflected, words_of
 
 # Runners look this up on whatever learner they are given, so its class does not matter.
 _SYNC, _NEW_SYNC = "dp_initial_sync_tensors", "dp_initial_sync"
@@ -92,9 +91,10 @@ class Members:
         """Add a file's aliases and subclasses to its names. Returns the importable ones."""
         names = reached[code]
         exported = set(names) if "import *" in code.text else set()
-        pending, givers = sorted(names), self._givers(code) if names else {}
+        pending = sorted(names)
         for name in pending:
-            for node, new, is_importable in givers.get(name, ()):
+            tables = (self._givers(code, piece) for piece in code.pieces_naming(name))
+            for node, new, is_importable in (g for table in tables for g in table.get(name, ())):
                 if isinstance(node, ast.ClassDef):
                     parts = self._receivers.add_subclass(Defined(code, node))
                     for part in parts:
@@ -215,10 +215,10 @@ def _obstacle(lineage: Lineage, new: str) -> str:
     return "the class is imported from either package" if lineage.old and lineage.new else ""
 
 
-def _givers(code: PythonFragment) -> dict[str, list[tuple[ast.AST, str, bool]]]:
+def _givers(code: PythonFragment, piece: int) -> dict[str, list[tuple[ast.AST, str, bool]]]:
     """By name: each import, subclass or assignment that gives it another, and if that is global."""
     found: dict[str, list[tuple[ast.AST, str, bool]]] = {}
-    pending: list[tuple[ast.AST, bool]] = [(code.tree, True)]
+    pending: list[tuple[ast.AST, bool]] = [(node, True) for node in code.statements(piece)]
     for node, is_global in pending:
         pairs: list[tuple[str, str | None]] = []
         if isinstance(node, ast.ImportFrom):

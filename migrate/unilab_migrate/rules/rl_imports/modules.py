@@ -8,11 +8,17 @@ from functools import cache, cached_property
 
 from unilab_migrate.engine.rule import Edit
 from unilab_migrate.formats.python import PythonFragment
-from unilab_migrate.formats.scopes import Scope, bound_name
+from unilab_migrate.formats.scopes import Scope
+from unilab_migrate.formats.syntax import (
+    assigned_value,
+    bound_name,
+    called_name,
+    text_of,
+)
 from unilab_migrate.names import NEW_PACKAGE, OLD_PACKAGE, Name, is_within, leaf, parent
 from unilab_migrate.rules.rl_imports.migration import Migration
 from unilab_migrate.rules.rl_imports.statements import Imported, Statement, as_written
-from unilab_migrate.rules.rl_imports.symbols import IMPORTERS, assigned_value, called_name, text_of
+from unilab_migrate.rules.rl_imports.symbols import IMPORTERS
 from unilab_migrate.rules.rl_imports.uses import Use, Uses
 
 
@@ -75,7 +81,7 @@ class ModuleVariables:
         ours = {site.alias for site in sites}
         return [
             node
-            for node in owner.bindings[variable]
+            for node in self._code.scopes.bound_in(owner, variable)
             if node not in ours
             and not (variable == "unilab" and isinstance(node, ast.alias))
             and not isinstance(getattr(node, "ctx", None), ast.Del)
@@ -164,7 +170,7 @@ class ModuleVariables:
         owner = code.scopes.owner_of(target) if isinstance(target, ast.Name) else None
         if isinstance(target, ast.Name) and owner:
             home, edits, uses = self._whole(target.id, owner, name)
-            home = None if edits and len(owner.bindings[target.id]) > 1 else home
+            home = None if edits and len(code.scopes.bound_in(owner, target.id)) > 1 else home
             # A variable's uses are reported once, however often it is assigned.
             uses = [] if (target.id, owner, name) in self._reported else uses
             self._reported.add((target.id, owner, name))
@@ -206,7 +212,9 @@ class ModuleVariables:
         holders = {scopes.owner("unilab", s) for s in (owner, *(use.scope for use in uses))}
         if owner.parent and holders - {owner, None}:
             return False
-        bindings = (node for holder in holders if holder for node in holder.bindings["unilab"])
+        bindings = (
+            node for holder in holders if holder for node in scopes.bound_in(holder, "unilab")
+        )
         return all(isinstance(node, ast.alias) and not node.asname for node in bindings)
 
     def _leave_unused(self, site: Site, name: Name) -> None:
@@ -220,18 +228,16 @@ class ModuleVariables:
 
     def _new_variable(self, module: str) -> str:
         if module not in self._new_variables:
-            variable = leaf(module)
-            if variable in self._taken or "*" in self._taken:
+            variable, scopes = leaf(module), self._code.scopes
+            if self._is_taken(variable) or scopes.bound_in(scopes.module, "*"):
                 variable = "_".join(module.split(".")[-2:])
-            while variable in self._taken:
+            while self._is_taken(variable):
                 variable += "_"
-            self._taken.add(variable)
             self._new_variables[module] = variable
         return self._new_variables[module]
 
-    @cached_property
-    def _taken(self) -> set[str]:
-        return {getattr(node, "id", None) or bound_name(node) or "" for node in self._code.nodes}
+    def _is_taken(self, variable: str) -> bool:
+        return variable in self._new_variables.values() or self._code.scopes.is_taken(variable)
 
 
 def _nearest(imported: Iterable[str], path: str) -> str:

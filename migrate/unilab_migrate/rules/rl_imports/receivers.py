@@ -6,22 +6,16 @@ from functools import cached_property, lru_cache
 from typing import NamedTuple
 
 from unilab_migrate.formats.python import PythonFragment
-from unilab_migrate.formats.scopes import bound_name
-from unilab_migrate.names import OLD_PACKAGE
-from unilab_migrate.rules.rl_imports.migration import Migration
-from unilab_migrate.rules.rl_imports.symbols import (
-    Defined,
-    Meaning,
-    Untouched,
+from unilab_migrate.formats.syntax import (
     assigned_value,
+    bound_name,
     called_name,
-    distinct,
     enclosing,
-    spelling,
     text_of,
 )
-
-FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
+from unilab_migrate.names import OLD_PACKAGE
+from unilab_migrate.rules.rl_imports.migration import Migration
+from unilab_migrate.rules.rl_imports.symbols import Defined, Meaning, Untouched, distinct, spelling
 
 
 class Lineage(NamedTuple):
@@ -146,8 +140,10 @@ class Receivers:
         if isinstance(value, ast.Name):
             sources = code.scopes.bindings(value)
         else:
-            owner = enclosing(code, value, ast.ClassDef) or code.tree
-            same = _attributes(owner).get(value.attr, ())
+            owner = enclosing(code, value, ast.ClassDef)
+            same = (
+                _attributes(owner).get(value.attr, []) if owner else code.scopes.spelled(value.attr)
+            )
             sources = [
                 node
                 for node in same

@@ -9,8 +9,12 @@ from unilab_migrate.engine.rule import Edit
 from unilab_migrate.formats.fragment import Span
 from unilab_migrate.formats.python import PythonFragment
 from unilab_migrate.formats.scopes import Scope
+from unilab_migrate.formats.syntax import (
+    called_name,
+    enclosing,
+    text_of,
+)
 from unilab_migrate.names import leaf
-from unilab_migrate.rules.rl_imports.symbols import called_name, enclosing, text_of
 
 _DYNAMIC = re.compile(r"(?<![\w.])((globals|locals|vars)\(\)|(eval|exec)\()|modules\[__name__")
 _TAKE_TYPES = ("cast", "TypeVar", "ForwardRef", "NewType", "assert_type")
@@ -44,7 +48,7 @@ class Renames:
         code, scopes, new = self._code, self._code.scopes, leaf(home)
         if isinstance(owner.node, ast.ClassDef) or scopes.uses(new, None):
             return False
-        for binding in owner.bindings[old]:
+        for binding in scopes.bound_in(owner, old):
             is_same = isinstance(binding, ast.alias) and self._homes.get(binding) == home
             if not is_same or vars(binding)["asname"] or code.skipped(code.span(binding)[0]):
                 return False

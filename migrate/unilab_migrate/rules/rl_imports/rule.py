@@ -122,7 +122,7 @@ class RlImports(Rule):
         language = paths.language_of(fragment.text)
         program = fragment.child(language, paths.whole(fragment)) if language else None
         if program and program.readable:
-            getattr(self, f"visit_{language}")(program)
+            self.visit(program)
         else:
             paths.in_value(self._migration, fragment, 0, len(fragment.text))
 

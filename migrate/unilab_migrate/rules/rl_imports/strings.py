@@ -8,11 +8,15 @@ from typing import cast
 from unilab_migrate.formats.excerpt import Edit, Excerpt, indented
 from unilab_migrate.formats.fragment import Spans
 from unilab_migrate.formats.python import PythonFragment
+from unilab_migrate.formats.syntax import (
+    called_name,
+    enclosing,
+    text_of,
+)
 from unilab_migrate.names import NEW_PACKAGE, OLD_PACKAGE
 from unilab_migrate.rules.rl_imports import paths
 from unilab_migrate.rules.rl_imports.migration import Migration
 from unilab_migrate.rules.rl_imports.renames import is_type_expression
-from unilab_migrate.rules.rl_imports.symbols import called_name, enclosing, text_of
 
 _WORDS = re.compile(rf"(?i:uni[-_]rl|unilab[-_]+rl)|unilab\.rl|{paths.TIMEOUT_KEY}")
 _OPENING = re.compile(r"""([a-zA-Z]*)('''|\"\"\"|'|")""")

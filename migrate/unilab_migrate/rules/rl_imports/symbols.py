@@ -6,10 +6,16 @@ import ast
 import re
 from collections import defaultdict
 from collections.abc import Collection, Hashable, Iterator
-from functools import cached_property
-from typing import TYPE_CHECKING, Any, NamedTuple
+from functools import cached_property, lru_cache
+from typing import TYPE_CHECKING, NamedTuple
 
+from unilab_migrate.engine.modules import Modules, Parts, imported_module, module_parts
 from unilab_migrate.formats.python import PythonFragment, python_in
+from unilab_migrate.formats.syntax import (
+    assigned_value,
+    called_name,
+    text_of,
+)
 from unilab_migrate.names import OLD_PACKAGE
 
 if TYPE_CHECKING:
@@ -17,7 +23,6 @@ if TYPE_CHECKING:
     from unilab_migrate.engine.source import SourceFile
     from unilab_migrate.rules.rl_imports.evidence import Layout
 
-Parts = tuple[str, ...]
 _PROSE = ("markdown", "rst", "lock")
 _MOST_BINDINGS = 200
 _WORDS_ONLY = re.sub(rb"[^\w\x80-\xff]", b" ", bytes(range(256)))
@@ -43,36 +48,11 @@ def distinct(meanings: list[Meaning]) -> list[Meaning]:
     return list({(type(meaning), meaning): meaning for meaning in meanings}.values())
 
 
-def called_name(node: ast.AST | None) -> str:
-    """The last name in what a call calls: `object` for `mock.patch.object(...)`."""
-    function = getattr(node, "func", None)
-    return getattr(function, "attr", None) or getattr(function, "id", "")
-
-
-def text_of(node: ast.AST | None) -> str | None:
-    return node.value if isinstance(node, ast.Constant) and isinstance(node.value, str) else None
-
-
 def reflected(call: ast.AST | None) -> tuple[ast.expr, ast.expr] | None:
     """The object and the attribute's name in `getattr(object, "name")` and its like."""
     if not isinstance(call, ast.Call) or called_name(call) not in _REFLECTION or len(call.args) < 2:
         return None
     return (call.args[0], call.args[1]) if text_of(call.args[1]) else None
-
-
-def assigned_value(code: PythonFragment, target: ast.AST) -> ast.expr | None:
-    holder = code.parent_of(target)
-    is_assignment = isinstance(holder, ast.Assign | ast.AnnAssign | ast.NamedExpr)
-    return vars(holder)["value"] if is_assignment else None
-
-
-def enclosing(code: PythonFragment, node: ast.AST, kinds: type | tuple[type, ...]) -> Any:
-    """The nearest node around `node` that is of one of these kinds, or None."""
-    while node is not code.tree:
-        node = code.parent_of(node) or code.tree
-        if isinstance(node, kinds):
-            return node
-    return None
 
 
 def spelling(code: PythonFragment, expression: ast.AST) -> Hashable:
@@ -86,11 +66,7 @@ def spelling(code: PythonFragment, expression: ast.AST) -> Hashable:
     return code.scopes.owner_of(node) or code, node.id, *attributes
 
 
-def _module_parts(name: str) -> Parts:
-    parts = tuple(name.rpartition(".")[0].split("/"))
-    return parts[:-1] if parts[-1] == "__init__" else parts
-
-
+@lru_cache(maxsize=32)
 def words_of(text: str | bytes) -> set[str]:
     """Several times quicker than a pattern that finds them."""
     data = text.encode(errors="replace") if isinstance(text, str) else text
@@ -122,7 +98,6 @@ class Symbols:
         self._project, self._layout = project, layout
         self._indexes: dict[str, _WordIndex] = {}
         self._meanings: dict[Hashable, list[Meaning]] = {}
-        self._statements: dict[ast.alias, ast.Import | ast.ImportFrom] = {}
 
     def meanings(self, code: PythonFragment, expression: ast.expr) -> list[Meaning]:
         """Each definition of the project, or dotted path outside it, that an expression may be."""
@@ -157,8 +132,8 @@ class Symbols:
         if code.parent or code.file.kind != "python" or not names:
             return []
         folder, _, filename = code.file.name.rpartition("/")
-        parts = f"{self._project.root.name}/{code.file.name}".split("/")[:-1]
-        stem, package = _module_parts(f"{self._project.root.name}/{code.file.name}")[-1], ""
+        parts = code.file.rooted_name.split("/")[:-1]
+        stem, package = module_parts(code.file)[-1], ""
         while "/".join((*parts, "__init__.py")) in self._layout.sources:
             package = parts.pop()
         if package not in self._indexes:
@@ -172,15 +147,15 @@ class Symbols:
 
     def _audience(self, package: str) -> list[SourceFile]:
         """The files that are inside a top-level package or name it; all of them for no package."""
-        files, top = (*self._project.files, *self._project.context), self._project.root.name
+        files = self._project.everything
         return self._project.scan(
             (f for f in files if f.kind not in _PROSE and not self._layout.is_copied(f)),
-            lambda f: package in f"{top}/{f.name}" or package.encode() in f.data,
+            lambda f: package in f.rooted_name or package.encode() in f.data,
         )
 
     def is_used_elsewhere(self, code: PythonFragment, name: str) -> bool:
         """Whether another file takes the module-level `name` from this one."""
-        stem = _module_parts(f"{self._project.root.name}/{code.file.name}")[-1]
+        stem = module_parts(code.file)[-1]
         for file in self.possible_importers(code, [name]):
             for path in re.finditer(rf"\b{re.escape(stem)}[.:]{name}\b".encode(), file.data):
                 before = file.data[max(0, path.start() - 200) : path.start()]
@@ -229,25 +204,20 @@ class Symbols:
     ) -> Iterator[tuple[PythonFragment, ast.AST, Parts]]:
         for node in bindings[:_MOST_BINDINGS]:
             yield code, node, rest
-        for star in () if bindings else code.scopes.module.bindings.get("*", ()):
+        for star in () if bindings else code.scopes.bound_in(code.scopes.module, "*"):
             yield code, star, (name, *rest)
 
     def _imported_path(self, code: PythonFragment, node: ast.AST) -> Parts:
-        """What an alias or an `import_module` call gives. A relative import starts at the root."""
+        """What an alias or an `import_module` call gives."""
         if isinstance(node, ast.Call) and node.args:
             return tuple(filter(None, (text_of(node.args[0]) or "").split(".")))
         if not isinstance(node, ast.alias):
             return ()
-        if node not in self._statements:
-            imports = (s for s in code.near("import") if isinstance(s, ast.Import | ast.ImportFrom))
-            self._statements |= {alias: s for s in imports for alias in s.names}
-        statement = self._statements[node]
+        statement = code.parent_of(node)
         if not isinstance(statement, ast.ImportFrom):
             return tuple(node.name.split(".")[: None if node.asname else 1])
-        here = (self._project.root.name, *code.file.name.split("/"))
-        base = here[: -statement.level] if statement.level else ()
-        names = (*(statement.module or "").split("."), node.name.strip("*"))
-        return (*base, *filter(None, names))
+        module = imported_module(code.file, statement)
+        return (*module.split("."), *filter(None, [node.name.strip("*")]))
 
     def _enter(
         self, code: PythonFragment, path: Parts
@@ -256,27 +226,13 @@ class Symbols:
         for cut in range(len(path) - 1, 0, -1):
             for file in self._files(code, path[:cut]):
                 for module in python_in(file)[:1]:
-                    bindings = module.scopes.module.bindings.get(path[cut], [])
+                    bindings = module.scopes.bound_in(module.scopes.module, path[cut])
                     return list(self._bound(module, path[cut], bindings, path[cut + 1 :]))
         return None
 
     def _files(self, importer: PythonFragment, module: Parts) -> list[SourceFile]:
-        """The files that `module` may name, the nearest to the importer first."""
-        if not module or module[0] == OLD_PACKAGE:
-            return []
-        folder = (self._project.root.name, *importer.file.name.split("/")[:-1])
-        found = []
-        for parts, file in self._by_last_name.get(module[-1], ()):
-            top = parts[: -len(module)]
-            in_package = "/".join((*top, "__init__.py")) in self._layout.sources
-            if parts[-len(module) :] == module and (top == folder or not in_package):
-                found.append((top != folder[: len(top)], -len(top), file.name, file))
-        return [entry[-1] for entry in sorted(found, key=lambda entry: entry[:-1])]
+        return self._modules.matches(".".join(module), importer.file)
 
     @cached_property
-    def _by_last_name(self) -> dict[str, list[tuple[Parts, SourceFile]]]:
-        index: dict[str, list[tuple[Parts, SourceFile]]] = {}
-        for name, file in self._layout.sources.items():
-            parts = _module_parts(name)
-            index.setdefault(parts[-1], []).append((parts, file))
-        return index
+    def _modules(self) -> Modules:
+        return Modules(self._layout.sources.values(), outside=[OLD_PACKAGE])

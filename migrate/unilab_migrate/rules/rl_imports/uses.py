@@ -2,17 +2,21 @@
 
 import ast
 import re
-from functools import cached_property
+from functools import cache
 from typing import NamedTuple
 
 from unilab_migrate.engine.rule import Edit
 from unilab_migrate.formats.fragment import Span
 from unilab_migrate.formats.python import PythonFragment
 from unilab_migrate.formats.scopes import Scope
+from unilab_migrate.formats.syntax import (
+    called_name,
+    text_of,
+)
 from unilab_migrate.names import NEW_PACKAGE, Name, leaf, parent
 from unilab_migrate.rules.rl_imports.migration import Migration
 from unilab_migrate.rules.rl_imports.renames import is_type_expression
-from unilab_migrate.rules.rl_imports.symbols import called_name, reflected, text_of
+from unilab_migrate.rules.rl_imports.symbols import reflected
 
 _MODULE_ATTRIBUTES = ("__file__", "__name__", "__path__", "__spec__", "__doc__", "__package__")
 
@@ -47,12 +51,13 @@ class Use(NamedTuple):
 class Uses:
     def __init__(self, migration: Migration, code: PythonFragment) -> None:
         self._migration, self._code = migration, code
+        self._annotations = cache(self._find_annotations)
 
     def of_variable(self, variable: str, owner: Scope, module: str) -> list[Use]:
         code = self._code
         reads = (n for n in code.scopes.uses(variable, owner) if not isinstance(n.ctx, ast.Store))
         uses = [use for node in reads for use in self.of_value(node, module)]
-        for string in self._annotations.get((variable, owner), ()):
+        for string in self._annotations(variable).get(owner, ()):
             uses += self._in_annotation(string, variable, module)
         return [use._replace(home=None) if code.skipped(use.receiver[0]) else use for use in uses]
 
@@ -127,15 +132,14 @@ class Uses:
         has_one_home = len(names.module_homes(module)) == 1 and module not in names.packages
         return [use._replace(home=name.new if has_one_home else None, problem=problem)]
 
-    @cached_property
-    def _annotations(self) -> dict[tuple[str, Scope | None], list[ast.AST]]:
-        """The quoted types that take an attribute from a variable, by that variable."""
-        code, found = self._code, dict[tuple[str, Scope | None], list[ast.AST]]()
-        for node in code.nodes:
-            variables = set(re.findall(r"(?<![\w.])(\w+)\.\w", text_of(node) or ""))
-            for variable in variables if variables and is_type_expression(code, node) else ():
+    def _find_annotations(self, variable: str) -> dict[Scope | None, list[ast.AST]]:
+        """The quoted types that take an attribute from a variable, by the variable's owner."""
+        code, found = self._code, dict[Scope | None, list[ast.AST]]()
+        taken_from = re.compile(rf"(?<![\w.]){variable}\.\w")
+        for node in code.near(f"{variable}."):
+            if taken_from.search(text_of(node) or "") and is_type_expression(code, node):
                 owner = code.scopes.owner(variable, code.scopes.of(node))
-                found.setdefault((variable, owner), []).append(node)
+                found.setdefault(owner, []).append(node)
         return found
 
     def _in_annotation(self, string: ast.AST, variable: str, module: str) -> list[Use]:

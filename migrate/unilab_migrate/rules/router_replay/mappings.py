@@ -43,11 +43,14 @@ class Entry:
     is_looked_up: bool = False
 
     @property
+    def is_structure(self) -> bool:
+        return self.name.rpartition(".")[2] in _STRUCTURE
+
+    @property
     def is_leaving(self) -> bool:
         if self.is_deleted or not (self.mapping and self.mapping.entries):
             return self.is_deleted
-        is_structure = self.name.rpartition(".")[2] in _STRUCTURE
-        return is_structure and not self.is_looked_up and self.mapping.is_emptied
+        return self.is_structure and not self.is_looked_up and self.mapping.is_emptied
 
     @property
     def margin(self) -> str | None:

@@ -22,14 +22,15 @@ class Mention(NamedTuple):
     is_prose: bool
 
 
-def stray_mentions(fragment: Fragment, claimed: set[tuple[Fragment, int]]) -> Iterator[Mention]:
+def mentions_in(fragment: Fragment) -> Iterator[Mention]:
+    """Each spelling of the old key, whether or not a reader takes it for a site."""
     text, strings = fragment.text, _strings(fragment)
     blocks = {key.end(1) for key in _block_keys(fragment)}
     for word in re.finditer(rf"\b{NAME}\b({_FIELD})?", text):
         offset = word.start()
         before = text[max(fragment.line_span(offset)[0], offset - 300) : offset]
         is_comment = re.search(r"(?:^|\s)#", before) and fragment.language != "inline"
-        if (fragment, offset) in claimed or fragment.covered(offset) or is_comment:
+        if fragment.covered(offset) or is_comment:
             continue
         # Outside strings, Python is read exactly: what was passed over is something else.
         is_text = (

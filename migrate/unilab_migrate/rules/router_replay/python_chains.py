@@ -6,6 +6,9 @@ from typing import NamedTuple
 
 from unilab_migrate.formats.excerpt import Edit
 from unilab_migrate.formats.python import PythonFragment
+from unilab_migrate.formats.syntax import (
+    called_name,
+)
 from unilab_migrate.rules.router_replay.settings import NAME, ByHand, Move, Site
 
 _LOOKUP_METHODS = ("get", "pop", "setdefault")
@@ -37,10 +40,6 @@ class Chain(NamedTuple):
         return ".".join(self.path[starts[-1] :]) if starts else ""
 
 
-def callee(call: ast.Call) -> str:
-    return getattr(call.func, "attr", None) or getattr(call.func, "id", "")
-
-
 def step_of(node: ast.expr) -> Step | None:
     match node:
         case ast.Attribute(value=receiver, attr=name):
@@ -53,7 +52,7 @@ def step_of(node: ast.expr) -> Step | None:
         ) if method in _LOOKUP_METHODS:
             return Step(node, receiver, tuple(name.split(".")), key)
         case ast.Call(args=[receiver, ast.Constant(value=str(name)) as key, *_]) if (
-            callee(node) in _LOOKUP_FUNCTIONS
+            called_name(node) in _LOOKUP_FUNCTIONS
         ):
             return Step(node, receiver, tuple(name.split(".")), key)
         case ast.Compare(
@@ -100,7 +99,7 @@ def is_config(chain: Chain, step: Step) -> bool:
     """Whether the `actor` in a chain is a config, and not a worker or a model of that name."""
     above = chain.path[: len(chain.path) - len(chain.key.split("."))]
     by_key = step.key is not None and (not isinstance(step.node, ast.Call) or step.names[0] != NAME)
-    is_mapping = by_key or (isinstance(step.node, ast.Call) and callee(step.node) == "get")
+    is_mapping = by_key or (isinstance(step.node, ast.Call) and called_name(step.node) == "get")
     return is_mapping or above not in ((), ("self",)) or chain.root not in ("actor", "ref", "self")
 
 
@@ -118,7 +117,7 @@ class ChainSite(Site):
 
     def move(self, move: Move) -> list[Edit]:
         node, receiver, names, key = self._step
-        function = callee(node) if isinstance(node, ast.Call) else ""
+        function = called_name(node) if isinstance(node, ast.Call) else ""
         if key is None or len(names) > 1 or function in ("select", "update", "is_missing"):
             return super().move(move)
         start, end = self._code.span(key)

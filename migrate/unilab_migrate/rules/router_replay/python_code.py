@@ -6,11 +6,14 @@ from collections import defaultdict
 
 from unilab_migrate.formats.excerpt import Edit
 from unilab_migrate.formats.python import PythonFragment
+from unilab_migrate.formats.syntax import (
+    called_name,
+    enclosing,
+)
 from unilab_migrate.rules.router_replay.mappings import EntrySite, remove_lines
 from unilab_migrate.rules.router_replay.python_chains import (
     Chain,
     ChainSite,
-    callee,
     chain_of,
     is_config,
     sole_value,
@@ -78,7 +81,7 @@ class PythonReader:
             self._variables.assign(name, [], ALWAYS)
         for decorator in function.decorator_list:
             settings = self._literals.collect(decorator, ALWAYS)
-            if names and isinstance(decorator, ast.Call) and callee(decorator) == "main":
+            if names and isinstance(decorator, ast.Call) and called_name(decorator) == "main":
                 self._variables.assign(names[0], settings, ALWAYS)
             self._survey.add_if_unused(settings)
         self.read(function.body)
@@ -154,7 +157,7 @@ class PythonReader:
                 continue
             name = self._code.source(target)
             settings = self._literals.collect(value, guard, path=_base(chain))
-            if isinstance(value, ast.Call) and callee(value) not in _BUILDERS:
+            if isinstance(value, ast.Call) and called_name(value) not in _BUILDERS:
                 self._survey.add(settings)
             if isinstance(statement, ast.AugAssign):
                 self._variables.extend(name, settings, guard)
@@ -168,7 +171,7 @@ class PythonReader:
         call = statement.value
         if not isinstance(call, ast.Call) or not isinstance(call.func, ast.Attribute):
             return False
-        if callee(call) not in _EXTENDERS or not call.args:
+        if called_name(call) not in _EXTENDERS or not call.args:
             return False
         removal, chain = self._removal(statement, body), chain_of(self._code, call)
         if chain.steps and len(call.args) > 2 and matters(chain.key):
@@ -180,7 +183,9 @@ class PythonReader:
             _base(chain_of(self._code, call.func.value)),
         )
         settings = self._literals.collect(call.args[-1], guard, removal, path)
-        if callee(call) == "append" and isinstance(call.args[-1], ast.List | ast.Dict | ast.Name):
+        if called_name(call) == "append" and isinstance(
+            call.args[-1], ast.List | ast.Dict | ast.Name
+        ):
             self._survey.add_if_unused(settings)  # one more command, not one more argument
         else:
             self._variables.extend(name, settings, guard)
@@ -273,13 +278,10 @@ class PythonReader:
             site.obstacle = _DOUBT
         return site
 
-    def _is_in_actor(self, node: ast.AST | None) -> bool:
+    def _is_in_actor(self, node: ast.AST) -> bool:
         """Whether `self.config` is the actor's, as in verl's own `MegatronPPOActor`."""
-        while node and not isinstance(node, ast.ClassDef):
-            node = self._code.parent_of(node)
-        if not isinstance(node, ast.ClassDef):
-            return False
-        classes = [node.name, *map(self._code.source, node.bases)]
+        cls = enclosing(self._code, node, ast.ClassDef)
+        classes = [cls.name, *map(self._code.source, cls.bases)] if cls else []
         return any(name.endswith("PPOActor") for name in classes)
 
     def _close(self, root: str) -> None:

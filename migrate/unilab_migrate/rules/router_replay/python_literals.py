@@ -6,9 +6,12 @@ from functools import lru_cache
 
 from unilab_migrate.formats.excerpt import Edit
 from unilab_migrate.formats.python import PythonFragment
+from unilab_migrate.formats.syntax import (
+    called_name,
+)
 from unilab_migrate.rules.router_replay.mappings import Entry, EntrySite, Mapping, remove_item
 from unilab_migrate.rules.router_replay.overrides import Scanner, is_option, literal
-from unilab_migrate.rules.router_replay.python_chains import callee, sole_value, step_of
+from unilab_migrate.rules.router_replay.python_chains import sole_value, step_of
 from unilab_migrate.rules.router_replay.settings import (
     DEFAULTS,
     NAME,
@@ -38,7 +41,7 @@ class Literals:
         if is_looped and isinstance(node, ast.List | ast.Tuple):
             for item in node.elts:
                 self._survey.add_if_unused(self.collect(item, guard))
-        elif isinstance(node, ast.Call) and not _PRINTERS.fullmatch(callee(node)):
+        elif isinstance(node, ast.Call) and not _PRINTERS.fullmatch(called_name(node)):
             self._survey.add(self.collect(node, guard))
         else:
             self._survey.add_if_unused(self.collect(node, guard))
@@ -157,14 +160,17 @@ class Literals:
                 parts.append(self.collect(keyword.value, guard, path=base))
                 self._keyword(call, keyword, path)
         parts = [part for part in parts if part]
-        if len(parts) > 1 and callee(call) not in ("merge", "dict"):  # separate configs, perhaps
+        if len(parts) > 1 and called_name(call) not in (
+            "merge",
+            "dict",
+        ):  # separate configs, perhaps
             for part in parts:
                 self._survey.add_if_unused(part)
             parts = []
         return [setting for part in (*whole, *parts) for setting in part]
 
     def _keyword(self, call: ast.Call, keyword: ast.keyword, path: _Path) -> None:
-        is_actor = callee(call).endswith("ActorConfig") or path[-1:] in (("actor",), ("ref",))
+        is_actor = called_name(call).endswith("ActorConfig") or path[-1:] in (("actor",), ("ref",))
         if keyword.arg == NAME and is_actor:
             why = "verl 0.9.1 raises TypeError for this: pass it to the engine's config, or drop it"
             site = self._survey.site(Site(self._code, self._code.span(keyword)[0], why))
@@ -179,7 +185,7 @@ class Literals:
         # Merged one level deep into another dict, a new engine block would replace that one's.
         parent = self._code.parent_of(node)
         mapping.is_open = isinstance(parent, ast.BinOp | ast.AugAssign) or (
-            isinstance(parent, ast.Call) and callee(parent) == "update"
+            isinstance(parent, ast.Call) and called_name(parent) == "update"
         )
         found: list[Setting] = []
         for key, value in zip(node.keys, node.values, strict=True):
@@ -193,7 +199,7 @@ class Literals:
                     self._survey.add_if_unused(self.collect(value, guard))
                 continue
             entry = Entry(key.value, mapping, self._code.span(key)[0], self._code.span(value))
-            entry.is_looked_up = key.value in _looked_up(self._code)
+            entry.is_looked_up = entry.is_structure and _is_looked_up(self._code, key.value)
             mapping.entries.append(entry)
             inner = (*path, *key.value.lstrip("+").split("."))
             found += self._entry(entry, value, guard, inner, site)
@@ -220,11 +226,11 @@ class Literals:
         return []
 
 
-@lru_cache(maxsize=1)
-def _looked_up(code: PythonFragment) -> set[str]:
-    """The keys and attributes that the code takes from any object."""
-    steps = (step_of(node) for node in code.nodes if isinstance(node, ast.expr))
-    return {name for step in steps if step for name in step.names}
+@lru_cache(maxsize=8)
+def _is_looked_up(code: PythonFragment, name: str) -> bool:
+    """Whether the code takes a key or attribute of this name from any object."""
+    steps = (step_of(node) for node in code.near(name) if isinstance(node, ast.expr))
+    return any(name in step.names for step in steps if step)
 
 
 @lru_cache(maxsize=1)

@@ -12,7 +12,7 @@ from unilab_migrate.engine.rule import Rule
 from unilab_migrate.engine.versions import Sighting, Verdict, settle, sightings
 from unilab_migrate.formats.excerpt import Excerpt
 from unilab_migrate.rules.router_replay.decide import ADVICE, Case, Decision
-from unilab_migrate.rules.router_replay.mentions import Mention, nested_blocks, stray_mentions
+from unilab_migrate.rules.router_replay.mentions import Mention, mentions_in, nested_blocks
 from unilab_migrate.rules.router_replay.overrides import Scanner
 from unilab_migrate.rules.router_replay.settings import NAME, ByHand, Site
 from unilab_migrate.rules.router_replay.survey import Survey
@@ -39,7 +39,7 @@ class RouterReplay(Rule):
 
     def prepare(self, files: Sequence[SourceFile]) -> None:
         self._survey = Survey(self.project)
-        self._visited: dict[Fragment, None] = {}
+        self._mentions: dict[Mention, None] = {}
         self._scripts_read: set[Fragment] = set()
         self._tangled: set[SourceFile] = set()
         self._verdicts: dict[str, Verdict] = {}
@@ -59,7 +59,7 @@ class RouterReplay(Rule):
     def visit_yaml(self, config: YamlFragment) -> None:
         from unilab_migrate.rules.router_replay.yaml_configs import YamlReader
 
-        self._visited[config] = None
+        self._mentions |= dict.fromkeys(mentions_in(config))
         YamlReader(self._survey, config).read()
 
     def visit_python(self, code: PythonFragment) -> None:
@@ -67,9 +67,10 @@ class RouterReplay(Rule):
 
         self._visit(code)
         try:
-            PythonReader(self._survey, code).read(code.tree.body)
+            PythonReader(self._survey, code).read(code.body())
         except TooTangled:
             self._tangled.add(code.file)
+        code.release()
 
     def visit_text(self, fragment: Fragment) -> None:
         """Text that no parser of ours knows. A paragraph, or a line of a file, is one command."""
@@ -92,9 +93,9 @@ class RouterReplay(Rule):
         ]
         mentions = [
             mention
-            for fragment in self._visited
-            for mention in stray_mentions(fragment, self._survey.claimed)
-            if self._is_ours(fragment, mention.offset)
+            for mention in self._mentions
+            if (mention.fragment, mention.offset) not in self._survey.claimed
+            and self._is_ours(mention.fragment, mention.offset)
         ]
         sites.sort(key=lambda site: (site.fragment.file.name, site.fragment.position(site.offset)))
         free: list[Site] = []
@@ -110,8 +111,8 @@ class RouterReplay(Rule):
                 self._report_mention(mention)
 
     def _visit(self, fragment: Fragment) -> None:
-        """Remember a fragment, and read any YAML in it that its own format does not know of."""
-        self._visited[fragment] = None
+        """Note a fragment's mentions, and read any YAML in it that its format does not know of."""
+        self._mentions |= dict.fromkeys(mentions_in(fragment))
         for start, end in nested_blocks(fragment):
             config = fragment.child("yaml", Excerpt(fragment.text, start, end))
             if config.readable:

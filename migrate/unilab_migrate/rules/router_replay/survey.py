@@ -120,7 +120,7 @@ class Survey:
     @cached_property
     def _by_name(self) -> dict[str, list[SourceFile]]:
         found = defaultdict(list)
-        for file in (*self.project.files, *self.project.context):
+        for file in self.project.everything:
             if file.kind in ("yaml", "shell"):
                 found[posixpath.basename(file.name)].append(file)
         return found

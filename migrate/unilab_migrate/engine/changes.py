@@ -1,0 +1,72 @@
+"""Turns a file's edits into its new bytes, if those still parse."""
+
+from __future__ import annotations
+
+from collections import Counter
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from unilab_migrate.engine.findings import Change
+from unilab_migrate.engine.source import OUT_OF_MEMORY, SourceFile, Unreadable, spliced
+
+if TYPE_CHECKING:
+    from unilab_migrate.formats.excerpt import Edit
+
+
+class _Unsafe(Exception):
+    """A file's edits must not be written."""
+
+
+class Edited(NamedTuple):
+    """A file as the rules read it, the folder that keeps its undo data, and its edits."""
+
+    file: SourceFile
+    base: Path
+    edits: list[Edit]
+
+    def change(self) -> Change | str:
+        """The change, or why the file has to stay as it is."""
+        file = self.file
+        try:
+            splices = file.splices(_merged(self.edits))
+            after = spliced(file.data, splices)
+            _check(file, file.with_data(after))
+        except UnicodeError:
+            return "its encoding cannot hold the new text"
+        except MemoryError:
+            return OUT_OF_MEMORY
+        except (_Unsafe, Unreadable) as cause:
+            return str(cause)
+        return Change(file.path, self.base, file.data, after, splices)
+
+
+def _check(original: SourceFile, result: SourceFile) -> None:
+    broken: list[str] = []
+    code: Any = result.root if result.kind == "python" else None
+    if code and code.changes_parse(original.root.text):
+        return
+    if code and code.is_large:
+        broken = ["python"]
+    elif faults := _faults(result):  # Only this needs a second look at the original.
+        broken = list(faults - _faults(original))
+    if broken:
+        raise _Unsafe(f"the result would not parse as {broken[0]}; edit it by hand")
+    if result.fault:
+        raise _Unsafe(f"the result could not be checked, as {result.fault}")
+
+
+def _faults(file: SourceFile) -> Counter[str]:
+    return Counter(fragment.language for fragment in file.fragments() for _ in fragment.damage)
+
+
+def _merged(edits: list[Edit]) -> list[Edit]:
+    """Edits in order. Insertions at one place keep the order in which they were made."""
+    merged: list[Edit] = []
+    for edit in sorted(dict.fromkeys(edits), key=lambda edit: (edit.start, edit.end)):
+        if not merged or edit.start >= merged[-1].end:
+            merged.append(edit)
+        elif not edit.text and not merged[-1].text:
+            merged[-1] = merged[-1]._replace(end=max(edit.end, merged[-1].end))
+        else:
+            raise _Unsafe("two edits overlap; run one rule at a time with --select")
+    return merged

@@ -1,0 +1,68 @@
+"""Runs work in child processes: on another core, in memory that is freed at once, or crashing."""
+
+from __future__ import annotations
+
+import contextlib
+import multiprocessing
+import os
+import signal
+import sys
+from collections.abc import Callable
+from multiprocessing.connection import Connection, wait
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+_MOST_AT_ONCE = 4
+
+
+class Workers:
+    """Each piece of work gets a process of its own, so none can outlive a killed parent for long.
+
+    On Linux the child is a fork, and sees what the parent has read. Elsewhere `work` is pickled.
+    """
+
+    def __init__(self) -> None:
+        is_linux = sys.platform == "linux"
+        self._context: Any = multiprocessing.get_context("fork" if is_linux else "spawn")
+        self._limit = min(len(os.sched_getaffinity(0)), _MOST_AT_ONCE) if is_linux else 1
+        self._running: dict[Connection, multiprocessing.Process] = {}
+        self._results: dict[Connection, Any] = {}
+
+    def start(self, work: Callable[[], T]) -> Callable[[], T | None]:
+        """Returns a function that waits for the result, which is None if the process died."""
+        while len(self._running) >= self._limit:
+            self._collect()
+        reader, writer = self._context.Pipe(duplex=False)
+        with writer:
+            process = self._context.Process(target=_serve, args=(work, reader, writer))
+            process.start()
+            self._running[reader] = process
+
+        def result() -> T | None:
+            while reader in self._running:
+                self._collect()
+            return self._results.pop(reader, None)
+
+        return result
+
+    def __enter__(self) -> Workers:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        for process in self._running.values():
+            process.kill()
+            process.join()
+
+    def _collect(self) -> None:
+        reader: Any
+        for reader in wait(list(self._running)):
+            with reader, contextlib.suppress(EOFError, OSError):
+                self._results[reader] = reader.recv()
+            self._running.pop(reader).join()
+
+
+def _serve(work: Callable[[], object], reader: Connection, writer: Connection) -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # The parent answers Ctrl-C, and ends this.
+    reader.close()
+    with contextlib.suppress(BrokenPipeError, MemoryError):
+        writer.send(work())
