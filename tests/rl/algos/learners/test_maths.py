@@ -9,10 +9,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from torch import nn
 
+from unilab.rl.algos.appo import objectives
 from unilab.rl.algos.appo.learner import compute_vtrace_advantages
 from unilab.rl.algos.common.categorical import project
 from unilab.rl.algos.common.layers import ensemble_linear, run_layers
-from unilab.rl.algos.common.normalization import EmpiricalNormalization
+from unilab.rl.algos.common.normalization import EmpiricalNormalization, RewardNormalizer
 from unilab.rl.algos.common.optim import FlatAdam, FusedAdam
 from unilab.rl.algos.flash_sac.layers import safe_tanh_log_det_jacobian
 from unilab.rl.algos.sac.learner import SACCritic
@@ -50,6 +51,29 @@ def test_vtrace_is_the_papers_sum():
     torch.testing.assert_close(targets, expected)
     following = torch.cat((expected[1:], last[None]))
     torch.testing.assert_close(advantages, weight * (rewards + carry * following - values))
+
+
+def test_a_tie_between_a_free_and_a_clipped_loss_splits_the_gradient():
+    # The free error is 0.5 and the clipped one -0.5, whose own gradient is zero.
+    value = torch.tensor([1.25], requires_grad=True)
+    objectives.clipped_value_error(value, torch.tensor([0.75]), torch.zeros(1), 0.25).backward()
+    assert value.grad == 0.5
+
+    # One step past the clip, and a product that rounds to the same number.
+    ratio = torch.tensor([0.875]).nextafter(torch.zeros(1)).requires_grad_()
+    advantages = (-torch.linspace(1.15, 1.3, 50)).split(1)
+    tied = next(advantage for advantage in advantages if advantage * ratio == advantage * 0.875)
+    objectives.clipped_surrogate(ratio, tied, 0.125).backward()
+    assert ratio.grad == -tied / 2
+
+
+def test_the_reward_normalisers_state_is_a_snapshot():
+    normalizer = RewardNormalizer(0.5, 5.0, torch.device("cpu"))
+    normalizer.update_from_transitions(torch.ones(2), torch.zeros(2))
+    saved = normalizer.state_dict()
+    before = copy.deepcopy(saved)
+    normalizer.update_from_transitions(torch.full((2,), 9.0), torch.zeros(2))
+    torch.testing.assert_close(saved, before, rtol=0, atol=0)
 
 
 def test_projection_shares_mass_by_distance_and_keeps_it_on_the_support():

@@ -1,5 +1,6 @@
 """Asynchronous PPO: clipped updates on V-trace targets, after IMPACT (Luo et al., 2020)."""
 
+import contextlib
 import copy
 import warnings
 from collections.abc import Mapping
@@ -8,32 +9,29 @@ from typing import Any
 import torch
 from rsl_rl.models import MLPModel
 from rsl_rl.utils import resolve_optimizer
-from tensordict import TensorDict
 from torch import Tensor
 
 from unilab.rl.algos.appo import objectives
+from unilab.rl.algos.appo.models import as_input
 from unilab.rl.algos.common import learner_base, ranks
 from unilab.rl.algos.common.graphs import Tensors
-from unilab.rl.algos.common.layers import run_layers
+from unilab.rl.algos.common.layers import QuickLinear, run_layers
 from unilab.rl.algos.common.learner_base import Learner, LearnerOptionError, require_above
 from unilab.rl.algos.common.optim import FlatAdam, FusedAdam
 
 _LOWEST_RATE, _HIGHEST_RATE = 1e-5, 1e-2
 _QUANTILE_SAMPLE = 8192
+# Training amplifies rounding, so torch's own kernels stay wherever others would gain little.
 _EXACT_BELOW_ROWS = 1024
-_STEP_METRICS = (
-    *("Loss/surrogate", "Loss/value", "Loss/entropy"),
-    *("Train/approx_kl", "Train/global_gradient_norm"),
-)
 
 
 def gaussian_distribution_std(actor: Any) -> Tensor:
     """The deviation of each action, read from the actor's parameters."""
     gaussian = getattr(actor, "distribution", None)
-    if hasattr(gaussian, "std_param"):
-        return actor.distribution.std_param
-    if hasattr(gaussian, "log_std_param"):
-        return actor.distribution.log_std_param.exp()
+    if (std := getattr(gaussian, "std_param", None)) is not None:
+        return std
+    if (log_std := getattr(gaussian, "log_std_param", None)) is not None:
+        return log_std.exp()
     raise LearnerOptionError("APPO needs an actor built with rsl-rl's GaussianDistribution")
 
 
@@ -65,26 +63,15 @@ def compute_vtrace_advantages(
     return targets, td_errors(targets)
 
 
-def _as_input(obs: Tensor) -> TensorDict:
-    return TensorDict({"policy": obs}, batch_size=obs.shape[:1])
+def _action_std(actor: Any) -> Tensor:
+    try:
+        return gaussian_distribution_std(actor)
+    except LearnerOptionError:
+        return actor.output_std  # it depends on the state, which a subclass may train
 
 
-def _mlp_output(model: Any, obs: Tensor, minibatch_rows: int) -> Tensor:
-    # Training amplifies rounding, so torch's own kernels stay wherever others would gain little.
-    return run_layers(
-        model.mlp, model.obs_normalizer(obs), exact=minibatch_rows < _EXACT_BELOW_ROWS
-    )
-
-
-def _evaluate(model: Any, obs: Tensor, minibatch_rows: int) -> Tensor:
-    """The model's output, sampled if it is a policy. Only rsl-rl's own MLP takes a short cut."""
-    is_policy = getattr(model, "distribution", None) is not None
-    if type(model) is not MLPModel:
-        return model(_as_input(obs), stochastic_output=True) if is_policy else model(_as_input(obs))
-    output = _mlp_output(model, obs, minibatch_rows)
-    if is_policy:
-        model.distribution.update(output)
-    return model.distribution.sample() if is_policy else output
+def _mlp_output(model: Any, obs: Tensor) -> Tensor:
+    return run_layers(model.mlp, model.obs_normalizer(obs), obs.shape[0] < _EXACT_BELOW_ROWS)
 
 
 class APPOLearner(Learner):
@@ -95,6 +82,7 @@ class APPOLearner(Learner):
 
     _required_parts = ("actor", "critic")
     _optional_parts = ("optimizer", "target_actor")
+    _counter = "_update_counter"
 
     def __init__(
         self,
@@ -155,9 +143,9 @@ class APPOLearner(Learner):
         precision = torch.float32 if self._device_type == "mps" else torch.float64
         self._rate = torch.tensor(learning_rate, dtype=precision, device=device)
 
-        self.enable_compile = self._compile_option("enable_compile", bool(enable_compile))
-        if self.enable_compile:
-            self._compile("_minibatch_loss_tensors", dynamic=None)
+        self.enable_compile = self._compile(
+            "enable_compile", bool(enable_compile), "_minibatch_loss_tensors", dynamic=None
+        )
         if self.enable_compile and type(actor) is type(critic) is MLPModel:
             self._enable_graphs()
 
@@ -169,16 +157,12 @@ class APPOLearner(Learner):
     def learning_rate(self, rate: Any) -> None:
         self._rate.fill_(rate)
 
-    @property
-    def _adapts_rate(self) -> bool:
-        return self.schedule == "adaptive" and self.desired_kl is not None
-
     def _actor_mean_std(self, obs: Tensor) -> tuple[Tensor, Tensor]:
-        mean = _mlp_output(self.actor, obs, obs.shape[0])
+        mean = _mlp_output(self.actor, obs)
         return mean, gaussian_distribution_std(self.actor).expand_as(mean)
 
     def _critic_value(self, obs: Tensor) -> Tensor:
-        return _mlp_output(self.critic, obs, obs.shape[0]).squeeze(-1)
+        return _mlp_output(self.critic, obs).squeeze(-1)
 
     def _minibatch_policy_value(
         self, obs_mini: Tensor, critic_obs_mini: Tensor
@@ -203,8 +187,10 @@ class APPOLearner(Learner):
     ) -> tuple[Tensor, ...]:
         """The loss; its policy, value and entropy terms; the KL; each log density and ratio."""
         mean, std, value = self._minibatch_policy_value(obs_mini, critic_obs_mini)
-        if std.shape[0] >= _EXACT_BELOW_ROWS and std.stride(0) == 0:
-            std = std[:1]  # every row has the same
+        ours = (objectives.gaussian_log_prob, objectives.gaussian_entropy)
+        same_in_every_row = std.shape[0] >= _EXACT_BELOW_ROWS and std.stride(0) == 0
+        if same_in_every_row and (self._gaussian_log_prob, self._gaussian_entropy) == ours:
+            std = std[:1]
         log_prob = self._gaussian_log_prob(actions_mini, mean, std)
         entropy = self._gaussian_entropy(std).mean()
         # IMPACT measures the policy against the likelier of the collector's and the target's.
@@ -224,7 +210,7 @@ class APPOLearner(Learner):
 
     def _update_adaptive_learning_rate(self, kl_mean: Tensor | float) -> None:
         """Slow down when the policy has moved too far from the target, and speed up when not."""
-        if self.desired_kl is None or not self._adapts_rate:
+        if self.schedule != "adaptive" or self.desired_kl is None:
             return
         # Plain numbers are quicker on a CPU; elsewhere, reading one would wait for the device.
         on_host = self._device_type == "cpu"
@@ -259,7 +245,7 @@ class APPOLearner(Learner):
         if not hasattr(model, "update_normalization") or (type(model) is MLPModel and not before):
             return
         for obs in observations:
-            model.update_normalization(_as_input(obs))
+            model.update_normalization(as_input(obs))
         # rsl-rl replaces a buffer as it updates, and a CUDA graph reads the one that it saw.
         for name, buffer in before.items():
             owner, _, key = name.rpartition(".")
@@ -280,20 +266,22 @@ class APPOLearner(Learner):
         self._update_normalization(self.critic, critic_obs, last_critic_obs)
         self.sync_target_actor_buffers()
 
-        rows = len(obs) // self.num_mini_batches
-        batch["values"] = _evaluate(self.critic, critic_obs, rows).view(shape)
-        # The sample is not used, but seeded runs count its random draws.
-        _evaluate(self.target_actor, obs, rows)
+        exact = len(obs) // self.num_mini_batches < _EXACT_BELOW_ROWS
+        with contextlib.nullcontext() if exact else QuickLinear():
+            batch["values"] = self.critic(as_input(critic_obs)).view(shape)
+            last_values = self.critic(as_input(last_critic_obs)).squeeze(-1)
+            # The sample is not used, but seeded runs count its random draws.
+            self.target_actor(as_input(obs), stochastic_output=True)
         log_probs = self.target_actor.get_output_log_prob(batch["actions"].flatten(0, 1))
         batch["target_log_probs"] = log_probs.view(shape)
         batch["_old_mu"] = mean = self.target_actor.output_mean
-        batch["_old_sigma"] = gaussian_distribution_std(self.target_actor).expand_as(mean).clone()
+        batch["_old_sigma"] = _action_std(self.target_actor).expand_as(mean).clone()
         batch["returns"], batch["advantages"] = compute_vtrace_advantages(
             behavior_log_probs=batch["actions_log_prob"],
             target_log_probs=batch["target_log_probs"],
             rewards=batch["rewards"],
             values=batch["values"],
-            bootstrap_values=_evaluate(self.critic, last_critic_obs, rows).squeeze(-1),
+            bootstrap_values=last_values,
             dones=batch["dones"].float(),
             gamma=self.gamma,
             clip_rho=self.vtrace_clip_rho,
@@ -311,26 +299,22 @@ class APPOLearner(Learner):
         }
 
     def _minibatch_step(self, rows: Tensors) -> Tensors:
-        outputs = self._minibatch_loss_tensors(*rows.values())
-        loss, surrogate, value_loss, entropy, kl, log_prob, ratio = outputs
-        kl = kl.detach()
-        if self._adapts_rate:
+        loss, *figures = self._minibatch_loss_tensors(*rows.values())
+        surrogate, value_loss, entropy, kl, log_prob, ratio = map(Tensor.detach, figures)
+        if self.schedule == "adaptive" and self.desired_kl is not None:
             if self._has_ranks:
                 ranks.average_([kl])
             self._update_adaptive_learning_rate(kl.item() if kl.is_cpu else kl)
         norm = self._descend(self.optimizer, loss, self._combined_params, self.max_grad_norm)
-        figures = (surrogate, value_loss, entropy, kl, norm)
         return {
-            **dict(zip(_STEP_METRICS, map(Tensor.detach, figures), strict=True)),
-            "ratio": ratio.detach(),
-            "drift": rows["behavior_log_probs"] - log_prob.detach(),
+            "Loss/surrogate": surrogate,
+            "Loss/value": value_loss,
+            "Loss/entropy": entropy,
+            "Train/approx_kl": kl,
+            "Train/global_gradient_norm": norm,
+            "Train/behavior_to_current_log_prob_delta": rows["behavior"] - log_prob,
+            "ratio": ratio,
         }
-
-    def _mean_metrics(self, steps: list[Tensors]) -> Tensors:
-        series = {name: torch.stack([step[name] for step in steps]) for name in steps[0]}
-        series["Train/clip_fraction"] = (series.pop("ratio") - 1.0).abs_().gt_(self.clip_param)
-        series["Train/behavior_to_current_log_prob_delta"] = series.pop("drift")
-        return {name: values.mean() for name, values in series.items()}
 
     def update(self, batch_dict: dict[str, Any]) -> dict[str, float]:
         """Train for some epochs on a batch from `process_batch`, and return the mean metrics."""
@@ -346,28 +330,26 @@ class APPOLearner(Learner):
             order = torch.randperm(total, device=self.device)
             for picks in order.split(size)[: self.num_mini_batches]:
                 rows = {name: column.index_select(0, picks) for name, column in columns.items()}
-                steps.append(self._run(self._minibatch_step, rows, self.optimizer))
+                steps.append(self._run(self._minibatch_step, rows))
         self._update_counter += 1
         if self._update_counter % self.target_update_freq == 0:
             self.update_target_network()
 
-        means = self._mean_metrics(steps)
+        series = {name: torch.stack([step[name] for step in steps]) for name in steps[0]}
+        series["Train/clip_fraction"] = (series.pop("ratio") - 1.0).abs_().gt_(self.clip_param)
+        means = {name: values.mean() for name, values in series.items()}
         means["Loss/learning_rate"] = self._rate
-        means["Policy/mean_std"] = gaussian_distribution_std(self.actor).detach().mean()
+        means["Policy/mean_std"] = _action_std(self.actor).detach().mean()
         metrics = learner_base.read_metrics(means)
         for group in self.optimizer.param_groups:
             if group["lr"] is self._rate:
                 group["lr"] = metrics["Loss/learning_rate"]
         return metrics | batch_dict.get("_appo_process_metrics", {})
 
-    def get_state_dict(self) -> dict[str, Any]:
-        return super().get_state_dict() | {"update_count": self._update_counter}
-
     def _restore(self, state: Mapping[str, Any]) -> None:
         # A checkpoint without a target actor starts it as a copy of the actor.
         super()._restore({"target_actor": state["actor"], **state})
         self._rate.fill_(self.optimizer.param_groups[0]["lr"])
-        self._update_counter = self._saved_count(state, "update_count")
 
 
 def _critic_view(batch: dict[str, Any], own: str, shared: str) -> Tensor:
@@ -386,7 +368,7 @@ def _training_columns(batch: dict[str, Any]) -> Tensors:
         "actions": batch["actions"].flatten(0, 1),
         "returns": batch["returns"].flatten(),
         "advantages": (advantages - advantages.mean()) / (advantages.std() + 1e-8),
-        "behavior_log_probs": batch["actions_log_prob"].flatten(),
+        "behavior": batch["actions_log_prob"].flatten(),
         "values": batch["values"].flatten(),
         "target_log_probs": batch["target_log_probs"].flatten(),
         "old_mean": batch["_old_mu"],

@@ -1,7 +1,8 @@
 """The Gaussian and clipped terms of APPO's loss, as plain functions.
 
 Clipping turns a last-digit difference into another gradient within a few updates. Seeded runs
-therefore depend on the order of these operations: an algebraic tidy-up changes them.
+therefore depend on the order of these operations: an algebraic tidy-up changes them. So does
+`where` in place of `maximum`, which splits the gradient of a tie.
 """
 
 import math
@@ -32,14 +33,11 @@ def gaussian_kl(old_mean: Tensor, old_std: Tensor, mean: Tensor, std: Tensor) ->
 def clipped_surrogate(ratio: Tensor, advantages: Tensor, clip: float) -> Tensor:
     """PPO's policy loss, which gains nothing from a ratio further than `clip` from one."""
     cost = -advantages
-    free, held = cost * ratio, cost * ratio.detach().clamp(1.0 - clip, 1.0 + clip)
-    # Where the held loss is worse it is also constant, so it needs no gradient of its own.
-    return torch.where(held > free, held, free).mean()
+    return torch.maximum(cost * ratio, cost * ratio.clamp(1.0 - clip, 1.0 + clip)).mean()
 
 
 def clipped_value_error(value: Tensor, target: Tensor, old_value: Tensor, clip: float) -> Tensor:
     """Squared error, which gains nothing from moving further than `clip` from `old_value`."""
     held = old_value + (value - old_value).clamp(-clip, clip) - target
     free = value - target
-    worse = torch.where(held.detach().abs() > free.detach().abs(), held, free)
-    return (worse * worse).mean()
+    return torch.maximum(free * free, held * held).mean()

@@ -16,10 +16,9 @@ def project(probs: Tensor, positions: Tensor) -> Tensor:
     """
     last = probs.shape[-1] - 1
     positions = positions.clamp(0, last)
-    # The second clamp keeps a NaN from becoming a wild index.
-    below = positions.long().clamp_(0, last)
-    above = (below + 1).clamp_(max=last)
-    upper_mass = probs * positions.frac()
-    projected = torch.zeros_like(upper_mass)
-    projected.scatter_add_(-1, below.expand_as(probs), probs - upper_mass)
-    return projected.scatter_add_(-1, above.expand_as(probs), upper_mass)
+    # Clamping again leaves room for an atom above, and keeps a NaN from becoming a wild index.
+    below = positions.long().clamp_(0, last - 1)
+    upper_mass, index = probs * (positions - below), below.expand_as(probs)
+    projected = torch.zeros_like(upper_mass).scatter_add_(-1, index, probs - upper_mass)
+    projected[..., 1:].scatter_add_(-1, index, upper_mass)
+    return projected

@@ -67,5 +67,5 @@ class StepGraphs:
         graph = torch.cuda.CUDAGraph()
         # Thread-local, because a simulator may be using the device from another thread.
         with torch.cuda.graph(graph, stream=self._stream, capture_error_mode="thread_local"):
-            recording.outputs = step(recording.inputs)
+            recording.outputs = {k: v.detach() for k, v in step(recording.inputs).items()}
         return graph

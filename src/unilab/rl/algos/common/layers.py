@@ -5,49 +5,36 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.backends.cpu import get_cpu_capability
 from torch.nn import functional as F
+from torch.nn.modules import module as every_module
+from torch.overrides import TorchFunctionMode
 
-_HAS_ONEDNN = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() in (
-    "AVX2",
-    "AVX512",
-)
+_HAS_ONEDNN = torch.backends.mkldnn.is_available() and "AVX" in get_cpu_capability()
 # Below these, a kernel's set-up costs more than it saves.
 _ONEDNN_MIN_PRODUCTS, _ONEDNN_MIN_ROWS, _ONEDNN_MIN_OUTPUTS = 2**23, 128, 8
 # torch gives the convolution of an image up to this size to a slow kernel of its own.
 _SMALL_IMAGE = 20480
 # Elements that a thread can pass over several times without leaving its cache.
 _CACHED_SIZE = 2**16
-_QUICK_ELU_MIN_SIZE = _TRANSPOSE_MIN_OUTPUTS = 2**15
-_VECTOR_WIDTH = 16
+_QUICK_ELU_MIN_SIZE = 2**15
 
 
 def _is_eager_cpu(x: Tensor) -> bool:
     """Whether kernels are ours to pick: compilers and exporters should see the plain layers."""
-    return (
-        x.is_cpu
-        and x.dtype == torch.float32
-        and not (torch.compiler.is_compiling() or torch.jit.is_tracing())
-    )
+    recording = torch.compiler.is_compiling() or torch.jit.is_tracing()
+    return x.is_cpu and x.dtype == torch.float32 and not recording
 
 
 def _suits_onednn(x: Tensor, weight: Tensor) -> bool:
     return (
         x.numel() * weight.shape[-2] >= _ONEDNN_MIN_PRODUCTS
         and _HAS_ONEDNN
-        and _is_eager_cpu(x)
         and x.dim() == weight.dim()
         and x.shape[-2] >= _ONEDNN_MIN_ROWS
         and x.shape[-2] * x.shape[-1] > _SMALL_IMAGE
         and weight.shape[-2] >= _ONEDNN_MIN_OUTPUTS
     )
-
-
-def _suits_transposing(x: Tensor, weight: Tensor) -> bool:
-    """A weight's gradient takes its layout, and the BLAS is slow to fill ragged rows."""
-    outputs, inputs = weight.shape
-    ragged = inputs % _VECTOR_WIDTH > 0 and outputs % _VECTOR_WIDTH == 0
-    large = x.numel() * outputs >= _TRANSPOSE_MIN_OUTPUTS * inputs
-    return ragged and large and torch.is_grad_enabled() and _is_eager_cpu(x)
 
 
 class _CreditBias(torch.autograd.Function):
@@ -63,17 +50,11 @@ class _CreditBias(torch.autograd.Function):
         return gradient, gradient[0, :, 0].T.sum(0)
 
 
-def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    """`F.linear`, through oneDNN when large: torch's default BLAS runs at half speed on AMD.
+def _onednn_linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """`F.linear` as a 1x1 convolution, which is the public route to oneDNN that has gradients.
 
-    A 1x1 convolution is the public route to oneDNN that has gradients. Dilation means nothing
-    to such a kernel, but it makes torch choose oneDNN on a single thread too.
+    Dilation means nothing to such a kernel, but it makes torch choose oneDNN on one thread too.
     """
-    if x.shape[0] * max(weight.shape) <= _SMALL_IMAGE:
-        return F.linear(x, weight, bias)
-    if not _suits_onednn(x, weight):
-        laid_out = weight.T.contiguous().T if _suits_transposing(x, weight) else weight
-        return F.linear(x, laid_out, bias)
     image, kernel = x[None, None].permute(0, 3, 1, 2), weight[:, None, None].permute(0, 3, 1, 2)
     image = F.conv2d(image, kernel, None if bias is None else bias.detach(), dilation=2)
     if bias is not None:
@@ -81,11 +62,24 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     return image.permute(0, 2, 3, 1).view(len(x), -1)
 
 
+def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """`F.linear`, through oneDNN when large: torch's default BLAS runs at half speed on AMD."""
+    quick = _is_eager_cpu(x) and _suits_onednn(x, weight)
+    return (_onednn_linear if quick else F.linear)(x, weight, bias)
+
+
+class QuickLinear(TorchFunctionMode):
+    """Inside this context, any module's `F.linear` goes through `linear`."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        return (linear if func is F.linear and not kwargs else func)(*args, **kwargs or {})
+
+
 def ensemble_linear(x: Tensor, weight: Tensor) -> Tensor:
     """Apply `weight` (members, out, in) to `x` (members, batch, in)."""
-    if not _suits_onednn(x, weight):
+    if not (_is_eager_cpu(x) and _suits_onednn(x, weight)):
         return torch.bmm(x, weight.mT)
-    outputs = [linear(*pair) for pair in zip(x.transpose(0, 1).unbind(1), weight, strict=True)]
+    outputs = list(map(_onednn_linear, x.transpose(0, 1).unbind(1), weight))
     # Batch-major in memory, which is how batch normalisation reads it next.
     return torch.stack(outputs, dim=1).transpose(0, 1)
 
@@ -108,42 +102,53 @@ class _QuickElu(torch.autograd.Function):
         return torch.ops.aten.elu_backward(gradient, 1, 1, 1, True, *ctx.saved_tensors)
 
 
-def _has_hooks(module: nn.Module) -> bool:
+def _plain_type(module: nn.Module) -> type | None:
+    """The module's class, unless a hook or a `forward` of its own makes it do more than that."""
     own = module.__dict__  # a module's attributes are slow to look up
-    hooks = own["_forward_hooks"] or own["_forward_pre_hooks"] or own["_backward_hooks"]
-    return bool(hooks) or "forward" in own
+    hooked = (
+        own["_forward_hooks"]
+        or own["_forward_pre_hooks"]
+        or own["_backward_hooks"]
+        or own["_backward_pre_hooks"]
+        or every_module._global_forward_hooks
+        or every_module._global_forward_pre_hooks
+        or every_module._global_backward_hooks
+    )
+    return None if hooked or "forward" in own else type(module)
 
 
 def run_linear(layer: Any, x: Tensor) -> Tensor:
     """`layer(x)`, through `linear` unless it has been replaced or hooked."""
-    if type(layer) is not nn.Linear or _has_hooks(layer):
+    if _plain_type(layer) is not nn.Linear:
         return layer(x)
-    own: Any = layer._parameters
+    own = layer._parameters
     return linear(x, own["weight"], own["bias"])
 
 
 def run_layers(layers: Any, x: Tensor, exact: bool = False) -> Tensor:
     """`layers(x)`, sooner for a plain stack on a CPU. With `exact`, equal to the last bit."""
     # A subclass of Sequential may do more than run its layers in order; rsl-rl's MLP does not.
-    plain = type(layers) is nn.Sequential or type(layers).__module__ == "rsl_rl.modules.mlp"
-    if not (plain and _is_eager_cpu(x)) or _has_hooks(layers):
+    kind = _plain_type(layers)
+    plain = kind is nn.Sequential or (kind and kind.__module__ == "rsl_rl.modules.mlp")
+    if not (plain and _is_eager_cpu(x)):
         return layers(x)
-    dense, spare = F.linear if exact else linear, False
     # Kernels are called directly: on small inputs, `nn.Module` costs as much as they do.
     for layer in layers._modules.values():
-        kind, own = None if _has_hooks(layer) else type(layer), layer._parameters
+        # Nothing else holds a linear layer's output, so the next layer may overwrite it.
+        spare, kind = kind is nn.Linear and not exact, _plain_type(layer)
         if kind is nn.Linear:
-            x = dense(x, own["weight"], own["bias"])
+            own = layer._parameters
+            quick = not exact and _suits_onednn(x, own["weight"])
+            x = (_onednn_linear if quick else F.linear)(x, own["weight"], own["bias"])
         elif kind is nn.LayerNorm:
+            own = layer._parameters
             x = torch.layer_norm(x, layer.normalized_shape, own["weight"], own["bias"], layer.eps)
         elif kind is nn.SiLU:
-            x = F.silu(x, inplace=spare and not x.requires_grad)
+            x = torch._C._nn.silu(x)
         elif kind is nn.ELU and spare and layer.alpha == 1 and x.numel() >= _QUICK_ELU_MIN_SIZE:
             x = _QuickElu.apply(x)
         else:
             x = layer.forward(x) if kind else layer(x)
-        # Nothing else holds these layers' outputs, so the next one may overwrite them.
-        spare = not exact and kind in (nn.Linear, nn.LayerNorm)
     return x
 
 
@@ -155,4 +160,4 @@ class ExportedPolicy(nn.Module):
         self.base = actor
 
     def forward(self, obs: Tensor) -> Tensor:
-        return self.base.mode(obs)
+        return self.base._exported_action(obs)

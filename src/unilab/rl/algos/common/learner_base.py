@@ -1,7 +1,10 @@
 """What every learner shares: the optimiser step, data parallelism, CUDA paths and checkpoints."""
 
+import ctypes
 import importlib.util
 import math
+import os
+import platform
 import warnings
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, ClassVar
@@ -11,12 +14,13 @@ from torch import Tensor, nn
 
 from unilab.rl.algos.common import state as parts
 from unilab.rl.algos.common.graphs import Step, StepGraphs, Tensors
-from unilab.rl.algos.common.memory import reuse_freed_memory
-from unilab.rl.algos.common.optim import FusedAdam, clip_gradients, take_step, trainable
+from unilab.rl.algos.common.optim import FusedAdam, clip_gradients
 from unilab.rl.contracts.errors import UnilabError
 from unilab.rl.runtime.checkpoint import CheckpointError
 
 GradientSync = Callable[[Iterable[Tensor]], None]
+
+_M_TRIM_THRESHOLD, _M_MMAP_MAX, _KEPT_BYTES = -1, -4, 2**30
 
 
 class LearnerOptionError(UnilabError, ValueError):
@@ -30,30 +34,50 @@ def require_above(floor: float, **options: float) -> None:
             raise LearnerOptionError(f"{name} must be above {floor}, not {value}")
 
 
-def _parameters(module: nn.Module) -> list[Tensor]:
+def _reuse_freed_memory() -> None:
+    """Spare each CPU update from faulting in, page by page, what the last one just released.
+
+    This tunes glibc for the whole process, so it yields to any tuning of the user's own.
+    """
+    tuned = any(name.startswith(("MALLOC_", "GLIBC_TUNABLES")) for name in os.environ)
+    if platform.libc_ver()[0] == "glibc" and not tuned:
+        libc = ctypes.CDLL(None)
+        libc.mallopt(_M_MMAP_MAX, 0)
+        libc.mallopt(_M_TRIM_THRESHOLD, _KEPT_BYTES)
+
+
+def parameters_of(module: nn.Module) -> list[Tensor]:
     """Each of a module's parameters once, without the cost of naming them."""
-    modules: list[Any] = [module]
-    for current in modules:
-        if children := current._modules:
-            modules += [child for child in children.values() if child is not None]
-    found = {id(p): p for current in modules for p in current._parameters.values() if p is not None}
-    return list(found.values())
+    owners: list[Any] = [module]
+    found: list[Tensor] = []
+    for owner in owners:
+        if owner is not None:
+            owners += owner._modules.values()
+            found += owner._parameters.values()
+    return list({id(param): param for param in found if param is not None}.values())
+
+
+def _backward(loss: Tensor, inputs: list[Tensor] | None) -> None:
+    """`loss.backward`, whose Python checks take a twentieth of a small network's update."""
+    if loss.is_cpu and loss.numel() == 1 and inputs != []:
+        torch.autograd.Variable._execution_engine.run_backward(
+            (loss,), (torch.ones_like(loss),), False, False, tuple(inputs or ()), True, True
+        )
+    else:
+        loss.backward(inputs=inputs)
 
 
 @torch.no_grad()
 def polyak_update_target(target: nn.Module, source: nn.Module, tau: float) -> None:
     """Move `target`'s parameters a fraction `tau` of the way to `source`'s."""
-    torch._foreach_lerp_(_parameters(target), _parameters(source), tau)
-
-
-def scalars(metrics: Tensors) -> Tensors:
-    """One-element tensors as scalars that hold on to no autograd graph."""
-    return {k: v.detach().view(()) if v.requires_grad or v.dim() else v for k, v in metrics.items()}
+    torch._foreach_lerp_(parameters_of(target), parameters_of(source), tau)
 
 
 def read_metrics(metrics: Tensors) -> dict[str, float]:
-    """Bring scalar tensors to the host in one transfer."""
-    values = torch.stack(list(metrics.values())).tolist() if metrics else []
+    """Bring one-element tensors to the host, from a device in one transfer."""
+    if all(value.is_cpu for value in metrics.values()):
+        return {name: value.item() for name, value in metrics.items()}
+    values = torch.stack([value.view(()) for value in metrics.values()]).tolist()
     return dict(zip(metrics, values, strict=True))
 
 
@@ -63,6 +87,8 @@ class Learner:
     # Attributes that a checkpoint must hold, and those that only some do, under the same names.
     _required_parts: ClassVar[tuple[str, ...]]
     _optional_parts: ClassVar[tuple[str, ...]]
+    # The attribute that a checkpoint holds as `update_count`.
+    _counter: ClassVar[str] = "update_count"
 
     def __init__(self, device: str | torch.device) -> None:
         self.device: Any = device
@@ -72,7 +98,7 @@ class Learner:
         self._graphs: StepGraphs | None = None
         self._zero_metric = torch.zeros((), device=device)
         if self._device_type == "cpu":
-            reuse_freed_memory()
+            _reuse_freed_memory()
 
     def set_gradient_sync(self, sync: GradientSync | None) -> None:
         """Train data-parallel: `sync` averages the given parameters' gradients over the ranks.
@@ -100,16 +126,16 @@ class Learner:
     ) -> Tensor:
         """Step down `loss`, unless it is not finite. Returns the gradient norm when clipping.
 
-        `owner` is the module or parameters that are clipped, and with `alone` the only ones that
-        get gradients. A subclass's optimiser may hold others too.
+        `owner` is the module or parameters that are clipped. With `alone`, the learner's other
+        networks get no gradients. A subclass's optimiser may hold other parameters too.
         """
-        params = trainable(optimizer)
+        params = [p for group in optimizer.param_groups for p in group["params"] if p.requires_grad]
         for param in params:
             param.grad = None
         if isinstance(owner, nn.Module) and (alone or max_norm > 0):
-            owner = [param for param in _parameters(owner) if param.requires_grad]
-        scaled = self.scaler.scale(loss) if self.scaler else loss
-        scaled.backward(inputs=owner if alone else None)
+            owner = [param for param in parameters_of(owner) if param.requires_grad]
+        inputs = self._with_added(owner, params) if alone else None
+        _backward(self.scaler.scale(loss) if self.scaler else loss, inputs)
         if self._gradient_sync is not None:
             self._gradient_sync(params)
         if self.scaler:
@@ -126,8 +152,16 @@ class Learner:
             optimizer.step()
             del optimizer.found_inf  # type: ignore[attr-defined]
         elif math.isfinite(health.item()):
-            take_step(optimizer)
+            optimizer.step()
         return health if max_norm > 0 else self._zero_metric
+
+    def _with_added(self, owner: list[Tensor], params: list[Tensor]) -> list[Tensor]:
+        """`owner`, and those of `params` that a subclass keeps outside the learner's networks."""
+        if set(map(id, params)) <= set(map(id, owner)):
+            return owner
+        networks = (part for part in self._parts().values() if isinstance(part, nn.Module))
+        known = {id(param) for network in networks for param in parameters_of(network)}
+        return [*owner, *(param for param in params if id(param) not in known)]
 
     def _cuda_option(self, name: str, wanted: bool | None) -> bool:
         """Whether a CUDA speed-up is on. None asks for it wherever it exists."""
@@ -135,35 +169,34 @@ class Learner:
             warnings.warn(f"{name} needs CUDA, so it is off on {self.device}", stacklevel=2)
         return self._device_type == "cuda" and (wanted is None or bool(wanted))
 
-    def _compile_option(self, name: str, wanted: bool | None) -> bool:
-        if not self._cuda_option(name, wanted):
+    def _compile(
+        self, option: str, wanted: bool | None, *methods: str, dynamic: bool | None = False
+    ) -> bool:
+        """Compile `methods` if `option` asks for it and this machine can. Returns whether."""
+        if not self._cuda_option(option, wanted):
             return False
         has_triton = importlib.util.find_spec("triton") is not None
         if wanted and not has_triton:
-            raise LearnerOptionError(f"{name} needs Triton: install it, or turn {name} off")
-        return has_triton
-
-    def _compile(self, *methods: str, dynamic: bool | None = False) -> None:
-        for name in methods:
+            raise LearnerOptionError(f"{option} needs Triton: install it, or turn {option} off")
+        for name in methods if has_triton else ():
             setattr(self, name, torch.compile(getattr(self, name), dynamic=dynamic))
+        return has_triton
 
     def _enable_graphs(self) -> None:
         """Replay steps as CUDA graphs. Call last, once every method is in place."""
         self._graphs = StepGraphs(torch.device(self.device))
-        self._own_methods = self._methods()
+        self._stock = self._methods()
 
     def _methods(self) -> list[Any]:
         return [value for value in vars(self).values() if callable(value)]
 
-    def _run(self, step: Step, inputs: Tensors, *optimizers: Any) -> Tensors:
+    def _run(self, step: Step, inputs: Tensors) -> Tensors:
         """`step(inputs)`, from a CUDA graph when nothing in it needs Python to run."""
-        if (
-            self._graphs is None
-            or self._gradient_sync is not None
-            or not type(self).__module__.startswith("unilab.")
-            or self._methods() != self._own_methods
-            or not all(isinstance(optimizer, FusedAdam) for optimizer in optimizers)
-        ):
+        if self._graphs is None or self._gradient_sync is not None:
+            return step(inputs)
+        optimizers = [part for name, part in self._parts().items() if name.endswith("optimizer")]
+        unchanged = type(self).__module__.startswith("unilab.") and self._methods() == self._stock
+        if not unchanged or not all(isinstance(part, FusedAdam) for part in optimizers):
             return step(inputs)
         rates = [optimizer.stage_rates() for optimizer in optimizers]
         options = [value for value in vars(self).values() if isinstance(value, float | bool | str)]
@@ -174,7 +207,8 @@ class Learner:
 
     def get_state_dict(self) -> dict[str, Any]:
         """Everything needed to train on. As in torch, the tensors are the live ones."""
-        return {name: parts.state_of(part) for name, part in self._parts().items()}
+        state = {name: parts.state_of(part) for name, part in self._parts().items()}
+        return state | {"update_count": getattr(self, self._counter)}
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
         """Restore a checkpoint whole, or raise `CheckpointError` and change nothing."""
@@ -200,10 +234,7 @@ class Learner:
         for name, part in self._parts().items():
             if part is not None and (name in self._required_parts or state.get(name)):
                 parts.restore(name, part, state[name])
-
-    @staticmethod
-    def _saved_count(state: Mapping[str, Any], key: str) -> int:
         try:
-            return int(state.get(key, 0))
+            setattr(self, self._counter, int(state.get("update_count", 0)))
         except (TypeError, ValueError, OverflowError) as error:
-            raise CheckpointError(f"the checkpoint's '{key}' is not a count") from error
+            raise CheckpointError("the checkpoint's 'update_count' is not a count") from error

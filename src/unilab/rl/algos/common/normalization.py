@@ -93,7 +93,7 @@ class RunningMeanStd:
             merge_moments_((self.mean, self.var, self.count), mean, var, x.numel())
 
     def state_dict(self) -> dict[str, Tensor]:
-        return dict(vars(self))
+        return {name: value.clone() for name, value in vars(self).items()}
 
     def load_state_dict(self, state_dict: dict[str, Tensor]) -> None:
         for name, value in vars(self).items():
@@ -133,7 +133,8 @@ class RewardNormalizer:
         self.g_r_max.copy_(peaks.max())
 
     def state_dict(self) -> dict[str, Any]:
-        return {"rms": self.rms.state_dict(), "g_r": self.g_r, "g_r_max": self.g_r_max}
+        returns = {"g_r": self.g_r.clone(), "g_r_max": self.g_r_max.clone()}
+        return {"rms": self.rms.state_dict(), **returns}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         self.rms.load_state_dict(state_dict["rms"])

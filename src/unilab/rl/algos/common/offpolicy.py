@@ -3,20 +3,18 @@
 import contextlib
 import warnings
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from unilab.rl.algos.common import learner_base, ranks
-from unilab.rl.algos.common.graphs import Step, Tensors
+from unilab.rl.algos.common.graphs import Tensors
 from unilab.rl.algos.common.learner_base import Learner, LearnerOptionError
 from unilab.rl.algos.common.normalization import EmpiricalNormalization, batch_moments
 from unilab.rl.algos.common.state import snapshot
 from unilab.rl.runtime.checkpoint import CheckpointError
-
-if TYPE_CHECKING:
-    from unilab.rl.runtime.offpolicy.warmup import OffPolicyWarmupContext
+from unilab.rl.runtime.offpolicy import warmup
 
 _AMP_DTYPES = {"auto": torch.bfloat16, "bf16": torch.bfloat16, "fp16": torch.float16}
 
@@ -25,10 +23,10 @@ class OffPolicyLearner(Learner):
     """A soft actor-critic that learns from replayed batches.
 
     A batch maps `obs`, `critic`, `actions`, `rewards`, `next_obs`, `next_critic`, `dones` and
-    `truncated` to tensors with one row per transition.
+    `truncated` to tensors with one row per transition. A subclass's `_critic_step` and
+    `_actor_step` each take one, and return their metrics as tensors.
     """
 
-    supports_deferred_update_metrics = True
     use_update_cycle = True
     nvtx_profile_ranges = False
 
@@ -66,11 +64,12 @@ class OffPolicyLearner(Learner):
             return contextlib.nullcontext()
         return torch.autocast(self._device_type, self._amp_dtype)
 
-    def _graph_option(self, wanted: bool | None) -> bool:
+    def _set_up_graphs(self, wanted: bool | None) -> None:
         # The fp16 loss scaler keeps its books on the host.
         if wanted and self.scaler:
             raise LearnerOptionError("use_whole_cycle_cuda_graph needs fp32 or bf16, not fp16")
-        return self._cuda_option("use_whole_cycle_cuda_graph", bool(wanted))
+        if self._cuda_option("use_whole_cycle_cuda_graph", bool(wanted)):
+            self._enable_graphs()
 
     def normalize_obs(self, obs: Tensor, update: bool = False) -> Tensor:
         """The actor's view of `obs`, which with `update` first joins the running statistics."""
@@ -85,27 +84,25 @@ class OffPolicyLearner(Learner):
 
     def update_critic(self, batch: Tensors, *, read_metrics: bool = True) -> dict[str, float]:
         """Take one step on the critic. Without `read_metrics`, they wait on the device."""
-        raise NotImplementedError
+        return self._update("critic", batch, read_metrics)
 
     def update_actor(self, batch: Tensors, *, read_metrics: bool = True) -> dict[str, float]:
         """Take one step on the actor. Without `read_metrics`, they wait on the device."""
-        raise NotImplementedError
+        return self._update("actor", batch, read_metrics)
 
     def soft_update_target(self) -> None:
         """Move the target critic a fraction `tau` of the way to the critic."""
         raise NotImplementedError
 
-    def _update(
-        self, role: str, step: Step, batch: Tensors, read: bool, *optimizers: Any
-    ) -> dict[str, float]:
+    def _update(self, role: str, batch: Tensors, read: bool) -> dict[str, float]:
         if self._device_type != "cpu":
             batch = {name: value.to(self.device) for name, value in batch.items()}
         with torch.cuda.nvtx.range(role) if self.nvtx_profile_ranges else contextlib.nullcontext():
-            metrics = self._run(step, batch, *optimizers)
+            metrics = self._run(getattr(self, f"_{role}_step"), batch)
         if read:
             self._deferred.pop(role, None)
             return learner_base.read_metrics(metrics)
-        self._deferred[role] = metrics
+        self._deferred[role] = {name: value.detach() for name, value in metrics.items()}
         return {}
 
     def update_cycle(
@@ -151,10 +148,8 @@ class OffPolicyLearner(Learner):
 
     read_deferred_cycle_metrics = read_deferred_update_metrics
 
-    def prepare_for_collection(self, warmup_context: "OffPolicyWarmupContext") -> None:
+    def prepare_for_collection(self, warmup_context: warmup.OffPolicyWarmupContext) -> None:
         """Compile kernels before collection starts, leaving state and random streams as found."""
-        from unilab.rl.runtime.offpolicy import warmup
-
         if self._device_type == "cpu":
             return
         batch = warmup_context.replay_batch or warmup.build_offpolicy_warmup_batch(
@@ -177,9 +172,6 @@ class OffPolicyLearner(Learner):
             self.load_state_dict(state)
             warmup.restore_rng_state(streams)
 
-    def get_state_dict(self) -> dict[str, Any]:
-        return super().get_state_dict() | {"update_count": self.update_count}
-
     def _restore(self, state: Mapping[str, Any]) -> None:
         normalizes = not isinstance(self.obs_normalizer, nn.Identity)
         if state.get("obs_normalizer") and not normalizes:
@@ -187,5 +179,4 @@ class OffPolicyLearner(Learner):
         if normalizes and not state.get("obs_normalizer"):
             warnings.warn("the checkpoint was trained without obs_normalization", stacklevel=3)
         super()._restore(state)
-        self.update_count = self._saved_count(state, "update_count")
         self.begin_deferred_update_metrics()

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch._utils import _flatten_dense_tensors, _unflatten_dense_tensors
+from torch.optim.optimizer import _global_optimizer_post_hooks, _global_optimizer_pre_hooks
 
 
 class _Slots:
@@ -70,18 +71,22 @@ class FusedAdam(torch.optim.Adam):
         return tuple(self._staged_rates.values())
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
-        loss = torch.enable_grad()(closure)() if closure else None
-        self.step_unwrapped()
-        return loss
+        hooks = (self._optimizer_step_pre_hooks, self._optimizer_step_post_hooks)
+        if any(hooks) or _global_optimizer_pre_hooks or _global_optimizer_post_hooks:
+            return self.profile_hook_step(FusedAdam._step)(self, closure)
+        return self._step(closure)
 
-    def step_unwrapped(self) -> None:
-        """`step`, without the profiler range and hooks that torch wraps around it."""
+    # Or torch would wrap every step in a profiler range, which costs as much as a small step.
+    step.hooked = True  # type: ignore[attr-defined]
+
+    def _step(self, closure: Callable[[], Any] | None) -> Any:
+        loss = torch.enable_grad()(closure)() if closure else None
         for index, group in enumerate(self.param_groups):
             if params := [param for param in group["params"] if param.grad is not None]:
                 with torch.no_grad():
                     slots = self._slots_of(index, params)
                     self._step_group(group, slots, self._rate(index, params[0]))
-        self._opt_called = True  # a scheduler warns without it
+        return loss
 
     def _slots_of(self, index: int, params: list[Tensor]) -> _Slots:
         slots = self._slots.get(index)
@@ -151,21 +156,6 @@ class FlatAdam(FusedAdam):
         torch.sqrt(square, out=scale).div_((1 - beta2**count) ** 0.5).add_(group["eps"])
         size = rate / (1 - beta1**count)
         torch._foreach_addcdiv_(slots.params, slots.lists["exp_avg"], slots.scales, value=-size)
-
-
-def take_step(optimizer: torch.optim.Optimizer) -> None:
-    """`optimizer.step()`, by the shortest way that still runs whatever is attached to it."""
-    hooked = optimizer._optimizer_step_pre_hooks or optimizer._optimizer_step_post_hooks
-    patched = "step" in vars(optimizer) and not hasattr(optimizer.step, "_wrapped_by_lr_sched")
-    if type(optimizer) in (FusedAdam, FlatAdam) and not (hooked or patched):
-        optimizer.step_unwrapped()  # type: ignore[attr-defined]
-    else:
-        optimizer.step()
-
-
-def trainable(optimizer: torch.optim.Optimizer) -> list[Tensor]:
-    """The parameters that `optimizer` moves."""
-    return [p for group in optimizer.param_groups for p in group["params"] if p.requires_grad]
 
 
 def clip_gradients(params: list[Tensor], max_norm: float) -> Tensor:

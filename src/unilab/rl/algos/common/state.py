@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from unilab.rl.runtime.checkpoint import CheckpointError
 
@@ -34,9 +34,7 @@ def restore(name: str, part: Any, saved: Any) -> None:
         elif isinstance(part, torch.optim.Optimizer):
             _restore_optimizer(part, saved)
         else:
-            if isinstance(part, nn.Module):
-                _require_shapes(part.state_dict(), saved)
-            part.load_state_dict(saved)
+            _restore_other(part, saved)
     except KeyError as error:
         raise CheckpointError(f"the checkpoint's '{name}' has no {error}") from error
     except (AttributeError, IndexError, RuntimeError, TypeError, ValueError) as error:
@@ -50,6 +48,14 @@ def _require_shapes(expected: Mapping[str, Any], saved: Mapping[str, Any]) -> No
                 f"{key} has shape {tuple(saved[key].shape)} there and {tuple(value.shape)} here. "
                 "Build the learner with the sizes that it was trained with."
             )
+
+
+def _restore_other(part: Any, saved: Any) -> None:
+    try:
+        part.load_state_dict(saved)
+    except RuntimeError:
+        _require_shapes(part.state_dict(), saved)  # the usual cause, in plainer words than torch's
+        raise
 
 
 def _restore_optimizer(optimizer: torch.optim.Optimizer, saved: Any) -> None:

@@ -1,10 +1,12 @@
 """FlashSAC's layers, whose weights are put back to unit norm after every optimiser step.
 
 An `Ensemble` layer is its plain counterpart with a leading axis of members on its parameters and
-inputs, so the two share their maths.
+inputs, so the two share their maths. The busiest layers read torch's own tables of their parts,
+because looking up a module's attribute takes as long as a small kernel.
 """
 
 import math
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -42,7 +44,7 @@ class UnitLinear(nn.Module):
         nn.init.orthogonal_(self.w.weight)
 
     def forward(self, x: Tensor) -> Tensor:
-        return run_linear(self.w, x)
+        return run_linear(self._modules["w"], x)
 
     def normalize_parameters(self) -> None:
         _unit_rows_(self.w.weight)
@@ -62,9 +64,6 @@ class EnsembleUnitLinear(nn.Module):
 
 
 class _BatchNorm(nn.Module):
-    running_mean: Tensor
-    running_var: Tensor
-
     def __init__(self, shape: tuple[int, ...], momentum: float, eps: float) -> None:
         super().__init__()
         self.momentum, self.eps = momentum, eps
@@ -73,7 +72,13 @@ class _BatchNorm(nn.Module):
             self.register_buffer(name, torch.full(shape, start))
 
     def forward(self, x: Tensor, training: bool) -> Tensor:
-        weight, bias, mean, var = self.weight, self.bias, self.running_mean, self.running_var
+        own: Any = self._parameters | self._buffers
+        weight, bias, mean, var = (
+            own["weight"],
+            own["bias"],
+            own["running_mean"],
+            own["running_var"],
+        )
         options = (training, self.momentum, self.eps, False)
         if weight.dim() == 1:
             return torch.batch_norm(x, weight, bias, mean, var, *options)
@@ -128,11 +133,9 @@ class EnsembleUnitRMSNorm(_RMSNorm):
 
 
 class _Embedder(nn.Module):
-    norm: nn.Module
-    w: nn.Module
-
     def forward(self, x: Tensor, training: bool) -> Tensor:
-        return self.w(self.norm(x, training=training))
+        own: Any = self._modules
+        return own["w"](own["norm"](x, training=training))
 
 
 class FlashSACEmbedder(_Embedder):
@@ -150,19 +153,11 @@ class EnsembleEmbedder(_Embedder):
         self.w = EnsembleUnitLinear(num_ensemble, input_dim, hidden_dim)
 
 
-def _relu(x: Tensor) -> Tensor:
-    return x.relu() if x.requires_grad else x.relu_()
-
-
 class _Block(nn.Module):
-    w1: nn.Module
-    norm1: nn.Module
-    w2: nn.Module
-    norm2: nn.Module
-
     def forward(self, x: Tensor, training: bool) -> Tensor:
-        wide = _relu(self.norm1(self.w1(x), training=training))
-        return _relu(self.norm2(self.w2(wide), training=training)) + x
+        own: Any = self._modules
+        wide = own["norm1"](own["w1"](x), training=training).relu()
+        return own["norm2"](own["w2"](wide), training=training).relu() + x
 
 
 class FlashSACBlock(_Block):

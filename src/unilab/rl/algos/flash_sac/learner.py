@@ -108,25 +108,16 @@ class FlashSACLearner(OffPolicyLearner):
         self.actor_scheduler, self.critic_scheduler, self.temperature_scheduler = (
             LambdaLR(optimizer, schedule) for optimizer in optimizers
         )
-        self._set_up_cuda(use_compile, compile_full_objectives, use_whole_cycle_cuda_graph)
-
-    def _set_up_cuda(self, compiled: bool | None, whole: bool | None, graphs: bool | None) -> None:
-        self.use_compile = self._compile_option("use_compile", compiled)
-        self.compile_full_objectives = self.use_compile and (whole is None or bool(whole))
-        if self.compile_full_objectives:
-            self._compile("_critic_objective_tensors", "_actor_objective_tensors")
-        elif self.use_compile:
-            self._compile("_critic_objective", "_actor_objective")
-        if self._graph_option(graphs):
-            self._enable_graphs()
+        whole = compile_full_objectives is None or bool(compile_full_objectives)
+        losses = [f"_{role}_objective{'_tensors' if whole else ''}" for role in ("critic", "actor")]
+        self.use_compile = self._compile("use_compile", use_compile, *losses)
+        self.compile_full_objectives = self.use_compile and whole
+        self._set_up_graphs(use_whole_cycle_cuda_graph)
 
     @property
     def held_noise(self) -> network.HeldNoise | None:
         """The actor's exploration state, which a checkpoint keeps beside its weights."""
         return getattr(self.actor, "held_noise", None)
-
-    def inference_startup_memory_categories(self, batch_size: int) -> dict[str, int]:
-        return self.actor.inference_startup_memory_categories(batch_size)
 
     def update_reward_stats(self, rewards: Tensor, dones: Tensor) -> None:
         """Show the reward scaler newly collected steps, in the order that they happened."""
@@ -240,7 +231,7 @@ class FlashSACLearner(OffPolicyLearner):
             self.critic.normalize_parameters()
         self._pool_batch_statistics(self.critic, self.target_critic)
         scale = {"Train/reward_scale_std": return_std} if self.reward_normalizer else {}
-        return learner_base.scalars({"Loss/critic": loss, **scale})
+        return {"Loss/critic": loss, **scale}
 
     def _actor_step(self, batch: Tensors) -> Tensors:
         obs, next_obs = self.normalize_obs(batch["obs"]), self.normalize_obs(batch["next_obs"])
@@ -253,14 +244,12 @@ class FlashSACLearner(OffPolicyLearner):
         self._pool_batch_statistics(self.actor)
         temperature_loss = self.temperature() * (entropy - self.target_entropy)
         self._descend(self.temperature_optimizer, temperature_loss, self.temperature, alone=True)
-        return learner_base.scalars(
-            {
-                "Loss/actor": loss,
-                "Loss/entropy": entropy,
-                "Policy/temperature": self.temperature(),
-                "Loss/temperature": temperature_loss,
-            }
-        )
+        return {
+            "Loss/actor": loss,
+            "Loss/entropy": entropy,
+            "Policy/temperature": self.temperature(),
+            "Loss/temperature": temperature_loss,
+        }
 
     def _pool_batch_statistics(self, *modules: nn.Module) -> None:
         if self._has_ranks:
@@ -268,14 +257,12 @@ class FlashSACLearner(OffPolicyLearner):
             ranks.average_(buffer for name, buffer in buffers if ".running_" in name)
 
     def update_critic(self, batch: Tensors, *, read_metrics: bool = True) -> dict[str, float]:
-        optimizer = self.critic_optimizer
-        metrics = self._update("critic", self._critic_step, batch, read_metrics, optimizer)
+        metrics = super().update_critic(batch, read_metrics=read_metrics)
         self.critic_scheduler.step()
         return metrics
 
     def update_actor(self, batch: Tensors, *, read_metrics: bool = True) -> dict[str, float]:
-        optimizers = (self.actor_optimizer, self.temperature_optimizer)
-        metrics = self._update("actor", self._actor_step, batch, read_metrics, *optimizers)
+        metrics = super().update_actor(batch, read_metrics=read_metrics)
         self.actor_scheduler.step()
         self.temperature_scheduler.step()
         return metrics

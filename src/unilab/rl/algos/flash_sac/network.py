@@ -66,16 +66,11 @@ class FlashSACActor(_Residual):
     def get_mean_and_std(self, observations: Tensor, training: bool) -> tuple[Tensor, Tensor]:
         return self.predictor.get_mean_and_std(self._encode(observations, training))
 
-    def mode(self, obs: Tensor) -> Tensor:
-        """The deterministic action."""
+    def _exported_action(self, obs: Tensor) -> Tensor:
         return self.get_mean_and_std(obs, training=False)[0].tanh()
 
     def as_export_module(self) -> nn.Module:
         return ExportedPolicy(self)
-
-    def inference_startup_memory_categories(self, batch_size: int) -> dict[str, int]:
-        """The bytes that exploring with `batch_size` envs will hold on to."""
-        return {"persistent_exploration_scratch": batch_size * (4 * self.action_dim + 8)}
 
     @torch.no_grad()
     def explore(
@@ -83,7 +78,7 @@ class FlashSACActor(_Residual):
     ) -> Tensor:
         """Actions for collection. A bool in place of `dones` is read as `deterministic`."""
         if dones if isinstance(dones, bool) else deterministic:
-            return self.mode(obs)
+            return self._exported_action(obs)
         ended = dones if isinstance(dones, Tensor) else None
         mean, std = self.get_mean_and_std(obs, training=False)
         return (mean + std * self.held_noise.draw(mean, ended, self.zeta_cdf)).tanh()

@@ -89,11 +89,9 @@ class SACLearner(OffPolicyLearner):
         )
         self.alpha_optimizer = adamw([self.log_alpha], lr=alpha_lr)
 
-        self.use_compile = self._compile_option("use_compile", use_compile)
-        if self.use_compile:
-            self._compile("_critic_objective", "_actor_objective")
-        if self._graph_option(use_whole_cycle_cuda_graph):
-            self._enable_graphs()
+        objectives = ("_critic_objective", "_actor_objective")
+        self.use_compile = self._compile("use_compile", use_compile, *objectives)
+        self._set_up_graphs(use_whole_cycle_cuda_graph)
 
     def _get_actions_and_log_probs_for_critic(
         self, actor_obs: Tensor, critic_obs: Tensor, eps: Tensor | None = None
@@ -171,32 +169,21 @@ class SACLearner(OffPolicyLearner):
         if self.use_autotune:
             alpha_loss = self._alpha_loss(next_log_probs)
             self._descend(self.alpha_optimizer, alpha_loss, [self.log_alpha])
-        return learner_base.scalars(
-            {
-                "Loss/critic": loss,
-                "Train/critic_gradient_norm": norm,
-                "Train/target_q_max": highest,
-                "Train/target_q_min": lowest,
-                "Loss/temperature": alpha_loss,
-                "Policy/temperature": self.log_alpha.detach().exp(),
-            }
-        )
+        return {
+            "Loss/critic": loss,
+            "Train/critic_gradient_norm": norm,
+            "Train/target_q_max": highest,
+            "Train/target_q_min": lowest,
+            "Loss/temperature": alpha_loss,
+            "Policy/temperature": self.log_alpha.detach().exp(),
+        }
 
     def _actor_step(self, batch: Tensors) -> Tensors:
         obs = self.normalize_obs(batch["obs"])
         # Overrides may return more figures after these two.
         loss, entropy, *_ = self._actor_objective(obs, batch["critic"])
         norm = self._descend(self.actor_optimizer, loss, self.actor, self.max_grad_norm, alone=True)
-        return learner_base.scalars(
-            {"Loss/actor": loss, "Train/actor_gradient_norm": norm, "Loss/entropy": entropy}
-        )
-
-    def update_critic(self, batch: Tensors, *, read_metrics: bool = True) -> dict[str, float]:
-        optimizers = (self.q_optimizer, self.alpha_optimizer)
-        return self._update("critic", self._critic_step, batch, read_metrics, *optimizers)
-
-    def update_actor(self, batch: Tensors, *, read_metrics: bool = True) -> dict[str, float]:
-        return self._update("actor", self._actor_step, batch, read_metrics, self.actor_optimizer)
+        return {"Loss/actor": loss, "Train/actor_gradient_norm": norm, "Loss/entropy": entropy}
 
     def soft_update_target(self) -> None:
         learner_base.polyak_update_target(self.qnet_target, self.qnet, self.tau)

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from unilab.rl.algos.common.categorical import project
-from unilab.rl.algos.common.layers import ExportedPolicy, run_layers
+from unilab.rl.algos.common.layers import ExportedPolicy, run_layers, run_linear
 
 _LOG_SQRT_2PI = 0.5 * math.log(2.0 * math.pi)
 _MEAN_LIMIT = 10.0
@@ -60,21 +60,20 @@ class SACActor(nn.Module):
     def forward(self, obs: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """The deterministic action, and the Gaussian's mean and log deviation."""
         features = run_layers(self.net, obs)
-        mean = self.fc_mu(features).clamp(-_MEAN_LIMIT, _MEAN_LIMIT)
+        mean = run_linear(self.fc_mu, features).clamp(-_MEAN_LIMIT, _MEAN_LIMIT)
         reach = 0.5 * (self.log_std_max - self.log_std_min)
-        log_std = torch.rsub(
-            self.fc_logstd(features).tanh(), self.log_std_min + reach, alpha=-reach
-        )
+        level = run_linear(self.fc_logstd, features).tanh()
+        log_std = torch.rsub(level, self.log_std_min + reach, alpha=-reach)
         # An env must never be sent a NaN, but a loss must see one, so that its step is skipped.
-        if not mean.requires_grad:
-            mean, log_std = mean.nan_to_num(0.0), log_std.nan_to_num(self.log_std_min)
-        return self._to_action(mean), mean, log_std
+        safe_mean = mean.nan_to_num(0.0)
+        if not mean.requires_grad or torch.jit.is_tracing():
+            mean, log_std = safe_mean, log_std.nan_to_num(self.log_std_min)
+        return self._to_action(safe_mean), mean, log_std
 
     def _to_action(self, raw: Tensor) -> Tensor:
         return self.action_bias.addcmul(raw.tanh(), self.action_scale) if self.use_tanh else raw
 
-    def mode(self, obs: Tensor) -> Tensor:
-        """The deterministic action."""
+    def _exported_action(self, obs: Tensor) -> Tensor:
         return self(obs)[0]
 
     def as_export_module(self) -> nn.Module:
@@ -105,9 +104,9 @@ class SACActor(nn.Module):
         self, obs: Tensor, dones: Tensor | bool | None = None, deterministic: bool = False
     ) -> Tensor:
         """Actions for collection. A bool in place of `dones` is read as `deterministic`."""
-        action, mean, log_std = self(obs)
+        _, mean, log_std = self.forward(obs)
         if dones if isinstance(dones, bool) else deterministic:
-            return action
+            return self._to_action(mean)
         return self._to_action(mean.addcmul(log_std.exp(), torch.randn_like(mean)))
 
 
@@ -194,11 +193,17 @@ class SACCritic(nn.Module):
         self, obs: Tensor, actions: Tensor, rewards: Tensor, bootstrap: Tensor, discount: Tensor
     ) -> Tensor:
         """Each critic's Bellman target, (critics, batch, atoms)."""
-        if any(type(critic).projection is not _PLAIN_PROJECTION for critic in self.qnets):
+        if not all(map(self._shares_projection, self.qnets)):
             step = (obs, actions, rewards, bootstrap, discount, self.q_support, obs.device)
             return torch.stack([critic.projection(*step) for critic in self.qnets])
-        logits, carry = self(obs, actions), bootstrap * discount
+        # Not `self(...)`: an override of `forward` has no part in the target.
+        logits = torch.stack([critic(obs, actions) for critic in self.qnets])
+        carry = bootstrap * discount
         return _backup(logits, rewards, carry, self.q_support, self.v_min, self.v_max)
+
+    def _shares_projection(self, critic: Any) -> bool:
+        plain = getattr(critic.projection, "__func__", None) is _PLAIN_PROJECTION
+        return plain and (critic.v_min, critic.v_max) == (self.v_min, self.v_max)
 
     def get_value(self, probs: Tensor) -> Tensor:
         """The expected return of each distribution."""

@@ -1,0 +1,145 @@
+"""No short cut skips a hook or an override, and none runs one a second time."""
+
+import math
+
+import pytest
+import torch
+from rsl_rl.models import MLPModel
+from torch import nn
+from torch.nn.modules.module import register_module_forward_hook
+from torch.optim.optimizer import register_optimizer_step_post_hook
+
+from tests.rl.algos.learners import support
+from tests.rl.algos.learners.support import KINDS, as_input, build, rollout, train
+from unilab.rl.algos.appo.learner import APPOLearner
+from unilab.rl.algos.sac.learner import SACActor, SACCritic
+
+off_policy = pytest.mark.parametrize("kind", ["sac", "flash_sac"])
+# APPO takes other kernels once its minibatches are large.
+each_size = pytest.mark.parametrize("envs", [8, 700])
+
+
+@off_policy
+@pytest.mark.filterwarnings("ignore:Detected call of")  # the old scheduler outlives its optimiser
+def test_a_parameter_added_to_the_actors_optimiser_trains(kind):
+    class WithGain(KINDS[kind]):
+        def _actor_objective(self, *args):
+            loss, entropy = super()._actor_objective(*args)
+            return loss + gain.square(), entropy
+
+    learner, gain = build(kind, cls=WithGain), nn.Parameter(torch.ones(()))
+    learner.actor_optimizer = torch.optim.SGD([*learner.actor.parameters(), gain], lr=0.1)
+    train(learner)
+    assert gain.item() == pytest.approx(1 - 0.1 * 2)
+
+
+def target_of(critic, scale=1.0):
+    torch.manual_seed(1)
+    obs, actions, rewards = torch.randn(5, 3), torch.randn(5, 1), torch.randn(5)
+    return critic.projection(scale * obs, actions, rewards, torch.ones(5), torch.rand(5))
+
+
+def test_a_critic_that_prepares_its_inputs_does_so_once():
+    class Scaled(SACCritic):
+        def forward(self, obs, actions):
+            return super().forward(3 * obs, actions)
+
+        def projection(self, obs, *rest):
+            return super().projection(3 * obs, *rest)
+
+    plain, scaled = (cls(3, 1, num_atoms=7, hidden_dim=8) for cls in (SACCritic, Scaled))
+    scaled.load_state_dict(plain.state_dict())
+    assert torch.equal(target_of(scaled), target_of(plain, scale=3))
+
+
+def test_a_projection_set_on_one_critic_is_used():
+    critic = SACCritic(3, 1, num_atoms=7, hidden_dim=8)
+    critic.qnets[1].projection = lambda *_: torch.ones(5, 7)
+    assert target_of(critic).sum(-1).mean(-1).tolist() == pytest.approx([1, 7])
+
+
+def test_a_deterministic_action_comes_from_the_mean_and_an_export_from_forward():
+    class Shifted(SACActor):
+        def forward(self, obs):
+            action, mean, log_std = super().forward(obs)
+            return action + 1, mean, log_std
+
+    actor, obs = Shifted(3, 1, 8), torch.ones(1, 3)
+    actor.mode = "a name of the subclass's own"
+    assert actor.explore(obs, deterministic=True).item() == 0  # the heads start at zero
+    assert actor.as_export_module()(obs).item() == 1
+
+
+def test_sacs_action_is_never_nan():
+    assert SACActor(3, 1, 8)(torch.full((1, 3), math.nan))[0].item() == 0
+
+
+@off_policy
+@pytest.mark.filterwarnings("error::torch.jit.TracerWarning", "ignore:.*torch.jit.*deprecated")
+@pytest.mark.parametrize("rows", [2, 3000])
+def test_an_exported_actor_takes_any_batch(kind, rows):
+    learner = build(kind, width=64)
+    train(learner)
+    policy, example = learner.actor.as_export_module(), torch.randn(rows, support.OBS)
+    any_batch = ({0: torch.export.Dim("batch")},)
+    exported = torch.export.export(policy, (example,), dynamic_shapes=any_batch).module()
+    for copy in (exported, torch.jit.trace(policy, example)):
+        for obs in (torch.randn(7, support.OBS), torch.randn(4000, support.OBS)):
+            torch.testing.assert_close(copy(obs), learner.actor.explore(obs, True))
+
+
+@each_size
+@pytest.mark.parametrize("place", ["hook", "instance", "class"])
+def test_appos_values_come_from_the_whole_critic(envs, place, monkeypatch):
+    learner, batch, latent = build("appo", width=256), rollout(envs=envs), MLPModel.get_latent
+    if place == "hook":
+        learner.critic.register_forward_hook(lambda _, __, value: 5 * value)
+    elif place == "instance":
+        learner.critic.get_latent = lambda *args: 5 * latent(learner.critic, *args)
+    else:
+        monkeypatch.setattr(MLPModel, "get_latent", lambda *args: 5 * latent(*args))
+    values = learner.process_batch(batch)["values"]
+    expected = learner.critic(as_input(batch["critic"].flatten(0, 1))).view_as(values)
+    torch.testing.assert_close(values, expected)
+
+
+@each_size
+def test_appos_gaussian_hooks_get_a_deviation_for_every_row(envs):
+    learner, shapes = build("appo"), set()
+    learner._gaussian_entropy = lambda std: shapes.add(std.shape) or std.log().sum(-1)
+    learner.update(learner.process_batch(rollout(steps=6, envs=envs)))
+    assert shapes == {(6 * envs // learner.num_mini_batches, support.ACTIONS)}
+
+
+def test_an_appo_subclass_may_train_a_deviation_that_depends_on_the_state():
+    class Heteroscedastic(APPOLearner):
+        def _actor_mean_std(self, obs):
+            self.actor(as_input(obs), stochastic_output=True)
+            return self.actor.output_mean, self.actor.output_std
+
+    gaussian = {"class_name": "HeteroscedasticGaussianDistribution", "std_type": "log"}
+    example, groups = as_input(torch.zeros(1, support.OBS)), {"all": ["policy"]}
+    actor = MLPModel(example, groups, "all", support.ACTIONS, [8], distribution_cfg=gaussian)
+    learner = Heteroscedastic(actor, support.models()[1])
+    batch = learner.process_batch(rollout())
+    assert torch.equal(batch["_old_sigma"], learner.target_actor.output_std)
+    assert learner.update(batch)["Policy/mean_std"] == actor.output_std.mean().item()
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_torchs_global_hooks_see_every_layer_and_step(kind):
+    learner, seen = build(kind), set()
+    with (
+        register_module_forward_hook(lambda module, *_: seen.add(module)),
+        register_optimizer_step_post_hook(lambda optimizer, *_: seen.add(optimizer)),
+    ):
+        train(learner)
+    assert getattr(learner, "optimizer" if kind == "appo" else "actor_optimizer") in seen
+    assert next(layer for layer in learner.actor.modules() if type(layer) is nn.Linear) in seen
+
+
+def test_a_hook_before_a_layers_backward_runs():
+    learner, seen = build("sac"), []
+    learner.actor.net[3].register_full_backward_pre_hook(lambda *_: seen.append(1))
+    train(learner)
+    assert seen == [1]
