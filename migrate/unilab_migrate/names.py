@@ -131,6 +131,15 @@ class NameMap:
         found = self.find(origin)
         return found._replace(old=old) if found else Name(old, origin, origin)
 
+    @cached_property
+    def origins(self) -> dict[str | None, list[str]]:
+        """By new path, the names of `uni_rl` that went there."""
+        found: dict[str | None, list[str]] = {}
+        for old, new in self.homes.items():
+            if old.startswith(OLD_PACKAGE):
+                found.setdefault(new, []).append(old)
+        return found
+
     def is_known(self, name: Name) -> bool:
         """Whether any release had it. Forks add names and modules of their own."""
         private = self.modules.get(parent(name.origin), {}).get("private", ())

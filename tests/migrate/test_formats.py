@@ -227,6 +227,8 @@ BOMB = "a0: &a0 [old]\n" + "".join(f"a{i + 1}: &a{i + 1} [*a{i}, *a{i}]\n" for i
         ("a.yaml", b"[" * 101 + b"old" + b"]" * 101, "100 levels"),
         ("a.yaml", b"[" * 100_000 + b"old" + b"]" * 100_000, "nest"),
         ("a.yaml", BOMB.encode(), "aliases expand"),
+        ("a.yaml", b"a: &a\n  <<: *a\n  b: old\n", "*a stands inside the block"),
+        ("a.yaml", b"a: &a [old, {b: [*a]}]\n", "*a stands inside the block"),
         ("pyproject.toml", b"old = [\n", "toml"),
         ("pyproject.toml", b"old = " + b"[" * 100_000, "toml"),
         ("a.ipynb", b'{"cells": [{"source": "old', "Unterminated"),

@@ -26,12 +26,17 @@ def test_every_home_imports():
     assert [home for home in HOMES if targets.load(home) is targets.ABSENT] == []
 
 
+def names_bound_by(node):
+    return getattr(node, "name", "") or ast.unparse(getattr(node, "target", 0) or node.targets[0])
+
+
 def test_every_home_has_one_definition():
     defined = Counter(
-        getattr(node, "name", None) or ast.unparse(getattr(node, "target", None) or node.targets[0])
+        name.strip("()")
         for path in Path(unilab.__file__).parent.rglob("*.py")
         for node in ast.parse(path.read_bytes()).body
         if isinstance(node, ast.FunctionDef | ast.ClassDef | ast.Assign | ast.AnnAssign)
+        for name in names_bound_by(node).split(", ")
     )
     expected = Counter(names.leaf(home) for home in HOMES)
     assert {name: defined[name] for name in expected} == dict(expected)

@@ -1,12 +1,16 @@
 """What before-and-after cases cannot show: the summary, and that migrated code runs."""
 
 import runpy
+from pathlib import Path
 
 import pytest
+import tomlkit
+from unilab_migrate.rules.rl_imports.metrics import NEW_TAGS
 
 from tests.migrate.support import migrate, run, write_tree
+from unilab.rl.logging.metric_schema import metric_spec
 from unilab_migrate.rules.rl_imports.calls import Calls
-from unilab_migrate.rules.rl_imports.pins import overlap
+from unilab_migrate.rules.rl_imports.pins import NEEDS, overlap
 
 OLD_IMPORT = "from uni_rl.env_contract import EnvFactory\n"
 
@@ -18,7 +22,8 @@ OLD_IMPORT = "from uni_rl.env_contract import EnvFactory\n"
         ({"b.py": "import unilab.tasks\n"}, [], "target upstream: b.py imports unilab.tasks"),
         ({"b.py": "from unilab import envs\n"}, [], "target upstream: b.py imports unilab.envs"),
         ({"b.py": "import unilab.tasks\n"}, ["--exclude", "b.py"], "target upstream: b.py"),
-        ({"b.py": "import unilab.tasks\n"}, ["--target", "here"], "target here: as asked"),
+        ({"b.py": "import unilab.tasks\n"}, ["--target", "here"], "as asked, though b.py imports"),
+        ({}, ["--target", "here"], "target here: as asked."),
         ({"b.py": "import unilab_tasks.go2\n"}, [], "target here"),
         ({"r.sh": "pip install 'UniLab[mujoco]'\n"}, [], "simulator extra mujoco"),
         ({"r.sh": "pip install 'unilab[ray]'\n"}, [], "target here"),
@@ -130,3 +135,12 @@ def test_a_broken_file_keeps_the_requirement(tmp_path):
 )
 def test_whether_a_pin_lets_the_target_in(pin, wanted, expected):
     assert overlap(pin, wanted) is expected
+
+
+def test_the_pins_that_are_checked_are_this_library_s():
+    project = tomlkit.parse((Path(__file__).parents[2] / "pyproject.toml").read_text())["project"]
+    assert {name + needed for name, needed in NEEDS["here"].items()} <= {*project["dependencies"]}
+
+
+def test_old_metric_keys_point_at_tags_that_exist():
+    assert [tag for tag in NEW_TAGS.values() if tag and metric_spec(tag) is None] == []

@@ -8,10 +8,12 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+from tools.name_map.wheels import PROBED
 from unilab_migrate.names import NameMap, leaf, parent, read_table
 
 SIGNATURES = Path(__file__).with_name("signatures.json")
 ABSENT = object()
+_BOOKKEEPING = ("__", "_abc_", "_is_protocol", "_is_runtime_protocol")
 Kind = inspect.Parameter
 
 
@@ -55,9 +57,39 @@ def compare(target: str) -> dict[str, Any]:
             and (changes := _changes(signatures[old], parameters))
         ):
             derived["calls"][old] = changes
+    derived["gains"] = _gains(homes, signatures, derived["renamed"])
     if target == "here":
         derived["offers"] = _offers()
     return json.loads(json.dumps(derived))
+
+
+def _gains(
+    homes: dict[str, Any], signatures: dict[str, list[str]], renamed: dict[str, str]
+) -> dict[str, list[str]]:
+    """By old class, the members that no release of it had. A subclass may use those names."""
+    had: dict[str, set[str]] = {}
+    for old in signatures:
+        had.setdefault(parent(old), set()).update([leaf(old), renamed.get(old, "")])
+    loaded = {old: load(homes[old]) for old in sorted(had) if homes.get(old)}
+    classes = {old: value for old, value in loaded.items() if inspect.isclass(value)}
+    gains = {}
+    for old, value in classes.items():
+        # An attribute that moved up from the old subclasses means what it did.
+        below = (other for other in classes if value in inspect.getmro(classes[other]))
+        moved_up = {
+            n for other in below for n in had[other] if signatures.get(f"{other}.{n}") == []
+        }
+        gains[old] = sorted(_own_members(value) - had[old] - moved_up - {*signatures[PROBED]})
+    return {old: names for old, names in gains.items() if names}
+
+
+def _own_members(owner: type) -> set[str]:
+    """What unilab's classes add to those of torch, rsl-rl and Python that they build on."""
+    ours, inherited = set[str](), set[str]()
+    for base in inspect.getmro(owner):
+        side = ours if base.__module__.startswith("unilab") else inherited
+        side.update(vars(base), inspect.get_annotations(base), _attributes(base))
+    return {name for name in ours - inherited if not name.startswith(_BOOKKEEPING)}
 
 
 def _offers() -> dict[str, list[str]]:

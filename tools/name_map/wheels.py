@@ -8,6 +8,8 @@ from typing import Any
 from packaging.version import Version
 
 FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
+#: Under this key, the signatures list the optional hooks: names asked of any object by `getattr`.
+PROBED = "getattr"
 Facts = dict[str, Any]
 #: The positional names, and the keyword-only ones.
 Parameters = tuple[list[str], list[str]]
@@ -29,7 +31,9 @@ def read_releases(folder: Path) -> tuple[Facts, Facts]:
                 ".__init__"
             )
             facts = modules.setdefault(module, {"imports": {}, "private": []})
-            for name, value in _bindings(ast.parse(path.read_bytes()), module, path):
+            tree = ast.parse(path.read_bytes())
+            signatures[PROBED] = sorted({*signatures.get(PROBED, ()), *_probed(tree)})
+            for name, value in _bindings(tree, module, path):
                 if isinstance(value, str):
                     facts["imports"][name] = imports[f"{module}.{name}"] = value
                     continue
@@ -40,6 +44,15 @@ def read_releases(folder: Path) -> tuple[Facts, Facts]:
             for callable_name, parameters in _callables(name, definitions, imports):
                 _record(signatures, callable_name, parameters)
     return modules, signatures
+
+
+def _probed(tree: ast.Module) -> Iterator[str]:
+    for node in ast.walk(tree):
+        match node:
+            case ast.Call(
+                func=ast.Name("getattr" | "hasattr"), args=[_, ast.Constant(str(name)), *_]
+            ):
+                yield name
 
 
 def _bindings(tree: ast.Module, module: str, path: Path) -> Iterator[tuple[str, str | ast.stmt]]:
@@ -94,7 +107,14 @@ def _callables(
         match item:
             case ast.Attribute(value=ast.Name(id="self"), ctx=ast.Store()):
                 members.setdefault(item.attr, None)
+            case ast.Call(
+                func=ast.Attribute(attr="register_buffer"), args=[ast.Constant(str(key)), *_]
+            ):
+                members.setdefault(key, None)
     for item in node.body:
+        if isinstance(item, ast.Assign | ast.AnnAssign):
+            for target in getattr(item, "targets", None) or [vars(item)["target"]]:
+                members.setdefault(ast.unparse(target), None)
         if isinstance(item, FUNCTIONS):
             static = any(
                 ast.unparse(decorator) == "staticmethod" for decorator in item.decorator_list

@@ -157,7 +157,7 @@ def _search_for(words: Sequence[str]) -> Callable[[bytes], bool]:
     by_start: dict[bytes, list[bytes]] = {}
     for word in map(str.encode, words):
         by_start.setdefault(word[:3], []).append(word)
-    groups = [(os.path.commonprefix(group), group) for group in by_start.values()]  # noqa: RUF071
+    groups = [(os.path.commonprefix(g) or b"", g) for g in by_start.values()]  # noqa: RUF071
     return lambda data: any(
         start in data and any(word in data for word in group) for start, group in groups
     )

@@ -4,15 +4,17 @@ from __future__ import annotations
 
 import ast
 import re
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterator, Sequence
 from itertools import pairwise
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, cast
 
-from unilab_migrate.formats.excerpt import Excerpt
+from unilab_migrate.formats.excerpt import Excerpt, refusing
+from unilab_migrate.formats.syntax import assigned_value, text_of
 
 if TYPE_CHECKING:
-    from unilab_migrate.formats.fragment import Fragment, Span
+    from unilab_migrate.formats.fragment import Fragment, Span, Word
     from unilab_migrate.formats.python import PythonFragment
+    from unilab_migrate.formats.recipes import DockerfileFragment
     from unilab_migrate.formats.shell import ShellFragment
     from unilab_migrate.formats.toml import TomlFragment
     from unilab_migrate.formats.toml_spans import Entry
@@ -34,6 +36,7 @@ _LIST_NAME = re.compile(r"(?i)requir|depend|extra|deps|reqs")
 _INSTALLER = re.compile(r"(.*/)?(pip[\d.x]*|uvx?|poetry|pdm|pipenv|pixi|conda|(micro)?mamba|\$.*)")
 # To the shell `name>=1.2` is a redirection, but people mean a version.
 _UNQUOTED_BOUNDS = re.compile(r"[<>]=\d[\w.*,<>=!]*")
+_SETUP_KEYWORDS = ("install_requires", "setup_requires", "tests_require", "extras_require")
 _SCRIPT_METADATA = re.compile(r"(?m)^# /// script(\n(?:#(?: .*)?\n)+?)# ///$")
 
 
@@ -48,12 +51,15 @@ class Dependency(NamedTuple):
     #: The whole entry, with its quotes.
     start: int
     end: int
-    #: How entries are set apart: "line", "comma", "yaml", "word" (shell) or "table" (Poetry's).
+    #: How entries are set apart: "line", "comma", "yaml", "word" (shell), "exec" (a Dockerfile's
+    #: JSON form) or "table" (Poetry's).
     layout: str
     #: The same for the members of one list.
     group: Hashable
     #: pip checks its `--hash` options.
     hashed: bool = False
+    #: The option that leads this one entry, such as `--with `, as it is written.
+    flag: str = ""
 
 
 def normalised(name: str) -> str:
@@ -66,13 +72,48 @@ def dependencies(fragment: Fragment) -> list[Dependency]:
     return [found for found in reader(fragment) if found] if reader and fragment.readable else []
 
 
-def script_metadata(code: Fragment) -> Fragment | None:
-    """The TOML in a Python script's `# /// script` comment."""
-    block = _SCRIPT_METADATA.search(code.text) if "# /// script" in code.text else None
-    if block is None:
-        return None
-    part = Excerpt(code.text, *block.span(1), r"\n# ?", lambda _: "\n", newline="\n# ")
-    return code.child("toml", part)
+def embedded_lists(code: Fragment) -> Iterator[Fragment]:
+    """A Python script's `# /// script` comment, and the strings that `setup()` reads by line."""
+    if code.language != "python":
+        return
+    if "# /// script" in code.text and (block := _SCRIPT_METADATA.search(code.text)):
+        part = Excerpt(code.text, *block.span(1), r"\n# ?", lambda _: "\n", newline="\n# ")
+        yield code.child("toml", part)
+    if code.file.path.name == "setup.py":
+        setup = cast("PythonFragment", code)
+        for string in dict.fromkeys(_requirement_strings(setup)):
+            if part_of_string := _content(setup, string):
+                yield code.child("requirements", part_of_string)
+
+
+def _requirement_strings(code: PythonFragment) -> Iterator[ast.expr]:
+    for node in code.near("_require"):
+        if isinstance(node, ast.keyword) and node.arg in _SETUP_KEYWORDS:
+            values: list[ast.expr | None] = [node.value]
+            for value in values:
+                if isinstance(value, ast.Name) and value is node.value:
+                    values += [assigned_value(code, b) for b in code.scopes.bindings(value)]
+                elif isinstance(value, ast.Dict):
+                    values += value.values
+                elif value and text_of(value):
+                    yield value
+
+
+def _content(code: PythonFragment, string: ast.expr) -> Excerpt | None:
+    """What is between the quotes of one literal whose only escapes are line ends."""
+    start, end = code.span(string)
+    quote = code.text[start] * (3 if code.text.startswith(('"""', "'''"), start) else 1)
+    start, end = start + len(quote), end - len(quote)
+    part = Excerpt(
+        code.text,
+        start,
+        end,
+        r"\\n",
+        lambda _: "\n",
+        encode=refusing(quote) if len(quote) == 1 else str,
+        newline="\\n" if len(quote) == 1 else "\n",
+    )
+    return part if part.text == text_of(string) else None
 
 
 def _parse(text: str, span: Span, layout: str, group: Hashable) -> Dependency | None:
@@ -146,17 +187,29 @@ def _in_yaml(document: YamlFragment) -> Iterator[Dependency | None]:
 
 def _in_shell(script: ShellFragment) -> Iterator[Dependency | None]:
     for _, words in script.commands:
-        starts = (i for i, word in enumerate(words) if _INSTALLER.fullmatch(word.value))
-        installing = False
-        for before, word in pairwise(words[next(starts, len(words)) :]):
-            installing = installing or before.value in ("install", "add")
-            is_value = before.value in ("-r", "-c", "-n", "--name", "--extra", "--group", "-t")
-            if before.value == "--with" or (installing and not is_value):
-                start = before.start if before.value in ("-e", "--editable") else word.start
-                group = words[0].start if installing else word.start
-                bounds = _UNQUOTED_BOUNDS.match(script.text, word.end)
-                meant = bounds[0] if bounds else ""
-                yield _parse(word.value + meant, (start, word.end + len(meant)), "word", group)
+        yield from _in_command(script.text, words, "word")
+
+
+def _in_dockerfile(recipe: DockerfileFragment) -> Iterator[Dependency | None]:
+    for words in recipe.exec_forms():
+        yield from _in_command(recipe.text, words, "exec")
+
+
+def _in_command(text: str, words: Sequence[Word], layout: str) -> Iterator[Dependency | None]:
+    starts = (i for i, word in enumerate(words) if _INSTALLER.fullmatch(word.value))
+    installing = False
+    for before, word in pairwise(words[next(starts, len(words)) :]):
+        installing = installing or before.value in ("install", "add")
+        is_value = before.value in ("-r", "-c", "-n", "--name", "--extra", "--group", "-t")
+        if before.value == "--with" or (installing and not is_value):
+            start = before.start if before.value in ("-e", "--editable") else word.start
+            bounds = _UNQUOTED_BOUNDS.match(text, word.end)
+            meant = bounds[0] if bounds else ""
+            found = _parse(
+                word.value + meant, (start, word.end + len(meant)), layout, words[0].start
+            )
+            flag = text[before.start : word.start] if before.value == "--with" else ""
+            yield found and found._replace(flag=flag)
 
 
 def _in_toml(document: TomlFragment) -> Iterator[Dependency | None]:
@@ -211,5 +264,6 @@ _READERS: dict = {
     "python": _in_python,
     "yaml": _in_yaml,
     "shell": _in_shell,
+    "dockerfile": _in_dockerfile,
     "toml": _in_toml,
 }

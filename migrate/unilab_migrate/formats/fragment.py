@@ -43,6 +43,14 @@ class Damage(NamedTuple):
     cause: str
 
 
+class Word(NamedTuple):
+    """One argument. `value` has lost its quotes, and still holds its `$` expansions."""
+
+    start: int
+    end: int
+    value: str
+
+
 class Spans:
     """A set of stretches of text that answers quickly whether a position is in one."""
 

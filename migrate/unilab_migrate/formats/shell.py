@@ -14,7 +14,7 @@ import tree_sitter_bash
 from tree_sitter import Language, Node, Parser, Tree
 
 from unilab_migrate.formats.excerpt import Edit, Excerpt, refusing
-from unilab_migrate.formats.fragment import Damage, Fragment, Span
+from unilab_migrate.formats.fragment import Damage, Fragment, Span, Word
 from unilab_migrate.formats.kinds import kind_by_name, kind_by_shebang
 
 _PYTHON = re.compile(r"(.*/)?(i?python[\d.]*|\$[({]?\w*(PY|PYTHON|python)(_\w+|\d)?\b.*)")
@@ -24,14 +24,6 @@ _ARITHMETIC = r"\$\(\((?:[^()\n]|\((?:[^()\n]|\([^()\n]*\))*\))*\)\)"
 _QUOTING = re.compile(r"""\\\n|\\(.)|'([^']*)'|"((?:\\.|[^"\\])*)\"""", re.DOTALL)
 _DOUBLE_QUOTED_ESCAPE = r'\\[\n"\\$`]'
 _STATEMENTS = ("command", "redirected_statement", "variable_assignment", "declaration_command")
-
-
-class Word(NamedTuple):
-    """One argument. `value` has lost its quotes, and still holds its `$` expansions."""
-
-    start: int
-    end: int
-    value: str
 
 
 class Command(NamedTuple):

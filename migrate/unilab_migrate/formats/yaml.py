@@ -57,6 +57,14 @@ class YamlFragment(Fragment):
             elif isinstance(node, yaml.SequenceNode):
                 stack += [((*path, i), None, item) for i, item in enumerate(node.value)][::-1]
 
+    def entries(self, mapping: yaml.Node) -> Iterator[tuple[yaml.Node, yaml.Node]]:
+        """A mapping's named entries, those that it merges with `<<` first."""
+        pairs = mapping.value if isinstance(mapping, yaml.MappingNode) else []
+        for merged in (value for key, value in pairs if key.value == "<<"):
+            for source in merged.value if isinstance(merged, yaml.SequenceNode) else [merged]:
+                yield from self.entries(source)
+        yield from (pair for pair in pairs if _name(pair[0]) not in ("", "<<"))
+
     def scalar(self, node: yaml.ScalarNode) -> Excerpt:
         """The content of a scalar, without its quotes, tag, anchor or margin."""
         start, end = self.span(node)
@@ -153,7 +161,9 @@ def _check_limits(text: str) -> None:
         elif isinstance(event, yaml.AliasEvent):
             total += sizes.get(event.anchor, 0)
             from_aliases += sizes.get(event.anchor, 0)
-        if len(opened) > MAX_DEPTH:
+        if isinstance(event, yaml.AliasEvent) and any(event.anchor == a for a, _ in opened):
+            problem = f"*{event.anchor} stands inside the block that it refers to, so it never ends"
+        elif len(opened) > MAX_DEPTH:
             problem = f"it nests deeper than the limit of {MAX_DEPTH} levels"
         elif from_aliases > MAX_ALIAS_NODES:
             problem = f"its aliases expand past the limit of {MAX_ALIAS_NODES:,} nodes"

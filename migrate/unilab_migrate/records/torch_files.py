@@ -3,6 +3,7 @@
 import os
 import re
 import warnings
+from importlib.util import find_spec
 from types import ModuleType
 from typing import Any, BinaryIO
 
@@ -32,15 +33,27 @@ def read_pt(path: FilePath) -> Any:
         elif not start.startswith(_PICKLE_START):
             raise RecordError("not a file written by torch.save")
         torch = _import_torch()
-        file.seek(0)
         try:
-            with warnings.catch_warnings():
-                warnings.simplefilter("ignore")  # what they warn of ends in an error of ours
-                return torch.load(file, map_location="cpu", weights_only=True)
-        except MemoryError:
-            raise
-        except Exception as error:  # a damaged pickle can raise nearly anything
-            raise RecordError(_why_refused(error)) from None
+            return _load(torch, file)
+        except RecordError as refusal:
+            if "would run numpy." not in str(refusal) or not find_spec("numpy"):
+                raise
+        from unilab_migrate.records.numpy_values import STAND_INS, without_stand_ins
+
+        with torch.serialization.safe_globals(STAND_INS):
+            return without_stand_ins(_load(torch, file))
+
+
+def _load(torch: ModuleType, file: BinaryIO) -> Any:
+    file.seek(0)
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # what they warn of ends in an error of ours
+            return torch.load(file, map_location="cpu", weights_only=True)
+    except (MemoryError, RecordError):
+        raise
+    except Exception as error:  # a damaged pickle can raise nearly anything
+        raise RecordError(_why_refused(error)) from None
 
 
 def write_pt(record: Any, file: BinaryIO) -> None:

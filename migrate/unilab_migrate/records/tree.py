@@ -43,16 +43,23 @@ def rewrite(record: Any, step: Step, start: Place = ()) -> Any:
 
     Whatever holds no change is shared with `record`, not copied.
     """
-    # A pickle can name one list a billion times over, so each is visited once per key.
-    done: dict[tuple[int, str], tuple[Any, Any]] = {}
+    is_container = isinstance(record, _CONTAINERS)
+    return _Rewriter(step, start).visit(record, start) if is_container else record
 
-    def visit(node: Any, place: Place) -> Any:
-        if len(place) - len(start) >= MAX_DEPTH:
-            raise RecordError(f"{TOO_DEEP}, under {pointer_to(place[: len(start) + 4])[:200]}")
+
+class _Rewriter:
+    def __init__(self, step: Step, start: Place) -> None:
+        self._step, self._above = step, len(start)
+        # A pickle can name one list a billion times over, so each is visited once per key.
+        self._done: dict[tuple[int, str], tuple[Any, Any]] = {}
+
+    def visit(self, node: Any, place: Place) -> Any:
+        if len(place) - self._above >= MAX_DEPTH:
+            raise RecordError(f"{TOO_DEEP}, under {pointer_to(place[: self._above + 4])[:200]}")
         identity = (id(node), key_name(place[-1]) if place else "")
-        if identity in done:
-            return done[identity][1]
-        result = step(node, place)
+        if identity in self._done:
+            return self._done[identity][1]
+        result = self._step(node, place)
         is_mapping = isinstance(result, dict)
         if _NUMBERS.issuperset(map(type, result.values() if is_mapping else result)):
             if result is node and len(node) < 64:
@@ -61,21 +68,16 @@ def rewrite(record: Any, step: Step, start: Place = ()) -> Any:
             replaced = {}
             for key, child in result.items() if is_mapping else enumerate(result):
                 if type(child) is str:
-                    new = step(child, (*place, key))
+                    new = self._step(child, (*place, key))
                 elif isinstance(child, _CONTAINERS):
-                    new = visit(child, (*place, key))
+                    new = self.visit(child, (*place, key))
                 else:
                     continue
                 if new is not child:
                     replaced[key] = new
             result = with_items(result, replaced) if replaced else result
-        done[identity] = (node, result)  # holding the node keeps its id from being reused
+        self._done[identity] = (node, result)  # holding the node keeps its id from being reused
         return result
-
-    try:
-        return visit(record, start) if isinstance(record, _CONTAINERS) else record
-    finally:
-        done.clear()  # `visit` refers to itself, so this would hold every tensor until collected.
 
 
 def with_items(container: Any, items: dict[Any, Any]) -> Any:

@@ -1,5 +1,7 @@
 import copy
+import gc
 import json
+import weakref
 from collections import OrderedDict
 
 import pytest
@@ -240,3 +242,18 @@ def test_mapping_is_pure_and_a_second_one_changes_nothing(record):
     assert record == original
     assert (second.record, second.changes) == (first.record, [])
     assert bool(first.changes) == (first.record != original)
+
+
+def test_a_mapped_record_is_freed_without_the_collector():
+    class Weights:
+        pass
+
+    record = {"actor": {"weight": Weights()}}
+    weights = weakref.ref(record["actor"]["weight"])
+    gc.disable()
+    try:
+        map_record(record)
+        del record
+        assert weights() is None
+    finally:
+        gc.enable()

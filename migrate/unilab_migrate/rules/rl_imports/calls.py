@@ -5,6 +5,7 @@ import re
 from collections.abc import Hashable, Iterator
 from typing import Any
 
+from unilab_migrate.formats.fragment import Fragment
 from unilab_migrate.formats.python import PythonFragment
 from unilab_migrate.formats.syntax import (
     FUNCTIONS,
@@ -27,6 +28,7 @@ _REMEDIES = {
 }
 _FAST_SAC = "uni_rl.algos.fast_sac.learner.FastSACLearner"
 _ACTOR_HOOK = ("_actor_loss_tensors", "_actor_objective")
+TARGET_KEYS = {"_target_", "class_name"}
 # Past this many words, one walk over every node is quicker than a search for each.
 _FEW_WORDS = 16
 
@@ -145,6 +147,19 @@ class Calls:
             elif (key := (spelling(code, keyword.value), path)) not in self._mappings_read:
                 self._mappings_read.add(key)
                 yield from _keys_put_into(code, keyword.value)
+
+
+def report_config_keys(
+    migration: Migration, fragment: Fragment, path: str, offsets: dict[str, int]
+) -> None:
+    """Hydra and rsl-rl call what `path` names, with the keys beside it as keywords."""
+    new = migration.names.resolve(path) or ""
+    dotted, calls = new.replace(":", "."), migration.names.derived["calls"]
+    for origin in migration.names.origins.get(dotted, ()):
+        changes = calls.get(origin) or calls.get(f"{origin}.__init__", {})
+        for key, offset in offsets.items():
+            if key in changes.get("gone", ()) or _NOWHERE.fullmatch(key):
+                migration.rule.manual(fragment, offset, _refusal(dotted, key))
 
 
 def _refusal(callee: str, keyword: str) -> str:

@@ -41,8 +41,8 @@ def adding(fragment: Fragment, beside: Dependency, new: Wanted) -> Edit:
     """Put `new` before an entry, which so keeps the comment at the end of its line."""
     text, entry = fragment.text, _spelled(fragment, beside, new)
     lead = text[fragment.line_span(beside.start)[0] : beside.start]
-    if beside.layout == "word":
-        joint = " "
+    if beside.layout in ("word", "exec"):
+        joint = f"{',' * (beside.layout == 'exec')} {beside.flag}"
     elif beside.layout == "comma":
         joint = ", " if lead.strip() else f",\n{lead}"
     elif beside.layout == "yaml":
@@ -57,6 +57,8 @@ def removing(fragment: Fragment, start: int, end: int, layout: str) -> Edit:
     text = fragment.text
     if layout == "word":
         return cast("ShellFragment", fragment).remove_word(start, end)
+    if layout == "exec":  # The program's name, at least, stands before it.
+        return Edit(text.rindex('"', 0, start) + 1, end, "")
     line_start, line_end = fragment.line_span(start)[0], fragment.line_span(end)[1]
     lead, rest = text[line_start:start], text[end:line_end]
     if re.fullmatch(r"\s*(- +)?", lead) and re.fullmatch(r"\s*,?\s*(#.*)?", rest):

@@ -79,15 +79,17 @@ class Layout:
 
 def choose_target(project: Project, mentioning: Sequence[SourceFile]) -> tuple[str, str]:
     """The target, and why."""
-    if project.options.target:
-        return project.options.target, "as asked"
+    asked = project.options.target
+    if asked == "upstream":
+        return asked, "as asked"
     files = [
         f for f in (*mentioning, *project.context) if f.kind not in ("markdown", "rst", "lock")
     ]
     for file in files:
         if why := _upstream_import(file) or _simulator_extra(file) or _upstream_target(file):
-            return "upstream", f"{file.name} {why}"
-    return "here", "nothing in the project needs upstream's simulators"
+            why = f"{file.name} {why}"
+            return (asked, f"as asked, though {why}") if asked else ("upstream", why)
+    return "here", "as asked" if asked else "nothing in the project needs upstream's simulators"
 
 
 def _only_upstream_has(path: str) -> bool:

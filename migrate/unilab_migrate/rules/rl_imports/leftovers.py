@@ -42,6 +42,8 @@ class Leftovers:
 
     def is_unilab(self, fragment: Fragment) -> bool:
         """Whether these are the requirements of `unilab` itself."""
+        if fragment.language == "requirements" and fragment.parent:
+            fragment = fragment.parent
         if fragment.language in ("python", "ini"):
             return bool(_NAMED_UNILAB.search(fragment.text))
         return any(
@@ -92,7 +94,7 @@ class Leftovers:
             if not fragment.in_docs
         ) or any(
             fragment.language in ("python", "ini")
-            and found
+            and (found or fragment.file.name.endswith("setup.py"))
             and re.search(r"""(?m)["']uni[-_]rl["'] *:|^uni[-_]rl *=""", fragment.text)
             for fragment, found in self._found.items()
         )

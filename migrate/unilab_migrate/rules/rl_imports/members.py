@@ -4,6 +4,7 @@ import ast
 import re
 from collections.abc import Iterable
 from functools import cache
+from typing import cast
 
 from unilab_migrate.engine.rule import Edit
 from unilab_migrate.formats.python import PythonFragment, python_in
@@ -15,8 +16,9 @@ from unilab_migrate.formats.syntax import (
 )
 from unilab_migrate.names import leaf, parent
 from unilab_migrate.rules.rl_imports.calls import Calls
+from unilab_migrate.rules.rl_imports.metrics import report_old_keys
 from unilab_migrate.rules.rl_imports.migration import Migration
-from unilab_migrate.rules.rl_imports.receivers import Lineage, Receivers
+from unilab_migrate.rules.rl_imports.receivers import Lineage, Receivers, own_names
 from unilab_migrate.rules.rl_imports.symbols import Defined, reflected, words_of
 
 # Runners look this up on whatever learner they are given, so its class does not matter.
@@ -59,6 +61,10 @@ class Members:
                         elif word in used:
                             self._use(code, node, word, word in distinctive)
                 self._calls.check(code, origins, fragments.get(code, set()))
+                report_old_keys(self._migration, code)
+        for subclass in self._receivers.related.values():
+            if subclass.code.file.editable:
+                self._check_gains(subclass)
 
     def _reach(self, visited: list[PythonFragment]) -> dict[PythonFragment, set[str]]:
         """The code that can see those origins, each with the names that may stand for one."""
@@ -68,7 +74,8 @@ class Members:
             p if p in names.homes else parent(p) for p in (*derived["renamed"], *derived["calls"])
         )
         spellings = {
-            o: {leaf(o), leaf(names.homes.get(o) or o)} for o in (*owners, *derived["lacks"])
+            o: {leaf(o), leaf(names.homes.get(o) or o)}
+            for o in (*owners, *derived["lacks"], *derived["gains"])
         }
         reached: dict[PythonFragment, set[str]] = {}
         for code in visited:
@@ -129,7 +136,7 @@ class Members:
                 self._report_possible(code, start, word)
 
     def _use(self, code: PythonFragment, node: ast.AST, word: str, distinctive: bool) -> None:
-        access = reflected(code.parent_of(node))
+        access = _named_by_string(code.parent_of(node))
         if isinstance(node, ast.Attribute) and node.attr == word:
             receiver, start = node.value, code.span(node)[1] - len(word)
         elif access and access[1] is node and text_of(node) == word:
@@ -198,6 +205,20 @@ class Members:
             edit = Edit(start, start + len(old), new)
             self._migration.edit(code, start, f"{old} is now {new}", edit)
 
+    def _check_gains(self, subclass: Defined) -> None:
+        """A name that was the subclass's own would now take the place of one of the base's."""
+        code, names = subclass.code, self._migration.names
+        lineage = self._receivers.of_class(code, cast(ast.ClassDef, subclass.node))
+        bound = own_names(subclass.node)
+        for origin in () if lineage.stays_old else lineage.old:
+            for name in bound.keys() & names.derived["gains"].get(origin, ()):
+                message = (
+                    f"{leaf(names.homes[origin] or origin)} now has its own {name}, which "
+                    "this would replace: give yours another name."
+                )
+                start = code.text.find(name or "", code.span(bound[name])[0])
+                self._migration.rule.manual(code, start, message)
+
     def _check_clash(
         self, code: PythonFragment, start: int, word: str, origin: str, lineage: Lineage
     ) -> None:
@@ -205,6 +226,14 @@ class Members:
             if new == word and parent(old) == origin and not lineage.definition(leaf(old)):
                 message = f"{leaf(old)} is now {word}, so this method would override it: rename it."
                 self._migration.rule.manual(code, start, message)
+
+
+def _named_by_string(call: ast.AST | None) -> tuple[ast.expr, ast.expr] | None:
+    """An object and a member's name, in `getattr` and its like or in torch's `register_buffer`."""
+    match call:
+        case ast.Call(func=ast.Attribute(attr="register_buffer", value=module), args=[name, *_]):
+            return module, name
+    return reflected(call)
 
 
 def _obstacle(lineage: Lineage, new: str) -> str:

@@ -8,8 +8,11 @@ from typing import TYPE_CHECKING
 
 from unilab_migrate.formats.excerpt import Edit, Excerpt
 from unilab_migrate.names import NEW_PACKAGE, OLD_PACKAGE, Name, leaf
+from unilab_migrate.rules.rl_imports.calls import TARGET_KEYS, report_config_keys
 
 if TYPE_CHECKING:
+    from yaml import Node
+
     from unilab_migrate.formats.fragment import Fragment
     from unilab_migrate.formats.shell import ShellFragment
     from unilab_migrate.formats.toml import TomlFragment
@@ -149,6 +152,8 @@ def in_yaml(migration: Migration, document: YamlFragment) -> None:
             (key.value == TIMEOUT_KEY and in_training) or key.value == f"training.{TIMEOUT_KEY}"
         ):
             migration.rule.manual(document, document.span(key)[0], TIMEOUT_ADVICE)
+        if value.tag.endswith(":map"):
+            _check_target(migration, document, value)
         if "python/" in value.tag and _matters(value.tag):
             tag = re.compile(r"!\S+").search(document.text, document.span(value)[0])
             in_value(migration, document, *(tag.span() if tag else (0, 0)))
@@ -158,6 +163,14 @@ def in_yaml(migration: Migration, document: YamlFragment) -> None:
                 is_logger = node is key and path[-2:-1] == ("loggers",)
                 if not document.covered(part.start):
                     in_value(migration, document, part.start, part.end, is_logger)
+
+
+def _check_target(migration: Migration, document: YamlFragment, mapping: Node) -> None:
+    entries = {key.value: (key, value) for key, value in document.entries(mapping)}
+    for target in (entries[key][1].value for key in TARGET_KEYS & entries.keys()):
+        if isinstance(target, str) and target.startswith((OLD_PACKAGE, "unilab.")):
+            offsets = {name: document.span(key)[0] for name, (key, _) in entries.items()}
+            report_config_keys(migration, document, target, offsets)
 
 
 def in_shell(migration: Migration, script: ShellFragment) -> None:

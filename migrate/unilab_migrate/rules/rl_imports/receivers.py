@@ -2,7 +2,7 @@
 
 import ast
 from collections.abc import Hashable
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from typing import NamedTuple
 
 from unilab_migrate.formats.python import PythonFragment
@@ -60,6 +60,18 @@ def _attributes(holder: ast.AST) -> dict[str, list[ast.Attribute]]:
     return found
 
 
+def own_names(cls: ast.AST) -> dict[str | None, ast.AST]:
+    """The first place where a class binds each name, in its body or on `self`."""
+    stores = (
+        node
+        for nodes in _attributes(cls).values()
+        for node in nodes
+        if type(node.ctx) is ast.Store and getattr(node.value, "id", "") == "self"
+    )
+    last_first = sorted(stores, key=lambda node: (node.lineno, node.col_offset), reverse=True)
+    return {node.attr: node for node in last_first} | _members(cls)
+
+
 @lru_cache(maxsize=1024)
 def _contexts(holder: ast.AST) -> dict[str, set[type]]:
     return {name: {type(n.ctx) for n in nodes} for name, nodes in _attributes(holder).items()}
@@ -71,7 +83,7 @@ class Receivers:
         #: For a mixin, the classes that join it to an old class.
         self._joined: dict[ast.AST, list[Defined]] = {}
         #: The project's classes that descend from an old class, or are mixed into one that does.
-        self.related: set[ast.AST] = set()
+        self.related: dict[ast.AST, Defined] = {}
         self._known: dict[Hashable, list[Meaning]] = {}
 
     def add_subclass(self, subclass: Defined) -> list[Defined]:
@@ -80,7 +92,7 @@ class Receivers:
         for own in lineage.own[1:] if lineage.origins else ():
             self._joined.setdefault(own.node, []).append(subclass)
         parts = lineage.own if lineage.origins else []
-        self.related.update(part.node for part in parts)
+        self.related |= {part.node: part for part in parts}
         return parts
 
     def of_class(self, code: PythonFragment, node: ast.ClassDef) -> Lineage:
@@ -109,7 +121,7 @@ class Receivers:
                 if name and new != meaning and meaning.startswith(OLD_PACKAGE):
                     lineage.old.extend([type(meaning)(name.origin)] if new else [])
                 elif new:
-                    lineage.new.extend(self._origins.get(new, ()))
+                    lineage.new.extend(self._migration.names.origins.get(new, ()))
             elif meaning not in seen:
                 seen.add(meaning)
                 lineage.own.append(meaning)
@@ -179,12 +191,3 @@ class Receivers:
                 else isinstance(meaning.node, ast.ClassDef)
             )
         ]
-
-    @cached_property
-    def _origins(self) -> dict[str | None, list[str]]:
-        """By new path, the old names."""
-        found: dict[str | None, list[str]] = {}
-        for old, new in self._migration.names.homes.items():
-            if old.startswith(OLD_PACKAGE):
-                found.setdefault(new, []).append(old)
-        return found

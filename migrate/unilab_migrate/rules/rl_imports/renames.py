@@ -71,6 +71,10 @@ class Renames:
             around.update(_outward(self._code.scopes.of(alias)))
         return found
 
+    @cached_property
+    def _is_dynamic(self) -> bool:
+        return bool(_DYNAMIC.search(self._code.text))
+
     def _find_quoted(self, old: str) -> dict[Scope | None, list[Span]] | None:
         """The uses inside strings, by owner. None if the name is used where no rename can reach."""
         code, word = self._code, re.compile(rf"(?<![\w.]){old}\b")
@@ -78,7 +82,6 @@ class Renames:
         if re.search(rf"(?m)(# *type:.*|__name__\W{{1,8}}\.{magic})\b{old}\b", code.text):
             return None
         found: dict[Scope | None, list[Span]] = {}
-        is_dynamic = _DYNAMIC.search(code.text)
         for node in code.near(old):
             if isinstance(node, ast.Global | ast.Nonlocal) and old in node.names:
                 return None
@@ -90,7 +93,7 @@ class Renames:
             if is_listed or is_type_expression(code, node):
                 spans = found.setdefault(code.scopes.owner(old, code.scopes.of(node)), [])
                 spans += [hit.span() for hit in word.finditer(code.text, *code.span(node))]
-            elif is_dynamic or re.search(rf"(?m)^\s*(>>>|\.\.\.) .*\b{old}\b", text):
+            elif self._is_dynamic or re.search(rf"(?m)^\s*(>>>|\.\.\.) .*\b{old}\b", text):
                 return None
         return found
 

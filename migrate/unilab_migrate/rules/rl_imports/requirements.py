@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING
 from unilab_migrate.formats.dependencies import (
     Dependency,
     dependencies,
+    embedded_lists,
     normalised,
-    script_metadata,
 )
 from unilab_migrate.formats.excerpt import CannotEmbed, Edit
 from unilab_migrate.formats.fragment import Fragment, Spans
@@ -42,9 +42,11 @@ class Requirements:
     def collect(self, fragment: Fragment) -> Spans:
         """Remember a fragment's requirements, and return where they stand."""
         found = self._found[fragment] = dependencies(fragment)
-        if fragment.language == "python" and (metadata := script_metadata(fragment)):
-            self.collect(metadata)
-        return Spans((entry.start, entry.end) for entry in found)
+        spans = [(entry.start, entry.end) for entry in found]
+        for listing in embedded_lists(fragment):
+            self.collect(listing)
+            spans.append((listing.parts[0].start, listing.parts[0].end))
+        return Spans(spans)
 
     def rewrite(self) -> None:
         leftovers = Leftovers(self._migration, self._found)
@@ -139,7 +141,9 @@ class Requirements:
                     fragment, entry, f"require {new} too", entries.adding(fragment, entry, new)
                 )
         elif covered:
-            removal = entries.removing(fragment, entry.start, entry.end, entry.layout)
+            removal = entries.removing(
+                fragment, entry.start - len(entry.flag), entry.end, entry.layout
+            )
             self._edit(fragment, entry, "unilab-rl is now part of unilab", removal)
         else:
             replacement = entries.replacing(fragment, entry, new)
@@ -188,23 +192,24 @@ class Requirements:
             if any(e.name in (OLD, "unilab") for e in found)
         }
         folders = {file.path.parent for file in ours if file.kind not in ("markdown", "rst")}
-        wanted = pins.TORCH_RANGES[self._migration.names.target]
         for file in self._migration.project.files if folders else ():
             lists_pins = file.kind in ("requirements", "toml", "ini") or file.name.endswith(
                 "setup.py"
             )
-            if file not in ours and not (lists_pins and file.path.parent in folders):
-                continue
-            for fragment in file.fragments():
-                for entry in () if fragment.in_docs else dependencies(fragment):
-                    if (
-                        entry.name in ("torch", "pytorch")
-                        and pins.overlap(entry.specifier, wanted) is False
-                    ):
-                        message = f"unilab needs torch{wanted}: change the pin {entry.specifier}."
-                        self._rule.manual(fragment, entry.start, message)
-                    elif was_in_use and entry.name == "unilab" and self._is_fixed(entry.url):
-                        self._rule.manual(fragment, entry.start, REVISION_ADVICE)
+            if file in ours or (lists_pins and file.path.parent in folders):
+                for fragment in (f for f in file.fragments() if not f.in_docs):
+                    for listing in (fragment, *embedded_lists(fragment)):
+                        self._check_pins(listing, was_in_use)
+
+    def _check_pins(self, fragment: Fragment, was_in_use: bool) -> None:
+        needs = pins.NEEDS[self._migration.names.target]
+        for entry in dependencies(fragment):
+            name = "torch" if entry.name == "pytorch" else entry.name
+            if name in needs and pins.overlap(entry.specifier, needs[name]) is False:
+                message = f"unilab needs {name}{needs[name]}: change the pin {entry.specifier}."
+                self._rule.manual(fragment, entry.start, message)
+            elif was_in_use and name == "unilab" and self._is_fixed(entry.url):
+                self._rule.manual(fragment, entry.start, REVISION_ADVICE)
 
     def _is_fixed(self, url: str) -> bool:
         pinned = re.search(

@@ -63,7 +63,8 @@ class RlImports(Rule):
         if not self._layout.owns_unilab_rl:
             if _PATH_OF_1_3.search(data):
                 return True
-            if file.kind in ("python", "notebook") and _NEW_MODULE.search(data):
+            may_call = file.kind in ("python", "notebook") or b"_target_" in data
+            if may_call and _NEW_MODULE.search(data):
                 return True
         return _may_list_requirements(file) and bool(_PINNED.search(data))
 
@@ -133,6 +134,10 @@ class RlImports(Rule):
         migration = self._migration
         self._layout.report_copies(self)
         Members(migration).check(self._python)
+        for file in self._mentioning:
+            is_left = file in self.failures or file.fault
+            if is_left and evidence.IMPORTS_OLD_PACKAGE.search(file.searchable()):
+                migration.remaining.append(file.name)
         if "_requirements" in vars(self):
             self._requirements.rewrite()
         if migration.first_edit and migration.names.target == "here":

@@ -15,10 +15,11 @@ from unilab_migrate.formats.syntax import (
 )
 from unilab_migrate.names import NEW_PACKAGE, OLD_PACKAGE
 from unilab_migrate.rules.rl_imports import paths
+from unilab_migrate.rules.rl_imports.calls import TARGET_KEYS, report_config_keys
 from unilab_migrate.rules.rl_imports.migration import Migration
 from unilab_migrate.rules.rl_imports.renames import is_type_expression
 
-_WORDS = re.compile(rf"(?i:uni[-_]rl|unilab[-_]+rl)|unilab\.rl|{paths.TIMEOUT_KEY}")
+_OLD_NAME = re.compile(r"[uU](?:(?i:ni[-_]rl|nilab[-_]+rl)|nilab\.rl)")
 _OPENING = re.compile(r"""([a-zA-Z]*)('''|\"\"\"|'|")""")
 _WHOLE_PATH = re.compile(r"(uni_rl|unilab\.rl)(\.\w+)*(:\w+(\.\w+)*)?")
 _DISTRIBUTION = re.compile(r"(?i)unilab[-_]+rl")
@@ -49,7 +50,7 @@ class Strings:
     def move(self) -> Iterator[PythonFragment]:
         """Deal with every string. Yields those that are run as programs."""
         code = self._code
-        words = dict.fromkeys(_WORDS.findall(code.text))
+        words = dict.fromkeys([*_OLD_NAME.findall(code.text), paths.TIMEOUT_KEY])
         for node in dict.fromkeys(node for word in words for node in code.near(word)):
             self._check_timeout(node)
             holder = code.parent_of(node)
@@ -60,7 +61,10 @@ class Strings:
             is_own_package = code.file.path.name == "setup.py" and (
                 getattr(enclosing(code, node, ast.keyword), "arg", "") == "packages"
             )
-            if start in self._listed or is_own_package or not _WORDS.search(code.source(node)):
+            written = code.source(node)
+            matters = _OLD_NAME.search(written) or paths.TIMEOUT_KEY in written
+            is_listed = (start + end) // 2 in self._listed
+            if is_listed or is_own_package or not matters:
                 continue
             opening = _OPENING.match(code.text, start)
             if opening is None:
@@ -116,6 +120,7 @@ class Strings:
 
     def _path(self, node: ast.AST, path: str, start: int, end: int) -> None:
         migration, code = self._migration, self._code
+        self._check_keys_beside(node, path)
         name = migration.find(path.replace(":", "."))
         if name is None:
             return
@@ -136,6 +141,15 @@ class Strings:
                 migration.move(code, start, f"{path} is now {new}", Edit(start, end, new))
         else:
             migration.leave(code, start, migration.names.advice(path), name)
+
+    def _check_keys_beside(self, node: ast.AST, path: str) -> None:
+        """In `{"_target_": path, ...}` the other keys are keywords."""
+        code, holder = self._code, self._code.parent_of(node)
+        pairs = zip(holder.keys, holder.values, strict=True) if isinstance(holder, ast.Dict) else ()
+        entries = {text_of(key) or "": (code.span(key)[0], value) for key, value in pairs if key}
+        if any(entries[key][1] is node for key in TARGET_KEYS & entries.keys()):
+            offsets = {key: offset for key, (offset, _) in entries.items()}
+            report_config_keys(self._migration, code, path, offsets)
 
     def _package_name(self, node: ast.AST, value: str, start: int, end: int) -> None:
         migration, code = self._migration, self._code

@@ -11,6 +11,7 @@ from unilab_migrate.rules.router_replay.settings import NAME, ByHand, Move, Site
 
 #: Left empty, these go too. Anything above them may be an experiment's name, and stays as `{}`.
 _STRUCTURE = ("actor", "ref", "actor_rollout_ref")
+_COMMENT = re.compile(r""""[^"\n]*"|'[^'\n]*'|(#.*)""")
 
 
 @dataclass(eq=False)
@@ -149,13 +150,24 @@ class EntrySite(Site):
             return self._wrap(move.engine)
         block = home.mapping.get(NAME) if home and home.mapping else None
         if block and block.mapping and entry.mapping:
-            return [*self._vacate(block), *self._merge(entry.mapping, block, move)]
+            return self._relocate(block, self._merge(entry.mapping, block, move))
         if home and block is None and not move.replaced:
-            return [*self._vacate(home), self._insert(home, [entry])]
+            return self._relocate(home, [self._insert(home, [entry])])
         raise ByHand(
             f"the {move.engine} block is put together elsewhere, so merging could lose keys: move "
             f"this to actor.{move.engine}.router_replay by hand"
         )
+
+    def _relocate(self, destination: Entry, arrival: list[Edit]) -> list[Edit]:
+        """Comments that neither stay nor arrive with the entry go above its destination."""
+        departure, arrived = self._vacate(destination), "".join(edit.text for edit in arrival)
+        cut = "".join(self.fragment.text[edit.start : edit.end] for edit in departure)
+        found = _COMMENT.findall(cut) if self.entry.owner.has_braces else ()
+        lost = [comment for comment in found if comment and comment not in arrived]
+        if lost and destination.margin is None:
+            raise ByHand("its comments do not fit the engine's one-line block: move it by hand")
+        above = "".join(f"{comment}\n{destination.margin}" for comment in lost)
+        return [*departure, Edit(destination.start, destination.start, above), *arrival]
 
     def _vacate(self, destination: Entry) -> list[Edit]:
         """Remove the entry, and the comments above it if they can go where it goes."""
@@ -223,8 +235,12 @@ class EntrySite(Site):
             if not mapping.entries:
                 return Edit(*mapping.span, f"{{{', '.join(inline)}}}")
             first = mapping.entries[0]
-            gap = " " if first.margin is None else f"\n{first.margin}"
-            return Edit(first.start, first.start, "".join(f"{item},{gap}" for item in inline))
+            gaps = (
+                " " if first.margin is None else f"{_remark(entry)}\n{first.margin}"
+                for entry in entries
+            )
+            items = (f"{item},{gap}" for item, gap in zip(inline, gaps, strict=True))
+            return Edit(first.start, first.start, "".join(items))
         if mapping and not mapping.has_braces and mapping.entries:
             margin = mapping.entries[0].margin
         elif not text[slice(*holder.value)] and not holder.owner.has_braces:
@@ -272,6 +288,12 @@ class EntrySite(Site):
         cut = _remove(target)[0] if target else Edit(end, end, "")
         moved = text[start : cut.start] + text[cut.end : end]
         return _one_level_down(moved.rstrip("\n") if cut.end > end else moved)
+
+
+def _remark(entry: Entry) -> str:
+    """The comment after an entry that has its lines to itself, with the gap before it."""
+    after = re.compile(r"[ \t]*,?([ \t]*#.*)").match(entry.owner.fragment.text, entry.value[1])
+    return after[1] if after and entry.margin is not None else ""
 
 
 def _one_level_down(text: str) -> str:

@@ -8,8 +8,8 @@ from functools import cache
 from typing import TYPE_CHECKING
 
 from unilab_migrate.formats.excerpt import Edit
-from unilab_migrate.formats.fragment import Fragment
-from unilab_migrate.formats.shell import ShellFragment, Word
+from unilab_migrate.formats.fragment import Fragment, Word
+from unilab_migrate.formats.shell import ShellFragment
 from unilab_migrate.rules.router_replay.overrides import Scanner, is_option, literal
 from unilab_migrate.rules.router_replay.settings import ALWAYS, NAME, Guard, Setting, branch, under
 from unilab_migrate.rules.router_replay.survey import Survey, is_old
