@@ -94,6 +94,57 @@ def test_tags_of_other_releases_are_understood(run, tag):
     assert compare(run("a", {tag: [1, 2]}), run("b", {RETURN: [1, 2]})).final_returns == (2, 2)
 
 
+def test_parts_that_only_our_checkpoints_have_make_no_difference(run):
+    a, b = run("a", weights=[1.0]), run("b", weights=[1.0])
+    state = torch.load(b / "model_0.pt")
+    torch.save(state | {"target_actor": {"w": torch.ones(1)}}, b / "model_0.pt")
+    assert compare(a, b).same
+    torch.save(state | {"obs_normalizer": {"mean": torch.ones(1)}}, b / "model_0.pt")
+    assert not compare(a, b).same
+
+
+def test_rsl_rl_6_logs_the_negative_of_the_same_entropy(run):
+    five = run("five", {"Loss/entropy": [2], RETURN: [1]})
+    assert compare(five, run("six", {"Loss/entropy": [-2], "Training/mean_reward": [1]})).same
+    ours = run("ours", {"Loss/entropy": [-2], RETURN: [1]})
+    assert not compare(five, ours).same
+    about = {"algo": "ppo", "versions": {"rsl-rl-lib": "6.1.0"}}
+    (ours / "run_config.json").write_text(json.dumps({"run": about}))
+    assert compare(five, ours).same
+
+
+def old_run(run, loss_tag, timeout_rate):
+    """As unilab-rl 1.2 logs: an event for each scalar, at env steps that may repeat."""
+    folder = run("old", weights=[0.0] * 4)
+    writer = EventWriter(folder)
+    for step, value in [(8, 1), (8, 2), (12, 3)]:
+        writer.write({loss_tag: value}, step)
+        writer.write({"episode/timeout_rate": timeout_rate}, step)
+        writer.write({"reward/mean": 10 * value}, step)
+    writer.close()
+    return folder
+
+
+def test_an_old_run_is_lined_up_by_counting_its_iterations(run):
+    curves = {"Loss/actor": [1.5, 2.5, 3.5], RETURN: [10, 20, 30], "Train/iteration": [1, 2, 3]}
+    ours = run("ours", curves, [0.0] * 4, steps=[4, 8, 12])
+    comparison = compare(old_run(run, "train/actor_loss", 1), ours)
+    assert comparison.verdict.startswith("Same: curves and weights")
+
+
+@pytest.mark.parametrize("timeout_rate", [0, 0.5])
+def test_old_appo_returns_count_only_if_no_time_out_inflated_them(run, timeout_rate):
+    old = old_run(run, "loss/policy_loss", timeout_rate)
+    curves = {"Loss/surrogate": [1, 2, 3], RETURN: [7, 7, 7], "Train/iteration": [1, 2, 3]}
+    ours = run("ours", curves, [0.0] * 4, steps=[4, 8, 12])
+    assert compare(old, ours).same == bool(timeout_rate)
+    result = unilab("compare", old, ours, "--return-tolerance", 1)
+    assert (result.exit_code, "unilab eval" in result.stderr) == (
+        (2, True) if timeout_rate else (1, False)
+    )
+    assert compare(old, old, return_tolerance=0).same
+
+
 def test_a_folder_of_the_legacy_package_is_read_beside_ours(tmp_path):
     comparison = compare(RUNS / "legacy-appo", RUNS / "appo")
     assert comparison.config.summary == "not compared: no run_config.json in A"

@@ -186,6 +186,39 @@ def test_an_old_run_config_is_mapped_and_its_simulator_keys_are_named(tmp_path):
     assert cfg["training"]["log_dir"] is None
 
 
+def old_config(tmp_path, **algo):
+    path = tmp_path / "run_config.json"
+    path.write_text(json.dumps({"run": {}, "config": {"algo": algo}}))
+    with pytest.warns(UserWarning):
+        return config(None, config=path)["algo"]
+
+
+def test_an_old_run_keeps_the_arguments_of_the_classes_that_it_names(tmp_path):
+    own = {"class_name": "tests.rl.runtime.runners.user_models:Narrow", "width": 5}
+    recurrent = {"class_name": "RNNModel", "rnn_type": "gru", "camera": 1}
+    update = {"enable_compile": True, "metrics_interval": 4}
+    algo = old_config(tmp_path, algo="ppo", actor=own, critic=recurrent, algorithm=update)
+    assert (algo["actor"]["width"], algo["critic"]["rnn_type"]) == (5, "gru")
+    assert algo["algorithm"]["enable_compile"] is True
+    assert {"camera", "metrics_interval"}.isdisjoint(algo["critic"] | algo["algorithm"])
+
+
+def test_an_old_flashsac_run_may_have_its_keys_in_either_place(tmp_path):
+    params = {"target_frequency": 2, "replay_min_weight": 0.5}
+    beside = {"target_frequency": 3, "replay_min_weight": 0.7, "decay_step": 20}
+    algo = old_config(tmp_path, algo="flashsac", algo_params=params, **beside)
+    assert algo["target_frequency"] == 2
+    assert [algo["algo_params"][key] for key in ("replay_min_weight", "decay_step")] == [0.5, 20]
+
+
+def test_a_scripts_actor_sees_the_group_that_rsl_rl_would_give_it(tmp_path):
+    assert old_config(tmp_path, algo="ppo", obs_groups={})["obs_groups"] == {"actor": ["actor"]}
+    named = {"actor": ["policy"]}
+    assert old_config(tmp_path, algo="ppo", obs_groups=named)["obs_groups"] == named
+    groups = plan_run(resume=RUNS / "ppo", overrides=["algo.obs_groups.critic=[actor]"])
+    assert groups.cfg["algo"]["obs_groups"] == {"critic": ["actor"]}
+
+
 def test_an_old_sac_run_keeps_the_value_range_that_it_had(tmp_path):
     path = tmp_path / "run_config.json"
     path.write_text(json.dumps({"run": {}, "config": {"algo": {"algo": "sac"}}}))

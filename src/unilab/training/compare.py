@@ -15,6 +15,9 @@ from unilab.training.run_folder import RunFolderError
 
 _BOOKKEEPING_KEYS = ("training.log_dir", "training.log_root", "training.wandb_", "algo.algo_log")
 _NOT_WEIGHTS = ("optimizer", "scheduler", "rng", "infos")
+_EPISODE_TAGS = (RETURN_TAG, "Train/mean_episode_length")
+# Parts that unilab-rl did not save, so that a run is no different for lacking them.
+_OPTIONAL_PARTS = ("held_noise", "target_actor", "scaler")
 
 
 class Finding(NamedTuple):
@@ -59,8 +62,17 @@ def compare(
     by_iteration = a.counts_env_steps and b.counts_env_steps
     curves_a, curves_b = (run.curves(by_iteration=by_iteration) for run in (a, b))
     shared = {tag: (curves_a[tag], curves_b[tag]) for tag in sorted(curves_a) if tag in curves_b}
+    if a.has_bootstrapped_returns != b.has_bootstrapped_returns:
+        if return_tolerance is not None:
+            raise RunFolderError(
+                "the logged returns cannot be compared: APPO up to unilab-rl 1.4.0 added the value "
+                "of each time-out to them. Run `unilab eval` on both folders"
+            )
+        shared.pop(RETURN_TAG, None)
     axis = "step" if a.counts_env_steps != b.counts_env_steps else "iteration"
-    curves = _compare_curves(shared, axis, tolerance)
+    # Old releases averaged losses and reward terms over other spans, so only episodes count.
+    judged = {t: pair for t, pair in shared.items() if a.is_old == b.is_old or t in _EPISODE_TAGS}
+    curves = _compare_curves(judged, axis, tolerance)
     if lone := sorted(curves_a.keys() ^ curves_b.keys()):
         curves = curves._replace(summary=f"{curves.summary}; {len(lone)} in one run only")
     weights = _compare_weights(a, b, tolerance)
@@ -171,7 +183,7 @@ def _compare_checkpoints(path_a: Path, path_b: Path, tolerance: float) -> Findin
     files = path_a.name if path_a.name == path_b.name else f"{path_a.name} and {path_b.name}"
     if not (a and b):
         raise RunFolderError(f"{path_b if a else path_a} holds no weights")
-    names = list(a | b)
+    names = [n for n in a | b if (n in a and n in b) or n.partition(".")[0] not in _OPTIONAL_PARTS]
     gaps = [(name, gap) for name in names if (gap := _gap(a.get(name), b.get(name), tolerance))]
     summary = f"{_count(len(gaps), len(names), 'tensors')} in {files}"
     return Finding(not gaps, summary, f"{gaps[0][0]} in {files}: {gaps[0][1]}" if gaps else "")
@@ -181,7 +193,11 @@ def _weights(path: Path) -> dict[str, Any]:
     """The tensors of networks and normalisers."""
     parts = load_checkpoint(path).items()
     kept = {name: part for name, part in parts if not any(w in str(name) for w in _NOT_WEIGHTS)}
-    return {name: value for name, value in leaves(kept) if hasattr(value, "shape")}
+    return {name: value for name, value in leaves(kept) if _holds_numbers(value)}
+
+
+def _holds_numbers(value: Any) -> bool:
+    return hasattr(value, "dtype") and getattr(value.dtype, "kind", "f") in "biuf"
 
 
 def _gap(a: Any, b: Any, tolerance: float) -> str:
@@ -190,7 +206,7 @@ def _gap(a: Any, b: Any, tolerance: float) -> str:
         return f"only in {'B' if a is None else 'A'}"
     if a.shape != b.shape:
         return f"shape {tuple(a.shape)} in A, {tuple(b.shape)} in B"
-    a, b = (tensor.float().numpy(force=True) for tensor in (a, b))
+    a, b = (v.float().numpy(force=True) if hasattr(v, "float") else v * 1.0 for v in (a, b))
     return "" if _close(a, b, tolerance).all() else f"up to {np.abs(a - b).max():.3g} apart"
 
 

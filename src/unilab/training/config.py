@@ -32,7 +32,7 @@ def load_config(algo: str, layers: Sequence[Config]) -> Config:
         given: Any = OmegaConf.to_container(OmegaConf.merge({}, *layers))
         cfg: Any = OmegaConf.to_container(OmegaConf.merge(root, given), resolve=True)
         keys = dict.fromkeys(key for unknown in extras for key in unknown)
-        _refuse_unknown(algo, [key for key in keys if not _is_for_users_code(key, cfg, root)])
+        _refuse_unknown(algo, [key for key in keys if not is_for_users_code(key, cfg, root)])
         _drop_gaussian_defaults(cfg, given)
         if keys:
             cfg = OmegaConf.to_container(OmegaConf.merge(cfg, *map(nested, extras)), resolve=True)
@@ -101,20 +101,29 @@ def nested(values: Mapping[str, Any]) -> Config:
     return OmegaConf.to_container(sections)  # type: ignore[return-value]
 
 
-def _is_for_users_code(key: str, cfg: Config, root: type) -> bool:
+def is_for_users_code(key: str, cfg: Config, root: type) -> bool:
     """Whether a resolver, or a class that the config names, is there to read an unknown key."""
+    if key.startswith("algo.") and value_at(cfg, "algo.runtime_resolver"):
+        return True
     section, _, name = key.rpartition(".")
-    class_name = value_at(cfg, f"{section}.class_name")
-    if class_name != value_at(dataclasses.asdict(root()), f"{section}.class_name"):
-        from rsl_rl.utils import resolve_callable  # Slow to import, and seldom needed here.
+    default = value_at(dataclasses.asdict(root()), f"{section}.class_name")
+    if not default:
+        return False
+    from rsl_rl.utils import resolve_callable  # Slow to import, and seldom needed here.
 
-        try:
-            parameters = inspect.signature(resolve_callable(class_name)).parameters
-        except (ImportError, AttributeError, ValueError) as error:
-            raise SettingError(f"{section}.class_name: {error}") from error
-        if name in parameters or any(p.kind is p.VAR_KEYWORD for p in parameters.values()):
+    try:
+        named = resolve_callable(value_at(cfg, f"{section}.class_name") or default)
+    except (ImportError, AttributeError, TypeError, ValueError) as error:
+        raise SettingError(f"{section}.class_name: {error}") from error
+    # A user's class may have a use for any keyword. Ours and rsl-rl's hand them to their bases.
+    for cls in getattr(named, "__mro__", [named]):
+        parameters = inspect.signature(cls).parameters
+        takes_any = any(p.kind is p.VAR_KEYWORD for p in parameters.values())
+        if name in parameters or not takes_any:
+            return name in parameters
+        if not cls.__module__.startswith(("unilab.", "rsl_rl.")):
             return True
-    return key.startswith("algo.") and bool(cfg["algo"]["runtime_resolver"])
+    return False
 
 
 def _drop_gaussian_defaults(cfg: Config, given: Config) -> None:

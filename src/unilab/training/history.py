@@ -1,22 +1,31 @@
 """A finished run as it lies on disk, whichever release wrote it."""
 
+from collections import defaultdict
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from unilab.rl.logging.events import read_scalars
+from unilab.rl.logging.events import read_points, read_scalars
 from unilab.rl.logging.metric_schema import RSL_RL_6_TAGS
 from unilab.rl.runtime.checkpoint import RENAMED_TAGS, load_record
 from unilab.training import run_folder
-from unilab.training.config import leaves
+from unilab.training.config import leaves, value_at
 
 RETURN_TAG = "Train/mean_reward"
 
 _ITERATION_TAG = "Train/iteration"
-# These follow the machine's speed, so no two runs agree on them.
-_TIMING_PREFIXES = ("Perf/", "perf/", "timing/", "Train/ring_", "Train/rollouts_", "Train/replay_")
+_ENTROPY_TAG = "Loss/entropy"
+# Up to unilab-rl 1.4.0: one tag of every asynchronous run, and one of APPO's alone.
+_OLD_TIMEOUT_TAG, _OLD_APPO_TAG = "episode/timeout_rate", "loss/policy_loss"
+# These follow the machine's speed, or when a collector reported, so no two runs agree on them.
+_TIMING_PREFIXES = (
+    *("Perf/", "perf/", "timing/", "Episode/timeout_rate"),
+    *("Train/ring_", "Train/rollouts_", "Train/replay_"),
+)
+
+Scalars = dict[str, dict[int, float]]
 
 
 class Curve(NamedTuple):
@@ -28,12 +37,18 @@ class Curve(NamedTuple):
 
 @dataclass(frozen=True)
 class Run:
-    """`config` is flat, by dotted key. `scalars` maps tag, then step, to value."""
+    """`config` is flat, by dotted key. `scalars` maps tag, then step, to value.
+
+    `is_old` marks an asynchronous run of unilab-rl up to 1.4.0. APPO then added the value of where
+    an episode timed out to the return that it logged, which `has_bootstrapped_returns` marks.
+    """
 
     path: Path
     config: dict[str, Any]
-    scalars: dict[str, dict[int, float]]
+    scalars: Scalars
     checkpoints: dict[int, Path]
+    is_old: bool
+    has_bootstrapped_returns: bool
 
     @classmethod
     def read(cls, folder: str | Path) -> "Run":
@@ -41,17 +56,24 @@ class Run:
         if not path.is_dir():
             problem = "is a file, not a run folder" if path.exists() else "does not exist"
             raise run_folder.RunFolderError(f"{path} {problem}")
+        record, saved = _read_record(path), run_folder.checkpoints(path)
         scalars = read_scalars(path) or read_scalars(path / "tb")
-        for old, new in (RENAMED_TAGS | RSL_RL_6_TAGS).items():
-            if old in scalars:
-                scalars.setdefault(new, scalars.pop(old))
-        run = cls(path, _read_config(path), scalars, run_folder.checkpoints(path))
-        if not (run.scalars or run.checkpoints):
+        if not (scalars or saved):
             raise run_folder.RunFolderError(
                 f"{path} holds no TensorBoard events and no model_<n>.pt"
                 + run_folder.runs_below(path)
             )
-        return run
+        timed_out = any(scalars.get(_OLD_TIMEOUT_TAG, {}).values())
+        bootstrapped = timed_out and _OLD_APPO_TAG in scalars
+        if is_old := _OLD_TIMEOUT_TAG in scalars:
+            scalars = _by_counted_iteration(path, max(saved, default=0)) or scalars
+        if _ENTROPY_TAG in scalars and _is_of_rsl_rl_6(scalars, record):
+            scalars[_ENTROPY_TAG] = {step: -value for step, value in scalars[_ENTROPY_TAG].items()}
+        for old, new in (RENAMED_TAGS | RSL_RL_6_TAGS).items():
+            if old in scalars:
+                scalars.setdefault(new, scalars.pop(old))
+        config = dict(leaves(record["config"])) if isinstance(record.get("config"), dict) else {}
+        return cls(path, config, scalars, saved, is_old, bootstrapped)
 
     @property
     def counts_env_steps(self) -> bool:
@@ -72,10 +94,31 @@ class Run:
         return curves
 
 
-def _read_config(folder: Path) -> dict[str, Any]:
+def _read_record(folder: Path) -> dict[str, Any]:
     path = folder / run_folder.CONFIG_FILE
     if not path.exists():
         return {}
     record = load_record(path)
     run_folder.check_format(record, path)
-    return dict(leaves(record["config"])) if isinstance(record.get("config"), dict) else {}
+    return record
+
+
+def _is_of_rsl_rl_6(scalars: Scalars, record: dict[str, Any]) -> bool:
+    """That release logs the negative of the entropy."""
+    version = str(value_at(record, "run.versions.rsl-rl-lib"))
+    is_ours = value_at(record, "run.algo") == "ppo" and version.startswith("6.")
+    return is_ours or not RSL_RL_6_TAGS.keys().isdisjoint(scalars)
+
+
+def _by_counted_iteration(folder: Path, last: int) -> Scalars | None:
+    """Old runs logged no iteration, and their env steps jitter, so count the rounds of logging.
+
+    None unless the count ends at the `last` checkpoint, which shows that every round is there.
+    """
+    scalars: Scalars = defaultdict(dict)
+    iteration, previous = 0, None
+    for step, tag, value in read_points(folder):
+        if step != previous or iteration in scalars[tag]:
+            iteration, previous = iteration + 1, step
+        scalars[tag][iteration], scalars[_ITERATION_TAG][iteration] = value, iteration
+    return dict(scalars) if iteration == last else None

@@ -35,7 +35,8 @@ _KEYS_THAT_SHAPE_RESULTS = ("algo.", "training.replay_queue_size")
 def is_for_a_script(algo: str, source: Source) -> bool:
     """Whether a script could run with these settings alone."""
     keys = _SCRIPT_KEYS.get(algo, ())
-    return source.is_old_record or all(value_at(source.settings, f"algo.{key}") for key in keys)
+    has_them = all(value_at(source.settings, f"algo.{key}") for key in keys)
+    return source.is_old_record or (has_them and not source.is_own_record)
 
 
 def script_defaults(algo: str, layers: Sequence[Config]) -> Config:
@@ -51,6 +52,8 @@ def script_defaults(algo: str, layers: Sequence[Config]) -> Config:
         theirs = {
             key: given.get(key.replace(".critic.", ".actor."), v) for key, v in theirs.items()
         }
+    if algo == "ppo" and given.keys().isdisjoint(("algo.obs_groups", "algo.obs_groups.actor")):
+        theirs["algo.obs_groups.actor"] = ["actor"]  # rsl-rl takes the group of that name.
     ours = dataclasses.asdict(root())
     changed = {key: v for key, v in theirs.items() if v not in (None, value_at(ours, key))}
     if changed:

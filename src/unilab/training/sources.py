@@ -2,7 +2,6 @@
 
 import io
 import json
-import warnings
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from functools import partial
@@ -17,7 +16,8 @@ from unilab.rl.contracts.errors import SettingError
 from unilab.rl.runtime.checkpoint import load_record, map_config
 from unilab.rl.runtime.settings import as_plain
 from unilab.training import schema
-from unilab.training.config import Config, nested, setting_types, take_unknown, value_at
+from unilab.training.config import Config, nested, setting_types, value_at
+from unilab.training.old_records import settings_of_old_run
 from unilab.training.run_folder import FORMAT_KEY, check_format, user_path
 
 MAX_YAML_BYTES = 1 << 20
@@ -30,6 +30,7 @@ class Source(NamedTuple):
 
     settings: Config
     is_old_record: bool = False
+    is_own_record: bool = False
 
 
 def read_settings(source: str | Path | Mapping[str, Any]) -> Source:
@@ -51,8 +52,8 @@ def read_settings(source: str | Path | Mapping[str, Any]) -> Source:
     if isinstance(training := settings.get("training"), dict):
         training.pop("log_dir", None)  # That folder is taken.
     if FORMAT_KEY in record:
-        return Source(settings)
-    return Source(_without_simulator(settings, path), is_old_record=True)
+        return Source(settings, is_own_record=True)
+    return Source(settings_of_old_run(settings, path), is_old_record=True)
 
 
 def parse_overrides(words: Sequence[str]) -> Config:
@@ -134,14 +135,3 @@ def _in_current_layout(settings: Config, source: Path | str) -> Config:
             raise SettingError(f"{source}: algo.policy cannot be read: {error}") from None
         settings["algo"].pop("empirical_normalization", None)
     return settings
-
-
-def _without_simulator(settings: Config, path: Path) -> Config:
-    """An old run's settings, less its simulator's. No person typed them, so none is a typo."""
-    if (algo := value_at(settings, "algo.algo")) not in schema.ALGORITHMS:
-        raise SettingError(f"{path} is of a {algo!r} run, not {', '.join(schema.ALGORITHMS)}")
-    # A resolver may read any key of `algo:`, so then that section stays whole.
-    kept = {"algo": settings.pop("algo")} if value_at(settings, "algo.runtime_resolver") else {}
-    if unknown := ", ".join(take_unknown(schema.root(algo), settings)):
-        warnings.warn(f"{path} has settings that do not apply here: {unknown}", stacklevel=2)
-    return settings | kept

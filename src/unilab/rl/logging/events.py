@@ -7,6 +7,7 @@ module frames its protobuf messages itself. A record is: length, checksum, messa
 import os
 import struct
 import time
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
@@ -52,17 +53,22 @@ class EventWriter:
         self._file.flush()
 
 
-def read_scalars(folder: Path) -> dict[str, dict[int, float]]:
-    """Tag -> step -> value, from the event files in `folder`. A later value of a step wins."""
-    scalars: dict[str, dict[int, float]] = {}
+def read_points(folder: Path) -> Iterator[tuple[int, str, float]]:
+    """Each step, tag and value in the event files in `folder`, in the order of writing."""
     for path in sorted(folder.glob(EVENT_FILES)):
-        for message in _messages(path):
-            event = Event.FromString(message)
+        for event in map(Event.FromString, _messages(path)):
             step = event.step
             for value in event.summary.value:
                 if value.HasField("simple_value"):
-                    scalars.setdefault(value.tag, {})[step] = value.simple_value
-    return scalars
+                    yield step, value.tag, value.simple_value
+
+
+def read_scalars(folder: Path) -> dict[str, dict[int, float]]:
+    """Tag -> step -> value, from the event files in `folder`. A later value of a step wins."""
+    scalars: dict[str, dict[int, float]] = defaultdict(dict)
+    for step, tag, value in read_points(folder):
+        scalars[tag][step] = value
+    return dict(scalars)
 
 
 def has_scalars(path: Path) -> bool:
