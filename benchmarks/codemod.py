@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import json
 import os
 import shutil
 import sys
 import tempfile
-from collections.abc import Callable
+from collections import Counter
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from benchmarks import harness
@@ -60,25 +62,47 @@ def against_peers(tree: Path, quick: bool) -> None:
         wall_and_cpu("rl-imports against RenameCommand", runs, rounds=1)
 
 
+def migrate_and_undo(title: str, folder: Path, paths: Sequence[Path]) -> None:
+    harness.run(["sync"])
+    migrate = harness.run([TOOL, "codemod", *paths, "--output-format=json"], ok=(0, 1))
+    undo = harness.run([TOOL, "undo", folder])
+    findings = json.loads(migrate.stdout)["findings"]
+    edits = Counter(finding["rule"] for finding in findings if finding["kind"] == "edit")
+    print(
+        f"{title}: {migrate.seconds:.2f} s ({migrate.cpu_seconds:.2f} CPU s), largest process "
+        f"{migrate.peak_mb:.0f} MB, edits {dict(edits)}; undo {undo.seconds:.2f} s. "
+        f"{undo.stdout.strip()}"
+    )
+
+
 def at_scale(tree: Path, scratch: Path, copies: int) -> None:
+    """Inside another project slime is a vendored copy, which `group-id` leaves alone.
+
+    So the rule has work only where each project is a PATH of its own.
+    """
     large = scratch / "large"
     for index in range(copies):
         shutil.copytree(tree, large / f"copy{index}", symlinks=True)
-    for name, folder in (("the tree", tree), (f"{copies} times the tree", large)):
-        harness.run(["sync"])
-        migrate = harness.run([TOOL, "codemod", folder], ok=(0, 1))
-        undo = harness.run([TOOL, "undo", folder])
-        print(
-            f"All rules on {name}: {migrate.seconds:.2f} s in {migrate.peak_mb:.0f} MB; "
-            f"undo {undo.seconds:.2f} s. {undo.stdout.strip()}"
-        )
+    for name, folder, projects in (("the tree", tree, "*"), (f"{copies} trees", large, "*/*")):
+        migrate_and_undo(f"All rules on {name}, by project", folder, sorted(folder.glob(projects)))
+        migrate_and_undo(f"All rules on {name}, as one project", folder, [folder])
+
+
+def many_edits(scratch: Path, count: int) -> None:
+    """Every file changes, so that writing and undoing outweigh the search."""
+    folder = scratch / "runs"
+    for index in range(count):
+        (folder / f"run_{index}").mkdir(parents=True)
+        (folder / f"run_{index}" / "train.py").write_text(f"from {OLD} import DpRankSupervisor\n")
+    migrate_and_undo(f"{count:,} scripts", folder, [folder])
 
 
 def start_up(scratch: Path, rounds: int) -> None:
-    clean = shutil.copytree(harness.ROOT / "src" / "unilab" / "rl" / "logging", scratch / "clean")
-    for path in clean.glob("*.py"):
-        path.write_text(path.read_text().replace("unilab", "mine"))
+    clean = scratch / "clean"
+    shutil.copytree(Path(json.__file__).parent, clean, ignore=shutil.ignore_patterns("__pycache__"))
     (clean / ".gitignore").write_text("__pycache__/\n*.pt\n/logs\n")
+    migrated = shutil.copytree(clean, scratch / "migrated")
+    (migrated / "train.py").write_text(f"from {NEW} import DpRankSupervisor\n")
     record = scratch / "old.json"
     record.write_text('{"installed_versions": {"unilab-rl": "1.2.0"}}')
     commands = {
@@ -86,6 +110,7 @@ def start_up(scratch: Path, rounds: int) -> None:
         "--help": [TOOL, "--help"],
         "checkpoint old.json": [TOOL, "checkpoint", record],
         "nothing to change": [TOOL, "codemod", clean],
+        "already migrated": [TOOL, "codemod", migrated],
     }
     runs = {name: lambda c=command: harness.run(c).seconds for name, command in commands.items()}
     harness.compare("Start-up", runs, rounds)
@@ -107,6 +132,7 @@ def main() -> None:
         tree = build_tree(scratch / "tree", args.checkouts)
         start_up(scratch, rounds=10 if args.quick else 40)
         at_scale(tree, scratch, copies=3 if args.quick else 10)
+        many_edits(scratch, count=100 if args.quick else 1000)
         against_peers(tree, args.quick)
 
 

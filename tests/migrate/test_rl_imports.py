@@ -5,11 +5,11 @@ from pathlib import Path
 
 import pytest
 import tomlkit
-from unilab_migrate.rules.rl_imports.metrics import NEW_TAGS
 
 from tests.migrate.support import migrate, run, write_tree
 from unilab.rl.logging.metric_schema import metric_spec
 from unilab_migrate.rules.rl_imports.calls import Calls
+from unilab_migrate.rules.rl_imports.metrics import NEW_TAGS
 from unilab_migrate.rules.rl_imports.pins import NEEDS, overlap
 
 OLD_IMPORT = "from uni_rl.env_contract import EnvFactory\n"

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import os
 import sys
-from typing import TYPE_CHECKING
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, NamedTuple
 
 import click
 
@@ -12,6 +13,15 @@ if TYPE_CHECKING:
     from unilab_migrate.records import Mapped
 
 _REMARKS_SHOWN = 50
+_FEW_FILES = 200
+
+
+class _Row(NamedTuple):
+    kind: str
+    verdict: str
+    status: int
+    is_old: bool = False
+    needs_a_person: bool = False
 
 
 @click.command(short_help="Map an old run record or checkpoint, or list a folder of them.")
@@ -84,30 +94,48 @@ def _map_file(path: str, output: str | None, check: bool, target: str) -> int:
 
 
 def _list_folder(folder: str, check: bool, target: str) -> int:
-    from unilab_migrate.records import RecordError
-    from unilab_migrate.records.stored import StoredRecord, find_records
+    from unilab_migrate.records.stored import find_records
 
     paths = find_records(folder)
     names = [os.path.relpath(path, folder) for path in paths]
     width = min(max(map(len, names), default=0), 60)
     status = old = manual = unreadable = 0
-    for path, name in zip(paths, names, strict=True):
-        try:
-            stored = StoredRecord(path, target)
-        except RecordError as error:
-            kind, verdict = "unreadable", str(error).removeprefix(f"{path}: ")
-            status, unreadable = 2, unreadable + 1
-        else:
-            mapped = stored.mapped
-            kind, verdict = stored.description, f"loads, {_verdict(mapped)}"
-            verdict += f" ({mapped.problems[0]})" if mapped.problems else ""
-            status = max(status, _exit_status(mapped, check))
-            old, manual = old + bool(mapped.changes), manual + bool(mapped.problems)
-        _say(f"{name:<{width}}  {kind:<32}  {verdict}")
+    for name, row in zip(names, _rows(paths, check, target), strict=True):
+        _say(f"{name:<{width}}  {row.kind:<32}  {row.verdict}")
+        status, unreadable = max(status, row.status), unreadable + (row.status == 2)
+        old, manual = old + row.is_old, manual + row.needs_a_person
     counts = f"{old} mapped on load, {manual} for a person, {unreadable} unreadable"
     files = "1 file" if len(paths) == 1 else f"{len(paths)} files"
     _say(f"{files}: {counts}." if paths else f"No records or checkpoints in {folder}.", err=True)
     return status
+
+
+def _rows(paths: list[str], check: bool, target: str) -> Iterator[_Row]:
+    """A child process reads the second half of a long list meanwhile."""
+    from unilab_migrate.engine.workers import Workers, cores
+
+    half = len(paths) // 2 if len(paths) > _FEW_FILES and cores() > 1 else len(paths)
+    first, second = (
+        (_row(path, check, target) for path in p) for p in (paths[:half], paths[half:])
+    )
+    with Workers() as workers:
+        later = workers.start(lambda: list(second)) if half < len(paths) else list
+        yield from first
+        yield from later() or second
+
+
+def _row(path: str, check: bool, target: str) -> _Row:
+    from unilab_migrate.records import RecordError
+    from unilab_migrate.records.stored import StoredRecord
+
+    try:
+        stored = StoredRecord(path, target)
+    except RecordError as error:
+        return _Row("unreadable", str(error).removeprefix(f"{path}: "), status=2)
+    mapped = stored.mapped
+    verdict = f"loads, {_verdict(mapped)}" + (f" ({mapped.problems[0]})" if mapped.problems else "")
+    status = _exit_status(mapped, check)
+    return _Row(stored.description, verdict, status, bool(mapped.changes), bool(mapped.problems))
 
 
 def _verdict(mapped: Mapped) -> str:

@@ -4,7 +4,13 @@ import contextlib
 import os
 import stat
 import zlib
+from collections.abc import Callable
 from pathlib import Path
+from typing import TypeVar
+
+T = TypeVar("T")
+_FEW_FILES = 50
+_THREADS = 4
 
 
 def scratch_path(path: Path) -> Path:
@@ -26,6 +32,16 @@ def replace_file(path: Path, data: bytes) -> None:
         scratch.replace(path)
     finally:
         scratch.unlink(missing_ok=True)
+
+
+def for_each_file(work: dict[Path, Callable[[], T]]) -> dict[Path, T]:
+    """Do each file's work. Replacing one mostly waits for the disk, so many are done at once."""
+    if len(work) <= _FEW_FILES or len(set(map(scratch_path, work))) < len(work):
+        return {path: do() for path, do in work.items()}
+    from concurrent.futures import ThreadPoolExecutor
+
+    with ThreadPoolExecutor(_THREADS) as pool:
+        return dict(zip(work, pool.map(lambda do: do(), work.values()), strict=True))
 
 
 def _copy_access(old: os.stat_result, new: Path) -> None:

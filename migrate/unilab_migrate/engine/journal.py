@@ -16,10 +16,11 @@ import time
 import zipfile
 import zlib
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
-from unilab_migrate.engine.atomic import replace_file, scratch_path
+from unilab_migrate.engine.atomic import for_each_file, replace_file, scratch_path
 from unilab_migrate.engine.errors import UsageError
 from unilab_migrate.engine.find import UNDO_FOLDER
 from unilab_migrate.engine.findings import Change, Plan
@@ -53,9 +54,9 @@ def apply(plan: Plan) -> None:
             _discard(run)
             cause = f"its original could not be saved in {UNDO_FOLDER}: {error.strerror}"
             failures.update(dict.fromkeys((change.path for change in changes), cause))
-    for change in plan.changes:
-        if change.path not in failures and (fault := _write(change)):
-            failures[change.path] = fault
+    saved = (change for change in plan.changes if change.path not in failures)
+    faults = for_each_file({change.path: partial(_write, change) for change in saved})
+    failures |= {path: fault for path, fault in faults.items() if fault}
     for run in runs:
         if all(change.path in failures for change in by_base[run.parent.parent]):
             _discard(run)
@@ -77,21 +78,27 @@ def undo(runs: Sequence[Path]) -> Undone:
     """Put back the originals. A run's record goes once all of its files are back."""
     result = Undone([], {})
     for run in runs:
-        refused_before = len(result.refused)
-        for path, original, migrated_digest in _read_originals(run):
-            try:
-                scratch_path(path).unlink(missing_ok=True)
-                current = path.read_bytes()
-                if _digest(current) == migrated_digest:
-                    replace_file(path, original)
-                    result.restored.append(path)
-                elif current != original:
-                    result.refused[path] = "it was edited after the migration"
-            except OSError as error:
-                result.refused[path] = error.strerror or str(error)
-        if len(result.refused) == refused_before:
+        originals = _read_originals(run)
+        answers = for_each_file({entry[0]: partial(_restore, *entry) for entry in originals})
+        refused = {path: answer for path, answer in answers.items() if isinstance(answer, str)}
+        result.restored.extend(path for path, answer in answers.items() if answer is True)
+        result.refused.update(refused)
+        if not refused:
             _discard(run)
     return result
+
+
+def _restore(path: Path, original: bytes, migrated_digest: str) -> bool | str:
+    """Whether the file had to be put back, or why it cannot be."""
+    try:
+        scratch_path(path).unlink(missing_ok=True)
+        current = path.read_bytes()
+        if _digest(current) != migrated_digest:
+            return False if current == original else "it was edited after the migration"
+        replace_file(path, original)
+    except OSError as error:
+        return error.strerror or str(error)
+    return True
 
 
 def _digest(data: bytes) -> str:

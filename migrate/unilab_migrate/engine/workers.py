@@ -15,6 +15,11 @@ T = TypeVar("T")
 _MOST_AT_ONCE = 4
 
 
+def cores() -> int:
+    """How many pieces of work may run side by side. Only Linux forks safely."""
+    return min(len(os.sched_getaffinity(0)), _MOST_AT_ONCE) if sys.platform == "linux" else 1
+
+
 class Workers:
     """Each piece of work gets a process of its own, so none can outlive a killed parent for long.
 
@@ -22,9 +27,9 @@ class Workers:
     """
 
     def __init__(self) -> None:
-        is_linux = sys.platform == "linux"
-        self._context: Any = multiprocessing.get_context("fork" if is_linux else "spawn")
-        self._limit = min(len(os.sched_getaffinity(0)), _MOST_AT_ONCE) if is_linux else 1
+        method = "fork" if sys.platform == "linux" else "spawn"
+        self._context: Any = multiprocessing.get_context(method)
+        self._limit = cores()
         self._running: dict[Connection, multiprocessing.Process] = {}
         self._results: dict[Connection, Any] = {}
 

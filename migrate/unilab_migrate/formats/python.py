@@ -62,13 +62,16 @@ class PythonFragment(Fragment):
 
     def body(self) -> list[ast.stmt]:
         """Every top-level statement."""
-        return [node for piece in range(len(self._pieces)) for node in self.statements(piece)]
+        return self.statements(*range(len(self._pieces)))
 
-    def statements(self, piece: int) -> list[ast.stmt]:
-        if piece not in self.parsed_pieces:
-            self.parsed_pieces[piece] = found = self._parse(*self._pieces[piece])
+    def statements(self, *pieces: int) -> list[ast.stmt]:
+        """The top-level statements of some pieces. Too many are refused before any is parsed."""
+        new = {piece: self._pieces[piece] for piece in pieces if piece not in self.parsed_pieces}
+        is_afforded = all(self.file.affords(self._code[start:end]) for start, end in new.values())
+        for piece, span in new.items():
+            self.parsed_pieces[piece] = found = self._parse(*span) if is_afforded else []
             self.parents.update(dict.fromkeys(found, self.module))
-        return self.parsed_pieces[piece]
+        return [node for piece in pieces for node in self.parsed_pieces[piece]]
 
     def changes_parse(self, original: str) -> bool:
         """Whether each piece parses that `original` does not have, between the same neighbours."""
@@ -109,8 +112,7 @@ class PythonFragment(Fragment):
     def near(self, word: str) -> Iterator[ast.AST]:
         """The nodes whose lines hold `word`, parents first and in source order."""
         lines = self._lines_holding(word)
-        stack: list[Any] = [s for piece in self._pieces_of(lines) for s in self.statements(piece)]
-        stack.reverse()
+        stack: list[Any] = self.statements(*self._pieces_of(lines))[::-1]
         while stack:
             node = stack.pop()
             if hasattr(node, "lineno"):
@@ -133,7 +135,11 @@ class PythonFragment(Fragment):
         return self._lines_by_word.get(name, ())
 
     def pieces_naming(self, name: str) -> Iterable[int]:
-        return self._pieces_of(self.lines_naming(name)) if len(self._pieces) > 1 else [0]
+        """The pieces that may hold a name, now parsed."""
+        pieces = self._pieces_of(self.lines_naming(name)) if len(self._pieces) > 1 else [0]
+        if unparsed := [piece for piece in pieces if piece not in self.parsed_pieces]:
+            self.statements(*unparsed)
+        return pieces
 
     def piece_at(self, line: int) -> int:
         return max(0, bisect_right(self._first_lines, line) - 1)
@@ -205,7 +211,7 @@ class PythonFragment(Fragment):
     def _parse(self, start: int, end: int) -> list[ast.stmt]:
         code, lines_above = self._code[start:end], bisect_right(self.line_starts, start) - 1
         try:
-            tree = parse_any_version(code if self.file.affords(code) else "")
+            tree = parse_any_version(code)
         except SyntaxError as error:
             line = min(lines_above + (error.lineno or 1), len(self.line_starts) - 1)
             at = self.line_starts[line - 1] + max(0, (error.offset or 1) - 1)

@@ -59,6 +59,8 @@ class Scopes:
         self._unsorted: dict[str, list[ast.Name]] = defaultdict(list)
         self._uses: dict[tuple[str, Scope | None], list[ast.Name]] = defaultdict(list)
         self._complete: set[tuple[str, Scope | None]] = set()
+        self._unsplit: list[ast.Constant] = []
+        self._strings: dict[str, list[ast.Constant]] = defaultdict(list)
         self._bound: set[str] = set()
         self._walked_pieces: set[int] = set()
         self._unwalked: list[_Unwalked] = []
@@ -133,6 +135,15 @@ class Scopes:
         self._walk_name(name)
         return self._spelled[name]
 
+    def quoting(self, name: str) -> list[ast.Constant]:
+        """The strings that take an attribute from this name, as a quoted annotation does."""
+        self._walk_name(name)
+        for node in self._unsplit:
+            for head in set(re.findall(r"(?<![\w.])(\w+)\.\w", str(node.value))):
+                self._strings[head].append(node)
+        self._unsplit.clear()
+        return self._strings[name]
+
     def is_taken(self, name: str) -> bool:
         """Whether any scope binds or reads the name."""
         return any(isinstance(node, ast.Name) for node in self.spelled(name)) or name in self._bound
@@ -164,6 +175,8 @@ class Scopes:
         return ends
 
     def _walk_name(self, name: str) -> None:
+        for piece in self._code.pieces_naming(name):
+            self._walk_piece(piece)
         for line in self._code.lines_naming(name):
             self._walk_lines(line, line)
 
@@ -195,7 +208,10 @@ class Scopes:
                 self._unsorted[node.id].append(node)
                 if type(node.ctx) is not ast.Load:
                     bound.append((node.id, node, scope))
-            elif type(node) is not ast.Constant:
+            elif type(node) is ast.Constant:
+                if type(node.value) is str:
+                    self._unsplit.append(node)
+            else:
                 if type(node) is ast.Attribute:
                     self._spelled[node.attr].append(node)
                 elif type(node) in _BINDERS and (name := bound_name(node)):

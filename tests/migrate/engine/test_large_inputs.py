@@ -166,3 +166,11 @@ def test_a_worker_does_not_keep_the_lock_of_a_killed_run(tmp_path):
         process.kill()
         process.wait()
         assert "Changed 3 files" in run("codemod", tmp_path).stdout
+
+
+def test_many_files_are_each_written_and_restored(tmp_path):
+    files = {f"f{number}.py": f"{OLD}x = {number}\n" for number in range(120)}
+    assert migrate(tmp_path, files).files == {n: t.replace(OLD, NEW) for n, t in files.items()}
+    (tmp_path / "f7.py").write_text("mine")
+    assert "Restored 119 files" in run("undo", tmp_path).stdout
+    assert {name: (tmp_path / name).read_text() for name in files} == files | {"f7.py": "mine"}

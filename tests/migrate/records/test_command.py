@@ -231,3 +231,12 @@ def test_a_folder_gets_a_row_for_each_file(tmp_path):
     assert broken.startswith("0.json unreadable not valid JSON at line 1")
     assert checkpoints == [f"{n}.pt {n} checkpoint loads, nothing to map" for n in layouts]
     assert record == "a/old.JSON record from unilab-rl 1.2.0 loads, 1 mapped"
+
+
+def test_a_long_folder_is_listed_whole_and_in_order(tmp_path):
+    files = {f"run_{number:03}.json": OLD if number % 100 else "{" for number in range(301)}
+    write_tree(tmp_path, files)
+    result = run("checkpoint", tmp_path)
+    assert [row.split()[0] for row in result.stdout.splitlines()] == list(files)
+    assert result.stderr == "301 files: 297 mapped on load, 0 for a person, 4 unreadable.\n"
+    assert result.exit_code == 2

@@ -135,9 +135,8 @@ class Uses:
     def _find_annotations(self, variable: str) -> dict[Scope | None, list[ast.AST]]:
         """The quoted types that take an attribute from a variable, by the variable's owner."""
         code, found = self._code, dict[Scope | None, list[ast.AST]]()
-        taken_from = re.compile(rf"(?<![\w.]){variable}\.\w")
-        for node in code.near(f"{variable}."):
-            if taken_from.search(text_of(node) or "") and is_type_expression(code, node):
+        for node in code.scopes.quoting(variable):
+            if is_type_expression(code, node):
                 owner = code.scopes.owner(variable, code.scopes.of(node))
                 found.setdefault(owner, []).append(node)
         return found
