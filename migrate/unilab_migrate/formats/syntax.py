@@ -47,6 +47,15 @@ def last_name(node: ast.AST | None) -> str:
     return node.id if isinstance(node, ast.Name) else ""
 
 
+def attribute_chain(node: ast.AST) -> tuple[ast.AST, list[str]]:
+    """For `a.b.c`, the node of `a` and the names after it."""
+    names = []
+    while isinstance(node, ast.Attribute):
+        names.append(node.attr)
+        node = node.value
+    return node, names[::-1]
+
+
 def called_name(node: ast.AST | None) -> str:
     """The last name in what a call calls: `object` for `mock.patch.object(...)`."""
     return last_name(getattr(node, "func", None))

@@ -6,10 +6,7 @@ import ast
 from typing import TYPE_CHECKING
 
 from unilab_migrate.formats.python import PythonFragment
-from unilab_migrate.formats.syntax import (
-    last_name,
-    text_of,
-)
+from unilab_migrate.formats.syntax import attribute_chain, last_name, text_of
 from unilab_migrate.rules.group_id import values as v
 from unilab_migrate.rules.group_id.spelling import LIBRARIES
 from unilab_migrate.rules.group_id.values import UNKNOWN, Value
@@ -108,14 +105,11 @@ def _annotated(tracer: Tracer, code: PythonFragment, node: ast.expr, place: ast.
 
 
 def _meaning(tracer: Tracer, code: PythonFragment, node: ast.expr, place: ast.AST) -> Value:
-    attributes = []
-    while isinstance(node, ast.Attribute):
-        attributes.append(node.attr)
-        node = node.value
-    if not isinstance(node, ast.Name):
+    root, attributes = attribute_chain(node)
+    if not isinstance(root, ast.Name):
         return UNKNOWN
-    value = tracer.variables.visible(code, node.id, place)
-    for name in reversed(attributes):
+    value = tracer.variables.visible(code, root.id, place)
+    for name in attributes:
         value = tracer.attribute(value, name)
     return value
 

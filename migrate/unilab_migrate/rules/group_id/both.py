@@ -5,12 +5,7 @@ import re
 from collections import defaultdict
 
 from unilab_migrate.formats.python import PythonFragment
-from unilab_migrate.formats.syntax import (
-    FUNCTIONS,
-    ancestors,
-    called_name,
-    text_of,
-)
+from unilab_migrate.formats.syntax import FUNCTIONS, ancestors, called_name, text_of
 from unilab_migrate.rules.group_id.syntax import encloses, function_of, spells, statement_of
 from unilab_migrate.rules.group_id.tracer import Tracer
 from unilab_migrate.rules.group_id.values import CIRCULAR

@@ -6,11 +6,7 @@ import ast
 from typing import TYPE_CHECKING
 
 from unilab_migrate.formats.python import PythonFragment
-from unilab_migrate.formats.syntax import (
-    called_name,
-    enclosing,
-    text_of,
-)
+from unilab_migrate.formats.syntax import called_name, enclosing, text_of
 from unilab_migrate.names import leaf
 from unilab_migrate.rules.group_id import values as v
 from unilab_migrate.rules.group_id.annotations import (

@@ -8,10 +8,7 @@ from collections import defaultdict
 from functools import cache
 from typing import TYPE_CHECKING
 
-from unilab_migrate.formats.syntax import (
-    FUNCTIONS,
-    last_name,
-)
+from unilab_migrate.formats.syntax import FUNCTIONS, last_name
 from unilab_migrate.rules.group_id import values as v
 from unilab_migrate.rules.group_id.annotations import annotated, instance_of, is_informative
 from unilab_migrate.rules.group_id.calls import returned

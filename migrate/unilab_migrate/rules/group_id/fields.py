@@ -7,11 +7,7 @@ from functools import cached_property
 
 from unilab_migrate.engine.source import SourceFile
 from unilab_migrate.formats.python import PythonFragment, python_in
-from unilab_migrate.formats.syntax import (
-    FUNCTIONS,
-    enclosing,
-    text_of,
-)
+from unilab_migrate.formats.syntax import FUNCTIONS, enclosing, text_of
 from unilab_migrate.rules.group_id import values as v
 from unilab_migrate.rules.group_id.annotations import instance_of
 from unilab_migrate.rules.group_id.keywords import keyword_site

@@ -9,11 +9,7 @@ from itertools import takewhile
 from typing import NamedTuple
 
 from unilab_migrate.formats.python import PythonFragment
-from unilab_migrate.formats.syntax import (
-    ancestors,
-    called_name,
-    last_name,
-)
+from unilab_migrate.formats.syntax import ancestors, called_name, last_name
 from unilab_migrate.rules.group_id.syntax import (
     Position,
     encloses,

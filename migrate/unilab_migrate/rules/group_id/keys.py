@@ -10,11 +10,7 @@ from enum import IntEnum
 from functools import cache
 
 from unilab_migrate.formats.python import PythonFragment
-from unilab_migrate.formats.syntax import (
-    called_name,
-    last_name,
-    text_of,
-)
+from unilab_migrate.formats.syntax import called_name, last_name, text_of
 from unilab_migrate.rules.group_id import values as v
 from unilab_migrate.rules.group_id.both import NewSpelling
 from unilab_migrate.rules.group_id.sites import Site, question, rename

@@ -3,11 +3,7 @@
 import ast
 import re
 
-from unilab_migrate.formats.syntax import (
-    FUNCTIONS,
-    called_name,
-    last_name,
-)
+from unilab_migrate.formats.syntax import FUNCTIONS, called_name, last_name
 from unilab_migrate.rules.group_id import values as v
 from unilab_migrate.rules.group_id.calls import REPLACERS, constructed, outside_name, returned
 from unilab_migrate.rules.group_id.receivers import Receivers, is_plain_mock

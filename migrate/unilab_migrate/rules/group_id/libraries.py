@@ -13,9 +13,7 @@ from unilab_migrate.engine.project import Project
 from unilab_migrate.engine.source import SourceFile
 from unilab_migrate.engine.versions import Sighting, Verdict, settle, sightings
 from unilab_migrate.formats.python import PythonFragment, python_in
-from unilab_migrate.formats.syntax import (
-    text_of,
-)
+from unilab_migrate.formats.syntax import text_of
 from unilab_migrate.rules.group_id import values as v
 from unilab_migrate.rules.group_id.history import (
     GROUP_COMMITS,

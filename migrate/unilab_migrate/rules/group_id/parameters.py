@@ -10,10 +10,7 @@ from typing import TYPE_CHECKING
 
 from unilab_migrate.engine.project import Project
 from unilab_migrate.formats.python import PythonFragment, python_in
-from unilab_migrate.formats.syntax import (
-    FUNCTIONS,
-    called_name,
-)
+from unilab_migrate.formats.syntax import FUNCTIONS, called_name
 from unilab_migrate.rules.group_id import values as v
 from unilab_migrate.rules.group_id.annotations import annotated, is_informative
 from unilab_migrate.rules.group_id.calls import returned

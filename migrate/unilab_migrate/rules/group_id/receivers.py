@@ -4,10 +4,7 @@ import ast
 from collections.abc import Callable
 
 from unilab_migrate.formats.python import PythonFragment
-from unilab_migrate.formats.syntax import (
-    FUNCTIONS,
-    last_name,
-)
+from unilab_migrate.formats.syntax import FUNCTIONS, last_name
 from unilab_migrate.rules.group_id import values as v
 from unilab_migrate.rules.group_id.annotations import instance_of
 from unilab_migrate.rules.group_id.both import NewSpelling

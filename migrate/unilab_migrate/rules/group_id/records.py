@@ -4,11 +4,7 @@ import ast
 import re
 
 from unilab_migrate.formats.python import PythonFragment
-from unilab_migrate.formats.syntax import (
-    ancestors,
-    last_name,
-    text_of,
-)
+from unilab_migrate.formats.syntax import ancestors, last_name, text_of
 from unilab_migrate.rules.group_id import values as v
 from unilab_migrate.rules.group_id.calls import REPLACERS, constructed, outside_name
 from unilab_migrate.rules.group_id.tracer import Tracer

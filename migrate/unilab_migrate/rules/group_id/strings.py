@@ -4,11 +4,7 @@ import ast
 import re
 from collections.abc import Iterator
 
-from unilab_migrate.formats.syntax import (
-    called_name,
-    last_name,
-    text_of,
-)
+from unilab_migrate.formats.syntax import called_name, last_name, text_of
 from unilab_migrate.rules.group_id import values as v
 from unilab_migrate.rules.group_id.parameters import items_given_to
 from unilab_migrate.rules.group_id.receivers import Receivers

@@ -4,13 +4,7 @@ import ast
 from collections.abc import Iterator
 
 from unilab_migrate.formats.python import PythonFragment
-from unilab_migrate.formats.syntax import (
-    FUNCTIONS,
-    children,
-    enclosing,
-    last_name,
-    text_of,
-)
+from unilab_migrate.formats.syntax import FUNCTIONS, children, enclosing, last_name, text_of
 
 SEQUENCES = (ast.List, ast.Tuple, ast.Set)
 Function = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda

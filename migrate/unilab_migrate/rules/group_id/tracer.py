@@ -6,10 +6,7 @@ from functools import cache
 from unilab_migrate.engine.modules import Modules
 from unilab_migrate.engine.project import Project
 from unilab_migrate.formats.python import PythonFragment, python_in
-from unilab_migrate.formats.syntax import (
-    last_name,
-    text_of,
-)
+from unilab_migrate.formats.syntax import last_name, text_of
 from unilab_migrate.names import leaf
 from unilab_migrate.rules.group_id import calls
 from unilab_migrate.rules.group_id import values as v

@@ -9,10 +9,7 @@ from typing import TYPE_CHECKING
 
 from unilab_migrate.engine.modules import imported_module
 from unilab_migrate.formats.python import PythonFragment
-from unilab_migrate.formats.syntax import (
-    FUNCTIONS,
-    last_name,
-)
+from unilab_migrate.formats.syntax import FUNCTIONS, last_name
 from unilab_migrate.rules.group_id import values as v
 from unilab_migrate.rules.group_id.annotations import annotated, instance_of, is_informative
 from unilab_migrate.rules.group_id.flow import MAX_SOURCES

@@ -7,9 +7,7 @@ from functools import cache
 
 from unilab_migrate.formats.python import PythonFragment
 from unilab_migrate.formats.scopes import Scope
-from unilab_migrate.formats.syntax import (
-    bound_name,
-)
+from unilab_migrate.formats.syntax import bound_name
 from unilab_migrate.names import NEW_PACKAGE, OLD_PACKAGE, is_within, leaf, parent
 from unilab_migrate.rules.rl_imports.migration import Migration
 from unilab_migrate.rules.rl_imports.modules import ModuleVariables, Site

@@ -8,12 +8,7 @@ from typing import cast
 
 from unilab_migrate.engine.rule import Edit
 from unilab_migrate.formats.python import PythonFragment, python_in
-from unilab_migrate.formats.syntax import (
-    FUNCTIONS,
-    bound_name,
-    enclosing,
-    text_of,
-)
+from unilab_migrate.formats.syntax import FUNCTIONS, bound_name, enclosing, text_of
 from unilab_migrate.names import leaf, parent
 from unilab_migrate.rules.rl_imports.calls import Calls
 from unilab_migrate.rules.rl_imports.metrics import report_old_keys

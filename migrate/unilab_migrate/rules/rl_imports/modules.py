@@ -9,12 +9,7 @@ from functools import cache, cached_property
 from unilab_migrate.engine.rule import Edit
 from unilab_migrate.formats.python import PythonFragment
 from unilab_migrate.formats.scopes import Scope
-from unilab_migrate.formats.syntax import (
-    assigned_value,
-    bound_name,
-    called_name,
-    text_of,
-)
+from unilab_migrate.formats.syntax import assigned_value, bound_name, called_name, text_of
 from unilab_migrate.names import NEW_PACKAGE, OLD_PACKAGE, Name, is_within, leaf, parent
 from unilab_migrate.rules.rl_imports.migration import Migration
 from unilab_migrate.rules.rl_imports.statements import Imported, Statement, as_written

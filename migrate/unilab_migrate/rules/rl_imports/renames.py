@@ -9,11 +9,7 @@ from unilab_migrate.engine.rule import Edit
 from unilab_migrate.formats.fragment import Span
 from unilab_migrate.formats.python import PythonFragment
 from unilab_migrate.formats.scopes import Scope
-from unilab_migrate.formats.syntax import (
-    called_name,
-    enclosing,
-    text_of,
-)
+from unilab_migrate.formats.syntax import called_name, enclosing, text_of
 from unilab_migrate.names import leaf
 
 _DYNAMIC = re.compile(r"(?<![\w.])((globals|locals|vars)\(\)|(eval|exec)\()|modules\[__name__")

@@ -6,12 +6,7 @@ import re
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from unilab_migrate.formats.dependencies import (
-    Dependency,
-    dependencies,
-    embedded_lists,
-    normalised,
-)
+from unilab_migrate.formats.dependencies import Dependency, dependencies, embedded_lists, normalised
 from unilab_migrate.formats.excerpt import CannotEmbed, Edit
 from unilab_migrate.formats.fragment import Fragment, Spans
 from unilab_migrate.rules.rl_imports import entries, pins

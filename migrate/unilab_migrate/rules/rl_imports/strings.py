@@ -8,11 +8,7 @@ from typing import cast
 from unilab_migrate.formats.excerpt import Edit, Excerpt, indented
 from unilab_migrate.formats.fragment import Spans
 from unilab_migrate.formats.python import PythonFragment
-from unilab_migrate.formats.syntax import (
-    called_name,
-    enclosing,
-    text_of,
-)
+from unilab_migrate.formats.syntax import called_name, enclosing, text_of
 from unilab_migrate.names import NEW_PACKAGE, OLD_PACKAGE
 from unilab_migrate.rules.rl_imports import paths
 from unilab_migrate.rules.rl_imports.calls import TARGET_KEYS, report_config_keys

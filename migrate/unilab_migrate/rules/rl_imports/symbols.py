@@ -11,11 +11,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from unilab_migrate.engine.modules import Modules, Parts, imported_module, module_parts
 from unilab_migrate.formats.python import PythonFragment, python_in
-from unilab_migrate.formats.syntax import (
-    assigned_value,
-    called_name,
-    text_of,
-)
+from unilab_migrate.formats.syntax import assigned_value, attribute_chain, called_name, text_of
 from unilab_migrate.names import OLD_PACKAGE
 
 if TYPE_CHECKING:
@@ -57,10 +53,7 @@ def reflected(call: ast.AST | None) -> tuple[ast.expr, ast.expr] | None:
 
 def spelling(code: PythonFragment, expression: ast.AST) -> Hashable:
     """The same for all expressions that take the same attributes from the same variable."""
-    node, attributes = expression, []
-    while isinstance(node, ast.Attribute):
-        attributes.append(node.attr)
-        node = node.value
+    node, attributes = attribute_chain(expression)
     if not isinstance(node, ast.Name):
         return expression
     return code.scopes.owner_of(node) or code, node.id, *attributes

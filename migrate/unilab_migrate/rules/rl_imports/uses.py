@@ -9,10 +9,7 @@ from unilab_migrate.engine.rule import Edit
 from unilab_migrate.formats.fragment import Span
 from unilab_migrate.formats.python import PythonFragment
 from unilab_migrate.formats.scopes import Scope
-from unilab_migrate.formats.syntax import (
-    called_name,
-    text_of,
-)
+from unilab_migrate.formats.syntax import called_name, text_of
 from unilab_migrate.names import NEW_PACKAGE, Name, leaf, parent
 from unilab_migrate.rules.rl_imports.migration import Migration
 from unilab_migrate.rules.rl_imports.renames import is_type_expression

@@ -6,9 +6,7 @@ from typing import NamedTuple
 
 from unilab_migrate.formats.excerpt import Edit
 from unilab_migrate.formats.python import PythonFragment
-from unilab_migrate.formats.syntax import (
-    called_name,
-)
+from unilab_migrate.formats.syntax import called_name
 from unilab_migrate.rules.router_replay.settings import NAME, ByHand, Move, Site
 
 _LOOKUP_METHODS = ("get", "pop", "setdefault")

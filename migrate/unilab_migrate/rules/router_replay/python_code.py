@@ -6,10 +6,7 @@ from collections import defaultdict
 
 from unilab_migrate.formats.excerpt import Edit
 from unilab_migrate.formats.python import PythonFragment
-from unilab_migrate.formats.syntax import (
-    called_name,
-    enclosing,
-)
+from unilab_migrate.formats.syntax import called_name, enclosing
 from unilab_migrate.rules.router_replay.mappings import EntrySite, remove_lines
 from unilab_migrate.rules.router_replay.python_chains import (
     Chain,

@@ -6,9 +6,7 @@ from functools import lru_cache
 
 from unilab_migrate.formats.excerpt import Edit
 from unilab_migrate.formats.python import PythonFragment
-from unilab_migrate.formats.syntax import (
-    called_name,
-)
+from unilab_migrate.formats.syntax import called_name
 from unilab_migrate.rules.router_replay.mappings import Entry, EntrySite, Mapping, remove_item
 from unilab_migrate.rules.router_replay.overrides import Scanner, is_option, literal
 from unilab_migrate.rules.router_replay.python_chains import sole_value, step_of
