@@ -14,6 +14,8 @@ from unilab.rl.runtime.distributed import context
 from unilab.rl.runtime.distributed.processes import RankError
 from unilab.rl.runtime.reaper import wait_until
 
+_LAST_COLLECTIVE_S = 0.2
+
 
 def backend_for(device: str) -> str:
     return "nccl" if torch.device(device).type == "cuda" else "gloo"
@@ -86,6 +88,8 @@ class DpParameterSync:
 
     def close(self) -> None:
         if self._started and dist.is_initialized():
+            # torch 2.7 holds the GIL as it joins gloo's threads, which need it to drop a tensor.
+            time.sleep(_LAST_COLLECTIVE_S)
             dist.destroy_process_group()
         self._started = False
 
