@@ -1,6 +1,7 @@
 """No short cut skips a hook or an override, and none runs one a second time."""
 
 import math
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -143,3 +144,22 @@ def test_a_hook_before_a_layers_backward_runs():
     learner.actor.net[3].register_full_backward_pre_hook(lambda *_: seen.append(1))
     train(learner)
     assert seen == [1]
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("hooked", ["layer", "optimiser"])
+def test_no_graph_replays_past_a_hook(kind, hooked):
+    learner, replays = build(kind), []
+    # Recording needs a GPU. Deciding whether to replay does not.
+    learner._graphs = SimpleNamespace(run=lambda step, rows, _: replays.append(1) or step(rows))
+    learner._own_methods = learner._methods()
+    train(learner)
+    assert replays
+    replays.clear()
+    if hooked == "layer":
+        list(learner.actor.modules())[-1].register_forward_hook(lambda *_: None)
+    else:
+        optimizer = learner.optimizer if kind == "appo" else learner.actor_optimizer
+        optimizer.register_step_pre_hook(lambda *_: None)
+    train(learner)
+    assert not replays

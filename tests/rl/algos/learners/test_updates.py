@@ -193,3 +193,25 @@ def test_gradients_pass_through_the_sync_before_each_step(kind):
     learner.set_gradient_sync(erase)
     train(learner)
     assert_same(list(learner.actor.parameters()), before, tolerance=1e-6)
+
+
+@pytest.fixture
+def two_threads():
+    before = torch.get_num_threads()
+    torch.set_num_threads(2)
+    yield
+    torch.set_num_threads(before)
+
+
+@off_policy
+@pytest.mark.usefixtures("two_threads")
+@pytest.mark.parametrize(("rows", "expected"), [(32, 1), (20_000, 2)])
+def test_only_a_small_update_takes_one_thread_and_it_gives_the_others_back(kind, rows, expected):
+    def report_threads(*_):
+        raise RuntimeError(f"on {torch.get_num_threads()}")
+
+    learner = build(kind)
+    learner.actor.register_forward_pre_hook(report_threads)
+    with pytest.raises(RuntimeError, match=f"on {expected}"):
+        learner.update_actor(transitions(rows))
+    assert torch.get_num_threads() == 2

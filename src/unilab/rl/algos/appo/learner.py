@@ -82,7 +82,7 @@ class APPOLearner(Learner):
 
     _required_parts = ("actor", "critic")
     _optional_parts = ("optimizer", "target_actor")
-    _counter = "_update_counter"
+    _count_attribute = "_update_counter"
 
     def __init__(
         self,
@@ -241,9 +241,9 @@ class APPOLearner(Learner):
             stale.copy_(fresh)
 
     def _update_normalization(self, model: Any, *observations: Tensor) -> None:
-        before = dict(model.named_buffers())
-        if not hasattr(model, "update_normalization") or (type(model) is MLPModel and not before):
+        if not hasattr(model, "update_normalization"):
             return
+        before = dict(model.named_buffers())
         for obs in observations:
             model.update_normalization(as_input(obs))
         # rsl-rl replaces a buffer as it updates, and a CUDA graph reads the one that it saw.

@@ -16,7 +16,7 @@ _ONEDNN_MIN_PRODUCTS, _ONEDNN_MIN_ROWS, _ONEDNN_MIN_OUTPUTS = 2**23, 128, 8
 # torch gives the convolution of an image up to this size to a slow kernel of its own.
 _SMALL_IMAGE = 20480
 # Elements that a thread can pass over several times without leaving its cache.
-_CACHED_SIZE = 2**16
+_CACHED_SIZE = 2**17
 _QUICK_ELU_MIN_SIZE = 2**15
 
 
@@ -102,7 +102,7 @@ class _QuickElu(torch.autograd.Function):
         return torch.ops.aten.elu_backward(gradient, 1, 1, 1, True, *ctx.saved_tensors)
 
 
-def _plain_type(module: nn.Module) -> type | None:
+def plain_type(module: nn.Module) -> type | None:
     """The module's class, unless a hook or a `forward` of its own makes it do more than that."""
     own = module.__dict__  # a module's attributes are slow to look up
     hooked = (
@@ -119,7 +119,7 @@ def _plain_type(module: nn.Module) -> type | None:
 
 def run_linear(layer: Any, x: Tensor) -> Tensor:
     """`layer(x)`, through `linear` unless it has been replaced or hooked."""
-    if _plain_type(layer) is not nn.Linear:
+    if plain_type(layer) is not nn.Linear:
         return layer(x)
     own = layer._parameters
     return linear(x, own["weight"], own["bias"])
@@ -128,14 +128,14 @@ def run_linear(layer: Any, x: Tensor) -> Tensor:
 def run_layers(layers: Any, x: Tensor, exact: bool = False) -> Tensor:
     """`layers(x)`, sooner for a plain stack on a CPU. With `exact`, equal to the last bit."""
     # A subclass of Sequential may do more than run its layers in order; rsl-rl's MLP does not.
-    kind = _plain_type(layers)
+    kind = plain_type(layers)
     plain = kind is nn.Sequential or (kind and kind.__module__ == "rsl_rl.modules.mlp")
     if not (plain and _is_eager_cpu(x)):
         return layers(x)
     # Kernels are called directly: on small inputs, `nn.Module` costs as much as they do.
     for layer in layers._modules.values():
         # Nothing else holds a linear layer's output, so the next layer may overwrite it.
-        spare, kind = kind is nn.Linear and not exact, _plain_type(layer)
+        spare, kind = kind is nn.Linear and not exact, plain_type(layer)
         if kind is nn.Linear:
             own = layer._parameters
             quick = not exact and _suits_onednn(x, own["weight"])

@@ -14,6 +14,7 @@ from torch import Tensor, nn
 
 from unilab.rl.algos.common import state as parts
 from unilab.rl.algos.common.graphs import Step, StepGraphs, Tensors
+from unilab.rl.algos.common.layers import plain_type
 from unilab.rl.algos.common.optim import FusedAdam, clip_gradients
 from unilab.rl.contracts.errors import UnilabError
 from unilab.rl.runtime.checkpoint import CheckpointError
@@ -88,7 +89,7 @@ class Learner:
     _required_parts: ClassVar[tuple[str, ...]]
     _optional_parts: ClassVar[tuple[str, ...]]
     # The attribute that a checkpoint holds as `update_count`.
-    _counter: ClassVar[str] = "update_count"
+    _count_attribute: ClassVar[str] = "update_count"
 
     def __init__(self, device: str | torch.device) -> None:
         self.device: Any = device
@@ -185,7 +186,7 @@ class Learner:
     def _enable_graphs(self) -> None:
         """Replay steps as CUDA graphs. Call last, once every method is in place."""
         self._graphs = StepGraphs(torch.device(self.device))
-        self._stock = self._methods()
+        self._own_methods = self._methods()
 
     def _methods(self) -> list[Any]:
         return [value for value in vars(self).values() if callable(value)]
@@ -195,8 +196,13 @@ class Learner:
         if self._graphs is None or self._gradient_sync is not None:
             return step(inputs)
         optimizers = [part for name, part in self._parts().items() if name.endswith("optimizer")]
-        unchanged = type(self).__module__.startswith("unilab.") and self._methods() == self._stock
-        if not unchanged or not all(isinstance(part, FusedAdam) for part in optimizers):
+        networks = [part for part in self._parts().values() if isinstance(part, nn.Module)]
+        if (
+            not type(self).__module__.startswith("unilab.")
+            or self._methods() != self._own_methods
+            or not all(isinstance(one, FusedAdam) and not one.has_hooks for one in optimizers)
+            or not all(plain_type(layer) for network in networks for layer in network.modules())
+        ):
             return step(inputs)
         rates = [optimizer.stage_rates() for optimizer in optimizers]
         options = [value for value in vars(self).values() if isinstance(value, float | bool | str)]
@@ -208,7 +214,7 @@ class Learner:
     def get_state_dict(self) -> dict[str, Any]:
         """Everything needed to train on. As in torch, the tensors are the live ones."""
         state = {name: parts.state_of(part) for name, part in self._parts().items()}
-        return state | {"update_count": getattr(self, self._counter)}
+        return state | {"update_count": getattr(self, self._count_attribute)}
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
         """Restore a checkpoint whole, or raise `CheckpointError` and change nothing."""
@@ -235,6 +241,6 @@ class Learner:
             if part is not None and (name in self._required_parts or state.get(name)):
                 parts.restore(name, part, state[name])
         try:
-            setattr(self, self._counter, int(state.get("update_count", 0)))
+            setattr(self, self._count_attribute, int(state.get("update_count", 0)))
         except (TypeError, ValueError, OverflowError) as error:
             raise CheckpointError("the checkpoint's 'update_count' is not a count") from error

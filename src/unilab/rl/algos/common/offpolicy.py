@@ -2,7 +2,8 @@
 
 import contextlib
 import warnings
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from functools import cached_property
 from typing import Any
 
 import torch
@@ -17,6 +18,19 @@ from unilab.rl.runtime.checkpoint import CheckpointError
 from unilab.rl.runtime.offpolicy import warmup
 
 _AMP_DTYPES = {"auto": torch.bfloat16, "bf16": torch.bfloat16, "fp16": torch.float16}
+# Below both, handing each kernel out to threads takes longer than running it.
+_THREADED_PRODUCTS, _THREADED_OBS = 2**25, 2**15
+_NO_CONTEXT = contextlib.nullcontext()
+
+
+@contextlib.contextmanager
+def _on_one_thread() -> Iterator[None]:
+    threads = torch.get_num_threads()
+    try:
+        torch.set_num_threads(1)
+        yield
+    finally:
+        torch.set_num_threads(threads)
 
 
 class OffPolicyLearner(Learner):
@@ -60,9 +74,7 @@ class OffPolicyLearner(Learner):
             self.scaler = torch.amp.GradScaler(self._device_type)
 
     def _autocast(self) -> contextlib.AbstractContextManager[Any]:
-        if not self.use_amp:
-            return contextlib.nullcontext()
-        return torch.autocast(self._device_type, self._amp_dtype)
+        return torch.autocast(self._device_type, self._amp_dtype) if self.use_amp else _NO_CONTEXT
 
     def _set_up_graphs(self, wanted: bool | None) -> None:
         # The fp16 loss scaler keeps its books on the host.
@@ -97,13 +109,24 @@ class OffPolicyLearner(Learner):
     def _update(self, role: str, batch: Tensors, read: bool) -> dict[str, float]:
         if self._device_type != "cpu":
             batch = {name: value.to(self.device) for name, value in batch.items()}
-        with torch.cuda.nvtx.range(role) if self.nvtx_profile_ranges else contextlib.nullcontext():
+        with self._step_context(role, batch["obs"]):
             metrics = self._run(getattr(self, f"_{role}_step"), batch)
         if read:
             self._deferred.pop(role, None)
             return learner_base.read_metrics(metrics)
         self._deferred[role] = {name: value.detach() for name, value in metrics.items()}
         return {}
+
+    def _step_context(self, role: str, obs: Tensor) -> Any:
+        if not obs.is_cpu or torch.get_num_threads() == 1:
+            return torch.cuda.nvtx.range(role) if self.nvtx_profile_ranges else _NO_CONTEXT
+        few_products = obs.shape[0] * self._weight_count < _THREADED_PRODUCTS
+        return _on_one_thread() if few_products and obs.numel() < _THREADED_OBS else _NO_CONTEXT
+
+    @cached_property
+    def _weight_count(self) -> int:
+        networks = nn.ModuleList(one for one in vars(self).values() if isinstance(one, nn.Module))
+        return sum(p.numel() for p in networks.parameters() if not nn.parameter.is_lazy(p))
 
     def update_cycle(
         self,

@@ -70,11 +70,14 @@ class FusedAdam(torch.optim.Adam):
                 self._staged_rates[index].fill_(group["lr"])
         return tuple(self._staged_rates.values())
 
+    @property
+    def has_hooks(self) -> bool:
+        own = self._optimizer_step_pre_hooks or self._optimizer_step_post_hooks
+        return bool(own or _global_optimizer_pre_hooks or _global_optimizer_post_hooks)
+
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
-        hooks = (self._optimizer_step_pre_hooks, self._optimizer_step_post_hooks)
-        if any(hooks) or _global_optimizer_pre_hooks or _global_optimizer_post_hooks:
-            return self.profile_hook_step(FusedAdam._step)(self, closure)
-        return self._step(closure)
+        step = self.profile_hook_step(FusedAdam._step) if self.has_hooks else FusedAdam._step
+        return step(self, closure)
 
     # Or torch would wrap every step in a profiler range, which costs as much as a small step.
     step.hooked = True  # type: ignore[attr-defined]

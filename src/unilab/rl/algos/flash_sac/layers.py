@@ -64,6 +64,9 @@ class EnsembleUnitLinear(nn.Module):
 
 
 class _BatchNorm(nn.Module):
+    _parameters: dict[str, Any]
+    _buffers: dict[str, Any]
+
     def __init__(self, shape: tuple[int, ...], momentum: float, eps: float) -> None:
         super().__init__()
         self.momentum, self.eps = momentum, eps
@@ -72,13 +75,8 @@ class _BatchNorm(nn.Module):
             self.register_buffer(name, torch.full(shape, start))
 
     def forward(self, x: Tensor, training: bool) -> Tensor:
-        own: Any = self._parameters | self._buffers
-        weight, bias, mean, var = (
-            own["weight"],
-            own["bias"],
-            own["running_mean"],
-            own["running_var"],
-        )
+        weight, bias = self._parameters["weight"], self._parameters["bias"]
+        mean, var = self._buffers["running_mean"], self._buffers["running_var"]
         options = (training, self.momentum, self.eps, False)
         if weight.dim() == 1:
             return torch.batch_norm(x, weight, bias, mean, var, *options)
