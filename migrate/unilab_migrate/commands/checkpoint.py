@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import sys
 from collections.abc import Iterator
@@ -114,14 +115,16 @@ def _rows(paths: list[str], check: bool, target: str) -> Iterator[_Row]:
     """A child process reads the second half of a long list meanwhile."""
     from unilab_migrate.engine.workers import Workers, cores
 
-    half = len(paths) // 2 if len(paths) > _FEW_FILES and cores() > 1 else len(paths)
-    first, second = (
-        (_row(path, check, target) for path in p) for p in (paths[:half], paths[half:])
-    )
+    def rows_of(part: list[str]) -> Iterator[_Row]:
+        return (_row(path, check, target) for path in part)
+
+    half, later = len(paths) // 2, None
     with Workers() as workers:
-        later = workers.start(lambda: list(second)) if half < len(paths) else list
-        yield from first
-        yield from later() or second
+        if len(paths) > _FEW_FILES and cores() > 1:
+            with contextlib.suppress(OSError):  # With no process to be had, all is read here.
+                later = workers.start(lambda: list(rows_of(paths[half:])))
+        yield from rows_of(paths[:half])
+        yield from (later and later()) or rows_of(paths[half:])
 
 
 def _row(path: str, check: bool, target: str) -> _Row:

@@ -36,12 +36,14 @@ def replace_file(path: Path, data: bytes) -> None:
 
 def for_each_file(work: dict[Path, Callable[[], T]]) -> dict[Path, T]:
     """Do each file's work. Replacing one mostly waits for the disk, so many are done at once."""
-    if len(work) <= _FEW_FILES or len(set(map(scratch_path, work))) < len(work):
-        return {path: do() for path, do in work.items()}
-    from concurrent.futures import ThreadPoolExecutor
+    done: dict[Path, T] = {}
+    if len(work) > _FEW_FILES and len(set(map(scratch_path, work))) == len(work):
+        from concurrent.futures import ThreadPoolExecutor
 
-    with ThreadPoolExecutor(_THREADS) as pool:
-        return dict(zip(work, pool.map(lambda do: do(), work.values()), strict=True))
+        # With no more threads to be had, as on a shared login node, the rest is done below.
+        with contextlib.suppress(RuntimeError), ThreadPoolExecutor(_THREADS) as pool:
+            list(pool.map(lambda path: done.setdefault(path, work[path]()), work))
+    return {path: done[path] if path in done else do() for path, do in work.items()}
 
 
 def _copy_access(old: os.stat_result, new: Path) -> None:

@@ -45,7 +45,7 @@ def _check(original: SourceFile, result: SourceFile) -> None:
     code: Any = result.root if result.kind == "python" else None
     if code and code.changes_parse(original.root.text):
         return
-    if code and code.is_large:
+    if code and code.is_cut:
         broken = ["python"]
     elif faults := _faults(result):  # Only this needs a second look at the original.
         broken = list(faults - _faults(original))

@@ -8,13 +8,19 @@ from pathlib import Path
 
 from unilab_migrate.engine.errors import UsageError
 
-_held: list[int] = []
+_held: set[int] = set()
 
 
 def _drop_in_child() -> None:
     """A child process shares its parent's locks, and would keep them after a kill."""
     while _held:
         os.close(_held.pop())
+
+
+def _drop(descriptor: int) -> None:
+    if descriptor in _held:
+        _held.remove(descriptor)
+        os.close(descriptor)
 
 
 if sys.platform != "win32":
@@ -34,8 +40,8 @@ def exclusive(folders: Iterable[Path]) -> Iterator[None]:
             for folder in sorted(set(folders)):
                 try:
                     descriptor = os.open(folder, os.O_RDONLY)
-                    _held.append(descriptor)
-                    stack.callback(lambda: os.close(_held.pop()))
+                    _held.add(descriptor)
+                    stack.callback(_drop, descriptor)
                     fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
                 except BlockingIOError:
                     raise UsageError(f"another unilab-migrate is working in {folder}") from None

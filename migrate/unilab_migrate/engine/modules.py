@@ -1,7 +1,7 @@
 """Which of the project's files an import means.
 
-A module is named by its dotted path. That of a relative import starts with its path from the
-root's parent, with slashes, so that it means the same in every file: `/root/pkg/module.name`.
+A module is named by its dotted path. That of a relative import starts with its package's folder,
+so that it means the same in every file: `/home/me/pkg.module.name`.
 """
 
 from __future__ import annotations
@@ -19,20 +19,21 @@ Parts = tuple[str, ...]
 
 def module_parts(file: SourceFile) -> Parts:
     """The folders down to a file and its stem, or for `__init__.py` the folders alone."""
-    parts = _split(os.path.splitext(file.rooted_name)[0])
+    parts = _split(os.path.splitext(file.full_name)[0])
     return parts[:-1] if parts[-1] == "__init__" else parts
 
 
 def imported_module(file: SourceFile, statement: ast.ImportFrom) -> str:
     if not statement.level:
         return statement.module or ""
-    package = _split(file.rooted_name)[: -statement.level]
-    return "/" + "/".join([*package, *filter(None, (statement.module or "").split("."))])
+    package = "/" + "/".join(_split(file.full_name)[: -statement.level])
+    return f"{package}.{statement.module}" if statement.module else package
 
 
 class Modules:
     """Finds modules by the ends of their paths, since nothing says what is on `sys.path`.
 
+    That may be a folder above the root, as for an example with a `requirements.txt` of its own.
     The packages in `outside` are never the project's, whatever its files are called.
     """
 
@@ -43,7 +44,7 @@ class Modules:
         for file in files:
             parts = module_parts(file)
             self._by_last_name.setdefault(parts[-1], []).append((parts, file))
-            if file.rooted_name.endswith("/__init__.py"):
+            if file.full_name.endswith("/__init__.py"):
                 self._packages.add(parts)
 
     def matches(self, module: str, importer: SourceFile) -> list[SourceFile]:
@@ -61,7 +62,7 @@ class Modules:
         namesakes = self._by_last_name.get(wanted[-1], [])
         if module.startswith("/"):
             return [(0, file) for parts, file in namesakes if parts == wanted]
-        folder, ranked = _split(importer.rooted_name)[:-1], []
+        folder, ranked = _split(importer.full_name)[:-1], []
         for parts, file in () if wanted[0] in self._outside else namesakes:
             top = parts[: -len(wanted)]
             may_be_on_path = top == folder or top not in self._packages
@@ -74,4 +75,4 @@ class Modules:
 
 def _split(path: str) -> Parts:
     """A dot in a folder's name must not read as a step of a dotted path."""
-    return tuple(path.replace(".", ":").split("/"))
+    return tuple(path.lstrip("/").replace(".", ":").split("/"))

@@ -47,6 +47,11 @@ class SourceFile:
         """The path from the root's parent: the root may be a package itself."""
         return f"{self._root.name}/{self.name}"
 
+    @property
+    def full_name(self) -> str:
+        """The absolute, `/`-separated path. It costs far less than `path`."""
+        return f"{self._root.as_posix()}/{self.name}"
+
     @cached_property
     def path(self) -> Path:
         return self._root / self.name

@@ -13,6 +13,7 @@ from typing import Any, TypeVar
 
 T = TypeVar("T")
 _MOST_AT_ONCE = 4
+_WATCH_SECONDS = 0.5
 
 
 def cores() -> int:
@@ -21,7 +22,7 @@ def cores() -> int:
 
 
 class Workers:
-    """Each piece of work gets a process of its own, so none can outlive a killed parent for long.
+    """Each piece of work gets a process of its own, which ends soon after a killed parent.
 
     On Linux the child is a fork, and sees what the parent has read. Elsewhere `work` is pickled.
     """
@@ -68,6 +69,15 @@ class Workers:
 
 def _serve(work: Callable[[], object], reader: Connection, writer: Connection) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # The parent answers Ctrl-C, and ends this.
+    if sys.platform == "linux":
+        signal.signal(signal.SIGALRM, _end_if_orphaned)
+        signal.setitimer(signal.ITIMER_REAL, _WATCH_SECONDS, _WATCH_SECONDS)
     reader.close()
     with contextlib.suppress(BrokenPipeError, MemoryError):
         writer.send(work())
+
+
+def _end_if_orphaned(*_: object) -> None:
+    parent = multiprocessing.parent_process()
+    if parent and not parent.is_alive():
+        os._exit(1)

@@ -205,10 +205,10 @@ def _in_command(text: str, words: Sequence[Word], layout: str) -> Iterator[Depen
             start = before.start if before.value in ("-e", "--editable") else word.start
             bounds = _UNQUOTED_BOUNDS.match(text, word.end)
             meant = bounds[0] if bounds else ""
-            found = _parse(
-                word.value + meant, (start, word.end + len(meant)), layout, words[0].start
-            )
             flag = text[before.start : word.start] if before.value == "--with" else ""
+            # What `uv run --with` adds lasts for one command, so it is no part of an install.
+            group = words[0].start, installing
+            found = _parse(word.value + meant, (start, word.end + len(meant)), layout, group)
             yield found and found._replace(flag=flag)
 
 

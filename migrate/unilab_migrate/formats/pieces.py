@@ -1,7 +1,7 @@
 """Cuts a Python file between its top-level statements, without parsing it.
 
 A syntax tree takes hundreds of bytes for each word, and a large file is mostly generated data.
-Cut into pieces, only those that hold a name in question, or an edit, need a tree.
+Cut into pieces, only those that hold a name in question, or an edit, need to keep a tree.
 """
 
 import io
@@ -16,18 +16,23 @@ _ROUND = str.maketrans("[{]}", "(())")
 
 
 def pieces_of(code: str) -> list[tuple[int, int]]:
-    """The span of each piece. A long statement is a piece by itself."""
+    """The span of each piece. A long statement is a piece by itself.
+
+    Code whose quotes or brackets do not pair up is not cut at all.
+    """
+    outline = _without_text(code).translate(_ROUND)
+    if not outline or outline.count("(") != outline.count(")"):
+        return [(0, len(code))]
     starts, statement, length = [0], 0, len(code) // _ABOUT_AS_MANY_PIECES
-    for following in _statement_starts(code):
+    for following in _statement_starts(outline):
         if following - starts[-1] > length and statement > starts[-1]:
             starts.append(statement)
         statement = following
     return list(pairwise([*starts, len(code)]))
 
 
-def _statement_starts(code: str) -> Iterator[int]:
+def _statement_starts(outline: str) -> Iterator[int]:
     """The lines at the margin that are outside all brackets, and last the end of the code."""
-    outline = _without_text(code).translate(_ROUND)
     depth, seen, is_decorated = 0, 0, outline.startswith("@")
     for margin in _MARGIN.finditer(outline):
         at = margin.end()
@@ -37,24 +42,28 @@ def _statement_starts(code: str) -> Iterator[int]:
             if not is_decorated:
                 yield at
             is_decorated = outline[at] == "@"
-    yield len(code)
+    yield len(outline)
 
 
 def _without_text(code: str) -> str:
-    """`code` with blanks for its strings, comments and line continuations."""
+    """`code` with blanks for its strings, comments and line continuations; empty if unclear."""
     outline, position = io.StringIO(), 0
     while opening := _OPENING.search(code, position):
         outline.write(code[position : opening.start()])
         position = _past(code, opening["quote"], opening.end()) if opening[1] else opening.end()
+        if position < 0:
+            return ""
         outline.write(" " * (position - opening.start()))
     return outline.getvalue() + code[position:]
 
 
 def _past(code: str, quote: str, position: int) -> int:
-    """The end of a string. One pattern for all of it would remember each of its escapes."""
+    """The end of a string, or -1. One pattern for all of it would remember each of its escapes."""
     while (found := code.find(quote, position)) >= 0:
         skipped = code[position:found]
+        if len(quote) == 1 and skipped.count("\n") > skipped.count("\\\n"):
+            break
         if (len(skipped) - len(skipped.rstrip("\\"))) % 2 == 0:
             return found + len(quote)
         position = found + 1
-    return len(code)
+    return -1

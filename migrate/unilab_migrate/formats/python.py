@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any
 
 from unilab_migrate.formats.fragment import Damage, Fragment, Span
 from unilab_migrate.formats.pieces import pieces_of
-from unilab_migrate.formats.python_parser import parse_any_version
+from unilab_migrate.formats.python_parser import parse_any_version, parses
 from unilab_migrate.formats.scopes import Scopes
 from unilab_migrate.formats.syntax import children, first_line
 
@@ -24,6 +24,8 @@ if TYPE_CHECKING:
     from unilab_migrate.formats.excerpt import Excerpt
 
 MAX_PARSED_WHOLE = 250_000
+#: A longer statement is a table of data, as a rule, and is parsed only if it is asked about.
+_MAX_CHECKED_PIECE = 250_000
 _FEW_NAMES = 100
 _NAME = re.compile(r"[^\W\d]\w*")
 
@@ -36,7 +38,7 @@ def python_in(file: SourceFile) -> list[PythonFragment]:
 class PythonFragment(Fragment):
     """It is parsed in pieces: each part, or in a large file each run of statements.
 
-    So one broken cell or block hides no other, and of a large file only what matters is parsed.
+    So one broken cell or block hides no other, and of a large file only what matters has a tree.
     """
 
     def __init__(
@@ -48,15 +50,19 @@ class PythonFragment(Fragment):
         #: The parents that have been come across so far.
         self.parents: dict[ast.AST, ast.AST] = {}
         self.parsed_pieces: dict[int, list[ast.stmt]] = {}
-        self.is_large = parent is None and len(self.text) > MAX_PARSED_WHOLE
         self._damage: set[Damage] = set()
         self._columns_by_line: dict[int, list[int]] = {}
         self._statements_by_line: dict[int, dict[int, ast.stmt]] = {}
         self._names_sought = 0
 
+    @property
+    def is_cut(self) -> bool:
+        """Whether it is a large file that is read in pieces."""
+        return len(self._pieces) > len(self.parts)
+
     @cached_property
     def damage(self) -> list[Damage]:
-        if not self.is_large:
+        if not self.is_cut:
             self.body()
         return sorted(self._damage)
 
@@ -75,13 +81,12 @@ class PythonFragment(Fragment):
 
     def changes_parse(self, original: str) -> bool:
         """Whether each piece parses that `original` does not have, between the same neighbours."""
-        text, original = f"\n{self.text}\0", f"\n{original}\0"
-        try:
-            for start, end in pieces_of(self._code):
-                if text[start : end + 2] not in original:
-                    parse_any_version(self._code[start:end])
-        except SyntaxError:
-            return False
+        text, original, seen = f"\n{self.text}\0", f"\n{original}\0", 0
+        for start, end in pieces_of(self._code):
+            if (at := original.find(text[start : end + 2], seen)) >= 0:
+                seen = at + end - start
+            elif not parses(self._code[start:end]):
+                return False
         return True
 
     def release(self) -> None:
@@ -175,8 +180,12 @@ class PythonFragment(Fragment):
 
     @cached_property
     def _pieces(self) -> list[Span]:
-        if self.is_large:
-            return pieces_of(self._code)
+        """A file that is broken, or was cut in a wrong place, is parsed whole like a small one."""
+        if self.parent is None and len(self.text) > MAX_PARSED_WHOLE:
+            pieces = pieces_of(self._code)
+            checked = (self._code[a:b] for a, b in pieces if b - a <= _MAX_CHECKED_PIECE)
+            if all(map(parses, checked)):
+                return pieces
         parts = zip(self.part_starts, self.parts, strict=True)
         return [(start, start + len(part.text)) for start, part in parts]
 
@@ -215,7 +224,7 @@ class PythonFragment(Fragment):
         except SyntaxError as error:
             line = min(lines_above + (error.lineno or 1), len(self.line_starts) - 1)
             at = self.line_starts[line - 1] + max(0, (error.offset or 1) - 1)
-            if self.is_large:  # The rules are at work already, so it is too late for damage.
+            if self.is_cut:  # The rules are at work already, so it is too late for damage.
                 self.file.fault = f"line {line} could not be parsed as python: {error.msg}"
             else:
                 self._damage.add(Damage(start, end, min(at, end), error.msg))

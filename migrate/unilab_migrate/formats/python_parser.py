@@ -29,6 +29,20 @@ def parse(source: str) -> ast.Module:
         return ast.parse(source)
 
 
+def parses(source: str) -> bool:
+    """Whether it is Python of any version."""
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            symtable.symtable(source, "", "exec")  # Stricter than `ast`, at half the cost.
+    except (SyntaxError, ValueError, RecursionError, MemoryError):
+        try:
+            parse_any_version(source)
+        except SyntaxError:
+            return False
+    return True
+
+
 def parse_any_version(source: str) -> ast.Module:
     try:
         return parse(source)

@@ -2,6 +2,7 @@
 
 import os
 import re
+import threading
 import warnings
 from importlib.util import find_spec
 from types import ModuleType
@@ -16,6 +17,8 @@ MAX_INFLATION = 100
 _ARCHIVE_START = b"PK\x03\x04"
 _PICKLE_START = b"\x80"
 _CHUNK_BYTES = 1 << 20
+# torch has one list of allowed classes for all threads, and a load adds to it for a while.
+_LOADING = threading.Lock()
 
 
 def looks_like_pt(path: FilePath) -> bool:
@@ -33,15 +36,20 @@ def read_pt(path: FilePath) -> Any:
         elif not start.startswith(_PICKLE_START):
             raise RecordError("not a file written by torch.save")
         torch = _import_torch()
-        try:
-            return _load(torch, file)
-        except RecordError as refusal:
-            if "would run numpy." not in str(refusal) or not find_spec("numpy"):
-                raise
-        from unilab_migrate.records.numpy_values import STAND_INS, without_stand_ins
+        with _LOADING:
+            return _load_with_numpy(torch, file)
 
-        with torch.serialization.safe_globals(STAND_INS):
-            return without_stand_ins(_load(torch, file))
+
+def _load_with_numpy(torch: ModuleType, file: BinaryIO) -> Any:
+    try:
+        return _load(torch, file)
+    except RecordError as refusal:
+        if not re.search(r"would run (numpy\.|bytes,)", str(refusal)) or not find_spec("numpy"):
+            raise
+    from unilab_migrate.records.numpy_values import STAND_INS, without_stand_ins
+
+    with torch.serialization.safe_globals(STAND_INS):
+        return without_stand_ins(_load(torch, file))
 
 
 def _load(torch: ModuleType, file: BinaryIO) -> Any:

@@ -1,28 +1,34 @@
 """Large files and large projects give what small ones do, within the stated limits."""
 
 import ast
+import contextlib
+import errno
 import os
 import resource
+import select
 import signal
 import subprocess
 import sys
+import threading
 from pathlib import Path
 
 import pytest
 
 import unilab_migrate
 from tests.migrate.support import CASE_FILES, load_cases, migrate, read_tree, run, write_tree
-from unilab_migrate.engine import plan, source
+from unilab_migrate.engine import lock, plan, source
 from unilab_migrate.formats import python
 from unilab_migrate.formats.pieces import pieces_of
 
 OLD = "from uni_rl.algos.rsl_rl import RslRlVecEnvWrapper\n"
 NEW = "from unilab.rl.adapters.rsl_rl.vec_env import RslRlVecEnvAdapter\n"
+PADDING = f"x = {'y' * 1000!r}\n" * 300
 THREE_RULES = {
     "a.py": OLD,
     "b.py": "from slime.utils.types import Sample\nSample(rollout_id=1)\n",
     "c.sh": "python x.py model_engine=megatron actor.router_replay.mode=R2\n",
 }
+MANY = {f"f{number}.py": f"{OLD}x = {number}\n" for number in range(120)}
 TRICKY = '''\
 @first(
 a=1)
@@ -67,8 +73,7 @@ def test_a_file_read_in_pieces_gives_the_same_result(path, tmp_path, monkeypatch
             with monkeypatch.context() as patch:
                 patch.setattr(python, "MAX_PARSED_WHOLE", 0)
                 pieces = run(*command)
-            if " error [" not in whole.stderr:
-                assert pieces.output == whole.output, case["name"]
+            assert pieces.output == whole.output, case["name"]
 
 
 @linux_only
@@ -83,11 +88,38 @@ def test_data_that_no_rule_asks_about_takes_no_tree(tmp_path):
     assert (tmp_path / "a.py").read_text() == f"{NEW}{data}env = RslRlVecEnvAdapter(env)\n"
 
 
-def test_a_broken_piece_that_matters_stops_its_file(tmp_path):
-    files = {"a.py": OLD + "x = 1\n" * 50_000 + "env = = RslRlVecEnvWrapper(env)\n"}
+@pytest.mark.parametrize("fault", ["a = = 1", "a = (1", "a = 1)", "a = 'b", 'a = """b', "print 1"])
+def test_a_large_file_with_a_fault_far_from_any_site_is_left(fault, tmp_path):
+    files = {"a.py": f"{OLD}{PADDING}{fault}\n{PADDING}# it's\n", "requirements.txt": "unilab-rl\n"}
+    outcome = migrate(tmp_path, files)
+    assert outcome.files == files | {"requirements.txt": "unilab>=1.4\nunilab-rl\n"}
+    assert [f["line"] for f in outcome.findings if f["kind"] == "error"] == [302]
+
+
+def test_a_broken_table_that_holds_a_site_stops_its_file(tmp_path):
+    files = {"a.py": f"{OLD}table = [{'1, ' * 100_000}= RslRlVecEnvWrapper]\n"}
     outcome = migrate(tmp_path, files)
     assert outcome.files == files
-    assert "line 50002 could not be parsed" in outcome.messages("error")[0]
+    assert "line 2 could not be parsed" in outcome.messages("error")[0]
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "\f@decorated\ndef f(): pass\n",
+        f'''a = f"{{'"'}}"\n"""'\n{OLD}"""  # "\n''',
+        f'''a = f"""{{"""\n{OLD}"""}}"""\n''',
+    ],
+    ids=["form feed", "quote in a field", "string in a field"],
+)
+def test_valid_code_that_is_hard_to_cut_is_read_like_any_other(code, tmp_path, monkeypatch):
+    monkeypatch.setattr(python, "MAX_PARSED_WHOLE", 0)
+    outcome = migrate(tmp_path, {"a.py": code + OLD})
+    assert not outcome.messages("error")
+    assert outcome.files["a.py"].endswith(NEW)
+    whole = outcome.files["a.py"]
+    monkeypatch.undo()
+    assert migrate(tmp_path, {"a.py": code + OLD}).files["a.py"] == whole
 
 
 @pytest.mark.parametrize(
@@ -168,8 +200,54 @@ def test_a_worker_does_not_keep_the_lock_of_a_killed_run(tmp_path):
         assert "Changed 3 files" in run("codemod", tmp_path).stdout
 
 
-def test_many_files_are_each_written_and_restored(tmp_path):
-    files = {f"f{number}.py": f"{OLD}x = {number}\n" for number in range(120)}
+@linux_only
+def test_a_worker_ends_with_its_killed_parent(tmp_path):
+    write_tree(tmp_path, THREE_RULES)
+    with with_a_worker_that(WAITS, tmp_path) as process:
+        assert process.stdout.readline() == "waiting\n"
+        process.kill()
+        # The pipe ends when its last writer does, and the worker's input is still open.
+        assert select.select([process.stdout], [], [], 60)[0]
+        assert process.stdout.read() == ""
+
+
+@linux_only
+def test_runs_that_overlap_in_one_process_each_keep_their_own_lock(tmp_path):
+    write_tree(tmp_path, {"x/a.py": OLD, "y/a.py": OLD})
+    with contextlib.ExitStack() as first, contextlib.ExitStack() as second:
+        first.enter_context(lock.exclusive([tmp_path / "x"]))
+        second.enter_context(lock.exclusive([tmp_path / "y"]))
+        first.close()
+        assert [run("codemod", tmp_path / name).exit_code for name in "xy"] == [0, 2]
+
+
+def test_a_disk_that_fills_among_many_files_leaves_each_whole(tmp_path, monkeypatch):
+    space = iter(range(40))
+
+    def fsync(_):
+        if next(space, None) is None:
+            raise OSError(errno.ENOSPC, "No space left on device")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "fsync", fsync)
+        outcome = migrate(tmp_path, MANY)
+    left = [name for name, text in outcome.files.items() if text == MANY[name]]
+    assert 0 < len(left) < len(MANY)
+    assert sorted(f["path"] for f in outcome.findings if f["kind"] == "error") == sorted(left)
+    assert run("undo", tmp_path).exit_code == 0
+    assert read_tree(tmp_path) == {name: text.encode() for name, text in MANY.items()}
+
+
+@pytest.mark.parametrize("threads", [0, 1, 100])
+def test_many_files_are_each_written_and_restored(threads, tmp_path, monkeypatch):
+    files, allowed, start = MANY, iter(range(threads)), threading.Thread.start
+
+    def start_if_allowed(thread):
+        if next(allowed, None) is None:
+            raise RuntimeError("can't start new thread")
+        start(thread)
+
+    monkeypatch.setattr(threading.Thread, "start", start_if_allowed)
     assert migrate(tmp_path, files).files == {n: t.replace(OLD, NEW) for n, t in files.items()}
     (tmp_path / "f7.py").write_text("mine")
     assert "Restored 119 files" in run("undo", tmp_path).stdout

@@ -2,6 +2,7 @@
 
 import codecs
 import zipfile
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -51,6 +52,26 @@ def test_arrays_and_scalars_come_back_as_they_were_saved(tmp_path, is_zip):
     assert read_pt(tmp_path / "a.pt")["infos"]["matrix"].flags.writeable
 
 
+def test_a_copy_holds_nothing_but_numpys_own_classes(tmp_path):
+    weight, model = torch.ones(1), torch.nn.Linear(1, 1).state_dict()
+    weight.scale = model._metadata["scale"] = VALUES["matrix"]
+    others = [b"", {np.dtype("f4"): 1}, np.ndarray, np.dtype]
+    torch.save({"others": others, "weight": weight, "model": model}, tmp_path / "a.pt")
+    assert run("checkpoint", tmp_path / "a.pt", "-o", tmp_path / "b.pt").exit_code == 0
+
+    copy = torch.load(tmp_path / "b.pt", weights_only=False)
+    assert_same(copy["weight"].scale, VALUES["matrix"])
+    assert_same(copy["model"]._metadata["scale"], VALUES["matrix"])
+    assert copy["others"] == others
+
+
+def test_threads_do_not_disturb_each_others_reading(tmp_path):
+    torch.save([(torch.ones(999), np.arange(n)) for n in range(50)], tmp_path / "a.pt")
+    with ThreadPoolExecutor(4) as pool:
+        for found in pool.map(read_pt, [tmp_path / "a.pt"] * 40):
+            assert_same(found[-1][1], np.arange(49))
+
+
 @pytest.mark.parametrize("core", [b"numpy.core.", b"numpy._core."])
 def test_files_of_numpy_1_and_2_both_open(tmp_path, core):
     torch.save([VALUES["matrix"], VALUES["mean"]], tmp_path / "a.pt")
@@ -68,7 +89,10 @@ def test_files_of_numpy_1_and_2_both_open(tmp_path, core):
     [
         (np.array([{}], dtype=object), "other than numbers"),
         (np.zeros(1, dtype=[("a", "f4")]), "other than numbers"),
+        (np.zeros(1, dtype=("i4", [("a", "i2"), ("b", "i2")])), "other than numbers"),
         (np.array(["text"]), "other than numbers"),
+        (np.ma.array([1.0]), "would run numpy.ma"),
+        (np.zeros(1).view(np.recarray), "would run numpy"),
         (np.random.default_rng(0), "would run numpy.random"),
         (Calls(np.load, ("a.npy",)), "would run numpy"),
         (Calls(codecs.open, ("a.txt", "w")), "would run codecs.open"),

@@ -32,7 +32,7 @@ _NO_INSTALL = re.compile(
     r"\b(echo|printf|cd|git|uninstall|remove|venv|\w*name:|description:) |-n $"
 )
 _NAMED_UNILAB = re.compile(r"""(?im)\bname *= *(["']unilab["']|unilab$)""")
-_FLAG = re.compile(r"""(?:--extras?|-E)[ =](?:["'][\w -]*)?\buni[-_]rl\b""")
+_FLAG = re.compile(r"""(?:--extras?|-E)(?:[ =]|["'],\s*)(?:["'][\w -]*)?\buni[-_]rl\b""")
 _IN_BRACKETS = re.compile(r"(?<![\w./-])([\w./-]+)(\[[\w, -]*\buni[-_]rl\b[\w, -]*\])")
 
 

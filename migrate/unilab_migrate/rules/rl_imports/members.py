@@ -13,7 +13,7 @@ from unilab_migrate.names import leaf, parent
 from unilab_migrate.rules.rl_imports.calls import Calls
 from unilab_migrate.rules.rl_imports.metrics import report_old_keys
 from unilab_migrate.rules.rl_imports.migration import Migration
-from unilab_migrate.rules.rl_imports.receivers import Lineage, Receivers, own_names
+from unilab_migrate.rules.rl_imports.receivers import Lineage, Receivers, own_binding
 from unilab_migrate.rules.rl_imports.symbols import Defined, reflected, words_of
 
 # Runners look this up on whatever learner they are given, so its class does not matter.
@@ -56,10 +56,11 @@ class Members:
                         elif word in used:
                             self._use(code, node, word, word in distinctive)
                 self._calls.check(code, origins, fragments.get(code, set()))
-                report_old_keys(self._migration, code)
+                report_old_keys(self._migration, self._receivers, code)
         for subclass in self._receivers.related.values():
             if subclass.code.file.editable:
-                self._check_gains(subclass)
+                with self._migration.guarding(subclass.code):
+                    self._check_gains(subclass)
 
     def _reach(self, visited: list[PythonFragment]) -> dict[PythonFragment, set[str]]:
         """The code that can see those origins, each with the names that may stand for one."""
@@ -204,15 +205,15 @@ class Members:
         """A name that was the subclass's own would now take the place of one of the base's."""
         code, names = subclass.code, self._migration.names
         lineage = self._receivers.of_class(code, cast(ast.ClassDef, subclass.node))
-        bound = own_names(subclass.node)
         for origin in () if lineage.stays_old else lineage.old:
-            for name in bound.keys() & names.derived["gains"].get(origin, ()):
-                message = (
-                    f"{leaf(names.homes[origin] or origin)} now has its own {name}, which "
-                    "this would replace: give yours another name."
-                )
-                start = code.text.find(name or "", code.span(bound[name])[0])
-                self._migration.rule.manual(code, start, message)
+            for name in names.derived["gains"].get(origin, ()):
+                if binding := own_binding(subclass, name):
+                    message = (
+                        f"{leaf(names.homes[origin] or origin)} now has its own {name}, which "
+                        "this would replace: give yours another name."
+                    )
+                    start = code.text.index(name, code.span(binding)[0])
+                    self._migration.rule.manual(code, start, message)
 
     def _check_clash(
         self, code: PythonFragment, start: int, word: str, origin: str, lineage: Lineage

@@ -4,8 +4,9 @@ import ast
 import re
 
 from unilab_migrate.formats.python import PythonFragment
-from unilab_migrate.formats.syntax import assigned_value, called_name, text_of
+from unilab_migrate.formats.syntax import assigned_value, called_name, last_name, text_of
 from unilab_migrate.rules.rl_imports.migration import Migration
+from unilab_migrate.rules.rl_imports.receivers import Receivers
 
 #: Each old key, and today's tag, if the learners still report it.
 NEW_TAGS = {
@@ -43,18 +44,23 @@ NEW_TAGS = {
 #: Configs and checkpoints have these keys too, so they count only on the result of an update.
 _COMMON = ("alpha", "temperature", "entropy", "kl", "action_std")
 _UPDATES = ("update", "update_critic", "update_actor")
+_CONFIG = re.compile(r"(?i)(\w*_)?(cfg|conf|config|kwargs|hparams|options)")
 
 
-def report_old_keys(migration: Migration, code: PythonFragment) -> None:
+def report_old_keys(migration: Migration, receivers: Receivers, code: PythonFragment) -> None:
     if not any(word in code.text for word in ("Learner", "update_critic", "update_actor")):
         return
     quoted = set(re.findall(r"""["']([\w/]+)(?=["'])""", code.text))
     for key in sorted(quoted & NEW_TAGS.keys()):
-        holders = {n: _read_from(code, n) for n in code.near(key) if text_of(n) == key}
-        # A dict of unknown origin is asked about once, in the run that moves the project.
-        is_likely = migration.first_edit and key not in _COMMON and not _is_own(code, key)
-        for node, holder in holders.items():
-            if holder and (is_likely or _is_result(code, holder)):
+        is_telling = key not in _COMMON and not _is_own(code, key)
+        for node in [node for node in code.near(key) if text_of(node) == key]:
+            holder = _read_from(code, node)
+            if holder is None or _CONFIG.fullmatch(last_name(holder)):
+                continue
+            answers = {_is_learner(receivers, code, x, key) for x in _updated(code, holder)}
+            # What may be a learner's is asked about once, in the run that moves the project.
+            may_be = None in answers if answers else is_telling
+            if True in answers or (may_be and migration.first_edit):
                 migration.rule.manual(code, code.span(node)[0], _advice(key))
 
 
@@ -85,14 +91,26 @@ def _is_own(code: PythonFragment, key: str) -> bool:
         holder = code.parent_of(node)
         is_stored = isinstance(getattr(holder, "ctx", None), ast.Store)
         is_key = text_of(node) == key and (is_stored or isinstance(holder, ast.Dict))
+        is_key |= isinstance(node, ast.keyword) and called_name(holder) in ("dict", "update")
         if is_key and code.text[slice(*code.line_span(code.span(node)[0]))].count(key) == 1:
             return True
     return False
 
 
-def _is_result(code: PythonFragment, holder: ast.expr) -> bool:
-    """Whether it is what `learner.update(batch)` or the like returned. rsl-rl's takes no batch."""
+def _updated(code: PythonFragment, holder: ast.expr) -> list[ast.expr]:
+    """Each `x` whose `x.update(batch)` or the like gave this dict. rsl-rl's takes no batch."""
     values: list[ast.expr | None] = [holder]
     if isinstance(holder, ast.Name):
         values = [assigned_value(code, node) for node in code.scopes.bindings(holder)[:20]]
-    return any(called_name(value) in _UPDATES and vars(value)["args"] for value in values)
+    calls = (value for value in values if isinstance(value, ast.Call) and value.args)
+    return [getattr(c.func, "value", c.func) for c in calls if called_name(c) in _UPDATES]
+
+
+def _is_learner(
+    receivers: Receivers, code: PythonFragment, value: ast.expr, key: str
+) -> bool | None:
+    """Whether it is one of the library's learners, and adds no such key. None if unknown."""
+    lineage = receivers.of_object(code, value)
+    if not lineage.is_known:
+        return "learner" in last_name(value).lower() or None
+    return bool(lineage.origins) and not any(_is_own(own.code, key) for own in lineage.own)

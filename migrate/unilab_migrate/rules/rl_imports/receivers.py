@@ -60,16 +60,21 @@ def _attributes(holder: ast.AST) -> dict[str, list[ast.Attribute]]:
     return found
 
 
-def own_names(cls: ast.AST) -> dict[str | None, ast.AST]:
-    """The first place where a class binds each name, in its body or on `self`."""
-    stores = (
+def own_binding(cls: Defined, name: str) -> ast.AST | None:
+    """The first place where a class gives `name` a value, in its body or else on `self`."""
+    code, scopes = cls.code, cls.code.scopes
+    on_self = (
         node
-        for nodes in _attributes(cls).values()
-        for node in nodes
-        if type(node.ctx) is ast.Store and getattr(node.value, "id", "") == "self"
+        for node in _attributes(cls.node).get(name, ())
+        if type(node.ctx) is ast.Store
+        and getattr(node.value, "id", "") == "self"
+        and enclosing(code, node, ast.ClassDef) is cls.node
     )
-    last_first = sorted(stores, key=lambda node: (node.lineno, node.col_offset), reverse=True)
-    return {node.attr: node for node in last_first} | _members(cls)
+    in_body = scopes.bound_in(scopes.inside(cls.node), name)
+    for node in (*in_body, *sorted(on_self, key=code.span)):
+        if not isinstance(code.parent_of(node), ast.AnnAssign) or assigned_value(code, node):
+            return node
+    return None
 
 
 @lru_cache(maxsize=1024)

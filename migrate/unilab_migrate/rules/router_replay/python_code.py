@@ -180,9 +180,8 @@ class PythonReader:
             _base(chain_of(self._code, call.func.value)),
         )
         settings = self._literals.collect(call.args[-1], guard, removal, path)
-        if called_name(call) == "append" and isinstance(
-            call.args[-1], ast.List | ast.Dict | ast.Name
-        ):
+        is_whole = isinstance(call.args[-1], ast.List | ast.Dict | ast.Name)
+        if is_whole and called_name(call) == "append":
             self._survey.add_if_unused(settings)  # one more command, not one more argument
         else:
             self._variables.extend(name, settings, guard)

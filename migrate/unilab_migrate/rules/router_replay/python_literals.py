@@ -158,10 +158,8 @@ class Literals:
                 parts.append(self.collect(keyword.value, guard, path=base))
                 self._keyword(call, keyword, path)
         parts = [part for part in parts if part]
-        if len(parts) > 1 and called_name(call) not in (
-            "merge",
-            "dict",
-        ):  # separate configs, perhaps
+        may_be_separate = len(parts) > 1 and called_name(call) not in ("merge", "dict")
+        if may_be_separate:
             for part in parts:
                 self._survey.add_if_unused(part)
             parts = []
