@@ -19,7 +19,7 @@ from unilab.rl.runtime.offpolicy import warmup
 
 _AMP_DTYPES = {"auto": torch.bfloat16, "bf16": torch.bfloat16, "fp16": torch.float16}
 # Below both, handing each kernel out to threads takes longer than running it.
-_THREADED_PRODUCTS, _THREADED_OBS = 2**25, 2**15
+_THREADED_PRODUCTS, _THREADED_OBS = 2**22, 2**15
 _NO_CONTEXT = contextlib.nullcontext()
 
 
