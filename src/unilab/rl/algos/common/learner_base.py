@@ -1,10 +1,7 @@
 """What every learner shares: the optimiser step, data parallelism, CUDA paths and checkpoints."""
 
-import ctypes
 import importlib.util
 import math
-import os
-import platform
 import warnings
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, ClassVar
@@ -15,13 +12,12 @@ from torch import Tensor, nn
 from unilab.rl.algos.common import state as parts
 from unilab.rl.algos.common.graphs import Step, StepGraphs, Tensors
 from unilab.rl.algos.common.layers import plain_type
+from unilab.rl.algos.common.memory import reuse_freed_memory
 from unilab.rl.algos.common.optim import FusedAdam, clip_gradients
 from unilab.rl.contracts.errors import UnilabError
 from unilab.rl.runtime.checkpoint import CheckpointError
 
 GradientSync = Callable[[Iterable[Tensor]], None]
-
-_M_TRIM_THRESHOLD, _M_MMAP_MAX, _KEPT_BYTES = -1, -4, 2**30
 
 
 class LearnerOptionError(UnilabError, ValueError):
@@ -33,18 +29,6 @@ def require_above(floor: float, **options: float) -> None:
     for name, value in options.items():
         if not value > floor:
             raise LearnerOptionError(f"{name} must be above {floor}, not {value}")
-
-
-def _reuse_freed_memory() -> None:
-    """Spare each CPU update from faulting in, page by page, what the last one just released.
-
-    This tunes glibc for the whole process, so it yields to any tuning of the user's own.
-    """
-    tuned = any(name.startswith(("MALLOC_", "GLIBC_TUNABLES")) for name in os.environ)
-    if platform.libc_ver()[0] == "glibc" and not tuned:
-        libc = ctypes.CDLL(None)
-        libc.mallopt(_M_MMAP_MAX, 0)
-        libc.mallopt(_M_TRIM_THRESHOLD, _KEPT_BYTES)
 
 
 def parameters_of(module: nn.Module) -> list[Tensor]:
@@ -99,7 +83,7 @@ class Learner:
         self._graphs: StepGraphs | None = None
         self._zero_metric = torch.zeros((), device=device)
         if self._device_type == "cpu":
-            _reuse_freed_memory()
+            reuse_freed_memory()
 
     def set_gradient_sync(self, sync: GradientSync | None) -> None:
         """Train data-parallel: `sync` averages the given parameters' gradients over the ranks.
