@@ -13,9 +13,8 @@ from typing import Any
 from unilab.rl.contracts.errors import UnilabError
 from unilab.rl.logging.events import EVENT_FILES, has_scalars
 from unilab.rl.logging.files import written_whole
-from unilab.rl.runtime.log_folder import checkpoints
+from unilab.rl.runtime.log_folder import CONFIG_FILE, checkpoints
 
-CONFIG_FILE = "run_config.json"
 SUMMARY_FILE = "run_summary.json"
 FORMAT_KEY = "run_format_version"
 FORMAT_VERSION = 1

@@ -1,14 +1,18 @@
 """The checkpoints in a log folder, none of which a later run may overwrite."""
 
 import itertools
+import logging
 import re
-import warnings
 from pathlib import Path
 
 import psutil
 
 from unilab.rl.contracts.errors import SettingError
 from unilab.rl.logging.events import EVENT_FILES
+
+CONFIG_FILE = "run_config.json"
+
+_log = logging.getLogger(__name__)
 
 
 def number_of(checkpoint: Path) -> int | None:
@@ -40,12 +44,17 @@ def claim(folder: Path, continues_from: int | None) -> None:
 
 
 def _set_aside(folder: Path, saved: list[Path]) -> None:
-    """The earlier run's curves go too, or readers would take them for part of the new run's."""
+    """The earlier run's curves and records go too, or readers would take them for the new run's."""
     names = (folder / f"earlier_run_{number}" for number in itertools.count(1))
     earlier = next(name for name in names if not name.exists())
     earlier.mkdir()
     in_use = {Path(file.path) for file in psutil.Process().open_files()}
     curves = [path for path in folder.glob(EVENT_FILES) if path.resolve() not in in_use]
-    for path in (*saved, *curves):
+    records = {*folder.glob("run_config*.json"), *folder.glob("run_summary*.json")}
+    # A script may write its new config just before it trains, and that one stays.
+    since = max(psutil.Process().create_time(), *(path.stat().st_mtime for path in saved))
+    if (config := folder / CONFIG_FILE) in records and config.stat().st_mtime > since:
+        records.remove(config)
+    for path in (*saved, *curves, *records):
         path.rename(earlier / path.name)
-    warnings.warn(f"{folder} held another run, which is now in {earlier}", stacklevel=2)
+    _log.warning("%s held another run, which is now in %s", folder, earlier)

@@ -279,14 +279,14 @@ def test_a_hung_env_fails_and_keeps_the_progress_before_it(tmp_path):
     assert saved(tmp_path) == ["model_0.pt", "model_1.pt"]
 
 
-def test_neither_a_new_run_nor_a_resume_overwrites_a_checkpoint(tmp_path):
+def test_neither_a_new_run_nor_a_resume_overwrites_a_checkpoint(tmp_path, caplog):
     make_runner(log_dir=tmp_path).learn(3)
     before = {path.name: path.read_bytes() for path in tmp_path.glob("*.pt")}
     branch = make_runner(log_dir=tmp_path)
     branch.load(tmp_path / "model_0.pt")
     with pytest.raises(ValueError, match=r"would overwrite .*model_2\.pt"):
         branch.learn(2)
-    with pytest.warns(UserWarning, match="earlier_run_1"):
-        make_runner(log_dir=tmp_path, seed=1).learn(1)
+    make_runner(log_dir=tmp_path, seed=1).learn(1)
+    assert "earlier_run_1" in caplog.text
     assert {path.name: path.read_bytes() for path in tmp_path.glob("*/*.pt")} == before
     assert [path.name for path in tmp_path.glob("*.pt")] == ["model_0.pt"]

@@ -1,6 +1,7 @@
 """Thread budgets, placement, sizes, jobs and the env's NaN guard."""
 
 import os
+import time
 from contextlib import closing
 from types import SimpleNamespace
 
@@ -12,6 +13,7 @@ from omegaconf import OmegaConf
 from tests.rl.runtime.runners.support import make_clock, make_runner, saved_iterations
 from unilab.rl.contracts.errors import SettingError
 from unilab.rl.logging.events import EventWriter, read_scalars
+from unilab.rl.runtime import log_folder
 from unilab.rl.runtime.collector import CollectorJob
 from unilab.rl.runtime.nan_guard import NanGuard, NanGuardCfg, NonFiniteError, require_finite
 from unilab.rl.runtime.offpolicy.thread_budget import resolve_torch_thread_runtime, torch_thread_env
@@ -145,15 +147,32 @@ def test_huge_finite_values_pass_and_an_unwritable_dump_hides_nothing(tmp_path):
 
 
 @pytest.mark.parametrize("name", ["appo", "sac", "flashsac"])
-def test_a_new_run_in_a_used_folder_keeps_each_earlier_run_whole(tmp_path, name):
+def test_a_new_run_in_a_used_folder_keeps_each_earlier_run_whole(tmp_path, name, caplog):
+    (tmp_path / "run_config.json").write_text("{}")
     make_runner(name).learn(4, save_interval=2, log_dir=tmp_path)
+    (tmp_path / "run_summary.json").write_text("{}")
     first = {path.name: path.read_bytes() for path in tmp_path.iterdir()}
     with closing(EventWriter(tmp_path)) as scripts_own:
         for number in (1, 2):
-            with pytest.warns(UserWarning, match=f"now in .*earlier_run_{number}"):
-                make_runner(name).learn(2, save_interval=2, log_dir=tmp_path)
+            make_runner(name).learn(2, save_interval=2, log_dir=tmp_path)
+            assert f"now in {tmp_path}/earlier_run_{number}" in caplog.text
         scripts_own.write({"mine": 1}, 0)
     assert {p.name: p.read_bytes() for p in (tmp_path / "earlier_run_1").iterdir()} == first
     assert saved_iterations(tmp_path) == saved_iterations(tmp_path / "earlier_run_2") == [2]
     curves = read_scalars(tmp_path)
     assert (list(curves["Train/iteration"].values()), curves["mine"]) == ([1, 2], {0: 1})
+
+
+@pytest.mark.parametrize(
+    ("checkpoint_age", "config_age", "moves"),
+    [(9e4, 9e4 + 60, True), (9e4, 9e4 - 1, True), (0.1, 0.2, True), (9e4, 0, False)],
+    ids=["an old run", "a copied run", "a run of this process", "a config written just now"],
+)
+def test_a_config_stays_with_the_run_it_describes(tmp_path, checkpoint_age, config_age, moves):
+    now = time.time()
+    for name, age in {"model_1.pt": checkpoint_age, "run_config.json": config_age}.items():
+        (tmp_path / name).touch()
+        os.utime(tmp_path / name, (now - age, now - age))
+    log_folder.claim(tmp_path, None)
+    expected = tmp_path / "earlier_run_1" if moves else tmp_path
+    assert [path.parent for path in tmp_path.rglob("run_config.json")] == [expected]
