@@ -56,13 +56,16 @@ def test_a_legacy_checkpoint_takes_its_recorded_actions(action_of, path):
 
 
 @pytest.mark.parametrize("algo", ["ppo", "appo"])
-def test_the_policy_is_the_one_that_the_config_describes(tmp_path, action_of, algo):
+def test_the_policy_is_the_trained_one_with_or_without_its_config(tmp_path, action_of, algo):
     train_tiny(algo, tmp_path, "algo.actor.activation=tanh", "algo.actor.obs_normalization=false")
     state = torch.load(tmp_path / "model_2.pt")
     weights, obs = state.get("actor") or state["actor_state_dict"], torch.tensor([1.0, -2.0, 3.0])
     hidden = (weights["mlp.0.weight"] @ obs + weights["mlp.0.bias"]).tanh()
     expected = weights["mlp.2.weight"] @ hidden + weights["mlp.2.bias"]
     assert action_of(tmp_path / "model_2.pt", obs.tolist()) == pytest.approx(expected.item())
+    (tmp_path / "run_config.json").unlink()
+    with pytest.warns(UserWarning, match="come from its weights. Other"):
+        assert action_of(tmp_path / "model_2.pt", obs.tolist()) == pytest.approx(expected.item())
 
 
 @pytest.mark.parametrize("algo", ALGORITHMS)

@@ -1,4 +1,4 @@
-"""The settings that a checkpoint's own tensors give away, for when no config lies beside it."""
+"""The settings that a checkpoint itself gives away, for when no config lies beside it."""
 
 import re
 from collections.abc import Mapping
@@ -10,13 +10,16 @@ State = Mapping[str, Any]
 
 
 def settings_from_weights(algo: str, state: State) -> Config:
-    """Sizes, normalisers and value ranges. An activation function leaves no trace in weights."""
+    """Sizes, normalisers, value ranges and activations."""
     if algo == "sac":
         return {"algo": _sac(state) | _normalizer(state)}
     if algo == "flashsac":
         return {"algo": _flash_sac(state) | _normalizer(state)}
     suffix = "_state_dict" if algo == "ppo" else ""
     models = {name: _mlp(state[name + suffix]) for name in ("actor", "critic")}
+    for name, model in models.items():
+        # ELU is rsl-rl's default, and what every stock config had.
+        model["activation"] = state.get("activations", {}).get(name, "elu")
     if "distribution.log_std_param" in state["actor" + suffix]:
         models["actor"]["distribution_cfg"] = {"std_type": "log"}
     return {"algo": models}
@@ -29,7 +32,6 @@ def _matching(weights: State, pattern: str) -> list[Any]:
 def _mlp(weights: State) -> Config:
     return {
         "hidden_dims": [len(layer) for layer in _matching(weights, r"mlp\.\d+\.weight")[:-1]],
-        "activation": "elu",  # What every stock config had.
         "obs_normalization": "obs_normalizer._mean" in weights,
     }
 

@@ -49,7 +49,7 @@ def plan_run(
         # Networks of the user's own give nothing away: only their config can describe them.
         with suppress(LookupError, TypeError, AttributeError):
             layers.append(settings_from_weights(algo, state))
-        sources.append(recorded := _recorded_settings(algo, checkpoint, env))
+        sources.append(recorded := _recorded_settings(algo, checkpoint, state, env))
         layers.append(recorded.settings)
     elif len(names) == 1:
         (algo,) = names
@@ -79,10 +79,11 @@ def _algorithm_of(state: Mapping[str, Any], checkpoint: Path) -> str:
     return algo.replace("_", "")
 
 
-def _recorded_settings(algo: str, checkpoint: Path, env: str | None) -> Source:
+def _recorded_settings(algo: str, checkpoint: Path, state: Config, env: str | None) -> Source:
     record = checkpoint.with_name(run_folder.CONFIG_FILE)
     if not record.exists():
-        assumed = ", and ELU is assumed as their activation" if algo in ("ppo", "appo") else ""
+        unknown = algo in ("ppo", "appo") and "activations" not in state
+        assumed = ", and ELU is assumed as their activation" if unknown else ""
         warnings.warn(
             f"{checkpoint} has no {record.name} beside it. The networks' sizes come from its "
             f"weights{assumed}. Other settings take their defaults, unless you give them",

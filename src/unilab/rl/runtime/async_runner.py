@@ -284,6 +284,7 @@ class AsyncRunner(ABC):
             "seed": seed if seed is None else int(seed),
             "rng": capture_generators(self.device),
             checkpoint.PROVENANCE_KEY: checkpoint.provenance(run.resumed),
+            **checkpoint.activations_in(self.rl_cfg),
         }
         checkpoint.save_checkpoint(path, {**run.learner.get_state_dict(), **progress})
         run.last_checkpoint, run.saved_iteration = path, self.completed_iterations

@@ -63,6 +63,14 @@ def provenance(resumed: dict[str, Any] | None = None) -> dict[str, Any]:
     return records.new_provenance(resumed)
 
 
+def activations_in(cfg: Mapping[str, Any]) -> dict[str, Any]:
+    """The entry that lets a checkpoint be read without its config: weights do not show these."""
+    actor = cfg.get("actor") or {}
+    models = {"actor": actor, "critic": cfg.get("critic") or actor}
+    named = {role: str(one["activation"]) for role, one in models.items() if "activation" in one}
+    return {"activations": named} if named else {}
+
+
 def _load(path: Path, read: Callable[[Path], Any]) -> dict[str, Any]:
     with _as_checkpoint_error():
         content = read(path)

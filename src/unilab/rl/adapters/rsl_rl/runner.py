@@ -26,6 +26,7 @@ from unilab.rl.runtime import log_folder
 from unilab.rl.runtime.checkpoint import (
     PROVENANCE_KEY,
     CheckpointError,
+    activations_in,
     load_checkpoint,
     provenance,
     save_checkpoint,
@@ -165,6 +166,7 @@ class TrainingStateOnPolicyRunner(OnPolicyRunner):
             "total_env_steps": self.total_env_steps,
             "rng": self._loaded_rng or capture_generators(self.device),
             PROVENANCE_KEY: self._provenance,
+            **activations_in(self.cfg),
         }
         save_checkpoint(path, checkpoint)
         self.last_checkpoint = str(path)
