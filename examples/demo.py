@@ -88,8 +88,13 @@ def numbers(result: dict) -> dict[str, float]:
     return losses | {f"{name} weights, absolute sum": v for name, v in result["weights"].items()}
 
 
+def difference(before: float, after: float) -> float:
+    """Relative for large numbers, and absolute for small ones."""
+    return abs(after - before) / (1 + abs(before))
+
+
 def agree(before: float, after: float) -> bool:
-    return abs(after - before) <= TOLERANCE * (1 + abs(before))
+    return difference(before, after) <= TOLERANCE
 
 
 def tick(good: bool) -> Text:
@@ -124,7 +129,7 @@ def compare(references: list[dict], results: list[dict]) -> bool:
         before, after = numbers(reference), numbers(result)
         pairs = [(old, after.get(name, math.nan)) for name, old in before.items()]
         verdicts.append(all(agree(*pair) for pair in pairs))
-        gap = max(abs(new - old) for old, new in pairs)
+        gap = max(difference(*pair) for pair in pairs)
         cells = [result["seed"], result["width"], len(pairs), f"{gap:.2g}"]
         rows.append([*map(str, cells), tick(verdicts[-1])])
     names = ["seed", "width", "numbers", "largest difference", ""]

@@ -12,7 +12,7 @@ def _rule_names(_context: object, _option: object, values: Sequence[str]) -> lis
     return [name for value in values for name in value.replace(",", " ").split()]
 
 
-@click.command()
+@click.command(short_help="Rewrite a project's code, configs, scripts and requirements.")
 @click.argument(
     "paths", nargs=-1, required=True, metavar="PATH...", type=click.Path(True, readable=False)
 )

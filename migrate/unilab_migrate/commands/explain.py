@@ -5,7 +5,7 @@ import click
 from unilab_migrate.rules import RULES
 
 
-@click.command()
+@click.command(short_help="List the rules, explain one, or say where an old name went.")
 @click.argument("topic", required=False, metavar="[RULE | uni_rl.dotted.name]")
 def explain(topic: str | None) -> None:
     """List the rules, explain one, or say where an old name went."""

@@ -7,7 +7,7 @@ import click
 from unilab_migrate.terminal import count, paint, plain
 
 
-@click.command()
+@click.command(short_help="Take back the latest codemod run.")
 @click.argument("path", type=click.Path(exists=True, resolve_path=True))
 def undo(path: str) -> None:
     """Restore the files that the latest codemod run under PATH changed.

@@ -27,7 +27,7 @@ def main() -> None:
     exit_quickly()
 
 
-@main.command()
+@main.command(short_help="Train a policy, and write a run folder.")
 @click.option("--algo", type=click.Choice(["ppo", "appo", "sac", "flashsac"], False))
 @click.option("--env", metavar="ENV", help=_ENV_HELP)
 @click.option("--config", type=_PATH, metavar="FILE", help="A YAML file, or a run_config.json.")
@@ -55,7 +55,7 @@ def train(print_config: bool, **request: Any) -> None:
             train(**request)
 
 
-@main.command("eval")
+@main.command("eval", short_help="Measure a policy's return.")
 @click.argument("run", type=_PATH, metavar="RUN_OR_CHECKPOINT")
 @click.option("--episodes", type=click.IntRange(1), default=20, show_default=True, metavar="N")
 @click.option("--env", metavar="ENV", help=f"{_ENV_HELP}  [default: the run's]")
@@ -73,7 +73,7 @@ def evaluate(as_json: bool, **request: Any) -> None:
     click.echo(json.dumps(result) if as_json else sentence.format(**result))
 
 
-@main.command()
+@main.command(short_help="Check whether two runs gave the same results.")
 @click.argument("run_a", type=_PATH)
 @click.argument("run_b", type=_PATH)
 @click.option("--plot", type=_PATH, metavar="FILE", help="Draw the curves as PNG, SVG or PDF.")
