@@ -4,6 +4,7 @@ import re
 from dataclasses import dataclass, field
 
 from unilab_migrate.rules.router_replay.engines import AT_RUN_TIME, Neighbours, selected_engine
+from unilab_migrate.rules.router_replay.layers import Layers
 from unilab_migrate.rules.router_replay.settings import (
     DEFAULTS,
     ENGINES,
@@ -32,8 +33,10 @@ class Decision:
 class Case:
     """A site's own settings, among the others of the config that are in force with them."""
 
-    def __init__(self, site: Site, config: list[Setting], default_engine: str | None) -> None:
-        self.site = site
+    def __init__(
+        self, site: Site, config: list[Setting], default_engine: str | None, layers: Layers
+    ) -> None:
+        self.site, self._config, self._layers = site, config, layers
         self.own = [setting for setting in config if setting.site is site]
         self.key = _key_of(self.own[0])
         self.neighbours: Neighbours = []
@@ -72,6 +75,8 @@ class Case:
         if first.is_read:
             return self._decide_read()
         wanted = [setting for setting in self.own if not self._is_idle(setting)]
+        if not wanted and (turning_off := self._decide_turning_off()):
+            return turning_off
         if not wanted and site.can_delete:
             return Decision(None, "actor.router_replay asked for nothing, and verl 0.9.1 drops it")
         if first.is_removal:
@@ -82,6 +87,22 @@ class Case:
                 "or empty an argument, or break a lookup: delete it by hand"
             )
         return self._decide_move(wanted or self.own)
+
+    def _decide_turning_off(self) -> Decision | None:
+        """A `disabled` that is idle in this config, but may override replay in another file."""
+        modes = [s for s in self.own if s.key == f"{self._block}.mode" and not s.is_removal]
+        if not modes or self.engine not in (*ENGINES, AT_RUN_TIME, None):
+            return None
+        if not (lower := self._layers.replay_under(self.site, self._config)):
+            return None
+        if self.engine not in ENGINES:
+            raise ByHand(
+                f"this may turn off the replay that {lower} turns on. If it does, {ADVICE}, or run "
+                "again with --engine. If not, delete it"
+            )
+        decision = self._decide_move(modes)
+        decision.notes.append(f"kept, as it may turn off the replay that {lower} turns on")
+        return decision
 
     def _decide_read(self) -> Decision:
         engine = self._target("a read with a default stops working, in silence, on verl 0.9.1")
@@ -95,6 +116,11 @@ class Case:
 
     def _decide_move(self, wanted: list[Setting]) -> Decision:
         engine = self._target("verl 0.8 and later do not obey actor.router_replay")
+        if caller := self._layers.other_engine(self.site, engine):
+            raise ByHand(
+                f"several commands share this key: {caller} runs it on an engine other than "
+                f"{engine}. Give each its own actor.<engine>.router_replay"
+            )
         if self.uses_new_workers is False:
             raise ByHand(
                 "trainer.use_legacy_worker_impl is verl 0.7's, whose old workers obey this key: "

@@ -11,8 +11,8 @@ from unilab_migrate.rules.router_replay.settings import NAME
 
 _FIELD = r"\.(?:mode|record_file|replay_file)\b"
 _DOTTED = re.compile(r"(?<![A-Za-z0-9_])(?:actor|ref)\.\Z")
-# `${prefix}.router_replay.mode`, but not `actor.${engine}.router_replay.mode`.
-_COMPUTED = re.compile(r"""(?<!actor\.)(?<!\$)(?:\$?\{\w*\}|\$\w+|%s|\+ *f?["'])\.\Z""")
+# `${prefix}.router_replay.mode` or `{actor,ref}.`, but not `actor.${engine}.router_replay.mode`.
+_COMPUTED = re.compile(r"""(?<!actor\.)(?<!\$)(?:\$?\{[\w,]*\}|\$\w+|%s|\+ *f?["'])\.\Z""")
 _BLOCK_KEY = re.compile(rf"(?m)^( +){NAME}:(?= |$)")
 
 

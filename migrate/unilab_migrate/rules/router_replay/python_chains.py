@@ -2,6 +2,7 @@
 
 import ast
 import re
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from unilab_migrate.formats.excerpt import Edit
@@ -99,6 +100,37 @@ def is_config(chain: Chain, step: Step) -> bool:
     by_key = step.key is not None and (not isinstance(step.node, ast.Call) or step.names[0] != NAME)
     is_mapping = by_key or (isinstance(step.node, ast.Call) and called_name(step.node) == "get")
     return is_mapping or above not in ((), ("self",)) or chain.root not in ("actor", "ref", "self")
+
+
+def actor_holders(code: PythonFragment) -> set[tuple[str, ...]]:
+    """The paths of the attributes and parameters that this file hands an actor's config to."""
+    holders: set[tuple[str, ...]] = set()
+    for node in code.near("actor"):
+        if not isinstance(node, ast.expr) or not (step := step_of(node)):
+            continue
+        chain, parent = chain_of(code, node), code.parent_of(node)
+        if chain.key != "actor" or not is_config(chain, step):
+            continue
+        if isinstance(parent, ast.Assign | ast.AnnAssign) and parent.value is node:
+            targets = parent.targets if isinstance(parent, ast.Assign) else [parent.target]
+            holders.update(chain_of(code, t).path for t in targets if step_of(t))
+        elif isinstance(parent, ast.keyword) and parent.arg:
+            holders.update({(parent.arg,), ("self", parent.arg)})
+        elif isinstance(parent, ast.Call) and node in parent.args:
+            for name in _parameters(code, called_name(parent), parent.args.index(node)):
+                holders.update({(name,), ("self", name)})
+    return holders
+
+
+def _parameters(code: PythonFragment, called: str, index: int) -> Iterator[str]:
+    """The parameter at `index` of each function or class of that name in this file."""
+    for node in code.near(called) if called else ():
+        if getattr(node, "name", None) != called:
+            continue
+        for function in node.body if isinstance(node, ast.ClassDef) else [node]:
+            if isinstance(function, ast.FunctionDef) and function.name in (called, "__init__"):
+                names = [one.arg for one in function.args.args if one.arg not in ("self", "cls")]
+                yield from names[index : index + 1]
 
 
 def _is_path(value: ast.expr) -> bool:

@@ -3,6 +3,8 @@
 import ast
 import re
 from collections import defaultdict
+from collections.abc import Callable
+from functools import cache, partial
 
 from unilab_migrate.formats.excerpt import Edit
 from unilab_migrate.formats.python import PythonFragment
@@ -11,8 +13,10 @@ from unilab_migrate.rules.router_replay.mappings import EntrySite, remove_lines
 from unilab_migrate.rules.router_replay.python_chains import (
     Chain,
     ChainSite,
+    actor_holders,
     chain_of,
     is_config,
+    role_of,
     sole_value,
     step_of,
 )
@@ -49,10 +53,13 @@ class PythonReader:
     """Reads one scope. A function is read after the scope that defines it, with its variables."""
 
     def __init__(
-        self, survey: Survey, code: PythonFragment, outer: Variables | None = None
+        self, survey: Survey, code: PythonFragment, outer: "PythonReader | None" = None
     ) -> None:
         self._survey, self._code = survey, code
-        self._variables = Variables(outer)
+        self._variables: Variables = Variables(outer._variables if outer else None)
+        self._actor_holders: Callable[[], set[tuple[str, ...]]] = (
+            outer._actor_holders if outer else cache(partial(actor_holders, code))
+        )
         self._literals = Literals(survey, code, self._variables)
         self._functions: list[_Function] = []
         #: What is read from and written to each config object, by the name that holds it.
@@ -66,7 +73,7 @@ class PythonReader:
         for function in self._functions:
             start, end = self._code.span(function)
             if self._code.text.find(NAME, start, end) >= 0 or self._holds_old_keys():
-                PythonReader(self._survey, self._code, self._variables)._function(function)
+                PythonReader(self._survey, self._code, self)._function(function)
 
     def _holds_old_keys(self) -> bool:
         return any(is_old(s) for held in self._variables.held.values() for s in held)
@@ -260,7 +267,7 @@ class PythonReader:
 
     def _site(self, chain: Chain) -> ChainSite | None:
         step = next((step for step in chain.steps if NAME in step.names), None)
-        if step and chain.path[:3] == ("self", "config", NAME) and self._is_in_actor(step.node):
+        if step and not matters(chain.key) and self._may_be_actors(chain, step.node):
             doubt = self._survey.site(ChainSite(self._code, step))
             doubt.obstacle = _DOUBT
             self._survey.add([Setting(f"actor.{NAME}", None, site=doubt, is_read=True)])
@@ -274,11 +281,15 @@ class PythonReader:
             site.obstacle = _DOUBT
         return site
 
-    def _is_in_actor(self, node: ast.AST) -> bool:
-        """Whether `self.config` is the actor's, as in verl's own `MegatronPPOActor`."""
+    def _may_be_actors(self, chain: Chain, node: ast.AST) -> bool:
+        """Whether `router_replay` is looked up in something that may hold the actor's config."""
+        holder = chain.path[: chain.path.index(NAME)]
+        if role_of(holder[-1]) == "actor" or holder in self._actor_holders():
+            return True
+        # In verl's own `MegatronPPOActor`, `self.config` is the actor's.
         cls = enclosing(self._code, node, ast.ClassDef)
         classes = [cls.name, *map(self._code.source, cls.bases)] if cls else []
-        return any(name.endswith("PPOActor") for name in classes)
+        return holder == ("self", "config") and any(name.endswith("PPOActor") for name in classes)
 
     def _close(self, root: str) -> None:
         if touched := self._touched.pop(root, None):

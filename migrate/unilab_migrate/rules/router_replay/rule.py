@@ -12,6 +12,7 @@ from unilab_migrate.engine.rule import Rule
 from unilab_migrate.engine.versions import Sighting, Verdict, settle, sightings
 from unilab_migrate.formats.excerpt import Excerpt
 from unilab_migrate.rules.router_replay.decide import ADVICE, Case, Decision
+from unilab_migrate.rules.router_replay.layers import Layers
 from unilab_migrate.rules.router_replay.mentions import Mention, mentions_in, nested_blocks
 from unilab_migrate.rules.router_replay.overrides import Scanner
 from unilab_migrate.rules.router_replay.settings import NAME, ByHand, Site
@@ -39,6 +40,7 @@ class RouterReplay(Rule):
 
     def prepare(self, files: Sequence[SourceFile]) -> None:
         self._survey = Survey(self.project)
+        self._layers = Layers(self._survey)
         self._mentions: dict[Mention, None] = {}
         self._scripts_read: set[Fragment] = set()
         self._tangled: set[SourceFile] = set()
@@ -156,7 +158,7 @@ class RouterReplay(Rule):
 
     def _cases(self, site: Site) -> list[Case]:
         engine = self.project.options.engine
-        return [Case(site, config, engine) for config in self._survey.configs[site]]
+        return [Case(site, config, engine, self._layers) for config in self._survey.configs[site]]
 
     def _is_live(self, site: Site) -> bool:
         """Whether the project's verl may still obey the old key here."""

@@ -211,7 +211,8 @@ class ShellReader:
     def _run_script(self, words: list[Word], settings: list[Setting], guard: Guard) -> bool:
         """Follow `source`, or a call that hands the old key to one of the project's scripts."""
         is_sourced = words[0].value in ("source", ".")
-        path = next((word.value for word in words if word.value.endswith((".sh", ".bash"))), None)
+        paths = [word.value for word in words[is_sourced:]]
+        path = next((path for path in paths if is_sourced or path.endswith((".sh", ".bash"))), None)
         if not path or not (is_sourced or any(is_old(s) and "actor." in s.key for s in settings)):
             return False
         file = self._survey.find(path, self._script.file)

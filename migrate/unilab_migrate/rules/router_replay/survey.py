@@ -118,6 +118,11 @@ class Survey:
         return [file for files in self._by_name.values() for file in files if file.kind == "shell"]
 
     @cached_property
+    def mounting_configs(self) -> list[SourceFile]:
+        """The configs that may mount a group on the actor or the reference."""
+        return [file for file in self.project.containing("actor:", "ref:") if b"@" in file.data]
+
+    @cached_property
     def _by_name(self) -> dict[str, list[SourceFile]]:
         found = defaultdict(list)
         for file in self.project.everything:

@@ -75,17 +75,24 @@ class YamlReader:
         return list(dict.fromkeys(settings + own))
 
     def _package(self, document: Node) -> _Path:
-        """Where Hydra mounts this file: by its header, its group's folder or its class."""
+        """Where Hydra mounts this file: by its header, its group or its class."""
         if self._config.parent:
             return ()
         header = re.match(r"(?:\s*#.*\n)*?\s*# *@package +([\w.]+)", self._config.text)
         folder = self._config.file.path.parent.name
         if header and header[1] != "_group_":
             return tuple(part for part in header[1].split(".") if part != "_global_")
-        if folder in ("actor", "ref"):
-            return (folder,)
+        if role := folder if folder in ("actor", "ref") else self._role_by_defaults(document):
+            return (role,)
         target = _child(document, "_target_")
         return ("actor",) if target and str(target.value).endswith("ActorConfig") else ()
+
+    def _role_by_defaults(self, document: Node) -> str | None:
+        """`actor` or `ref`, if a config mounts this file's group there, as `tweaks@actor: moe`."""
+        group = self._config.file.path.parent.name
+        entry = re.compile(rf"\b{re.escape(group)}@(?:[\w.]+\.)?(actor|ref):".encode())
+        users = self._survey.mounting_configs if _child(document, NAME) else []
+        return next((m[1].decode() for file in users if (m := entry.search(file.data))), None)
 
     def _default(self, entry: Node) -> list[Setting]:
         if isinstance(entry, ScalarNode):
@@ -103,6 +110,9 @@ class YamlReader:
             return self._survey.base_config(literal(f"actor/{choice}"), self._config.file)
         if name == "engine" and package in ENGINES:
             return [Setting(BASE_CONFIG, f"{package}_actor")]
+        option = self._survey.find(f"{name}/{choice}.yaml", self._config.file)
+        if option and option.path.parent.name == name and b"@package _global_" in option.data:
+            return self._survey.base_config(f"{name}/{choice}", self._config.file)
         return []
 
     def _value(
