@@ -89,7 +89,9 @@ def _recorded_settings(algo: str, checkpoint: Path, state: Config, env: str | No
             f"weights{assumed}. Other settings take their defaults, unless you give them",
             stacklevel=3,
         )
-        return Source({})
+        from unilab.rl.runtime.seed import seed_of  # Not sooner, as it imports torch.
+
+        return Source({} if (seed := seed_of(state)) is None else {"algo": {"seed": seed}})
     recorded = read_settings(record)
     if env and env != value_at(recorded.settings, "training.task_name"):
         recorded.settings.pop("env", None)  # Those were arguments of the other env.

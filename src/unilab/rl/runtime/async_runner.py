@@ -24,6 +24,7 @@ from unilab.rl.runtime.seed import (
     capture_generators,
     derive_worker_seed,
     restore_generators,
+    seed_of,
 )
 from unilab.rl.runtime.settings import CollectionOptions, positive_int, with_entries
 from unilab.rl.runtime.startup import exit_quickly, import_quickly
@@ -238,7 +239,7 @@ class AsyncRunner(ABC):
         run.learner = self._build_learner()
         if run.resumed is not None:
             run.learner.load_state_dict(run.resumed)
-            same_seed = self.seed in (None, run.resumed.get("seed", self.seed))
+            same_seed = self.seed in (None, seed_of(run.resumed))
             if same_seed and self._is_first_rank and "rng" in run.resumed:
                 restore_generators(run.resumed["rng"], self.device)
             else:
@@ -277,7 +278,7 @@ class AsyncRunner(ABC):
         if not self._is_first_rank:
             return
         path = os.path.join(run.log_dir, f"model_{self.completed_iterations}.pt")
-        seed = (run.resumed or {}).get("seed") if self.seed is None else self.seed
+        seed = seed_of(run.resumed or {}) if self.seed is None else self.seed
         progress = {
             "iteration": self.completed_iterations,
             "total_env_steps": run.log.total_steps,

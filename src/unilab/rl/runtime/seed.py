@@ -57,11 +57,21 @@ def capture_generators(device: str | torch.device = "cpu") -> dict[str, Any]:
     return state
 
 
+def seed_of(checkpoint: Mapping[str, Any]) -> int | None:
+    """The seed that it records, or else the one that its generators grew from, if they had one."""
+    if "seed" in checkpoint or "rng" not in checkpoint:
+        return checkpoint.get("seed")
+    return _chosen(torch.Generator().set_state(checkpoint["rng"]["cpu"]).initial_seed())
+
+
 def has_another_seed(state: Mapping[str, Any]) -> bool:
     """Whether this process was given a seed, and not the one that `state` grew from."""
+    return _chosen(torch.initial_seed()) not in (None, seed_of({"rng": state}))
+
+
+def _chosen(seed: int) -> int | None:
     # Unseeded, torch draws a number far beyond the seeds that people choose.
-    ours, saved = torch.initial_seed(), torch.Generator().set_state(state["cpu"]).initial_seed()
-    return ours != saved and ours < _NUMPY_SEED_LIMIT
+    return seed if seed < _NUMPY_SEED_LIMIT else None
 
 
 def restore_generators(state: Mapping[str, Any], device: str | torch.device = "cpu") -> None:

@@ -1,0 +1,36 @@
+"""A resume keeps the run's seed unless it is given another, wherever the checkpoint came from."""
+
+import shutil
+
+import pytest
+import torch
+
+from tests.training.support import ALGORITHMS, RUNS, train_tiny
+from unilab.rl.runtime.checkpoint import load_checkpoint
+from unilab.training.plan import plan_run
+from unilab.training.train import train
+
+
+@pytest.mark.parametrize("algo", ALGORITHMS)
+def test_another_seed_branches_off_a_stored_run(tmp_path, algo):
+    def generator_after(seed):
+        words = [
+            f"algo.seed={seed}",
+            "algo.max_iterations=5",
+            f"training.log_dir={tmp_path}/{seed}",
+        ]
+        summary = train(resume=RUNS / algo, overrides=words)
+        return torch.Generator().set_state(
+            load_checkpoint(summary["last_checkpoint"])["rng"]["cpu"]
+        )
+
+    assert generator_after(1).initial_seed() == 1  # the stored run's own, gone on with
+    assert generator_after(9).initial_seed() != 1
+
+
+@pytest.mark.filterwarnings("ignore:.*has no run_config.json")
+@pytest.mark.parametrize("algo", ALGORITHMS)
+def test_a_checkpoint_copied_alone_keeps_its_seed(tmp_path, algo):
+    summary = train_tiny(algo, tmp_path / "run", "algo.seed=5")
+    alone = shutil.copy(summary["last_checkpoint"], tmp_path)
+    assert plan_run(env="Pendulum-v1", resume=alone).cfg["algo"]["seed"] == 5
