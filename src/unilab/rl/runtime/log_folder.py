@@ -3,6 +3,7 @@
 import itertools
 import logging
 import re
+from collections.abc import Container
 from pathlib import Path
 
 import psutil
@@ -11,6 +12,8 @@ from unilab.rl.contracts.errors import SettingError
 from unilab.rl.logging.events import EVENT_FILES
 
 CONFIG_FILE = "run_config.json"
+_RECORDS = ("run_config*.json", "run_summary*.json", "git/*.diff")
+_COPY_S, _LAUNCH_S = 2, 600
 
 _log = logging.getLogger(__name__)
 
@@ -27,11 +30,14 @@ def checkpoints(folder: Path) -> dict[int, Path]:
     return dict(sorted((number, path) for number, path in numbered if number is not None))
 
 
-def claim(folder: Path, continues_from: int | None) -> None:
-    """Make `folder` safe for a new run, or for one that goes on from the checkpoint numbered."""
+def claim(folder: Path, continues_from: int | None, own: Container[Path] = ()) -> None:
+    """Make `folder` safe for a new run, or for one that goes on from the checkpoint numbered.
+
+    `own` holds the resolved paths that this very run has saved.
+    """
     try:
         folder.mkdir(parents=True, exist_ok=True)
-        saved = checkpoints(folder)
+        saved = {n: path for n, path in checkpoints(folder).items() if path.resolve() not in own}
         if saved and continues_from is None:
             _set_aside(folder, list(saved.values()))
     except OSError as error:
@@ -50,11 +56,20 @@ def _set_aside(folder: Path, saved: list[Path]) -> None:
     earlier.mkdir()
     in_use = {Path(file.path) for file in psutil.Process().open_files()}
     curves = [path for path in folder.glob(EVENT_FILES) if path.resolve() not in in_use]
-    records = {*folder.glob("run_config*.json"), *folder.glob("run_summary*.json")}
-    # A script may write its new config just before it trains, and that one stays.
-    since = max(psutil.Process().create_time(), *(path.stat().st_mtime for path in saved))
-    if (config := folder / CONFIG_FILE) in records and config.stat().st_mtime > since:
+    records = {path for pattern in _RECORDS for path in folder.glob(pattern)}
+    if (config := folder / CONFIG_FILE) in records and _is_the_new_runs(config, saved):
         records.remove(config)
     for path in (*saved, *curves, *records):
-        path.rename(earlier / path.name)
+        (moved := earlier / path.relative_to(folder)).parent.mkdir(exist_ok=True)
+        path.rename(moved)
     _log.warning("%s held another run, which is now in %s", folder, earlier)
+
+
+def _is_the_new_runs(config: Path, saved: list[Path]) -> bool:
+    """A script, or the launcher that started it, may write its config just before it trains."""
+    written, started = config.stat().st_mtime, psutil.Process().create_time()
+    after_last_save = written - max(path.stat().st_mtime for path in saved)
+    if written > started:
+        return after_last_save > 0
+    # Copying a folder also leaves its config a little newer than its checkpoints.
+    return after_last_save > _COPY_S and written > started - _LAUNCH_S

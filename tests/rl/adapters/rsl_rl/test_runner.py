@@ -290,3 +290,15 @@ def test_neither_a_new_run_nor_a_resume_overwrites_a_checkpoint(tmp_path, caplog
     assert "earlier_run_1" in caplog.text
     assert {path.name: path.read_bytes() for path in tmp_path.glob("*/*.pt")} == before
     assert [path.name for path in tmp_path.glob("*.pt")] == ["model_0.pt"]
+
+
+def test_a_runners_own_saves_are_no_other_run_until_it_goes_back(tmp_path):
+    runner = make_runner(log_dir=tmp_path)
+    for _ in range(3):
+        runner.save(tmp_path / f"model_{runner.completed_iterations}.pt")
+        runner.learn(2)
+    assert runner.completed_iterations == 6
+    assert not list(tmp_path.glob("earlier_run_*"))
+    runner.load(tmp_path / "model_1.pt")
+    with pytest.raises(ValueError, match="would overwrite"):
+        runner.learn(1)

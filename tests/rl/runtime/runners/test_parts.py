@@ -6,6 +6,7 @@ from contextlib import closing
 from types import SimpleNamespace
 
 import numpy as np
+import psutil
 import pytest
 import torch
 from omegaconf import OmegaConf
@@ -176,3 +177,16 @@ def test_a_config_stays_with_the_run_it_describes(tmp_path, checkpoint_age, conf
     log_folder.claim(tmp_path, None)
     expected = tmp_path / "earlier_run_1" if moves else tmp_path
     assert [path.parent for path in tmp_path.rglob("run_config.json")] == [expected]
+
+
+@pytest.mark.parametrize(("gap", "moves"), [(30, False), (0.01, True)], ids=["launcher", "copy"])
+def test_a_config_written_just_before_this_process_began(tmp_path, gap, moves):
+    written = psutil.Process().create_time() - 5
+    (tmp_path / "git").mkdir()
+    times = {"model_1.pt": written - gap, "git/code.diff": written, "run_config.json": written}
+    for name, at in times.items():
+        (tmp_path / name).touch()
+        os.utime(tmp_path / name, (at, at))
+    log_folder.claim(tmp_path, None)
+    assert (tmp_path / "earlier_run_1/run_config.json").exists() == moves
+    assert (tmp_path / "earlier_run_1/git/code.diff").exists()

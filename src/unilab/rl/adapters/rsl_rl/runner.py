@@ -80,6 +80,7 @@ class TrainingStateOnPolicyRunner(OnPolicyRunner):
         self.total_env_steps = 0
         self._provenance = provenance()
         self._last_finished: int | None = None
+        self._saved_since_load: set[Path] = set()
         self._loaded_rng: dict[str, Any] | None = None
         super().__init__(env, train_cfg, log_dir, device)
         # rsl-rl 6 starts its counter at None and trains on from the iteration after it.
@@ -105,7 +106,8 @@ class TrainingStateOnPolicyRunner(OnPolicyRunner):
         if started_at and num_learning_iterations <= 0:
             return
         if self.logger.log_dir is not None and not self.gpu_global_rank:
-            log_folder.claim(Path(self.logger.log_dir), started_at - 1 if started_at else None)
+            continues_from = started_at - 1 if started_at else None
+            log_folder.claim(Path(self.logger.log_dir), continues_from, self._saved_since_load)
         if not self._trains_after_counter:
             self.current_learning_iteration = started_at
         self._resume_generators()
@@ -170,6 +172,7 @@ class TrainingStateOnPolicyRunner(OnPolicyRunner):
         }
         save_checkpoint(path, checkpoint)
         self.last_checkpoint = str(path)
+        self._saved_since_load.add(Path(path).resolve())
         if classes := torch.serialization.get_unsafe_globals_in_checkpoint(path):
             save_checkpoint(path, checkpoint | {"infos": ours})
             raise CheckpointError(
@@ -212,6 +215,7 @@ class TrainingStateOnPolicyRunner(OnPolicyRunner):
             raise
         if resumes:
             self._continue_from(checkpoint)
+            self._saved_since_load.clear()
         self._provenance = provenance(checkpoint)
         return tree_map(_to_numpy, checkpoint.get("infos") or {}, is_leaf=_was_numpy)
 
