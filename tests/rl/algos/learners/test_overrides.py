@@ -8,11 +8,13 @@ import torch
 from rsl_rl.models import MLPModel
 from torch import nn
 from torch.nn.modules.module import register_module_forward_hook
+from torch.nn.utils import prune
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
 from tests.rl.algos.learners import support
 from tests.rl.algos.learners.support import KINDS, as_input, build, rollout, train
 from unilab.rl.algos.appo.learner import APPOLearner
+from unilab.rl.algos.flash_sac.layers import UnitBatchNorm
 from unilab.rl.algos.sac.learner import SACActor, SACCritic
 
 off_policy = pytest.mark.parametrize("kind", ["sac", "flash_sac"])
@@ -163,3 +165,9 @@ def test_no_graph_replays_past_a_hook(kind, hooked):
         optimizer.register_step_pre_hook(lambda *_: None)
     train(learner)
     assert not replays
+
+
+def test_flash_sacs_batch_norm_can_be_pruned():
+    norm = UnitBatchNorm(2, eps=0)
+    prune.custom_from_mask(norm, "weight", torch.tensor([1.0, 0.0]))
+    assert norm(torch.full((1, 2), 3.0), False).tolist() == [[3, 0]]

@@ -64,7 +64,6 @@ class EnsembleUnitLinear(nn.Module):
 
 
 class _BatchNorm(nn.Module):
-    _parameters: dict[str, Any]
     _buffers: dict[str, Any]
 
     def __init__(self, shape: tuple[int, ...], momentum: float, eps: float) -> None:
@@ -75,7 +74,7 @@ class _BatchNorm(nn.Module):
             self.register_buffer(name, torch.full(shape, start))
 
     def forward(self, x: Tensor, training: bool) -> Tensor:
-        weight, bias = self._parameters["weight"], self._parameters["bias"]
+        weight, bias = self.weight, self.bias
         mean, var = self._buffers["running_mean"], self._buffers["running_var"]
         options = (training, self.momentum, self.eps, False)
         if weight.dim() == 1:

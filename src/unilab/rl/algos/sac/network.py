@@ -104,7 +104,7 @@ class SACActor(nn.Module):
         self, obs: Tensor, dones: Tensor | bool | None = None, deterministic: bool = False
     ) -> Tensor:
         """Actions for collection. A bool in place of `dones` is read as `deterministic`."""
-        _, mean, log_std = self.forward(obs)
+        _, mean, log_std = self.forward(obs)  # With no hooks, as subclasses' results rely on.
         if dones if isinstance(dones, bool) else deterministic:
             return self._to_action(mean)
         return self._to_action(mean.addcmul(log_std.exp(), torch.randn_like(mean)))
