@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
 from unilab_migrate.engine.ignores import Globs
-from unilab_migrate.formats.kinds import kind_by_name, kind_by_shebang
+from unilab_migrate.formats.kinds import UNPARSED_SUFFIXES, kind_by_name, kind_by_shebang
 
 UNDO_FOLDER = ".unilab-migrate"
 _NEVER_ENTERED = {
@@ -25,6 +25,18 @@ class Foreign(NamedTuple):
     kind: str
 
 
+class Folder(NamedTuple):
+    """A folder that holds configs or scripts of a kind that has no reader."""
+
+    unparsed: list[str]
+    entries: list[str]
+    ignores: list[Globs]
+
+    def unignored(self) -> Iterator[str]:
+        """Asked only on demand, as a data set may have thousands."""
+        return (name for name in sorted(self.unparsed) if not _ignored(name, self.ignores))
+
+
 class Walk:
     """The files under `root/start`, as `(name, kind)` with names relative to `root`.
 
@@ -34,6 +46,7 @@ class Walk:
     def __init__(self, root: Path, start: str = "") -> None:
         self._root = root
         self.files: list[tuple[str, str]] = []
+        self.with_unparsed: list[Folder] = []
         self.foreign: list[Foreign] = []
         self.undo_folders: list[Path] = []
         #: Folders that could not be listed, with the cause.
@@ -81,7 +94,7 @@ class Walk:
             self._submodules.update(f"{prefix}{path}/" for path in paths)
         if ".gitignore" in entries and (lines := _lines(Path(folder, ".gitignore"))):
             ignores = [*ignores, Globs(lines, prefix)]
-        folders = []
+        folders, unparsed = [], []
         for name, entry in entries.items():
             if entry.is_dir(follow_symlinks=False):
                 if name not in _NEVER_ENTERED:
@@ -90,6 +103,10 @@ class Walk:
                 kind = kind_of(entry.path, prefix + name)
                 if kind and not _ignored(prefix + name, ignores):
                     self.files.append((prefix + name, kind))
+                elif not kind and name.endswith(UNPARSED_SUFFIXES):
+                    unparsed.append(prefix + name)
+        if unparsed:
+            self.with_unparsed.append(Folder(unparsed, list(entries), ignores))
         return folders
 
     def _belongs(

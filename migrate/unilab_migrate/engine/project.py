@@ -64,9 +64,7 @@ class Project:
         """The files under the PATHs, less the excluded ones. Lock files are not editable."""
         kinds = {}
         for path in sorted(self.paths):
-            base, name = base_of(path), self._name(path)
-            prefix = f"{self._name(base)}/".lstrip("/")
-            excludes = [*self._configured_excludes, *_excludes(self.options.exclude, prefix)]
+            base, name, excludes = base_of(path), self._name(path), self._excludes_for(path)
             if path == base:
                 found = self._walk(name).files
                 faults = self._walk(name).faults
@@ -80,6 +78,20 @@ class Project:
                 if name not in kinds and not any(exclude(name) for exclude in excludes):
                     kinds[name], self.bases[name] = kind, base
         return [SourceFile(self.root, name, kind, kind != "lock") for name, kind in kinds.items()]
+
+    def configs_holding(self, *words: str) -> list[SourceFile]:
+        """The hand-written files under the PATHs that have no reader and hold any of the words."""
+        found = {}
+        for path in self.paths:
+            if not (path.is_dir() and (folders := self._walk(self._name(path)).with_unparsed)):
+                continue
+            from unilab_migrate.engine.configs import hand_written
+
+            excludes = self._excludes_for(path)
+            for file in hand_written(self.root, folders, _search_for(words)):
+                if not any(exclude(file.name) for exclude in excludes):
+                    found[file.name] = file
+        return [found[name] for name in sorted(found)]
 
     @cached_property
     def context(self) -> list[SourceFile]:
@@ -143,6 +155,10 @@ class Project:
         """Free the files' bytes, once the project is planned."""
         for name in ("files", "context", "everything"):
             vars(self).pop(name, None)
+
+    def _excludes_for(self, path: Path) -> list[Callable[[str], bool | None]]:
+        prefix = f"{self._name(base_of(path))}/".lstrip("/")
+        return [*self._configured_excludes, *_excludes(self.options.exclude, prefix)]
 
     def _name(self, path: Path) -> str:
         return "/".join(path.relative_to(self.root).parts)

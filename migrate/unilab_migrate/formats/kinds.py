@@ -4,21 +4,29 @@ import re
 
 _BY_SUFFIX = {
     **dict.fromkeys(("py", "pyi", "pyw"), "python"),
-    **dict.fromkeys(("sh", "bash", "slurm", "sbatch"), "shell"),
+    **dict.fromkeys(("sh", "bash", "env", "envrc"), "shell"),
+    **dict.fromkeys(("slurm", "sbatch", "pbs", "qsub", "sge", "lsf", "bsub"), "shell"),
     **dict.fromkeys(("yaml", "yml"), "yaml"),
     **dict.fromkeys(("md", "markdown", "mdx"), "markdown"),
     **dict.fromkeys(("dockerfile", "containerfile"), "dockerfile"),
     "ipynb": "notebook",
     "rst": "rst",
     "mk": "make",
+    "just": "text",
     "lock": "lock",
 }
 _BY_NAME = {
     **dict.fromkeys(("makefile", "gnumakefile"), "make"),
+    **dict.fromkeys(("justfile", ".justfile"), "text"),
     **dict.fromkeys(("setup.cfg", "tox.ini"), "ini"),
     **dict.fromkeys(("pipfile", "pixi.toml"), "toml"),
     **dict.fromkeys(("conda-lock.yml", "conda-lock.yaml", "pylock.toml"), "lock"),
 }
+#: Configs and scripts that have no reader here. They are searched, and never edited.
+UNPARSED_SUFFIXES = (
+    *(".json", ".json5", ".jsonc", ".jsonnet", ".libsonnet", ".toml", ".ini", ".cfg", ".conf"),
+    *(".gin", ".j2", ".jinja", ".zsh", ".fish", ".bat", ".cmd", ".ps1", ".def", ".job", ".sub"),
+)
 _REQUIREMENTS = r"(.*/)?(requirements?/[^/]*|[^/]*(requirements|constraints)[^/]*)\.(txt|in)"
 _CHANGELOG = r"(.*/)?(change_?logs?|changes|history|news|release[-_]?notes)([-_./].*)?\.\w+"
 
@@ -41,6 +49,8 @@ def kind_by_name(path: str) -> str | None:
         return None
     if name.startswith(("dockerfile", "containerfile")):
         return "dockerfile"
+    if name.startswith(".env."):
+        return "shell"
     return "make" if name.startswith("makefile.") else None
 
 

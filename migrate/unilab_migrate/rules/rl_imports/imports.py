@@ -141,7 +141,9 @@ def _move_names(migration: Migration, code: PythonFragment, named: dict[Site, st
                     owner.parent is not None or not migration.symbols.is_used_elsewhere(code, local)
                 )
                 renamed[owner, local], site.edits = is_free, edits if edits and is_free else []
-            alias = None if renamed[owner, local] else alias
+            if renamed[owner, local]:
+                alias = None
+                migration.unbound.add(local)
         site.replacement = [Imported(parent(new), leaf(new), alias)]
 
 

@@ -30,6 +30,8 @@ class Members:
         self._givers = cache(_givers)
         #: The old classes and functions that the project names, and that differ in the target.
         self._origins: set[str] = set()
+        #: Their renamed methods whose old names are too particular to be anything else.
+        self.hooks: dict[str, str] = {}
 
     def check(self, visited: list[PythonFragment]) -> None:
         if not visited:
@@ -40,8 +42,8 @@ class Members:
             leaf(old): new for old, new in derived["renamed"].items() if parent(old) in origins
         }
         gone = {name for origin in origins for name in derived["lacks"].get(origin, ())}
-        # These names are too particular to be anything else, so every file is searched for them.
         distinctive = [old for old in renamed if old.startswith("_")]
+        self.hooks = {old: renamed[old] for old in (*distinctive, _SYNC) if old in renamed}
         overridden = {leaf(path) for path in derived["calls"] if parent(path) in origins}
         used = {*renamed, *gone, _SYNC}
         words = {*used, *overridden, *renamed.values()} - {"__init__"}
@@ -123,13 +125,28 @@ class Members:
         owner = enclosing(code, node, (ast.ClassDef, *FUNCTIONS))
         if not isinstance(owner, ast.ClassDef):
             return
+        start = code.text.index(word, code.span(node)[0])
         if distinctive or word == _SYNC or owner in self._receivers.related:
-            start = code.text.index(word, code.span(node)[0])
             lineage = self._receivers.of_class(code, owner)
             self._member(code, node, word, start, lineage)
-            is_made_at_run_time = any(isinstance(base, ast.Call) for base in owner.bases)
-            if distinctive and is_made_at_run_time and not lineage.origins:
+            if distinctive and self._may_override(lineage, word):
                 self._report_possible(code, start, word)
+        elif isinstance(node, FUNCTIONS) and word.startswith("_"):
+            self._check_possibly_gone(code, owner, word, start)
+
+    def _may_override(self, lineage: Lineage, word: str) -> bool:
+        """A method is a class's own if that calls it, and gets no further base at run time."""
+        return not lineage.origins and (self._receivers.is_open(lineage) or not lineage.reads(word))
+
+    def _check_possibly_gone(
+        self, code: PythonFragment, owner: ast.ClassDef, word: str, start: int
+    ) -> None:
+        names, lineage = self._migration.names, self._receivers.of_class(code, owner)
+        lacking = [origin for origin in self._origins if names.member(origin, word) is None]
+        if lacking and not lineage.origins and self._receivers.is_open(lineage):
+            bases = " or ".join(sorted({leaf(names.homes[origin] or origin) for origin in lacking}))
+            message = f"if this class is joined to {bases}, this override is never called any more."
+            self._migration.rule.manual(code, start, f"{message} Move what it does, or delete it.")
 
     def _use(self, code: PythonFragment, node: ast.AST, word: str, distinctive: bool) -> None:
         access = _named_by_string(code.parent_of(node))
@@ -140,7 +157,7 @@ class Members:
         else:
             if text_of(node) == word == _SYNC:
                 self._rename_sync(code, code.text.index(word, code.span(node)[0]))
-            elif text_of(node) == word and distinctive:
+            elif distinctive and word in (text_of(node), getattr(node, "arg", None)):
                 self._report_possible(code, code.span(node)[0], word)
             return
         lineage = self._receivers.of_object(code, receiver)
@@ -151,10 +168,7 @@ class Members:
             self._report_possible(code, start, word)
 
     def _report_possible(self, code: PythonFragment, start: int, word: str) -> None:
-        renames = self._migration.names.derived["renamed"].items()
-        new = next(new for old, new in renames if leaf(old) == word)
-        message = f"if this is a SAC or FlashSAC learner or runner, rename {word} to {new}."
-        self._migration.rule.manual(code, start, message)
+        self._migration.rule.manual(code, start, hook_advice(word, self.hooks[word]))
 
     def _member(
         self, code: PythonFragment, node: ast.AST, word: str, start: int, lineage: Lineage
@@ -190,6 +204,7 @@ class Members:
                 self._calls.check_override(code, node, start, origin)
 
     def _rename_sync(self, code: PythonFragment, start: int) -> None:
+        self.hooks[_SYNC] = _NEW_SYNC
         both = re.search(rf"def {_NEW_SYNC}\b", code.text)
         self._rename(code, start, _SYNC, _NEW_SYNC, "this file defines that too" if both else "")
 
@@ -222,6 +237,10 @@ class Members:
             if new == word and parent(old) == origin and not lineage.definition(leaf(old)):
                 message = f"{leaf(old)} is now {word}, so this method would override it: rename it."
                 self._migration.rule.manual(code, start, message)
+
+
+def hook_advice(old: str, new: str) -> str:
+    return f"if this is a SAC or FlashSAC learner or runner, rename {old} to {new}."
 
 
 def _named_by_string(call: ast.AST | None) -> tuple[ast.expr, ast.expr] | None:

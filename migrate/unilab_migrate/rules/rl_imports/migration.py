@@ -7,13 +7,22 @@ from contextlib import contextmanager
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from unilab_migrate.names import NEW_PACKAGE, OLD_PACKAGE, Name, NameMap, name_map, public_names
+from unilab_migrate.names import (
+    NEW_PACKAGE,
+    OLD_PACKAGE,
+    Name,
+    NameMap,
+    leaf,
+    name_map,
+    public_names,
+)
 from unilab_migrate.rules.rl_imports.symbols import Symbols
 
 if TYPE_CHECKING:
     from unilab_migrate.engine.rule import Edit, Rule
     from unilab_migrate.formats.fragment import Fragment
     from unilab_migrate.rules.rl_imports.evidence import Layout
+    from unilab_migrate.rules.rl_imports.prefixes import Prefixes
 
 _WRAPPER = "uni_rl.algos.rsl_rl.RslRlVecEnvWrapper"
 _UPSTREAM_ADAPTER = (
@@ -32,10 +41,22 @@ class Migration:
         #: The last release of each name that is among them.
         self.last_releases: set[str] = set()
         self.first_edit: tuple[Fragment, int] | None = None
+        #: The new spelling of each name that this run moves and that changed.
+        self.renamed: dict[str, str] = {}
+        #: The fragments that named them, with the old spelling.
+        self.arrivals: set[tuple[Fragment, str]] = set()
+        #: Those that some module had imported, and keeps no alias for.
+        self.unbound: set[str] = set()
 
     @cached_property
     def names(self) -> NameMap:
         return name_map(self._target)
+
+    @cached_property
+    def prefixes(self) -> Prefixes:
+        from unilab_migrate.rules.rl_imports.prefixes import Prefixes
+
+        return Prefixes(self)
 
     def find(self, path: str) -> Name | None:
         """The old module or name that `path` starts with, unless that is the project's own."""
@@ -73,7 +94,12 @@ class Migration:
             self.last_releases.add(public_names()[name.origin]["last_release"])
 
     def arrived(self, fragment: Fragment, offset: int, name: Name) -> None:
-        """Ask for a look at a name that moved and no longer behaves the same."""
+        """Remember a name that moved, and ask for a look if it no longer behaves the same."""
+        old, new = leaf(name.old), leaf(name.new or name.old)
+        is_live = fragment.file.editable and not (fragment.in_docs or fragment.skipped(offset))
+        if is_live and old != new and not name.is_module:
+            self.renamed[old] = new
+            self.arrivals.add((fragment, old))
         if name.origin == _WRAPPER and self._target == "upstream" and not fragment.in_docs:
             self.rule.manual(fragment, offset, _UPSTREAM_ADAPTER)
 

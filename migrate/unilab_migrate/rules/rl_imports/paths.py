@@ -85,10 +85,18 @@ def in_value(
         if _COMPUTED.match(text, hit.end()):
             if fragment.language != "inline" and migration.find(hit[0].replace(":", ".")):
                 migration.leave(fragment, start + hit.start(), COMPUTED_ADVICE)
-        elif (is_introduced or _AFTER_VALUE.match(text, hit.end())) and (
-            is_module or hit[0] != OLD_PACKAGE
-        ):
-            move_path(migration, fragment, start + hit.start(), hit[0], any_home=is_module)
+        elif is_introduced or _AFTER_VALUE.match(text, hit.end()):
+            if is_module or hit[0] != OLD_PACKAGE:
+                move_path(migration, fragment, start + hit.start(), hit[0], any_home=is_module)
+            else:
+                _left_as_prefix(migration, fragment, start + hit.start(), OLD_PACKAGE)
+
+
+def _left_as_prefix(migration: Migration, fragment: Fragment, start: int, module: str) -> bool:
+    """Report a module's path if something adds to it, here or in another file."""
+    if file := migration.prefixes.extended_in(fragment, start, module):
+        migration.leave(fragment, start, f"{COMPUTED_ADVICE} See what {file.name} adds to it.")
+    return file is not None
 
 
 def move_path(
@@ -109,7 +117,7 @@ def move_path(
         migration.leave(fragment, start, migration.split_advice(name.origin), name)
     elif new is None:
         migration.leave(fragment, start, migration.names.advice(path), name)
-    else:
+    elif any_home or not (name.is_module and _left_as_prefix(migration, fragment, start, path)):
         migration.move(fragment, start, f"{path} is now {new}", Edit(start, start + len(path), new))
         migration.arrived(fragment, start, name)
         if name.is_module and not any_home and (apart := _named_apart(migration, fragment, name)):

@@ -1,8 +1,10 @@
 """Which old class an object, or a class of the project, descends from."""
 
 import ast
+import builtins
+import re
 from collections.abc import Hashable
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import NamedTuple
 
 from unilab_migrate.formats.python import PythonFragment
@@ -11,11 +13,21 @@ from unilab_migrate.formats.syntax import (
     bound_name,
     called_name,
     enclosing,
+    last_name,
     text_of,
 )
 from unilab_migrate.names import OLD_PACKAGE
 from unilab_migrate.rules.rl_imports.migration import Migration
-from unilab_migrate.rules.rl_imports.symbols import Defined, Meaning, Untouched, distinct, spelling
+from unilab_migrate.rules.rl_imports.symbols import (
+    Defined,
+    Meaning,
+    Untouched,
+    distinct,
+    spelling,
+    words_of,
+)
+
+_NAME_AND_BASES = rb"\([^(),]*,\s*\(([^()]*)"
 
 
 class Lineage(NamedTuple):
@@ -39,6 +51,11 @@ class Lineage(NamedTuple):
         """Whether the project's classes both set and read an attribute, which so is their own."""
         contexts = {kind for own in self.own for kind in _contexts(own.node).get(attribute, ())}
         return {ast.Store, ast.Load} <= contexts
+
+    def reads(self, member: str) -> bool:
+        """Whether one of the project's classes takes `member` from itself."""
+        uses = (use for own in self.own for use in _attributes(own.node).get(member, ()))
+        return any(getattr(use.value, "id", "") in ("self", "cls") for use in uses)
 
     def definition(self, member: str) -> ast.AST | None:
         """The statement by which one of the project's classes defines `member`."""
@@ -99,6 +116,25 @@ class Receivers:
         parts = lineage.own if lineage.origins else []
         self.related |= {part.node: part for part in parts}
         return parts
+
+    def is_open(self, lineage: Lineage) -> bool:
+        """Whether a base is chosen at run time: by a factory, or in a call of `type`."""
+        for code, node in lineage.own:
+            bases = (b for b in getattr(node, "bases", ()) if last_name(b) not in vars(builtins))
+            if not all(self._symbols.meanings(code, base) for base in bases):
+                return True
+        return any(own.node.name in self._bases_in_calls for own in lineage.own)
+
+    @cached_property
+    def _bases_in_calls(self) -> set[str]:
+        """The words among the bases that any file hands to `type` or `new_class`."""
+        return {
+            word
+            for maker in ("type", "new_class")
+            for file in self._migration.project.containing(f"{maker}(")
+            for bases in re.findall(maker.encode() + _NAME_AND_BASES, file.data)
+            for word in words_of(bases)
+        }
 
     def of_class(self, code: PythonFragment, node: ast.ClassDef) -> Lineage:
         return self._with_mixins([Defined(code, node)])

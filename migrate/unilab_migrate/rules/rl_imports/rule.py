@@ -35,6 +35,7 @@ _PATH_OF_1_3 = re.compile(
 )
 # Code whose imports have moved may still override or pass what the target lacks.
 _NEW_MODULE = re.compile(rb"unilab\.(?:rl\.|training\b.*dp_config|base\b.*process_device)")
+_NOT_EDITED = "files of this type are not edited (--exclude it if it is the record of a run)"
 _INSTALL_NOTE = (
     "PyPI's unilab is upstream's simulator suite, not the library that these paths are for. "
     "Install this one from its repository with `pip install /path/to/its/checkout`, or have its "
@@ -117,6 +118,8 @@ class RlImports(Rule):
     visit_dockerfile = visit_make = visit_ini
 
     def visit_text(self, fragment: Fragment) -> None:
+        if not fragment.in_docs:
+            self._requirements.collect(fragment)
         paths.in_lines(self._migration, fragment)
 
     def visit_inline(self, fragment: Fragment) -> None:
@@ -130,10 +133,24 @@ class RlImports(Rule):
     def visit_lock(self, fragment: Fragment) -> None:
         self._requirements.locks.append(fragment)
 
+    def _visit_configs(self) -> None:
+        """Each edit that a file without a reader needs becomes a finding."""
+        for file in self.project.configs_holding("uni_rl", "unilab-rl", "unilab_rl", "unilab.rl"):
+            for fragment in () if self._layout.is_copied(file) else file.fragments():
+                fragment.frozen = _NOT_EDITED
+                with self.guarding(file):
+                    self.visit(fragment)
+
     def finish(self) -> None:
         migration = self._migration
         self._layout.report_copies(self)
-        Members(migration).check(self._python)
+        self._visit_configs()
+        members = Members(migration)
+        members.check(self._python)
+        if migration.renamed or members.hooks:
+            from unilab_migrate.rules.rl_imports.lookups import Lookups
+
+            Lookups(migration, members.hooks).report()
         for file in self._mentioning:
             is_left = file in self.failures or file.fault
             if is_left and evidence.IMPORTS_OLD_PACKAGE.search(file.searchable()):

@@ -1,0 +1,190 @@
+"""Old names that a project reaches at run time: by a factory, a prefix, a string or a config."""
+
+import pytest
+
+from tests.migrate.support import migrate
+from unilab_migrate.engine.configs import MAX_CONFIG_BYTES, MAX_CONFIGS_IN_FOLDER
+
+LEARNER = "from uni_rl.algos.fast_sac.learner import FastSACLearner\n"
+HOOK = "def _actor_loss_tensors(self): ..."
+CALLS_HOOK = "def run(self): self._actor_loss_tensors()"
+OLD_PPO = "uni_rl.algos.rsl_rl_ppo:FinalObservationAwarePPO"
+NEW_PPO = "unilab.rl.adapters.rsl_rl.bootstrap:FinalObservationAwarePPO"
+CONFIG = f'{{"algorithm": {{"class_name": "{OLD_PPO}"}}}}\n'
+
+
+def asked(outcome):
+    return [f"{f['path']}:{f['line']}" for f in outcome.findings if f["kind"] == "manual"]
+
+
+@pytest.mark.parametrize(
+    ("code", "line"),
+    [
+        (f"def make(base):\n class L(base):\n  {HOOK}", 3),
+        (f"def make(base):\n class L(base):\n  {HOOK}\n  {CALLS_HOOK}", 3),
+        (f"class A(BASES['sac']): ...\nclass B(A):\n {HOOK}\n {CALLS_HOOK}", 3),
+        (f"class Mixin:\n {HOOK}", 2),
+        (f"class Mixin:\n {HOOK}\n {CALLS_HOOK}\ntype('L', (Mixin, base), {{}})", 2),
+        (f"from elsewhere import Base\nclass L(Base):\n {HOOK}", 3),
+        ("type('L', (base,), dict(_actor_loss_tensors=f))", 1),
+        ("patch('own.Learner._actor_loss_tensors')", 1),
+        ("patch(f'{MODULE}.Learner.dp_initial_sync_tensors')", 1),
+        (f"import torch\nclass Own(torch.nn.Module):\n {HOOK}\n {CALLS_HOOK}", None),
+        (f"class Own(object):\n {HOOK}\n {CALLS_HOOK}\nclass B(Own):\n {HOOK}", None),
+        ("patch('uni_rl.algos.fast_sac.learner.FastSACLearner._actor_loss_tensors')", None),
+    ],
+)
+def test_a_hook_whose_class_does_not_show_is_asked_about(code, line, tmp_path):
+    outcome = migrate(tmp_path, {"a.py": LEARNER, "b.py": f"{code}\n"})
+    assert asked(outcome) == ([f"b.py:{line}"] if line else [])
+
+
+def test_a_patch_of_the_initial_sync_is_asked_about_whatever_the_class(tmp_path):
+    files = {
+        "a.py": "class Own:\n def dp_initial_sync_tensors(self): ...\n",
+        "b.py": "patch('a.Own.dp_initial_sync_tensors')\n",
+    }
+    assert asked(migrate(tmp_path, files)) == ["b.py:1"]
+
+
+@pytest.mark.parametrize(("base", "places"), [("base", ["a.py:4"]), ("object", [])])
+def test_a_factory_that_overrides_a_method_that_is_gone_is_asked_about(base, places, tmp_path):
+    code = (
+        "from uni_rl.algos.rsl_rl import RslRlVecEnvWrapper\n"
+        f"def make(base):\n class W({base}):\n  def _resolve_done(self, state): ...\n"
+    )
+    assert asked(migrate(tmp_path, {"a.py": code})) == places
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        {"c.yaml": "pkg: uni_rl.algos\n_target_: ${pkg}.fast_sac.learner.FastSACLearner\n"},
+        {"c.yaml": "pkg: uni_rl\n_target_: ${pkg}.algos.fast_sac.learner.FastSACLearner\n"},
+        {"c.yaml": "pkg: uni_rl.algos\n", "d.yaml": "_target_: ${lib.pkg}.${algo}.Learner\n"},
+        {"c.yaml": "pkg: uni_rl.algos\n", "a.py": "load(f'{cfg.pkg}.{name}')\n"},
+        {"c.yaml": "all: [x, uni_rl.algos]\n", "a.py": "load(each + '.fast_sac.learner')\n"},
+        {"r.sh": 'PKG=uni_rl.algos\npython -m "$PKG".$ALGO\n'},
+        {"r.sh": "A=uni_rl.algos\nB=$A\npython t.py cls=${B}.rsl_rl_ppo:PPO\n"},
+        {"r.sh": "for p in uni_rl.algos; do python -m $p.$ALGO; done\n"},
+        {"Makefile": "PKG ?= uni_rl.ipc\nrun:\n\tpython -m $(PKG).dp_launcher\n"},
+        {"pyproject.toml": '[tool.x]\npkg = "uni_rl.algos"\ncls = "{pkg}.fast_sac.learner"\n'},
+        {"a.py": "PKG = 'uni_rl.algos'\n", "b.py": "from a import PKG\nload(f'{PKG}.{name}')\n"},
+    ],
+)
+def test_a_path_that_something_adds_to_stays_and_keeps_the_requirement(files, tmp_path):
+    outcome = migrate(tmp_path, {**files, "requirements.txt": "unilab-rl\n"})
+
+    assert outcome.files == {**files, "requirements.txt": "unilab>=1.4\nunilab-rl\n"}
+    assert ["put together at run time" in text for text in outcome.messages("manual")] == [True]
+
+
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [
+        ("name: uni_rl.ipc\nfile: ${name}.yaml\n", "name: unilab.rl.runtime.ipc\n"),
+        ("m: uni_rl.ipc.dp_sync\nc: ${m}.${cls}\n", "m: unilab.rl.runtime."),
+        ("name: uni_rl\nrun: ${name}.${seed}\n", "name: uni_rl\n"),
+    ],
+)
+def test_a_path_that_nothing_breaks_is_not_asked_about(before, after, tmp_path):
+    outcome = migrate(tmp_path, {"c.yaml": before, "a.py": "key = f'{name}.weight'\n"})
+    assert outcome.files["c.yaml"].startswith(after)
+    assert outcome.exit_code == 0
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "is_asked"),
+    [
+        ("c.yaml", "class_name: FastSACLearner", True),
+        ("c.yaml", "- 'FastSACLearner'  # the default", True),
+        ("c.json", '{"class_name": "FastSACLearner"}', True),
+        ("r.sh", "python a.py algo.class_name=FastSACLearner seed=1", True),
+        ("r.sh", "python a.py --learner FastSACLearner", True),
+        ("b.py", "class_name = 'FastSACLearner'", True),
+        ("b.py", "run(['a.py', 'algo.class_name=FastSACLearner'])", True),
+        ("b.py", "def test(m, patch): patch.setattr(m, 'FastSACLearner', Fake)", True),
+        ("b.py", "patch(f'{MODULE}.FastSACLearner')", True),
+        ("b.py", "class_name = 'FastSACLearner'  # unilab-migrate: skip", False),
+        ("b.py", "'FastSACLearner'", False),
+        ("b.py", "print('now training: FastSACLearner')", False),
+        ("b.py", "load('other.library.FastSACLearner'), load('MyFastSACLearner')", False),
+        ("b.py", "from other import FastSACLearner; NAME = 'FastSACLearner'", False),
+        ("b.py", "import other; getattr(other, 'FastSACLearner')", False),
+        ("c.yaml", "about: trains a FastSACLearner  # class_name: FastSACLearner", False),
+        ("c.yaml", "class_name: FinalObservationAwarePPO", False),
+        ("README.md", "`FastSACLearner`", False),
+        ("logs/run_config.json", '{"class_name": "FastSACLearner"}', False),
+    ],
+)
+def test_a_bare_old_name_is_asked_about(name, text, is_asked, tmp_path):
+    outcome = migrate(tmp_path, {"a.py": f"{LEARNER}eval(cfg.class_name)\n", name: f"{text}\n"})
+
+    assert asked(outcome) == [f"{name}:1"] * is_asked
+    assert outcome.files[name] == f"{text}\n"
+
+
+@pytest.mark.parametrize(
+    ("code", "is_asked"),
+    [
+        (f"{LEARNER}BY_NAME = {{c.__name__: c for c in [FastSACLearner]}}", True),
+        (f"{LEARNER[:-1]} as Learner\nif type(x).__name__ == cfg.name: ...", True),
+        (f"{LEARNER[:-1]} as Learner\neval(cfg.name)", False),
+        (f"{LEARNER}print(f'{{FastSACLearner.__name__}}')", False),
+        ("from uni_rl.ipc import ReplayBuffer\neval(cfg.name)", False),
+    ],
+)
+def test_a_bare_old_name_matters_only_if_code_goes_by_names(code, is_asked, tmp_path):
+    outcome = migrate(tmp_path, {"a.py": f"{code}\n", "c.yaml": "name: FastSACLearner\n"})
+    assert asked(outcome) == ["c.yaml:1"] * is_asked
+
+
+@pytest.mark.parametrize("name", ["job.pbs", "job.lsf", "run.env", ".env.local", "justfile"])
+def test_job_scripts_env_files_and_justfiles_are_rewritten(name, tmp_path):
+    outcome = migrate(tmp_path, {name: f"CLASS={OLD_PPO}\n"})
+    assert (outcome.files[name], outcome.exit_code) == (f"CLASS={NEW_PPO}\n", 0)
+
+
+@pytest.mark.parametrize("name", ["justfile", "image.def"])
+def test_an_install_in_plain_text_is_reported(name, tmp_path):
+    files = {"a.py": LEARNER, name: "install:\n    pip install unilab-rl==1.2.0\n"}
+    assert asked(migrate(tmp_path, files)) == [f"{name}:2"]
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("ppo.json", CONFIG),
+        ("conf/run/ppo.json", CONFIG),
+        ("ppo.toml", f'class_name = "{OLD_PPO}"\n'),
+        ("ppo.ini", f"class_name = {OLD_PPO}\n"),
+    ],
+)
+def test_a_hand_written_config_is_reported_and_keeps_the_requirement(name, text, tmp_path):
+    outcome = migrate(tmp_path, {name: text, "requirements.txt": "unilab-rl\n"})
+
+    assert outcome.files == {name: text, "requirements.txt": "unilab>=1.4\nunilab-rl\n"}
+    assert [NEW_PPO in message for message in outcome.messages("manual")] == [True]
+    assert asked(migrate(tmp_path, outcome.files, "--check")) == [f"{name}:1"]
+
+
+PASSED_OVER = {
+    "run config": {"baseline/run_config.json": CONFIG},
+    "beside a checkpoint": {"go2/agent.json": CONFIG, "go2/model_100.pt": ""},
+    "in a log folder": {"logs/go2/conf/agent.json": CONFIG},
+    "in a dated folder": {"go2/2026-09-16_10-00/agent.json": CONFIG},
+    "with versions": {"baseline.json": f'{{"packages": {{"unilab-rl": "1.2"}}, {CONFIG[1:]}'},
+    "ignored": {"local.json": CONFIG, ".gitignore": "local.json\n"},
+    "excluded": {"old/ppo.json": CONFIG},
+    "large": {"data.json": CONFIG + " " * MAX_CONFIG_BYTES},
+    "one of many": {f"data/{n}.json": CONFIG for n in range(MAX_CONFIGS_IN_FOLDER + 1)},
+    "prose": {"about.json": '{"about": "built on uni_rl.ipc at first", "name": "uni_rl"}\n'},
+}
+
+
+@pytest.mark.parametrize("files", PASSED_OVER.values(), ids=PASSED_OVER)
+def test_records_and_data_are_passed_over(files, tmp_path):
+    outcome = migrate(tmp_path, {**files, "requirements.txt": "unilab-rl\n"}, "--exclude", "old")
+
+    assert outcome.files == {**files, "requirements.txt": "unilab>=1.4\n"}
+    assert outcome.exit_code == 0
