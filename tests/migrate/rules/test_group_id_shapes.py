@@ -9,7 +9,8 @@ import textwrap
 
 import pytest
 
-from tests.migrate.rules.group_id_shapes import SHAPES
+from tests.migrate.rules import group_id_detours as detours
+from tests.migrate.rules import group_id_shapes as shapes
 from tests.migrate.support import migrate
 
 HEAD = """\
@@ -22,7 +23,10 @@ class Trace:
     trace_id: str
 """
 
+SHAPES = {**shapes.SHAPES, **detours.SHAPES}
+
 ACROSS_FILES = {
+    **detours.ACROSS_FILES,
     "a re-export, renamed": {
         "pkg/__init__.py": "from .base import Item\n",
         "pkg/base.py": "from slime.utils.types import Sample as Item\n",
@@ -112,6 +116,12 @@ def test_in_one_file(shape, rule, tmp_path):
 @pytest.mark.parametrize("shape", ACROSS_FILES)
 def test_across_files(shape, rule, tmp_path):
     check(tmp_path, rule, ACROSS_FILES[shape])
+
+
+@pytest.mark.parametrize("rule", DIRECTIONS)
+@pytest.mark.parametrize("shape", detours.TRAIN_KEY)
+def test_the_key_of_the_train_data(shape, rule, tmp_path):
+    check(tmp_path, rule, {"a.py": f"{HEAD}{detours.TRAIN_KEY[shape]}\n"})
 
 
 def test_a_long_expression_is_rewritten_and_a_long_trail_is_reported(tmp_path):

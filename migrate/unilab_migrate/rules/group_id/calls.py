@@ -36,7 +36,9 @@ SAME_ITEMS = words("""
 ONE_ITEM = words("builtins.next builtins.anext builtins.min builtins.max random.choice")
 SELECTED = words("builtins.filter itertools.takewhile itertools.dropwhile itertools.filterfalse")
 TO_DICT = words("builtins.vars dataclasses.asdict attr.asdict attrs.asdict")
+FRAME_MAKERS = words("DataFrame json_normalize from_records from_dicts from_list from_pylist")
 EMPTY_QUEUES = words("queue.Queue queue.SimpleQueue asyncio.Queue")
+FROM_DICT = words("from_dict model_validate parse_obj")
 COPY_METHODS = words("copy _replace __replace__ model_copy")
 LIBRARY_SOURCES = words(f"""
     generate generate_streaming generate_and_rm generate_and_rm_group pop_first filter_long_prompt
@@ -126,6 +128,10 @@ def _library_result(
         return v.many(v.one(v.FieldName())) if v.samples_in(owner | argument(0)) else UNKNOWN
     if name in TO_DICT:
         return v.one(v.SampleDict()) if v.samples_in(argument(0)) else UNKNOWN
+    if leaf(name) in FRAME_MAKERS:
+        rows = tracer.either(code, [*call.args[:1], *(each.value for each in call.keywords)])
+        if any(isinstance(each, (v.Sample, v.SampleDict)) for each in v.leaves(rows)):
+            return v.one(v.SampleFrame())
     if library_of(name) and leaf(name) in LIBRARY_SOURCES:
         return v.one(v.Sample(library_of(name), nested=True))
     match name:
@@ -168,14 +174,16 @@ def _method_result(
     tracer: Tracer, code: PythonFragment, call: ast.Call, method: ast.Attribute
 ) -> Value:
     owner, name = tracer.value(code, method.value), method.attr
-    if name in ("from_dict", "__new__", "model_validate", "model_validate_json"):
+    if v.SampleFrame() in owner:
+        return v.one(v.SampleFrame())
+    if name in (*FROM_DICT, "__new__", "model_construct", "model_validate_json"):
         classes = call.args[0] if name == "__new__" and call.args else method.value
         return constructed(tracer, code, classes) or UNKNOWN
     if name == "parse_args":
         return v.one(v.Other("argparse.Namespace"))
     if name == "get_samples":  # slime's data sources
         return v.one(v.Sample(by_name=True, nested=True))
-    if name in ("to_dict", "_asdict", "model_dump") and v.samples_in(owner):
+    if name in ("to_dict", "_asdict", "model_dump", "dict") and v.samples_in(owner):
         return v.one(v.SampleDict())
     if name in COPY_METHODS:
         return frozenset(v.UNTRACED if isinstance(e, v.Imported) else e for e in owner)

@@ -3,13 +3,14 @@
 import ast
 import re
 from collections.abc import Iterator, Sequence
-from functools import cached_property
+from functools import cache, cached_property
 
 from unilab_migrate.engine.source import SourceFile
 from unilab_migrate.formats.python import PythonFragment, python_in
 from unilab_migrate.formats.syntax import FUNCTIONS, enclosing, text_of
 from unilab_migrate.rules.group_id import values as v
 from unilab_migrate.rules.group_id.annotations import instance_of
+from unilab_migrate.rules.group_id.detours import Detours
 from unilab_migrate.rules.group_id.keywords import keyword_site
 from unilab_migrate.rules.group_id.receivers import Receivers
 from unilab_migrate.rules.group_id.sites import Site
@@ -26,6 +27,8 @@ class Fields:
         self, tracer: Tracer, old: Spelling, new: Spelling, files: Sequence[SourceFile]
     ) -> None:
         self.tracer, self.old, self.new, self._files = tracer, old.field, new.field, files
+        self._judge_of = cache(self._new_judge)
+        self._detours = Detours(self._judge_of)
         self._may_be_site = re.compile(
             rf"""\.[\s\\]*{self.old}\b|["']{self.old}["']|\b{self.old}\s*[:=]|def +{self.old}\b"""
         )
@@ -48,10 +51,13 @@ class Fields:
     def find(self, code: PythonFragment) -> Iterator[Site]:
         if not self._may_be_site.search(code.text):
             return
-        judge = Receivers(self.tracer, code, (self.old, self.new), lambda: self.rivals)
+        judge = self._judge_of(code)
         for node, site in self._candidates(judge):
             if site and not self._serves_both(judge, node):
                 yield site
+
+    def _new_judge(self, code: PythonFragment) -> Receivers:
+        return Receivers(self.tracer, code, (self.old, self.new), lambda: self.rivals)
 
     def _candidates(self, judge: Receivers) -> Iterator[tuple[ast.AST, Site | None]]:
         code = judge.code
@@ -61,7 +67,7 @@ class Fields:
             elif isinstance(node, ast.MatchClass) and self.old in node.kwd_attrs:
                 yield node, self._pattern(judge, node)
             elif spells(node, self.old):
-                yield node, self._site(judge, node)
+                yield node, self._site(judge, node) or self._detours.site(judge, node)
             elif f".{self.old}" in (text_of(node) or ""):
                 yield node, template_site(judge, node)
         yield from indirect_sites(judge)
@@ -90,7 +96,12 @@ class Fields:
         self, judge: Receivers, cls: v.Definition
     ) -> Iterator[tuple[ast.AST, Site | None]]:
         classes = self.tracer.classes
-        for node in classes.declarations(cls, self.old):
+        nodes = classes.declarations(cls, self.old)
+        if any(isinstance(node, ast.Name) for node in nodes):
+            # The class's body may use its own field, as attrs' `@name.validator` does.
+            scopes = cls.code.scopes
+            nodes = [*dict.fromkeys([*nodes, *scopes.uses(self.old, scopes.inside(cls.node))])]
+        for node in nodes:
             if isinstance(node, (ast.Name, *FUNCTIONS)):
                 yield node, judge.of_value(node, classes.instance(cls), f"`{cls.name}`")
 

@@ -9,7 +9,7 @@ from itertools import takewhile
 from typing import NamedTuple
 
 from unilab_migrate.formats.python import PythonFragment
-from unilab_migrate.formats.syntax import ancestors, called_name, last_name
+from unilab_migrate.formats.syntax import ancestors, bound_name, called_name, last_name
 from unilab_migrate.rules.group_id.syntax import (
     Position,
     encloses,
@@ -40,6 +40,7 @@ class Flow:
     def __init__(self, code: PythonFragment) -> None:
         self.code = code
         self._ordered: dict[ast.AST, tuple[list[Position], list[ast.AST], set[ast.AST]]] = {}
+        self._reached: dict[ast.AST, dict[ast.AST, list[ast.Name]]] = {}
         self._attributes: dict[ast.Name, set[str]] = {}
 
     def reaching(self, use: ast.Name) -> list[ast.AST]:
@@ -69,6 +70,17 @@ class Flow:
                 here : min(bisect_right(positions, end(loops[-1])), here + MAX_SOURCES + 1)
             ]
         return found or ordered[: MAX_SOURCES + 1]
+
+    def reached_by(self, binding: ast.AST) -> list[ast.Name]:
+        """The reads of a variable that may find this binding's value in it."""
+        scopes, name = self.code.scopes, bound_name(binding) or ""
+        uses = scopes.uses(name, scopes.owner(name, scopes.of(binding)))
+        if uses and uses[0] not in self._reached:
+            found = self._reached[uses[0]] = {}
+            for use in uses:
+                for each in self.reaching(use) if isinstance(use.ctx, ast.Load) else ():
+                    found.setdefault(each, []).append(use)
+        return self._reached[uses[0]].get(binding, []) if uses else []
 
     def _loops(self, node: ast.AST) -> list[ast.AST]:
         """The loops around a node, innermost first."""

@@ -13,9 +13,10 @@ from unilab_migrate.formats.python import PythonFragment
 from unilab_migrate.formats.syntax import called_name, last_name, text_of
 from unilab_migrate.rules.group_id import values as v
 from unilab_migrate.rules.group_id.both import NewSpelling
+from unilab_migrate.rules.group_id.outside import Outside
 from unilab_migrate.rules.group_id.sites import Site, question, rename
 from unilab_migrate.rules.group_id.spelling import FIELDS, SCHEDULER, TRAIN_KEYS, Spelling
-from unilab_migrate.rules.group_id.syntax import SEQUENCES, statement_of
+from unilab_migrate.rules.group_id.syntax import SEQUENCES, dict_of, holder_of, statement_of
 from unilab_migrate.rules.group_id.tracer import Tracer
 
 TRAIN_DATA = re.compile(r"(?i)(\w*_)?(data|batch|mb)")
@@ -27,6 +28,9 @@ NAME_LISTS = ("__slots__", "__all__", "__match_args__")
 RUN_KEY = re.compile(
     r"(?i)(\w*_)?(run|job|step|iter(ation)?|epoch|checkpoint|path|dir|time(stamp)?|name|status)s?"
     r"(_\w*)?|.*[/ ].*"
+)
+STEPS = re.compile(
+    r"(?i)(\w*_)?(step|iter(ation)?|epoch|checkpoint)s?(_ids?)?|start_rollout_id|num_rollout"
 )
 
 
@@ -56,6 +60,32 @@ def _shows_train_data(user: ast.AST | None) -> bool:
     return False
 
 
+def _given_to(code: PythonFragment, key: ast.AST) -> ast.AST | None:
+    """What is put under the key or, if that is a list made on the spot, into the list."""
+    parent = code.parent_of(key)
+    user = code.parent_of(parent) if parent else None
+    given: ast.AST | None = None
+    if isinstance(key, ast.keyword):
+        given = key.value
+    elif isinstance(parent, ast.Dict):
+        given = next(item for at, item in zip(parent.keys, parent.values, strict=True) if at is key)
+    elif isinstance(user, ast.Assign) and parent is not user.value:
+        given = user.value
+    elif user and last_name(user) in ("append", "extend"):
+        given = next(iter(getattr(code.parent_of(user), "args", ())), None)
+    while True:
+        match given:
+            case (
+                ast.ListComp(elt=inner)
+                | ast.GeneratorExp(elt=inner)
+                | ast.List(elts=[inner, *_])
+                | ast.Call(func=ast.Name(id="list" | "sorted" | "range" | "int"), args=[inner, *_])
+            ):
+                given = inner
+            case _:
+                return given
+
+
 class Keys:
     def __init__(self, tracer: Tracer, old: Spelling, new: Spelling) -> None:
         self.tracer, self.old, self.new = tracer, old, new
@@ -65,6 +95,11 @@ class Keys:
         self._siblings = cache(self._keys_beside)
         self._goes_with_samples = cache(self._holds_samples)
         self._has_other_meaning = False
+        self._outside = Outside(tracer)
+        #: For a key whose evidence is its dict's name, the expressions that stand for that dict.
+        self._named_dicts: dict[Site, list[ast.AST]] = {}
+        #: The expressions that stand for a dict whose key was shown to be something else.
+        self._other_dicts: set[ast.AST] = set()
 
     def find(self, code: PythonFragment) -> Iterator[Site]:
         self.code = code
@@ -77,9 +112,10 @@ class Keys:
                     yield site
 
     def reconsidered(self, site: Site) -> Site:
-        """The site, or a question if its evidence is thin and the key has another meaning too."""
-        is_thin = self._weights.get(site) is Weight.NONE
-        return self._ask(site) if is_thin and self._has_other_meaning else site
+        """The site, or a question if another use of the key casts doubt on its evidence."""
+        is_thin = self._weights.get(site) is Weight.NONE and self._has_other_meaning
+        is_other = not self._other_dicts.isdisjoint(self._named_dicts.get(site, ()))
+        return self._ask(site) if is_thin or is_other else site
 
     def _ask(self, site: Site) -> Site:
         why = f"if this is the key of the train data, change it to `{self.new.ids_key}`"
@@ -111,12 +147,20 @@ class Keys:
         if weight is Weight.AGAINST:
             # A bare argument of an unknown function says nothing about the other uses.
             is_bare = isinstance(self.code.parent_of(node), (ast.Call, ast.keyword))
-            self._has_other_meaning |= not is_bare or bool(self._holder(node)) or not text_of(node)
-            return None if OTHER_DATA.fullmatch(last_name(self._holder(node))) else self._ask(site)
+            self._has_other_meaning |= (
+                not is_bare or bool(holder_of(self.code, node)) or not text_of(node)
+            )
+            return (
+                None
+                if OTHER_DATA.fullmatch(last_name(holder_of(self.code, node)))
+                else self._ask(site)
+            )
         if is_clash or already.on_same_subject(node):
             why = f"this dict already has a key `{names[1]}`: merge the two, or rename that one"
             return question(self.code, node, names[0], why)
         self._weights[site] = weight
+        if weight is Weight.NAMED and (whole := dict_of(self.code, node)):
+            self._named_dicts[site] = self._aliases(whole)
         return site
 
     def _holds_something_else(self, node: ast.AST, new: str) -> bool:
@@ -128,22 +172,30 @@ class Keys:
         held = {self.code.source(item) for key, item in pairs if key is node or text_of(key) == new}
         return len(held) > 1
 
-    def _holder(self, node: ast.AST) -> ast.expr | None:
-        """The dict that is read or written with this key."""
-        match self.code.parent_of(node):
-            case (
-                ast.Subscript(value=holder)
-                | ast.Compare(ops=[ast.In() | ast.NotIn()], comparators=[holder])
-            ):
-                return holder
-            case ast.Call(
-                func=ast.Attribute(attr="get" | "pop" | "setdefault" | "update", value=holder)
-            ):
-                return holder
-        return None
-
     def _weight(self, node: ast.AST) -> Weight:
-        parent, holder = self.code.parent_of(node), self._holder(node)
+        weight, whole = self._weight_in_place(node), dict_of(self.code, node)
+        if whole is None or weight is Weight.AGAINST or self._has_train_keys(whole):
+            return weight
+        is_other = weight is not Weight.SURE and self._is_given_something_else(node)
+        if not is_other and not self._outside.crosses(self.code, whole):
+            return weight
+        self._other_dicts.update(self._aliases(whole))
+        return Weight.AGAINST
+
+    def _aliases(self, whole: ast.expr) -> list[ast.AST]:
+        return [each.node for each in self.tracer.onward.places(self.code, whole) if not each.keys]
+
+    def _is_given_something_else(self, key: ast.AST) -> bool:
+        """Whether the key is filled with training steps, or from a class that is no Sample."""
+        given = _given_to(self.code, key)
+        if isinstance(given, ast.Attribute) and given.attr == self.old.field:
+            owners = self.tracer.value(self.code, given.value)
+            return bool(owners) and all(isinstance(each, (v.Instance, v.Other)) for each in owners)
+        name = text_of(given.slice) if isinstance(given, ast.Subscript) else last_name(given)
+        return bool(STEPS.fullmatch(name or ""))
+
+    def _weight_in_place(self, node: ast.AST) -> Weight:
+        parent, holder = self.code.parent_of(node), holder_of(self.code, node)
         if holder is not None:
             is_sure = self._has_train_keys(holder)
             if is_sure or self._goes_with_samples(statement_of(self.code, node)):
@@ -177,7 +229,14 @@ class Keys:
         return set(filter(None, names))
 
     def _has_train_keys(self, holder: ast.expr) -> bool:
-        """Whether the variable is used with the train data's other keys, or is made as such."""
+        """Whether the dict is used with the train data's other keys, or is made as such."""
+        if isinstance(holder, (ast.Dict, ast.Call)):
+            targets = getattr(self.code.parent_of(holder), "targets", ())
+            is_spelled = isinstance(holder, ast.Dict) or called_name(holder).lower().endswith(
+                "dict"
+            )
+            has_them = is_spelled and self._siblings(holder) & TRAIN_KEYS
+            return bool(has_them) or any(map(self._has_train_keys, targets))
         if not isinstance(holder, ast.Name):
             return False
         uses = self.tracer.flow(self.code).uses(holder)

@@ -12,6 +12,7 @@ from unilab_migrate.rules.group_id.sites import Site
 from unilab_migrate.rules.group_id.spelling import FAN_OUT, TELLING_FIELDS
 from unilab_migrate.rules.group_id.strings import key_in_literal, key_of
 from unilab_migrate.rules.group_id.syntax import takes
+from unilab_migrate.rules.group_id.tracer import Tracer
 from unilab_migrate.rules.group_id.values import UNKNOWN, Value
 
 _FACTORY = re.compile(
@@ -32,6 +33,8 @@ def keyword_site(judge: Receivers, node: ast.keyword, call: ast.Call) -> Site | 
     if isinstance(callee, ast.Attribute):
         if callee.attr in ("_replace", "__replace__"):
             return judge.of_expression(node, callee.value)
+        if callee.attr == "model_construct":
+            return judge.of_expression(node, callee.value)
         if callee.attr == "update" and (site := key_of(judge, node, callee.value)):
             return site
     if name == "functools.partial" and call.args:
@@ -44,7 +47,7 @@ def keyword_site(judge: Receivers, node: ast.keyword, call: ast.Call) -> Site | 
 
 
 def _constructor(judge: Receivers, node: ast.keyword, call: ast.Call, made: Value) -> Site | None:
-    if any(_init_takes_it(judge, each) for each in v.samples_in(made)):
+    if any(init_takes(judge.tracer, each, judge.old) for each in v.samples_in(made)):
         return None
     is_sample_like = _has_telling_keyword(call) or is_sample_dict(judge.tracer, judge.code, call)
     if is_plain_mock(made) and not is_sample_like:
@@ -56,37 +59,37 @@ def _has_telling_keyword(call: ast.Call) -> bool:
     return any(each.arg in TELLING_FIELDS for each in call.keywords)
 
 
-def _init_takes_it(judge: Receivers, sample: v.Sample) -> bool:
+def init_takes(tracer: Tracer, sample: v.Sample, field: str) -> bool:
     """A hand-written `__init__` keeps its parameter, like every other function."""
-    inits = judge.tracer.attribute(v.one(sample), "__init__")
+    inits = tracer.attribute(v.one(sample), "__init__")
     functions = (each.node for each in inits if isinstance(each, v.Definition))
-    return any(isinstance(each, FUNCTIONS) and takes(each, judge.old) for each in functions)
+    return any(isinstance(each, FUNCTIONS) and takes(each, field) for each in functions)
 
 
 def _factory(judge: Receivers, node: ast.keyword, call: ast.Call, callee: ast.expr) -> Site | None:
     tracer, code, name = judge.tracer, judge.code, last_name(callee)
     functions = [each for each in tracer.value(code, callee) if isinstance(each, v.Definition)]
     if functions:
-        may_forward = any(_may_forward(judge, each) for each in functions)
+        forwards = any(may_forward(tracer, each, judge.old) for each in functions)
     elif name == FAN_OUT:
-        may_forward = False
+        forwards = False
     else:
         targets = getattr(code.parent_of(call), "targets", ())
         is_method = isinstance(callee, ast.Attribute) and tracer.value(code, callee.value)
-        may_forward = bool(
+        forwards = bool(
             _FACTORY.fullmatch(name)
             or _has_telling_keyword(call)
             or any(last_name(target) == "sample" for target in targets)
             or any(not each.nested for each in v.samples_in(is_method or v.NOTHING))
         )
     why = f"if {judge.quoted(callee)} passes this keyword to a Sample, rename it to `{judge.new}`"
-    return judge.ask(node, why) if may_forward else None
+    return judge.ask(node, why) if forwards else None
 
 
-def _may_forward(judge: Receivers, function: v.Definition) -> bool:
+def may_forward(tracer: Tracer, function: v.Definition, field: str) -> bool:
     """Whether the function collects the keyword in `**kwargs` and has a Sample to give it to."""
-    tracer, node, code = judge.tracer, function.node, function.code
-    if isinstance(node, ast.ClassDef) or not node.args.kwarg or takes(node, judge.old):
+    node, code = function.node, function.code
+    if isinstance(node, ast.ClassDef) or not node.args.kwarg or takes(node, field):
         return False
     if _FACTORY.fullmatch(function.name) or v.samples_in(v.leaves(returned(tracer, function))):
         return True

@@ -12,7 +12,8 @@ from unilab_migrate.engine.modules import Modules
 from unilab_migrate.engine.project import Project
 from unilab_migrate.engine.source import SourceFile
 from unilab_migrate.engine.versions import Sighting, Verdict, settle, sightings
-from unilab_migrate.formats.python import PythonFragment, python_in
+from unilab_migrate.formats.fragment import Fragment
+from unilab_migrate.formats.python import python_in
 from unilab_migrate.formats.syntax import text_of
 from unilab_migrate.rules.group_id import values as v
 from unilab_migrate.rules.group_id.history import (
@@ -101,7 +102,7 @@ class Libraries:
         is_fallback = isinstance(cls.code.parent_of(cls.node), (ast.ExceptHandler, ast.If))
         return bool(self._imported and (is_aside or is_fallback))
 
-    def decide(self, samples: Iterable[v.Sample], code: PythonFragment) -> set[Decision]:
+    def decide(self, samples: Iterable[v.Sample], code: Fragment) -> set[Decision]:
         """A decision for each class that the site's Sample may be."""
         origins: set[v.Origin] = set()
         for sample in samples:

@@ -55,8 +55,8 @@ class Parameters:
     def __init__(self, tracer: Tracer, project: Project) -> None:
         self.tracer = tracer
         self.project = project
-        self._containing = cache(project.containing)
-        self._calls: dict[ast.AST, list[tuple[PythonFragment, ast.Call | None]]] = {}
+        self.containing = cache(project.containing)
+        self.calls_to = cache(lambda function: list(self._references(function)))
 
     def value(self, code: PythonFragment, parameter: ast.arg) -> Value:
         function = code.parent_of(code.parent_of(parameter) or parameter)
@@ -130,19 +130,29 @@ class Parameters:
 
     def _passed(self, function: v.Definition, name: str, place: int) -> Value:
         found = v.NOTHING
-        if function.node not in self._calls:
-            self._calls[function.node] = list(self._references(function))
-        for code, call in self._calls[function.node]:
+        for code, call in self.calls_to(function):
             if call is None or any(isinstance(each, ast.Starred) for each in call.args):
                 found |= UNKNOWN
                 continue
             callees = self.tracer.value(code, call.func)
             if function.name == "__init__" or function in callees:
-                given = [each.value for each in call.keywords if each.arg == name]
-                found |= self.tracer.either(code, given or call.args[place : place + 1])
+                found |= self.tracer.either(code, _given(call, name, place))
             elif v.UNTRACED in callees:
                 found |= UNKNOWN
         return found
+
+    def arguments_for(
+        self, home: PythonFragment, parameter: ast.arg
+    ) -> Iterator[tuple[PythonFragment, ast.expr]]:
+        """What the calls that are surely to its function pass for a parameter."""
+        node = home.parent_of(home.parent_of(parameter) or parameter)
+        if not isinstance(node, FUNCTIONS):
+            return
+        function, listed = v.Definition(home, node), by_position(home, node)
+        place = listed.index(parameter) if parameter in listed else None
+        for code, call in self.calls_to(function):
+            if call and function in self.tracer.value(code, call.func):
+                yield from ((code, each) for each in _given(call, parameter.arg, place))
 
     def _references(
         self, function: v.Definition
@@ -154,7 +164,7 @@ class Parameters:
             name = owner.name
         fragments = [home]
         if not isinstance(owner, FUNCTIONS) and not name.startswith("_"):
-            users = self._containing(home.file.path.stem)
+            users = self.containing(home.file.path.stem)
             users = [file for file in users if file.kind == "python" and file is not home.file]
             files = [file for file in users if f"{name}(".encode() in file.data]
             if len(files) > MAX_CALLER_FILES:
@@ -168,6 +178,18 @@ class Parameters:
                     yield code, call
                 elif name == function.name:
                     yield code, None
+
+
+def by_position(code: PythonFragment, function: Function) -> list[ast.arg]:
+    """The parameters that a call's positional arguments fill, which `self` is not."""
+    is_method = isinstance(code.parent_of(function), ast.ClassDef)
+    is_bound = is_method and "staticmethod" not in decorators(function)
+    return [*function.args.posonlyargs, *function.args.args][is_bound:]
+
+
+def _given(call: ast.Call, name: str, place: int | None) -> list[ast.expr]:
+    named = [each.value for each in call.keywords if each.arg == name]
+    return named if named or place is None else call.args[place : place + 1]
 
 
 def items_given_to(tracer: Tracer, code: PythonFragment, call: ast.Call) -> Value:

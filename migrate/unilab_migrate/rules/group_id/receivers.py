@@ -55,6 +55,8 @@ class Receivers:
         if samples:
             why = f"{subject} may be a Sample or something else: where it is a Sample, {change}"
             return self.ask(node, why, samples)
+        if v.SampleFrame() in objects:
+            return self.ask(node, f"{subject} seems to have a Sample's fields: if so, {change}")
         if objects & (UNKNOWN | v.GAVE_UP) or not value - v.CIRCULAR:
             why = f"cannot tell what {subject} is: if it is a Sample, {change}"
             return self.ask(node, f"{why}; if not, annotate its type")

@@ -6,10 +6,12 @@ import re
 from unilab_migrate.formats.python import PythonFragment
 from unilab_migrate.formats.syntax import ancestors, last_name, text_of
 from unilab_migrate.rules.group_id import values as v
-from unilab_migrate.rules.group_id.calls import REPLACERS, constructed, outside_name
+from unilab_migrate.rules.group_id.calls import FROM_DICT, REPLACERS, constructed, outside_name
+from unilab_migrate.rules.group_id.syntax import decorators
 from unilab_migrate.rules.group_id.tracer import Tracer
 from unilab_migrate.rules.group_id.values import Value
 
+_VALIDATORS = {"validator", "root_validator", "field_validator", "model_validator"}
 _SAMPLE_NAME = re.compile(r"(?i)(\w+_)?samples?(_?(dicts?|data|fields|json|kwargs))?")
 
 
@@ -19,7 +21,7 @@ def names_a_sample(name: str | None) -> bool:
 
 def built_from_dict(tracer: Tracer, code: PythonFragment, call: ast.Call) -> Value:
     """The Samples that this call builds from a dict: by `from_dict`, or with `**`."""
-    if isinstance(call.func, ast.Attribute) and call.func.attr == "from_dict":
+    if isinstance(call.func, ast.Attribute) and call.func.attr in FROM_DICT:
         made = constructed(tracer, code, call.func.value)
     elif all(each.arg for each in call.keywords):
         return v.NOTHING
@@ -32,11 +34,14 @@ def built_from_dict(tracer: Tracer, code: PythonFragment, call: ast.Call) -> Val
 
 def is_sample_dict(tracer: Tracer, code: PythonFragment, holder: ast.expr) -> bool:
     """Whether the dict comes from a Sample, becomes one, or is named as one."""
-    if any(isinstance(each, (v.Sample, v.SampleDict)) for each in tracer.value(code, holder)):
+    kinds = (v.Sample, v.SampleDict, v.SampleFrame)
+    if any(isinstance(each, kinds) for each in tracer.value(code, holder)):
         return True
     if isinstance(holder, ast.Name):
         return _variable_is_one(tracer, code, holder)
     if isinstance(holder, ast.Attribute):
+        if holder.attr == "data" and isinstance(holder.value, ast.Name):  # pydantic's `info.data`
+            return _is_read_into_one(tracer, code, holder.value)
         return names_a_sample(holder.attr)
     if isinstance(holder, ast.Subscript) and text_of(holder.slice) is None:
         return last_name(holder.value) == "samples"
@@ -98,13 +103,15 @@ def _is_used_as_one(tracer: Tracer, code: PythonFragment, name: ast.Name) -> boo
             return True
         if isinstance(user, ast.Return) and _is_returned_as_one(tracer, code, user):
             return True
-    return _is_read_by_from_dict(tracer, code, name)
+    return _is_read_into_one(tracer, code, name)
 
 
-def _is_read_by_from_dict(tracer: Tracer, code: PythonFragment, name: ast.Name) -> bool:
-    """The argument of a Sample class's own `from_dict`."""
+def _is_read_into_one(tracer: Tracer, code: PythonFragment, name: ast.Name) -> bool:
+    """The argument of a Sample class's own `from_dict`, or of one of its validators."""
     owner = code.scopes.owner_of(name)
-    if owner is None or getattr(owner.node, "name", "") != "from_dict":
+    if owner is None:
+        return False
+    if getattr(owner.node, "name", "") != "from_dict" and not decorators(owner.node) & _VALIDATORS:
         return False
     cls = code.parent_of(owner.node)
     if not isinstance(cls, ast.ClassDef):

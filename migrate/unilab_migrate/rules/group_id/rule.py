@@ -1,14 +1,18 @@
 """The rule in both directions: find the sites, then rewrite those whose Sample has the new name."""
 
+from __future__ import annotations
+
 import re
 from collections import defaultdict
 from collections.abc import Sequence
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 from unilab_migrate.engine.rule import Rule
 from unilab_migrate.engine.source import SourceFile
 from unilab_migrate.formats.fragment import Damage, Fragment
 from unilab_migrate.formats.python import PythonFragment, python_in
+from unilab_migrate.rules.group_id.configs import TARGET, config_sites
 from unilab_migrate.rules.group_id.fields import Fields
 from unilab_migrate.rules.group_id.functions import Functions
 from unilab_migrate.rules.group_id.keys import Keys
@@ -16,6 +20,9 @@ from unilab_migrate.rules.group_id.libraries import REWRITE, Decision, Libraries
 from unilab_migrate.rules.group_id.sites import Site
 from unilab_migrate.rules.group_id.spelling import GROUP, ROLLOUT, TELLING_FIELDS, Spelling
 from unilab_migrate.rules.group_id.values import Definition, Sample
+
+if TYPE_CHECKING:
+    from unilab_migrate.formats.yaml import YamlFragment
 
 # More questions than this with the same words in one file are asked once.
 MOST_REPEATS = 3
@@ -44,6 +51,8 @@ class _Rename(Rule):
 
     def _embeds_a_site(self, file: SourceFile) -> bool:
         text = file.searchable().decode("latin-1")
+        if TARGET in text and re.search(rf"\b{self.old.field} *:", text):
+            return True
         return bool(self._hint.search(text) or re.search(rf"[(,]\s*{self.old.field} *=", text))
 
     def prepare(self, files: Sequence[SourceFile]) -> None:
@@ -56,6 +65,9 @@ class _Rename(Rule):
     def visit_python(self, code: PythonFragment) -> None:
         for finder in (self._fields, self._keys, self._functions):
             self._sites += finder.find(code)
+
+    def visit_yaml(self, config: YamlFragment) -> None:
+        self._sites += config_sites(self._libraries.tracer, config, self.old, self.new)
 
     def unreadable(self, fragment: Fragment, damage: Damage) -> None:
         """Docs are full of bare signatures, which do not parse and need no edit."""
@@ -150,7 +162,9 @@ def _is_of_a_sample(site: Site) -> bool:
     return any(each != Sample() for each in site.samples)
 
 
-def _names_a_sample(code: PythonFragment) -> bool:
+def _names_a_sample(code: Fragment) -> bool:
+    if not isinstance(code, PythonFragment):
+        return False
     names = (getattr(node, "id", None) or getattr(node, "arg", None) for node in code.near("ample"))
     return any(name in ("sample", "samples", "Sample") for name in names)
 

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from unilab_migrate.engine.rule import Edit
+from unilab_migrate.formats.fragment import Fragment
 from unilab_migrate.formats.python import PythonFragment
 from unilab_migrate.rules.group_id.values import Sample
 
@@ -14,7 +15,7 @@ THE_PROJECTS = (Sample(),)
 class Site(NamedTuple):
     """A place to rewrite or, with no edits, to ask about. Either holds only if `samples` move."""
 
-    code: PythonFragment
+    code: Fragment
     offset: int
     message: str
     samples: tuple[Sample, ...] = THE_PROJECTS

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 from unilab_migrate.formats.syntax import called_name, last_name, text_of
 from unilab_migrate.rules.group_id import values as v
+from unilab_migrate.rules.group_id.calls import FROM_DICT
 from unilab_migrate.rules.group_id.parameters import items_given_to
 from unilab_migrate.rules.group_id.receivers import Receivers
 from unilab_migrate.rules.group_id.records import built_from_dict, is_sample_dict
@@ -16,11 +17,16 @@ from unilab_migrate.rules.group_id.values import UNKNOWN
 
 # Their first two arguments are an object and an attribute's name. `object` is `patch.object`.
 _BY_NAME = ("getattr", "setattr", "hasattr", "delattr", "__setattr__", "__getattribute__", "object")
+# pydantic's decorators that take the names of fields, and its methods' keywords that do.
+_OF_FIELDS = ("validator", "field_validator", "field_serializer")
+_FIELD_KEYWORDS = ("update", "include", "exclude")
 _INDIRECT = re.compile(r"""attr\([^,]*,\s*[^\s"']""")
 
 
 def string_site(judge: Receivers, node: ast.AST) -> Site | None:
     parent = judge.code.parent_of(node)
+    if site := for_a_model(judge, node, node) or _as_column(judge, node):
+        return site
     if isinstance(parent, ast.Subscript):
         return key_of(judge, node, parent.value)
     if isinstance(parent, ast.Dict) and node in parent.keys:
@@ -34,14 +40,55 @@ def string_site(judge: Receivers, node: ast.AST) -> Site | None:
 
 def key_in_literal(judge: Receivers, node: ast.AST, literal: ast.expr) -> Site | None:
     """A key of `{...}` or `dict(...)`, which is rewritten if the dict goes straight to a Sample."""
-    call = user_of(judge.code, literal)
-    keyword = judge.code.parent_of(literal)
+    return key_in_argument(judge, node, literal) or key_of(judge, node, literal)
+
+
+def key_in_argument(judge: Receivers, node: ast.AST, argument: ast.AST) -> Site | None:
+    """A key of a dict that a call takes for a Sample's fields."""
+    call = user_of(judge.code, argument)
+    keyword = judge.code.parent_of(argument)
     if isinstance(call, ast.Call) and getattr(keyword, "arg", None) in (None, "data"):
         is_argument = keyword is call or getattr(keyword, "arg", None)
-        is_taken = not is_argument or called_name(call) == "from_dict"
+        is_taken = not is_argument or called_name(call) in FROM_DICT
         if is_taken and (made := built_from_dict(judge.tracer, judge.code, call)):
             return judge.of_value(node, made, judge.quoted(call.func))
-    return key_of(judge, node, literal)
+    return for_a_model(judge, node, argument)
+
+
+def for_a_model(judge: Receivers, node: ast.AST, argument: ast.AST) -> Site | None:
+    """A field named to pydantic: in a validator's decorator, or as in `exclude={"name"}`."""
+    code = judge.code
+    parent = code.parent_of(argument)
+    if isinstance(parent, ast.Call) and called_name(parent) in _OF_FIELDS:
+        method = code.parent_of(parent)
+        cls = code.parent_of(method) if method else None
+        if isinstance(cls, ast.ClassDef):
+            owner = judge.tracer.classes.instance(v.Definition(code, cls))
+            return judge.of_value(node, owner, f"`{cls.name}`")
+    keyword = code.parent_of(parent) if isinstance(parent, SEQUENCES) else parent
+    if not isinstance(keyword, ast.keyword) or keyword.arg not in _FIELD_KEYWORDS:
+        return None
+    match code.parent_of(keyword):
+        case ast.Call(
+            func=ast.Attribute(attr="model_copy" | "model_dump" | "model_dump_json") as f
+        ):
+            return judge.of_expression(node, f.value)
+        case ast.Call(func=ast.Attribute(attr="copy" | "dict" | "json", value=owner_node)):
+            is_sample = v.samples_in(judge.tracer.value(code, owner_node))
+            return judge.of_expression(node, owner_node) if is_sample else None
+    return None
+
+
+def _as_column(judge: Receivers, node: ast.AST) -> Site | None:
+    """A name given, alone or among others, to a data frame of Samples."""
+    code = judge.code
+    parent = code.parent_of(node)
+    is_among = isinstance(parent, (*SEQUENCES, ast.Dict))
+    match user_of(code, parent if parent and is_among else node):
+        case ast.Subscript(value=frame) | ast.Call(func=ast.Attribute(value=frame)):
+            if v.SampleFrame() in judge.tracer.value(code, frame):
+                return _may_name_the_field(judge, node)
+    return None
 
 
 def key_of(judge: Receivers, node: ast.AST, holder: ast.expr) -> Site | None:

@@ -4,7 +4,14 @@ import ast
 from collections.abc import Iterator
 
 from unilab_migrate.formats.python import PythonFragment
-from unilab_migrate.formats.syntax import FUNCTIONS, children, enclosing, last_name, text_of
+from unilab_migrate.formats.syntax import (
+    FUNCTIONS,
+    called_name,
+    children,
+    enclosing,
+    last_name,
+    text_of,
+)
 
 SEQUENCES = (ast.List, ast.Tuple, ast.Set)
 Function = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
@@ -48,6 +55,31 @@ def user_of(code: PythonFragment, node: ast.AST) -> ast.AST | None:
     return code.parent_of(parent) if isinstance(parent, ast.keyword) else parent
 
 
+def holder_of(code: PythonFragment, key: ast.AST) -> ast.expr | None:
+    """The dict that is read or written with this key."""
+    match code.parent_of(key):
+        case (
+            ast.Subscript(value=holder)
+            | ast.Compare(ops=[ast.In() | ast.NotIn()], comparators=[holder])
+        ):
+            return None if holder is key else holder
+        case ast.Call(
+            func=ast.Attribute(attr="get" | "pop" | "setdefault" | "update", value=holder)
+        ):
+            return holder
+    return None
+
+
+def dict_of(code: PythonFragment, key: ast.AST) -> ast.expr | None:
+    """The same, or the `{...}` or `dict(...)` that spells the key."""
+    parent = code.parent_of(key)
+    if isinstance(parent, ast.Dict) and key in parent.keys:
+        return parent
+    if isinstance(parent, ast.Call) and called_name(parent) in ("dict", "OrderedDict"):
+        return parent if isinstance(key, ast.keyword) else None
+    return holder_of(code, key)
+
+
 def parameters(function: Function) -> list[ast.arg]:
     return [*function.args.posonlyargs, *function.args.args, *function.args.kwonlyargs]
 
@@ -57,7 +89,7 @@ def takes(function: Function, name: str) -> bool:
 
 
 def decorators(function: ast.AST) -> set[str]:
-    return {last_name(each) for each in getattr(function, "decorator_list", ())}
+    return {last_name(e) or called_name(e) for e in getattr(function, "decorator_list", ())}
 
 
 def own_nodes(function: ast.AST) -> Iterator[ast.AST]:

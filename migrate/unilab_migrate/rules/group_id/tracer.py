@@ -5,6 +5,7 @@ from functools import cache
 
 from unilab_migrate.engine.modules import Modules
 from unilab_migrate.engine.project import Project
+from unilab_migrate.formats.fragment import Fragment
 from unilab_migrate.formats.python import PythonFragment, python_in
 from unilab_migrate.formats.syntax import last_name, text_of
 from unilab_migrate.names import leaf
@@ -13,11 +14,14 @@ from unilab_migrate.rules.group_id import values as v
 from unilab_migrate.rules.group_id.annotations import instance_of
 from unilab_migrate.rules.group_id.classes import Classes
 from unilab_migrate.rules.group_id.flow import Flow
+from unilab_migrate.rules.group_id.onward import Onward
 from unilab_migrate.rules.group_id.parameters import Parameters
 from unilab_migrate.rules.group_id.solver import Solver
 from unilab_migrate.rules.group_id.spelling import FIELDS
 from unilab_migrate.rules.group_id.values import UNKNOWN, Value
 from unilab_migrate.rules.group_id.variables import Variables
+
+_FIELD_TABLES = ("__dataclass_fields__", "model_fields", "__fields__")
 
 
 class Tracer:
@@ -26,6 +30,7 @@ class Tracer:
         self.variables = Variables(self)
         self.classes = Classes(self)
         self.parameters = Parameters(self, project)
+        self.onward = Onward(self)
         self.flow = cache(Flow)
         #: Does one step of a trace, and remembers its answer.
         self.once = Solver().answer
@@ -112,6 +117,8 @@ class Tracer:
 
     def _subscript(self, code: PythonFragment, node: ast.Subscript) -> Value:
         whole = self.value(code, node.value)
+        if v.SampleFrame() in whole and text_of(node.slice) is None:
+            return v.one(v.SampleFrame())
         if isinstance(node.slice, ast.Slice):
             return v.many(v.iterated(whole))
         if whole and all(map(_is_type, whole)):
@@ -129,11 +136,13 @@ class Tracer:
 
     def _attribute(self, owner: object, name: str) -> Value:
         match owner:
-            case v.Sample() if name in ("__dict__", "__dataclass_fields__"):
+            case v.Sample() if name in ("__dict__", "model_fields_set", *_FIELD_TABLES):
                 return v.one(v.SampleDict())
+            case v.SampleFrame() if name in ("loc", "iloc", "at", "columns"):
+                return v.one(owner)
             case v.FieldName() if name == "name":
                 return v.one(owner)
-            case v.Imported() | v.Definition() if name == "__dataclass_fields__":
+            case v.Imported() | v.Definition() if name in _FIELD_TABLES:
                 return self._attribute(next(iter(instance_of(self, v.one(owner)))), name)
             case v.Sample() if name == "metadata":
                 return v.one(v.Table(UNKNOWN, UNKNOWN))
@@ -145,12 +154,12 @@ class Tracer:
                 return self.classes.member(owner, name)
         return UNKNOWN
 
-    def module(self, dotted: str, importer: PythonFragment) -> PythonFragment | None:
+    def module(self, dotted: str, importer: Fragment) -> PythonFragment | None:
         """The project's module of this name, if there is no doubt which that is."""
         file = self._modules.sole_match(dotted, importer.file)
         return next(iter(python_in(file)), None) if file else None
 
-    def imported(self, dotted: str, importer: PythonFragment) -> Value:
+    def imported(self, dotted: str, importer: Fragment) -> Value:
         """What a dotted name means: a definition of the project's, or else just that name."""
         module, _, name = dotted.rpartition(".")
         home = self.module(module, importer)

@@ -9,6 +9,7 @@ from functools import lru_cache
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from unilab_migrate.formats.fragment import Fragment
     from unilab_migrate.formats.python import PythonFragment
 
 
@@ -42,6 +43,11 @@ class SampleDict:
 
 
 @dataclass(frozen=True)
+class SampleFrame:
+    """A data frame with a column for each of a Sample's fields."""
+
+
+@dataclass(frozen=True)
 class FieldName:
     """The name of one of a Sample's fields, or the `dataclasses.Field` that has it."""
 
@@ -72,7 +78,7 @@ class Imported:
     """A module, or a name from outside the project."""
 
     dotted: str
-    importer: PythonFragment = field(compare=False)
+    importer: Fragment = field(compare=False)
 
 
 @dataclass(frozen=True)
