@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import posixpath
+import re
 from collections import defaultdict
 from collections.abc import Iterator
 from functools import cached_property
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
 #: The key of a setting that marks where a second command starts in one string.
 NEXT_COMMAND = ";"
 
+_MOUNT = re.compile(rb"- (?:\w+ )?(?:[\w./]*/)?([\w-]+)@(?:[\w.]+\.)?(actor|ref):")
 _SiteT = TypeVar("_SiteT", bound=Site)
 Config = list[Setting]
 
@@ -118,9 +120,14 @@ class Survey:
         return [file for files in self._by_name.values() for file in files if file.kind == "shell"]
 
     @cached_property
-    def mounting_configs(self) -> list[SourceFile]:
-        """The configs that may mount a group on the actor or the reference."""
-        return [file for file in self.project.containing("actor:", "ref:") if b"@" in file.data]
+    def mounted_groups(self) -> dict[str, str]:
+        """`actor` or `ref`, for each group that a config mounts there, as `tweaks@actor: moe`."""
+        configs = (file for file in self.project.everything if file.kind == "yaml")
+        return {
+            group.decode(): role.decode()
+            for file in self.project.scan(configs, lambda file: b"@" in file.data)
+            for group, role in _MOUNT.findall(file.data)
+        }
 
     @cached_property
     def _by_name(self) -> dict[str, list[SourceFile]]:

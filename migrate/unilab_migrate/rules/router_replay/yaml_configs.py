@@ -82,17 +82,12 @@ class YamlReader:
         folder = self._config.file.path.parent.name
         if header and header[1] != "_group_":
             return tuple(part for part in header[1].split(".") if part != "_global_")
-        if role := folder if folder in ("actor", "ref") else self._role_by_defaults(document):
-            return (role,)
+        if folder in ("actor", "ref"):
+            return (folder,)
+        if _child(document, NAME) and folder in self._survey.mounted_groups:
+            return (self._survey.mounted_groups[folder],)
         target = _child(document, "_target_")
         return ("actor",) if target and str(target.value).endswith("ActorConfig") else ()
-
-    def _role_by_defaults(self, document: Node) -> str | None:
-        """`actor` or `ref`, if a config mounts this file's group there, as `tweaks@actor: moe`."""
-        group = self._config.file.path.parent.name
-        entry = re.compile(rf"\b{re.escape(group)}@(?:[\w.]+\.)?(actor|ref):".encode())
-        users = self._survey.mounting_configs if _child(document, NAME) else []
-        return next((m[1].decode() for file in users if (m := entry.search(file.data))), None)
 
     def _default(self, entry: Node) -> list[Setting]:
         if isinstance(entry, ScalarNode):
