@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from unilab_migrate.engine.source import SourceFile, Unreadable
+from unilab_migrate.formats.kinds import DOCS
 
 _COMMENT = re.compile(r"(?m)(?:^|(?<=[ \t]))#.*")
 _ASSIGNMENT = re.compile(r"""(?m)^[ \t]*(?:(?:ARG|ENV|export) +)?(\w+) *[=:] *["']?([^\s"']+)""")
@@ -34,9 +35,7 @@ def read(file: SourceFile, library: str) -> Iterator[Pin]:
     is_program = file.kind in ("python", "notebook") and not file.name.endswith("setup.py")
     if is_program:
         hint = rf"{library}(?:\.git|@|:[\w$]|==)"
-    if file.kind in ("markdown", "rst") or not re.search(
-        hint.encode(), file.searchable().lower(), re.M
-    ):
+    if file.kind in DOCS or not re.search(hint.encode(), file.searchable().lower(), re.M):
         return
     try:
         text = _expanded(_COMMENT.sub("", file.root.text.replace("\r", "")))

@@ -12,6 +12,7 @@ from itertools import accumulate, takewhile
 from typing import TYPE_CHECKING, NamedTuple
 
 from unilab_migrate.formats.excerpt import Edit, Excerpt
+from unilab_migrate.formats.kinds import DOCS
 
 if TYPE_CHECKING:
     from unilab_migrate.engine.source import SourceFile
@@ -85,7 +86,7 @@ class Fragment:
         self.text = "\n".join(part.text for part in parts)
         self.part_starts = [0, *accumulate(len(part.text) + 1 for part in parts[:-1])]
         self.depth: int = parent.depth + 1 if parent else 0
-        self.in_docs: bool = language in ("markdown", "rst") or bool(parent and parent.in_docs)
+        self.in_docs: bool = language in DOCS or bool(parent and parent.in_docs)
         #: Why edits here are left to a person, when they are.
         self.frozen: str | None = parent.frozen if parent else None
         #: Matches what the surroundings fill in, such as `$VAR` in a heredoc.

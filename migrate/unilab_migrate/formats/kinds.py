@@ -22,6 +22,7 @@ _BY_NAME = {
     **dict.fromkeys(("pipfile", "pixi.toml"), "toml"),
     **dict.fromkeys(("conda-lock.yml", "conda-lock.yaml", "pylock.toml"), "lock"),
 }
+DOCS = ("markdown", "rst")
 #: Configs and scripts that have no reader here. They are searched, and never edited.
 UNPARSED_SUFFIXES = (
     *(".json", ".json5", ".jsonc", ".jsonnet", ".libsonnet", ".toml", ".ini", ".cfg", ".conf"),
@@ -37,7 +38,7 @@ def kind_by_name(path: str) -> str | None:
     name = path.rpartition("/")[2]
     stem, dot, suffix = name.rpartition(".")
     kind = _BY_NAME.get(name) or (_BY_SUFFIX.get(suffix) if dot else None)
-    if kind in ("markdown", "rst") and re.fullmatch(_CHANGELOG, path):
+    if kind in DOCS and re.fullmatch(_CHANGELOG, path):
         return None
     if kind:
         return None if name == "multirun.yaml" else kind

@@ -31,9 +31,7 @@ def keyword_site(judge: Receivers, node: ast.keyword, call: ast.Call) -> Site | 
     if name == "builtins.dict":
         return key_in_literal(judge, node, call)
     if isinstance(callee, ast.Attribute):
-        if callee.attr in ("_replace", "__replace__"):
-            return judge.of_expression(node, callee.value)
-        if callee.attr == "model_construct":
+        if callee.attr in ("_replace", "__replace__", "model_construct"):
             return judge.of_expression(node, callee.value)
         if callee.attr == "update" and (site := key_of(judge, node, callee.value)):
             return site

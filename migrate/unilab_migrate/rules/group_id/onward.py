@@ -202,10 +202,8 @@ class Onward:
             given = place.taken(None)[0] if is_yielded else place
             takers = (e for e in home.near(node.name) if getattr(e, "arg", None) == node.name)
             yield from self._stored(map(given.at, takers))
-        function = v.Definition(home, node)
-        for code, call in self.tracer.parameters.calls_to(function):
-            if call and function in self.tracer.value(code, call.func):
-                yield place.at(call, code)
+        for code, call in self.tracer.parameters.sure_calls_to(v.Definition(home, node)):
+            yield place.at(call, code)
 
     def _given(self, place: Place, call: ast.Call) -> Iterator[Place]:
         """Where an argument goes."""

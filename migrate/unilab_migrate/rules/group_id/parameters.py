@@ -56,7 +56,7 @@ class Parameters:
         self.tracer = tracer
         self.project = project
         self.containing = cache(project.containing)
-        self.calls_to = cache(lambda function: list(self._references(function)))
+        self._calls_to = cache(lambda function: list(self._references(function)))
 
     def value(self, code: PythonFragment, parameter: ast.arg) -> Value:
         function = code.parent_of(code.parent_of(parameter) or parameter)
@@ -130,7 +130,7 @@ class Parameters:
 
     def _passed(self, function: v.Definition, name: str, place: int) -> Value:
         found = v.NOTHING
-        for code, call in self.calls_to(function):
+        for code, call in self._calls_to(function):
             if call is None or any(isinstance(each, ast.Starred) for each in call.args):
                 found |= UNKNOWN
                 continue
@@ -144,15 +144,20 @@ class Parameters:
     def arguments_for(
         self, home: PythonFragment, parameter: ast.arg
     ) -> Iterator[tuple[PythonFragment, ast.expr]]:
-        """What the calls that are surely to its function pass for a parameter."""
+        """What the sure calls to its function pass for a parameter."""
         node = home.parent_of(home.parent_of(parameter) or parameter)
         if not isinstance(node, FUNCTIONS):
             return
         function, listed = v.Definition(home, node), by_position(home, node)
         place = listed.index(parameter) if parameter in listed else None
-        for code, call in self.calls_to(function):
+        for code, call in self.sure_calls_to(function):
+            yield from ((code, each) for each in _given(call, parameter.arg, place))
+
+    def sure_calls_to(self, function: v.Definition) -> Iterator[tuple[PythonFragment, ast.Call]]:
+        """Those whose callee is traced to the function, and not only named like it."""
+        for code, call in self._calls_to(function):
             if call and function in self.tracer.value(code, call.func):
-                yield from ((code, each) for each in _given(call, parameter.arg, place))
+                yield code, call
 
     def _references(
         self, function: v.Definition

@@ -9,6 +9,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 
 from unilab_migrate.engine.source import Unreadable
+from unilab_migrate.formats.kinds import DOCS
 from unilab_migrate.formats.python import PythonFragment
 from unilab_migrate.names import public_names, read_derived
 
@@ -82,9 +83,7 @@ def choose_target(project: Project, mentioning: Sequence[SourceFile]) -> tuple[s
     asked = project.options.target
     if asked == "upstream":
         return asked, "as asked"
-    files = [
-        f for f in (*mentioning, *project.context) if f.kind not in ("markdown", "rst", "lock")
-    ]
+    files = [f for f in (*mentioning, *project.context) if f.kind not in (*DOCS, "lock")]
     for file in files:
         if why := _upstream_import(file) or _simulator_extra(file) or _upstream_target(file):
             why = f"{file.name} {why}"

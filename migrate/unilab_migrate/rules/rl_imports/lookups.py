@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from functools import cached_property
 from typing import TYPE_CHECKING
 
+from unilab_migrate.formats.kinds import DOCS
 from unilab_migrate.formats.python import PythonFragment
 from unilab_migrate.formats.syntax import attribute_chain, enclosing, text_of
 from unilab_migrate.rules.rl_imports.members import hook_advice
@@ -40,7 +41,7 @@ class Lookups:
         migration, project = self._migration, self._migration.project
         names = [*migration.renamed, *self._hooks]
         for file in (*project.containing(*names), *project.configs_holding(*names)):
-            is_prose = file.kind in ("markdown", "rst")
+            is_prose = file.kind in DOCS
             if is_prose or not file.editable or migration.layout.is_copied(file):
                 continue
             # Most files hold the name as code alone, and need no parse.

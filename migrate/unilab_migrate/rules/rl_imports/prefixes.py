@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from functools import cache, cached_property
 from typing import TYPE_CHECKING, NamedTuple
 
+from unilab_migrate.formats.kinds import DOCS
 from unilab_migrate.names import OLD_PACKAGE
 from unilab_migrate.rules.rl_imports.paths import is_file_name
 
@@ -73,7 +74,7 @@ class Prefixes:
     @cached_property
     def _joints(self) -> list[_Joint]:
         project, layout = self._migration.project, self._migration.layout
-        files = (f for f in project.everything if f.kind not in ("markdown", "rst", "lock"))
+        files = (f for f in project.everything if f.kind not in (*DOCS, "lock"))
         holders = project.scan(files, lambda f: not layout.is_copied(f) and any(self._joints_in(f)))
         return [joint for file in holders for joint in self._joints_in(file)]
 

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 from unilab_migrate.formats.dependencies import Dependency, dependencies, embedded_lists, normalised
 from unilab_migrate.formats.excerpt import CannotEmbed, Edit
 from unilab_migrate.formats.fragment import Fragment, Spans
+from unilab_migrate.formats.kinds import DOCS
 from unilab_migrate.rules.rl_imports import entries, pins
 from unilab_migrate.rules.rl_imports.entries import Wanted
 from unilab_migrate.rules.rl_imports.evidence import IMPORTS_OLD_PACKAGE
@@ -186,7 +187,7 @@ class Requirements:
             for f, found in self._found.items()
             if any(e.name in (OLD, "unilab") for e in found)
         }
-        folders = {file.path.parent for file in ours if file.kind not in ("markdown", "rst")}
+        folders = {file.path.parent for file in ours if file.kind not in DOCS}
         for file in self._migration.project.files if folders else ():
             lists_pins = file.kind in ("requirements", "toml", "ini") or file.name.endswith(
                 "setup.py"

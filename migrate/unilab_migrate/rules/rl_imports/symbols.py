@@ -10,6 +10,7 @@ from functools import cached_property, lru_cache
 from typing import TYPE_CHECKING, NamedTuple
 
 from unilab_migrate.engine.modules import Modules, Parts, imported_module, module_parts
+from unilab_migrate.formats.kinds import DOCS
 from unilab_migrate.formats.python import PythonFragment, python_in
 from unilab_migrate.formats.syntax import assigned_value, attribute_chain, called_name, text_of
 from unilab_migrate.names import OLD_PACKAGE
@@ -19,7 +20,7 @@ if TYPE_CHECKING:
     from unilab_migrate.engine.source import SourceFile
     from unilab_migrate.rules.rl_imports.evidence import Layout
 
-_PROSE = ("markdown", "rst", "lock")
+_PROSE = (*DOCS, "lock")
 _MOST_BINDINGS = 200
 _WORDS_ONLY = re.sub(rb"[^\w\x80-\xff]", b" ", bytes(range(256)))
 IMPORTERS = ("import_module", "importorskip")

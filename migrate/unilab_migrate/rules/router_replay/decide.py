@@ -147,7 +147,7 @@ class Case:
         move = Move(
             engine, tuple(dict.fromkeys(fields)), tuple(dict.fromkeys(replaced)), is_repeated
         )
-        if engine != "torch" and any(not _is_default(setting) for setting in wanted):
+        if engine != "torch" and any(not setting.is_default for setting in wanted):
             notes.insert(
                 0,
                 "verl 0.8.0 and 0.9.0 ignored the old key, so this setting now takes effect: "
@@ -174,17 +174,17 @@ class Case:
         name = _key_of(setting).field
         if name == "_target_":
             return True
-        if not _is_default(setting):
+        if not setting.is_default:
             return False
         for other, _ in self.neighbours:
             if not f"{other.key}.".startswith(f"{setting.key}.") and other.key != self._block:
                 continue
-            is_live = id(other) in self._earlier and not _is_default(other)
+            is_live = id(other) in self._earlier and not other.is_default
             if not self._on_engine(self.engine, name) if other.is_read else is_live:
                 return False
         # What it overrode may have been moved already, to an engine that cannot be told here.
         return self.engine != AT_RUN_TIME or not any(
-            s.is_inherited and not _is_default(s)
+            s.is_inherited and not s.is_default
             for engine in ENGINES
             for s, _ in self._on_engine(engine, name)
         )
@@ -195,7 +195,7 @@ class Case:
                 "this is not the shape of verl's actor.router_replay (mode, record_file, "
                 f"replay_file). If verl reads it, set actor.{engine}.router_replay.mode instead"
             )
-        if engine == "torch" and name.endswith("_file") and not _is_default(setting):
+        if engine == "torch" and name.endswith("_file") and not setting.is_default:
             raise ByHand(f"the torch engine keeps routes in memory and refuses {name}: remove it")
 
     def _is_duplicate(self, setting: Setting, rivals: Neighbours, engine: str) -> bool:
@@ -208,7 +208,7 @@ class Case:
         """What must be deleted for `setting` to win over the engine's own `rival`."""
         if _same(setting, rival):
             return []
-        if _is_default(rival) and not rival.is_removal:
+        if rival.is_default and not rival.is_removal:
             site, is_paired = rival.site, rival.when == setting.when
             is_near = site and site.fragment is self.site.fragment and not rival.is_inherited
             if site and site.can_delete and is_near and is_paired and rival.key.endswith(name):
@@ -251,13 +251,6 @@ def _key_of(setting: Setting) -> OldKey:
     key = old_key(setting.key)
     assert key, "only the sites of old keys are decided"
     return key
-
-
-def _is_default(setting: Setting) -> bool:
-    """Whether it is written as the default. A variable that holds the default may change."""
-    name = setting.key.rpartition(".")[2]
-    defaults = ("disabled", "null", "{}") if name == NAME else (DEFAULTS.get(name),)
-    return setting.is_removal or name == "_target_" or setting.spelling in defaults
 
 
 def _same(first: Setting, second: Setting) -> bool:

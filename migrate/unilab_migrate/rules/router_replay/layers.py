@@ -12,9 +12,10 @@ from collections.abc import Iterator
 from functools import cache, cached_property
 from typing import TYPE_CHECKING
 
+from unilab_migrate.formats.kinds import DOCS
 from unilab_migrate.rules.router_replay.engines import selected_engine
 from unilab_migrate.rules.router_replay.mappings import EntrySite
-from unilab_migrate.rules.router_replay.settings import DEFAULTS, NAME, Site
+from unilab_migrate.rules.router_replay.settings import NAME, Site
 from unilab_migrate.rules.router_replay.survey import Config, Survey
 
 if TYPE_CHECKING:
@@ -24,7 +25,6 @@ _TURNS_ON = re.compile(rf"""{NAME}\b[^=]{{0,200}}?\bmode["'\]]* *[=:] *(?![\s\\"
 _FILE_NAME = re.compile(r"\w[\w.-]*")
 _CONFIG_NAME = re.compile(r"""(?m)(?:(?:--config-name|-cn)[="', ]+|^ *- +)([\w./-]+)(?![\w./:-])""")
 _ENGINE = re.compile(r"""\bmodel_engine(?:=|: +)["']?([^\s"']+)""")
-_DOCS = ("markdown", "rst")
 
 
 class Layers:
@@ -40,19 +40,18 @@ class Layers:
         is_partial = not selected_engine([(setting, True) for setting in config], "")
         if isinstance(site, EntrySite) and site.fragment.language == "yaml":
             is_overlay = b"@package" in file.searchable() or (
-                is_partial and _base_name(file) in self._named_beside_configs
+                is_partial and file.path.name in self._named_beside_configs
             )
-            lower = [other for other in self._configs[:2] if other != file] if is_overlay else []
-        else:
-            names = sorted(self._names_in(file) & self._replaying.keys())
-            lower = [other for name in names for other in self._replaying[name] if other != file]
-            lower += [file] if is_partial and self._extends_replay(file) else []
-        return lower[0].name if lower else None
+            lower = self._configs if is_overlay else []
+            return next((other.name for other in lower if other != file), None)
+        names = sorted(self._names_in(file) & self._replaying.keys())
+        named = (other.name for name in names for other in self._replaying[name] if other != file)
+        return next(named, file.name if is_partial and self._extends_replay(file) else None)
 
     def other_engine(self, site: Site, engine: str) -> str | None:
         """The name of a file that starts the site's script or config on another engine."""
         file = site.fragment.file
-        name = _base_name(file) if file.kind == "shell" else _config_name(file.name)
+        name = file.path.name if file.kind == "shell" else _config_name(file.name)
         choices = self._choices.get(name, ()) if file.kind in ("shell", "yaml") else ()
         return next((by.name for chosen, by in choices if chosen != engine and by != file), None)
 
@@ -61,12 +60,12 @@ class Layers:
         """The files that turn replay on, under each name that another file may call them."""
         found = defaultdict(list)
         for file in self._project.containing(NAME):
-            if file.kind not in _DOCS and _TURNS_ON.search(_code_of(file)):
-                found[_base_name(file)].append(file)
+            if file.kind not in DOCS and _TURNS_ON.search(_code_of(file)):
+                found[file.path.name].append(file)
         for app in self._project.containing("hydra.main") if found else ():
             name = re.search(r"""config_name *= *["']([^"']+)""", _code_of(app))
             if name and _turns_on(self._survey.base_config(name[1], app)):
-                found[_base_name(app)].append(app)
+                found[app.path.name].append(app)
         return found
 
     @cached_property
@@ -76,9 +75,9 @@ class Layers:
     @cached_property
     def _named_beside_configs(self) -> set[str]:
         """What is named by the code that names one of `_configs`, and so may be merged with it."""
-        names = set(map(_base_name, self._configs))
+        names = {file.path.name for file in self._configs}
         users = self._project.containing(*names) if names else []
-        return {name for user in users if user.kind not in _DOCS for name in self._names_in(user)}
+        return {name for user in users if user.kind not in DOCS for name in self._names_in(user)}
 
     @cached_property
     def _choices(self) -> dict[str, list[tuple[str, SourceFile]]]:
@@ -95,7 +94,7 @@ class Layers:
 
 def _turns_on(config: Config) -> bool:
     modes = (s for s in config if s.key.endswith(f"{NAME}.mode") and "ref." not in s.key)
-    return any(not (s.is_read or s.is_removal or s.spelling == DEFAULTS["mode"]) for s in modes)
+    return any(not (s.is_read or s.is_default) for s in modes)
 
 
 def _extends_replay(file: SourceFile) -> bool:
@@ -126,10 +125,6 @@ def _names_in(file: SourceFile) -> set[str]:
     code = _code_of(file)
     modules = re.findall(r"(?:\bimport |\bfrom |-m[\"', ]+)([\w.]+)", code)
     return {*_FILE_NAME.findall(code), *(f"{name.rpartition('.')[2]}.py" for name in modules)}
-
-
-def _base_name(file: SourceFile) -> str:
-    return posixpath.basename(file.name)
 
 
 def _config_name(path: str) -> str:

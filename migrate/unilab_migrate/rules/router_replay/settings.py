@@ -104,6 +104,13 @@ class Setting:
     #: The branches in which the variable that holds it is overwritten.
     unless: tuple[Guard, ...] = ()
 
+    @property
+    def is_default(self) -> bool:
+        """Whether it is written as the default. A variable that holds the default may change."""
+        name = self.key.rpartition(".")[2]
+        defaults = ("disabled", "null", "{}") if name == NAME else (DEFAULTS.get(name),)
+        return self.is_removal or name == "_target_" or self.spelling in defaults
+
     def holds_with(self, other: Setting) -> bool | None:
         """Whether this is in force whenever `other` is: True, never (False), or at times (None)."""
         if clash(self.when, other.when) or self._is_cut_by(other) or other._is_cut_by(self):

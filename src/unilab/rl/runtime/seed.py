@@ -61,12 +61,16 @@ def seed_of(checkpoint: Mapping[str, Any]) -> int | None:
     """The seed that it records, or else the one that its generators grew from, if they had one."""
     if "seed" in checkpoint or "rng" not in checkpoint:
         return checkpoint.get("seed")
-    return _chosen(torch.Generator().set_state(checkpoint["rng"]["cpu"]).initial_seed())
+    return _grown_from(checkpoint["rng"])
 
 
 def has_another_seed(state: Mapping[str, Any]) -> bool:
     """Whether this process was given a seed, and not the one that `state` grew from."""
-    return _chosen(torch.initial_seed()) not in (None, seed_of({"rng": state}))
+    return _chosen(torch.initial_seed()) not in (None, _grown_from(state))
+
+
+def _grown_from(state: Mapping[str, Any]) -> int | None:
+    return _chosen(torch.Generator().set_state(state["cpu"]).initial_seed())
 
 
 def _chosen(seed: int) -> int | None:
