@@ -34,3 +34,13 @@ def test_a_checkpoint_copied_alone_keeps_its_seed(tmp_path, algo):
     summary = train_tiny(algo, tmp_path / "run", "algo.seed=5")
     alone = shutil.copy(summary["last_checkpoint"], tmp_path)
     assert plan_run(env="Pendulum-v1", resume=alone).cfg["algo"]["seed"] == 5
+
+
+@pytest.mark.filterwarnings("ignore:.*has no run_config.json")
+@pytest.mark.parametrize(
+    "entry", [{"rng": torch.zeros(3)}, {"rng": {"torch": 1}}, {"rng": None}, {"seed": [4, 5]}]
+)
+def test_a_scripts_own_entries_are_not_taken_for_a_seed(tmp_path, entry):
+    torch.save(torch.load(RUNS / "ppo/model_3.pt") | entry, tmp_path / "model.pt")
+    default = plan_run("ppo", "Pendulum-v1").cfg["algo"]["seed"]
+    assert plan_run(env="Pendulum-v1", resume=tmp_path / "model.pt").cfg["algo"]["seed"] == default

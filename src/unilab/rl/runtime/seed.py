@@ -59,9 +59,13 @@ def capture_generators(device: str | torch.device = "cpu") -> dict[str, Any]:
 
 def seed_of(checkpoint: Mapping[str, Any]) -> int | None:
     """The seed that it records, or else the one that its generators grew from, if they had one."""
-    if "seed" in checkpoint or "rng" not in checkpoint:
-        return checkpoint.get("seed")
-    return _grown_from(checkpoint["rng"])
+    # A script may have stored entries of its own under these names.
+    with suppress(SettingError, LookupError, TypeError, RuntimeError):
+        if "seed" in checkpoint:
+            return check_seed(checkpoint["seed"])
+        if isinstance(state := checkpoint.get("rng"), Mapping):
+            return _grown_from(state)
+    return None
 
 
 def has_another_seed(state: Mapping[str, Any]) -> bool:
