@@ -21,7 +21,14 @@ lint: setup
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-test: lint
+# The add-on's tests read every release of the simulator suite that it is meant for.
+.venv/simulator-wheels/ready: | .venv/ready
+	for release in 1.0.0 1.1.0 1.2.0 1.3.0 1.3.1 1.3.2 1.3.3 1.3.4 1.3.5; do \
+		$(BIN)/pip download --quiet --no-deps --ignore-requires-python --dest $(@D) unilab==$$release || exit; \
+	done
+	touch $@
+
+test: lint .venv/simulator-wheels/ready
 	$(BIN)/pytest -n 2 --dist loadfile
 
 demo: setup

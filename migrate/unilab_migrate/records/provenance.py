@@ -1,5 +1,6 @@
 """The `unilab_provenance` key: which release wrote a record, and what it came from."""
 
+from functools import cache
 from typing import Any
 
 from unilab_migrate import __version__
@@ -14,11 +15,23 @@ LEGACY = "unilab-rl"
 def new_provenance(resumed: dict[Any, Any] | None = None) -> dict[str, Any]:
     """The provenance of a new run, which hands on the history of the record that it `resumed`."""
     if resumed is None:
-        return _provenance(None)
-    if PROVENANCE_KEY not in resumed:
-        return _provenance(_origin(LEGACY, None, None, []))
-    check_schema(resumed[PROVENANCE_KEY], (PROVENANCE_KEY,))
-    return _provenance(resumed[PROVENANCE_KEY].get("migrated_from"))
+        origin = None
+    elif PROVENANCE_KEY not in resumed:
+        origin = _origin(LEGACY, None, None, [])
+    else:
+        check_schema(resumed[PROVENANCE_KEY], (PROVENANCE_KEY,))
+        origin = resumed[PROVENANCE_KEY].get("migrated_from")
+    simulator = _simulator_version()
+    return _provenance(origin) | ({"simulator_version": simulator} if simulator else {})
+
+
+@cache
+def _simulator_version() -> str | None:
+    """Beside the add-on, the distribution `unilab` is the simulator suite. Ours ends in `+rl`."""
+    from importlib.metadata import distributions  # Slow to import, and the codemod needs none.
+
+    found = next(iter(distributions(name="unilab")), None)
+    return found.version if found and not found.version.endswith("+rl") else None
 
 
 def check_schema(provenance: Any, place: Place) -> None:

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from unilab.rl.contracts.dotted import resolve_dotted
+from unilab.rl.contracts.dotted import make_named_env, resolve_dotted
 from unilab.rl.contracts.env import EnvProtocol
 
 
@@ -18,4 +18,4 @@ class ImportedEnvFactory:
         resolve_dotted(self.path, "env", takes=("num_envs", "overrides"))
 
     def __call__(self, num_envs: int, overrides: Mapping[str, Any] | None = None) -> EnvProtocol:
-        return resolve_dotted(self.path, "env")(num_envs, overrides)
+        return make_named_env(self.path, num_envs, overrides)

@@ -20,8 +20,26 @@ _PATH = click.Path(path_type=Path)
 _ENV_HELP = "A Gymnasium id with continuous actions, or an env factory as module:name."
 
 
+def _print_version(context: click.Context, _option: click.Parameter, asked: bool) -> None:
+    if asked:
+        from unilab.rl.runtime.checkpoint import provenance
+
+        versions = provenance()
+        click.echo(f"unilab, version {versions['unilab_version']}")
+        if simulator := versions.get("simulator_version"):
+            click.echo(f"simulator suite, version {simulator}")
+        context.exit()
+
+
 @click.group(context_settings={"help_option_names": ["-h", "--help"]})
-@click.version_option(package_name="unilab")
+@click.option(
+    "--version",
+    is_flag=True,
+    is_eager=True,
+    expose_value=False,
+    callback=_print_version,
+    help="Show the version and exit.",
+)
 def main() -> None:
     """Train, evaluate and compare reinforcement learning runs."""
     exit_quickly()

@@ -3,12 +3,13 @@
 import copy
 import sys
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from unilab.base.env_factory import ImportedEnvFactory
 from unilab.process_context import visible_cuda_entries
+from unilab.rl.contracts.dotted import make_named_env
 from unilab.rl.contracts.env import EnvFactory
 from unilab.rl.contracts.errors import SettingError
 from unilab.rl.runtime.device import get_default_device, resolve_torch_device_alias
@@ -41,7 +42,7 @@ def env_factory_of(cfg: Config) -> EnvFactory:
     name = cfg["training"]["task_name"]
     _, colon, attribute = name.partition(":")
     if colon and all(part.isidentifier() for part in attribute.split(".")):
-        return ImportedEnvFactory(name)
+        return partial(make_named_env, name)
     from unilab.rl.adapters.gymnasium import GymnasiumEnvFactory
 
     return GymnasiumEnvFactory(name)

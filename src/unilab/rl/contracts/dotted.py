@@ -28,6 +28,11 @@ def resolve_dotted(path: str, setting: str, takes: tuple[str, ...] = ()) -> Any:
     return found
 
 
+def make_named_env(path: str, num_envs: int, overrides: Mapping[str, Any] | None = None) -> Any:
+    """Call the env factory that `path` names. A worker can be sent the path, even of a lambda."""
+    return resolve_dotted(path, "env", takes=("num_envs", "overrides"))(num_envs, overrides)
+
+
 def call_runtime_resolver(
     rl_cfg: Mapping[str, Any], wanted: str, is_valid: Callable[[Any], bool]
 ) -> Any:

@@ -16,7 +16,8 @@ from unilab.rl.contracts.probe import get_action_dim
 class EnvStep(NamedTuple):
     """`obs` is what to act on next; `final_obs` is what the action led to, before any reset.
 
-    A `truncated` row is bootstrapped, even if it also `terminated`.
+    A `truncated` row is bootstrapped, even if it also `terminated`. `any_done` is always true on a
+    GPU, where finding out would wait for the device.
     """
 
     obs: Tensor
@@ -61,7 +62,7 @@ class EnvDriver:
         state = self.advance(actions)
         *_, done = outcome = self.outcome(state)
         self._latest = reached = self._inputs(state.obs)
-        any_done = bool(done.any())
+        any_done = not done.is_cpu or bool(done.any())
         if any_done:
             # Without a final observation, the one before it is the closest thing to it.
             groups = self.final_groups(state)
