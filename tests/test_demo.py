@@ -19,7 +19,12 @@ def test_the_demo_migrates_a_copy_and_gets_the_recorded_numbers(tmp_path):
         [sys.executable, demo.__file__], cwd=tmp_path, capture_output=True, text=True
     )
     assert result.returncode == 0, result.stdout + result.stderr
-    for shown in ("-unilab-rl==1.2.1", "+unilab>=1.4", "algo.actor.hidden_dims", "Same numbers"):
+    for shown in (
+        "-unilab-rl==1.2.1",
+        "+unilab==1.4.0+rl",
+        "algo.actor.hidden_dims",
+        "Same numbers",
+    ):
         assert shown in result.stdout
     assert project_bytes() == before
 

@@ -7,7 +7,13 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 DATA = Path(__file__).with_name("data")
+#: The targets with a column of their own. "beside", the add-on, has the paths of "here".
 TARGETS = ("here", "upstream")
+#: The exceptions: the simulator owns these modules, so the add-on has ours at other paths.
+ADDON_MODULES = {
+    "unilab.base.process_device": "unilab.rl.runtime.backend_device",
+    "unilab.training.seed": "unilab.rl.runtime.config_seed",
+}
 OLD_PACKAGE = "uni_rl"
 NEW_PACKAGE = "unilab.rl"
 _PATH = re.compile(r"\w+(?:\.\w+)*(?::\w+(?:\.\w+)*)?")
@@ -52,6 +58,17 @@ def is_within(path: str, package: str) -> bool:
     return path == package or path.startswith((f"{package}.", f"{package}:"))
 
 
+def _library_of(target: str) -> str:
+    return "here" if target == "beside" else target
+
+
+def _home(row: dict[str, str], target: str) -> str | None:
+    home = row[_library_of(target)]
+    if target == "beside" and parent(home) in ADDON_MODULES:
+        return f"{ADDON_MODULES[parent(home)]}.{leaf(home)}"
+    return None if home == "-" else home
+
+
 class NameMap:
     """The map for one target."""
 
@@ -59,9 +76,7 @@ class NameMap:
         self.target = target
         self.derived = derived
         self.modules: dict[str, Any] = read_derived("modules")
-        self.homes: dict[str, str | None] = {
-            old: None if row[target] == "-" else row[target] for old, row in public_names().items()
-        }
+        self.homes = {old: _home(row, target) for old, row in public_names().items()}
         self.packages = {row["old"]: row["new"] for row in read_table("packages")}
 
     @cached_property
@@ -125,7 +140,7 @@ class NameMap:
         if module == NEW_PACKAGE and origin == old:
             return None
         if old == f"{OLD_PACKAGE}.__version__":
-            return Name(old, old, "unilab.__version__")
+            return Name(old, old, None if self.target == "beside" else "unilab.__version__")
         if origin == old:
             return Name(old, old, self.homes.get(old) or self.derived["private"].get(old))
         found = self.find(origin)
@@ -178,20 +193,28 @@ class NameMap:
         if name and name.new:
             member = dotted[len(name.old) + 1 :].partition(".")[0]
             return f"{name.new} has no {member}: stop using it, or write it in a subclass."
+        if dotted == f"{OLD_PACKAGE}.__version__":
+            return (
+                "unilab.__version__ is the simulator's here: ask for this library's with "
+                'importlib.metadata.version("unilab-addon").'
+            )
         if name is None or not self.is_known(name):
             return (
                 f"{path} is in no release of unilab-rl. If it comes from a fork, move that code "
                 "into your project and import it from there."
             )
+        if self.target == "beside":
+            stays = f"{name.old} has no successor in the add-on, and still comes from unilab-rl"
+            return f"{stays}. To move on: {self.remedy(name)}."
         where = "this unilab" if self.target == "here" else "upstream's unilab"
         message = f"{name.old} has no successor in {where}: {self.remedy(name)}."
         other = next(target for target in TARGETS if target != self.target)
         elsewhere = name_map(other).find(dotted)
-        return (
-            f"{message} It exists with --target {other}."
-            if elsewhere and elsewhere.new
-            else message
-        )
+        if not (elsewhere and elsewhere.new):
+            return message
+        if other == "upstream":
+            return f"{message} It exists with --target upstream."
+        return f"{message} It exists with --target beside, for simulators before 1.4."
 
     def remedy(self, name: Name) -> str:
         """What to do without a name."""
@@ -212,7 +235,7 @@ def _advice() -> list[tuple[str, str]]:
 
 @cache
 def name_map(target: str = "here") -> NameMap:
-    return NameMap(target, read_derived(target))
+    return NameMap(target, read_derived(_library_of(target)))
 
 
 def resolve(path: str, target: str = "here") -> str | None:
@@ -234,7 +257,7 @@ def describe(path: str) -> str | None:
         return None
     row = public_names().get(name.origin)
     lines = [f"{path} ({row['first_release']} to {row['last_release']})" if row else path]
-    for target in TARGETS:
+    for target in ("here", "beside", "upstream") if is_within(path, OLD_PACKAGE) else TARGETS:
         names = name_map(target)
         homes = names.module_homes(name.origin) if name.is_module else []
         answer = ", ".join(homes) or names.resolve(path) or names.advice(path)

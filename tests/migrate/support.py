@@ -48,4 +48,7 @@ def migrate(root, files, *args):
 
 
 def load_cases(path):
-    return tomlkit.parse(path.read_text("utf-8")).unwrap()["case"]
+    """The `args` at the top of a file go before each case's own."""
+    table = tomlkit.parse(path.read_text("utf-8")).unwrap()
+    shared = table.get("args", [])
+    return [case | {"args": [*shared, *case.get("args", [])]} for case in table["case"]]

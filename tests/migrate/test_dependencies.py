@@ -39,7 +39,7 @@ def test_requirement_files_as_people_save_them(tmp_path):
         "padded": lambda text: text.replace("\n", " \t\n\n").encode(),
         "unended": lambda text: text.rstrip().encode(),
     }
-    before, after = "unilab-rl==1.2.0\nnumpy\n", "unilab>=1.4\nnumpy\n"
+    before, after = "unilab-rl==1.2.0\nnumpy\n", "unilab==1.4.0+rl\nnumpy\n"
     files = {f"requirements-{name}.txt": save(before) for name, save in variants.items()}
     outcome = migrate(tmp_path, files)
     assert outcome.files == {f"requirements-{n}.txt": save(after) for n, save in variants.items()}

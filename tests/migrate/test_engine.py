@@ -215,7 +215,7 @@ def test_a_subfolder_keeps_the_repository_s_ignores_and_options(tmp_path):
         (["--requirement", "a b"], "", "not a requirement"),
         (["missing"], "", "does not exist"),
         ([], 'select = "group-id"', "list of strings"),
-        ([], 'target = "there"', "one of here, upstream"),
+        ([], 'target = "there"', "one of here, beside, upstream"),
         ([], "selct = []", "not an option"),
         ([], "select = [", "not valid TOML"),
     ],

@@ -19,17 +19,17 @@ OLD_IMPORT = "from uni_rl.env_contract import EnvFactory\n"
     ("files", "args", "summary"),
     [
         ({}, [], "target here: nothing in the project needs"),
-        ({"b.py": "import unilab.tasks\n"}, [], "target upstream: b.py imports unilab.tasks"),
-        ({"b.py": "from unilab import envs\n"}, [], "target upstream: b.py imports unilab.envs"),
-        ({"b.py": "import unilab.tasks\n"}, ["--exclude", "b.py"], "target upstream: b.py"),
+        ({"b.py": "import unilab.tasks\n"}, [], "target beside: b.py imports unilab.tasks"),
+        ({"b.py": "from unilab import envs\n"}, [], "target beside: b.py imports unilab.envs"),
+        ({"b.py": "import unilab.tasks\n"}, ["--exclude", "b.py"], "target beside: b.py"),
         ({"b.py": "import unilab.tasks\n"}, ["--target", "here"], "as asked, though b.py imports"),
         ({}, ["--target", "here"], "target here: as asked."),
         ({"b.py": "import unilab_tasks.go2\n"}, [], "target here"),
-        ({"r.sh": "pip install 'UniLab[mujoco]'\n"}, [], "simulator extra mujoco"),
+        ({"r.sh": "pip install 'UniLab[mujoco]'\n"}, [], "beside: r.sh requires upstream"),
         ({"r.sh": "pip install 'unilab[ray]'\n"}, [], "target here"),
-        ({"b.py": "import_module('unilab.tasks')\n"}, [], "target upstream: b.py"),
+        ({"b.py": "import_module('unilab.tasks')\n"}, [], "target beside: b.py"),
         ({"b.py": "# import_module('unilab.tasks')\n"}, [], "target here"),
-        ({"c.yaml": "_target_: unilab.managers.Term\n"}, [], "target upstream: c.yaml"),
+        ({"c.yaml": "_target_: unilab.managers.Term\n"}, [], "target beside: c.yaml"),
     ],
 )
 def test_the_summary_names_the_target_and_why(files, args, summary, tmp_path):
@@ -103,7 +103,7 @@ def test_a_failure_in_one_files_member_checks_stops_only_that_file(tmp_path, mon
     assert outcome.files == {
         "odd.py": OLD_IMPORT,
         "plain.py": "from unilab.rl.contracts.env import EnvFactory\n",
-        "requirements.txt": "unilab>=1.4\nunilab-rl\n",
+        "requirements.txt": "unilab==1.4.0+rl\nunilab-rl\n",
     }
     assert [
         f["kind"] for f in outcome.findings if f["path"] == "odd.py" and f["kind"] != "note"
@@ -114,7 +114,7 @@ def test_a_broken_file_keeps_the_requirement(tmp_path):
     outcome = migrate(
         tmp_path, {"a.py": "import uni_rl\ndef (:\n", "requirements.txt": "unilab-rl\n"}
     )
-    assert outcome.files["requirements.txt"] == "unilab>=1.4\nunilab-rl\n"
+    assert outcome.files["requirements.txt"] == "unilab==1.4.0+rl\nunilab-rl\n"
 
 
 @pytest.mark.parametrize(

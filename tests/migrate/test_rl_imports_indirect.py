@@ -75,7 +75,7 @@ def test_a_factory_that_overrides_a_method_that_is_gone_is_asked_about(base, pla
 def test_a_path_that_something_adds_to_stays_and_keeps_the_requirement(files, tmp_path):
     outcome = migrate(tmp_path, {**files, "requirements.txt": "unilab-rl\n"})
 
-    assert outcome.files == {**files, "requirements.txt": "unilab>=1.4\nunilab-rl\n"}
+    assert outcome.files == {**files, "requirements.txt": "unilab==1.4.0+rl\nunilab-rl\n"}
     assert ["put together at run time" in text for text in outcome.messages("manual")] == [True]
 
 
@@ -163,7 +163,7 @@ def test_an_install_in_plain_text_is_reported(name, tmp_path):
 def test_a_hand_written_config_is_reported_and_keeps_the_requirement(name, text, tmp_path):
     outcome = migrate(tmp_path, {name: text, "requirements.txt": "unilab-rl\n"})
 
-    assert outcome.files == {name: text, "requirements.txt": "unilab>=1.4\nunilab-rl\n"}
+    assert outcome.files == {name: text, "requirements.txt": "unilab==1.4.0+rl\nunilab-rl\n"}
     assert [NEW_PPO in message for message in outcome.messages("manual")] == [True]
     assert asked(migrate(tmp_path, outcome.files, "--check")) == [f"{name}:1"]
 
@@ -186,5 +186,5 @@ PASSED_OVER = {
 def test_records_and_data_are_passed_over(files, tmp_path):
     outcome = migrate(tmp_path, {**files, "requirements.txt": "unilab-rl\n"}, "--exclude", "old")
 
-    assert outcome.files == {**files, "requirements.txt": "unilab>=1.4\n"}
+    assert outcome.files == {**files, "requirements.txt": "unilab==1.4.0+rl\n"}
     assert outcome.exit_code == 0

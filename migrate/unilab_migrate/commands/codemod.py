@@ -28,9 +28,16 @@ def _rule_names(_context: object, _option: object, values: Sequence[str]) -> lis
 @click.option(
     "--target",
     type=click.Choice(CHOICES["target"]),
-    help="This library, or PyPI's unilab. By default, told from the project.",
+    help="This library alone, this library beside PyPI's unilab before 1.4, or PyPI's unilab from "
+    "1.4 on. By default, told from the project.",
 )
-@click.option("--requirement", metavar="SPEC", help="What to write in place of unilab>=1.4.")
+@click.option("--requirement", metavar="SPEC", help="The requirement to write for the target.")
+@click.option(
+    "--assume",
+    multiple=True,
+    metavar="SPEC",
+    help="State the version of slime, verl or PyPI's unilab, as in 'slime==0.3.0'.",
+)
 @click.option(
     "--engine",
     type=click.Choice(CHOICES["engine"]),

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import click
 
+from unilab_migrate.commands.questions import with_answers
 from unilab_migrate.commands.report import Report
 from unilab_migrate.engine.errors import UsageError
 from unilab_migrate.engine.find import UNDO_FOLDER
@@ -41,7 +42,11 @@ def _resolve(path: Path) -> Path:
 
 def _plan(projects: Sequence[Project]) -> Plan:
     with Progress() as progress:
-        return plan_projects(projects, progress)
+        plan = plan_projects(projects, progress)
+    if plan.unknown_versions and (informed := with_answers(projects, plan.unknown_versions)):
+        with Progress() as progress:
+            return plan_projects(informed, progress)
+    return plan
 
 
 def _migrate(projects: Sequence[Project]) -> Plan:

@@ -34,6 +34,8 @@ class Plan:
         self.findings: list[Finding] = []
         #: What the rules add to the summary line.
         self.remarks: list[str] = []
+        #: By project root, the libraries whose version had to be assumed.
+        self.unknown_versions: dict[Path, set[str]] = {}
         self.files_read = 0
 
     def error(self, path: Path, message: str, rule: str = "files") -> None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from unilab_migrate.engine.assumptions import parse_assumptions
 from unilab_migrate.engine.errors import UsageError
 from unilab_migrate.rules import RULES, RuleEntry
 
@@ -12,11 +13,11 @@ if TYPE_CHECKING:
     from pathlib import Path
 
 CHOICES = {
-    "target": ("here", "upstream"),
+    "target": ("here", "beside", "upstream"),
     "engine": ("megatron", "veomni", "torch"),
     "output_format": ("text", "json", "github"),
 }
-_LISTS = ("select", "ignore", "exclude")
+_LISTS = ("select", "ignore", "exclude", "assume")
 
 
 class Options(NamedTuple):
@@ -27,13 +28,20 @@ class Options(NamedTuple):
     exclude: Sequence[str] = ()
     target: str | None = None
     requirement: str | None = None
+    assume: Sequence[str] = ()
     engine: str | None = None
     output_format: str | None = None
 
     def over(self, fallback: Options) -> Options:
         """These options, with `fallback` for each one not given. Excludes are kept apart."""
         given = {name: value for name, value in self._asdict().items() if value}
-        return fallback._replace(**given)._replace(exclude=self.exclude)
+        assume = (*fallback.assume, *self.assume)
+        return fallback._replace(**given)._replace(exclude=self.exclude, assume=assume)
+
+    @property
+    def assumed(self) -> dict[str, str]:
+        """The specifier that the user states for each library."""
+        return parse_assumptions(self.assume)
 
     def rules(self) -> list[RuleEntry]:
         for name in (*self.select, *self.ignore):
@@ -45,6 +53,8 @@ class Options(NamedTuple):
         return [rule for name, rule in RULES.items() if name in names]
 
     def check_requirement(self) -> None:
+        """Refuse a malformed `requirement` or `assume`, before any rule runs."""
+        parse_assumptions(self.assume)
         if self.requirement is None:
             return
         from packaging.requirements import InvalidRequirement, Requirement
@@ -54,7 +64,7 @@ class Options(NamedTuple):
         except InvalidRequirement:
             raise UsageError(
                 f"{self.requirement!r} is not a requirement; write one such as "
-                "'unilab>=1.4' or 'unilab @ git+https://example.org/unilab.git'"
+                "'unilab==1.4.0+rl' or 'unilab @ git+https://example.org/unilab.git'"
             ) from None
 
 

@@ -38,10 +38,12 @@ class _Outcome(NamedTuple):
     edited: list[Edited]
     #: The files that must stay as they are, with the cause.
     failures: dict[Path, str]
+    unknown_versions: Sequence[str] = ()
 
 
 class _Job(NamedTuple):
     rule: str
+    root: Path
     first_file: Path
     outcome: Callable[[], _Outcome | None]
 
@@ -73,7 +75,7 @@ class _Planner:
             module, name = entry.implementation.split(":")
             kind = getattr(import_module(f"unilab_migrate.rules.{module}"), name)
             work = partial(_run_rule, kind, entry, project, files)
-            jobs.append(_Job(entry.name, files[0].path, self._start(work, files)))
+            jobs.append(_Job(entry.name, project.root, files[0].path, self._start(work, files)))
             self._sweep(project)
         self.plan.files_read += len(project.files)
         for name, fault in project.faults:
@@ -112,6 +114,8 @@ class _Planner:
             self.plan.error(job.first_file, message, job.rule)
             return None
         self.plan.findings += outcome.findings
+        for library in outcome.unknown_versions:
+            self.plan.unknown_versions.setdefault(job.root, set()).add(library)
         if outcome.summary and outcome.summary not in self.plan.remarks:
             self.plan.remarks.append(outcome.summary)
         return outcome
@@ -167,7 +171,8 @@ def _run_rule(
         for file, edits in rule.edits.items()
     ]
     failures = {file.path: cause for file, cause in rule.failures.items()}
-    return _Outcome(list(rule.findings), rule.summary, edited, failures | _unread(project))
+    failures |= _unread(project)
+    return _Outcome(list(rule.findings), rule.summary, edited, failures, [*rule.unknown_versions])
 
 
 def _unread(project: Project) -> dict[Path, str]:

@@ -29,6 +29,8 @@ class Rule:
         self.name, self.triggers, self.project = entry.name, entry.triggers, project
         #: Joins the summary line.
         self.summary: str | None = None
+        #: The libraries whose version had to be assumed, which a person may know.
+        self.unknown_versions: set[str] = set()
         self.findings: dict[Finding, None] = {}
         self.edits: dict[SourceFile, list[Edit]] = {}
         #: The files that must stay as they are, with the cause.

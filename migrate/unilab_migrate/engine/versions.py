@@ -1,17 +1,25 @@
 """Which version of a library a project uses, from what is written down. Nothing is run."""
 
+from __future__ import annotations
+
 import re
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
 from unilab_migrate.engine import copies, pins
 from unilab_migrate.engine.project import Project
+from unilab_migrate.formats.kinds import DOCS
 
-# What is in the tree outranks what is asked for, and that outranks what happens to be around.
-_RANKS = {"copy": 0, "lock": 1, "pin": 1, "image": 2, "clone": 2, "installed": 3}
+if TYPE_CHECKING:
+    from unilab_migrate.formats.dependencies import Dependency
+    from unilab_migrate.formats.fragment import Fragment
+
+# The user's word comes first. Then what is in the tree outranks what is asked for, and that
+# outranks what happens to be around.
+_RANKS = {"assumed": -1, "copy": 0, "lock": 1, "pin": 1, "image": 2, "clone": 2, "installed": 3}
 _MOVING_REF = re.compile(r"(main|master|HEAD|latest(-.*)?)")
 _RELEASE = re.compile(r"(?:releases?[/-])?v?(\d+\.\d+(?:\.\d+)?)(?![\d.]*[\dx*])")
 _COMMIT = re.compile(r"[0-9a-f]{7,40}")
@@ -39,6 +47,11 @@ class Sighting(NamedTuple):
     def commit(self) -> str | None:
         return self.ref if _COMMIT.fullmatch(self.ref or "") else None
 
+    @property
+    def is_branch(self) -> bool:
+        """Whether it follows the library's newest code."""
+        return bool(_MOVING_REF.fullmatch(self.ref or ""))
+
     def __str__(self) -> str:
         return " ".join(filter(None, (self.library, self.label, f"({self.where})")))
 
@@ -52,7 +65,7 @@ class Sighting(NamedTuple):
         return answers.pop() if len(answers) == 1 else None
 
     def _allowed(self) -> SpecifierSet | None:
-        if self.ref and _MOVING_REF.fullmatch(self.ref):
+        if self.is_branch:
             return SpecifierSet(f"=={_FAR_FUTURE}")
         if re.search(r"\d{20}", self.version + ("" if self.commit else self.ref or "")):
             return None
@@ -73,7 +86,31 @@ class Verdict(NamedTuple):
 def sightings(project: Project, library: str) -> list[Sighting]:
     """All that the project says of the library's version, strongest first."""
     found = [*_copies(project, library), *_written(project, library)]
+    if stated := project.options.assumed.get(library):
+        found.append(Sighting(library, "assumed", "assumed", stated))
     return sorted(found, key=lambda each: _RANKS[each.kind])
+
+
+def requirements_on(project: Project, *names: str) -> Iterator[tuple[Fragment, Dependency]]:
+    """The project's own requirements on these distributions, with a version or without."""
+    from unilab_migrate.formats.dependencies import dependencies, embedded_lists
+
+    spellings = "|".join(name.replace("-", "[-_]") for name in names)
+    listed = re.compile(
+        rf"""(?m)(?<![\w.$-])(?:{spellings})(?:\.git|-\d|["']?[ \t]*(?:[\[(<>=!~@;,#&\\\]]|\r?$))"""
+        rf"""|(?:install|add|--with) .*(?<![\w.$-])(?:{spellings})["']?[ \t]""".encode()
+    )
+    vendored = tuple(f"{f}/" for name in names for f in copies.vendored_folders(project, name))
+    for file in project.everything:
+        is_program = file.kind == "python" and not file.name.endswith("setup.py")
+        if file.kind in (*DOCS, "lock") or (is_program and b"# /// script" not in file.data):
+            continue
+        data = file.searchable().lower()
+        is_named = any(name.partition("-")[0].encode() in data for name in names)
+        if is_named and listed.search(data) and not str(file.path).startswith(vendored):
+            for fragment in file.fragments():
+                for listing in (fragment, *embedded_lists(fragment)):
+                    yield from ((listing, e) for e in dependencies(listing) if e.name in names)
 
 
 def settle(found: Sequence[Sighting], judge: Callable[[Sighting], bool | None]) -> Verdict:

@@ -25,6 +25,7 @@ NEW = "from unilab.rl.adapters.rsl_rl.vec_env import RslRlVecEnvAdapter\n"
 PADDING = f"x = {'y' * 1000!r}\n" * 300
 THREE_RULES = {
     "a.py": OLD,
+    "pyproject.toml": '[project]\ndependencies = ["slime==0.3.0", "verl==0.9.1"]\n',
     "b.py": "from slime.utils.types import Sample\nSample(rollout_id=1)\n",
     "c.sh": "python x.py model_engine=megatron actor.router_replay.mode=R2\n",
 }
@@ -92,7 +93,7 @@ def test_data_that_no_rule_asks_about_takes_no_tree(tmp_path):
 def test_a_large_file_with_a_fault_far_from_any_site_is_left(fault, tmp_path):
     files = {"a.py": f"{OLD}{PADDING}{fault}\n{PADDING}# it's\n", "requirements.txt": "unilab-rl\n"}
     outcome = migrate(tmp_path, files)
-    assert outcome.files == files | {"requirements.txt": "unilab>=1.4\nunilab-rl\n"}
+    assert outcome.files == files | {"requirements.txt": "unilab==1.4.0+rl\nunilab-rl\n"}
     assert [f["line"] for f in outcome.findings if f["kind"] == "error"] == [302]
 
 

@@ -80,7 +80,7 @@ def test_the_old_key_does_not_compose():
     ids=["config name", "veomni file", "block", "default on engine", "turned off", "fsdp"],
 )
 def test_a_migrated_script_composes(tmp_path, script, engine, fields):
-    outcome = migrate(tmp_path, {"run.sh": script + "\n"})
+    outcome = migrate(tmp_path, {"run.sh": script + "\n"}, "--assume", "verl==0.9.1")
 
     assert outcome.exit_code == 0
     check(launch(outcome.files["run.sh"]), engine, **fields)
@@ -107,7 +107,7 @@ actor_rollout_ref:
     router_replay:
       mode: disabled
 """
-    assert migrate(tmp_path, {"mine.yaml": config}).exit_code == 0
+    assert migrate(tmp_path, {"mine.yaml": config}, "--assume", "verl==0.9.1").exit_code == 0
 
     result = composed(tmp_path, "mine", [])
     new_class = "verl.workers.config.EngineRouterReplayConfig"

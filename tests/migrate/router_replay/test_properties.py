@@ -17,14 +17,15 @@ seeded = settings(max_examples=60, derandomize=True, deadline=None, database=Non
 ACTOR = "actor_rollout_ref.actor"
 modes = st.sampled_from(["disabled", "R2", "R3"])
 engines = st.sampled_from(["megatron", "veomni", "fsdp"])
+OPTIONS = ("--select", "router-replay", "--assume", "verl==0.9.1")
 
 
 def migrated(name, text):
     """The new text, or None when a person was asked. Either way, a second run changes nothing."""
     with tempfile.TemporaryDirectory() as folder:
-        first = migrate(Path(folder), {name: text}, "--select", "router-replay")
+        first = migrate(Path(folder), {name: text}, *OPTIONS)
         assert not first.messages("error")
-        assert migrate(Path(folder), first.files, "--select", "router-replay").files == first.files
+        assert migrate(Path(folder), first.files, *OPTIONS).files == first.files
     return None if first.exit_code else first.files[name]
 
 

@@ -82,7 +82,14 @@ def test_a_name_collides_only_if_the_subclass_itself_sets_it(body, collides, tmp
 )
 def test_a_commands_only_requirement_is_replaced_and_never_dropped(name, line, tmp_path):
     new = '"unilab>=1.4"' if name == "a.sh" else "unilab>=1.4"
-    outcome = migrate(tmp_path, {name: line.format("unilab-rl")})
+    outcome = migrate(
+        tmp_path,
+        {name: line.format("unilab-rl")},
+        "--requirement",
+        "unilab>=1.4",
+        "--target",
+        "here",
+    )
     assert (outcome.files[name], outcome.exit_code) == (line.format(new), 0)
 
 

@@ -11,7 +11,7 @@ from unilab_migrate.engine import copies
 from unilab_migrate.engine.modules import Modules
 from unilab_migrate.engine.project import Project
 from unilab_migrate.engine.source import SourceFile
-from unilab_migrate.engine.versions import Sighting, Verdict, settle, sightings
+from unilab_migrate.engine.versions import Sighting, Verdict, requirements_on, settle, sightings
 from unilab_migrate.formats.fragment import Fragment
 from unilab_migrate.formats.python import python_in
 from unilab_migrate.formats.syntax import text_of
@@ -37,6 +37,8 @@ class Decision(NamedTuple):
     #: Said once, as a `note` or a `manual` finding.
     kind: str = ""
     message: str = ""
+    #: The library whose version had to be assumed.
+    unknown: str | None = None
 
 
 REWRITE = Decision(True)
@@ -67,7 +69,8 @@ class Libraries:
         return found or {name for name in SLIME_FAMILY if self._is_declared(name)}
 
     def _is_declared(self, library: str) -> bool:
-        return any(each.kind != "installed" for each in sightings(self.project, library))
+        has_version = any(each.kind != "installed" for each in sightings(self.project, library))
+        return has_version or any(requirements_on(self.project, library))
 
     def _programs(self, *words: str) -> list[SourceFile]:
         files = self.project.containing(*words)
@@ -159,7 +162,7 @@ class Libraries:
         found = sightings(self.project, library)
         new = self.new.field
         verdict = settle(found, self._has_new)
-        if not any(each.kind == "copy" for each in verdict.evidence):
+        if not any(each.kind in ("assumed", "copy") for each in verdict.evidence):
             # Whatever the pins ask for, the copy that is installed is the one that would run.
             lacking = [each for each in found if each.package and self._has_new(each) is False]
             verdict = Verdict(False, lacking) if lacking else verdict
@@ -175,7 +178,17 @@ class Libraries:
         if library != "slime":
             why = f"{library} never took up `group_id`"
             return REWRITE if self.new is ROLLOUT else self._held(why)
-        return self._unconfirmed("nothing shows which release of slime is in use")
+        return self._newest_slime()
+
+    def _newest_slime(self) -> Decision:
+        why = "nothing shows which release of slime is in use, so the newest is assumed"
+        if self.new is ROLLOUT:
+            return self._unconfirmed(why)._replace(unknown="slime")
+        message = (
+            f"`{self.old.field}` is left as it is: {why}, which has no `{self.new.field}`. State "
+            "yours with --assume 'slime==0.3.0', the only release that has it, or 'slime>=0.3.1'"
+        )
+        return Decision(False, "manual", message, unknown="slime")
 
     @property
     def _advice(self) -> str:

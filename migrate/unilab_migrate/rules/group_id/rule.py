@@ -92,6 +92,8 @@ class _Rename(Rule):
         for site in sorted(sites, key=lambda s: (s.code.in_docs, s.code.file.name, s.offset)):
             for decision in self._apply(self._keys.reconsidered(site)) - said:
                 said.add(decision)
+                if decision.unknown:
+                    self.unknown_versions.add(decision.unknown)
                 if decision.kind:
                     report = self.note if decision.kind == "note" else self.manual
                     report(site.code, site.offset, decision.message)

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 
 _SOURCE_KEYS = {"version", "extras", "git", "url", "path", "rev", "tag", "branch", "ref", "develop"}
 _SOURCE_KEYS |= {"editable", "source", "subdirectory", "index"}
+_GIT_URL = re.compile(r"@ git\+(\w+://[^/]*/[^@#]*)(?:@([^#]+))?(?:#subdirectory=([^&]+))?")
 
 
 class Wanted(NamedTuple):
@@ -75,7 +76,7 @@ def _spelled(fragment: Fragment, like: Dependency, new: Wanted) -> str:
     if (joint := re.search(r" *; *", written)) and "@" not in new.version:
         text = text.replace("; ", joint[0], 1)
     if like.layout == "table":
-        return _table_entry(written, new)
+        return _table_entry(written, new, is_pipfile=fragment.file.path.name == "Pipfile")
     quote = written[0] if written[0] in "\"'" else ""
     if like.layout == "word":
         return f'"{text}"' if quote != "'" and not re.search(r'["$`\\]', text) else _quoted(text)
@@ -91,17 +92,16 @@ def _quoted(text: str) -> str:
     return shlex.quote(text.replace("'", '"'))
 
 
-def _table_entry(written: str, new: Wanted) -> str:
+def _table_entry(written: str, new: Wanted, is_pipfile: bool) -> str:
     from unilab_migrate.formats.toml_spans import toml_entries
 
     fields = [f"version = {json.dumps(new.version or '*')}"]
     if new.version.startswith("@"):
-        git = re.fullmatch(r"@ git\+(\w+://[^/]*/[^@#]*)(?:@([^#]+))?", new.version)
+        git = _GIT_URL.fullmatch(new.version)
         if git is None:
             raise CannotEmbed("this table has its own way to name a file or URL")
-        fields = [
-            f"{k} = {json.dumps(v)}" for k, v in zip(("git", "rev"), git.groups(), strict=True) if v
-        ]
+        keys = ("git", "ref" if is_pipfile else "rev", "subdirectory")
+        fields = [f"{k} = {json.dumps(v)}" for k, v in zip(keys, git.groups(), strict=True) if v]
     if new.extras:
         fields.append(f"extras = {json.dumps(new.extras)}")
     kept = (item for item in toml_entries(written)[0].items if item.path[-1] not in _SOURCE_KEYS)

@@ -69,7 +69,7 @@ def _sites(migration: Migration, code: PythonFragment) -> list[Site]:
     """The imports of old names and modules, and of the packages that hold 1.3.5's."""
     nodes = list(code.near(OLD_PACKAGE))
     holders: tuple[str, ...] = ()
-    if not migration.layout.owns_unilab_rl and re.search(r"unilab(\.| import .*\b)rl\b", code.text):
+    if migration.moves_unilab_rl and re.search(r"unilab(\.| import .*\b)rl\b", code.text):
         nodes, holders = [*nodes, *code.near("unilab")], ("unilab", NEW_PACKAGE)
     return [
         Site(statement, alias, path)

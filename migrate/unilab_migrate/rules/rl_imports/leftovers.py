@@ -192,7 +192,7 @@ class Leftovers:
                 line
             )
             if is_package and hit.end() - 1 not in handled and _is_live(fragment, hit.start()):
-                message = "unilab-rl is now part of unilab>=1.4: name that here, or delete this."
+                message = "unilab-rl is now part of unilab: name that here, or delete this."
                 self._migration.rule.manual(fragment, hit.start(), message)
 
 

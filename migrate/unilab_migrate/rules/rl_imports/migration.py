@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from unilab_migrate.formats.fragment import Fragment
     from unilab_migrate.rules.rl_imports.evidence import Layout
     from unilab_migrate.rules.rl_imports.prefixes import Prefixes
+    from unilab_migrate.rules.rl_imports.target import Simulator
 
 _WRAPPER = "uni_rl.algos.rsl_rl.RslRlVecEnvWrapper"
 _UPSTREAM_ADAPTER = (
@@ -32,10 +33,13 @@ _UPSTREAM_ADAPTER = (
 
 
 class Migration:
-    def __init__(self, rule: Rule, target: str, layout: Layout) -> None:
+    def __init__(self, rule: Rule, target: str, layout: Layout, simulator: Simulator) -> None:
         self.rule, self.project, self.layout = rule, rule.project, layout
         self.symbols = Symbols(rule.project, layout)
-        self._target = target
+        self.target, self.simulator = target, simulator
+        #: Where this run moves each old name, outside docs.
+        self.moved: dict[str, list[tuple[Fragment, int]]] = {}
+        self.has_moved_code = False
         #: The places that will still need `unilab-rl` afterwards.
         self.remaining: list[str] = []
         #: The last release of each name that is among them.
@@ -50,7 +54,12 @@ class Migration:
 
     @cached_property
     def names(self) -> NameMap:
-        return name_map(self._target)
+        return name_map(self.target)
+
+    @cached_property
+    def moves_unilab_rl(self) -> bool:
+        """Whether the names that upstream 1.3 has in `unilab.rl` move. Beside it, they stay."""
+        return self.target != "beside" and not self.layout.owns_unilab_rl
 
     @cached_property
     def prefixes(self) -> Prefixes:
@@ -60,9 +69,7 @@ class Migration:
 
     def find(self, path: str) -> Name | None:
         """The old module or name that `path` starts with, unless that is the project's own."""
-        if path.startswith(OLD_PACKAGE) or (
-            path.startswith(NEW_PACKAGE) and not self.layout.owns_unilab_rl
-        ):
+        if path.startswith(OLD_PACKAGE) or (path.startswith(NEW_PACKAGE) and self.moves_unilab_rl):
             return self.names.find(path)
         return None
 
@@ -70,6 +77,7 @@ class Migration:
         done = self.rule.edit(fragment, offset, message, *edits)
         if done and not self.first_edit:
             self.first_edit = fragment, offset
+        self.has_moved_code |= done and not fragment.in_docs
         return done
 
     def move(self, fragment: Fragment, offset: int, message: str, *edits: Edit) -> None:
@@ -97,11 +105,18 @@ class Migration:
         """Remember a name that moved, and ask for a look if it no longer behaves the same."""
         old, new = leaf(name.old), leaf(name.new or name.old)
         is_live = fragment.file.editable and not (fragment.in_docs or fragment.skipped(offset))
+        if is_live:
+            self.moved.setdefault(name.origin, []).append((fragment, offset))
         if is_live and old != new and not name.is_module:
             self.renamed[old] = new
             self.arrivals.add((fragment, old))
-        if name.origin == _WRAPPER and self._target == "upstream" and not fragment.in_docs:
+        if name.origin == _WRAPPER and self.target == "upstream" and not fragment.in_docs:
             self.rule.manual(fragment, offset, _UPSTREAM_ADAPTER)
+
+    def rejects_setting(self, fragment: Fragment, offset: int, message: str) -> None:
+        """Report a setting that is gone. Beside the simulators, their scripts still take it."""
+        if self.target != "beside":
+            self.rule.manual(fragment, offset, message)
 
     @contextmanager
     def guarding(self, fragment: Fragment) -> Iterator[None]:

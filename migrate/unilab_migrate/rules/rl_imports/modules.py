@@ -63,7 +63,7 @@ class ModuleVariables:
             else:
                 self._follow(variable, owner, sites)
         nodes = list(self._code.near(OLD_PACKAGE))
-        if not self._migration.layout.owns_unilab_rl:
+        if self._migration.moves_unilab_rl:
             nodes += self._code.near(NEW_PACKAGE)
         for node in nodes:
             if isinstance(node, ast.Name) and node.id == OLD_PACKAGE:

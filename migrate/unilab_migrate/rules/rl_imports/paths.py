@@ -140,7 +140,7 @@ def in_settings(migration: Migration, fragment: Fragment, start: int, end: int) 
     if fragment.language == "inline":
         return
     for hit in _TIMEOUT_OVERRIDE.finditer(fragment.text, start, end):
-        migration.rule.manual(fragment, hit.start(), TIMEOUT_ADVICE)
+        migration.rejects_setting(fragment, hit.start(), TIMEOUT_ADVICE)
     for hit in _VARIABLE.finditer(fragment.text, start, end):
         message = f"unilab reads no UNI_RL_* variable, so it ignores {hit[0]}"
         migration.rule.note(fragment, hit.start(), message)
@@ -159,7 +159,7 @@ def in_yaml(migration: Migration, document: YamlFragment) -> None:
         if key and (
             (key.value == TIMEOUT_KEY and in_training) or key.value == f"training.{TIMEOUT_KEY}"
         ):
-            migration.rule.manual(document, document.span(key)[0], TIMEOUT_ADVICE)
+            migration.rejects_setting(document, document.span(key)[0], TIMEOUT_ADVICE)
         if value.tag.endswith(":map"):
             _check_target(migration, document, value)
         if "python/" in value.tag and _matters(value.tag):

@@ -20,6 +20,7 @@ NEEDS = {
         "wandb": ">=0.22.3",
     },
 }
+NEEDS["beside"] = NEEDS["here"]
 
 
 def overlap(specifier: str, wanted: str) -> bool | None:

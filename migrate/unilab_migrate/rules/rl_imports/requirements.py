@@ -1,8 +1,10 @@
-"""Replaces requirements on `unilab-rl`, once it is known whether any use of it remains."""
+"""Requires the target, once it is known what has moved and whether `unilab-rl` is still in use."""
 
 from __future__ import annotations
 
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -11,6 +13,7 @@ from unilab_migrate.formats.excerpt import CannotEmbed, Edit
 from unilab_migrate.formats.fragment import Fragment, Spans
 from unilab_migrate.formats.kinds import DOCS
 from unilab_migrate.rules.rl_imports import entries, pins
+from unilab_migrate.rules.rl_imports.distribution import ADDON, default_requirement
 from unilab_migrate.rules.rl_imports.entries import Wanted
 from unilab_migrate.rules.rl_imports.evidence import IMPORTS_OLD_PACKAGE
 from unilab_migrate.rules.rl_imports.leftovers import OLD, OLD_EXTRA, REVISION_ADVICE, Leftovers
@@ -27,12 +30,33 @@ _REFRESH = {
     "conda-lock.yml": "conda-lock",
     "conda-lock.yaml": "conda-lock",
 }
+_ALLOW_URLS = "allow-direct-references"
+_PIN_BY_HAND = {
+    "upstream": (
+        "raise this pin to {} once your envs are ported. {}, and in 1.4 the simulators went from "
+        "NumPy to tensors and lost names. --target beside keeps the simulator as it is."
+    ),
+    "here": (
+        "{} would take the place of the simulators, and {}. Change this pin once nothing needs "
+        "them, or keep both with --target beside."
+    ),
+}
+_NOT_THE_ADDON = (
+    f"--requirement names unilab, which is the simulator in this project. Name {ADDON} instead, "
+    f"as in '{ADDON} @ git+URL#subdirectory=addon', and run the codemod again."
+)
+_RENAMED_FORK = (
+    f"{ADDON} is not added to the requirements. It requires a distribution called unilab, which "
+    "this fork is not, so pip would install PyPI's over your package. Install the add-on with "
+    "--no-deps, and then what `pip check` says that it lacks, except unilab."
+)
 
 
 class Requirements:
     def __init__(self, migration: Migration) -> None:
         self._migration, self._rule = migration, migration.rule
         self._found: dict[Fragment, list[Dependency]] = {}
+        self._allowing_urls: set[Fragment] = set()
         self.locks: list[Fragment] = []
 
     def collect(self, fragment: Fragment) -> Spans:
@@ -45,7 +69,66 @@ class Requirements:
         return Spans(spans)
 
     def rewrite(self) -> None:
-        leftovers = Leftovers(self._migration, self._found)
+        migration = self._migration
+        leftovers = Leftovers(migration, self._found)
+        if migration.target != "beside":
+            self._replace_old(leftovers)
+        elif migration.has_moved_code or migration.simulator.has_moved_paths:
+            self._add_addon(leftovers)
+        else:
+            return
+        for lock in self.locks:
+            is_dropped = (
+                OLD in lock.text and migration.target != "beside" and not self._still_needed
+            )
+            if migration.first_edit or is_dropped:
+                command = _REFRESH.get(lock.file.path.name.lower(), "the tool that wrote it")
+                message = f"lock files are not edited: refresh this one with `{command}`"
+                self._rule.note(lock, max(0, lock.text.find(OLD)), message)
+        if migration.first_edit and migration.target != "upstream":
+            self._rule.note(*migration.first_edit, self._how_to_install())
+
+    def _add_addon(self, leftovers: Leftovers) -> None:
+        """The simulator's pin stays, and so does `unilab-rl`, which its scripts import."""
+        from unilab_migrate.rules.rl_imports.addon import is_installed_as_unilab, places_for
+
+        migration, name = self._migration, normalised(self._wanted.name)
+        self._check_neighbours(was_in_use=False)
+        fork = migration.simulator.fork
+        if fork and not is_installed_as_unilab(fork):
+            if migration.first_edit:
+                self._rule.manual(*migration.first_edit, _RENAMED_FORK)
+            return
+        for fragment, found in self._found.items():
+            is_fork = bool(found) and leftovers.is_unilab(fragment)
+            for entry in places_for(ADDON if name == "unilab" else name, fragment, found, is_fork):
+                if name == "unilab":
+                    self._rule.manual(fragment, entry.start, _NOT_THE_ADDON)
+                    continue
+                new = self._new_for(entry) if entry.name == OLD else self._wanted
+                with self._or_by_hand(fragment, entry):
+                    addition = entries.adding(fragment, entry, new)
+                    self._edit(fragment, entry, f"require {new}, which holds unilab.rl", addition)
+
+    def _how_to_install(self) -> str:
+        is_beside = self._migration.target == "beside"
+        if self._wanted.version.startswith("@"):
+            how = f'`pip install "{self._wanted}"`'
+        else:
+            name, folder = (ADDON, "addon") if is_beside else ("unilab", "")
+            how = (
+                f"`pip install path/to/clone{folder and f'/{folder}'}`, as no index serves it; for "
+                f"a project that others install, have its URL written with --requirement '{name} @ "
+                f"git+URL{folder and f'#subdirectory={folder}'}'"
+            )
+        if is_beside:
+            return (
+                "the simulator keeps its version, and unilab-rl stays, as upstream's own scripts "
+                f"import it. Add this library to that environment with {how}."
+            )
+        return f"PyPI's unilab is another project, a simulator suite. Install this one with {how}."
+
+    def _replace_old(self, leftovers: Leftovers) -> None:
         was_in_use = self._migration.first_edit is not None or any(
             entry.name == OLD for found in self._found.values() for entry in found
         )
@@ -64,11 +147,6 @@ class Requirements:
             leftovers.remove()
         leftovers.report_revisions()
         self._check_neighbours(was_in_use or self._migration.first_edit is not None)
-        for lock in self.locks:
-            if self._migration.first_edit or (OLD in lock.text and not self._still_needed):
-                command = _REFRESH.get(lock.file.path.name.lower(), "the tool that wrote it")
-                message = f"lock files are not edited: refresh this one with `{command}`"
-                self._rule.note(lock, max(0, lock.text.find(OLD)), message)
 
     @cached_property
     def _still_needed(self) -> str | None:
@@ -87,7 +165,7 @@ class Requirements:
     def _wanted(self) -> Wanted:
         given = self._migration.project.options.requirement
         if given is None:
-            return Wanted("unilab", (), ">=1.4")
+            return default_requirement(self._migration.target)
         from packaging.requirements import Requirement
 
         parsed = Requirement(given)
@@ -111,7 +189,7 @@ class Requirements:
             entry for entry in members if entry.name in ("unilab", normalised(self._wanted.name))
         ]
         for entry in (*new, *old):
-            try:
+            with self._or_by_hand(fragment, entry):
                 if entry.name != OLD:
                     if not (is_unilab and keep):
                         self._raise_pin(fragment, entry, bool(old), keep and not old, is_unilab)
@@ -119,10 +197,14 @@ class Requirements:
                 covered = is_unilab or any(other.marker in ("", entry.marker) for other in new)
                 self._replace(fragment, entry, keep, covered)
                 new += [] if covered else [entry]
-            except CannotEmbed as reason:
-                self._rule.manual(
-                    fragment, entry.start, f"require {self._wanted} here by hand: {reason}"
-                )
+
+    @contextmanager
+    def _or_by_hand(self, fragment: Fragment, entry: Dependency) -> Iterator[None]:
+        try:
+            yield
+        except CannotEmbed as reason:
+            message = f"require {self._wanted} here by hand: {reason}"
+            self._rule.manual(fragment, entry.start, message)
 
     def _replace(self, fragment: Fragment, entry: Dependency, keep: bool, covered: bool) -> None:
         new = self._new_for(entry)
@@ -151,11 +233,23 @@ class Requirements:
         """`takes_over` says that this entry now stands for `unilab-rl` as well."""
         fits = pins.overlap(entry.specifier, ">=1.4") if entry.specifier and not is_own else True
         extras = tuple(extra for extra in entry.extras if normalised(extra) != OLD_EXTRA)
-        is_given = self._migration.project.options.requirement is not None and not is_own
+        options = self._migration.project.options
+        is_given = options.requirement is not None and not is_own
+        # A version that an index can serve would fetch upstream's package.
+        is_ours = entry.url or "+rl" in entry.specifier or is_own or options.requirement
+        fetches_upstream = options.target == "here" and not is_ours
+        if fits is False and (use := self._migration.simulator.used_by_code):
+            message = _PIN_BY_HAND[self._migration.target].format(self._new_for(entry, extras), use)
+            self._rule.manual(fragment, entry.start, message)
+            return
         if fits is None:
             message = f"make sure that {entry.specifier} lets in unilab 1.4 or later"
             self._rule.manual(fragment, entry.start, message)
-        if fits is False or (is_given and (takes_over or extras != entry.extras)):
+        if (
+            fits is False
+            or fetches_upstream
+            or (is_given and (takes_over or extras != entry.extras))
+        ):
             new = self._new_for(entry, extras)
             edits, message = [entries.replacing(fragment, entry, new)], f"require {new}"
         elif extras != entry.extras:
@@ -177,8 +271,28 @@ class Requirements:
         if entry.hashed:
             message += ". This list has hashes, so change its source and compile it again."
             self._rule.manual(fragment, entry.start, message)
+        elif self._migration.edit(fragment, entry.start, message, *edits):
+            has_url = any(" @ " in edit.text for edit in edits)
+            if has_url and isinstance(entry.group, tuple) and entry.group[0] == "project":
+                self._allow_urls(fragment)
+
+    def _allow_urls(self, pyproject: Fragment) -> None:
+        """Hatchling refuses to build a project that requires a URL, unless it is told to."""
+        text = pyproject.text
+        backend = re.search(r"""build-backend *= *["']hatchling""", text)
+        if not backend or pyproject in self._allowing_urls or _ALLOW_URLS in text:
+            return
+        self._allowing_urls.add(pyproject)
+        message = f"Hatchling needs {_ALLOW_URLS} = true in [tool.hatch.metadata] for a URL"
+        if table := re.search(r"(?m)^\[tool\.hatch\.metadata\].*\n", text):
+            edit = Edit(table.end(), table.end(), f"{_ALLOW_URLS} = true\n")
+        elif re.search(r"(?m)^ *(tool\.)?(hatch\.)?(metadata|hatch) *[.=]", text):
+            self._rule.manual(pyproject, backend.start(), message)
+            return
         else:
-            self._migration.edit(fragment, entry.start, message, *edits)
+            gap = "\n" if text.endswith("\n") else "\n\n"
+            edit = Edit(len(text), len(text), f"{gap}[tool.hatch.metadata]\n{_ALLOW_URLS} = true\n")
+        self._rule.edit(pyproject, backend.start(), message, edit)
 
     def _check_neighbours(self, was_in_use: bool) -> None:
         """The pins that would keep the target from being installed."""
@@ -198,7 +312,7 @@ class Requirements:
                         self._check_pins(listing, was_in_use)
 
     def _check_pins(self, fragment: Fragment, was_in_use: bool) -> None:
-        needs = pins.NEEDS[self._migration.names.target]
+        needs = pins.NEEDS[self._migration.target]
         for entry in dependencies(fragment):
             name = "torch" if entry.name == "pytorch" else entry.name
             if name in needs and pins.overlap(entry.specifier, needs[name]) is False:

@@ -9,11 +9,13 @@ from typing import TYPE_CHECKING
 
 from unilab_migrate.engine.rule import Rule
 from unilab_migrate.formats.fragment import Spans
+from unilab_migrate.formats.kinds import DOCS
 from unilab_migrate.rules.rl_imports import evidence, paths
 from unilab_migrate.rules.rl_imports.imports import move_imports
 from unilab_migrate.rules.rl_imports.members import Members
 from unilab_migrate.rules.rl_imports.migration import Migration
 from unilab_migrate.rules.rl_imports.strings import Strings
+from unilab_migrate.rules.rl_imports.target import Simulator
 
 if TYPE_CHECKING:
     from unilab_migrate.engine.project import Project
@@ -30,17 +32,15 @@ if TYPE_CHECKING:
 _OLD_WORDS = (b"uni_rl", b"uni-rl", b"dp_initial_sync_tensors", b"inference_request_timeout_sec")
 _OLD_DISTRIBUTION = re.compile(rb"unilab[-_]+rl")
 _PINNED = re.compile(rb"""unilab["']?[ \t]*(?:[\[<>~!@(]|=[= "'{\d])""")
+_UNPINNED = re.compile(
+    rb"""(?m)(?:^|[\s"'])unilab(?:[-_]addon\b|["']|[ \t;]|\r?$)|/unilab(?:\.git|@)"""
+)
 _PATH_OF_1_3 = re.compile(
     rb"unilab(?:\.rl\b(?!\.(?:adapters|algos|contracts|logging|runtime)\b)| import [^\n]*\brl\b)"
 )
 # Code whose imports have moved may still override or pass what the target lacks.
 _NEW_MODULE = re.compile(rb"unilab\.(?:rl\.|training\b.*dp_config|base\b.*process_device)")
 _NOT_EDITED = "files of this type are not edited (--exclude it if it is the record of a run)"
-_INSTALL_NOTE = (
-    "PyPI's unilab is upstream's simulator suite, not the library that these paths are for. "
-    "Install this one from its repository with `pip install /path/to/its/checkout`, or have its "
-    "git URL written with --requirement 'unilab @ git+URL'."
-)
 
 
 def _may_list_requirements(file: SourceFile) -> bool:
@@ -67,14 +67,14 @@ class RlImports(Rule):
             may_call = file.kind in ("python", "notebook") or b"_target_" in data
             if may_call and _NEW_MODULE.search(data):
                 return True
-        return _may_list_requirements(file) and bool(_PINNED.search(data))
+        if not _may_list_requirements(file):
+            return False
+        return bool(_PINNED.search(data) or (file.kind not in DOCS and _UNPINNED.search(data)))
 
     def prepare(self, files: Sequence[SourceFile]) -> None:
-        target, why = "here", ""
-        if files:
-            target, why = evidence.choose_target(self.project, self._mentioning)
-        self._why = why
-        self._migration = Migration(self, target, self._layout)
+        simulator = Simulator(self.project, self._layout, self._mentioning)
+        target, self._why = simulator.choose_target() if files else ("here", "")
+        self._migration = Migration(self, target, self._layout, simulator)
 
     @cached_property
     def _requirements(self) -> Requirements:
@@ -155,9 +155,11 @@ class RlImports(Rule):
             is_left = file in self.failures or file.fault
             if is_left and evidence.IMPORTS_OLD_PACKAGE.search(file.searchable()):
                 migration.remaining.append(file.name)
-        if "_requirements" in vars(self):
+        if migration.target == "beside" and migration.has_moved_code:
+            from unilab_migrate.rules.rl_imports.plugins import Plugins
+
+            Plugins(migration).report(self._python)
+        if migration.first_edit or "_requirements" in vars(self):
             self._requirements.rewrite()
-        if migration.first_edit and migration.names.target == "here":
-            self.note(*migration.first_edit, _INSTALL_NOTE)
         if self.findings and self._why:
-            self.summary = f"target {migration.names.target}: {self._why}"
+            self.summary = f"target {migration.target}: {self._why}"

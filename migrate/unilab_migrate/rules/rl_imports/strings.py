@@ -85,7 +85,8 @@ class Strings:
             holder, ast.AnnAssign
         )
         if is_key or is_set or is_field:
-            self._migration.rule.manual(self._code, self._code.span(node)[0], paths.TIMEOUT_ADVICE)
+            offset = self._code.span(node)[0]
+            self._migration.rejects_setting(self._code, offset, paths.TIMEOUT_ADVICE)
 
     def _docstring(self, start: int, end: int) -> None:
         """Prose stays as it is, but a doctest runs."""
@@ -106,7 +107,9 @@ class Strings:
         elif value is not None and _WHOLE_PATH.fullmatch(value) and not paths.is_file_name(value):
             self._path(node, value, start, end)
         elif _INSTALLS.search(written) and not paths.IMPORT.search(written):
-            message = "this text asks for unilab-rl, which is now part of unilab>=1.4: reword it."
+            if migration.target == "beside":
+                return
+            message = "this text asks for unilab-rl, which is now part of unilab: reword it."
             is_shown = enclosing(code, node, ast.Raise) or _SHOWS.fullmatch(
                 called_name(self._call_of(node))
             )
@@ -157,6 +160,7 @@ class Strings:
             or _LABEL.search(code.text[max(0, start - 40) : start])
         ):
             return
+        new = None
         if value == OLD_PACKAGE and call in _LOGGERS:
             new = NEW_PACKAGE
         elif call in (("find_spec",) if value == OLD_PACKAGE else _METADATA):
@@ -164,6 +168,12 @@ class Strings:
         elif value == OLD_PACKAGE and any(map(self._is_extended, (node, *self._reads(node)))):
             migration.leave(code, start, paths.COMPUTED_ADVICE)
             return
+        if migration.target == "beside":
+            ours = NEW_PACKAGE if value == OLD_PACKAGE else "unilab-addon"
+            message = f"{value} stays installed for upstream's scripts. Moved code runs on {ours}."
+            migration.rule.note(code, start, message)
+        elif new:
+            migration.move(code, start, f"{value} is now {new}", Edit(start, end, new))
         else:
             instead = f"import {NEW_PACKAGE}" if value == OLD_PACKAGE else "ask for unilab"
             message = (
@@ -171,8 +181,6 @@ class Strings:
                 "instead. If it is only a label, mark the line `# unilab-migrate: skip`."
             )
             migration.rule.manual(code, start, message)
-            return
-        migration.move(code, start, f"{value} is now {new}", Edit(start, end, new))
 
     def _imported_name(self, call: ast.AST | None) -> str:
         """The called function's own name, under whatever alias it was imported."""

@@ -107,7 +107,11 @@ class RouterReplay(Rule):
             (held_back.setdefault(evidence, []) if self._is_live(site) else free).append(site)
         for evidence, held in held_back.items():
             self._explain_holding_back(held, evidence)
-        self._apply(self._decide(free))
+        moved = self._apply(self._decide(free))
+        if doubtful := next(filter(self._needs_unknown_release, moved), None):
+            from unilab_migrate.rules.router_replay.requirement import require_new_verl
+
+            require_new_verl(self, doubtful.fragment, doubtful.offset)
         for mention in mentions:
             if not self._old_release(mention.fragment.file).answer:
                 self._report_mention(mention)
@@ -171,6 +175,12 @@ class RouterReplay(Rule):
             for case in self._cases(site)
         )
 
+    def _needs_unknown_release(self, site: Site) -> bool:
+        """Whether this site, once changed, needs verl 0.8, and nothing shows which is in use."""
+        if site.fragment.in_docs or self._old_release(site.fragment.file).evidence:
+            return False
+        return any(case.engine != "torch" for case in self._cases(site))
+
     def _explain_holding_back(self, sites: list[Site], evidence: Sequence[Sighting]) -> None:
         first = sites[0]
         places = "here" if len(sites) == 1 else f"in {len(sites)} places, this one first"
@@ -223,7 +233,9 @@ class RouterReplay(Rule):
             site.move(first.move)  # so that a refusal comes before its neighbours are edited
         return first
 
-    def _apply(self, decisions: dict[Site, Decision]) -> None:
+    def _apply(self, decisions: dict[Site, Decision]) -> list[Site]:
+        """Returns the sites that were edited."""
+        edited = []
         for site, decision in decisions.items():
             site.foresee(decision.move)
         for site, decision in decisions.items():
@@ -234,8 +246,10 @@ class RouterReplay(Rule):
                 continue
             message = decision.reason if decision.move else f"deleted: {decision.reason}"
             if self.edit(site.fragment, site.offset, message, *edits):
+                edited.append(site)
                 for note in decision.notes:
                     self.note(site.fragment, site.offset, note)
+        return edited
 
     def _report_mention(self, mention: Mention) -> None:
         fragment, offset, is_prose = mention

@@ -1,0 +1,48 @@
+"""Versions that the user states, with `--assume` or when asked."""
+
+import re
+from collections.abc import Iterable
+
+from unilab_migrate.engine.errors import UsageError
+
+#: For each library, the releases that the rules treat differently from the rest, and one of them.
+DECISIVE = {
+    "slime": ("==0.3.0", "0.3.0"),
+    "verl": ("<0.8", "0.7.1"),
+    "unilab": ("<1.4", "1.3.1"),
+}
+
+
+def parse_assumptions(statements: Iterable[str]) -> dict[str, str]:
+    """The specifier that is stated for each library. A later statement replaces an earlier one."""
+    return dict(map(_parse, statements))
+
+
+def _parse(statement: str) -> tuple[str, str]:
+    from unilab_migrate.engine.versions import Sighting
+
+    parts = re.fullmatch(r"(?s)\s*([\w.-]*)\s*(.*?)\s*", statement)
+    library, specifier = (parts[1].lower(), parts[2]) if parts else ("", "")
+    if library not in DECISIVE:
+        raise UsageError(
+            f"cannot assume {statement!r}: the rules depend on the versions of "
+            f"{', '.join(DECISIVE)} only, as in 'slime==0.3.0'"
+        )
+    decisive, example = DECISIVE[library]
+    if not _is_specifier(specifier):
+        raise UsageError(f"cannot assume {statement!r}: write it as '{library}=={example}'")
+    if Sighting(library, "assumed", "", specifier).within(decisive) is None:
+        raise UsageError(
+            f"cannot assume {statement!r}: it does not settle whether {library}{decisive}. "
+            f"Name one release, as in '{library}=={example}'"
+        )
+    return library, specifier
+
+
+def _is_specifier(text: str) -> bool:
+    from packaging.specifiers import InvalidSpecifier, SpecifierSet
+
+    try:
+        return bool(SpecifierSet(text))
+    except InvalidSpecifier:
+        return False
