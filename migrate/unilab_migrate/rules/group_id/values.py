@@ -130,6 +130,28 @@ CIRCULAR: Value = frozenset({Untraced("circular")})
 # Unlike UNKNOWN, there may be evidence that was not reached, so no name can settle this.
 GAVE_UP: Value = frozenset({Untraced("gave up")})
 CONTAINERS = (Many, Row, Table)
+#: A container that holds itself, as a tree of dicts does, would otherwise grow without end.
+MAX_SIZE = 300
+
+
+def size(value: Value) -> int:
+    """How many possibilities the value holds, at any depth. Counting stops past `MAX_SIZE`."""
+    total, pending = 0, [value]
+    while pending and total <= MAX_SIZE:
+        part = pending.pop()
+        total += len(part) or 1
+        for each in part:
+            if isinstance(each, Many):
+                pending.append(each.items)
+            elif isinstance(each, Table):
+                pending += (each.keys, each.items)
+            elif isinstance(each, Row):
+                pending += each.places
+    return total
+
+
+def bounded(value: Value) -> Value:
+    return value if size(value) <= MAX_SIZE else GAVE_UP
 
 
 def one(possibility: object) -> Value:

@@ -149,7 +149,8 @@ class Variables:
             return v.GAVE_UP
         for how, node, depth in additions:
             items = self.bound(code, node) if how == "store" else self.tracer.value(code, node)
-            value = v.filled(value, v.indexed(items) if how in ADDS_MANY else items, depth)
+            items = v.indexed(items) if how in ADDS_MANY else items
+            value = v.bounded(v.filled(value, items, depth))
         return value
 
 
