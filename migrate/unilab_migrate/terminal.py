@@ -1,6 +1,7 @@
 """Printing that keeps users' text inert, and progress for long runs."""
 
 import os
+import re
 import sys
 import time
 
@@ -9,13 +10,15 @@ import click
 _QUIET_SECONDS = 0.5
 _REDRAW_SECONDS = 0.1
 _CLEAR_LINE = "\r\x1b[K"
+# GitHub obeys `::name` at the start of a line and `##[name]` anywhere; Azure obeys `##vso[`.
+_RUNNER_COMMAND = re.compile(r"^ *:|##(?:vso)?\[")
 
 
 def plain(text: str) -> str:
-    """Spell out control characters, so that a file name cannot drive the terminal."""
-    if text.isprintable():
-        return text
-    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+    """Spell out what would let a file name drive the terminal, or a CI runner that reads it."""
+    if not text.isprintable():
+        text = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+    return _RUNNER_COMMAND.sub(lambda sign: f"{sign[0][:-1]}\\x{ord(sign[0][-1]):02x}", text)
 
 
 def paint(text: str, colour: str) -> str:

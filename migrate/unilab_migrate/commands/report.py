@@ -37,7 +37,8 @@ class Report:
             "changed": [self._name(change.path) for change in self._changes],
             "findings": [f._asdict() | {"path": self._name(f.path)} for f in self._findings],
         }
-        click.echo(json.dumps(report, indent=2), err=self._err)
+        # No string may read as a CI runner's command. See `plain`.
+        click.echo(json.dumps(report, indent=2).replace("##", r"#\u0023"), err=self._err)
         if not self._err:
             click.echo(self._summary(), err=True)
 

@@ -1,16 +1,20 @@
 """Replacing a file so that a reader, or a kill, sees all of the old bytes or all of the new."""
 
 import contextlib
+import errno
 import os
 import stat
+import sys
 import zlib
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
 T = TypeVar("T")
 _FEW_FILES = 50
 _THREADS = 4
+_POSIX_ACL = "system.posix_acl_access"
 
 
 def scratch_path(path: Path) -> Path:
@@ -19,13 +23,17 @@ def scratch_path(path: Path) -> Path:
 
 
 def replace_file(path: Path, data: bytes) -> None:
-    """Write `data` to `path`, keeping the mode and owner of a file that is already there."""
+    """Write `data` to `path`. A file that is already there keeps who may read and write it."""
     scratch = scratch_path(path)
     scratch.unlink(missing_ok=True)
+    exists = path.exists()
     try:
-        with scratch.open("xb") as stream:
-            with contextlib.suppress(FileNotFoundError):
-                _copy_access(path.stat(), scratch)
+        # Whoever opens the new file before it has the old one's access could read it afterwards.
+        with open(
+            scratch, "xb", opener=partial(os.open, mode=0o600 if exists else 0o666)
+        ) as stream:
+            if exists:
+                _copy_access(path, scratch)
             stream.write(data)
             stream.flush()
             os.fsync(stream.fileno())
@@ -46,9 +54,40 @@ def for_each_file(work: dict[Path, Callable[[], T]]) -> dict[Path, T]:
     return {path: done[path] if path in done else do() for path, do in work.items()}
 
 
-def _copy_access(old: os.stat_result, new: Path) -> None:
-    if hasattr(os, "chown"):
-        # Only root may give a file away.
-        with contextlib.suppress(PermissionError):
-            os.chown(new, old.st_uid, old.st_gid)
-    new.chmod(stat.S_IMODE(old.st_mode))
+def _copy_access(old: Path, new: Path) -> None:
+    status = old.stat()
+    if sys.platform != "win32":
+        with contextlib.suppress(PermissionError):  # Only root may give a file away.
+            os.chown(new, status.st_uid, -1)
+        try:
+            os.chown(new, -1, status.st_gid)
+        except PermissionError:
+            group, others = status.st_mode >> 3 & 7, status.st_mode & 7
+            if group != others and new.stat().st_gid != status.st_gid:
+                raise OSError(errno.EPERM, "you are not in its group, which would change") from None
+    if sys.platform == "linux":
+        _copy_attributes(old, new)
+    new.chmod(stat.S_IMODE(status.st_mode))
+
+
+if sys.platform == "linux":
+
+    def _copy_attributes(old: Path, new: Path) -> None:
+        """Copy the extended attributes. Those under `system.` hold the ACLs, and must arrive."""
+        names = _attributes(old)
+        if _POSIX_ACL not in names and _POSIX_ACL in _attributes(new):
+            os.removexattr(new, _POSIX_ACL)  # It came from the folder's default ACL.
+        for name in names:
+            try:
+                os.setxattr(new, name, os.getxattr(old, name))
+            except OSError as error:
+                if name.startswith("system."):
+                    raise OSError(error.errno, "its access control list cannot be kept") from None
+
+    def _attributes(path: Path) -> list[str]:
+        try:
+            return os.listxattr(path)
+        except OSError as error:
+            if error.errno != errno.ENOTSUP:
+                raise
+            return []

@@ -31,18 +31,22 @@ if sys.platform != "win32":
 def exclusive(folders: Iterable[Path]) -> Iterator[None]:
     """Lock the folders themselves: that leaves no file behind, and a kill releases it.
 
-    Where there are no such locks, each write still checks that its file has not changed.
+    Each folder above gets a shared lock, so a folder and its subfolder exclude each other while
+    siblings do not. Where there are no locks, each write still checks that its file is unchanged.
     """
     with contextlib.ExitStack() as stack:
         if sys.platform != "win32":
             import fcntl
 
-            for folder in sorted(set(folders)):
+            wanted = set(folders)
+            modes = {above: fcntl.LOCK_SH for folder in wanted for above in folder.parents}
+            modes |= dict.fromkeys(wanted, fcntl.LOCK_EX)
+            for folder, mode in sorted(modes.items()):
                 try:
                     descriptor = os.open(folder, os.O_RDONLY)
                     _held.add(descriptor)
                     stack.callback(_drop, descriptor)
-                    fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                    fcntl.flock(descriptor, mode | fcntl.LOCK_NB)
                 except BlockingIOError:
                     raise UsageError(f"another unilab-migrate is working in {folder}") from None
                 except OSError:
