@@ -38,7 +38,7 @@ class Case:
     ) -> None:
         self.site, self._config, self._layers = site, config, layers
         self.own = [setting for setting in config if setting.site is site]
-        self.key = _key_of(self.own[0])
+        self.key, self._file = _key_of(self.own[0]), site.fragment.file
         self.neighbours: Neighbours = []
         self._earlier: set[int] = set()
         for setting in config:
@@ -75,6 +75,8 @@ class Case:
         if first.is_read:
             return self._decide_read()
         wanted = [setting for setting in self.own if not self._is_idle(setting)]
+        if not wanted:
+            self._check_nothing_moved_under()
         if not wanted and (turning_off := self._decide_turning_off()):
             return turning_off
         if not wanted and site.can_delete:
@@ -87,6 +89,21 @@ class Case:
                 "or empty an argument, or break a lookup: delete it by hand"
             )
         return self._decide_move(wanted or self.own)
+
+    def _check_nothing_moved_under(self) -> None:
+        """What this overrode in another file may have been moved already, by a run or by hand."""
+        for own in self.own:
+            rivals = [
+                s for s, _ in self._on_engine(self.engine, _key_of(own).field) if not s.is_read
+            ]
+            last = rivals[-1] if rivals else None
+            is_elsewhere = last and not (last.site and last.site.fragment.file is self._file)
+            if last and is_elsewhere and not last.is_default and _key_of(own).field != "_target_":
+                raise ByHand(
+                    f"another file sets {last.key} to {last.spelling or 'some value'}, and this "
+                    "key no longer overrides it. If it is meant to, write it under "
+                    f"actor.{self.engine}.router_replay. If not, delete it"
+                )
 
     def _decide_turning_off(self) -> Decision | None:
         """A `disabled` that is idle in this config, but may override replay in another file."""
