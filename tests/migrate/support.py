@@ -1,6 +1,7 @@
 """Runs the codemod in this process, on projects that a test spells out."""
 
 import json
+import subprocess
 from pathlib import Path
 from typing import NamedTuple
 
@@ -52,3 +53,14 @@ def load_cases(path):
     table = tomlkit.parse(path.read_text("utf-8")).unwrap()
     shared = table.get("args", [])
     return [case | {"args": [*shared, *case.get("args", [])]} for case in table["case"]]
+
+
+def git(folder, *args):
+    identity = ["-c", "user.name=test", "-c", "user.email=test@example.org"]
+    return subprocess.check_output(["git", *identity, *map(str, args)], cwd=folder, text=True)
+
+
+def commit_everything(folder):
+    """Make `folder` a repository that tracks all of its files, ignored or not."""
+    for command in (["init", "-q"], ["add", "-f", "."], ["commit", "-qm", "all"]):
+        git(folder, *command)

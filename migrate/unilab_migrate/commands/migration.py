@@ -9,11 +9,10 @@ import click
 from unilab_migrate.commands.questions import with_answers
 from unilab_migrate.commands.report import Report
 from unilab_migrate.engine.errors import UsageError
-from unilab_migrate.engine.find import UNDO_FOLDER
 from unilab_migrate.engine.findings import Finding, Plan
+from unilab_migrate.engine.gaps import plan_run
 from unilab_migrate.engine.lock import exclusive
 from unilab_migrate.engine.options import Options
-from unilab_migrate.engine.plan import plan_projects
 from unilab_migrate.engine.project import Project, base_of, open_projects
 from unilab_migrate.terminal import Progress, count
 
@@ -42,19 +41,19 @@ def _resolve(path: Path) -> Path:
 
 def _plan(projects: Sequence[Project]) -> Plan:
     with Progress() as progress:
-        plan = plan_projects(projects, progress)
+        plan = plan_run(projects, progress)
     if plan.unknown_versions and (informed := with_answers(projects, plan.unknown_versions)):
         with Progress() as progress:
-            return plan_projects(informed, progress)
+            return plan_run(informed, progress)
     return plan
 
 
 def _migrate(projects: Sequence[Project]) -> Plan:
     bases = {base_of(path) for project in projects for path in project.paths}
     with exclusive([*bases, *(project.root for project in projects)]):
-        for base in bases:
-            if (base / UNDO_FOLDER).exists():
-                _roll_back_interrupted_run(base)
+        for folder in (folder for project in projects for folder in project.undo_folders):
+            if folder.exists():
+                _roll_back_interrupted_runs(folder, bases)
         plan = _plan(projects)
         if plan.changes:
             from unilab_migrate.engine.journal import apply
@@ -63,17 +62,21 @@ def _migrate(projects: Sequence[Project]) -> Plan:
     return plan
 
 
-def _roll_back_interrupted_run(base: Path) -> None:
+def _roll_back_interrupted_runs(folder: Path, bases: set[Path]) -> None:
     """Rules read evidence across files, so a half-migrated project would mislead them."""
     from unilab_migrate.engine import journal
 
-    last = journal.runs_in(base / UNDO_FOLDER)[-1:]
-    if not last or (last[0] / journal.DONE).exists():
-        return
-    restored, refused = journal.undo(last)
-    if refused:
-        raise UsageError(
-            f"an earlier run was interrupted, and {next(iter(refused))} has changed since; "
-            f"see `unilab-migrate undo`, or delete {last[0]} to go on from here"
+    for stopped in reversed(journal.runs_in(folder)):
+        if not stopped.is_half_done():
+            continue
+        ways_on = (
+            f"run `unilab-migrate undo {stopped.base}` if that run was yours, "
+            f"or delete {stopped.folder} to go on from here"
         )
-    click.echo(f"Rolled back an interrupted run ({count(len(restored), 'file')}).", err=True)
+        if not (stopped.is_sealed() and any(map(stopped.base.is_relative_to, bases))):
+            raise UsageError(f"there is undo data of an interrupted run: {ways_on}")
+        restored, refused, _ = journal.undo([stopped], stopped.base)
+        if refused:
+            changed = next(iter(refused))
+            raise UsageError(f"a run was interrupted, and {changed} has changed since: {ways_on}")
+        click.echo(f"Rolled back an interrupted run ({count(len(restored), 'file')}).", err=True)

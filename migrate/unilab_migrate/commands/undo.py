@@ -1,43 +1,86 @@
 """`unilab-migrate undo`."""
 
+from __future__ import annotations
+
 import os
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
 from unilab_migrate.terminal import count, paint, plain
 
+if TYPE_CHECKING:
+    from unilab_migrate.engine.journal import Run
+
 
 @click.command(short_help="Take back the latest codemod run.")
-@click.argument("path", type=click.Path(exists=True, resolve_path=True))
-def undo(path: str) -> None:
-    """Restore the files that the latest codemod run under PATH changed.
+@click.argument("path", type=click.Path(exists=True, resolve_path=True, path_type=Path))
+@click.option(
+    "--skip", is_flag=True, help="Give up on files that cannot be restored, and keep a copy."
+)
+def undo(path: Path, skip: bool) -> None:
+    """Restore what the latest codemod run changed at or under PATH.
 
-    A file that was edited since is left as it is, and the exit status is then 1.
+    A file that was edited, moved or deleted since is left as it is, and the exit status is then 1.
     """
-    from pathlib import Path
-
     from unilab_migrate.engine import journal
-    from unilab_migrate.engine.find import Walk
     from unilab_migrate.engine.lock import exclusive
     from unilab_migrate.engine.project import base_of
 
-    base = base_of(Path(path))
-    with exclusive([base]):
-        runs = [run for folder in Walk(base).undo_folders for run in journal.runs_in(folder)]
+    base = base_of(path)
+    folders = journal.folders_around(path)
+    with exclusive([base, *(folder.parent for folder in folders if journal.holds(folder, path))]):
+        runs = _own_runs(folders, path)
         if not runs:
-            click.echo(f"Nothing to undo in {plain(str(base))}.")
+            click.echo(f"Nothing to undo in {plain(str(path))}.")
             return
-        *earlier, latest = sorted({int(run.name) for run in runs})
-        runs = [run for run in runs if int(run.name) == latest]
-        restored, refused = journal.undo(runs)
+        *earlier, latest = sorted({run.number for run in runs})
+        runs = [run for run in runs if run.number == latest]
+        _confirm_unsealed(runs, path)
+        elsewhere = {other for run in runs for other in run.companions()}
+        restored, refused, copies = journal.undo(runs, path, skip)
+        unfinished = [run for run in {*runs, *elsewhere} if run.folder.exists()]
     for file, cause in refused.items():
         name = plain(os.path.relpath(file, base))
         click.echo(f"{name}: {paint('not restored', 'red')}: {cause}")
     summary = f"Restored {count(len(restored), 'file')}."
     if refused:
-        kept = ", ".join(str(run / journal.ARCHIVE) for run in runs if run.exists())
-        summary += f" The originals of {count(len(refused), 'other')} stay in {plain(kept)}."
-    elif earlier:
+        kept = copies or [run.folder / journal.ARCHIVE for run in runs if run in unfinished]
+        summary += f" The originals of {count(len(refused), 'other')} stay in {_listed(kept)}."
+        summary += "" if skip else " `undo --skip` goes on without them."
+    elif unfinished:
+        summary += f" That run changed more in {_listed([run.base for run in unfinished])}."
+    if earlier and (skip or not refused):
         summary += f" {count(len(earlier), 'earlier run')} can be undone too."
     click.echo(summary)
-    raise SystemExit(int(bool(refused)))
+    raise SystemExit(int(bool(refused) and not skip))
+
+
+def _listed(paths: list[Path]) -> str:
+    return plain(", ".join(sorted(map(str, paths))))
+
+
+def _own_runs(folders: list[Path], path: Path) -> list[Run]:
+    from unilab_migrate.engine.journal import runs_in
+
+    found = []
+    for run in (run for folder in folders for run in runs_in(folder)):
+        why = run.why_foreign()
+        if why and run.base.is_relative_to(path):
+            click.echo(f"Ignored {plain(str(run.folder))}: {why}.", err=True)
+        elif not why and run.touches(path):
+            found.append(run)
+    return found
+
+
+def _confirm_unsealed(runs: list[Run], path: Path) -> None:
+    """A person should see what data of unknown origin would write. A script has asked for it."""
+    files = [entry.path for run in runs if not run.is_sealed() for entry in run.entries()]
+    if files and sys.stdin.isatty():
+        click.echo("This undo data was copied here, or is from an earlier release. It rewrites:")
+        for file in files:
+            if file.is_relative_to(path):
+                click.echo(f"  {plain(str(file))}")
+        click.confirm("Did you run that migration yourself?", abort=True)

@@ -2,20 +2,25 @@
 
 from __future__ import annotations
 
+import math
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections import deque
+from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from unilab_migrate.engine.ignores import Globs
+from unilab_migrate.engine.git import Tracked
+from unilab_migrate.engine.ignores import Globs, Ignores
 from unilab_migrate.formats.kinds import UNPARSED_SUFFIXES, kind_by_name, kind_by_shebang
 
 UNDO_FOLDER = ".unilab-migrate"
-_NEVER_ENTERED = {
-    *(".git", ".hg", ".svn", UNDO_FOLDER, "__pycache__", ".ipynb_checkpoints"),
+VERSION_CONTROL = (".git", ".hg", ".svn")
+NEVER_ENTERED = {
+    *(*VERSION_CONTROL, UNDO_FOLDER, "__pycache__", ".ipynb_checkpoints"),
     *("site-packages", "dist-packages", "node_modules", ".hydra"),
 }
+_WANDB_OUTPUT = re.compile(r"(^|/)wandb/((offline-)?run-|sweep-|latest-run|artifacts/)[^/]*/?$")
 
 
 class Foreign(NamedTuple):
@@ -30,35 +35,42 @@ class Folder(NamedTuple):
 
     unparsed: list[str]
     entries: list[str]
-    ignores: list[Globs]
+    ignores: Ignores
 
     def unignored(self) -> Iterator[str]:
         """Asked only on demand, as a data set may have thousands."""
-        return (name for name in sorted(self.unparsed) if not _ignored(name, self.ignores))
+        return (name for name in sorted(self.unparsed) if not self.ignores.hide(name))
 
 
 class Walk:
     """The files under `root/start`, as `(name, kind)` with names relative to `root`.
 
-    `start` itself is entered even if it is ignored: the user asked for it.
+    `start` itself is entered even if it is ignored: the user asked for it. Folders are listed
+    breadth first, and no more of them once `max_entries` have been seen.
     """
 
-    def __init__(self, root: Path, start: str = "") -> None:
+    def __init__(self, root: Path, start: str = "", max_entries: float = math.inf) -> None:
         self._root = root
         self.files: list[tuple[str, str]] = []
         self.with_unparsed: list[Folder] = []
         self.foreign: list[Foreign] = []
+        #: What was passed over though it may be the project's code, and why: it is a "submodule",
+        #: a "link", or "ignored" where git cannot say whether it is tracked.
+        self.passed_over: list[tuple[str, str]] = []
         self.undo_folders: list[Path] = []
         #: Folders that could not be listed, with the cause.
         self.faults: list[tuple[str, str]] = []
         self._submodules: set[str] = set()
         self._start = f"{start}/" if start else ""
-        stack = [(self._start, self._inherited_ignores())]
-        while stack:
-            stack += self._enter(*stack.pop())
+        self._entries_left = max_entries
+        tracked = Tracked(root / start)
+        queue = deque([(self._start, Ignores(tracked, self._start, self._inherited_globs()))])
+        while queue and self._entries_left > 0:
+            queue += self._enter(*queue.popleft())
+        self.is_complete = not queue
         self.files.sort()
 
-    def _inherited_ignores(self) -> list[Globs]:
+    def _inherited_globs(self) -> tuple[Globs, ...]:
         """The ignore files of the repository around `start`, outermost first."""
         folder = self._root / self._start
         lineage = [folder, *folder.parents]
@@ -72,53 +84,69 @@ class Walk:
             if lines := _lines(place / name):
                 above = "".join(f"{part}/" for part in folder.relative_to(place).parts)
                 globs = Globs(lines, self._start, above)
-                if not (above and globs.verdict(self._start)):
+                if not (above and globs.covers(self._start)):
                     found.append(globs)
-        return found
+        return tuple(found)
 
-    def _enter(self, prefix: str, ignores: list[Globs]) -> list[tuple[str, list[Globs]]]:
+    def _enter(self, prefix: str, ignores: Ignores) -> list[tuple[str, Ignores]]:
         folder = f"{self._root}/{prefix}"
         try:
             with os.scandir(folder) as listing:
                 entries = {entry.name: entry for entry in listing}
         except OSError as error:
-            if not _ignored(prefix, ignores):
+            if prefix == self._start or not ignores.hide(prefix):
                 self.faults.append((prefix.rstrip("/"), error.strerror or "unreadable"))
             return []
-        if prefix != self._start and not self._belongs(prefix, entries, ignores):
-            return []
+        self._entries_left -= len(entries)
+        if prefix != self._start:
+            if not self._belongs(prefix, entries, ignores):
+                return []
+            if ignores.match(prefix):
+                ignores = ignores._replace(match_all=True)
+            if ".git" in entries:
+                ignores = ignores._replace(tracked=Tracked(Path(folder)), tracked_from=prefix)
         if UNDO_FOLDER in entries:
             self.undo_folders.append(Path(folder, UNDO_FOLDER))
         if ".gitmodules" in entries:
             paths = re.findall(r"(?m)^\s*path\s*=\s*(.+?)\s*$", _text(Path(folder, ".gitmodules")))
             self._submodules.update(f"{prefix}{path}/" for path in paths)
         if ".gitignore" in entries and (lines := _lines(Path(folder, ".gitignore"))):
-            ignores = [*ignores, Globs(lines, prefix)]
+            ignores = ignores._replace(globs=(*ignores.globs, Globs(lines, prefix)))
         folders, unparsed = [], []
-        for name, entry in entries.items():
+        for last, entry in entries.items():
+            name = prefix + last
             if entry.is_dir(follow_symlinks=False):
-                if name not in _NEVER_ENTERED:
-                    folders.append((f"{prefix}{name}/", ignores))
+                if last not in NEVER_ENTERED and not _WANDB_OUTPUT.search(f"{name}/"):
+                    folders.append((f"{name}/", ignores))
             elif entry.is_file(follow_symlinks=False):
-                kind = kind_of(entry.path, prefix + name)
-                if kind and not _ignored(prefix + name, ignores):
-                    self.files.append((prefix + name, kind))
+                kind = kind_of(entry.path, name)
+                if kind and not self._hides(name, ignores):
+                    self.files.append((name, kind))
                 elif not kind and name.endswith(UNPARSED_SUFFIXES):
-                    unparsed.append(prefix + name)
+                    unparsed.append(name)
+            elif entry.is_symlink() and last not in NEVER_ENTERED and not ignores.hide(name):
+                self.passed_over.append((name, "link"))
         if unparsed:
             self.with_unparsed.append(Folder(unparsed, list(entries), ignores))
         return folders
 
-    def _belongs(
-        self, prefix: str, entries: dict[str, os.DirEntry[str]], ignores: list[Globs]
-    ) -> bool:
+    def _belongs(self, prefix: str, entries: dict[str, os.DirEntry[str]], ignores: Ignores) -> bool:
+        is_listed = prefix in self._submodules
         if "pyvenv.cfg" in entries or "conda-meta" in entries:
             self.foreign.append(Foreign(self._root / prefix, "environment"))
-        elif prefix in self._submodules or (".git" in entries and entries[".git"].is_file()):
+        elif is_listed or (".git" in entries and entries[".git"].is_file()):
             self.foreign.append(Foreign(self._root / prefix, "submodule"))
+            if is_listed or not ignores.match(prefix):
+                self.passed_over.append((prefix[:-1], "submodule"))
         else:
-            return not _is_wandb_output(prefix, entries) and not _ignored(prefix, ignores)
+            return not self._hides(prefix, ignores)
         return False
+
+    def _hides(self, name: str, ignores: Ignores) -> bool:
+        is_hidden = ignores.hide(name)
+        if is_hidden and ignores.tracked.names is None:
+            self.passed_over.append((name.rstrip("/"), "ignored"))
+        return is_hidden
 
 
 def kind_of(path: str, name: str) -> str | None:
@@ -131,23 +159,6 @@ def kind_of(path: str, name: str) -> str | None:
             return kind_by_shebang(stream.readline(200))
     except OSError:
         return None
-
-
-def _is_wandb_output(prefix: str, entries: Iterable[str]) -> bool:
-    """A `wandb` folder is a run's output, unless it is a package or a Hydra config group."""
-    if not f"/{prefix}".endswith("/wandb/"):
-        return False
-    if any(name.startswith(("run-", "offline-run-")) for name in entries):
-        return True
-    in_configs = re.search(r"(^|/)(conf|configs?|cfgs?)/", prefix)
-    return not in_configs and not any(name.endswith(".py") for name in entries)
-
-
-def _ignored(name: str, ignores: list[Globs]) -> bool:
-    for globs in reversed(ignores):
-        if (found := globs.verdict_in_walk(name)) is not None:
-            return found
-    return False
 
 
 def _text(path: Path) -> str:

@@ -2,17 +2,22 @@
 
 from __future__ import annotations
 
+import copy
 import os
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from unilab_migrate.engine.find import Foreign, Walk, kind_of
+from unilab_migrate.engine.find import UNDO_FOLDER, Foreign, Walk, kind_of
 from unilab_migrate.engine.ignores import Globs
 from unilab_migrate.engine.options import Options, read_options
 from unilab_migrate.engine.source import SourceFile
 from unilab_migrate.rules import RuleEntry
+
+if TYPE_CHECKING:
+    from unilab_migrate.engine.unread import Unread
 
 _MARKERS = (".git", "pyproject.toml", "setup.py", "setup.cfg", "requirements.txt")
 _KEPT_BYTES = 64_000_000
@@ -62,7 +67,7 @@ class Project:
     @cached_property
     def files(self) -> list[SourceFile]:
         """The files under the PATHs, less the excluded ones. Lock files are not editable."""
-        kinds = {}
+        kinds, self.faults = {}, []
         for path in sorted(self.paths):
             base, name, excludes = base_of(path), self._name(path), self._excludes_for(path)
             if path == base:
@@ -108,6 +113,58 @@ class Project:
     def foreign(self) -> list[Foreign]:
         return self._walk("").foreign
 
+    @property
+    def undo_folders(self) -> list[Path]:
+        """Those under the PATHs, and above them in the project."""
+        walks = (self._walk(self._name(path)) for path in self.paths if path.is_dir())
+        above = {place for path in self.paths for place in path.parents}
+        return sorted(
+            {folder for walk in walks for folder in walk.undo_folders}
+            | {place / UNDO_FOLDER for place in above if place.is_relative_to(self.root)}
+        )
+
+    @cached_property
+    def unread(self) -> list[Unread]:
+        """The submodules, links and the like of the whole project, which no rule reads."""
+        walks = [self._walk(""), *self._walks.values()]
+        places = sorted({place for walk in walks for place in walk.passed_over})
+        if not places:
+            return []
+        from unilab_migrate.engine.unread import look_into
+
+        read = {file.name for file in self.everything}
+        return [found for place in places if (found := look_into(self.root, *place, read))]
+
+    def asks_for(self, name: str) -> bool:
+        """Whether a file or folder is under a PATH, and not excluded."""
+        return any(
+            (self.root / name).is_relative_to(path)
+            and not any(exclude(name) for exclude in self._excludes_for(path))
+            for path in self.paths
+        )
+
+    def outside_paths(self) -> list[SourceFile]:
+        """The files that only a run on the project's root would edit."""
+        inside = tuple(f"{self._name(path)}/".lstrip("/") for path in self.paths)
+        return [
+            file
+            for file in ([] if "" in inside else self.context)
+            if not f"{file.name}/".startswith(inside)
+            and not any(exclude(file.name) for exclude in self._configured_excludes)
+        ]
+
+    def editing(self, files: Iterable[SourceFile], contents: Mapping[Path, bytes]) -> Project:
+        """A copy to plan a trial run on: of these files, with other contents for some."""
+        trial = copy.copy(self)
+        trial.close()
+        trial.paths, trial.faults, trial._kept_bytes = [], [], 0
+        trial.files = [SourceFile(self.root, f.name, f.kind, f.kind != "lock") for f in files]
+        trial.bases = {file.name: self.root for file in trial.files}
+        for file in trial.files if contents else ():
+            if file.path in contents:
+                file.data = contents[file.path]
+        return trial
+
     def triggered(
         self, progress: Callable[[str, int, int], None]
     ) -> dict[RuleEntry, list[SourceFile]]:
@@ -151,9 +208,14 @@ class Project:
         """The files that may have been read so far."""
         return [*self.files, *vars(self).get("context", ())]
 
+    @property
+    def has_gaps(self) -> bool:
+        """Whether the run leaves out anything but what is excluded or surely ignored."""
+        return self.root not in self.paths or bool(self._walk("").passed_over)
+
     def close(self) -> None:
         """Free the files' bytes, once the project is planned."""
-        for name in ("files", "context", "everything"):
+        for name in ("files", "context", "everything", "unread"):
             vars(self).pop(name, None)
 
     def _excludes_for(self, path: Path) -> list[Callable[[str], bool | None]]:
@@ -189,4 +251,4 @@ def _search_for(words: Sequence[str]) -> Callable[[bytes], bool]:
 
 def _excludes(patterns: Sequence[str], below: str) -> list[Callable[[str], bool | None]]:
     anchored = [pattern[1:] if pattern.startswith("./") else pattern for pattern in patterns]
-    return [Globs(anchored, below).verdict] if patterns else []
+    return [Globs(anchored, below).covers] if patterns else []

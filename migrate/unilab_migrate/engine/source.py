@@ -78,6 +78,20 @@ class SourceFile:
         self._tokens_left = MAX_TOKENS
         return len(self.data) if vars(self).pop("root", None) else 0
 
+    def may_match(self, pattern: bytes) -> bool:
+        """Search a file of any size. One that cannot be opened may hold anything."""
+        if self.data or not self.fault:
+            return bool(re.search(pattern, self.searchable()))
+        import mmap
+
+        try:
+            with self.path.open("rb") as stream:
+                mapped = mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ)
+            with mapped:
+                return bool(re.search(pattern, mapped))
+        except (OSError, ValueError):
+            return True
+
     def searchable(self) -> bytes:
         """The bytes, in a form where an ASCII word can be found even in UTF-16."""
         return self.data.replace(b"\0", b"")

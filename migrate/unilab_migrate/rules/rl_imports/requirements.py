@@ -21,6 +21,8 @@ from unilab_migrate.rules.rl_imports.leftovers import OLD, OLD_EXTRA, REVISION_A
 if TYPE_CHECKING:
     from unilab_migrate.rules.rl_imports.migration import Migration
 
+_USE_IN_CODE = IMPORTS_OLD_PACKAGE.pattern + rb"""|(?:import_module|__import__)\(f?["']uni_rl\b"""
+_USE_IN_CONFIG = rb"(?m)^[^#\n]*(?:(?<![\w./-])uni_rl\.\w|import uni_rl\b)"
 _REFRESH = {
     "uv.lock": "uv lock",
     "poetry.lock": "poetry lock",
@@ -150,16 +152,20 @@ class Requirements:
 
     @cached_property
     def _still_needed(self) -> str | None:
-        """A place that will still import the old package. Excluded files count too."""
-        migration = self._migration
-        others = (
-            file.name
-            for file in migration.project.context
-            if file.kind in ("python", "notebook")
-            and IMPORTS_OLD_PACKAGE.search(file.data)
-            and not migration.layout.is_copied(file)
-        )
-        return next(iter(migration.remaining), None) or next(others, None)
+        """A place that may still need the old package, be it excluded or unread."""
+        migration, project = self._migration, self._migration.project
+
+        def others() -> Iterator[str]:
+            unread = (file for place in project.unread for file in place.files)
+            faulty = (file for file in project.files if file.fault)
+            for file in (*faulty, *project.context, *unread):
+                is_code = file.kind in ("python", "notebook")
+                may_run = file.kind not in (*DOCS, "lock") and not migration.layout.is_copied(file)
+                if may_run and file.may_match(_USE_IN_CODE if is_code else _USE_IN_CONFIG):
+                    yield file.name
+            yield from (name for name, _ in project.faults)
+
+        return next(iter(migration.remaining), None) or next(others(), None)
 
     @cached_property
     def _wanted(self) -> Wanted:
