@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
-.PHONY: setup lint test demo oracle bench
+.PHONY: setup lint test demo demo-sim oracle bench
 
 setup: .venv/ready
 
@@ -28,11 +28,23 @@ lint: setup
 	done
 	touch $@
 
-test: lint .venv/simulator-wheels/ready
+# What the simulator needs to run, kept apart, as its package has the same name as ours.
+SIMULATOR_NEEDS := unisim-core==1.7.4 mujoco==3.11.0 mjbatch-uni==0.2.5 etils glfw huggingface-hub \
+	imageio importlib-resources lark llvmlite mediapy numba onnxruntime prettytable pyopengl tqdm \
+	wcwidth zipp
+.venv/simulator/ready: | .venv/ready
+	$(BIN)/pip install --quiet --upgrade --no-deps --no-compile --target $(@D) $(SIMULATOR_NEEDS)
+	$(BIN)/pip download --quiet --no-deps --dest $(@D)/wheels -r examples/simulator_project/requirements.txt
+	touch $@
+
+test: lint .venv/simulator-wheels/ready .venv/simulator/ready
 	$(BIN)/pytest -n 2 --dist loadfile
 
 demo: setup
 	$(BIN)/python examples/demo.py
+
+demo-sim: .venv/simulator/ready
+	$(BIN)/python -m examples.demo_sim
 
 oracle: setup
 	$(BIN)/python -m tests.golden.oracle $(if $(SEED),--seed $(SEED))
