@@ -1,6 +1,7 @@
 """Settings that every test shares: nothing leaves this machine, and property tests repeat."""
 
 import os
+import sys
 
 import pytest
 from hypothesis import settings
@@ -16,8 +17,11 @@ settings.load_profile("seeded")
 
 
 def pytest_runtest_setup(item):
-    if item.get_closest_marker("cuda"):
+    if marker := item.get_closest_marker("cuda"):
         import torch
 
         if not torch.cuda.is_available():
             pytest.skip("needs a CUDA device")
+        kind = "stand-in" if "standin_cuda" in sys.modules else "real"
+        if marker.kwargs.get("only", kind) != kind:
+            pytest.skip(f"needs the {marker.kwargs['only']} GPU")

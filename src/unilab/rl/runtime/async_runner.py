@@ -18,7 +18,7 @@ from unilab.rl.runtime.collector_group import CollectorGroup, StopRequested
 from unilab.rl.runtime.device import get_default_device
 from unilab.rl.runtime.nan_guard import NanGuardCfg
 from unilab.rl.runtime.offpolicy.thread_budget import learner_threads, resolve_torch_thread_runtime
-from unilab.rl.runtime.run_log import RunLog, Statistics
+from unilab.rl.runtime.run_log import Iteration, RunLog
 from unilab.rl.runtime.seed import (
     apply_training_seed,
     capture_generators,
@@ -29,6 +29,7 @@ from unilab.rl.runtime.seed import (
 from unilab.rl.runtime.settings import CollectionOptions, positive_int, with_entries
 from unilab.rl.runtime.startup import exit_quickly, import_quickly
 from unilab.rl.runtime.stop import StopSignals
+from unilab.rl.runtime.streams import UpdateStream
 from unilab.rl.runtime.transport import CollectorError
 
 # Keeps the seeds of a resumed run apart from those of its first part, and of other ranks.
@@ -48,6 +49,7 @@ class Run:
     saved_iteration: int = 0
     learner: Any = field(init=False)
     collectors: CollectorGroup = field(init=False)
+    updates: UpdateStream = field(init=False)
 
     def __post_init__(self) -> None:
         self.log = RunLog(int((self.resumed or {}).get("total_env_steps", 0)))
@@ -104,7 +106,7 @@ class AsyncRunner(ABC):
         """Set the collectors to work, once the run has them and its learner."""
         raise NotImplementedError
 
-    def _iterate(self, run: Run, iteration: int) -> Statistics:
+    def _iterate(self, run: Run, iteration: int) -> Iteration:
         """Collect, then update. If collecting raises, the learner must be as it was."""
         raise NotImplementedError
 
@@ -136,6 +138,7 @@ class AsyncRunner(ABC):
         probe = probe or probe_env_contract(env_factory, overrides)
         self.env_factory, self.action_dim = env_factory, probe.action_dim
         self.obs_dim, self.critic_obs_dim = probe.obs_dim, probe.critic_obs_dim
+        self.env_device = probe.device
 
     def _read_checkpoint(self, path: str | os.PathLike[str] | None) -> dict[str, Any] | None:
         """Load the checkpoint, if there is one, and count on from its iteration."""
@@ -165,6 +168,7 @@ class AsyncRunner(ABC):
             critic_dim=self.critic_obs_dim,
             num_envs=self.num_envs,
             device=str(self.collector_device),
+            env_device=self.env_device,
             first_env=self.dp_sync.rank * self.num_envs if self.dp_sync else 0,
             first_step=run.log.earlier_steps // (self.num_envs * self._world_size),
             seed=derive_worker_seed(self.seed),
@@ -199,6 +203,9 @@ class AsyncRunner(ABC):
             exit_quickly()
             run.log.logger = self._open_logger(run, job, logger_options)
             stack.callback(run.log.logger.close)
+            run.log.log_interval = max(int(self.log_interval), 1)
+            run.updates = UpdateStream(self.device)
+            stack.callback(run.updates.join)
             self._prepare_learner(run)
             self._begin(run)
             try:
@@ -206,6 +213,8 @@ class AsyncRunner(ABC):
             except CollectorError:
                 status = "collector_died"
                 raise
+            finally:
+                run.log.flush()
             finished = self.completed_iterations == run.last_iteration
             unsaved = self.completed_iterations > run.saved_iteration
             if unsaved or (finished and run.last_checkpoint is None):
@@ -256,9 +265,14 @@ class AsyncRunner(ABC):
         stopping = False
         while self.completed_iterations < run.last_iteration and not stopping:
             iteration = self.completed_iterations + 1
+            is_last = iteration == run.last_iteration
+            is_logged = is_last or iteration % run.log.log_interval == 0
             try:
                 with run.log.time("iteration"):
-                    statistics = self._iterate(run, iteration)
+                    outcome = self._iterate(run, iteration)
+                self.completed_iterations = iteration
+                if is_logged or stop.requested:
+                    run.collectors.settle()
             except StopRequested:
                 return
             except BaseException:
@@ -267,16 +281,18 @@ class AsyncRunner(ABC):
                     with suppress(UnilabError):  # The first fault is the one to report.
                         self._save(run)
                 raise
-            self.completed_iterations = iteration
-            if stop.requested or iteration == run.last_iteration:
+            if stop.requested or is_last:
                 run.log.collected.flush()
-            stopping = run.log.end_iteration(iteration, statistics, stop.requested, self.dp_sync)
+            stopping = run.log.end_iteration(
+                iteration, outcome, is_logged, stop.requested, self.dp_sync
+            )
             if run.save_interval > 0 and iteration % run.save_interval == 0:
                 self._save(run)
 
     def _save(self, run: Run) -> None:
         if not self._is_first_rank:
             return
+        run.updates.join()
         path = os.path.join(run.log_dir, f"model_{self.completed_iterations}.pt")
         seed = seed_of(run.resumed or {}) if self.seed is None else self.seed
         progress = {

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import gc
 import time
-from collections import defaultdict
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any, NamedTuple, Protocol
 
 import torch
@@ -16,7 +16,7 @@ from unilab.rl.contracts.driver import EnvDriver, EnvStep
 from unilab.rl.contracts.env import EnvFactory
 from unilab.rl.contracts.errors import EnvContractError
 from unilab.rl.runtime.collector_report import Report, Reporter
-from unilab.rl.runtime.nan_guard import NanGuardCfg, attach_nan_guard, require_finite
+from unilab.rl.runtime.nan_guard import LateCheck, NanGuardCfg, attach_nan_guard, require_finite
 from unilab.rl.runtime.offpolicy.actor_adapter import import_actor_adapter_modules
 from unilab.rl.runtime.offpolicy.thread_budget import apply_torch_thread_runtime
 from unilab.rl.runtime.seed import apply_training_seed, derive_worker_seed
@@ -68,7 +68,8 @@ class CollectorJob:
     critic_dim: int
     extra_widths: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
     max_in_flight: int = 1
-    device: str = "cpu"
+    device: str = "cpu"  # of the policy, if the collector has one
+    env_device: str = "cpu"
     index: int = 0
     first_env: int = 0
     first_step: int = 0
@@ -116,17 +117,22 @@ class CollectorJob:
 
 
 class Collector:
-    """Owns a job's envs. `behaviour` lets a caller build that part, with its imports, earlier."""
+    """Owns a job's envs. `behaviour` lets a caller build that part, with its imports, earlier.
+
+    Steps on a GPU are checked and reported on in `settle`, so that collecting never waits for it.
+    """
 
     def __init__(self, job: CollectorJob, behaviour: Behaviour | None = None) -> None:
         self._job = job
         self._behaviour = behaviour or job.behaviour(job)
         self._steps = job.first_step
         self._loaded: Tensors | None = None
+        device = "cpu" if job.env_device == "cpu" else job.device
+        self._late_check = None if device == "cpu" else LateCheck()
         self._env = job.env_factory(job.num_envs, job.env_cfg_override)
         try:
             attach_nan_guard(self._env, job.nan_guard_cfg, job.nan_guard_factory)
-            self._driver = EnvDriver(self._env, job.device)
+            self._driver = EnvDriver(self._env, device)
             if self._driver.num_envs != job.num_envs:
                 raise EnvContractError(
                     f"the env factory was asked for {job.num_envs} envs, "
@@ -134,56 +140,83 @@ class Collector:
                 )
             self._obs, self._critic = self._behaviour.start(self._driver)
             self._info: Mapping[str, Any] = getattr(self._env.state, "info", {})
-            self._check({"observation": self._obs, "critic_observation": self._critic})
-            self._reporter = Reporter(self._env, job.device)
+            start = {"observation": self._obs, "critic_observation": self._critic}
+            self._check(self._steps, start)
+            self._reporter = Reporter(self._env)
         except BaseException:
             self.close()
             raise
 
-    def collect(self, inputs: Tensors | None) -> Delivery:
+    def collect(self, inputs: Tensors | None, settle: bool = True) -> Delivery:
         """Take `num_steps` steps with these inputs, or none if there are no inputs yet."""
+        self.settle(wait=False)
         self._reporter.begin()
-        columns: dict[str, list[Tensor]] = defaultdict(list)
+        taken: list[tuple[Tensors, EnvStep]] = []
         if inputs is not None:
             if inputs is not self._loaded:
                 self._behaviour.load(inputs)
                 self._loaded = inputs
-            for _ in range(self._job.num_steps):
-                for name, value in self._step().items():
-                    columns[name].append(value)
-        tensors = {name: _over_time(values) for name, values in columns.items()}
+            taken = [self._step() for _ in range(self._job.num_steps)]
+        rows = [row for row, _ in taken]
+        tensors = {name: _over_time([row[name] for row in rows]) for name in (rows or [{}])[0]}
         tensors.update(last_obs=self._obs, last_critic=self._critic)
         tensors.update(self._behaviour.conclude(self._obs, self._critic, self._info))
-        return Delivery(tensors, self._reporter.finish())
+        if self._late_check and taken:
+            raise_fault = partial(self._raise_fault, self._steps, taken, tensors)
+            tensors = self._late_check.admit(tensors, raise_fault)
+        report = self._reporter.finish()
+        if settle:
+            self.settle()
+        return Delivery(tensors, report)
 
-    def _step(self) -> Tensors:
+    def settle(self, wait: bool = True) -> None:
+        """Raise any fault so far and complete every report, or just those that need no `wait`."""
+        if self._late_check:
+            self._late_check.read(wait)
+            self._reporter.complete(wait)
+
+    def _step(self) -> tuple[Tensors, EnvStep]:
         self._steps += 1
         began = time.perf_counter()
         row = {"obs": self._obs, "critic": self._critic, **self._behaviour.act(self._obs)}
-        self._check({"policy_action": row["actions"]}, row)
+        if self._late_check:
+            actions = row["actions"].nan_to_num(0.0, 0.0, 0.0)  # An env must never be sent a NaN.
+        else:
+            self._check(self._steps, {"policy_action": (actions := row["actions"])}, row)
         acted = time.perf_counter()
-        step = self._driver.step(row["actions"])
+        step = self._driver.step(actions)
         self._reporter.add(step, acted - began, time.perf_counter() - acted)
-
-        seen = {"observation": step.obs, "reward": step.reward}
-        if step.critic is not step.obs:
-            seen["critic_observation"] = step.critic
-        if step.any_done:
-            seen["final_observation"] = step.final_obs
-            seen["final_critic_observation"] = step.final_critic
-        self._check(seen, row)
+        if not self._late_check:
+            self._check(self._steps, _outcome(step), row)
         self._obs, self._critic, self._info = step.obs, step.critic, step.info
         row.update(self._behaviour.record(step), dones=step.done, truncated=step.truncated)
-        return row
+        return row, step
 
-    def _check(self, values: Tensors, inputs: Tensors | None = None) -> None:
+    def _raise_fault(self, last: int, taken: list[tuple[Tensors, EnvStep]], whole: Tensors) -> None:
+        """Check a rollout step by step, as a CPU would have, to name the first that went wrong."""
+        for number, (row, step) in enumerate(taken, last + 1 - len(taken)):
+            self._check(number, {"policy_action": row["actions"]}, row)
+            self._check(number, _outcome(step._replace(any_done=bool(step.done.any()))), row)
+        self._check(last, whole)
+
+    def _check(self, step: int, values: Tensors, inputs: Tensors | None = None) -> None:
         job = self._job
         require_finite(
-            values, step=self._steps, dump_dir=job.dump_dir, first_env=job.first_env, context=inputs
+            values, step=step, dump_dir=job.dump_dir, first_env=job.first_env, context=inputs
         )
 
     def close(self) -> None:
         getattr(self._env, "cleanup", self._env.close)()
+
+
+def _outcome(step: EnvStep) -> Tensors:
+    seen = {"observation": step.obs, "reward": step.reward}
+    if step.critic is not step.obs:
+        seen["critic_observation"] = step.critic
+    if step.any_done:
+        seen["final_observation"] = step.final_obs
+        seen["final_critic_observation"] = step.final_critic
+    return seen
 
 
 def _over_time(values: list[Tensor]) -> Tensor:

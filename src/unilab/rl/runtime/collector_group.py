@@ -1,8 +1,8 @@
 """One or more collectors that look like one: split inputs, joined rollouts, one stall clock."""
 
 import time
-from collections.abc import Callable
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 
 import torch
 
@@ -63,11 +63,8 @@ class CollectorGroup:
     def take(self, *, wait: bool = True) -> Tensors:
         """The oldest rollout, which lasts until the next. Without `wait`, empty if not ready."""
         for transport in self._transports[len(self._arrived) :]:
-            try:
+            with self._noting_failure():
                 delivery = self._wait_for(transport) if wait else transport.receive(0)
-            except BaseException:
-                self.failed = True
-                raise
             if delivery is None:
                 return {}
             self._arrived.append(delivery)
@@ -77,6 +74,22 @@ class CollectorGroup:
         if len(parts) == 1:
             return parts[0]
         return {name: torch.cat([part[name] for part in parts]) for name in parts[0]}
+
+    def settle(self) -> None:
+        """Bring the statistics up to date, and raise any fault in the rollouts taken so far."""
+        for transport in self._transports:
+            if isinstance(transport, InProcessTransport):
+                with self._noting_failure():
+                    transport.settle()
+        self._statistics.read_reports()
+
+    @contextmanager
+    def _noting_failure(self) -> Iterator[None]:
+        try:
+            yield
+        except BaseException:
+            self.failed = True
+            raise
 
     def _wait_for(self, transport: Transport) -> Delivery:
         silent = starting = 0.0

@@ -15,6 +15,7 @@ import numpy as np
 import torch
 
 from unilab.rl.contracts.errors import UnilabError
+from unilab.rl.runtime.streams import Readback
 from unilab.rl.runtime.tensor import to_numpy
 
 logger = logging.getLogger(__name__)
@@ -129,6 +130,40 @@ def require_finite(
     except OSError as error:
         raise NonFiniteError(f"{message}. The evidence could not be saved: {error}") from None
     raise NonFiniteError(f"{message}. The evidence is in {path}")
+
+
+class LateCheck:
+    """Finds NaN and infinity in rollouts on a GPU without waiting for it, and so a little late.
+
+    Until then, an env whose rollout is bad repeats its last good one, which is safe to learn from.
+    """
+
+    def __init__(self) -> None:
+        self._last_good: torch.Tensor | None = None
+        self._unread: deque[tuple[Readback, Callable[[], None]]] = deque()
+
+    def admit(
+        self, rollout: Mapping[str, torch.Tensor], raise_fault: Callable[[], None]
+    ) -> dict[str, torch.Tensor]:
+        """`rollout`, env first, made finite. If it was not, `raise_fault` is called later."""
+        fields = [value.reshape(len(value), -1) for value in rollout.values()]
+        rows = torch.cat(fields, dim=1)
+        is_good = rows.abs().amax(1, keepdim=True) < math.inf
+        self._unread.append((Readback(is_good), raise_fault))
+        if self._last_good is None:
+            self.read(wait=True)
+        else:
+            rows = rows.where(is_good, self._last_good)
+        self._last_good = rows
+        parts = zip(rollout.items(), rows.split([x.shape[1] for x in fields], 1), strict=True)
+        return {name: part.view(value.shape) for (name, value), part in parts}
+
+    def read(self, wait: bool) -> None:
+        """Raise the first fault that the device has found so far, or with `wait` that it will."""
+        while self._unread and (wait or self._unread[0][0].ready):
+            is_good, raise_fault = self._unread.popleft()
+            if not is_good.get().all():
+                raise_fault()
 
 
 def _bad_rows(value: Any) -> np.ndarray:

@@ -5,22 +5,36 @@ from collections import defaultdict, deque
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from unilab.rl.logging import OffPolicyLogger, TraceRecorder
 from unilab.rl.runtime.collector_report import CollectorStatistics
+from unilab.rl.runtime.streams import MetricsReadback
 
 # Groups of named numbers, which ranks pool: `metrics`, `seconds`, `collector_ms` and so on.
 Statistics = dict[str, dict[str, float]]
 TAIL_ITERATIONS = 100
 
 
+class Iteration(NamedTuple):
+    """What an iteration has to log. The learner's metrics may not have left its device yet."""
+
+    learner_metrics: MetricsReadback
+    statistics: Statistics
+
+
 @dataclass
 class RunLog:
+    """Waits for a GPU only in the iterations that are logged.
+
+    If all are, each is written during the next, so that the GPU has work in the meantime.
+    """
+
     earlier_steps: int = 0
     collected: CollectorStatistics = field(default_factory=CollectorStatistics)
     trace: TraceRecorder | None = None
     trace_thread_time: bool = False
+    log_interval: int = 1
     logger: OffPolicyLogger = field(init=False)
 
     def __post_init__(self) -> None:
@@ -29,6 +43,9 @@ class RunLog:
         self._episodes: dict[str, float] = {}
         self._best_return: float | None = None
         self._began = time.monotonic()
+        self._unwritten: tuple[int, Iteration] | None = None
+        self._last_read: tuple[int, float] | None = None
+        self._written_steps = self.earlier_steps
         self._tail: deque[tuple[int, Mapping[str, float]]] = deque(maxlen=TAIL_ITERATIONS)
 
     @contextmanager
@@ -44,28 +61,60 @@ class RunLog:
                 f"learner/{phase}", category="learner", start_ns=began, end_ns=ended, args=args
             )
 
-    def end_iteration(self, iteration: int, own: Statistics, stopping: bool, dp_sync: Any) -> bool:
+    def end_iteration(
+        self, number: int, own: Iteration, is_logged: bool, stopping: bool, dp_sync: Any
+    ) -> bool:
         """Log an iteration of all ranks, and say whether any of them is `stopping`."""
-        statistics = self.collected.take()
+        self.flush()
+        statistics = self.collected.take(is_logged)
         statistics["seconds"], self._seconds = self._seconds, defaultdict(float)
         statistics["counts"] = {"env_steps": self.collected.env_steps, "stops": stopping}
-        for group, numbers in own.items():
+        for group, numbers in own.statistics.items():
             statistics.setdefault(group, {}).update(numbers)
-        if dp_sync is not None:
-            statistics = _pool_over_ranks(statistics, dp_sync)
-        self._write(iteration, statistics)
+        statistics.setdefault("metrics", {})
+        iteration, on_device = own._replace(statistics=statistics), own.learner_metrics.is_on_device
+        if on_device and dp_sync is None and self.log_interval == 1:
+            self._unwritten = number, iteration
+        else:
+            if is_read := is_logged or not on_device:
+                self._read_metrics(number, iteration)
+            if dp_sync is not None:
+                statistics = _pool_over_ranks(statistics, dp_sync)
+            self._write(number, statistics, is_timed=is_read)
+        self.total_steps = self.earlier_steps + int(statistics["counts"]["env_steps"])
         return statistics["counts"]["stops"] > 0
 
-    def _write(self, iteration: int, statistics: Statistics) -> None:
+    def flush(self) -> None:
+        """Write the iteration that was put off, if one was."""
+        if self._unwritten is not None:
+            (number, iteration), self._unwritten = self._unwritten, None
+            self._read_metrics(number, iteration)
+            self._write(number, iteration.statistics)
+
+    def _read_metrics(self, number: int, iteration: Iteration) -> None:
+        metrics, statistics = iteration
+        statistics["metrics"] = metrics.get() | statistics["metrics"]
+        if metrics.is_on_device:
+            # The host's timers saw only the launches. The pace is that at which results arrive.
+            now, seconds = time.perf_counter(), statistics["seconds"]
+            if self._last_read is not None:
+                pace = (now - self._last_read[1]) / (number - self._last_read[0])
+                seconds["train_time"] += max(pace - seconds["iteration_time"], 0.0)
+                seconds["iteration_time"] = pace
+            self._last_read = number, now
+
+    def _write(self, iteration: int, statistics: Statistics, is_timed: bool = True) -> None:
         counts, logger = statistics["counts"], self.logger
-        before, self.total_steps = self.total_steps, self.earlier_steps + int(counts["env_steps"])
-        self._tail.append((self.total_steps - before, statistics["seconds"]))
+        total = self.earlier_steps + int(counts["env_steps"])
+        steps, self._written_steps = total - self._written_steps, total
+        if is_timed:
+            self._tail.append((steps, statistics["seconds"]))
         if means := statistics["episodes"]:
             self._episodes, best = means, self._best_return
             self._best_return = means["return"] if best is None else max(best, means["return"])
             logger.update_mean_episode_length(means["length"])
             logger.update_timeout_rate(means["timeout_rate"])
-        logger.log_collector(self.total_steps, int(counts.get("replay_size", 0)))
+        logger.log_collector(total, int(counts.get("replay_size", 0)))
         logger.update_collector_timing(statistics["collector_ms"])
         if "inference" in statistics:
             logger.update_collector_inference(statistics["inference"])
@@ -74,7 +123,7 @@ class RunLog:
         logger.log_step(
             iteration,
             return_mean_ep100=self._episodes.get("return"),
-            extra_info={"throughput_steps": self.total_steps - before},
+            extra_info={"throughput_steps": steps if is_timed else 0},
             **seconds,
         )
 

@@ -59,7 +59,13 @@ class InProcessTransport:
             with self._alarm.watch():
                 self._collector = Collector(self._job, behaviour)
         with self._alarm.watch():
-            return self._collector.collect(self._inputs)
+            return self._collector.collect(self._inputs, settle=False)
+
+    def settle(self) -> None:
+        """Wait for the checks and reports that a collector on a GPU has put off."""
+        if self._collector is not None:
+            with self._alarm.watch():
+                self._collector.settle()
 
     def close(self) -> None:
         collector, self._collector = self._collector, None

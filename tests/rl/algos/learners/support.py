@@ -10,9 +10,16 @@ from unilab.rl.algos.appo.learner import APPOLearner
 from unilab.rl.algos.common.state import snapshot
 from unilab.rl.algos.flash_sac.learner import FlashSACLearner
 from unilab.rl.algos.sac.learner import SACLearner
+from unilab.rl.runtime.ipc.replay_buffer import ReplayBuffer
 
 KINDS = {"appo": APPOLearner, "sac": SACLearner, "flash_sac": FlashSACLearner}
 OBS, CRITIC_OBS, ACTIONS = 3, 4, 2
+CYCLE = {
+    "updates_per_step": 4,
+    "policy_frequency": 2,
+    "target_frequency": 1,
+    "policy_before_critic": False,
+}
 
 
 def as_input(obs):
@@ -52,6 +59,15 @@ def transitions(rows=32, device="cpu"):
     }
 
 
+def replayed(rows=32, device="cpu"):
+    """Transitions as replay gives them: columns of one table, and so none of them contiguous."""
+    layout = ReplayBuffer(rows, OBS, ACTIONS, device, ingress_slot_rows=1, critic_dim=CRITIC_OBS)
+    batch = layout.unpack(torch.empty(rows, layout.storage_width, device=device))
+    for name, column in transitions(rows, device).items():
+        batch[name].copy_(column)
+    return batch
+
+
 def rollout(steps=6, envs=8, device="cpu"):
     rows = {k: v.unflatten(0, (steps, envs)) for k, v in transitions(steps * envs, device).items()}
     return {
@@ -69,7 +85,7 @@ def train(learner, iterations=1):
         if isinstance(learner, APPOLearner):
             metrics = learner.update(learner.process_batch(rollout(device=learner.device)))
             continue
-        batch = transitions(device=learner.device)
+        batch = replayed(device=learner.device)
         batch["actions"] = learner.actor.explore(batch["obs"], batch["dones"])
         if isinstance(learner, FlashSACLearner):
             learner.update_reward_stats(batch["rewards"], batch["dones"])

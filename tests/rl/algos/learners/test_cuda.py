@@ -1,11 +1,24 @@
 """CUDA graphs, torch.compile and AMP train as the eager learner does."""
 
 import math
+import subprocess
+import sys
+import warnings
 
 import pytest
 import torch
 
-from tests.rl.algos.learners.support import KINDS, assert_same, build, state, train, transitions
+from tests.rl.algos.learners.support import (
+    CYCLE,
+    KINDS,
+    assert_same,
+    build,
+    replayed,
+    rollout,
+    state,
+    train,
+)
+from unilab.rl.algos.common import learner_base
 from unilab.rl.runtime.offpolicy.warmup import OffPolicyWarmupContext
 
 pytestmark = pytest.mark.cuda
@@ -18,8 +31,8 @@ def on_gpu(kind, graphs=True, compiled=False, **options):
         options |= {"use_compile": compiled, "use_whole_cycle_cuda_graph": graphs}
         return build(kind, device="cuda", **options)
     learner = build(kind, device="cuda", enable_compile=compiled, **options)
-    if graphs:
-        learner._enable_graphs()  # apart from compiling, which changes the rounding
+    if not graphs:
+        learner._graphs = None
     return learner
 
 
@@ -40,6 +53,89 @@ def test_graphs_give_the_eager_result_as_settings_change(kind, replays):
         results.append((train(learner, 4), state(learner)))
         assert bool(replays) == graphs
     assert_same(*results, tolerance=1e-4)
+
+
+@off_policy
+@pytest.mark.parametrize("policy_before_critic", [False, True])
+def test_a_replayed_cycle_is_the_eager_one(kind, policy_before_critic, replays):
+    results, schedule = [], CYCLE | {"policy_before_critic": policy_before_critic}
+    for graphs in (False, True):
+        learner = on_gpu(kind, graphs)
+        for _ in range(5):  # FlashSAC's learning rates are rising all the while.
+            metrics = learner.update_cycle(replayed(64, "cuda"), read_metrics=True, **schedule)
+        results.append((metrics, state(learner)))
+    assert len(replays) == 3  # After a run without optimiser state, and one with.
+    assert_same(*results, tolerance=1e-4)
+
+
+@each_kind
+@pytest.mark.parametrize("change", ["rate", "betas", "weight", "frozen"])
+def test_a_change_made_between_replays_takes_effect(kind, change):
+    results = []
+    for graphs in (False, True):
+        learner = on_gpu(kind, graphs, **({"schedule": "fixed"} if kind == "appo" else {}))
+        train(learner, 4)
+        optimizer = learner.optimizer if kind == "appo" else learner.actor_optimizer
+        group, weight = optimizer.param_groups[0], list(learner.actor.parameters())[-1]
+        if change == "rate":
+            group["lr"] = 0.02
+        elif change == "betas":
+            group["betas"] = (0.1, 0.5)
+        elif change == "weight":
+            weight.data = weight.data * 0.5
+        else:
+            weight.requires_grad_(False)
+        train(learner, 4)
+        results.append(state(learner))
+    assert_same(*results, tolerance=1e-4)
+
+
+@pytest.mark.parametrize("method", ["update", "train_on"])
+def test_appo_saves_the_rate_that_it_has_adapted_to(method):
+    learner = on_gpu("appo", desired_kl=1e-9)  # Every step is too far, and divides the rate by 1.1.
+    for _ in range(5):
+        batch = rollout(device="cuda")
+        getattr(learner, method)(learner.process_batch(batch) if method == "update" else batch)
+    resumed = on_gpu("appo")
+    resumed.load_state_dict(saved := state(learner))
+    assert type(saved["optimizer"]["param_groups"][0]["lr"]) is float
+    assert resumed.learning_rate == pytest.approx(1e-3 / 1.1**40)
+
+
+@pytest.mark.cuda(only="stand-in")
+@off_policy
+def test_a_cycle_takes_the_host_about_as_few_calls_as_unilab_rls_nine(kind):
+    device = sys.modules["standin_cuda"].STATE
+    learner, batch = build(kind, device="cuda"), replayed(64, "cuda")
+    for _ in range(4):
+        before = device.launches
+        learner.update_cycle(batch, **CYCLE)
+    # A copy for each of eight columns, two for the rates, the replay, and a copy of the metrics.
+    assert device.launches - before == 12
+
+
+def break_a_capture():
+    """Run in a process of its own, as CUDA may not be left whole if this goes wrong."""
+    polyak, results = learner_base.polyak_update_target, []
+
+    def wait_then_update(target, source, tau):
+        polyak(target, source, tau + 0 * target.q_support[0].item())
+
+    learner_base.polyak_update_target = wait_then_update
+    for graphs in (False, True):
+        learner = on_gpu("sac", graphs)
+        with warnings.catch_warnings(record=True) as warned:
+            for _ in range(5):
+                learner.update_cycle(replayed(64, "cuda"), **CYCLE)
+        assert sum("CUDA graphs failed" in str(one.message) for one in warned) == graphs
+        results.append(state(learner))
+        torch.cuda.empty_cache()
+    assert_same(*results, tolerance=1e-4)
+
+
+def test_training_goes_on_unchanged_after_a_failed_capture():
+    code = "from tests.rl.algos.learners.test_cuda import break_a_capture; break_a_capture()"
+    subprocess.run([sys.executable, "-c", code], check=True)
 
 
 @each_kind
@@ -65,6 +161,7 @@ def test_checkpoints_move_between_devices(kind):
     assert all(map(math.isfinite, train(cpu).values()))
 
 
+@pytest.mark.cuda(only="real")
 @each_kind
 def test_compiled_losses_match_eager_ones(kind):
     with torch._inductor.config.patch(fallback_random=True):
@@ -72,6 +169,7 @@ def test_compiled_losses_match_eager_ones(kind):
     assert compiled == pytest.approx(eager, rel=2e-2, abs=2e-2)
 
 
+@pytest.mark.cuda(only="real")
 @off_policy
 @pytest.mark.parametrize("dtype", ["bf16", "fp16"])
 def test_amp_stays_close_to_fp32(kind, dtype):
@@ -85,7 +183,7 @@ def test_amp_stays_close_to_fp32(kind, dtype):
 @off_policy
 @pytest.mark.parametrize("graphs", [False, True])
 def test_an_update_never_waits_for_the_device_and_skips_a_nan(kind, graphs):
-    learner, batch = on_gpu(kind, graphs), transitions(device="cuda")
+    learner, batch = on_gpu(kind, graphs), replayed(device="cuda")
     train(learner, 3)
     optimizer = learner.q_optimizer if kind == "sac" else learner.critic_optimizer
     weights = optimizer.param_groups[0]["params"]

@@ -2,9 +2,20 @@
 
 import math
 
+import pytest
 import torch
 
-from tests.rl.algos.learners.support import KINDS, assert_same, build, leaves, train, transitions
+from tests.rl.algos.learners.support import (
+    CYCLE,
+    KINDS,
+    assert_same,
+    build,
+    leaves,
+    replayed,
+    state,
+    train,
+    transitions,
+)
 from unilab.rl.runtime.distributed.sync import DpParameterSync
 
 # What belongs to a rank's own envs.
@@ -33,8 +44,43 @@ def run_rank(rank, folder):
     torch.save(results, f"{folder}/{rank}.pt")
 
 
-def shared(state):
-    return {k: v for k, v in leaves(state).items() if "g_r_max" in k or not k.startswith(LOCAL)}
+def run_rank_on_a_gpu(rank, folder):
+    """gloo takes CUDA tensors, and unlike NCCL lets two ranks share a GPU."""
+    options = {"rendezvous_path": f"{folder}/store", "backend": "gloo", "device": "cuda:0"}
+    sync = DpParameterSync(world_size=2, rank=rank, **options)
+    sync.start()
+    replays, replay = [], torch.cuda.CUDAGraph.replay
+    torch.cuda.CUDAGraph.replay = lambda graph: replays.append(1) or replay(graph)
+    for kind in KINDS:
+        results = []
+        for graphs in (False, True):
+            eager = {} if kind == "appo" else {"use_compile": False}
+            learner = build(kind, seed=rank, device="cuda", **eager)
+            learner._graphs = learner._graphs if graphs else None
+            sync.broadcast_from_rank0(learner.dp_initial_sync())
+            learner.set_gradient_sync(sync.allreduce_gradients)
+            replays.clear()
+            for _ in range(4):
+                if kind == "appo":
+                    train(learner)
+                else:
+                    learner.update_cycle(replayed(64, "cuda"), **CYCLE)
+            assert bool(replays) == graphs
+            results.append(state(learner))
+        assert_same(*results, tolerance=1e-4)
+        torch.save(results[1], f"{folder}/{kind}{rank}.pt")
+    sync.close()
+
+
+@pytest.mark.cuda
+def test_graphs_are_replayed_between_collectives_and_ranks_stay_equal(tmp_path):
+    torch.multiprocessing.spawn(run_rank_on_a_gpu, (tmp_path,), nprocs=2)
+    for kind in KINDS:
+        assert_same(*(shared(torch.load(tmp_path / f"{kind}{rank}.pt")) for rank in (0, 1)))
+
+
+def shared(saved):
+    return {k: v for k, v in leaves(saved).items() if "g_r_max" in k or not k.startswith(LOCAL)}
 
 
 def test_ranks_agree_on_weights_optimisers_and_statistics(tmp_path):

@@ -149,17 +149,28 @@ def test_a_hook_before_a_layers_backward_runs():
 
 
 @pytest.mark.parametrize("kind", KINDS)
-@pytest.mark.parametrize("hooked", ["layer", "optimiser"])
-def test_no_graph_replays_past_a_hook(kind, hooked):
+@pytest.mark.parametrize("hooked", ["layer", "optimiser", "weight", "class", "own layer", "method"])
+def test_no_graph_replays_past_a_users_code(kind, hooked, monkeypatch):
     learner, replays = build(kind), []
     # Recording needs a GPU. Deciding whether to replay does not.
-    learner._graphs = SimpleNamespace(run=lambda step, rows, _: replays.append(1) or step(rows))
-    learner._own_methods = learner._methods()
+    learner._graphs = SimpleNamespace(
+        works=True, run=lambda step, rows, _: replays.append(1) or step(rows)
+    )
     train(learner)
     assert replays
     replays.clear()
+    last_layer = list(learner.actor.modules())[-1]
     if hooked == "layer":
-        list(learner.actor.modules())[-1].register_forward_hook(lambda *_: None)
+        last_layer.register_forward_hook(lambda *_: None)
+    elif hooked == "weight":
+        next(learner.actor.parameters()).register_hook(lambda gradient: gradient)
+    elif hooked == "class":
+        descend = type(learner)._descend
+        monkeypatch.setattr(type(learner), "_descend", lambda *a, **k: descend(*a, **k))
+    elif hooked == "own layer":
+        learner.actor.spare = type("Own", (nn.Module,), {"forward": lambda self, x: x})()
+    elif hooked == "method":
+        last_layer.extra_repr = lambda: ""
     else:
         optimizer = learner.optimizer if kind == "appo" else learner.actor_optimizer
         optimizer.register_step_pre_hook(lambda *_: None)

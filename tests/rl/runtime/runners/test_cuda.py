@@ -1,16 +1,23 @@
+import math
+
 import pytest
 import torch
 
+from benchmarks.gpu.programs.walker import Walker
 from tests.rl.runtime.runners.support import EPISODE, make_runner, saved_iterations
+from unilab.rl.algos.appo.models import as_input
 from unilab.rl.contracts.errors import SettingError
+from unilab.rl.logging.events import read_scalars
 from unilab.rl.runtime.memory import NotEnoughMemoryError
 from unilab.rl.runtime.nan_guard import NonFiniteError
+from unilab.rl.runtime.streams import UpdateStream
 
 pytestmark = pytest.mark.cuda
 
 # Compiling is the learners' affair, and takes minutes.
 EAGER = {"use_compile": False}
 ON_GPU = {"device": "cuda:0"}
+each_algorithm = pytest.mark.parametrize("algo", ["appo", "sac", "flashsac"])
 
 
 def appo(transport, env=None, **options):
@@ -21,7 +28,13 @@ def appo(transport, env=None, **options):
 
 @pytest.mark.parametrize(
     ("transport", "env", "collector_device"),
-    [("shared_memory", None, "cpu"), ("shared_memory", ON_GPU, None), ("in_process", ON_GPU, None)],
+    [
+        ("shared_memory", None, "cpu"),
+        ("shared_memory", ON_GPU, None),
+        ("in_process", ON_GPU, None),
+        (None, None, None),
+        (None, ON_GPU, None),
+    ],
 )
 def test_appo_trains_and_resumes(tmp_path, transport, env, collector_device):
     runner = appo(transport, env, collector_device=collector_device)
@@ -61,6 +74,88 @@ def test_replay_on_the_gpu_holds_true_transitions(tmp_path, env):
         step = torch.tensor([0, 0.01, 1], device="cuda")
         torch.testing.assert_close(batch["next_obs"], batch["obs"] + step)
         assert torch.equal(batch["next_critic"][:, 3:], batch["actions"])
+
+
+def on_gpu(algo, transport, env, **options):
+    if algo == "appo":
+        return appo(transport, env, **options)
+    return make_runner(algo, transport, env, algo=EAGER, device="cuda", **options)
+
+
+@each_algorithm
+def test_no_iteration_waits_for_the_device_but_the_logged_ones(tmp_path, algo, monkeypatch):
+    def make_env(num_envs, _):
+        return Walker(num_envs, "cuda:0")
+
+    runner = on_gpu(algo, "in_process", None, env_factory=make_env)
+    runner.log_interval, iterate, waits = 10, runner._iterate, []
+    wait = torch.cuda.Event.synchronize
+
+    def note_and_wait(event):
+        waits.append(runner.completed_iterations)
+        torch.cuda.set_sync_debug_mode("default")
+        wait(event)
+
+    def forbid_waits_and_iterate(run, number):
+        torch.cuda.set_sync_debug_mode("error" if 10 < number < 30 else "default")
+        return iterate(run, number)
+
+    monkeypatch.setattr(torch.cuda.Event, "synchronize", note_and_wait)
+    runner._iterate = forbid_waits_and_iterate
+    try:
+        runner.learn(30, save_interval=0, log_dir=tmp_path)
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+    assert {number for number in waits if number > 10} <= {20, 30}
+    losses = read_scalars(tmp_path)["Loss/value" if algo == "appo" else "Loss/critic"]
+    assert len(losses) == 3
+    assert all(map(math.isfinite, losses.values()))
+
+
+@each_algorithm
+@pytest.mark.parametrize("env", [None, ON_GPU])
+def test_when_results_are_read_changes_neither_weights_nor_curves(tmp_path, algo, env, monkeypatch):
+    results = []
+    for log_interval, is_busy in ((1, False), (1, True), (4, True)):
+        monkeypatch.setattr(UpdateStream, "is_busy", is_busy)
+        runner, folder = on_gpu(algo, "in_process", env), tmp_path / f"{log_interval}{is_busy}"
+        runner.log_interval = log_interval
+        runner.learn(8, log_dir=folder)
+        curves = read_scalars(folder)
+        assert list(curves["Train/iteration"].values()) == [*range(log_interval, 9, log_interval)]
+        last = max(curves["Train/iteration"])
+        finals = {tag: one.get(last) for tag, one in curves.items() if not tag.startswith("Perf/")}
+        results.append((torch.load(folder / "model_8.pt"), finals))
+    for checkpoint, finals in results[1:]:
+        torch.testing.assert_close(*(x["actor"] for x in (checkpoint, results[0][0])))
+        assert finals == pytest.approx(results[0][1], rel=1e-3, abs=1e-5)
+
+
+@pytest.mark.parametrize("env", [None, ON_GPU])
+def test_appo_on_a_gpu_stores_the_rollout_that_a_cpu_would(tmp_path, env):
+    runner = appo("in_process", env, replay_queue_size=1)
+    built = runner._build_learner()
+    runner.learn(1, log_dir=tmp_path)
+    batch = runner._staging.batch()
+    built.actor.eval()(as_input(batch["observations"].flatten(0, 1)), stochastic_output=True)
+    log_probs = built.actor.get_output_log_prob(batch["actions"].flatten(0, 1))
+    torch.testing.assert_close(batch["actions_log_prob"].flatten(), log_probs)
+    # Episodes time out at their fifth step, which ends on the fifth action.
+    final = batch["critic"][EPISODE].clone()
+    final[:, 2] = EPISODE
+    expected = torch.ones_like(batch["rewards"])
+    expected[EPISODE - 1] += 0.99 * built.critic.eval()(as_input(final))[:, 0]
+    torch.testing.assert_close(batch["rewards"], expected)
+
+
+@each_algorithm
+@pytest.mark.parametrize("fault", ["observation", "reward", "final"])
+def test_a_nan_that_is_found_late_is_named_and_never_learnt_from(tmp_path, algo, fault):
+    runner = on_gpu(algo, "in_process", {**ON_GPU, "fault": fault})
+    runner.log_interval = 40
+    with pytest.raises(NonFiniteError, match=f"in {fault}.* of env 2 at step 30"):
+        runner.learn(50, log_dir=tmp_path)
+    assert saved_iterations(tmp_path) == [runner.completed_iterations]
 
 
 def test_faults_on_the_gpu_are_named(tmp_path):

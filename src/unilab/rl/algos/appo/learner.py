@@ -3,21 +3,25 @@
 import contextlib
 import copy
 import warnings
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import torch
-from rsl_rl.models import MLPModel
+from rsl_rl.modules import EmpiricalNormalization
 from rsl_rl.utils import resolve_optimizer
 from torch import Tensor
 
 from unilab.rl.algos.appo import objectives
-from unilab.rl.algos.appo.models import as_input
-from unilab.rl.algos.common import learner_base, ranks
+from unilab.rl.algos.appo.models import as_input, is_plain_gaussian, is_plain_mlp
+from unilab.rl.algos.common import ranks
+from unilab.rl.algos.common.branches import side_by_side
+from unilab.rl.algos.common.compilation import fusable
 from unilab.rl.algos.common.graphs import Tensors
 from unilab.rl.algos.common.layers import QuickLinear, run_layers
 from unilab.rl.algos.common.learner_base import Learner, LearnerOptionError, require_above
+from unilab.rl.algos.common.normalization import batch_moments, update_normalizer_
 from unilab.rl.algos.common.optim import FlatAdam, FusedAdam
+from unilab.rl.runtime.streams import Metrics, read_metrics
 
 _LOWEST_RATE, _HIGHEST_RATE = 1e-5, 1e-2
 _QUANTILE_SAMPLE = 8192
@@ -70,6 +74,7 @@ def _action_std(actor: Any) -> Tensor:
         return actor.output_std  # it depends on the state, which a subclass may train
 
 
+@fusable
 def _mlp_output(model: Any, obs: Tensor) -> Tensor:
     return run_layers(model.mlp, model.obs_normalizer(obs), obs.shape[0] < _EXACT_BELOW_ROWS)
 
@@ -108,7 +113,7 @@ class APPOLearner(Learner):
         target_update_freq: int = 1,
         vtrace_clip_rho: float = 1.0,
         vtrace_clip_c: float = 1.0,
-        enable_compile: bool = False,
+        enable_compile: bool | None = False,
         **kwargs: Any,
     ) -> None:
         super().__init__(device)
@@ -118,7 +123,10 @@ class APPOLearner(Learner):
         require_above(1, adaptive_lr_factor=adaptive_lr_factor)
         require_above(0, num_learning_epochs=num_learning_epochs, max_grad_norm=max_grad_norm)
         require_above(0, num_mini_batches=num_mini_batches, target_update_freq=target_update_freq)
-        if unused := [*kwargs, *["lam"] * (lam != 0.95)]:
+        unused = list(kwargs)
+        if lam != 0.95:
+            unused.append("lam")
+        if unused:
             warnings.warn(f"APPO has no use for {', '.join(unused)}", stacklevel=2)
         self.num_learning_epochs, self.num_mini_batches = num_learning_epochs, num_mini_batches
         self.clip_param, self.use_clipped_value_loss = clip_param, use_clipped_value_loss
@@ -144,9 +152,9 @@ class APPOLearner(Learner):
         self._rate = torch.tensor(learning_rate, dtype=precision, device=device)
 
         self.enable_compile = self._compile(
-            "enable_compile", bool(enable_compile), "_minibatch_loss_tensors", dynamic=None
+            "enable_compile", enable_compile, "_minibatch_loss_tensors", dynamic=None
         )
-        if self.enable_compile and type(actor) is type(critic) is MLPModel:
+        if self._device_type == "cuda":
             self._enable_graphs()
 
     @property
@@ -156,6 +164,10 @@ class APPOLearner(Learner):
     @learning_rate.setter
     def learning_rate(self, rate: Any) -> None:
         self._rate.fill_(rate)
+
+    @property
+    def _adapts_rate(self) -> bool:
+        return self.schedule == "adaptive" and self.desired_kl is not None
 
     def _actor_mean_std(self, obs: Tensor) -> tuple[Tensor, Tensor]:
         mean = _mlp_output(self.actor, obs)
@@ -167,7 +179,10 @@ class APPOLearner(Learner):
     def _minibatch_policy_value(
         self, obs_mini: Tensor, critic_obs_mini: Tensor
     ) -> tuple[Tensor, Tensor, Tensor]:
-        return *self._actor_mean_std(obs_mini), self._critic_value(critic_obs_mini)
+        policy, value = side_by_side(
+            lambda: self._actor_mean_std(obs_mini), lambda: self._critic_value(critic_obs_mini)
+        )
+        return *policy, value
 
     _gaussian_log_prob = staticmethod(objectives.gaussian_log_prob)
     _gaussian_entropy = staticmethod(objectives.gaussian_entropy)
@@ -186,31 +201,37 @@ class APPOLearner(Learner):
         old_sigma_mini: Tensor,
     ) -> tuple[Tensor, ...]:
         """The loss; its policy, value and entropy terms; the KL; each log density and ratio."""
-        mean, std, value = self._minibatch_policy_value(obs_mini, critic_obs_mini)
+        outputs = self._minibatch_policy_value(obs_mini, critic_obs_mini)
+        policy = (actions_mini, advantages_mini, behavior_logp_mini, target_logp_mini)
+        values = (target_values_mini, old_values_mini)
+        return self._loss_terms(outputs, policy, values, (old_mu_mini, old_sigma_mini))
+
+    @fusable
+    def _loss_terms(self, *groups: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
+        (mean, std, value), policy, (returns, old_values), (old_mean, old_std) = groups
+        actions, advantages, behavior_log_prob, target_log_prob = policy
         ours = (objectives.gaussian_log_prob, objectives.gaussian_entropy)
         same_in_every_row = std.shape[0] >= _EXACT_BELOW_ROWS and std.stride(0) == 0
         if same_in_every_row and (self._gaussian_log_prob, self._gaussian_entropy) == ours:
             std = std[:1]
-        log_prob = self._gaussian_log_prob(actions_mini, mean, std)
+        log_prob = self._gaussian_log_prob(actions, mean, std)
         entropy = self._gaussian_entropy(std).mean()
         # IMPACT measures the policy against the likelier of the collector's and the target's.
-        damping = (behavior_logp_mini - target_logp_mini).exp_().clamp_(max=1.0)
-        ratio = damping * (log_prob - behavior_logp_mini).exp()
-        surrogate = objectives.clipped_surrogate(ratio, advantages_mini, self.clip_param)
+        damping = (behavior_log_prob - target_log_prob).exp_().clamp_(max=1.0)
+        ratio = damping * (log_prob - behavior_log_prob).exp()
+        surrogate = objectives.clipped_surrogate(ratio, advantages, self.clip_param)
         if self.use_clipped_value_loss:
-            value_loss = objectives.clipped_value_error(
-                value, target_values_mini, old_values_mini, self.clip_param
-            )
+            value_loss = objectives.clipped_value_error(value, returns, old_values, self.clip_param)
         else:
-            value_loss = (value - target_values_mini).square().mean()
-        kl = objectives.gaussian_kl(old_mu_mini, old_sigma_mini, mean, std)
+            value_loss = (value - returns).square().mean()
+        kl = objectives.gaussian_kl(old_mean, old_std, mean, std)
         loss = surrogate.add(value_loss, alpha=self.value_loss_coef)
         loss = loss.sub(entropy, alpha=self.entropy_coef)
         return loss, surrogate, value_loss, entropy, kl, log_prob, ratio
 
     def _update_adaptive_learning_rate(self, kl_mean: Tensor | float) -> None:
         """Slow down when the policy has moved too far from the target, and speed up when not."""
-        if self.schedule != "adaptive" or self.desired_kl is None:
+        if not self._adapts_rate or self.desired_kl is None:
             return
         # Plain numbers are quicker on a CPU; elsewhere, reading one would wait for the device.
         on_host = self._device_type == "cpu"
@@ -243,6 +264,10 @@ class APPOLearner(Learner):
     def _update_normalization(self, model: Any, *observations: Tensor) -> None:
         if not hasattr(model, "update_normalization"):
             return
+        if self._device_type != "cpu" and not self._has_ranks and _has_plain_normalizer(model):
+            for obs in observations:  # rsl-rl's own update waits for the device
+                update_normalizer_(model.obs_normalizer, *batch_moments(obs), len(obs))
+            return
         before = dict(model.named_buffers())
         for obs in observations:
             model.update_normalization(as_input(obs))
@@ -271,7 +296,11 @@ class APPOLearner(Learner):
             batch["values"] = self.critic(as_input(critic_obs)).view(shape)
             last_values = self.critic(as_input(last_critic_obs)).squeeze(-1)
             # The sample is not used, but seeded runs count its random draws.
-            self.target_actor(as_input(obs), stochastic_output=True)
+            if obs.is_cpu or not is_plain_gaussian(self.target_actor):
+                self.target_actor(as_input(obs), stochastic_output=True)
+            else:  # torch.normal waits for the device, to check its deviations
+                self.target_actor.distribution.update(self.target_actor(as_input(obs)))
+                torch.randn_like(self.target_actor.output_mean)
         log_probs = self.target_actor.get_output_log_prob(batch["actions"].flatten(0, 1))
         batch["target_log_probs"] = log_probs.view(shape)
         batch["_old_mu"] = mean = self.target_actor.output_mean
@@ -287,7 +316,8 @@ class APPOLearner(Learner):
             clip_rho=self.vtrace_clip_rho,
             clip_c=self.vtrace_clip_c,
         )
-        batch["_appo_process_metrics"] = learner_base.read_metrics(self._vtrace_metrics(batch))
+        metrics = self._vtrace_metrics(batch)
+        batch["_appo_process_metrics"] = read_metrics(metrics) if self._is_extended else metrics
         return batch
 
     def _vtrace_metrics(self, batch: dict[str, Any]) -> Tensors:
@@ -301,10 +331,11 @@ class APPOLearner(Learner):
     def _minibatch_step(self, rows: Tensors) -> Tensors:
         loss, *figures = self._minibatch_loss_tensors(*rows.values())
         surrogate, value_loss, entropy, kl, log_prob, ratio = map(Tensor.detach, figures)
-        if self.schedule == "adaptive" and self.desired_kl is not None:
+        if self._adapts_rate:
             if self._has_ranks:
                 ranks.average_([kl])
-            self._update_adaptive_learning_rate(kl.item() if kl.is_cpu else kl)
+            on_host = kl.is_cpu or self._overrides(APPOLearner, "_update_adaptive_learning_rate")
+            self._update_adaptive_learning_rate(kl.item() if on_host else kl)
         norm = self._descend(self.optimizer, loss, self._combined_params, self.max_grad_norm)
         return {
             "Loss/surrogate": surrogate,
@@ -318,38 +349,81 @@ class APPOLearner(Learner):
 
     def update(self, batch_dict: dict[str, Any]) -> dict[str, float]:
         """Train for some epochs on a batch from `process_batch`, and return the mean metrics."""
-        columns = _training_columns(batch_dict)
+        metrics = read_metrics(self._train(batch_dict))
+        self._show_rate(metrics["Loss/learning_rate"])
+        return metrics
+
+    def train_on(self, rollouts: dict[str, Any]) -> Metrics:
+        """`process_batch`, then `update`, leaving on the device the metrics that it can."""
+        self.process_batch(rollouts)
+        return self.update(rollouts) if self._is_extended else self._train(rollouts)
+
+    @property
+    def _is_extended(self) -> bool:
+        return self._overrides(APPOLearner, "process_batch", "update")
+
+    def _train(self, batch: dict[str, Any]) -> Metrics:
+        columns = _training_columns(batch)
         total = len(columns["obs"])
-        size = total // self.num_mini_batches
-        if size == 0:
+        if total < self.num_mini_batches:
             raise LearnerOptionError(
                 f"num_mini_batches is {self.num_mini_batches}, but a batch has only {total} steps"
             )
-        steps = []
-        for _ in range(self.num_learning_epochs):
-            order = torch.randperm(total, device=self.device)
-            for picks in order.split(size)[: self.num_mini_batches]:
-                rows = {name: column.index_select(0, picks) for name, column in columns.items()}
-                steps.append(self._run(self._minibatch_step, rows))
+        epochs = range(self.num_learning_epochs)
+        orders = (torch.randperm(total, device=self.device) for _ in epochs)
+        if self._graphs and (settings := self._replay_settings()) is not None:
+            groups = self.optimizer.param_groups
+            rates = torch.tensor([0.0 if self._adapts_rate else float(g["lr"]) for g in groups])
+            inputs = {**columns, "orders": torch.stack(list(orders)), "learning_rates": rates}
+            metrics = self._graphs.run(self._recordable_epochs, inputs, settings)
+            for group in groups if self._adapts_rate else ():
+                group["lr"] = self._rate
+        else:
+            metrics = self._run_epochs(columns, orders)
         self._update_counter += 1
         if self._update_counter % self.target_update_freq == 0:
             self.update_target_network()
+        metrics["Loss/learning_rate"] = self._rate.clone()
+        metrics["Policy/mean_std"] = _action_std(self.actor).detach().mean()
+        return metrics | batch.get("_appo_process_metrics", {})
 
+    def _recordable_epochs(self, inputs: Tensors) -> Tensors:
+        *columns, (_, orders), (_, rates) = inputs.items()
+        with self._stepping_at(rates):
+            return self._run_epochs(dict(columns), orders)
+
+    def _run_epochs(self, columns: Tensors, orders: Iterable[Tensor]) -> Tensors:
+        """One pass over the rows in each of `orders`. Returns the mean metrics."""
+        size, steps = len(columns["obs"]) // self.num_mini_batches, []
+        for order in orders:
+            for picks in order.split(size)[: self.num_mini_batches]:
+                rows = {name: column.index_select(0, picks) for name, column in columns.items()}
+                steps.append(self._minibatch_step(rows))
         series = {name: torch.stack([step[name] for step in steps]) for name in steps[0]}
         series["Train/clip_fraction"] = (series.pop("ratio") - 1.0).abs_().gt_(self.clip_param)
-        means = {name: values.mean() for name, values in series.items()}
-        means["Loss/learning_rate"] = self._rate
-        means["Policy/mean_std"] = _action_std(self.actor).detach().mean()
-        metrics = learner_base.read_metrics(means)
+        return {name: values.mean() for name, values in series.items()}
+
+    def _show_rate(self, rate: float) -> None:
+        """Put the adapted rate in the optimiser as the plain number that others expect there."""
         for group in self.optimizer.param_groups:
             if group["lr"] is self._rate:
-                group["lr"] = metrics["Loss/learning_rate"]
-        return metrics | batch_dict.get("_appo_process_metrics", {})
+                group["lr"] = rate
+
+    def get_state_dict(self) -> dict[str, Any]:
+        self._show_rate(self.learning_rate)
+        return super().get_state_dict()
 
     def _restore(self, state: Mapping[str, Any]) -> None:
         # A checkpoint without a target actor starts it as a copy of the actor.
         super()._restore({"target_actor": state["actor"], **state})
         self._rate.fill_(self.optimizer.param_groups[0]["lr"])
+
+
+def _has_plain_normalizer(model: Any) -> bool:
+    normalizer: Any = model.obs_normalizer if is_plain_mlp(model) else None
+    return (
+        type(normalizer) is EmpiricalNormalization and normalizer.training and not normalizer.until
+    )
 
 
 def _critic_view(batch: dict[str, Any], own: str, shared: str) -> Tensor:

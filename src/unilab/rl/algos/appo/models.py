@@ -1,16 +1,18 @@
-"""APPO's actor and critic from a config, and how a collector acts with its copy of them."""
+"""APPO's actor and critic from a config."""
 
 from collections.abc import Mapping
 from typing import Any
 
 import torch
+from rsl_rl.models import MLPModel
+from rsl_rl.modules.distribution import GaussianDistribution
 from rsl_rl.utils import resolve_callable
 from tensordict import TensorDict
 from torch import Tensor, nn
 
-from unilab.rl.contracts.driver import EnvDriver, EnvStep
+from unilab.rl.algos.common.graphs import Tensors
+from unilab.rl.algos.common.layers import plain_type
 from unilab.rl.contracts.errors import SettingError
-from unilab.rl.runtime.collector import CollectorJob, Tensors
 from unilab.rl.runtime.settings import as_plain
 
 
@@ -47,37 +49,10 @@ def weights_of(actor: nn.Module, critic: nn.Module) -> Tensors:
     return {**actor.state_dict(prefix="actor."), **critic.state_dict(prefix="critic.")}
 
 
-class PolicyBehaviour:
-    """The collector's behaviour: sample from the newest weights that the learner has published."""
+def is_plain_mlp(model: nn.Module) -> bool:
+    return plain_type(model) is MLPModel
 
-    def __init__(self, rl_cfg: Mapping[str, Any], gamma: float, job: CollectorJob) -> None:
-        models = build_models(rl_cfg, job.obs_dim, job.critic_dim, job.action_dim, job.device)
-        self._actor, self._critic = (model.eval().requires_grad_(False) for model in models)
-        self._weights = weights_of(self._actor, self._critic)
-        self._gamma = gamma
 
-    def start(self, driver: EnvDriver) -> tuple[Tensor, Tensor]:
-        return driver.reset()
-
-    def load(self, inputs: Tensors) -> None:
-        for name, weight in self._weights.items():
-            if name not in inputs or inputs[name].shape != weight.shape:
-                raise SettingError(f"the learner's {name} is not the one that its config describes")
-            weight.copy_(inputs[name])
-
-    def act(self, obs: Tensor) -> Tensors:
-        actions = self._actor(as_input(obs), stochastic_output=True)
-        return {"actions": actions, "log_probs": self._actor.get_output_log_prob(actions).view(-1)}
-
-    def record(self, step: EnvStep) -> Tensors:
-        """A time-out is no true end, so its reward gains the value of where the episode stopped."""
-        if not step.any_done:
-            return {"rewards": step.reward}
-        rows = step.truncated.nonzero()[:, 0]
-        if not len(rows):
-            return {"rewards": step.reward}
-        values = self._critic(as_input(step.final_critic[rows])).view(-1)
-        return {"rewards": step.reward.index_add(0, rows, values, alpha=self._gamma)}
-
-    def conclude(self, obs: Tensor, critic: Tensor, info: Mapping[str, Any]) -> Tensors:
-        return {}
+def is_plain_gaussian(actor: nn.Module) -> bool:
+    """Whether the actor's output is the mean of a Gaussian with one deviation for every state."""
+    return is_plain_mlp(actor) and type(actor.distribution) is GaussianDistribution

@@ -3,6 +3,7 @@
 import inspect
 import os
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -10,14 +11,16 @@ from unilab.rl.algos.appo.staging import TensorRolloutStagingPool
 from unilab.rl.contracts.env import EnvFactory
 from unilab.rl.contracts.errors import SettingError
 from unilab.rl.runtime.async_runner import AsyncRunner, Run
-from unilab.rl.runtime.collector import Behaviour, CollectorJob
+from unilab.rl.runtime.collector import Behaviour, CollectorJob, Tensors
 from unilab.rl.runtime.ipc.tensor_rollout_ring_buffer import rollout_shapes
 from unilab.rl.runtime.nan_guard import NanGuardCfg
 from unilab.rl.runtime.offpolicy.actor_adapter import import_actor_adapter_modules
 from unilab.rl.runtime.offpolicy.resolution import resolve_actor_adapter_modules
-from unilab.rl.runtime.run_log import Statistics
+from unilab.rl.runtime.placement import canonical_device
+from unilab.rl.runtime.run_log import Iteration
 from unilab.rl.runtime.seed import apply_training_seed
 from unilab.rl.runtime.settings import as_plain, positive_int
+from unilab.rl.runtime.streams import Metrics, MetricsReadback
 
 # The learner and the models are imported late throughout: rsl-rl takes over a second to load,
 # which the learner and its collector can then spend at the same time.
@@ -69,6 +72,10 @@ class APPORunner(AsyncRunner):
         self.staging_pool_size = self.replay_queue_size
         self._read_checkpoint(resume_path)  # Now as well: callers read `completed_iterations`.
         self._measure_env(env_factory, env_cfg_overrides or None)
+        # A second process would take turns with this one on the GPU, and copy every step twice.
+        self._shares_gpu = self.collection.transport is None and self._env_is_on_learners_gpu()
+        if self._shares_gpu:
+            self.collection = replace(self.collection, transport="in_process")
         self.critic_dim = self.critic_input_dim = self.critic_obs_dim
         named = {name for group in (self.rl_cfg.get("obs_groups") or {}).values() for name in group}
         if others := sorted(named - {"policy", "critic"}):
@@ -77,6 +84,10 @@ class APPORunner(AsyncRunner):
             "actor": {"policy": self.obs_dim},
             "critic": {"policy": self.critic_dim},
         }
+
+    def _env_is_on_learners_gpu(self) -> bool:
+        devices = {*map(canonical_device, (self.device, self.collector_device, self.env_device))}
+        return [one.type for one in devices] == ["cuda"] and self.collection.allows_in_process
 
     def _build_learner(self) -> Any:
         from unilab.rl.algos.appo import learner, models
@@ -130,39 +141,72 @@ class APPORunner(AsyncRunner):
         for _ in range(self._staging.capacity):
             run.collectors.request()
 
-    def _iterate(self, run: Run, iteration: int) -> Statistics:
-        time, collected, fresh = run.log.time, run.log.collected, 0
-        while run.collectors.in_flight:
-            with time("collector_wait"):
-                rollout = run.collectors.take(wait=not fresh)
-            if not rollout:
-                break
-            with time("learner_replay_stage"):
-                self._staging.stage_tensor_views(rollout)
-            fresh += 1
+    def _iterate(self, run: Run, iteration: int) -> Iteration:
+        time, collected = run.log.time, run.log.collected
+        fresh = self._collect_during_update(run) if self._shares_gpu else self._take_rollouts(run)
         if iteration < run.last_iteration:
             for _ in range(fresh):
                 run.collectors.request()
         with time("learner_replay_sample"):
             batch = self._staging.batch()
-        with time("train"):
-            run.learner.process_batch(batch)
-            metrics = run.learner.update(batch)
-        with time("weight_sync"):
-            _publish_weights(run)
-        counts = {"Train/ring_available_slots": fresh, "Train/rollouts_read": fresh}
+        if self._shares_gpu:
+            with time("weight_sync"):
+                _publish_weights(run, copy=True)
+            with time("train"), run.updates.fork():
+                metrics = MetricsReadback(_train(run.learner, batch))
+        else:
+            with time("train"):
+                metrics = MetricsReadback(_train(run.learner, batch))
+            with time("weight_sync"):
+                _publish_weights(run)
+        counts = dict.fromkeys(("Train/ring_available_slots", "Train/rollouts_read"), float(fresh))
         rollout_ms = collected.step_ms("total_s") * self.steps_per_env
         timers = {"mlp_infer_ms": collected.step_ms("act_s"), "rollout_ms": rollout_ms}
-        return {"metrics": {**metrics, **counts}, "collector_ms": timers}
+        return Iteration(metrics, {"metrics": counts, "collector_ms": timers})
+
+    def _take_rollouts(self, run: Run) -> int:
+        """Stage one new rollout and any others that are ready. Returns how many."""
+        fresh = 0
+        while run.collectors.in_flight:
+            with run.log.time("collector_wait"):
+                rollout = run.collectors.take(wait=not fresh)
+            if not rollout:
+                break
+            with run.log.time("learner_replay_stage"):
+                self._staging.stage_tensor_views(rollout)
+            fresh += 1
+        return fresh
+
+    def _collect_during_update(self, run: Run) -> int:
+        """As a collector apart would: one rollout, and more for as long as the GPU still trains."""
+        rollouts: list[Tensors] = []
+        with run.log.time("collector_wait"):
+            while run.collectors.in_flight and (not rollouts or run.updates.is_busy):
+                rollouts.append(run.collectors.take())
+                run.collectors.settle()
+        with run.log.time("learner_replay_stage"):
+            run.updates.join()
+            for rollout in rollouts:
+                self._staging.stage_tensor_views(rollout)
+        return len(rollouts)
 
 
-def _publish_weights(run: Run) -> None:
+def _train(learner: Any, batch: Tensors) -> Metrics:
+    if hasattr(learner, "train_on"):
+        return learner.train_on(batch)
+    learner.process_batch(batch)
+    return learner.update(batch)
+
+
+def _publish_weights(run: Run, copy: bool = False) -> None:
+    """With `copy`, the collector may read them while the next update changes the originals."""
     from unilab.rl.algos.appo.models import weights_of
 
-    run.collectors.publish(weights_of(run.learner.actor, run.learner.critic))
+    weights = weights_of(run.learner.actor, run.learner.critic)
+    run.collectors.publish({name: x.clone() for name, x in weights.items()} if copy else weights)
 
 
 def _behaviour(rl_cfg: Mapping[str, Any], gamma: float, job: CollectorJob) -> Behaviour:
-    from unilab.rl.algos.appo.models import PolicyBehaviour
+    from unilab.rl.algos.appo.behaviour import PolicyBehaviour
 
     return PolicyBehaviour(rl_cfg, gamma, job)

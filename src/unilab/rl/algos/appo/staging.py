@@ -6,6 +6,7 @@ from collections.abc import Mapping
 import torch
 
 from unilab.rl.runtime.memory import require_memory
+from unilab.rl.runtime.streams import upload
 
 _BATCH_NAMES = {"obs": "observations", "log_probs": "actions_log_prob"}
 _WITHOUT_TIME = ("last_obs", "last_critic")
@@ -57,9 +58,7 @@ class TensorRolloutStagingPool:
         if given != expected:
             raise ValueError(f"a rollout has the fields {given}, and should have {expected}")
         for name, view in raw_views.items():
-            if self.device.type == "cuda" and view.is_cpu:
-                view = view.pin_memory().to(self.device, non_blocking=True)
-            self._fields[name][rows].copy_(view)
+            self._fields[name][rows].copy_(upload(view, self.device))
         self._versions[slot] = self._writes
         self._writes += 1
         return slot

@@ -1,71 +1,152 @@
-"""Replay of an update step as one CUDA graph."""
+"""Replay of a run of kernels as a CUDA graph, in place of the Python that launches them."""
 
+import gc
+import threading
+import warnings
 from collections.abc import Callable, Hashable
-from dataclasses import dataclass, field
+from contextlib import ExitStack
+from typing import Any
 
 import torch
 from torch import Tensor
 
+from unilab.rl.algos.common import kernels
+from unilab.rl.algos.common.branches import Branches
+from unilab.rl.runtime.streams import upload
+
 Tensors = dict[str, Tensor]
 Step = Callable[[Tensors], Tensors]
 
-# Eager runs before recording, in which kernels compile and optimisers create their state.
-_EAGER_RUNS = 2
 # Each graph holds on to its activations, so ever-changing inputs must not make ever more.
-_MAX_GRAPHS = 8
+_MAX_GRAPHS = 4
+_thread = threading.local()
 
 
-@dataclass
+def on_host(work: Callable[[], object]) -> None:
+    """Do `work`, which no graph can hold, such as a collective. It must write its results in place.
+
+    While a step is recorded, this splits it into two graphs, and each replay works between them.
+    """
+    recording = getattr(_thread, "recording", None)
+    if recording is None:
+        work()
+    else:
+        recording.interrupt(work)
+
+
 class _Recording:
-    runs: int = 0
-    graph: torch.cuda.CUDAGraph | None = None
-    inputs: Tensors = field(default_factory=dict)
-    outputs: Tensors = field(default_factory=dict)
+    """One step on fixed memory: its inputs, the graphs that it makes up, and its outputs."""
+
+    def __init__(self, inputs: Tensors, device: torch.device, stream: Any) -> None:
+        self._device, self._stream = device, stream
+        # Warm-up runs on these too, or compiled code would meet new strides while recording.
+        self.inputs = {
+            name: torch.empty(value.shape, dtype=value.dtype, device=device)
+            for name, value in inputs.items()
+        }
+        self.is_warm = False
+        self.actions: list[Callable[[], object]] = []
+        self._capture = ExitStack()
+        self._pool: Any = None
+
+    def record(self, step: Step) -> None:
+        _thread.recording = self
+        try:
+            with ExitStack() as cleanup, self._capture:
+                # Freeing some other graph or pinned tensor would break the capture.
+                if gc.isenabled():
+                    gc.disable()
+                    cleanup.callback(gc.enable)
+                self._begin_graph()
+                outputs = step(self.inputs)
+                self._shapes = {name: value.shape for name, value in outputs.items()}
+                self._outputs = kernels.flatten([x.detach().float() for x in outputs.values()])
+        finally:
+            _thread.recording = None
+
+    def interrupt(self, work: Callable[[], object]) -> None:
+        self._capture.close()
+        self.actions.append(work)
+        self._pool = self._pool or self._graph.pool()
+        self._begin_graph()
+
+    def _begin_graph(self) -> None:
+        self._graph = torch.cuda.CUDAGraph()
+        self.actions.append(self._graph.replay)
+        # Thread-local, because a simulator may be using the device from another thread.
+        capture = torch.cuda.graph(self._graph, self._pool, self._stream, "thread_local")
+        self._capture.enter_context(capture)
+
+    def replay(self) -> Tensors:
+        for action in self.actions:
+            action()
+        # A copy, as the next replay overwrites its outputs.
+        parts = self._outputs.clone().split([shape.numel() for shape in self._shapes.values()])
+        pairs = zip(self._shapes.items(), parts, strict=True)
+        return {name: part.view(shape) for (name, shape), part in pairs}
 
 
 class StepGraphs:
-    """Runs steps eagerly at first and from a recording afterwards. Every call is one real step."""
+    """Runs a step eagerly once, and from a recording afterwards. Every call is one real step.
+
+    The eager run compiles kernels and creates optimiser state. If CUDA refuses to record, all
+    steps stay eager.
+    """
 
     def __init__(self, device: torch.device) -> None:
         self._device = device
         self._stream = torch.cuda.Stream(device)
+        self._branches = Branches(device)
         self._recordings: dict[Hashable, _Recording] = {}
+        self.works = True
 
     def clear(self) -> None:
         """Forget the recordings, because tensors that they address have been replaced."""
         self._recordings.clear()
 
     def run(self, step: Step, inputs: Tensors, settings: Hashable) -> Tensors:
-        """`step(inputs)`. `settings` are the Python values that a recording would freeze."""
-        key = (step.__name__, settings, *((k, v.shape, v.dtype) for k, v in inputs.items()))
-        recording = self._recordings.pop(key, None) or _Recording()
-        self._recordings[key] = recording
-        if len(self._recordings) > _MAX_GRAPHS:
-            del self._recordings[next(iter(self._recordings))]
-        recording.runs += 1
+        """`step(inputs)`. `settings` name the step, and all that a recording of it would freeze."""
+        key = (settings, *((name, value.shape, value.dtype) for name, value in inputs.items()))
         with torch.cuda.device(self._device):
-            if recording.runs <= _EAGER_RUNS:
-                return self._run_aside(step, inputs)
-            if recording.graph is None:
-                recording.graph = self._record(step, inputs, recording)
-            torch._foreach_copy_(list(recording.inputs.values()), list(inputs.values()))
-            recording.graph.replay()
-        # The next replay overwrites its outputs, so they are copied, in one kernel.
-        copies = torch._foreach_mul(list(recording.outputs.values()), 1)
-        return dict(zip(recording.outputs, copies, strict=True))
+            recording = self._recordings.pop(key, None)
+            self._recordings[key] = recording = recording or self._new_recording(inputs)
+            for name, value in inputs.items():
+                recording.inputs[name].copy_(upload(value, self._device))
+            if recording.is_warm and self.works and not recording.actions:
+                self._record(step, recording)
+            if recording.actions:
+                return recording.replay()
+            recording.is_warm = True
+            return self._run_eagerly(step, recording.inputs)
 
-    def _run_aside(self, step: Step, inputs: Tensors) -> Tensors:
-        """Warm up on the stream that will record, as torch requires."""
+    def _new_recording(self, inputs: Tensors) -> _Recording:
+        if len(self._recordings) == _MAX_GRAPHS:
+            del self._recordings[next(iter(self._recordings))]
+        return _Recording(inputs, self._device, self._stream)
+
+    def _run_eagerly(self, step: Step, inputs: Tensors) -> Tensors:
+        """On the streams that will record, as torch requires."""
         self._stream.wait_stream(torch.cuda.current_stream())
-        with torch.cuda.stream(self._stream):
-            outputs = step(inputs)
+        with torch.cuda.stream(self._stream), self._branches.enabled():
+            outputs = {name: value.detach() for name, value in step(inputs).items()}
         torch.cuda.current_stream().wait_stream(self._stream)
         return outputs
 
-    def _record(self, step: Step, inputs: Tensors, recording: _Recording) -> torch.cuda.CUDAGraph:
-        recording.inputs = {name: value.clone() for name, value in inputs.items()}
-        graph = torch.cuda.CUDAGraph()
-        # Thread-local, because a simulator may be using the device from another thread.
-        with torch.cuda.graph(graph, stream=self._stream, capture_error_mode="thread_local"):
-            recording.outputs = {k: v.detach() for k, v in step(recording.inputs).items()}
-        return graph
+    def _record(self, step: Step, recording: _Recording) -> None:
+        try:
+            # The outer context restores the caller's stream, which a failed capture does not.
+            with torch.cuda.stream(torch.cuda.current_stream()), self._branches.enabled():
+                recording.record(step)
+        except BaseException as error:
+            recording.actions.clear()
+            if not isinstance(error, Exception):
+                raise
+            self.works = False
+            cause = str(error.__context__ or error).strip().partition("\n")[0]
+            warnings.warn(f"CUDA graphs failed, so training goes on without: {cause}", stacklevel=2)
+            self._recover()
+
+    def _recover(self) -> None:
+        """A failed capture leaves the random generator capturing, until another one ends well."""
+        with torch.cuda.graph(torch.cuda.CUDAGraph(), None, self._stream, "thread_local"):
+            torch.zeros((), device=self._device)

@@ -7,8 +7,9 @@ import torch
 from torch import Tensor, nn
 from torch.backends.cpu import get_cpu_capability
 from torch.nn import functional as F
-from torch.nn.modules import module as every_module
 from torch.overrides import TorchFunctionMode
+
+from unilab.rl.algos.common import kernels
 
 _HAS_ONEDNN = torch.backends.mkldnn.is_available() and "AVX" in get_cpu_capability()
 # Below these, a kernel's set-up costs more than it saves.
@@ -99,52 +100,42 @@ class _QuickElu(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> Tensor:
-        return torch.ops.aten.elu_backward(gradient, 1, 1, 1, True, *ctx.saved_tensors)
+        return kernels.elu_backward(gradient, *ctx.saved_tensors)
 
 
 def plain_type(module: nn.Module) -> type | None:
     """The module's class, unless a hook or a `forward` of its own makes it do more than that."""
-    own = module.__dict__  # a module's attributes are slow to look up
-    hooked = (
-        own["_forward_hooks"]
-        or own["_forward_pre_hooks"]
-        or own["_backward_hooks"]
-        or own["_backward_pre_hooks"]
-        or every_module._global_forward_hooks
-        or every_module._global_forward_pre_hooks
-        or every_module._global_backward_hooks
-    )
-    return None if hooked or "forward" in own else type(module)
+    return None if kernels.module_has_hooks(module) or "forward" in vars(module) else type(module)
 
 
 def run_linear(layer: Any, x: Tensor) -> Tensor:
     """`layer(x)`, through `linear` unless it has been replaced or hooked."""
-    if plain_type(layer) is not nn.Linear:
+    if not _is_eager_cpu(x) or plain_type(layer) is not nn.Linear:
         return layer(x)
-    own = layer._parameters
-    return linear(x, own["weight"], own["bias"])
+    own = kernels.own_parameters(layer)
+    return linear(x, own["weight"], own.get("bias"))
 
 
 def run_layers(layers: Any, x: Tensor, exact: bool = False) -> Tensor:
     """`layers(x)`, sooner for a plain stack on a CPU. With `exact`, equal to the last bit."""
     # A subclass of Sequential may do more than run its layers in order; rsl-rl's MLP does not.
-    kind = plain_type(layers)
-    plain = kind is nn.Sequential or (kind and kind.__module__ == "rsl_rl.modules.mlp")
-    if not (plain and _is_eager_cpu(x)):
+    kind = plain_type(layers) if _is_eager_cpu(x) else None
+    if not (kind is nn.Sequential or (kind and kind.__module__ == "rsl_rl.modules.mlp")):
         return layers(x)
     # Kernels are called directly: on small inputs, `nn.Module` costs as much as they do.
-    for layer in layers._modules.values():
+    for layer in kernels.children(layers).values():
         # Nothing else holds a linear layer's output, so the next layer may overwrite it.
         spare, kind = kind is nn.Linear and not exact, plain_type(layer)
         if kind is nn.Linear:
-            own = layer._parameters
+            own = kernels.own_parameters(layer)
             quick = not exact and _suits_onednn(x, own["weight"])
-            x = (_onednn_linear if quick else F.linear)(x, own["weight"], own["bias"])
+            x = (_onednn_linear if quick else F.linear)(x, own["weight"], own.get("bias"))
         elif kind is nn.LayerNorm:
-            own = layer._parameters
-            x = torch.layer_norm(x, layer.normalized_shape, own["weight"], own["bias"], layer.eps)
+            own = kernels.own_parameters(layer)
+            scale, shift = own.get("weight"), own.get("bias")
+            x = torch.layer_norm(x, layer.normalized_shape, scale, shift, layer.eps)
         elif kind is nn.SiLU:
-            x = torch._C._nn.silu(x)
+            x = kernels.silu(x)
         elif kind is nn.ELU and spare and layer.alpha == 1 and x.numel() >= _QUICK_ELU_MIN_SIZE:
             x = _QuickElu.apply(x)
         else:

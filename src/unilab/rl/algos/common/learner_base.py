@@ -3,17 +3,21 @@
 import importlib.util
 import math
 import warnings
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from functools import partial
 from typing import Any, ClassVar
 
 import torch
 from torch import Tensor, nn
 
+from unilab.rl.algos.common import kernels
 from unilab.rl.algos.common import state as parts
-from unilab.rl.algos.common.graphs import Step, StepGraphs, Tensors
-from unilab.rl.algos.common.layers import plain_type
+from unilab.rl.algos.common.compilation import Compiler
+from unilab.rl.algos.common.graphs import StepGraphs, Tensors, on_host
 from unilab.rl.algos.common.memory import reuse_freed_memory
 from unilab.rl.algos.common.optim import FusedAdam, clip_gradients
+from unilab.rl.algos.common.replayable import frozen_settings
 from unilab.rl.contracts.errors import UnilabError
 from unilab.rl.runtime.checkpoint import CheckpointError
 
@@ -37,33 +41,22 @@ def parameters_of(module: nn.Module) -> list[Tensor]:
     found: list[Tensor] = []
     for owner in owners:
         if owner is not None:
-            owners += owner._modules.values()
-            found += owner._parameters.values()
+            owners += kernels.children(owner).values()
+            found += kernels.own_parameters(owner).values()
     return list({id(param): param for param in found if param is not None}.values())
-
-
-def _backward(loss: Tensor, inputs: list[Tensor] | None) -> None:
-    """`loss.backward`, whose Python checks take a twentieth of a small network's update."""
-    if loss.is_cpu and loss.numel() == 1 and inputs != []:
-        torch.autograd.Variable._execution_engine.run_backward(
-            (loss,), (torch.ones_like(loss),), False, False, tuple(inputs or ()), True, True
-        )
-    else:
-        loss.backward(inputs=inputs)
 
 
 @torch.no_grad()
 def polyak_update_target(target: nn.Module, source: nn.Module, tau: float) -> None:
     """Move `target`'s parameters a fraction `tau` of the way to `source`'s."""
-    torch._foreach_lerp_(parameters_of(target), parameters_of(source), tau)
+    kernels.lerp_each_(parameters_of(target), parameters_of(source), tau)
 
 
-def read_metrics(metrics: Tensors) -> dict[str, float]:
-    """Bring one-element tensors to the host, from a device in one transfer."""
-    if all(value.is_cpu for value in metrics.values()):
-        return {name: value.item() for name, value in metrics.items()}
-    values = torch.stack([value.view(()) for value in metrics.values()]).tolist()
-    return dict(zip(metrics, values, strict=True))
+def _sync_gradients(sync: GradientSync, params: list[Tensor], gradients: list[Any]) -> None:
+    # In a replay, `.grad` is still whatever the last recorded step left there.
+    for param, gradient in zip(params, gradients, strict=True):
+        param.grad = gradient
+    sync(params)
 
 
 class Learner:
@@ -91,6 +84,8 @@ class Learner:
         Running statistics are then pooled too, over torch.distributed's default group.
         """
         self._gradient_sync = sync
+        if self._graphs:
+            self._graphs.clear()
 
     def dp_initial_sync(self) -> Tensors:
         """The live tensors that rank 0 broadcasts before training."""
@@ -120,9 +115,10 @@ class Learner:
         if isinstance(owner, nn.Module) and (alone or max_norm > 0):
             owner = [param for param in parameters_of(owner) if param.requires_grad]
         inputs = self._with_added(owner, params) if alone else None
-        _backward(self.scaler.scale(loss) if self.scaler else loss, inputs)
+        kernels.backward(self.scaler.scale(loss) if self.scaler else loss, inputs)
         if self._gradient_sync is not None:
-            self._gradient_sync(params)
+            gradients = [param.grad for param in params]
+            on_host(partial(_sync_gradients, self._gradient_sync, params, gradients))
         if self.scaler:
             self.scaler.unscale_(optimizer)
         health = clip_gradients(owner, max_norm) if max_norm > 0 else loss.detach()
@@ -132,8 +128,8 @@ class Learner:
         if self.scaler:
             self.scaler.step(optimizer)
             self.scaler.update()
-        elif health.is_cuda and isinstance(optimizer, FusedAdam):
-            optimizer.found_inf = (~health.isfinite()).float().reshape(())  # type: ignore[attr-defined]
+        elif not health.is_cpu and isinstance(optimizer, FusedAdam):
+            optimizer.found_inf = (health * 0).isnan().float().reshape(())  # type: ignore[attr-defined]
             optimizer.step()
             del optimizer.found_inf  # type: ignore[attr-defined]
         elif math.isfinite(health.item()):
@@ -163,34 +159,41 @@ class Learner:
         has_triton = importlib.util.find_spec("triton") is not None
         if wanted and not has_triton:
             raise LearnerOptionError(f"{option} needs Triton: install it, or turn {option} off")
+        compiler = Compiler(dynamic)
         for name in methods if has_triton else ():
-            setattr(self, name, torch.compile(getattr(self, name), dynamic=dynamic))
+            setattr(self, name, compiler.whole(getattr(self, name)))
         return has_triton
 
     def _enable_graphs(self) -> None:
-        """Replay steps as CUDA graphs. Call last, once every method is in place."""
         self._graphs = StepGraphs(torch.device(self.device))
-        self._own_methods = self._methods()
 
-    def _methods(self) -> list[Any]:
-        return [value for value in vars(self).values() if callable(value)]
+    def _replay_settings(self) -> Hashable | None:
+        """What a graph of an update would freeze, or None if the update must run in Python."""
+        if self._graphs is None or not self._graphs.works:
+            return None
+        return frozen_settings(self, self._parts().values())
 
-    def _run(self, step: Step, inputs: Tensors) -> Tensors:
-        """`step(inputs)`, from a CUDA graph when nothing in it needs Python to run."""
-        if self._graphs is None or self._gradient_sync is not None:
-            return step(inputs)
-        optimizers = [part for name, part in self._parts().items() if name.endswith("optimizer")]
-        networks = [part for part in self._parts().values() if isinstance(part, nn.Module)]
-        if (
-            not type(self).__module__.startswith("unilab.")
-            or self._methods() != self._own_methods
-            or not all(isinstance(one, FusedAdam) and not one.has_hooks for one in optimizers)
-            or not all(plain_type(layer) for network in networks for layer in network.modules())
-        ):
-            return step(inputs)
-        rates = [optimizer.stage_rates() for optimizer in optimizers]
-        options = [value for value in vars(self).values() if isinstance(value, float | bool | str)]
-        return self._graphs.run(step, inputs, (*rates, *options))
+    def _overrides(self, base: type, *methods: str) -> bool:
+        """Whether a subclass or this instance has its own version of one of `base`'s methods."""
+        own = (getattr(getattr(self, name), "__func__", None) for name in methods)
+        return any(one is not getattr(base, name) for one, name in zip(own, methods, strict=True))
+
+    def _parameter_groups(self) -> list[dict[str, Any]]:
+        optimizers = (part for name, part in self._parts().items() if name.endswith("optimizer"))
+        return [group for optimizer in optimizers for group in optimizer.param_groups]
+
+    @contextmanager
+    def _stepping_at(self, rates: Tensor) -> Iterator[None]:
+        """Give each parameter group its learning rate as a tensor, which a graph reads anew."""
+        groups = self._parameter_groups()
+        before = [group["lr"] for group in groups]
+        for group, rate in zip(groups, rates, strict=True):
+            group["lr"] = rate
+        try:
+            yield
+        finally:
+            for group, rate in zip(groups, before, strict=True):
+                group["lr"] = rate
 
     def _parts(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in self._required_parts + self._optional_parts}

@@ -64,8 +64,13 @@ class EmpiricalNormalization(nn.Module):
     ) -> None:
         mean, var = (part.to(self._mean).view_as(self._mean) for part in (batch_mean, batch_var))
         count = batch_count.to(self.count) if isinstance(batch_count, Tensor) else int(batch_count)
-        merge_moments_((self._mean, self._var, self.count), mean, var, count)
-        torch.sqrt(self._var, out=self._std)
+        update_normalizer_(self, mean, var, count)
+
+
+def update_normalizer_(normalizer: Any, mean: Tensor, var: Tensor, count: int | Tensor) -> None:
+    """Show a batch's moments to our observation normaliser or rsl-rl's, which has its buffers."""
+    merge_moments_((normalizer._mean, normalizer._var, normalizer.count), mean, var, count)
+    torch.sqrt(normalizer._var, out=normalizer._std)
 
 
 def batch_moments(x: Tensor) -> tuple[Tensor, Tensor]:

@@ -2,20 +2,23 @@
 
 import contextlib
 import warnings
-from collections.abc import Iterator, Mapping
-from functools import cached_property
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cached_property, partial
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from unilab.rl.algos.common import learner_base, ranks
+from unilab.rl.algos.common import ranks
 from unilab.rl.algos.common.graphs import Tensors
-from unilab.rl.algos.common.learner_base import Learner, LearnerOptionError
+from unilab.rl.algos.common.learner_base import Learner, LearnerOptionError, parameters_of
 from unilab.rl.algos.common.normalization import EmpiricalNormalization, batch_moments
 from unilab.rl.algos.common.state import snapshot
 from unilab.rl.runtime.checkpoint import CheckpointError
 from unilab.rl.runtime.offpolicy import warmup
+from unilab.rl.runtime.offpolicy.schedule import Update, minibatches, plan_updates
+from unilab.rl.runtime.streams import Metrics
+from unilab.rl.runtime.streams import read_metrics as read_now
 
 _AMP_DTYPES = {"auto": torch.bfloat16, "bf16": torch.bfloat16, "fp16": torch.float16}
 # Below both, handing each kernel out to threads takes longer than running it.
@@ -41,8 +44,9 @@ class OffPolicyLearner(Learner):
     `_actor_step` each take one, and return their metrics as tensors.
     """
 
+    actor: Any
     use_update_cycle = True
-    nvtx_profile_ranges = False
+    nvtx_profile_ranges = use_compile = False
 
     def __init__(
         self,
@@ -76,11 +80,26 @@ class OffPolicyLearner(Learner):
     def _autocast(self) -> contextlib.AbstractContextManager[Any]:
         return torch.autocast(self._device_type, self._amp_dtype) if self.use_amp else _NO_CONTEXT
 
+    @contextlib.contextmanager
+    def _held_fixed(self, critic: nn.Module) -> Iterator[None]:
+        """Compiled code finds every gradient that it can, though the actor's step drops some."""
+        trained = []
+        if self.use_compile:
+            shared = set(parameters_of(self.actor))
+            trained = [p for p in parameters_of(critic) if p.requires_grad and p not in shared]
+        for param in trained:
+            param.requires_grad_(False)
+        try:
+            yield
+        finally:
+            for param in trained:
+                param.requires_grad_(True)
+
     def _set_up_graphs(self, wanted: bool | None) -> None:
         # The fp16 loss scaler keeps its books on the host.
         if wanted and self.scaler:
             raise LearnerOptionError("use_whole_cycle_cuda_graph needs fp32 or bf16, not fp16")
-        if self._cuda_option("use_whole_cycle_cuda_graph", bool(wanted)):
+        if self._cuda_option("use_whole_cycle_cuda_graph", wanted) and not self.scaler:
             self._enable_graphs()
 
     def normalize_obs(self, obs: Tensor, update: bool = False) -> Tensor:
@@ -106,16 +125,48 @@ class OffPolicyLearner(Learner):
         """Move the target critic a fraction `tau` of the way to the critic."""
         raise NotImplementedError
 
+    def _advance_schedules(self, role: str) -> None:
+        """Move the learning rates on, after a step of the actor or the critic."""
+
     def _update(self, role: str, batch: Tensors, read: bool) -> dict[str, float]:
-        if self._device_type != "cpu":
-            batch = {name: value.to(self.device) for name, value in batch.items()}
-        with self._step_context(role, batch["obs"]):
-            metrics = self._run(getattr(self, f"_{role}_step"), batch)
-        if read:
-            self._deferred.pop(role, None)
-            return learner_base.read_metrics(metrics)
-        self._deferred[role] = {name: value.detach() for name, value in metrics.items()}
-        return {}
+        if not self._replay([Update(role, 0)], batch):
+            if self._device_type != "cpu":
+                batch = {name: value.to(self.device) for name, value in batch.items()}
+            with self._step_context(role, batch["obs"]):
+                metrics = getattr(self, f"_{role}_step")(batch)
+            self._deferred[role] = {name: value.detach() for name, value in metrics.items()}
+            self._advance_schedules(role)
+        return read_now(self._deferred.pop(role)) if read else {}
+
+    def _replay(self, plan: Sequence[Update], batch: Tensors) -> bool:
+        """Make all of `plan`'s updates as one CUDA graph, if they can be."""
+        if self._graphs is None or self.nvtx_profile_ranges:
+            return False
+        if (settings := self._replay_settings()) is None:
+            return False
+        groups, rates = self._parameter_groups(), []
+        for update in plan:
+            rates.append([float(group["lr"]) for group in groups])
+            self._advance_schedules(update.role)
+        inputs = {**batch, "learning_rates": torch.tensor(rates)}
+        metrics = self._graphs.run(partial(self._follow, plan), inputs, (*plan, settings))
+        for name, value in metrics.items():
+            role, _, tag = name.partition(":")
+            self._deferred.setdefault(role, {})[tag] = value
+        return True
+
+    def _follow(self, plan: Sequence[Update], inputs: Tensors) -> Tensors:
+        *columns, (_, rates) = inputs.items()
+        batches = minibatches(dict(columns), plan)
+        metrics: Tensors = {}
+        for (role, index), own_rates in zip(plan, rates, strict=True):
+            if role == "target":
+                self.soft_update_target()
+                continue
+            with self._stepping_at(own_rates):
+                figures = getattr(self, f"_{role}_step")(batches[index])
+            metrics |= {f"{role}:{tag}": value.detach() for tag, value in figures.items()}
+        return metrics
 
     def _step_context(self, role: str, obs: Tensor) -> Any:
         if not obs.is_cpu or torch.get_num_threads() == 1:
@@ -140,17 +191,17 @@ class OffPolicyLearner(Learner):
     ) -> dict[str, float]:
         """Train on each of `updates_per_step` equal slices of `large_batch` in turn."""
         self.begin_deferred_update_metrics()
-        rows = len(large_batch["rewards"]) // updates_per_step
-        for index in range(updates_per_step):
-            batch = {k: v[index * rows : (index + 1) * rows] for k, v in large_batch.items()}
-            actor_is_due = index % policy_frequency == 0
-            if actor_is_due and policy_before_critic:
-                self._added |= self.update_actor(batch, read_metrics=False)
-            self._added |= self.update_critic(batch, read_metrics=False)
-            if actor_is_due and not policy_before_critic:
-                self._added |= self.update_actor(batch, read_metrics=False)
-            if index % target_frequency == 0:
-                self.soft_update_target()
+        plan = plan_updates(
+            updates_per_step, policy_frequency, target_frequency, policy_before_critic
+        )
+        if not self._replay(plan, large_batch):
+            batches = minibatches(large_batch, plan)
+            for role, index in plan:
+                if role == "target":
+                    self.soft_update_target()
+                else:
+                    update = getattr(self, f"update_{role}")
+                    self._added |= update(batches[index], read_metrics=False)
         return self.read_deferred_update_metrics() if read_metrics else {}
 
     def begin_deferred_update_metrics(self) -> None:
@@ -160,16 +211,24 @@ class OffPolicyLearner(Learner):
 
     def read_deferred_actor_metrics(self) -> dict[str, float]:
         """Take the waiting metrics of the latest actor step."""
-        return learner_base.read_metrics(self._deferred.pop("actor", {}))
+        return read_now(self._deferred.pop("actor", {}))
 
     def read_deferred_update_metrics(self) -> dict[str, float]:
         """Take the waiting metrics of the latest critic and actor steps."""
-        waiting = self._deferred.get("critic", {}) | self._deferred.get("actor", {})
-        metrics = learner_base.read_metrics(waiting) | self._added
-        self.begin_deferred_update_metrics()
-        return metrics
+        return read_now(self._take_waiting_metrics())
 
     read_deferred_cycle_metrics = read_deferred_update_metrics
+
+    def take_cycle_metrics(self) -> Metrics:
+        """`read_deferred_cycle_metrics`, leaving on the device those that it can."""
+        if self._overrides(OffPolicyLearner, "read_deferred_cycle_metrics"):
+            return self.read_deferred_cycle_metrics()
+        return self._take_waiting_metrics()
+
+    def _take_waiting_metrics(self) -> Metrics:
+        metrics = self._deferred.get("critic", {}) | self._deferred.get("actor", {}) | self._added
+        self.begin_deferred_update_metrics()
+        return metrics
 
     def prepare_for_collection(self, warmup_context: warmup.OffPolicyWarmupContext) -> None:
         """Compile kernels before collection starts, leaving state and random streams as found."""

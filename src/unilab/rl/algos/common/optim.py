@@ -2,12 +2,21 @@
 
 import inspect
 from collections.abc import Callable, Iterable
+from functools import cached_property
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch._utils import _flatten_dense_tensors, _unflatten_dense_tensors
-from torch.optim.optimizer import _global_optimizer_post_hooks, _global_optimizer_pre_hooks
+
+from unilab.rl.algos.common import kernels
+
+# The devices on which torch's fused Adam can cancel a step. On MPS it ignores `found_inf`.
+_FUSED_DEVICES = ("cpu", "cuda")
+
+
+def _views_like(flat: Tensor, parts: list[Tensor]) -> list[Tensor]:
+    pieces = flat.split([part.numel() for part in parts])
+    return [piece.view(part.shape) for piece, part in zip(pieces, parts, strict=True)]
 
 
 class _Slots:
@@ -16,17 +25,26 @@ class _Slots:
     def __init__(self, params: list[Tensor], states: list[dict[str, Tensor]]) -> None:
         self.params, self.states = params, states
         self.lists = {name: [state[name] for state in states] for name in states[0]}
-        self.steps = self.flatten("step")
-        self.flat: tuple[Tensor, ...] = ()
-        self.scales: list[Tensor] = []
+        self._flat: dict[str, Tensor] = {}
+        self.steps = self.flat("step")
 
-    def flatten(self, name: str) -> Tensor:
-        """Make every parameter's `name` a view of one tensor, and return that."""
-        flat = torch.cat([part.reshape(-1) for part in self.lists[name]])
-        self.lists[name] = list(_unflatten_dense_tensors(flat, self.lists[name]))
-        for state, view in zip(self.states, self.lists[name], strict=True):
-            state[name] = view
-        return flat
+    def flat(self, name: str) -> Tensor:
+        """One tensor, of which every parameter's `name` is from now on a view."""
+        if name not in self._flat:
+            self._flat[name] = torch.cat([part.reshape(-1) for part in self.lists[name]])
+            self.lists[name] = _views_like(self._flat[name], self.lists[name])
+            for state, view in zip(self.states, self.lists[name], strict=True):
+                state[name] = view
+        return self._flat[name]
+
+    @cached_property
+    def scratch(self) -> tuple[Tensor, list[Tensor]]:
+        """Room for a number beside each weight: as one tensor, and as a view for each parameter."""
+        flat = torch.empty_like(self.flat("exp_avg"))
+        return flat, _views_like(flat, self.params)
+
+    def gradient(self) -> Tensor:
+        return kernels.flatten([param.grad for param in self.params])
 
 
 class FusedAdam(torch.optim.Adam):
@@ -42,15 +60,11 @@ class FusedAdam(torch.optim.Adam):
     def __init__(self, params: Iterable[Tensor], **options: Any) -> None:
         params = list(params)
         super().__init__(params, fused=True, capturable=params[0].is_cuda, **options)
-        self._forget_slots()
+        self._slots: dict[int, _Slots] = {}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
-        self._forget_slots()
-
-    def _forget_slots(self) -> None:
-        self._slots: dict[int, _Slots] = {}
-        self._staged_rates: dict[int, Tensor] = {}
+        self._slots = {}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         # How the step runs is this machine's business, not the file's.
@@ -61,23 +75,10 @@ class FusedAdam(torch.optim.Adam):
             self, {**state_dict, "param_groups": groups}
         )
 
-    def stage_rates(self) -> tuple[Tensor, ...]:
-        """Put the learning rates where a CUDA graph reads them. Loading a state renews those."""
-        for index, group in enumerate(self.param_groups):
-            if index not in self._staged_rates:
-                self._staged_rates[index] = torch.zeros((), device=group["params"][0].device)
-            if not isinstance(group["lr"], Tensor):
-                self._staged_rates[index].fill_(group["lr"])
-        return tuple(self._staged_rates.values())
-
-    @property
-    def has_hooks(self) -> bool:
-        own = self._optimizer_step_pre_hooks or self._optimizer_step_post_hooks
-        return bool(own or _global_optimizer_pre_hooks or _global_optimizer_post_hooks)
-
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
-        step = self.profile_hook_step(FusedAdam._step) if self.has_hooks else FusedAdam._step
-        return step(self, closure)
+        if kernels.optimizer_has_hooks(self):
+            return self.profile_hook_step(FusedAdam._step)(self, closure)
+        return self._step(closure)
 
     # Or torch would wrap every step in a profiler range, which costs as much as a small step.
     step.hooked = True  # type: ignore[attr-defined]
@@ -86,9 +87,11 @@ class FusedAdam(torch.optim.Adam):
         loss = torch.enable_grad()(closure)() if closure else None
         for index, group in enumerate(self.param_groups):
             if params := [param for param in group["params"] if param.grad is not None]:
+                rate = group["lr"]
+                if isinstance(rate, Tensor):
+                    rate = rate.item() if params[0].is_cpu else rate.float()
                 with torch.no_grad():
-                    slots = self._slots_of(index, params)
-                    self._step_group(group, slots, self._rate(index, params[0]))
+                    self._step_group(group, self._slots_of(index, params), rate)
         return loss
 
     def _slots_of(self, index: int, params: list[Tensor]) -> _Slots:
@@ -107,21 +110,18 @@ class FusedAdam(torch.optim.Adam):
             slots = self._slots[index] = _Slots(params, [self.state[param] for param in params])
         return slots
 
-    def _rate(self, index: int, param: Tensor) -> Tensor | float:
-        rate = self.param_groups[index]["lr"]
-        if isinstance(rate, Tensor):
-            return rate.item() if param.is_cpu else rate.float()
-        recording = param.is_cuda and torch.cuda.is_current_stream_capturing()
-        return self._staged_rates[index] if recording else rate
-
     def _step_group(self, group: dict[str, Any], slots: _Slots, rate: Any) -> None:
         # As in torch's fused optimisers, `found_inf` cancels a step without a trip to the host.
         found_inf = getattr(self, "found_inf", None)
+        grad_scale = getattr(self, "grad_scale", None)
         slots.steps.add_(1 if found_inf is None else 1 - found_inf)
-        kernel = torch._fused_adamw_ if group["decoupled_weight_decay"] else torch._fused_adam_
+        kernel = kernels.fused_adamw_ if group["decoupled_weight_decay"] else kernels.fused_adam_
+        if kernel is None or slots.steps.device.type not in _FUSED_DEVICES:
+            _unfused_step(group, slots, rate, found_inf, grad_scale)
+            return
         kernel(
             slots.params,
-            [param.grad for param in slots.params],  # type: ignore[misc]
+            [param.grad for param in slots.params],
             slots.lists["exp_avg"],
             slots.lists["exp_avg_sq"],
             slots.lists["max_exp_avg_sq"] if group["amsgrad"] else [],
@@ -133,9 +133,40 @@ class FusedAdam(torch.optim.Adam):
             eps=group["eps"],
             amsgrad=group["amsgrad"],
             maximize=group["maximize"],
-            grad_scale=getattr(self, "grad_scale", None),
+            grad_scale=grad_scale,
             found_inf=found_inf,
         )
+
+
+def _unfused_step(
+    group: dict[str, Any], slots: _Slots, rate: Any, found_inf: Any, grad_scale: Any
+) -> None:
+    """The fused kernel's step in ordinary operations, on all weights at once and with no wait."""
+    (beta1, beta2), decay = group["betas"], group["weight_decay"]
+    weights, gradient = kernels.flatten(slots.params), slots.gradient()
+    if grad_scale is not None:
+        gradient = gradient / grad_scale
+    if group["maximize"]:
+        gradient = -gradient
+    if not group["decoupled_weight_decay"]:
+        gradient, decay = gradient.add(weights, alpha=decay), 0.0
+    moments = {
+        "exp_avg": slots.flat("exp_avg").lerp(gradient, 1 - beta1),
+        "exp_avg_sq": (square := slots.flat("exp_avg_sq").lerp(gradient.square(), 1 - beta2)),
+    }
+    if group["amsgrad"]:
+        moments["max_exp_avg_sq"] = square = square.maximum(slots.flat("max_exp_avg_sq"))
+    counts = torch.cat(
+        [n.expand(p.numel()) for n, p in zip(slots.steps, slots.params, strict=True)]
+    )
+    scale = (square / (1 - beta2**counts)).sqrt_().add_(group["eps"]).mul_(1 - beta1**counts)
+    change = (moments["exp_avg"] / scale).add_(weights, alpha=decay).mul_(-rate)
+    if found_inf is not None:
+        change.masked_fill_(skip := found_inf.bool(), 0)
+        moments = {name: slots.flat(name).where(skip, new) for name, new in moments.items()}
+    for name, new in moments.items():
+        slots.flat(name).copy_(new)
+    kernels.add_each_(slots.params, _views_like(change, slots.params))
 
 
 class FlatAdam(FusedAdam):
@@ -146,19 +177,16 @@ class FlatAdam(FusedAdam):
         if len(counts) > 1 or group["weight_decay"] or group["amsgrad"] or group["maximize"]:
             super()._step_group(group, slots, rate)
             return
-        if not slots.flat:
-            average, square = slots.flatten("exp_avg"), slots.flatten("exp_avg_sq")
-            slots.flat = (average, square, torch.empty_like(square))
-            slots.scales = list(_unflatten_dense_tensors(slots.flat[-1], slots.params))
-        (average, square, scale), (beta1, beta2) = slots.flat, group["betas"]
+        average, square = slots.flat("exp_avg"), slots.flat("exp_avg_sq")
+        (scale, scales), (beta1, beta2) = slots.scratch, group["betas"]
         count = counts.pop() + 1
         slots.steps.fill_(count)
-        gradient = _flatten_dense_tensors([param.grad for param in slots.params])
+        gradient = slots.gradient()
         average.lerp_(gradient, 1 - beta1)
         square.mul_(beta2).addcmul_(gradient, gradient, value=1 - beta2)
         torch.sqrt(square, out=scale).div_((1 - beta2**count) ** 0.5).add_(group["eps"])
         size = rate / (1 - beta1**count)
-        torch._foreach_addcdiv_(slots.params, slots.lists["exp_avg"], slots.scales, value=-size)
+        kernels.addcdiv_each_(slots.params, slots.lists["exp_avg"], scales, value=-size)
 
 
 def clip_gradients(params: list[Tensor], max_norm: float) -> Tensor:
@@ -166,8 +194,8 @@ def clip_gradients(params: list[Tensor], max_norm: float) -> Tensor:
     gradients = [param.grad for param in params if param.grad is not None]
     if not gradients:
         return params[0].new_zeros(())
-    norm = torch.linalg.vector_norm(torch.stack(torch._foreach_norm(gradients)))
+    norm = torch.linalg.vector_norm(torch.stack(kernels.norm_each(gradients)))
     # A CPU can look for free whether there is anything to scale.
     if max_norm > 0 and not (norm.is_cpu and norm.item() + 1e-5 < 0.999 * max_norm):
-        torch._foreach_mul_(gradients, (max_norm / (norm + 1e-6)).clamp_(max=1.0))
+        kernels.mul_each_(gradients, (max_norm / (norm + 1e-6)).clamp_(max=1.0))
     return norm

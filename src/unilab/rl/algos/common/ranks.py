@@ -6,12 +6,14 @@ import torch
 from torch import Tensor
 from torch import distributed as dist
 
+from unilab.rl.algos.common.graphs import on_host
+
 
 def gather(*values: Tensor) -> list[Tensor]:
     """Each of `values` from every rank, stacked along a new first axis, in one collective."""
     flat = torch.cat([value.detach().reshape(-1).float() for value in values])
     rows = [torch.empty_like(flat) for _ in range(dist.get_world_size())]
-    dist.all_gather(rows, flat)
+    on_host(lambda: dist.all_gather(rows, flat))
     columns = torch.stack(rows).split([value.numel() for value in values], dim=1)
     return [part.reshape(len(rows), *v.shape) for part, v in zip(columns, values, strict=True)]
 

@@ -6,11 +6,11 @@ because looking up a module's attribute takes as long as a small kernel.
 """
 
 import math
-from typing import Any
 
 import torch
 from torch import Tensor, nn
 
+from unilab.rl.algos.common import kernels
 from unilab.rl.algos.common.layers import ensemble_linear, linear, run_linear
 
 _EPS = 1e-8
@@ -44,7 +44,7 @@ class UnitLinear(nn.Module):
         nn.init.orthogonal_(self.w.weight)
 
     def forward(self, x: Tensor) -> Tensor:
-        return run_linear(self._modules["w"], x)
+        return run_linear(kernels.children(self)["w"], x)
 
     def normalize_parameters(self) -> None:
         _unit_rows_(self.w.weight)
@@ -64,8 +64,6 @@ class EnsembleUnitLinear(nn.Module):
 
 
 class _BatchNorm(nn.Module):
-    _buffers: dict[str, Any]
-
     def __init__(self, shape: tuple[int, ...], momentum: float, eps: float) -> None:
         super().__init__()
         self.momentum, self.eps = momentum, eps
@@ -75,7 +73,8 @@ class _BatchNorm(nn.Module):
 
     def forward(self, x: Tensor, training: bool) -> Tensor:
         weight, bias = self.weight, self.bias
-        mean, var = self._buffers["running_mean"], self._buffers["running_var"]
+        own = kernels.own_buffers(self)
+        mean, var = own["running_mean"], own["running_var"]
         options = (training, self.momentum, self.eps, False)
         if weight.dim() == 1:
             return torch.batch_norm(x, weight, bias, mean, var, *options)
@@ -131,7 +130,7 @@ class EnsembleUnitRMSNorm(_RMSNorm):
 
 class _Embedder(nn.Module):
     def forward(self, x: Tensor, training: bool) -> Tensor:
-        own: Any = self._modules
+        own = kernels.children(self)
         return own["w"](own["norm"](x, training=training))
 
 
@@ -152,7 +151,7 @@ class EnsembleEmbedder(_Embedder):
 
 class _Block(nn.Module):
     def forward(self, x: Tensor, training: bool) -> Tensor:
-        own: Any = self._modules
+        own = kernels.children(self)
         wide = own["norm1"](own["w1"](x), training=training).relu()
         return own["norm2"](own["w2"](wide), training=training).relu() + x
 

@@ -8,6 +8,8 @@ from torch import Tensor, nn
 from torch.optim.lr_scheduler import LambdaLR
 
 from unilab.rl.algos.common import learner_base, ranks
+from unilab.rl.algos.common.branches import side_by_side
+from unilab.rl.algos.common.compilation import fusable
 from unilab.rl.algos.common.graphs import Tensors
 from unilab.rl.algos.common.learner_base import require_above
 from unilab.rl.algos.common.normalization import RewardNormalizer, RunningMeanStd
@@ -16,6 +18,8 @@ from unilab.rl.algos.common.optim import FusedAdam
 from unilab.rl.algos.flash_sac import layers, network, objectives
 
 __all__ = ["FlashSACLearner", "RewardNormalizer", "RunningMeanStd"]
+
+_SCHEDULES_OF = {"critic": ("critic",), "actor": ("actor", "temperature")}
 
 
 class FlashSACLearner(OffPolicyLearner):
@@ -124,6 +128,7 @@ class FlashSACLearner(OffPolicyLearner):
         if self.reward_normalizer is not None:
             self.reward_normalizer.update_from_transitions(rewards, dones)
 
+    @fusable
     def _critic_objective(
         self,
         next_q_values: Tensor,
@@ -177,14 +182,12 @@ class FlashSACLearner(OffPolicyLearner):
     ) -> tuple[Tensor, Tensor]:
         """The critic loss from raw transitions, and the deviation of returns."""
         rows = len(actions)
-        with torch.no_grad(), self._autocast():
-            next_actions, sample = self.actor(next_obs, training=False)
-            penalty = self.temperature() * sample["log_prob"]
-            # This step and the next go through together, so that they share batch statistics.
-            both = torch.cat((critic_obs, critic_next_obs)), torch.cat((actions, next_actions))
-            target_values, target = self.target_critic(*both, training=True)
         with self._autocast():
-            _, predicted = self.critic(*both, training=True)
+            with torch.no_grad():
+                *both, penalty = self._both_steps(critic_obs, actions, critic_next_obs, next_obs)
+            (target_values, target), (_, predicted) = side_by_side(
+                lambda: self._target_critic_of(*both), lambda: self.critic(*both, training=True)
+            )
             loss = self._critic_objective(
                 target_values[:, rows:],
                 target["log_prob"][:, rows:],
@@ -199,6 +202,20 @@ class FlashSACLearner(OffPolicyLearner):
         scaler = self.reward_normalizer
         return loss, scaler.rms.var.sqrt() if scaler else loss.new_ones(())
 
+    @fusable
+    def _both_steps(
+        self, critic_obs: Tensor, actions: Tensor, critic_next_obs: Tensor, next_obs: Tensor
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """This step and the next as one batch, to share its statistics, and the entropy penalty."""
+        next_actions, sample = self.actor(next_obs, training=False)
+        both = torch.cat((critic_obs, critic_next_obs)), torch.cat((actions, next_actions))
+        return *both, self.temperature() * sample["log_prob"]
+
+    def _target_critic_of(self, obs: Tensor, actions: Tensor) -> tuple[Tensor, Tensors]:
+        with torch.no_grad():
+            return self.target_critic(obs, actions, training=True)
+
+    @fusable
     def _actor_objective_tensors(
         self, obs: Tensor, next_obs: Tensor, expert_actions: Tensor, critic_obs: Tensor
     ) -> tuple[Tensor, Tensor]:
@@ -235,9 +252,10 @@ class FlashSACLearner(OffPolicyLearner):
 
     def _actor_step(self, batch: Tensors) -> Tensors:
         obs, next_obs = self.normalize_obs(batch["obs"]), self.normalize_obs(batch["next_obs"])
-        loss, entropy = self._actor_objective_tensors(
-            obs, next_obs, batch["actions"], batch["critic"]
-        )
+        with self._held_fixed(self.critic):
+            loss, entropy = self._actor_objective_tensors(
+                obs, next_obs, batch["actions"], batch["critic"]
+            )
         self._descend(self.actor_optimizer, loss, self.actor, alone=True)
         if self.actor_normalize_parameters:
             self.actor.normalize_parameters()
@@ -256,16 +274,16 @@ class FlashSACLearner(OffPolicyLearner):
             buffers = (pair for module in modules for pair in module.named_buffers())
             ranks.average_(buffer for name, buffer in buffers if ".running_" in name)
 
-    def update_critic(self, batch: Tensors, *, read_metrics: bool = True) -> dict[str, float]:
-        metrics = super().update_critic(batch, read_metrics=read_metrics)
-        self.critic_scheduler.step()
-        return metrics
-
-    def update_actor(self, batch: Tensors, *, read_metrics: bool = True) -> dict[str, float]:
-        metrics = super().update_actor(batch, read_metrics=read_metrics)
-        self.actor_scheduler.step()
-        self.temperature_scheduler.step()
-        return metrics
+    def _advance_schedules(self, role: str) -> None:
+        for name in _SCHEDULES_OF.get(role, ()):
+            scheduler = getattr(self, f"{name}_scheduler")
+            if getattr(scheduler, "last_epoch", 1):
+                scheduler.step()
+                continue
+            # A graph's rates are found ahead of its steps, which torch takes for a mistake.
+            with warnings.catch_warnings():
+                warnings.filterwarnings("ignore", "Detected call of `lr_scheduler.step")
+                scheduler.step()
 
     def soft_update_target(self) -> None:
         learner_base.polyak_update_target(self.target_critic, self.critic, self.tau)

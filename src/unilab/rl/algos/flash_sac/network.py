@@ -1,10 +1,14 @@
 """FlashSAC's actor, twin critics and temperature."""
 
 import math
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
+from unilab.rl.algos.common import kernels
+from unilab.rl.algos.common.branches import side_by_side
+from unilab.rl.algos.common.compilation import fusable
 from unilab.rl.algos.common.layers import ExportedPolicy
 from unilab.rl.algos.flash_sac import layers
 
@@ -25,12 +29,11 @@ class _Residual(nn.Module):
     @torch.no_grad()
     def normalize_parameters(self) -> None:
         """Put every layer's weights back to unit norm."""
-        waiting = list(self._modules.values())
+        waiting: list[Any] = list(kernels.children(self).values())
         for layer in waiting:
-            if layer is not None:
-                waiting += layer._modules.values()
-                if hasattr(type(layer), "normalize_parameters"):
-                    layer.normalize_parameters()  # type: ignore[operator]
+            waiting += kernels.children(layer).values() if layer is not None else ()
+        unit = (layer for layer in waiting if hasattr(type(layer), "normalize_parameters"))
+        side_by_side(*(layer.normalize_parameters for layer in unit))
 
 
 class FlashSACActor(_Residual):
@@ -93,13 +96,15 @@ class HeldNoise:
     def draw(self, like: Tensor, dones: Tensor | None, duration_cdf: Tensor) -> Tensor:
         """This step's noise: new for envs whose episode or run has ended."""
         if self.noise.shape != like.shape:
-            self.noise, self.steps_left = torch.zeros_like(like), torch.zeros(len(like)).long()
+            self.noise = torch.zeros_like(like)
+            self.steps_left = like.new_zeros(len(like), dtype=torch.long)
         noise, steps_left = self.noise.to(like), self.steps_left.to(like.device)
         expired = steps_left <= 0
         if dones is not None:
             expired |= dones.to(like.device).reshape(-1) > 0.5
-        # Drawing only when some env needs it is part of a seeded run's random sequence.
-        if expired.any():
+        # Drawing only when some env needs it is part of a seeded run's random sequence. A GPU
+        # always draws, rather than wait to find out: among dozens of envs, one always does need it.
+        if not expired.is_cpu or expired.any():
             noise = torch.randn_like(like).where(expired[:, None], noise)
             durations = torch.searchsorted(duration_cdf, torch.rand(len(like), device=like.device))
             steps_left = (durations + 1).where(expired, steps_left)
@@ -137,6 +142,7 @@ class FlashSACDoubleCritic(_Residual):
         self.predictor = layers.EnsembleCategoricalValue(num_qs, hidden_dim, num_bins, min_v, max_v)
         self.to(device).normalize_parameters()
 
+    @fusable
     def forward(
         self, observations: Tensor, actions: Tensor, training: bool
     ) -> tuple[Tensor, dict[str, Tensor]]:

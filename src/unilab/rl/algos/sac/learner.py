@@ -7,7 +7,9 @@ import torch
 from torch import Tensor
 
 from unilab.rl.algos.common import learner_base
+from unilab.rl.algos.common.branches import side_by_side
 from unilab.rl.algos.common.categorical import bootstrap_mask
+from unilab.rl.algos.common.compilation import fusable
 from unilab.rl.algos.common.graphs import Tensors
 from unilab.rl.algos.common.learner_base import require_above
 from unilab.rl.algos.common.offpolicy import OffPolicyLearner
@@ -117,23 +119,38 @@ class SACLearner(OffPolicyLearner):
         next_action_eps: Tensor | None = None,
     ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
         """The loss, the highest and lowest target value, and the next actions' log densities."""
-        with torch.no_grad(), self._autocast():
-            next_actions, next_log_probs, _ = self._get_actions_and_log_probs_for_critic(
-                next_obs, critic_next_obs, eps=next_action_eps
-            )
-            bootstrap = bootstrap_mask(dones, truncated)
-            discount = torch.full_like(bootstrap, self.gamma)
-            penalty = self.log_alpha.exp() * next_log_probs
-            soft_rewards = rewards.addcmul(bootstrap, penalty, value=-self.gamma)
-            targets = self.qnet_target.projection(
-                critic_next_obs, next_actions, soft_rewards, bootstrap, discount
-            )
-            lowest, highest = self.qnet_target.get_value(targets).aminmax()
+
+        def back_up() -> tuple[Tensor, Tensor]:
+            with torch.no_grad():
+                next_actions, next_log_probs, _ = self._get_actions_and_log_probs_for_critic(
+                    next_obs, critic_next_obs, eps=next_action_eps
+                )
+                step = self._soft_step(rewards, dones, truncated, next_log_probs)
+                targets = self.qnet_target.projection(critic_next_obs, next_actions, *step)
+            return targets, next_log_probs
+
         with self._autocast():
-            log_probs = self.qnet(critic_obs, actions).log_softmax(-1)
-            log_probs = torch.threshold(log_probs, _LOG_PROB_FLOOR, _LOG_PROB_FLOOR)
-            loss = (targets * log_probs).sum() / -len(rewards)
-        return loss, highest, lowest, next_log_probs
+            (targets, next_log_probs), logits = side_by_side(
+                back_up, lambda: self.qnet(critic_obs, actions)
+            )
+            return *self._cross_entropy(logits, targets), next_log_probs
+
+    @fusable
+    def _soft_step(
+        self, rewards: Tensor, dones: Tensor, truncated: Tensor, next_log_probs: Tensor
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """The reward with its entropy bonus, whether the return goes on, and the discount."""
+        bootstrap = bootstrap_mask(dones, truncated)
+        penalty = self.log_alpha.exp() * next_log_probs
+        soft_rewards = rewards.addcmul(bootstrap, penalty, value=-self.gamma)
+        return soft_rewards, bootstrap, torch.full_like(bootstrap, self.gamma)
+
+    @fusable
+    def _cross_entropy(self, logits: Tensor, targets: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """The critics' loss, and the highest and lowest target value."""
+        lowest, highest = self.qnet_target.get_value(targets).aminmax()
+        log_probs = torch.threshold(logits.log_softmax(-1), _LOG_PROB_FLOOR, _LOG_PROB_FLOOR)
+        return (targets * log_probs).sum() / -targets.shape[-2], highest, lowest
 
     def _alpha_loss(self, next_log_probs: Tensor) -> Tensor:
         """Lowers the temperature while entropy is above its target, and raises it below."""
@@ -149,9 +166,12 @@ class SACLearner(OffPolicyLearner):
             actions, log_probs, _ = self._get_actions_and_log_probs_for_actor(
                 obs, critic_obs, eps=action_eps
             )
-            value = self.qnet.get_value(self.qnet(critic_obs, actions).softmax(-1)).mean()
-            log_prob = log_probs.mean()
-            return self.log_alpha.detach().view(()).exp() * log_prob - value, -log_prob.detach()
+            return self._soft_value_loss(self.qnet(critic_obs, actions), log_probs)
+
+    @fusable
+    def _soft_value_loss(self, logits: Tensor, log_probs: Tensor) -> tuple[Tensor, Tensor]:
+        value, log_prob = self.qnet.get_value(logits.softmax(-1)).mean(), log_probs.mean()
+        return self.log_alpha.detach().view(()).exp() * log_prob - value, -log_prob.detach()
 
     def _critic_step(self, batch: Tensors) -> Tensors:
         self.normalize_obs(batch["obs"], update=True)
@@ -181,7 +201,8 @@ class SACLearner(OffPolicyLearner):
     def _actor_step(self, batch: Tensors) -> Tensors:
         obs = self.normalize_obs(batch["obs"])
         # Overrides may return more figures after these two.
-        loss, entropy, *_ = self._actor_objective(obs, batch["critic"])
+        with self._held_fixed(self.qnet):
+            loss, entropy, *_ = self._actor_objective(obs, batch["critic"])
         norm = self._descend(self.actor_optimizer, loss, self.actor, self.max_grad_norm, alone=True)
         return {"Loss/actor": loss, "Train/actor_gradient_norm": norm, "Loss/entropy": entropy}
 

@@ -1,13 +1,16 @@
 """SAC's squashed Gaussian actor and its ensemble of categorical critics."""
 
 import math
+from functools import partial
 from itertools import pairwise
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
+from unilab.rl.algos.common.branches import side_by_side
 from unilab.rl.algos.common.categorical import project
+from unilab.rl.algos.common.compilation import fusable
 from unilab.rl.algos.common.layers import ExportedPolicy, run_layers, run_linear
 
 _LOG_SQRT_2PI = 0.5 * math.log(2.0 * math.pi)
@@ -79,6 +82,7 @@ class SACActor(nn.Module):
     def as_export_module(self) -> nn.Module:
         return ExportedPolicy(self)
 
+    @fusable
     def get_actions_and_log_probs(
         self, obs: Tensor, eps: Tensor | None = None
     ) -> tuple[Tensor, Tensor, Tensor]:
@@ -110,6 +114,7 @@ class SACActor(nn.Module):
         return self._to_action(mean.addcmul(log_std.exp(), torch.randn_like(mean)))
 
 
+@fusable
 def _backup(
     logits: Tensor, rewards: Tensor, carry: Tensor, support: Tensor, v_min: float, v_max: float
 ) -> Tensor:
@@ -137,6 +142,7 @@ class DistributionalQNetwork(nn.Module):
         self.net = _trunk(obs_dim + action_dim, hidden_dim, use_layer_norm, device)
         self.net.append(nn.Linear(hidden_dim // 4, num_atoms, device=device))
 
+    @fusable
     def forward(self, obs: Tensor, actions: Tensor) -> Tensor:
         return run_layers(self.net, torch.cat((obs, actions), dim=-1))
 
@@ -187,7 +193,10 @@ class SACCritic(nn.Module):
 
     def forward(self, obs: Tensor, actions: Tensor) -> Tensor:
         """Logits, (critics, batch, atoms)."""
-        return torch.stack([critic(obs, actions) for critic in self.qnets])
+        return self._logits(obs, actions)
+
+    def _logits(self, obs: Tensor, actions: Tensor) -> Tensor:
+        return torch.stack(side_by_side(*(partial(critic, obs, actions) for critic in self.qnets)))
 
     def projection(
         self, obs: Tensor, actions: Tensor, rewards: Tensor, bootstrap: Tensor, discount: Tensor
@@ -197,7 +206,7 @@ class SACCritic(nn.Module):
             step = (obs, actions, rewards, bootstrap, discount, self.q_support, obs.device)
             return torch.stack([critic.projection(*step) for critic in self.qnets])
         # Not `self(...)`: an override of `forward` has no part in the target.
-        logits = torch.stack([critic(obs, actions) for critic in self.qnets])
+        logits = self._logits(obs, actions)
         carry = bootstrap * discount
         return _backup(logits, rewards, carry, self.q_support, self.v_min, self.v_max)
 

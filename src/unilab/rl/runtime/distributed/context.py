@@ -89,6 +89,8 @@ def rank_local_cuda_device(
         return "cuda:0"
     if current_visible_devices is not None or CUDA_VISIBLE_DEVICES in os.environ:
         return None
+    if rank or max(current_dp_world_size(), current_torch_distributed_world_size()) > 1:
+        return None  # With none listed, all ranks would see the same GPU.
     import torch  # Only here, so that launchers start without it.
 
     return "cuda:0" if torch.cuda.is_available() and torch.cuda.device_count() == 1 else None

@@ -4,6 +4,7 @@ import os
 import time
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import timedelta
+from typing import Any
 
 import torch
 import torch.distributed as dist
@@ -48,6 +49,7 @@ class DpParameterSync:
         self.device = torch.device(device or ("cuda:0" if backend == "nccl" else "cpu"))
         self.timeout_s = timeout_s
         self._started = False
+        self._host_group: Any = None
         self._sync_seconds, self._sync_calls = 0.0, 0
 
     @classmethod
@@ -84,6 +86,10 @@ class DpParameterSync:
         dist.init_process_group(
             self.backend, store=store, rank=self.rank, world_size=self.world_size, timeout=timeout
         )
+        # Statistics are Python objects on the host. NCCL would pickle them through the GPU,
+        # which waits for it, and which has faulted under load.
+        is_gloo = self.backend == "gloo"
+        self._host_group = None if is_gloo else dist.new_group(timeout=timeout, backend="gloo")
         self._started = True
 
     def close(self) -> None:
@@ -135,7 +141,7 @@ class DpParameterSync:
         """Average or add named numbers, each over the ranks that have it."""
         everyone: list = [None] * self.world_size
         mine = [{k: float(v) for k, v in (part or {}).items()} for part in (mean, total)]
-        dist.all_gather_object(everyone, mine)
+        dist.all_gather_object(everyone, mine, group=self._host_group)
         means, totals = map(_by_name, zip(*everyone, strict=True))
         if both := sorted(means.keys() & totals.keys()):
             raise ValueError(f"a statistic cannot be both a mean and a total: {both}")

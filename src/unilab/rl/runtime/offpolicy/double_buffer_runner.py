@@ -1,5 +1,6 @@
 """The runner of SAC and FlashSAC: the envs take their next step while the learner updates."""
 
+import math
 import os
 import time
 from collections.abc import Callable
@@ -33,8 +34,9 @@ from unilab.rl.runtime.placement import (
     canonical_device,
     resolve_inference_placement,
 )
-from unilab.rl.runtime.run_log import Statistics
+from unilab.rl.runtime.run_log import Iteration
 from unilab.rl.runtime.settings import RuntimeSettings, positive_int
+from unilab.rl.runtime.streams import MetricsReadback, Readback, upload
 
 TRACE_FILE = "perfetto_offpolicy_timeline.json"
 _DISPLAY_NAMES = {"sac": "SAC", "flashsac": "FlashSAC"}
@@ -119,7 +121,7 @@ class DoubleBufferOffPolicyRunner(OffPolicyRunner):
             if not self.collection.allows_in_process:
                 raise SettingError("CUDA inference needs training.transport=in_process")
             self.collection = replace(self.collection, transport="in_process")
-            self.collector_device = placement.env_device
+            self.collector_device = self.env_device = placement.env_device
 
     def _describe(self) -> dict[str, Any]:
         settings, placement = self.tensor_runtime_settings, self.inference_placement
@@ -167,7 +169,7 @@ class DoubleBufferOffPolicyRunner(OffPolicyRunner):
 
     def _open_replay(self, trace: TraceRecorder | None) -> None:
         settings = self.tensor_runtime_settings
-        self._rewards_seen = 0
+        self._rewards_seen, self._has_started = 0, False
         self._ingress = ReplayBuffer(
             self.replay_buffer_n * self.num_envs,
             self.obs_dim,
@@ -237,60 +239,89 @@ class DoubleBufferOffPolicyRunner(OffPolicyRunner):
             self.learner_prepare_hook(self.learner, context)
         warmup.restore_rng_state(generators)
 
-    def _iterate(self, run: Run, iteration: int) -> Statistics:
-        for _ in range(self.env_steps_per_sync):
-            timers = self._serve_step(run)
-        while (stored := self._ingress.published_ptr) < self.train_start_threshold:
-            run.log.logger.log_buffer_fill(stored, self.train_start_threshold)
-            timers = self._serve_step(run)
-        self._update_reward_statistics()
+    def _iterate(self, run: Run, iteration: int) -> Iteration:
         rows = self.tensor_runtime_settings.learner_sample_count
+        # The batch is gathered as soon as this iteration's steps are stored.
+        new_steps = self.env_steps_per_sync - (not self._has_started)
+        steps = self._ingress.published_ptr // self.num_envs + new_steps
+        needed = max(steps, math.ceil(self.train_start_threshold / self.num_envs)) * self.num_envs
+        self._has_started = True
+        timers: dict[str, float] = {}
         with run.log.time("replay_batch_wait"):
-            self._replay.start_prepare(iteration, rows)
+            self._replay.start_prepare(iteration, rows, needed)
+        while True:
+            actions = self._serve_step(run, timers)
+            if (stored := self._ingress.published_ptr) >= needed:
+                break
+            if stored < self.train_start_threshold:
+                run.log.logger.log_buffer_fill(stored, self.train_start_threshold)
+            self._release(run, actions, timers)
+        self._update_reward_statistics()
         with run.log.time("learner_replay_sample"):
             batch = self._replay.sample_large_batch(iteration, rows)
-        with run.log.time("train"):
-            metrics = worker.update_learner(self.learner, batch, **self._update_schedule())
+        with run.log.time("train"), run.updates.fork():
+            schedule = self._update_schedule()
+            learner_metrics = MetricsReadback(
+                worker.update_learner(self.learner, batch, **schedule)
+            )
+        self._release(run, actions, timers)
         self._replay.after_tick()
         self.learner.update_count += 1
 
         ingress, step_ms = self._replay.ingress_diagnostics(), run.log.collected.step_ms
-        metrics |= {tag: ingress[key] * scale for tag, (key, scale) in _INGRESS_TAGS.items()}
+        metrics = {tag: ingress[key] * scale for tag, (key, scale) in _INGRESS_TAGS.items()}
         timers["learner_action_wait_ms"] = step_ms("idle_s")
         timers["metrics_publish_ms"] = reporting = step_ms("report_s")
         timers["transition_extract_ms"] = step_ms("total_s") - step_ms("env_s") - reporting
         counts: dict[str, float] = {"replay_size": min(stored, self._ingress.capacity)}
-        return {"metrics": metrics, "counts": counts, "inference": _FLIGHT, "collector_ms": timers}
+        own = {"metrics": metrics, "counts": counts, "inference": _FLIGHT, "collector_ms": timers}
+        return Iteration(learner_metrics, own)
 
-    def _serve_step(self, run: Run) -> dict[str, float]:
-        """Take the envs' latest step, set them off on the next, and only then store it."""
+    def _serve_step(self, run: Run, timers: dict[str, float]) -> Readback | None:
+        """Take the envs' latest step, store it, and choose their next actions.
+
+        Whichever side is idle gets its work first. If that is not the envs, because a GPU is
+        still training, their actions are returned, to `_release` once it has its next update.
+        """
         with run.log.time("collector_wait"):
             step = run.collectors.take()
+        stepped, gpu_is_behind = "dones" in step, run.updates.is_busy
+        if stepped and gpu_is_behind:
+            self._store_step(run, step, timers)
         with run.log.time("inference"):
             with run.log.time("inference_h2d"):
-                obs = step["last_obs"].to(self.device)
+                obs = upload(step["last_obs"], self.device)
                 if "priv_info" in step:
-                    obs = torch.cat([obs, step["priv_info"].to(self.device)], dim=1)
-                stepped = "dones" in step
-                dones = step["dones"][:, 0].to(self.device) if stepped else obs.new_zeros(len(obs))
+                    obs = torch.cat([obs, upload(step["priv_info"], self.device)], dim=1)
+                dones = (
+                    upload(step["dones"][:, 0], self.device) if stepped else obs.new_zeros(len(obs))
+                )
             with run.log.time("inference_forward"):
+                run.updates.join()
                 actions = worker.choose_actions(self, obs, dones, warming=False)
             with run.log.time("inference_d2h"):
+                if gpu_is_behind and self.collector_device == "cpu":
+                    return Readback(actions.float())
                 # A copy, as an actor may hand out a buffer that its next update changes.
                 actions = actions.to(self.collector_device, torch.float32, copy=True)
+        self._send_actions(run, actions, timers)
+        if stepped and not gpu_is_behind:
+            self._store_step(run, step, timers)
+        return None
+
+    def _release(self, run: Run, actions: Readback | None, timers: dict[str, float]) -> None:
+        if actions is not None:
+            self._send_actions(run, actions.get(), timers)
+
+    def _send_actions(self, run: Run, actions: torch.Tensor, timers: dict[str, float]) -> None:
         began = time.perf_counter()
         with run.log.time("sync_coordination"):
             run.collectors.publish_actions(actions)
             run.collectors.request()
-        released = time.perf_counter()
-        if stepped:
-            self._store_step(run, step)
-        return {
-            "inference_request_ms": 1000 * (released - began),
-            "replay_write_ms": 1000 * (time.perf_counter() - released),
-        }
+        timers["inference_request_ms"] = 1000 * (time.perf_counter() - began)
 
-    def _store_step(self, run: Run, step: Tensors) -> None:
+    def _store_step(self, run: Run, step: Tensors, timers: dict[str, float]) -> None:
+        began = time.perf_counter()
         names = step.keys() - {"last_obs", "last_critic", "priv_info"}
         # No more at once than ingress holds: nobody else would empty it.
         most = self._ingress.ingress_slot_rows * self._ingress.ingress_depth
@@ -298,6 +329,7 @@ class DoubleBufferOffPolicyRunner(OffPolicyRunner):
             self._ingress.add(**{name: step[name][start : start + most, 0] for name in names})
             with run.log.time("replay_ingress_h2d_submit"):
                 self._replay.progress()
+        timers["replay_write_ms"] = 1000 * (time.perf_counter() - began)
 
     def _update_reward_statistics(self) -> None:
         update = getattr(self.learner, "update_reward_stats", None)

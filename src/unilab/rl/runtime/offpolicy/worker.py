@@ -16,6 +16,8 @@ from unilab.rl.contracts.observations import split_obs_dict
 from unilab.rl.runtime.collector import CollectorJob, Tensors
 from unilab.rl.runtime.offpolicy.actor_adapter import get_offpolicy_actor_adapter
 from unilab.rl.runtime.offpolicy.runner import OffPolicyRunner
+from unilab.rl.runtime.offpolicy.schedule import minibatches, plan_updates
+from unilab.rl.runtime.streams import Metrics
 
 BUILT_IN = ("sac", "flashsac")
 
@@ -62,22 +64,21 @@ def _defers_metrics(learner_cls: type) -> bool:
     return all(len(inspect.signature(update).parameters) > 2 for update in updates if update)
 
 
-def update_learner(learner: Any, batch: Tensors, **schedule: Any) -> dict[str, float]:
+def update_learner(learner: Any, batch: Tensors, **schedule: Any) -> Metrics:
     """One iteration's updates. A user's learner needs no `update_cycle` for them."""
     if getattr(learner, "use_update_cycle", False) and _defers_metrics(learner.__class__):
         learner.update_cycle(batch, read_metrics=False, **schedule)
-        return getattr(learner, "read_deferred_cycle_metrics", dict)()
+        read = getattr(learner, "read_deferred_cycle_metrics", dict)
+        return getattr(learner, "take_cycle_metrics", read)()
     metrics: dict[str, list[float]] = defaultdict(list)
-    pieces = (values.chunk(schedule["updates_per_step"]) for values in batch.values())
-    for index, values in enumerate(zip(*pieces, strict=True)):
-        updates = [learner.update_critic]
-        if index % schedule["policy_frequency"] == 0:
-            updates.insert(0 if schedule["policy_before_critic"] else 1, learner.update_actor)
-        for update in updates:
-            for name, value in update(dict(zip(batch, values, strict=True))).items():
-                metrics[name].append(value)
-        if index % schedule["target_frequency"] == 0:
+    plan = plan_updates(**schedule)
+    batches = minibatches(batch, plan)
+    for role, index in plan:
+        if role == "target":
             learner.soft_update_target()
+            continue
+        for name, value in getattr(learner, f"update_{role}")(dict(batches[index])).items():
+            metrics[name].append(value)
     return {name: fmean(values) for name, values in metrics.items()}
 
 

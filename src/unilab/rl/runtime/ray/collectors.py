@@ -149,8 +149,8 @@ def start_collectors(jobs: list[CollectorJob], address: str | None) -> list[RayT
 
 
 def _gpu_share(jobs: list[CollectorJob]) -> float:
-    """Collectors on CUDA share the cluster's GPUs. Powers of two add up exactly."""
-    if torch.device(jobs[0].device).type != "cuda":
+    """Collectors with a policy or an env on CUDA share the GPUs. Powers of two add up exactly."""
+    if all(torch.device(name).type != "cuda" for name in (jobs[0].device, jobs[0].env_device)):
         return 0
     per_gpu = math.ceil(len(jobs) / max(ray.cluster_resources().get("GPU", 0), 1))
     return 1 / 2 ** math.ceil(math.log2(per_gpu))
