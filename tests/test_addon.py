@@ -1,10 +1,7 @@
 """The add-on, built and installed beside the simulator suite's real wheels."""
 
-import os
 import subprocess
 import sys
-import sysconfig
-import venv
 import zipfile
 from pathlib import Path, PurePosixPath
 
@@ -12,6 +9,7 @@ import pytest
 import tomlkit
 
 import unilab
+from tools.simulator import Environment as Scratch
 
 ROOT = Path(__file__).parent.parent
 RELEASES = ("1.0.0", "1.1.0", "1.2.0", *(f"1.3.{patch}" for patch in range(6)))
@@ -43,33 +41,7 @@ def addon(tmp_path_factory):
     return next(folder.glob("*.whl"))
 
 
-class Environment:
-    """A fresh virtual environment, which borrows only third-party packages from the tests' own."""
-
-    def __init__(self, folder):
-        venv.create(folder)
-        self.bin = folder / "bin"
-        self.site = next(folder.glob("lib/*/site-packages"))
-        (self.site / "zz_borrowed.pth").write_text(sysconfig.get_path("purelib"))
-
-    def run(self, command, *words):
-        variables = {key: value for key, value in os.environ.items() if key != "PYTHONPATH"}
-        return subprocess.run(
-            [self.bin / command, *words],
-            cwd=self.bin,
-            env=variables,
-            capture_output=True,
-            text=True,
-        )
-
-    def pip(self, *words):
-        self.run("python", "-m", "pip", *words).check_returncode()
-
-    def install(self, *wheels):
-        self.pip(
-            "install", "--no-deps", "--no-index", "--no-compile", "--ignore-installed", *wheels
-        )
-
+class Environment(Scratch):
     def unpack(self, wheel, folder=None):
         """Quicker than pip, where neither commands nor removal matter."""
         with zipfile.ZipFile(wheel) as archive:

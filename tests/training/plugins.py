@@ -90,3 +90,8 @@ def offpolicy_runtime(algo):
     from unilab.rl.runtime.offpolicy.resolution import OffPolicyRuntime
 
     return OffPolicyRuntime(learner_prepare_hook=lambda *_: CALLS.append(algo["flavour"]))
+
+
+def any_env(num_envs, overrides=None):
+    """Takes any settings, and reads none."""
+    return GymnasiumVecEnv(SyncVectorEnv([Countdown] * num_envs))

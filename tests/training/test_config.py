@@ -2,6 +2,8 @@ import json
 
 import pytest
 import yaml
+from hydra import compose, initialize
+from omegaconf import OmegaConf
 
 from tests.training.support import ALGORITHMS, RUNS, unilab
 from unilab.rl.contracts.errors import UnilabError
@@ -263,13 +265,40 @@ ON_POLICY = {
 def test_a_scripts_config_keeps_the_defaults_that_it_ran_with(tmp_path, algo, section, expected):
     (tmp_path / "a.yaml").write_text(f"algo: {section}")
     for source in (tmp_path / "a.yaml", {"algo": yaml.safe_load(section)}):
-        with pytest.warns(UserWarning, match="keeps unilab-rl's defaults: algo"):
-            cfg = config(algo, config=source)
+        with pytest.raises(UnilabError, match="Say which defaults it means"):
+            config(algo, config=source)
+        cfg = config(algo, "defaults_from=unilab-rl", config=source)
         assert {key: value_at(cfg, key) for key in expected} == expected
 
 
 def test_what_is_set_anywhere_wins_over_a_scripts_defaults():
-    with pytest.warns(UserWarning, match=r"v_min=-20") as caught:
-        cfg = config("sac", "algo.algo_params.v_max=7", config={"algo": yaml.safe_load(REPLAY)})
-    assert cfg["algo"]["algo_params"]["v_max"] == 7
-    assert "v_max" not in str(caught[0].message)
+    file = {"defaults_from": "unilab-rl", "algo": yaml.safe_load(REPLAY)}
+    params = config("sac", "algo.algo_params.v_max=7", config=file)["algo"]["algo_params"]
+    assert (params["v_min"], params["v_max"]) == (-20, 7)
+
+
+def test_keys_written_at_their_own_defaults_change_nothing():
+    alone = config("sac")
+    six = {key: alone["algo"][key] for key in yaml.safe_load(REPLAY)}
+    assert config("sac", config={"defaults_from": "unilab", "algo": six}) == alone
+    assert config("sac", *(f"algo.{key}={value}" for key, value in six.items())) == alone
+
+
+@pytest.mark.parametrize(
+    "text", ["{a:1}", "inf", "off", "010", "1e3", "1_000", "[a,-2,{b:null}]", "TRUE", "'1'", "a b"]
+)
+def test_values_parse_as_hydras_do(text):
+    with initialize(version_base="1.3"):
+        expected = OmegaConf.to_container(compose(overrides=[f"+x={text}"]))["x"]
+    value = config("sac", f"env.x={text}")["env"]["x"]
+    assert (value, type(value)) == (expected, type(expected))
+
+
+@pytest.mark.parametrize(
+    "policy", [{"class_name": "ActorCriticRecurrent"}, {"actor_obs_normalization": True}]
+)
+def test_a_policy_section_that_was_never_obeyed_is_refused_but_its_old_run_opens(tmp_path, policy):
+    with pytest.raises(UnilabError, match=f"policy.{next(iter(policy))} is"):
+        config("ppo", config={"algo": {"policy": policy}})
+    actor = old_config(tmp_path, algo="ppo", policy=policy)["actor"]
+    assert (actor["class_name"], actor["obs_normalization"]) == ("rsl_rl.models.MLPModel", False)

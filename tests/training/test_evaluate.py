@@ -40,8 +40,9 @@ def action_of():
     """The action that `evaluate` takes for an observation."""
     gym.register("Echo-v0", Echo, disable_env_checker=True)
 
-    def action(run, obs):
-        return evaluate(run, env="Echo-v0", episodes=1, overrides=[f"env.obs={obs}"])["mean_return"]
+    def action(run, obs, *words):
+        overrides = [f"env.obs={obs}", *words]
+        return evaluate(run, env="Echo-v0", episodes=1, overrides=overrides)["mean_return"]
 
     yield action
     del gym.registry["Echo-v0"]
@@ -51,7 +52,8 @@ def action_of():
 def test_a_legacy_checkpoint_takes_its_recorded_actions(action_of, path):
     recorded = json.loads(path.with_suffix(".json").read_text())
     with pytest.warns(UserWarning, match="no run_config.json"):
-        action = action_of(path, recorded["observations"][0])
+        words = ["algo.actor.activation=elu"] * path.stem.startswith("appo")
+        action = action_of(path, recorded["observations"][0], *words)
     assert action == pytest.approx(recorded["actions"][0][0], abs=1e-6)
 
 
@@ -115,7 +117,10 @@ def test_an_endless_episode_is_reported(monkeypatch):
         ([RUNS], "name one run, such as"),
         ([RUNS / "nothing"], "does not exist"),
         ([RUNS / "sac" / "run_config.json"], "run_config.json"),
-        ([RUNS / "legacy-appo"], "say which env to use"),
+        ([RUNS / "legacy-appo", "algo.actor.activation=elu"], "say which env to use"),
+        ([RUNS / "legacy-appo", "--env", "Pendulum-v1"], "algo.actor.activation=elu"),
+        ([RUNS / "ppo", "algo.actor.activation=tanh"], "cannot become tanh"),
+        ([RUNS / "ppo", "--task", "go2_joystick_flat/mujoco"], "need the simulator suite"),
         ([RUNS / "sac", "training.device=cuda"], "has no effect"),
         ([RUNS / "sac", "algo.seed=3"], "has no effect"),
         *[([RUNS / algo, "--env", "MountainCarContinuous-v0"], "not fit") for algo in ALGORITHMS],

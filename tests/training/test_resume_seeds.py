@@ -43,4 +43,7 @@ def test_a_checkpoint_copied_alone_keeps_its_seed(tmp_path, algo):
 def test_a_scripts_own_entries_are_not_taken_for_a_seed(tmp_path, entry):
     torch.save(torch.load(RUNS / "ppo/model_3.pt") | entry, tmp_path / "model.pt")
     default = plan_run("ppo", "Pendulum-v1").cfg["algo"]["seed"]
-    assert plan_run(env="Pendulum-v1", resume=tmp_path / "model.pt").cfg["algo"]["seed"] == default
+    plan = plan_run(
+        env="Pendulum-v1", resume=tmp_path / "model.pt", overrides=["algo.actor.activation=relu"]
+    )
+    assert plan.cfg["algo"]["seed"] == default

@@ -17,9 +17,8 @@ def settings_from_weights(algo: str, state: State) -> Config:
         return {"algo": _flash_sac(state) | _normalizer(state)}
     suffix = "_state_dict" if algo == "ppo" else ""
     models = {name: _mlp(state[name + suffix]) for name in ("actor", "critic")}
-    for name, model in models.items():
-        # ELU is rsl-rl's default, and what every stock config had.
-        model["activation"] = state.get("activations", {}).get(name, "elu")
+    for name, activation in state.get("activations", {}).items():
+        models[name]["activation"] = str(activation)
     if "distribution.log_std_param" in state["actor" + suffix]:
         models["actor"]["distribution_cfg"] = {"std_type": "log"}
     return {"algo": models}

@@ -18,6 +18,10 @@ from unilab.rl.runtime.startup import exit_quickly
 
 _PATH = click.Path(path_type=Path)
 _ENV_HELP = "A Gymnasium id with continuous actions, or an env factory as module:name."
+_TASK = click.option("--task", metavar="NAME/SIM", help="A simulator's task, in place of --env.")
+_CONFIG_DIR = click.option(
+    "--config-dir", type=_PATH, metavar="DIR", help="A project's own Hydra configs, for --task."
+)
 
 
 def _print_version(context: click.Context, _option: click.Parameter, asked: bool) -> None:
@@ -48,6 +52,8 @@ def main() -> None:
 @main.command(short_help="Train a policy, and write a run folder.")
 @click.option("--algo", type=click.Choice(["ppo", "appo", "sac", "flashsac"], False))
 @click.option("--env", metavar="ENV", help=_ENV_HELP)
+@_TASK
+@_CONFIG_DIR
 @click.option("--config", type=_PATH, metavar="FILE", help="A YAML file, or a run_config.json.")
 @click.option("--resume", type=_PATH, help="A run folder or checkpoint to go on from.")
 @click.option("--print-config", is_flag=True, help="Print every setting as YAML, and stop.")
@@ -58,14 +64,21 @@ def train(print_config: bool, **request: Any) -> None:
     \b
     unilab train --algo sac --env Pendulum-v1
     unilab train --algo ppo --env my_env:make algo.seed=3
+    unilab train --algo ppo --task go2_joystick_flat/mujoco
     """
+    config = request["config"]
+    record = config if config and config.match("run_config*.json") else None
+    _import_from_working_folder(request["resume"], record)
     with _plain_errors():
         if print_config:
             import yaml
 
             from unilab.training.plan import plan_run
+            from unilab.training.record import literal
 
-            text = yaml.safe_dump(plan_run(**request).cfg, sort_keys=False, allow_unicode=True)
+            plan = plan_run(**request)
+            settings = literal(plan.public, plan.variables)
+            text = yaml.safe_dump(settings, sort_keys=False, allow_unicode=True)
             click.echo(text.encode(), nl=False)
         else:
             from unilab.training.train import train
@@ -77,11 +90,14 @@ def train(print_config: bool, **request: Any) -> None:
 @click.argument("run", type=_PATH, metavar="RUN_OR_CHECKPOINT")
 @click.option("--episodes", type=click.IntRange(1), default=20, show_default=True, metavar="N")
 @click.option("--env", metavar="ENV", help=f"{_ENV_HELP}  [default: the run's]")
+@_TASK
+@_CONFIG_DIR
 @click.option("--seed", type=int, default=0, show_default=True, help="Picks the episodes.")
 @click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
 @click.argument("overrides", nargs=-1, metavar="[KEY=VALUE]...")
 def evaluate(as_json: bool, **request: Any) -> None:
     """Measure a policy's return, without exploration noise."""
+    _import_from_working_folder(request["run"])
     # Whatever an env prints must not get mixed into the result.
     with _plain_errors(), redirect_stdout(sys.stderr):
         from unilab.training.evaluate import evaluate
@@ -126,11 +142,21 @@ def compare(plot: Path | None, **request: Any) -> None:
     sys.exit(0 if comparison.same else 1)
 
 
+def _import_from_working_folder(*opened: Path | None) -> None:
+    """As `python -m` does, so that `--env my_env:make` finds ./my_env.py, but never from a run."""
+    paths = [Path(os.path.expanduser(path)).absolute() for path in opened if path]
+    runs = [(path if path.is_dir() else path.parent).resolve() for path in paths]
+    is_in_run = any(Path.cwd().is_relative_to(run) for run in runs)
+    if not is_in_run:
+        sys.path.append(os.getcwd())  # Last, to shadow nothing.
+    elif "PYTHONSAFEPATH" not in os.environ:
+        os.environ["PYTHONSAFEPATH"] = "1"  # Nor may the processes that we start.
+        click.get_current_context().call_on_close(lambda: os.environ.pop("PYTHONSAFEPATH"))
+
+
 @contextmanager
 def _plain_errors(status: int = 1) -> Iterator[None]:
     """Users' mistakes end in one message. A fault in code, theirs or ours, keeps its traceback."""
-    # As `python -m` does, so that `--env my_env:make` finds ./my_env.py. Last, to shadow nothing.
-    sys.path.append(os.getcwd())
     try:
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_, **__: _say(f"Warning: {message}")

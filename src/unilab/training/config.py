@@ -14,10 +14,12 @@ from unilab.rl.contracts.errors import SettingError
 from unilab.rl.runtime.distributed.context import refuse_device_list
 from unilab.training import schema
 from unilab.training.limits import check_combinations, check_value
+from unilab.training.record import literal
 
 Config = dict[str, Any]
 
 _MOST_KEYS_LISTED = 12
+_FREE_SECTIONS = ("env", "reward")
 
 
 def load_config(algo: str, layers: Sequence[Config]) -> Config:
@@ -35,7 +37,9 @@ def load_config(algo: str, layers: Sequence[Config]) -> Config:
         _refuse_unknown(algo, [key for key in keys if not is_for_users_code(key, cfg, root)])
         _drop_gaussian_defaults(cfg, given)
         if keys:
-            cfg = OmegaConf.to_container(OmegaConf.merge(cfg, *map(nested, extras)), resolve=True)
+            cfg = OmegaConf.to_container(
+                OmegaConf.merge(literal(cfg), *map(nested, extras)), resolve=True
+            )
     except OmegaConfBaseException as error:
         cause = str(error).splitlines()[0]
         raise SettingError(f"{error.full_key or 'config'}: {cause}") from None
@@ -43,6 +47,17 @@ def load_config(algo: str, layers: Sequence[Config]) -> Config:
         check_value(key, value_at(cfg, key))
     check_combinations(cfg)
     return cfg
+
+
+def merged(layers: Sequence[Config]) -> Config:
+    """The layers as one, unchecked and with nothing interpolated."""
+    result: Config = {}
+    for layer in layers:
+        for key, value in layer.items():
+            if isinstance(result.get(key), dict) and isinstance(value, dict | None):
+                value = merged([result[key], value or {}])
+            result[key] = value
+    return result
 
 
 def take_unknown(section: type, values: Config, prefix: str = "") -> Config:
@@ -54,11 +69,11 @@ def take_unknown(section: type, values: Config, prefix: str = "") -> Config:
         is_section = dataclasses.is_dataclass(kind)
         if kind is None:
             unknown[key] = values.pop(name)
-        elif value is None and (is_section or key == "env"):
+        elif value is None and (is_section or key in _FREE_SECTIONS):
             del values[name]  # A heading with nothing under it.
         elif is_section and isinstance(value, dict):
             unknown |= take_unknown(kind, value, f"{key}.")  # type: ignore[arg-type]
-        elif is_section or (key == "env" and not isinstance(value, dict)):
+        elif is_section or (key in _FREE_SECTIONS and not isinstance(value, dict)):
             raise SettingError(f"{key} is a section: set a key in it, as in {key}.KEY=VALUE")
         # OmegaConf would pass over the first of these, and report the second without its key.
         elif value == "???":
@@ -147,7 +162,7 @@ def _explain_unknown(algo: str, key: str) -> str:
     if key in keys[algo]:
         return f"{key} must be written as nested sections, not with dots"
     if key == "defaults":
-        return "Hydra's `defaults:` list is not read: give the composed config, from `--cfg job`"
+        return "Hydra's `defaults:` list is not read: use --task, or give the composed config"
 
     def last(dotted: str) -> str:
         return dotted.rpartition(".")[2].lower()

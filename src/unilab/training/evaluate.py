@@ -7,6 +7,7 @@ from typing import TypedDict
 
 from unilab.rl.contracts.errors import EnvContractError, SettingError
 from unilab.training.plan import plan_run
+from unilab.training.sources import key_of
 
 MAX_ENVS = 64
 MAX_EPISODE_STEPS = 100_000
@@ -23,6 +24,8 @@ def evaluate(
     *,
     episodes: int = 20,
     env: str | None = None,
+    task: str | None = None,
+    config_dir: str | Path | None = None,
     seed: int = 0,
     overrides: Sequence[str] = (),
 ) -> Evaluation:
@@ -30,14 +33,14 @@ def evaluate(
     if episodes < 1:
         raise SettingError(f"episodes must be at least 1, not {episodes}")
     for word in overrides:
-        if word.lstrip("+").startswith(("training.", "algo.seed=")):
+        if key_of(word) == "algo.seed" or key_of(word).startswith("training."):
             raise SettingError(f"{word} has no effect on an evaluation; see `unilab eval --help`")
-    plan = plan_run(env=env, resume=run, overrides=overrides)
+    plan = plan_run(env=env, task=task, config_dir=config_dir, resume=run, overrides=overrides)
 
     import torch
 
     from unilab.rl.runtime.seed import apply_training_seed
-    from unilab.training.job import algorithm_of, env_factory_of
+    from unilab.training.job import algorithm_of, env_factory_of, env_overrides_of
 
     apply_training_seed(seed)
     count = min(episodes, MAX_ENVS)
@@ -45,7 +48,10 @@ def evaluate(
     owed = torch.tensor([len(range(index, episodes, count)) for index in range(count)])
     totals, ages = torch.zeros(count, dtype=torch.float64), torch.zeros(count, dtype=torch.long)
     returns = []
-    with closing(env_factory_of(plan.cfg)(count, plan.cfg["env"] or None)) as envs, torch.no_grad():
+    factory, options = env_factory_of(plan.cfg, "cpu"), env_overrides_of(plan.cfg)
+    if options and options.get("seed") is not None and not _sets_env_seed(overrides):
+        options["seed"] = seed  # The run's own would give every evaluation the same episodes.
+    with closing(factory(count, options)) as envs, torch.no_grad():
         for reward, done in algorithm_of(plan.cfg).play(plan, envs):
             totals += reward
             ages += 1
@@ -65,3 +71,7 @@ def evaluate(
         mean_return=values.mean().item(),
         std_return=values.std(correction=0).item(),
     )
+
+
+def _sets_env_seed(words: Sequence[str]) -> bool:
+    return any(key_of(word) == "env.seed" for word in words)

@@ -20,6 +20,7 @@ from unilab.rl.runtime.nan_guard import NanGuardCfg
 from unilab.rl.runtime.offpolicy.thread_budget import resolve_torch_thread_runtime
 from unilab.rl.runtime.seed import apply_training_seed
 from unilab.rl.runtime.startup import import_quickly
+from unilab.training import simulator
 from unilab.training.config import Config
 from unilab.training.plan import Plan
 
@@ -37,15 +38,23 @@ def algorithm_of(cfg: Config) -> ModuleType:
     return sys.modules[name]
 
 
-def env_factory_of(cfg: Config) -> EnvFactory:
+def env_factory_of(cfg: Config, device: str) -> EnvFactory:
     """`module:factory` names a factory. Gymnasium's own `module:Name-v0` is no Python name."""
-    name = cfg["training"]["task_name"]
+    training = cfg["training"]
+    name = training["task_name"]
+    if simulator.is_task(cfg):
+        backend, tensors = training["sim_backend"], training["collector_tensor_device"]
+        return simulator.TaskEnvFactory(name, backend, device, tensors, training["nan_guard"])
     _, colon, attribute = name.partition(":")
     if colon and all(part.isidentifier() for part in attribute.split(".")):
         return partial(make_named_env, name)
     from unilab.rl.adapters.gymnasium import GymnasiumEnvFactory
 
     return GymnasiumEnvFactory(name)
+
+
+def env_overrides_of(cfg: Config) -> Config | None:
+    return simulator.env_overrides(cfg) if simulator.is_task(cfg) else cfg["env"] or None
 
 
 @dataclass(frozen=True)
@@ -59,6 +68,8 @@ class Job:
     rank: int
     device: str
     env_factory: EnvFactory
+    env_overrides: Config | None
+    changed: frozenset[str]
 
     @classmethod
     def for_this_rank(cls, plan: Plan, folder: Path) -> "Job":
@@ -67,7 +78,9 @@ class Job:
             cfg["algo"]["seed"] = (cfg["algo"]["seed"] + rank * _SEEDS_PER_RANK) % 2**32
         resume = str(plan.checkpoint) if plan.checkpoint else None
         done = (plan.state or {}).get("iteration", 0)
-        return cls(cfg, folder, resume, done, rank, _device(cfg["training"]), env_factory_of(cfg))
+        device = _device(cfg["training"])
+        env = env_factory_of(cfg, device), env_overrides_of(cfg)
+        return cls(cfg, folder, resume, done, rank, device, *env, plan.changed)
 
     @property
     def log_backend(self) -> str:
@@ -75,6 +88,8 @@ class Job:
 
     @property
     def nan_guard(self) -> NanGuardCfg:
+        if simulator.is_task(self.cfg):
+            return NanGuardCfg()  # Its factory attaches the simulator's own guard.
         return NanGuardCfg(**self.cfg["training"]["nan_guard"])
 
     def threads(self) -> dict[str, Any]:

@@ -3,68 +3,115 @@
 import warnings
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from unilab.rl.contracts.errors import SettingError
 from unilab.rl.runtime.checkpoint import CheckpointError, checkpoint_algorithm, load_checkpoint
-from unilab.training import run_folder
+from unilab.rl.runtime.distributed.context import current_dp_rank
+from unilab.training import run_folder, schema, simulator, trust
 from unilab.training.architecture import settings_from_weights
-from unilab.training.config import Config, leaves, load_config, value_at
-from unilab.training.script_defaults import is_for_a_script, script_defaults
-from unilab.training.sources import Source, parse_overrides, read_settings
+from unilab.training.config import Config, leaves, load_config, merged, setting_types, value_at
+from unilab.training.record import hide_variables, literal
+from unilab.training.resume import changed_settings
+from unilab.training.script_defaults import DEFAULTS_KEY, script_defaults
+from unilab.training.script_settings import refuse_scripts_switches, settings_of_script
+from unilab.training.sources import Source, key_of, parse_overrides, read_settings, task_source
+from unilab.training.tasks import compose_task
+
+_ENV_KEYS = ("task_name", "sim_backend", "collector_tensor_device")
 
 
 @dataclass(frozen=True)
 class Plan:
-    """A checked config, and the checkpoint to start from with its contents, if there is one."""
+    """A checked config, and the checkpoint to start from with its contents, if there is one.
+
+    `public` is the config with references in place of the values of the environment `variables`.
+    `changed` holds the keys of `algo:` that differ from the resumed run's.
+    """
 
     cfg: Config
     checkpoint: Path | None = None
     state: dict[str, Any] | None = None
+    public: Config = field(default_factory=dict)
+    variables: list[str] = field(default_factory=list)
+    changed: frozenset[str] = frozenset()
 
 
 def plan_run(
     algo: str | None = None,
     env: str | None = None,
     *,
+    task: str | None = None,
+    config_dir: str | Path | None = None,
     config: str | Path | Mapping[str, Any] | None = None,
     resume: str | Path | None = None,
     overrides: Sequence[str] = (),
 ) -> Plan:
-    """Stack the defaults, the resumed run's settings, `config` and `overrides`. Later ones win."""
-    sources = [] if config is None else [read_settings(config)]
-    asked = [*(source.settings for source in sources), parse_overrides(overrides)]
-    named = [algo, *(value_at(layer, "algo.algo") for layer in asked)]
+    """Stack the defaults, the resumed run, `task`, `config` and `overrides`. Later ones win."""
+    if task and env:
+        raise SettingError("give --task or --env, not both")
+    if config_dir and not task:
+        raise SettingError("--config-dir says where to look for a --task, and there is none")
+    given = [] if config is None else [read_settings(config)]
+    checkpoint = None if resume is None else run_folder.find_checkpoint(resume)
+    state = None if checkpoint is None else load_checkpoint(checkpoint)
+    algo = _choose_algorithm(algo, given, overrides, checkpoint, state)
+    record = checkpoint and run_folder.record_of(checkpoint)
+    resumed = [read_settings(record)] if record else []
+
+    # A run keeps its own settings, and takes only the env from a task.
+    theirs = [word for word in overrides if task and _is_for_hydra(word, algo, bool(resumed))]
+    typed = parse_overrides([word for word in overrides if word not in theirs])
+    if task:
+        composed = task_source(compose_task(algo, task, config_dir, theirs, typed), task)
+        given.insert(0, Source(_env_part(composed.settings)) if resumed else composed)
+    if env:
+        typed.setdefault("training", {})["task_name"] = literal(env)
+    sources = _checked(
+        [*resumed, *given, Source(typed)],
+        next(iter(resumed), None),
+        algo,
+        [*map(key_of, overrides)],
+        task,
+    )
+
+    before = [source.settings for source in sources[: len(resumed)]]
+    if checkpoint and state is not None:
+        before.insert(0, _settings_in_checkpoint(algo, state, with_seed=not resumed))
+    layers = [*before, *(source.settings for source in sources[len(resumed) :])]
+    if checkpoint and not resumed:
+        layers.insert(0, _without_a_record(algo, checkpoint, layers))
+    layers.insert(0, script_defaults(algo, sources, layers))
+    cfg = load_config(algo, layers)
+    cfg["algo"]["algo"] = algo
+    _check_env(cfg)
+    changed = changed_settings(before, cfg, checkpoint) if checkpoint else frozenset()
+    return Plan(cfg, checkpoint, state, *hide_variables(merged(layers), cfg), changed)
+
+
+def _choose_algorithm(
+    algo: str | None,
+    given: list[Source],
+    words: Sequence[str],
+    checkpoint: Path | None,
+    state: Mapping[str, Any] | None,
+) -> str:
+    typed = parse_overrides([word for word in words if key_of(word) == "algo.algo"])
+    layers = [*(source.settings for source in given), typed]
+    named = [algo, *(value_at(layer, "algo.algo") for layer in layers)]
     names = sorted({str(name).lower() for name in named if name})
-    layers: list[Config] = []
-    checkpoint = state = None
-    if resume is not None:
-        checkpoint = run_folder.find_checkpoint(resume)
-        state = load_checkpoint(checkpoint)
+    if checkpoint and state is not None:
         algo = _algorithm_of(state, checkpoint)
         if others := set(names) - {algo}:
             raise CheckpointError(f"{checkpoint} was trained with {algo}, not {others.pop()}")
-        # Networks of the user's own give nothing away: only their config can describe them.
-        with suppress(LookupError, TypeError, AttributeError):
-            layers.append(settings_from_weights(algo, state))
-        sources.append(recorded := _recorded_settings(algo, checkpoint, state, env))
-        layers.append(recorded.settings)
-    elif len(names) == 1:
-        (algo,) = names
-    elif names:
+        return algo
+    if len(names) > 1:
         raise SettingError(f"the command and its config name two algorithms: {' and '.join(names)}")
-    else:
+    if not names:
         raise SettingError("say which algorithm to use, as in --algo sac")
-    layers += [*asked, {"training": {"task_name": env}}] if env else asked
-    if any(is_for_a_script(algo, source) for source in sources):
-        layers.insert(0, script_defaults(algo, layers))
-    cfg = load_config(algo, layers)
-    cfg["algo"]["algo"] = algo
-    if not cfg["training"]["task_name"]:
-        raise SettingError("say which env to use, as in --env Pendulum-v1")
-    return Plan(cfg, checkpoint, state)
+    return names[0]
 
 
 def _algorithm_of(state: Mapping[str, Any], checkpoint: Path) -> str:
@@ -79,20 +126,91 @@ def _algorithm_of(state: Mapping[str, Any], checkpoint: Path) -> str:
     return algo.replace("_", "")
 
 
-def _recorded_settings(algo: str, checkpoint: Path, state: Config, env: str | None) -> Source:
-    record = checkpoint.with_name(run_folder.CONFIG_FILE)
-    if not record.exists():
-        unknown = algo in ("ppo", "appo") and "activations" not in state
-        assumed = ", and ELU is assumed as their activation" if unknown else ""
-        warnings.warn(
-            f"{checkpoint} has no {record.name} beside it. The networks' sizes come from its "
-            f"weights{assumed}. Other settings take their defaults, unless you give them",
-            stacklevel=3,
-        )
+def _is_for_hydra(word: str, algo: str, env_only: bool) -> bool:
+    key = key_of(word)
+    if key.startswith(("env.", "reward.")):
+        return True
+    is_ours = key == DEFAULTS_KEY or key in dict(setting_types(schema.root(algo)))
+    return not (env_only or is_ours)
+
+
+def _env_part(settings: Config) -> Config:
+    training = {k: v for k, v in settings.get("training", {}).items() if k in _ENV_KEYS}
+    return {"training": training} | {name: settings.get(name) for name in ("env", "reward")}
+
+
+def _checked(
+    sources: list[Source], resumed: Source | None, algo: str, typed: list[str], task: str | None
+) -> list[Source]:
+    """Nothing that a source names is imported before the records among them have been checked."""
+    names = [value_at(source.settings, "training.task_name") for source in sources]
+    final = next(filter(None, reversed(names)), None)
+    for source, name in zip(sources, names, strict=True):
+        if source.record and (task or name not in (None, final)):
+            _forget_env(source.settings, arguments_too=source is resumed)
+    # The other ranks read the record that rank 0 has just written.
+    for index, source in enumerate([] if current_dp_rank() else sources):
+        if source.record:
+            later = [other.settings for other in sources[index + 1 :]]
+            trust.check_record(source.settings, source.record, later)
+    trust.reach_working_folder([source.settings for source in sources])
+    results = []
+    for source in sources:
+        if source.is_scripts:
+            if not source.record:
+                refuse_scripts_switches(source.settings)
+            own = typed if source.name == task else ()
+            settings = settings_of_script(algo, source.settings, source.name, own)
+            source = replace(source, settings=settings)
+        results.append(source)
+    return results
+
+
+def _forget_env(settings: Config, arguments_too: bool) -> None:
+    """Another env has taken the place of a record's."""
+    if arguments_too or simulator.is_task(settings):
+        settings.pop("env", None)
+    settings.pop("reward", None)
+    if isinstance(training := settings.get("training"), dict):
+        for name in _ENV_KEYS:
+            training.pop(name, None)
+
+
+def _settings_in_checkpoint(algo: str, state: Config, *, with_seed: bool) -> Config:
+    settings: Config = {"algo": {}}
+    # Networks of the user's own give nothing away: only their config can describe them.
+    with suppress(LookupError, TypeError, AttributeError):
+        settings = literal(settings_from_weights(algo, state))
+    if with_seed:
         from unilab.rl.runtime.seed import seed_of  # Not sooner, as it imports torch.
 
-        return Source({} if (seed := seed_of(state)) is None else {"algo": {"seed": seed}})
-    recorded = read_settings(record)
-    if env and env != value_at(recorded.settings, "training.task_name"):
-        recorded.settings.pop("env", None)  # Those were arguments of the other env.
-    return recorded
+        if (seed := seed_of(state)) is not None:
+            settings["algo"]["seed"] = seed
+    return settings
+
+
+def _without_a_record(algo: str, checkpoint: Path, layers: list[Config]) -> Config:
+    lacks = f"{checkpoint} has no {run_folder.CONFIG_FILE} beside it"
+    settings: Config = {}
+    if algo in ("ppo", "appo"):
+        if not (activation := value_at(merged(layers), "algo.actor.activation")):
+            raise SettingError(
+                f"{lacks}, and its weights do not show their activation. Name it, as in "
+                "algo.actor.activation=elu, which is what rsl-rl and the stock configs use"
+            )
+        settings = {"algo": {"critic": {"activation": activation}}}
+    warnings.warn(
+        f"{lacks}. The networks' sizes come from its weights. Other settings take their defaults, "
+        "unless you give them",
+        stacklevel=3,
+    )
+    return settings
+
+
+def _check_env(cfg: Config) -> None:
+    name = cfg["training"]["task_name"]
+    if not name:
+        raise SettingError("say which env to use, as in --env Pendulum-v1")
+    keys = ("reward", *(f"training.{key}" for key in _ENV_KEYS[1:]))
+    if not simulator.is_task(cfg) and (key := next((k for k in keys if value_at(cfg, k)), None)):
+        raise SettingError(f"{key} is for a simulator's task, and {name} reads only env.*")

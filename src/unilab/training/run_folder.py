@@ -4,6 +4,7 @@ import fcntl
 import itertools
 import json
 import os
+import re
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -13,7 +14,7 @@ from typing import Any
 from unilab.rl.contracts.errors import UnilabError
 from unilab.rl.logging.events import EVENT_FILES, has_scalars
 from unilab.rl.logging.files import written_whole
-from unilab.rl.runtime.log_folder import CONFIG_FILE, checkpoints
+from unilab.rl.runtime.log_folder import CONFIG_FILE, checkpoints, number_of
 
 SUMMARY_FILE = "run_summary.json"
 FORMAT_KEY = "run_format_version"
@@ -39,6 +40,19 @@ def find_checkpoint(run_or_checkpoint: str | Path) -> Path:
     if found := checkpoints(path):
         return found[max(found)]
     raise RunFolderError(f"{path} holds no model_<n>.pt{runs_below(path)}")
+
+
+def record_of(checkpoint: Path) -> Path | None:
+    """The config that trained a checkpoint. A resume in its folder has set that aside."""
+    number = number_of(checkpoint)
+    earlier = {
+        int(named[1]): path
+        for path in checkpoint.parent.glob("run_config.until_*.json")
+        if (named := re.fullmatch(r"run_config\.until_([0-9]+)\.json", path.name))
+    }
+    if number is not None and (ends := [end for end in earlier if end >= number]):
+        return earlier[min(ends)]
+    return path if (path := checkpoint.with_name(CONFIG_FILE)).exists() else None
 
 
 def runs_below(folder: Path) -> str:

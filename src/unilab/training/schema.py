@@ -58,6 +58,7 @@ class PPOUpdate(ClippedUpdate):
     entropy_coef: float = 0.0
     lam: float = 0.8
     normalize_advantage_per_mini_batch: bool = False
+    share_cnn_encoders: bool = False
     rnd_cfg: dict[str, Any] | None = None
     symmetry_cfg: dict[str, Any] | None = None
 
@@ -93,6 +94,8 @@ class PPO(ActorCritic):
     max_iterations: int = 40
     num_steps_per_env: int = 200
     obs_groups: dict[str, Any] | None = None
+    check_for_nan: bool = True
+    torch_compile_mode: str | None = None
     algorithm: PPOUpdate = field(default_factory=PPOUpdate)
 
 
@@ -226,6 +229,8 @@ class Ray:
 @dataclass
 class Training:
     task_name: str = ""
+    sim_backend: str | None = None
+    collector_tensor_device: str | None = None
     device: str | None = "cpu"
     world_size: int = 1
     stall_timeout_s: float = 300.0
@@ -285,7 +290,7 @@ ALGORITHMS = tuple(_SECTIONS)
 
 
 def root(algo: str) -> type:
-    """The dataclass of a whole config. Its `env:` section goes to the env factory as it is."""
+    """The dataclass of a whole config. `env:` and a task's `reward:` go to the env as they are."""
     if algo not in _SECTIONS:
         raise SettingError(f"the algorithm must be one of {', '.join(ALGORITHMS)}, not {algo!r}")
     settings, training = _SECTIONS[algo]
@@ -293,5 +298,6 @@ def root(algo: str) -> type:
         ("algo", settings, field(default_factory=lambda: settings(algo=algo))),
         ("training", training, field(default_factory=training)),
         ("env", dict[str, Any], field(default_factory=dict)),
+        ("reward", dict[str, Any], field(default_factory=dict)),
     ]
     return make_dataclass("Config", fields)

@@ -9,9 +9,12 @@ import pkgutil
 import warnings
 from collections.abc import Sequence
 
-from unilab.training import schema
+from unilab.rl.contracts.errors import SettingError
+from unilab.training import schema, simulator
 from unilab.training.config import Config, leaves, nested, setting_types, value_at
 from unilab.training.sources import Source
+
+DEFAULTS_KEY = "defaults_from"
 
 _ALGOS, _MLP = "unilab.rl.algos", "rsl_rl.models:MLPModel"
 _REPLAY_RUNNER = "unilab.rl.runtime.offpolicy.double_buffer_runner:DoubleBufferOffPolicyRunner"
@@ -32,14 +35,39 @@ _SCRIPT_KEYS = {
 _KEYS_THAT_SHAPE_RESULTS = ("algo.", "training.replay_queue_size")
 
 
-def is_for_a_script(algo: str, source: Source) -> bool:
-    """Whether a script could run with these settings alone."""
+def script_defaults(algo: str, sources: Sequence[Source], layers: Sequence[Config]) -> Config:
+    """The layer to put under `layers`, from which this takes the key that asks for it."""
+    said = [layer.pop(DEFAULTS_KEY) for layer in layers if DEFAULTS_KEY in layer]
+    if said and said[-1] not in ("unilab", "unilab-rl"):
+        raise SettingError(f"{DEFAULTS_KEY} must be unilab or unilab-rl, not {said[-1]}")
+    if said:
+        return nested(_differences(algo, layers)) if said[-1] == "unilab-rl" else {}
+    if scripts := [source for source in sources if source.is_scripts]:
+        changed = _differences(algo, layers)
+        if changed and not simulator.is_task(scripts[0].settings):
+            kept = f"{scripts[0].name} keeps unilab-rl's defaults: {_as_words(changed)}"
+            warnings.warn(kept, stacklevel=3)
+        return nested(changed)
+    for source in sources[:-1]:  # The last holds the typed words, which no script has seen.
+        if _could_be_a_scripts(algo, source) and (changed := _differences(algo, layers)):
+            raise SettingError(
+                f"{source.name} may have been written for a training script, which would go on "
+                f"with {_as_words(changed)}. Say which defaults it means: add "
+                f"`{DEFAULTS_KEY}: unilab-rl` for those, or `{DEFAULTS_KEY}: unilab` for ours"
+            )
+    return {}
+
+
+def _as_words(values: Config) -> str:
+    return " ".join(f"{key}={value}" for key, value in values.items())
+
+
+def _could_be_a_scripts(algo: str, source: Source) -> bool:
     keys = _SCRIPT_KEYS.get(algo, ())
-    has_them = all(value_at(source.settings, f"algo.{key}") for key in keys)
-    return source.is_old_record or (has_them and not source.is_own_record)
+    return not source.record and all(value_at(source.settings, f"algo.{key}") for key in keys)
 
 
-def script_defaults(algo: str, layers: Sequence[Config]) -> Config:
+def _differences(algo: str, layers: Sequence[Config]) -> Config:
     """A script's values for the settings that `layers` leave out, where ours are others."""
     root, given = schema.root(algo), dict(pair for layer in layers for pair in leaves(layer))
     keys = [key for key, _ in setting_types(root) if key.startswith(_KEYS_THAT_SHAPE_RESULTS)]
@@ -55,14 +83,7 @@ def script_defaults(algo: str, layers: Sequence[Config]) -> Config:
     if algo == "ppo" and given.keys().isdisjoint(("algo.obs_groups", "algo.obs_groups.actor")):
         theirs["algo.obs_groups.actor"] = ["actor"]  # rsl-rl takes the group of that name.
     ours = dataclasses.asdict(root())
-    changed = {key: v for key, v in theirs.items() if v not in (None, value_at(ours, key))}
-    if changed:
-        words = " ".join(f"{key}={value}" for key, value in changed.items())
-        warnings.warn(
-            f"this config is a training script's, so it keeps unilab-rl's defaults: {words}",
-            stacklevel=3,
-        )
-    return nested(changed)
+    return {key: v for key, v in theirs.items() if v not in (None, value_at(ours, key))}
 
 
 def _keyword_defaults(algo: str) -> Config:

@@ -2,11 +2,14 @@
 
 import io
 import json
+import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import yaml
 from omegaconf import OmegaConf
@@ -15,9 +18,9 @@ from omegaconf.errors import OmegaConfBaseException
 from unilab.rl.contracts.errors import SettingError
 from unilab.rl.runtime.checkpoint import load_record, map_config
 from unilab.rl.runtime.settings import as_plain
-from unilab.training import schema
+from unilab.training import schema, simulator
 from unilab.training.config import Config, nested, setting_types, value_at
-from unilab.training.old_records import settings_of_old_run
+from unilab.training.record import literal, settings_in
 from unilab.training.run_folder import FORMAT_KEY, check_format, user_path
 
 MAX_YAML_BYTES = 1 << 20
@@ -25,56 +28,99 @@ MAX_YAML_VALUES = 20_000
 MAX_DEPTH = 32
 
 
-class Source(NamedTuple):
-    """Settings from one source. `is_old_record` says that a script of unilab-rl ran with them."""
+@dataclass(frozen=True)
+class Source:
+    """Settings from one source.
+
+    `is_scripts` says that they were written for a training script, so they also hold its own keys
+    and leave out its defaults. `record` is the file that they came from, if a run stored it.
+    """
 
     settings: Config
-    is_old_record: bool = False
-    is_own_record: bool = False
+    name: str = "the config"
+    is_scripts: bool = False
+    record: Path | None = None
 
 
 def read_settings(source: str | Path | Mapping[str, Any]) -> Source:
     """A mapping, or a YAML or JSON file, which may be the `run_config.json` of any run."""
     if not isinstance(source, str | Path):
-        return Source(_in_current_layout(as_plain(source), "config"))
+        return _written_by_hand(as_plain(source), "the config")
     path = user_path(source)
     if path.suffix.lower() != ".json":
         with path.open("rb") as file:
-            return Source(
-                _in_current_layout(_parse_yaml(file.read(MAX_YAML_BYTES + 1), path), path)
-            )
+            return _written_by_hand(_parse_yaml(file.read(MAX_YAML_BYTES + 1), path), str(path))
     record = load_record(path)
     json.loads(path.read_bytes(), object_pairs_hook=partial(_refuse_repeats, path))
     if "config" not in record:
-        return Source(_in_current_layout(_checked_size(record, path), path))
+        if not path.match("run_config*.json"):
+            return _written_by_hand(_checked_size(record, path), str(path))
+        settings = _in_current_layout(literal(_checked_size(record, path)), path)
+        return Source(settings, str(path), record=path)
     check_format(record, path)
-    settings = _in_current_layout(_checked_size(record["config"], path), path)
+    _checked_size(record["config"], path)
+    is_old = FORMAT_KEY not in record
+    settings = _in_current_layout(settings_in(record), path, has_run=is_old)
     if isinstance(training := settings.get("training"), dict):
         training.pop("log_dir", None)  # That folder is taken.
-    if FORMAT_KEY in record:
-        return Source(settings, is_own_record=True)
-    return Source(settings_of_old_run(settings, path), is_old_record=True)
+    if is_old and (algo := value_at(settings, "algo.algo")) not in schema.ALGORITHMS:
+        raise SettingError(f"{path} is of a {algo!r} run, not {', '.join(schema.ALGORITHMS)}")
+    return Source(settings, str(path), is_old, path)
+
+
+def task_source(composed: Config, name: str) -> Source:
+    """A config of the simulator suite's. Its scripts take the best device unless told another."""
+    settings = _in_current_layout(composed, name)
+    settings.setdefault("training", {}).setdefault("device", None)
+    return Source(settings, name, is_scripts=True)
+
+
+def key_of(word: str) -> str:
+    return word.lstrip("+~").partition("=")[0]
 
 
 def parse_overrides(words: Sequence[str]) -> Config:
-    """Words such as `algo.gamma=0.9` as nested settings. Values are YAML, as in Hydra."""
+    """Words such as `algo.gamma=0.9` as nested settings."""
     kinds = {key: k for algo in schema.ALGORITHMS for key, k in setting_types(schema.root(algo))}
     values: Config = {}
     for word in words:
         key, equals, text = word.lstrip("+").partition("=")
         if not (all(key.split(".")) and equals and text):
             raise SettingError(f"{word!r} is not a setting: write KEY=VALUE, with no spaces")
-        # YAML would make 8 of the seed or folder 010, and drop what follows a # in a note.
-        is_bare = (
-            kinds.get(key) in (int, str, str | None) and text != "null" and text[0] not in "'\""
-        )
         values.pop(key, None)  # The last word wins, also over a section that came between.
-        values[key] = text if is_bare else _parse_yaml(f"value: {text}".encode(), key).get("value")
+        values[key] = _parse_value(text, kinds.get(key), key)
     try:
         return nested(values)
     except (OmegaConfBaseException, ValueError, TypeError) as error:
         key = getattr(error, "full_key", "") or "KEY=VALUE"
         raise SettingError(f"{key}: {str(error).splitlines()[0]}") from None
+
+
+def _parse_value(text: str, kind: Any, key: str) -> Any:
+    """As Hydra reads it. What Hydra would refuse, such as an unquoted `é` or `,`, is YAML."""
+    if kind in (str, str | None) and text != "null" and text[0] not in "'\"":
+        return text
+    if kind in (int, float) or re.fullmatch(r"0|-?[1-9][0-9]*", text):
+        for number in (int, float):
+            with suppress(ValueError):
+                return number(text)
+    if text in ("true", "false", ".inf", "-.inf", ".nan"):
+        return yaml.safe_load(text)
+    # Hydra takes a tenth of a second to import, which most commands can do without.
+    from hydra.core.override_parser.overrides_parser import OverridesParser
+    from hydra.errors import HydraException
+
+    with suppress(HydraException, RecursionError):
+        parsed = OverridesParser.create().parse_override(f"value={text}")
+        if not parsed.is_sweep_override():
+            return _checked_size({"value": parsed.value()}, key)["value"]
+    return _parse_yaml(f"value: {text}".encode(), key).get("value")
+
+
+def _written_by_hand(settings: Config, name: str) -> Source:
+    if value_at(settings, "training.play_only") is not None and simulator.is_task(settings):
+        return task_source(settings, name)  # As Hydra's `--cfg job` prints it.
+    return Source(_in_current_layout(settings, name), name)
 
 
 def _refuse_repeats(path: Path, pairs: list[tuple[str, Any]]) -> None:
@@ -120,15 +166,27 @@ def _checked_size(settings: Any, source: Path | str) -> Config:
     return settings
 
 
-def _in_current_layout(settings: Config, source: Path | str) -> Config:
+def _in_current_layout(settings: Config, source: Path | str, *, has_run: bool = False) -> Config:
     """Old paths are mapped, and PPO's single `policy:` section becomes `actor:` and `critic:`."""
     settings = map_config(settings)
     if isinstance(training := settings.get("training"), dict):
         # Null asks for the default, but as a device it asks for the best one.
         settings["training"] = {k: v for k, v in training.items() if v is not None or k == "device"}
     if isinstance(value_at(settings, "algo.policy"), dict):
-        from unilab.rl.adapters.rsl_rl.config import normalize_ppo_train_cfg
+        from unilab.rl.adapters.rsl_rl.config import (
+            POLICY_KEYS_READ,
+            UNUSED_ALGORITHM_KEYS,
+            normalize_ppo_train_cfg,
+        )
 
+        if simulator.is_task(settings) and isinstance(
+            update := settings["algo"].get("algorithm"), dict
+        ):
+            for key in UNUSED_ALGORITHM_KEYS:  # Every stock config has them.
+                update.pop(key, None)
+        if has_run:  # Whatever else it asked for, unilab-rl read only these.
+            policy = settings["algo"]["policy"]
+            settings["algo"]["policy"] = {k: policy[k] for k in POLICY_KEYS_READ if k in policy}
         try:
             settings["algo"] = normalize_ppo_train_cfg(settings["algo"])
         except (AttributeError, TypeError, ValueError) as error:

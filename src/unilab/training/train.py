@@ -17,7 +17,9 @@ from unilab.rl.runtime.checkpoint import PROVENANCE_KEY, provenance
 from unilab.rl.runtime.distributed import context
 from unilab.rl.runtime.distributed.launcher import DpRankSupervisor
 from unilab.rl.runtime.startup import import_quickly
+from unilab.training import simulator, trust
 from unilab.training.plan import Plan, plan_run
+from unilab.training.record import record_entries
 from unilab.training.run_folder import CONFIG_FILE, RunFolder, user_path
 
 
@@ -25,6 +27,8 @@ def train(
     algo: str | None = None,
     env: str | None = None,
     *,
+    task: str | None = None,
+    config_dir: str | Path | None = None,
     config: str | Path | Mapping[str, Any] | None = None,
     resume: str | Path | None = None,
     overrides: Sequence[str] = (),
@@ -34,7 +38,15 @@ def train(
         raise SettingError(
             "unilab train starts its own ranks: use training.world_size, not torchrun"
         )
-    plan = plan_run(algo, env, config=config, resume=resume, overrides=overrides)
+    plan = plan_run(
+        algo,
+        env,
+        task=task,
+        config_dir=config_dir,
+        config=config,
+        resume=resume,
+        overrides=overrides,
+    )
     import_quickly(["torch"])  # Only now, so that a mistyped key is reported at once.
     from unilab.training.job import Job
 
@@ -50,6 +62,7 @@ def train(
         stack.enter_context(_recorded(plan, folder, summary))
         stack.enter_context(_other_ranks(plan, folder.path))
         job = Job.for_this_rank(plan, folder.path)
+        trust.remember(plan.public, folder.path)
         if plan.cfg["training"]["logger"] == "wandb":
             stack.enter_context(closing(_start_wandb(plan, folder.path)))
         if job.log_backend != "no_print":
@@ -63,7 +76,10 @@ def _recorded(plan: Plan, folder: RunFolder, summary: dict[str, Any]) -> Iterato
     """Write the config before the run, and the summary however it ends."""
     about = _about_run(plan, folder.path)
     history = {PROVENANCE_KEY: provenance(plan.state)}
-    folder.write_config({"run": about, "config": plan.cfg, **history})
+    record = {"run": about, **record_entries(plan.public, plan.variables), **history}
+    if simulator.is_task(plan.cfg):
+        record["contract_snapshot"] = simulator.contract_snapshot(plan.public)
+    folder.write_config(record)
     started = time.monotonic()
     try:
         yield
@@ -114,7 +130,7 @@ def _start_wandb(plan: Plan, folder: Path) -> WandbWriter:
     """Start the W&B run that the runner's logger then joins."""
     training = plan.cfg["training"].items()
     settings = {k.removeprefix("wandb_"): v for k, v in training if k.startswith("wandb_")}
-    return WandbWriter(**settings, dir=folder, config=plan.cfg)
+    return WandbWriter(**settings, dir=folder, config=plan.public)
 
 
 def _now() -> str:

@@ -20,7 +20,7 @@ def train(job: Job, summary: dict[str, Any]) -> None:
     collector_device = training["collector_device"]
     runner = resolve_appo_runtime(algo, default_play_fn=lambda *_: None).runner_cls(
         env_name=training["task_name"],
-        env_cfg_overrides=job.cfg["env"],
+        env_cfg_overrides=job.env_overrides or {},
         rl_cfg=algo,
         env_factory=job.env_factory,
         device=job.device,

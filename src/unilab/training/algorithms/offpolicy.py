@@ -14,14 +14,17 @@ from unilab.training.job import Job
 from unilab.training.plan import Plan
 from unilab.training.playback import load_weights, play_policy
 
+_OURS = ("world_size", "sim_backend", "collector_tensor_device")
+
 
 def train(job: Job, summary: dict[str, Any]) -> None:
     algo = job.cfg["algo"]
-    training = {key: value for key, value in job.cfg["training"].items() if key != "world_size"}
+    training = {key: value for key, value in job.cfg["training"].items() if key not in _OURS}
+    training["nvtx_profile_ranges"] = training["nvtx_profile_ranges"] or None
     runner = _builders(job.cfg).build_double_buffer_runner(
         {"algo": algo, "training": training},
         env_factory=job.env_factory,
-        env_cfg_override=job.cfg["env"] or None,
+        env_cfg_override=job.env_overrides,
         device=job.device,
         nan_guard_cfg=job.nan_guard,
         torch_thread_runtime=job.threads(),

@@ -26,7 +26,7 @@ from unilab.training.plan import Plan
 def train(job: Job, summary: dict[str, Any]) -> None:
     algo, training = job.cfg["algo"], job.cfg["training"]
     try:
-        with closing(job.env_factory(algo["num_envs"], job.cfg["env"] or None)) as env:
+        with closing(job.env_factory(algo["num_envs"], job.env_overrides)) as env:
             attach_nan_guard(env, job.nan_guard)
             runner = _build_runner(algo, env, str(job.folder), job.device)
             runner.stall_timeout_s = training["stall_timeout_s"]

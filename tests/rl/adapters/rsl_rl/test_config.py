@@ -15,7 +15,7 @@ OLD = {
         "class_name": "ActorCritic",
         "actor_hidden_dims": [4],
         "init_noise_std": 2,
-        "noise_std_type": "log",
+        "noise_std_type": "scalar",
     },
     "algorithm": {"gamma": 0.9, "metrics_interval": 8},
 }

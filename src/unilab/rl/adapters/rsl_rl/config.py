@@ -7,8 +7,10 @@ from typing import Any
 
 from omegaconf import OmegaConf
 
+from unilab.rl.contracts.errors import SettingError
+
 # Old configs carry these under `algorithm:`. They never reached rsl-rl, which would reject them.
-_UNUSED_ALGORITHM_KEYS = (
+UNUSED_ALGORITHM_KEYS = (
     "adaptive_kl_beta",
     "adaptive_lr_decay",
     "adaptive_lr_growth",
@@ -21,6 +23,7 @@ _UNUSED_ALGORITHM_KEYS = (
     "warmup_metrics_interval",
     "warmup_strict_iters",
 )
+POLICY_KEYS_READ = ("actor_hidden_dims", "critic_hidden_dims", "activation", "init_noise_std")
 
 
 def normalize_ppo_train_cfg(train_cfg: Mapping[str, Any]) -> dict[str, Any]:
@@ -28,13 +31,15 @@ def normalize_ppo_train_cfg(train_cfg: Mapping[str, Any]) -> dict[str, Any]:
     is_node = OmegaConf.is_config(train_cfg)
     cfg: Any = OmegaConf.to_container(train_cfg, resolve=True) if is_node else deepcopy(train_cfg)
     algorithm = cfg.get("algorithm") or {}
-    unused = [key for key in _UNUSED_ALGORITHM_KEYS if key in algorithm]
+    unused = [key for key in UNUSED_ALGORITHM_KEYS if key in algorithm]
     for key in unused:
         del algorithm[key]
     dropped = [f"algorithm.{key}" for key in unused]
 
     if not ("actor" in cfg and "critic" in cfg) and (policy := cfg.pop("policy", None)) is not None:
-        cfg.update(_take_models(policy, bool(cfg.get("empirical_normalization"))))
+        normalize = bool(cfg.get("empirical_normalization"))
+        _refuse_other_models(policy, normalize)
+        cfg.update(_take_models(policy, normalize))
         dropped += [f"policy.{key}" for key, value in policy.items() if value != "ActorCritic"]
         groups = cfg.get("obs_groups") or {}
         if "actor" not in groups and (default := groups.pop("default", None)):
@@ -43,6 +48,26 @@ def normalize_ppo_train_cfg(train_cfg: Mapping[str, Any]) -> dict[str, Any]:
     if dropped:
         warnings.warn(f"PPO config keys that have no effect: {', '.join(dropped)}", stacklevel=2)
     return cfg
+
+
+def _refuse_other_models(policy: Mapping[str, Any], normalize: bool) -> None:
+    """unilab-rl built two MLPs whatever these said, so neither reading of them is safe."""
+    built = {
+        "class_name": "ActorCritic",
+        "actor_obs_normalization": normalize,
+        "critic_obs_normalization": normalize,
+        "noise_std_type": "scalar",
+        "state_dependent_std": False,
+    }
+    for key, value in built.items():
+        asked = policy.get(key)
+        if asked is not None and str(asked).rpartition(".")[2] != str(value):
+            raise SettingError(
+                f"policy.{key} is {asked}, but unilab-rl trained as if it were {value}. Remove it "
+                "to train as before. To get what it asks for, write `actor:` and `critic:` "
+                "sections, with class_name (MLPModel or RNNModel), obs_normalization and, for "
+                "the actor, distribution_cfg"
+            )
 
 
 def _take_models(policy: dict[str, Any], normalize: bool) -> dict[str, dict[str, Any]]:

@@ -1,6 +1,7 @@
 """rsl-rl's runner, with safe checkpoints that carry the task's own progress."""
 
 import os
+import traceback
 import warnings
 from collections.abc import Mapping
 from copy import deepcopy
@@ -43,6 +44,8 @@ from unilab.rl.runtime.watchdog import StallError
 TRAINING_STATE_KEY = "uni_rl_training_state"
 TRAINING_STATE_VERSION = 1
 _NUMPY_KEY = "unilab_numpy"
+_STEP_COUNT_STATE = {"version", "step_counter"}
+_SIMULATORS_PLAYBACK = "unilab.visualization.interactive_playback"
 
 
 class TrainingStateOnPolicyRunner(OnPolicyRunner):
@@ -196,6 +199,8 @@ class TrainingStateOnPolicyRunner(OnPolicyRunner):
         Weights go to the runner's device, wherever they were saved, so no `map_location` is needed.
         """
         wanted = {part for part, on in (load_cfg or {}).items() if on}
+        if wanted == {"actor"} and _called_from(_SIMULATORS_PLAYBACK):
+            restore_training_state = False  # It says so only to unilab-rl's class of this name.
         if not restore_training_state and wanted != {"actor"}:
             raise SettingError(
                 "restore_training_state=False is for playback, with the actor-only "
@@ -224,8 +229,13 @@ class TrainingStateOnPolicyRunner(OnPolicyRunner):
         envelope = infos.get(TRAINING_STATE_KEY) if isinstance(infos, Mapping) else None
         if envelope is None:
             provider = self.training_state_provider
-            if provider is self.env and not provider.export_training_state():
+            fresh = provider.export_training_state() if provider is self.env else None
+            if provider is self.env and not fresh:
                 return None
+            if fresh and set(fresh) == _STEP_COUNT_STATE and type(checkpoint.get("iter")) is int:
+                # The simulator's script never saved this state, but it only counts steps.
+                steps = (checkpoint["iter"] + 1) * self.cfg["num_steps_per_env"]
+                return {**fresh, "step_counter": steps}
             raise CheckpointError(
                 f"{path} is missing the training state that this task needs to resume. For "
                 "playback, pass load_cfg={'actor': True} and restore_training_state=False"
@@ -296,6 +306,10 @@ class TrainingStateOnPolicyRunner(OnPolicyRunner):
         self.gpu_world_size, self.is_distributed = world_size, world_size > 1
         topology = {"global_rank": rank, "local_rank": local_rank, "world_size": world_size}
         self.cfg["multi_gpu"] = topology if self.is_distributed else None
+
+
+def _called_from(module: str) -> bool:
+    return any(frame.f_globals.get("__name__") == module for frame, _ in traceback.walk_stack(None))
 
 
 def _from_numpy(value: Any) -> dict[str, Any]:

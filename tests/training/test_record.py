@@ -1,0 +1,70 @@
+"""A run's record gives back the settings that it ran with."""
+
+import json
+
+import pytest
+import yaml
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from omegaconf import OmegaConf
+
+from tests.training.support import ALGORITHMS, RUNS, tiny, train_tiny, unilab
+from unilab.rl.contracts.errors import SettingError
+from unilab.training.plan import plan_run
+from unilab.training.record import literal, record_entries, settings_in
+from unilab.training.train import train
+
+TEXT = st.lists(st.sampled_from(["$", "{", "}", "\\", "a", "${", "${oc.env:A}"])).map("".join)
+KEYS = st.sampled_from(["a", "b.c", "7", 0, -1, 0.5, True])
+TREES = st.recursive(
+    TEXT | st.integers(), lambda inner: st.lists(inner) | st.dictionaries(KEYS, inner), max_leaves=8
+)
+
+
+@settings(derandomize=True, max_examples=60, deadline=None)
+@given(TREES)
+def test_any_tree_reads_back_the_same(tree):
+    stored = json.loads(json.dumps(record_entries({"env": tree}, [])))
+    read = OmegaConf.to_container(OmegaConf.create(settings_in(stored)), resolve=True)
+    assert repr(read) == repr({"env": tree})
+
+
+def test_a_variables_value_is_never_written(tmp_path, monkeypatch):
+    monkeypatch.setenv("SIM_TOKEN", "dummy-value")
+    monkeypatch.setenv("SEED", "5")
+    env = {"token": "${oc.env:SIM_TOKEN}", "url": "a/${env.token}", "gains": {0: 1}, "x": r"\${y}"}
+    request = {"config": {"algo": {"seed": "${oc.env:SEED}"}, "env": env}}
+    train("sac", "tests.training.plugins:any_env", overrides=tiny("sac", tmp_path), **request)
+    printed = unilab("train", "--resume", tmp_path, "--print-config").stdout
+    assert all(b"dummy-value" not in path.read_bytes() for path in tmp_path.iterdir())
+    assert "dummy-value" not in printed
+
+    monkeypatch.setenv("SEED", "6")
+    expected = {"token": "dummy-value", "url": "a/dummy-value", "gains": {0: 1}, "x": "${y}"}
+    for plan in (plan_run(resume=tmp_path), plan_run(config=yaml.safe_load(printed))):
+        assert (plan.cfg["env"], plan.cfg["algo"]["seed"]) == (expected, 5)
+    monkeypatch.delenv("SIM_TOKEN")
+    with pytest.raises(SettingError, match="SIM_TOKEN"):
+        plan_run(resume=tmp_path)
+
+
+def test_text_stays_text_beside_a_users_own_keys():
+    algo = {"runtime_resolver": "tests.training.plugins:offpolicy_runtime", "flavour": 1}
+    config = {"algo": algo, "env": literal({"x": "${y}"})}
+    assert plan_run("sac", "Pendulum-v1", config=config).cfg["env"] == {"x": "${y}"}
+
+
+def test_each_checkpoint_keeps_the_settings_that_trained_it(tmp_path):
+    train_tiny("sac", tmp_path, "env.g=1.0")
+    for stop, gravity in ((6, 2.0), (8, 3.0)):
+        words = [f"algo.max_iterations={stop}", f"env.g={gravity}", f"training.log_dir={tmp_path}"]
+        train(resume=tmp_path, overrides=words)
+    found = [plan_run(resume=tmp_path / f"model_{n}.pt").cfg["env"]["g"] for n in (2, 4, 6, 8)]
+    assert found == [1.0, 1.0, 2.0, 3.0]
+
+
+@pytest.mark.parametrize("algo", ALGORITHMS)
+def test_a_resume_refuses_another_model(algo):
+    word = "algo.actor.activation=tanh" if "ppo" in algo else "algo.num_atoms=7"
+    with pytest.raises(SettingError, match=f"{word.partition('=')[0]} cannot become"):
+        plan_run(resume=RUNS / algo, overrides=[word])
