@@ -41,6 +41,7 @@ def installed_from(tmp_path, monkeypatch):
         ("unilab_migrate", "migrate", "https://example.org/u.git", "https://example.org/u.git"),
         ("unilab_addon", "addon", "https://me:secret@example.org/u", "https://example.org/u"),
         ("unilab", "", "https://token@example.org:8443/u?key=x", "https://example.org:8443/u"),
+        ("unilab", "", "file:///srv/u", "file://localhost/srv/u"),
         ("unilab", "", "ssh://git:secret@example.org/u.git", "ssh://git@example.org/u.git"),
     ],
 )

@@ -69,7 +69,8 @@ class Calls:
         methods = {leaf(path) for path in changed} if spellings else set()
         words = (spellings | methods) & present | nowhere
         near = (node for word in sorted(words) for node in code.near(word))
-        nodes = near if len(words) <= _FEW_WORDS else code.nodes
+        # A refused keyword may be put into a mapping far from the call that unpacks it.
+        nodes = near if len(words) <= _FEW_WORDS and not nowhere else code.nodes
         for call in dict.fromkeys(node for node in nodes if isinstance(node, ast.Call)):
             function, keywords = through_partial(call), {keyword.arg for keyword in call.keywords}
             named = last_name(function)
@@ -79,7 +80,8 @@ class Calls:
                 for changes in suspects or changed.values()
             )
             unpacks = may_unpack_refused and None in keywords
-            if _taken_nowhere(call) or (named in words and (unpacks or any(misfits))):
+            is_refused = _taken_nowhere(call) or (nowhere and unpacks)
+            if is_refused or (named in words and (unpacks or any(misfits))):
                 yield call
 
     def check_override(

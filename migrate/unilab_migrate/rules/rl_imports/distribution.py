@@ -56,4 +56,5 @@ def _without_credentials(url: str) -> str:
     parts = urlsplit(url)
     login, _, host = parts.netloc.rpartition("@")
     user = re.sub(r":.*", "", login) if parts.scheme == "ssh" else ""
+    host = host or "localhost"  # pip 23 refuses a requirement with `git+file:///`.
     return f"{parts.scheme}://{f'{user}@' if user else ''}{host}{parts.path}"

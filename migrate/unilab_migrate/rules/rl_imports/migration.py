@@ -40,6 +40,8 @@ class Migration:
         #: Where this run moves each old name, outside docs.
         self.moved: dict[str, list[tuple[Fragment, int]]] = {}
         self.has_moved_code = False
+        #: Findings that hold only if the project builds an off-policy runner itself.
+        self.rejected_by_builders: list[tuple[Fragment, int, str]] = []
         #: The places that will still need `unilab-rl` afterwards.
         self.remaining: list[str] = []
         #: The last release of each name that is among them.
@@ -115,7 +117,9 @@ class Migration:
 
     def rejects_setting(self, fragment: Fragment, offset: int, message: str) -> None:
         """Report a setting that is gone. Beside the simulators, their scripts still take it."""
-        if self.target != "beside":
+        if self.target == "beside":
+            self.rejected_by_builders.append((fragment, offset, message))
+        else:
             self.rule.manual(fragment, offset, message)
 
     @contextmanager

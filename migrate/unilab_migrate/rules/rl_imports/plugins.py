@@ -35,7 +35,7 @@ _RUNS_SCRIPTS = re.compile(
 )
 _TEST_FILE = re.compile(r"(^|/)(tests?/|test_|conftest\.py)|_test\.py$")
 _OFF_POLICY_HOOKS = ("uni_rl.offpolicy.runtime.OffPolicyRuntime", "uni_rl.offpolicy.actor_adapter")
-_STAY = "To stay on their script, undo this run and mark these imports `# unilab-migrate: skip`."
+_STAY = "To stay on their script, undo this run and --exclude the plug-in's files."
 _MOST_COMMANDS = 3
 
 
@@ -46,9 +46,12 @@ class _Config(NamedTuple):
     offset: int
     algorithm: str | None
 
+    @property
+    def task(self) -> re.Match[str] | None:
+        return _TASK_CONFIG.fullmatch(self.fragment.file.name)
+
     def command(self, default_algorithm: str) -> str:
-        task = _TASK_CONFIG.fullmatch(self.fragment.file.name)
-        if task is None:
+        if (task := self.task) is None:
             return _generic_command(self.algorithm or default_algorithm)
         options = ["--task", task["task"], "--config-dir", task["folder"] or "."]
         return shlex.join(
@@ -85,12 +88,14 @@ class Plugins:
         return sorted(found, key=lambda site: bool(_TEST_FILE.search(site[0].file.name)))
 
     def _report_off_policy(self) -> None:
-        if not (sites := self._moved(*_OFF_POLICY_HOOKS)):
-            return
         builds_runner = any(leaf(o).endswith("double_buffer_runner") for o in self._migration.moved)
-        if builds_runner and not self._runs_scripts:
+        for finding in self._migration.rejected_by_builders if builds_runner else ():
+            self._rule.manual(*finding)
+        sites = self._moved(*_OFF_POLICY_HOOKS)
+        if not sites or (builds_runner and not self._runs_scripts):
             return
         configs = [config for config in self._configs if config.algorithm in ("sac", "flashsac")]
+        configs = [config for config in configs if config.task] or configs
         commands = sorted({config.command("sac") for config in configs})[:_MOST_COMMANDS]
         shown = " or ".join(f"`{command}`" for command in commands or [_generic_command("sac")])
         self._rule.manual(
