@@ -48,20 +48,22 @@ def test_a_recurrent_critic_values_the_ending_with_its_episodes_memory(cell):
     assert storage.values[3, 0].item() == pytest.approx(undisturbed, abs=1e-5)
 
 
-def test_the_normaliser_sees_each_observation_once():
+@torch.inference_mode()
+def test_the_normaliser_follows_every_step_as_in_unilab_rl():
     runner = make_runner(Counter(3), config(normalize=True))
-    runner.learn(2)
-    assert runner.alg.actor.obs_normalizer.count == 2 * STEPS * 3
+    for steps in range(1, STEPS):
+        step(runner)
+        assert runner.alg.actor.obs_normalizer.count == steps * 3
 
 
 def test_without_final_observations_it_is_exactly_rsl_rls_ppo():
     def env():
         return Counter(on_step=lambda env: setattr(env.state, "final_observation", None))
 
-    ours = make_runner(env(), config(normalize=True))
+    ours = make_runner(env(), config())
     ours.learn(3, init_at_random_ep_len=True)
     torch.manual_seed(0)
-    stock = OnPolicyRunner(RslRlVecEnvAdapter(env()), config(normalize=True, class_name="PPO"))
+    stock = OnPolicyRunner(RslRlVecEnvAdapter(env()), config(class_name="PPO"))
     stock.learn(3, init_at_random_ep_len=True)
     assert weights(ours) == weights(stock)
 

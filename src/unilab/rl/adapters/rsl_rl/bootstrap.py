@@ -1,9 +1,11 @@
 """rsl-rl's PPO, with time-outs valued at the observation that the episode really ended on."""
 
 import warnings
+from importlib.metadata import version
 from typing import Any
 
 import torch
+from packaging.version import Version
 from rsl_rl.algorithms import PPO
 from tensordict import TensorDict
 from torch import Tensor
@@ -11,10 +13,13 @@ from torch.utils._pytree import tree_map_only
 
 from unilab.rl.adapters.rsl_rl.vec_env import FINAL_OBSERVATION
 
+# From 5.5 on, rsl-rl itself updates the normalisers only after an iteration.
+_RSL_RL_NORMALIZES_EACH_STEP = Version(version("rsl-rl-lib")) < Version("5.5")
+
 
 class FinalObservationAwarePPO(PPO):
     """On a time-out rsl-rl adds the value of the observation before the step. This adds the value
-    of the one after it, when the env reports that.
+    of the one after it, when the env reports that. It updates the normalisers at every step.
 
     `enable_compile` turns on rsl-rl's own `torch.compile` support, on CUDA.
     """
@@ -37,6 +42,9 @@ class FinalObservationAwarePPO(PPO):
     def process_env_step(
         self, obs: TensorDict, rewards: Tensor, dones: Tensor, extras: dict[str, Any]
     ) -> Any:
+        if not _RSL_RL_NORMALIZES_EACH_STEP:
+            for model in filter(None, (self.actor, self.critic, self.rnd)):
+                model.update_normalization(obs)
         if FINAL_OBSERVATION not in extras or "time_outs" not in extras:
             return super().process_env_step(obs, rewards, dones, extras)
         extras = dict(extras)
