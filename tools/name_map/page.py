@@ -12,7 +12,7 @@ _INTRODUCTION = """\
 
 Every public name of `unilab-rl` 0.2.0 to 1.4.15, and those of `unilab` 1.3.5's `unilab.rl`, by the
 module that defined it. **Here** is this library and **upstream** is PyPI's `unilab` 1.4 and later.
-The add-on has the paths of **here**, with [two exceptions](simulators.md#what-the-codemod-does).
+The add-on has the paths of **here**, with [two exceptions](../tasks.md#the-add-on).
 A cell gives the new module, and the new name in bold where that changed.
 
 [`rl-imports`](rl-imports.md) applies this table. `unilab-migrate explain uni_rl.ipc.ReplayBuffer`
