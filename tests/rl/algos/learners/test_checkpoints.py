@@ -112,6 +112,61 @@ def test_a_state_that_does_not_fit_is_refused_and_changes_nothing(kind, make, me
     assert_same(state(learner), state(twin))
 
 
+def resumed_with(kind, **options):
+    train(trained := build(kind), 2)
+    learner = build(kind, **options)
+    learner.load_state_dict(state(trained))
+    return learner
+
+
+@pytest.mark.parametrize(
+    ("kind", "options", "optimizer", "key", "expected"),
+    [
+        ("sac", {"actor_lr": 0.01}, "actor_optimizer", "lr", 0.01),
+        ("sac", {"critic_lr": 0.01}, "q_optimizer", "lr", 0.01),
+        ("sac", {"alpha_lr": 0.01}, "alpha_optimizer", "lr", 0.01),
+        ("sac", {"weight_decay": 0.5}, "q_optimizer", "weight_decay", 0.5),
+        ("appo", {"learning_rate": 0.005}, "optimizer", "lr", 0.005),
+        ("appo", {"optimizer": "adamw"}, "optimizer", "weight_decay", 0.01),
+        # Two steps of twenty up from 1e-5 to the new peak.
+        ("flash_sac", {"learning_rate_peak": 0.01001}, "actor_optimizer", "lr", 0.00101),
+    ],
+)
+def test_a_new_setting_outranks_the_checkpoints(kind, options, optimizer, key, expected):
+    learner = resumed_with(kind, **options)
+    assert getattr(learner, optimizer).param_groups[0][key] == pytest.approx(expected)
+    assert all(map(math.isfinite, train(learner).values()))
+
+
+@pytest.mark.parametrize("is_old", [False, True])
+def test_an_adapted_rate_goes_on_when_its_setting_is_unchanged(is_old):
+    train(trained := build("appo", desired_kl=1e-9))
+    saved, learner = state(trained), build("appo")
+    if is_old:
+        del saved["optimizer"]["param_groups"][0]["configured_lr"]
+    learner.load_state_dict(saved)
+    assert learner.learning_rate == pytest.approx(1e-3 / 1.1**8)
+
+
+@pytest.mark.parametrize(
+    ("kind", "options", "message"),
+    [
+        ("sac", {"v_max": 90.0}, "v_min and v_max cannot change: they are -20 and 20 in the"),
+        ("flash_sac", {"critic_min_v": -1.0}, "critic_min_v and critic_max_v cannot change"),
+        ("appo", {"optimizer": "rmsprop"}, "another optimizer than RMSprop"),
+        ("appo", {"optimizer": "sgd"}, "another optimizer than SGD"),
+    ],
+)
+def test_a_setting_that_cannot_change_is_refused_by_name(kind, options, message):
+    with pytest.raises(CheckpointError, match=message):
+        resumed_with(kind, **options)
+
+
+def test_flash_sac_explores_as_it_is_told_after_a_resume():
+    learner = resumed_with("flash_sac", actor_noise_zeta_mu=0.0)
+    torch.testing.assert_close(learner.actor.zeta_cdf, torch.arange(1, 17) / 16)
+
+
 def test_statistics_of_observations_are_never_dropped_in_silence():
     with pytest.raises(CheckpointError, match="obs_normalization"):
         build("sac", obs_normalization=False).load_state_dict(state(build("sac")))

@@ -21,6 +21,7 @@ from unilab.rl.algos.common.layers import QuickLinear, run_layers
 from unilab.rl.algos.common.learner_base import Learner, LearnerOptionError, require_above
 from unilab.rl.algos.common.normalization import batch_moments, update_normalizer_
 from unilab.rl.algos.common.optim import FlatAdam, FusedAdam
+from unilab.rl.algos.common.state import note_settings
 from unilab.rl.runtime.streams import Metrics, read_metrics
 
 _LOWEST_RATE, _HIGHEST_RATE = 1e-5, 1e-2
@@ -147,6 +148,7 @@ class APPOLearner(Learner):
         except ValueError as error:
             raise LearnerOptionError(str(error)) from error
         self.optimizer = build(self._combined_params, lr=learning_rate)
+        note_settings(self.optimizer, "lr", "weight_decay")
         # On the device, so that adapting it never waits for the host.
         precision = torch.float32 if self._device_type == "mps" else torch.float64
         self._rate = torch.tensor(learning_rate, dtype=precision, device=device)
@@ -416,6 +418,11 @@ class APPOLearner(Learner):
     def _restore(self, state: Mapping[str, Any]) -> None:
         # A checkpoint without a target actor starts it as a copy of the actor.
         super()._restore({"target_actor": state["actor"], **state})
+        saved_groups = (state.get("optimizer") or {}).get("param_groups", ())
+        for group, saved in zip(self.optimizer.param_groups, saved_groups, strict=False):
+            # Older files do not say what rate they began with, only what it had adapted to.
+            if self._adapts_rate and "configured_lr" not in saved:
+                group["lr"] = saved["lr"]
         self._rate.fill_(self.optimizer.param_groups[0]["lr"])
 
 

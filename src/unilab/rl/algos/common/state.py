@@ -1,12 +1,18 @@
 """Reading and restoring the parts that make up a learner's checkpoint."""
 
+import math
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from unilab.rl.runtime.checkpoint import CheckpointError
+
+_SETTING = "configured_"
+# Adam's, RMSprop's and SGD's.
+_OPTIONS_OF_ONE_KIND = ("betas", "alpha", "nesterov")
 
 
 def state_of(part: Any) -> Any:
@@ -50,6 +56,23 @@ def _require_shapes(expected: Mapping[str, Any], saved: Mapping[str, Any]) -> No
             )
 
 
+def entry_of(saved: Any, key: str) -> Any:
+    """An entry of a part's state, or None. Loading it is what reports a damaged one."""
+    return saved.get(key) if isinstance(saved, Mapping) else None
+
+
+def require_same_support(critic: torch.nn.Module, saved: Any, key: str, settings: str) -> None:
+    """A categorical critic's outputs mean nothing on another range of returns."""
+    supports: tuple[Any, Any] = entry_of(saved, key), critic.state_dict().get(key)
+    if all(isinstance(support, Tensor) and support.numel() for support in supports):
+        there, here = (support.flatten()[[0, -1]].tolist() for support in supports)
+        if not all(map(partial(math.isclose, rel_tol=1e-6), there, here)):
+            raise CheckpointError(
+                f"{settings} cannot change: they are {there[0]:g} and {there[1]:g} in the "
+                f"checkpoint, and {here[0]:g} and {here[1]:g} here"
+            )
+
+
 def _restore_other(part: Any, saved: Any) -> None:
     try:
         part.load_state_dict(saved)
@@ -58,9 +81,30 @@ def _restore_other(part: Any, saved: Any) -> None:
         raise
 
 
+def note_settings(optimizer: torch.optim.Optimizer, *names: str) -> None:
+    """Mark options of an optimiser as the user's settings, which outrank a checkpoint's.
+
+    A checkpoint that began with the same value keeps its own, as a schedule may have moved it.
+    """
+    for group in optimizer.param_groups:
+        group.update({_SETTING + name: group[name] for name in names if name in group})
+
+
 def _restore_optimizer(optimizer: torch.optim.Optimizer, saved: Any) -> None:
     # torch would train on the caller's own tensors, and it does not check their shapes.
-    optimizer.load_state_dict(snapshot(saved))
+    saved = snapshot(saved)
+    for ours, theirs in zip(optimizer.param_groups, saved["param_groups"], strict=False):
+        if any((name in ours) != (name in theirs) for name in _OPTIONS_OF_ONE_KIND):
+            raise ValueError(
+                f"it was trained with another optimizer than {type(optimizer).__name__}. "
+                "Set the optimizer that it was trained with."
+            )
+        for key in (key for key in ours if key.startswith(_SETTING)):
+            name = key.removeprefix(_SETTING)
+            if theirs.get(key, theirs[name]) != ours[key]:
+                theirs[name] = ours[key]
+            theirs[key] = ours[key]
+    optimizer.load_state_dict(saved)
     for param, state in optimizer.state.items():
         moments = {"exp_avg", "exp_avg_sq"} if isinstance(optimizer, torch.optim.Adam) else set()
         for moment in moments if state else ():

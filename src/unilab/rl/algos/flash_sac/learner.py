@@ -2,6 +2,8 @@
 
 import copy
 import warnings
+from collections.abc import Mapping
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -15,6 +17,7 @@ from unilab.rl.algos.common.learner_base import require_above
 from unilab.rl.algos.common.normalization import RewardNormalizer, RunningMeanStd
 from unilab.rl.algos.common.offpolicy import OffPolicyLearner
 from unilab.rl.algos.common.optim import FusedAdam
+from unilab.rl.algos.common.state import entry_of, require_same_support
 from unilab.rl.algos.flash_sac import layers, network, objectives
 
 __all__ = ["FlashSACLearner", "RewardNormalizer", "RunningMeanStd"]
@@ -284,6 +287,23 @@ class FlashSACLearner(OffPolicyLearner):
             with warnings.catch_warnings():
                 warnings.filterwarnings("ignore", "Detected call of `lr_scheduler.step")
                 scheduler.step()
+
+    def _restore(self, state: Mapping[str, Any]) -> None:
+        """This learner's own schedule and exploration settings outrank the checkpoint's."""
+        settings = "critic_min_v and critic_max_v"
+        require_same_support(self.critic, state["critic"], "predictor.support", settings)
+        state = dict(state)
+        if entry_of(state["actor"], "zeta_cdf") is not None:
+            state["actor"] = {**state["actor"], "zeta_cdf": self.actor.zeta_cdf}
+        schedulers = {name: one for name, one in self._parts().items() if type(one) is LambdaLR}
+        for name, scheduler in schedulers.items():
+            if entry_of(state[name], "base_lrs") is not None:
+                state[name] = {**state[name], "base_lrs": scheduler.base_lrs}
+        super()._restore(state)
+        for one in schedulers.values():
+            groups = zip(one.optimizer.param_groups, one.base_lrs, one.lr_lambdas, strict=False)
+            for group, peak, multiple in groups:
+                group.update(initial_lr=peak, lr=peak * multiple(one.last_epoch))
 
     def soft_update_target(self) -> None:
         learner_base.polyak_update_target(self.target_critic, self.critic, self.tau)

@@ -1,7 +1,9 @@
 """Soft actor-critic (Haarnoja et al., 2018) with categorical critics."""
 
 import math
+from collections.abc import Mapping
 from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -14,6 +16,7 @@ from unilab.rl.algos.common.graphs import Tensors
 from unilab.rl.algos.common.learner_base import require_above
 from unilab.rl.algos.common.offpolicy import OffPolicyLearner
 from unilab.rl.algos.common.optim import FusedAdam
+from unilab.rl.algos.common.state import note_settings, require_same_support
 from unilab.rl.algos.sac.network import DistributionalQNetwork, SACActor, SACCritic
 
 __all__ = ["DistributionalQNetwork", "SACActor", "SACCritic", "SACLearner"]
@@ -90,6 +93,9 @@ class SACLearner(OffPolicyLearner):
             self.actor.parameters(), lr=actor_lr, weight_decay=weight_decay
         )
         self.alpha_optimizer = adamw([self.log_alpha], lr=alpha_lr)
+        note_settings(self.q_optimizer, "lr", "weight_decay")
+        note_settings(self.actor_optimizer, "lr", "weight_decay")
+        note_settings(self.alpha_optimizer, "lr")
 
         objectives = ("_critic_objective", "_actor_objective")
         self.use_compile = self._compile("use_compile", use_compile, *objectives)
@@ -205,6 +211,10 @@ class SACLearner(OffPolicyLearner):
             loss, entropy, *_ = self._actor_objective(obs, batch["critic"])
         norm = self._descend(self.actor_optimizer, loss, self.actor, self.max_grad_norm, alone=True)
         return {"Loss/actor": loss, "Train/actor_gradient_norm": norm, "Loss/entropy": entropy}
+
+    def _restore(self, state: Mapping[str, Any]) -> None:
+        require_same_support(self.qnet, state["qnet"], "q_support", "v_min and v_max")
+        super()._restore(state)
 
     def soft_update_target(self) -> None:
         learner_base.polyak_update_target(self.qnet_target, self.qnet, self.tau)
