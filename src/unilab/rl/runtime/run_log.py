@@ -116,8 +116,6 @@ class RunLog:
             logger.update_timeout_rate(means["timeout_rate"])
         logger.log_collector(total, int(counts.get("replay_size", 0)))
         logger.update_collector_timing(statistics["collector_ms"])
-        if "inference" in statistics:
-            logger.update_collector_inference(statistics["inference"])
         logger.update_own_scalars(statistics["metrics"] | statistics["reward_terms"])
         seconds: dict[str, Any] = statistics["seconds"]
         logger.log_step(

@@ -106,9 +106,10 @@ def test_logs_trace_and_summary(tmp_path):
     assert set(scalars["reward/alive"].values()) == {0.5}
     assert set(scalars["Perf/collector_env_step_backend_ms"].values()) == {2.0}
     assert set(scalars["Episode/timeout_rate"].values()) == {1.0}
-    assert {"Loss/critic", "Loss/actor", "Train/replay_ingress_high_water"} <= set(scalars)
+    assert {"Loss/critic", "Loss/actor"} <= set(scalars)
     summary = json.loads(json.dumps(runner.last_run_summary))
-    assert summary["runtime_manifest"]["replay_ingress"]["published_sequence"] == 11
+    assert not [tag for tag in scalars if "ingress_high" in tag or "collector_inference_max" in tag]
+    assert summary["total_env_steps"] == 11 * ENVS
     assert summary["tail_iteration_count"] == 10
     events = json.loads((tmp_path / "perfetto_offpolicy_timeline.json").read_text())["traceEvents"]
     trained = [event for event in events if event["name"] == "learner/train"]

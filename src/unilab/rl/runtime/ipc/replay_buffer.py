@@ -1,6 +1,7 @@
 """The way into replay: transitions packed as rows, in a short queue that a pipeline empties."""
 
 import time
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -91,6 +92,14 @@ class ReplayBuffer:
     def unpack(self, packed: Tensor) -> dict[str, Tensor]:
         return {name: packed[:, columns] for name, columns in self._columns.items()}
 
+    def parts_of_rows(self, fields: Mapping[str, Tensor]) -> list[Tensor]:
+        """The fields of some transitions as matrices, which side by side are their rows."""
+        parts = [fields[name] for name in self._columns]
+        parts = [part if part.ndim == 2 else part.reshape(len(part), -1) for part in parts]
+        if (width := sum(part.shape[1] for part in parts)) != self.storage_width:
+            raise ValueError(f"a transition has {width} values; replay has {self.storage_width}")
+        return parts
+
     def attach_stop_event(self, stop_event: Any) -> None:
         """Let a waiting writer give up once this event is set."""
         self._stop_event = stop_event
@@ -120,15 +129,15 @@ class ReplayBuffer:
         elif self._needs_receipt:
             raise ValueError("CUDA ingress needs the step's completion receipt")
         next_obs = _ending_with(next_obs, terminal_next_obs, terminal_mask)
-        parts = [obs, next_obs, actions, rewards, dones, truncated]
+        fields = {"obs": obs, "next_obs": next_obs, "actions": actions, "rewards": rewards}
+        fields |= {"dones": dones, "truncated": truncated}
         if "critic" in self._columns:
             if critic is None or next_critic is None:
                 raise ValueError("this replay buffer needs critic and next_critic")
-            parts += [critic, _ending_with(next_critic, terminal_next_critic, terminal_mask)]
+            next_critic = _ending_with(next_critic, terminal_next_critic, terminal_mask)
+            fields |= {"critic": critic, "next_critic": next_critic}
         count, slots = obs.shape[0], self._slots
-        parts = [(part if part.ndim == 2 else part.reshape(count, -1)).to(slots) for part in parts]
-        if (width := sum(part.shape[1] for part in parts)) != self.storage_width:
-            raise ValueError(f"a transition has {width} values; replay has {self.storage_width}")
+        parts = [part.to(slots) for part in self.parts_of_rows(fields)]
         for start in range(0, count, self.ingress_slot_rows):
             if not self._wait_for_slot():
                 return False

@@ -40,13 +40,6 @@ from unilab.rl.runtime.streams import MetricsReadback, Readback, upload
 
 TRACE_FILE = "perfetto_offpolicy_timeline.json"
 _DISPLAY_NAMES = {"sac": "SAC", "flashsac": "FlashSAC"}
-_INGRESS_TAGS = {
-    "Train/replay_ingress_depth": ("ingress_depth", 1),
-    "Train/replay_ingress_occupancy": ("occupancy", 1),
-    "Train/replay_ingress_high_water": ("high_water_occupancy", 1),
-    "Train/replay_ingress_backpressure_wait_ms": ("backpressure_wait_s", 1000),
-    "Train/replay_ingress_dropped_batches": ("dropped_batches", 1),
-}
 # Lock step leaves one request in flight, and nothing queued behind it.
 _FLIGHT: dict[str, float] = {"queue_depth": 0, "action_backlog": 0, "max_action_backlog": 0}
 _FLIGHT |= {"in_flight": 1, "max_in_flight": 1, "publication_lag": 1, "max_publication_lag": 1}
@@ -165,24 +158,21 @@ class DoubleBufferOffPolicyRunner(OffPolicyRunner):
             if self.last_run_summary is not None:
                 self.last_run_summary |= self._conclude(run)
             self._replay.close()
-            del self._ingress, self._replay  # Their memory is free for whatever follows.
+            del self._replay  # Its memory is free for whatever follows.
 
     def _open_replay(self, trace: TraceRecorder | None) -> None:
         settings = self.tensor_runtime_settings
         self._rewards_seen, self._has_started = 0, False
-        self._ingress = ReplayBuffer(
+        layout = ReplayBuffer(
             self.replay_buffer_n * self.num_envs,
             self.obs_dim,
             self.action_dim,
             self.device,
             critic_dim=self.critic_obs_dim,
-            ingress_slot_rows=settings.replay_ingress_slot_rows,
-            ingress_depth=settings.replay_ingress_depth,
-            ingress_device=self.inference_placement.ring_device,
-            require_completion_receipt=False,
+            ingress_slot_rows=1,  # Steps go straight into replay, and its queue stays empty.
         )
         self._replay = self.replay_pipeline_factory(
-            self._ingress,
+            layout,
             device=self.device,
             sample_count=settings.learner_sample_count,
             base_seed=int(self.seed or 0),
@@ -243,7 +233,7 @@ class DoubleBufferOffPolicyRunner(OffPolicyRunner):
         rows = self.tensor_runtime_settings.learner_sample_count
         # The batch is gathered as soon as this iteration's steps are stored.
         new_steps = self.env_steps_per_sync - (not self._has_started)
-        steps = self._ingress.published_ptr // self.num_envs + new_steps
+        steps = self._replay.rows_added // self.num_envs + new_steps
         needed = max(steps, math.ceil(self.train_start_threshold / self.num_envs)) * self.num_envs
         self._has_started = True
         timers: dict[str, float] = {}
@@ -251,7 +241,7 @@ class DoubleBufferOffPolicyRunner(OffPolicyRunner):
             self._replay.start_prepare(iteration, rows, needed)
         while True:
             actions = self._serve_step(run, timers)
-            if (stored := self._ingress.published_ptr) >= needed:
+            if (stored := self._replay.rows_added) >= needed:
                 break
             if stored < self.train_start_threshold:
                 run.log.logger.log_buffer_fill(stored, self.train_start_threshold)
@@ -265,16 +255,16 @@ class DoubleBufferOffPolicyRunner(OffPolicyRunner):
                 worker.update_learner(self.learner, batch, **schedule)
             )
         self._release(run, actions, timers)
-        self._replay.after_tick()
         self.learner.update_count += 1
 
-        ingress, step_ms = self._replay.ingress_diagnostics(), run.log.collected.step_ms
-        metrics = {tag: ingress[key] * scale for tag, (key, scale) in _INGRESS_TAGS.items()}
+        step_ms = run.log.collected.step_ms
         timers["learner_action_wait_ms"] = step_ms("idle_s")
         timers["metrics_publish_ms"] = reporting = step_ms("report_s")
         timers["transition_extract_ms"] = step_ms("total_s") - step_ms("env_s") - reporting
-        counts: dict[str, float] = {"replay_size": min(stored, self._ingress.capacity)}
-        own = {"metrics": metrics, "counts": counts, "inference": _FLIGHT, "collector_ms": timers}
+        counts: dict[str, float] = {
+            "replay_size": min(stored, self.replay_buffer_n * self.num_envs)
+        }
+        own = {"counts": counts, "collector_ms": timers}
         return Iteration(learner_metrics, own)
 
     def _serve_step(self, run: Run, timers: dict[str, float]) -> Readback | None:
@@ -323,12 +313,8 @@ class DoubleBufferOffPolicyRunner(OffPolicyRunner):
     def _store_step(self, run: Run, step: Tensors, timers: dict[str, float]) -> None:
         began = time.perf_counter()
         names = step.keys() - {"last_obs", "last_critic", "priv_info"}
-        # No more at once than ingress holds: nobody else would empty it.
-        most = self._ingress.ingress_slot_rows * self._ingress.ingress_depth
-        for start in range(0, self.num_envs, most):
-            self._ingress.add(**{name: step[name][start : start + most, 0] for name in names})
-            with run.log.time("replay_ingress_h2d_submit"):
-                self._replay.progress()
+        with run.log.time("replay_ingress_h2d_submit"):
+            self._replay.add({name: step[name][:, 0] for name in names})
         timers["replay_write_ms"] = 1000 * (time.perf_counter() - began)
 
     def _update_reward_statistics(self) -> None:

@@ -1,6 +1,7 @@
 """Replay storage on the learner's device, and the batches sampled from it."""
 
 import time
+from collections.abc import Mapping
 from typing import Any
 
 import torch
@@ -11,6 +12,7 @@ from unilab.rl.runtime.ipc.replay_buffer import ReplayBuffer
 from unilab.rl.runtime.ipc.shared import POLL_S
 from unilab.rl.runtime.memory import require_memory
 from unilab.rl.runtime.reaper import wait_until
+from unilab.rl.runtime.streams import upload
 
 Batch = dict[str, torch.Tensor]
 
@@ -60,28 +62,36 @@ class DeviceReplayPipeline:
         self._tick: int | None = None
         self._gathered = False
 
+    @property
+    def rows_added(self) -> int:
+        return self._ptr
+
+    def add(self, transitions: Mapping[str, torch.Tensor]) -> None:
+        """Store transitions directly. The buffer's queue is for a writer in another process."""
+        self._store(torch.cat(self._replay_buffer.parts_of_rows(transitions), dim=1))
+        self._gather_if_due()
+
     def progress(self, *, wait: bool = False) -> bool:
         """Store all published rows, leaving none to `wait` for. Say whether there were any."""
         before = self._ptr
         while (taken := self._replay_buffer.take_published_ingress()) is not None:
             slot, start, count, rows = taken
-            self._store(start, rows)
+            self._store(rows)
             self._replay_buffer.commit_ingress(slot=slot, start=start, count=count)
-            self._ptr = start + count
-        if self._tick is not None and not self._gathered and self._ptr >= self._needed_ptr:
-            self._gather(self._tick)
+        self._gather_if_due()
         return self._ptr > before
 
-    def _store(self, start: int, rows: torch.Tensor) -> None:
-        pinned = self._device.type == "cuda" and rows.is_cpu
-        if pinned:
-            # torch keeps a pinned block until the copies from it are done, so the slot is free.
-            rows = rows.pin_memory()
-        offset = start % self._capacity
+    def _gather_if_due(self) -> None:
+        if self._tick is not None and not self._gathered and self._ptr >= self._needed_ptr:
+            self._gather(self._tick)
+
+    def _store(self, rows: torch.Tensor) -> None:
+        rows, offset = upload(rows, self._device), self._ptr % self._capacity
         fits = min(len(rows), self._capacity - offset)
-        self._storage[offset : offset + fits].copy_(rows[:fits], non_blocking=pinned)
+        self._storage[offset : offset + fits] = rows[:fits]
         if fits < len(rows):
-            self._storage[: len(rows) - fits].copy_(rows[fits:], non_blocking=pinned)
+            self._storage[: len(rows) - fits] = rows[fits:]
+        self._ptr += len(rows)
 
     def _sample_indices(self, visible_size: int) -> torch.Tensor:
         """Which rows of the ring make up the next batch: uniform here."""
