@@ -22,7 +22,7 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
-from torch.utils._pytree import tree_leaves, tree_map_only
+from torch.utils._pytree import tree_map_only
 
 aten, Base, CPU = torch.ops.aten, torch._C.TensorBase, torch.device("cpu")
 ANY = "any"  # made inside C++ (autograd formulas, composites), which picks the right device itself
@@ -37,6 +37,18 @@ _READS = {aten._local_scalar_dense, aten.nonzero, aten.masked_select, aten.equal
 _INDEXING = {aten.index, aten.index_put, aten.index_put_, aten._index_put_impl_}
 _COPIES = {aten.copy_, aten._foreach_copy_, aten.set_}
 _SCALAR_OK = _INDEXING | {aten.fill_, aten.masked_fill_, aten.masked_fill, aten.where}
+
+
+def tree_leaves(value):
+    """As torch's, for the lists and dicts that operators take, in a tenth of the time."""
+    if isinstance(value, dict):
+        value = list(value.values())
+    if not isinstance(value, list | tuple):
+        return [value]
+    leaves = []
+    for item in value:
+        leaves += tree_leaves(item) if isinstance(item, list | tuple | dict) else (item,)
+    return leaves
 
 
 def label(t):

@@ -1,0 +1,1 @@
+"""`make gpu`: all that needs a real GPU, in one run."""
