@@ -6,6 +6,7 @@ import pytest
 import torch
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
+from torch import nn
 
 from tests.rl.algos.grpo.support import reverse_routers, seeded_policy
 from unilab.rl.algos.grpo.config import load_grpo_config
@@ -129,7 +130,7 @@ def test_r3_refuses_missing_or_misshapen_routes(spoil):
 
 def test_padding_never_takes_a_batch_past_the_token_budget():
     samples = rollouts_of(seeded_policy())
-    samples[0].tokens = [1] * 60 + samples[0].tokens
+    samples[0].tokens, samples[0].remove_sample = [1] * 60 + samples[0].tokens, False
     scored = learner_for(seeded_policy(), max_tokens_per_gpu=128).score([build_train_data(samples)])
     assert max(batch.inputs.numel() for batch, _ in scored) <= 128
     assert sum(len(batch.inputs) for batch, _ in scored) == GROUPS
@@ -158,3 +159,51 @@ def test_offloading_frees_the_gpu_and_changes_no_result():
     torch.testing.assert_close(
         offloaded.policy.state_dict(), resident.policy.cpu().state_dict(), atol=1e-4, rtol=1e-4
     )
+
+
+class Dropping(nn.Module):
+    """Dropout as a module, as a function and inside a recurrent layer, and a batch norm."""
+
+    def __init__(self):
+        super().__init__()
+        self.embed, self.head = nn.Embedding(7, 16), nn.Linear(16, 7)
+        self.recurrent = nn.GRU(16, 16, 2, dropout=0.5, batch_first=True)
+        self.drop, self.norm = nn.Dropout(0.5), nn.BatchNorm1d(16)
+
+    def forward(self, tokens, routes):
+        x = nn.functional.dropout(self.drop(self.embed(tokens)), 0.5, self.training)
+        return self.head(self.norm(self.recurrent(x)[0].mT).mT), None
+
+
+def test_training_scores_the_distribution_that_was_sampled():
+    policy = Dropping()
+    data = build_train_data(rollouts_of(policy))
+    learner = learner_for(policy.train())
+    learner.backward(learner.score([data]))
+    assert learner.statistics == pytest.approx({"clip_fraction": 0, "rollout_kl": 0}, abs=1e-9)
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+def test_updates_too_small_for_a_narrow_weight_add_up_and_survive_a_checkpoint(dtype):
+    """With a steady gradient, each of Adam's updates moves a weight by the rate."""
+    policy = seeded_policy().to(dtype)
+    data, before = build_train_data(rollouts_of(policy)), policy.head.bias.detach().float()
+    first, learner = learner_for(policy, lr=1e-5), learner_for(seeded_policy(1).to(dtype), lr=1e-5)
+    first.train([[data]] * 10)
+    learner.load_state_dict(first.get_state_dict())
+    learner.train([[data]] * 10)
+    state = learner.get_state_dict()
+    moved = (state["policy"]["head.bias"] - before).abs()
+    assert moved.tolist() == pytest.approx([20 * 1e-5] * len(before), rel=0.05)
+    bias = learner.policy.head.bias
+    assert torch.equal(bias, state["policy"]["head.bias"].to(bias.dtype))
+
+
+def test_a_step_with_no_advantage_runs_no_pass():
+    policy = seeded_policy()
+    samples = rollouts_of(policy)
+    for sample in samples:
+        sample.reward = 0.1
+    policy.register_forward_hook(lambda *_: pytest.fail("a pass was run"))
+    (metrics,) = learner_for(policy).train([[build_train_data(samples)]])
+    assert (metrics["loss"], metrics["grad_norm"]) == (0, 0)

@@ -16,11 +16,10 @@ from tests.rl.runtime.ray.support import (
     wait_until,
 )
 from unilab.rl.algos.grpo.learner import GrpoLearner
-from unilab.rl.algos.grpo.runner import GrpoRunner
+from unilab.rl.algos.grpo.runner import GrpoRunner, RunnerError
 from unilab.rl.algos.grpo.train_data import build_train_data, take
 from unilab.rl.runtime.checkpoint import CheckpointError, load_checkpoint, save_checkpoint
 from unilab.rl.runtime.ray.actors import gather
-from unilab.rl.runtime.ray.api import RayError
 
 CONFIG = {
     "actor": {
@@ -115,5 +114,5 @@ def test_the_reward_rises(runner, untrained):
 
 
 def test_a_runner_that_was_not_entered_says_so():
-    with pytest.raises(RayError, match="with GrpoRunner"):
+    with pytest.raises(RunnerError, match="with GrpoRunner"):
         GrpoRunner(TinyMoE, high_tokens, CONFIG).step()

@@ -5,6 +5,7 @@ import pytest
 import torch
 
 from tests.rl.algos.grpo.support import seeded_policy
+from unilab.rl.algos.grpo.draw import draw_tokens
 from unilab.rl.algos.grpo.policy import PolicyError
 from unilab.rl.algos.grpo.sampling import Sampler, split_sample
 from unilab.rl.contracts.sample import Sample, SampleError
@@ -40,6 +41,34 @@ def test_batched_generation_records_what_each_sequence_gives_alone():
 def test_a_broken_policy_is_named(policy, message):
     with pytest.raises(PolicyError, match=message):
         Sampler(policy, itertools.count()).generate([[1], [2]], 2)
+
+
+@pytest.mark.parametrize("stop", [[2, 3], (2, 3), {2, 3}, np.array([2, 3]), torch.tensor([2, 3])])
+def test_any_collection_of_stop_tokens_stops(stop):
+    samples = Sampler(seeded_policy(), itertools.count()).generate([[1]] * 30, 99, stop)
+    assert {sample.tokens[-1] for sample in samples} == {2, 3}
+    assert not {2, 3} & {token for sample in samples for token in sample.tokens[:-1]}
+
+
+@pytest.mark.parametrize("stops", [{"stop_token": "</s>"}, {"stop_token": [[2]]}, {"stop": "a"}])
+def test_a_stop_that_could_never_match_is_refused(stops):
+    with pytest.raises(SampleError):
+        Sampler(seeded_policy(), itertools.count()).generate([[1]], 2, **stops)
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)])
+@pytest.mark.parametrize(
+    ("top_p", "expected"),
+    [(1.0, [0, 0.1, 0.6, 0.3]), (0.7, [0, 0, 2 / 3, 1 / 3]), (0.2, [0, 0, 1, 0])],
+)
+def test_draws_follow_temperature_and_top_p(top_p, expected, device):
+    torch.manual_seed(0)
+    probs = torch.tensor([0, 0.1, 0.6, 0.3])
+    logits = (2 * probs.log()).repeat(20_000, 1).to(device)
+    tokens, log_probs = (part.cpu() for part in draw_tokens(logits, 2.0, top_p))
+    shares = tokens.bincount(minlength=4) / len(tokens)
+    assert shares.tolist() == pytest.approx(expected, rel=0.06)
+    torch.testing.assert_close(log_probs, probs.log()[tokens])
 
 
 def test_siblings_see_everything_before_their_stretch():

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from operator import attrgetter
 from typing import Any, cast
 
 from omegaconf import OmegaConf
@@ -10,7 +11,13 @@ from omegaconf.errors import OmegaConfBaseException
 from unilab.rl.contracts.errors import SettingError
 from unilab.rl.runtime.ray.plan import GpuPlan, plan_gpus
 from unilab.rl.runtime.router_replay.config import ENGINES, actor_strategy, resolve_router_replay
-from unilab.rl.runtime.seed import check_seed
+
+LOSS_MODES = ("seq-mean-token-mean", "token-mean")
+DTYPES = ("float32", "bfloat16")
+_ABOVE_ZERO = """actor.lr actor.clip_ratio actor.clip_ratio_low actor.clip_ratio_high
+    actor.tis_imp_ratio_cap actor.advantage_epsilon actor.max_grad_norm actor.global_batch_size
+    actor.max_tokens_per_gpu rollout.max_new_tokens rollout.temperature rollout.top_p
+    rollout.max_num_seqs"""
 
 
 @dataclass
@@ -25,9 +32,18 @@ class ActorConfig:
     workers: int = 1
     lr: float = 1e-3
     clip_ratio: float = 0.2
+    clip_ratio_low: float | None = None
+    clip_ratio_high: float | None = None
+    kl_loss_coef: float = 0.0
+    tis_imp_ratio_cap: float | None = None
+    loss_agg_mode: str = "seq-mean-token-mean"
+    advantage_epsilon: float = 1e-6
     max_grad_norm: float = 1.0
     global_batch_size: int = 64
     max_tokens_per_gpu: int = 4096
+    dtype: str | None = None
+    gradient_checkpointing: bool = False
+    fsdp: bool = False
 
 
 @dataclass
@@ -35,6 +51,12 @@ class RolloutConfig:
     workers: int | None = None
     prompts: int = 16
     n: int = 8
+    max_new_tokens: int = 256
+    temperature: float = 1.0
+    top_p: float = 1.0
+    stop: list[str] = field(default_factory=list)
+    stop_token_ids: list[int] = field(default_factory=list)
+    max_num_seqs: int = 256
     reward_key: str | None = None
     enable_rollout_routing_replay: bool | None = None
 
@@ -109,10 +131,23 @@ def _without_prefix(settings: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _check(config: GrpoConfig) -> None:
+    from unilab.rl.runtime.seed import check_seed  # Not sooner, as it imports torch.
+
     actor, rollout = config.actor, config.rollout
-    for name in ("lr", "clip_ratio", "max_grad_norm", "global_batch_size", "max_tokens_per_gpu"):
-        if not getattr(actor, name) > 0:
-            raise SettingError(f"actor.{name} must be above 0, not {getattr(actor, name)}")
+    for key in _ABOVE_ZERO.split():
+        if (value := attrgetter(key)(config)) is not None and not value > 0:
+            raise SettingError(f"{key} must be above 0, not {value}")
+    if not actor.kl_loss_coef >= 0:
+        raise SettingError(f"actor.kl_loss_coef must be 0 or more, not {actor.kl_loss_coef}")
+    if rollout.top_p > 1:
+        raise SettingError(f"rollout.top_p must be at most 1, not {rollout.top_p}")
+    if "" in rollout.stop:
+        raise SettingError("rollout.stop holds an empty text, which would end every response")
+    for key, choices in (("actor.loss_agg_mode", LOSS_MODES), ("actor.dtype", DTYPES)):
+        if (value := attrgetter(key)(config)) not in (None, *choices):
+            raise SettingError(f"{key} must be {' or '.join(choices)}, not {value!r}")
+    if actor.fsdp and actor.workers < 2:
+        raise SettingError("actor.fsdp shards the model over the trainers: raise actor.workers")
     if rollout.n < 2:
         raise SettingError("rollout.n must be at least 2: a prompt's rollouts are compared")
     if rollout.prompts * rollout.n < actor.global_batch_size:

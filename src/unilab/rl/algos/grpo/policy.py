@@ -43,7 +43,7 @@ def run_policy(
             f"the policy did not follow the {tuple(routes.shape)} routes that it was given: pass "
             "each layer's slice to route_tokens, and return the experts that come back"
         )
-    return logits.to(torch.promote_types(logits.dtype, torch.float32)), taken
+    return logits, taken
 
 
 def _follows(taken: Tensor | None, routes: Tensor) -> bool:

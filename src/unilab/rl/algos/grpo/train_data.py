@@ -19,14 +19,16 @@ from unilab.rl.runtime.dp_schedule import DpSchedule, ScheduleError, build_dp_sc
 
 TrainData = dict[str, list[Any]]
 
-_STD_FLOOR = 1e-6
 _OPTIONAL_COLUMNS = ("rollout_log_probs", "rollout_routed_experts", "teacher_log_probs")
 
 
-def build_train_data(rollouts: Sequence[Any], *, reward_key: str | None = None) -> TrainData:
+def build_train_data(
+    rollouts: Sequence[Any], *, reward_key: str | None = None, epsilon: float = 1e-6
+) -> TrainData:
     """`rollouts` is a flat list of Samples, or nested as `[prompt][rollout][sibling]`.
 
-    `rewards` holds advantages and `raw_reward` what was earned. The samples are left unchanged.
+    `rewards` holds advantages and `raw_reward` what was earned. `epsilon` is added to each
+    prompt's standard deviation. The samples are left unchanged.
     """
     _validate_group_id_annotated(rollouts)
     samples = list(flatten_samples(rollouts))
@@ -45,7 +47,7 @@ def build_train_data(rollouts: Sequence[Any], *, reward_key: str | None = None) 
         "response_lengths": [sample.response_length for sample in samples],
         "loss_masks": masks,
         "raw_reward": earned,
-        "rewards": _advantages(earned, _prompts(rollouts, group_ids), group_ids),
+        "rewards": _advantages(earned, _prompts(rollouts, group_ids), group_ids, epsilon),
         "truncated": [int(sample.status is Sample.Status.TRUNCATED) for sample in samples],
         "sample_indices": [sample.index for sample in samples],
         "group_ids": group_ids,
@@ -97,6 +99,10 @@ def take(data: TrainData, rows: Sequence[int]) -> TrainData:
     return {name: [column[row] for row in rows] for name, column in data.items()}
 
 
+def concatenate(parts: Sequence[TrainData]) -> TrainData:
+    return {name: [value for part in parts for value in part[name]] for name in parts[0]}
+
+
 def _loss_mask(sample: Sample, position: int) -> list[int]:
     length = sample.response_length
     if not 0 <= length < len(sample.tokens):
@@ -142,7 +148,9 @@ def _prompts(rollouts: Sequence[Any], group_ids: list[int]) -> list[Hashable]:
     return prompts
 
 
-def _advantages(rewards: list[float], prompts: list[Hashable], group_ids: list[int]) -> list[float]:
+def _advantages(
+    rewards: list[float], prompts: list[Hashable], group_ids: list[int], epsilon: float
+) -> list[float]:
     """Standardise each sample's own reward among those of its prompt. A rollout's siblings share
     one vote in the mean and in the spread."""
     rollouts: dict[Hashable, dict[int, list[float]]] = defaultdict(lambda: defaultdict(list))
@@ -150,7 +158,11 @@ def _advantages(rewards: list[float], prompts: list[Hashable], group_ids: list[i
         rollouts[prompt][group_id].append(reward)
     mean, std = {}, {}
     for prompt, rivals in rollouts.items():
-        mean[prompt] = centre = fmean([fmean(siblings) for siblings in rivals.values()])
+        earned = set(itertools.chain(*rivals.values()))
+        # A mean of equal numbers can be rounded, and equal rewards must give exactly no advantage.
+        mean[prompt] = centre = (
+            min(earned) if len(earned) == 1 else fmean(map(fmean, rivals.values()))
+        )
         squares = sum(fmean([(r - centre) ** 2 for r in siblings]) for siblings in rivals.values())
-        std[prompt] = math.sqrt(squares / max(len(rivals) - 1, 1)) + _STD_FLOOR
+        std[prompt] = math.sqrt(squares / max(len(rivals) - 1, 1)) + epsilon
     return [(reward - mean[p]) / std[p] for p, reward in zip(prompts, rewards, strict=True)]

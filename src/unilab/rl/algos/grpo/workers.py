@@ -1,22 +1,23 @@
 """The two kinds of GRPO actor: engines that generate, and trainers that learn."""
 
-import copy
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.utils._pytree import tree_map_only
 
+from unilab.rl.algos.common.memory import reuse_freed_memory
 from unilab.rl.algos.grpo.config import GrpoConfig
 from unilab.rl.algos.grpo.learner import GrpoLearner
+from unilab.rl.algos.grpo.model import Model, as_model
 from unilab.rl.algos.grpo.sampling import Sampler
 from unilab.rl.algos.grpo.train_data import TrainData
+from unilab.rl.algos.grpo.weights import set_precision
 from unilab.rl.contracts.sample import SampleError
-from unilab.rl.runtime.checkpoint import CheckpointError
-from unilab.rl.runtime.ray.collective import host_store, join_group
 from unilab.rl.runtime.seed import apply_training_seed
 
 PolicyFactory = Callable[[], nn.Module]
@@ -26,28 +27,47 @@ RolloutFunction = Callable[[Sampler, range, int], Sequence[Any]]
 _ENGINE, _TRAINER = range(2)
 
 
+@dataclass(frozen=True)
+class Recipe:
+    """What the user's code contributes to a run."""
+
+    make_policy: PolicyFactory
+    rollout: RolloutFunction
+    tokenizer: Any
+
+
 class RolloutWorker:
     def __init__(self, config: GrpoConfig, rank: int) -> None:
         self.config, self.rank = config, rank
 
-    def start(self, make_policy: PolicyFactory, rollout: RolloutFunction) -> None:
-        self.policy, self.rollout = make_policy().eval(), rollout
+    def start(self, recipe: Recipe, trainers_model: Model | None = None) -> None:
+        """In the trainer's own process, the engine generates with the trainer's model."""
+        self.recipe, self._has_own_copy = recipe, trainers_model is None
+        if trainers_model is None:
+            trainers_model = as_model(policy := recipe.make_policy())
+            set_precision(policy, self.config.actor.dtype)
+        self.model = trainers_model
+        self.model.prepare(replay=self.config.rollouts_record_routes, checkpointing=False)
+        if self.config.training.device == "cpu":
+            reuse_freed_memory()
 
-    def generate(self, weights: dict[str, Tensor], iteration: int) -> list[Any]:
+    def generate(self, weights: dict[str, Tensor] | None, iteration: int) -> list[Any]:
         """This engine's share of the iteration's prompts."""
         config, engines = self.config, len(self.config.plan.rollout)
-        self.policy.load_state_dict(weights)
-        self.policy.to(config.training.device)
+        device = config.training.device
+        if weights is not None:
+            self.model.get_submodule("policy").load_state_dict(weights)
+            self.model.to(device)
         _seed(config, _ENGINE, iteration, self.rank)
-        group_ids = itertools.count(self.rank, engines)
+        group_ids, record = itertools.count(self.rank, engines), config.rollouts_record_routes
         sampler = Sampler(
-            self.policy, group_ids, config.rollouts_record_routes, config.training.device
+            self.model, group_ids, record, device, config.rollout, self.recipe.tokenizer
         )
         count = config.rollout.prompts
         start, stop = (iteration * count + count * r // engines for r in (self.rank, self.rank + 1))
-        output = self.rollout(sampler, range(start, stop), config.rollout.n)
-        if config.plan.offload_rollout:
-            self.policy.cpu()
+        output = self.recipe.rollout(sampler, range(start, stop), config.rollout.n)
+        if config.plan.offload_rollout and self._has_own_copy:
+            self.model.cpu()
             torch.cuda.empty_cache()
         if not isinstance(output, list | tuple) or not all(
             isinstance(p, list | tuple) for p in output
@@ -57,50 +77,64 @@ class RolloutWorker:
 
 
 class TrainWorker:
-    def __init__(self, config: GrpoConfig, rank: int) -> None:
+    def __init__(self, config: GrpoConfig, rank: int, *, alone: bool = False) -> None:
         self.config, self.rank = config, rank
+        on_gpu = config.training.device != "cpu"
+        self._offloads = on_gpu and config.plan.offload_train and not alone
 
     def host(self) -> tuple[str, int]:
+        from unilab.rl.runtime.ray.collective import host_store
+
         self.store = host_store()
         return self.store.host, self.store.port
 
-    def start(self, make_policy: PolicyFactory, meeting_point: tuple[str, int]) -> None:
-        if (ranks := self.config.actor.workers) > 1:
-            join_group(meeting_point, self.rank, ranks, self.config.training.device)
-        apply_training_seed(self.config.training.seed)
-        self.learner = GrpoLearner(make_policy(), self.config)
+    def start(self, make_policy: PolicyFactory, meeting_point: tuple[str, int] | None) -> None:
+        config = self.config
+        if meeting_point is not None and config.actor.workers > 1:
+            from unilab.rl.runtime.ray.collective import join_group
+
+            join_group(meeting_point, self.rank, config.actor.workers, config.training.device)
+        if config.training.device == "cpu":
+            reuse_freed_memory()
+        apply_training_seed(config.training.seed)
+        policy = make_policy()
+        if config.actor.workers > 1:
+            # A factory may draw from a generator that the seed does not reach.
+            for tensor in policy.state_dict().values():
+                if isinstance(tensor, Tensor):
+                    shared = tensor.to(config.training.device).contiguous()
+                    torch.distributed.broadcast(shared, 0)
+                    tensor.copy_(shared)
+        self.learner = GrpoLearner(policy, config)
         self._offload()
 
     def train(self, steps: list[list[TrainData]], iteration: int) -> list[dict[str, float]]:
         _seed(self.config, _TRAINER, iteration, self.rank)
-        if self.config.plan.offload_train:
-            self.learner.move_to(self.config.training.device)
-        metrics = self.learner.train(steps)
-        self._offload()
-        return metrics
+        with self._on_device():
+            return self.learner.train(steps)
 
-    def weights(self) -> dict[str, Tensor]:
-        return _on_cpu(self.learner.policy.state_dict())
-
-    def set_weights(self, weights: dict[str, Tensor]) -> None:
-        self.learner.policy.load_state_dict(weights)
+    def weights(self, exact: bool = True) -> dict[str, Tensor]:
+        with self._on_device(needed=self.config.actor.fsdp):
+            return self.learner.weights.state_of(self.learner.policy, exact=exact)
 
     def state(self) -> dict[str, Any]:
-        return _on_cpu(self.learner.get_state_dict())
+        with self._on_device(needed=self.config.actor.fsdp):
+            return self.learner.get_state_dict()
 
     def load(self, state: dict[str, Any]) -> None:
-        before = copy.deepcopy(self.weights())
-        try:
-            self.set_weights(state["policy"])
-            self.learner.optimizer.load_state_dict(state["optimizer"])
-        except (RuntimeError, ValueError) as error:
-            self.set_weights(before)
-            raise CheckpointError(f"the checkpoint is of another policy: {error}") from None
-        # The config, not the checkpoint, says what the rate is.
-        self.learner.optimizer.param_groups[0]["lr"] = self.config.actor.lr
+        with self._on_device(needed=self.config.actor.fsdp):
+            self.learner.load_state_dict(state)
+
+    @contextmanager
+    def _on_device(self, needed: bool = True) -> Iterator[None]:
+        if needed and self._offloads:
+            self.learner.move_to(self.config.training.device)
+        yield
+        if needed:
+            self._offload()
 
     def _offload(self) -> None:
-        if self.config.plan.offload_train:
+        if self._offloads:
             self.learner.move_to("cpu")
             torch.cuda.empty_cache()
 
@@ -109,7 +143,3 @@ def _seed(config: GrpoConfig, role: int, iteration: int, rank: int) -> None:
     """A seed per call, so that a resumed run draws what an unbroken one would."""
     entropy = np.random.SeedSequence([config.training.seed, role, iteration, rank])
     apply_training_seed(int(entropy.generate_state(1)[0]))
-
-
-def _on_cpu(state: Any) -> Any:
-    return tree_map_only(Tensor, Tensor.cpu, state)

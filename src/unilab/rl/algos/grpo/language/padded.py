@@ -1,0 +1,125 @@
+"""Any causal language model of transformers, through its own forward pass and its own cache."""
+
+import inspect
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from transformers.modeling_layers import GradientCheckpointingLayer
+
+from unilab.rl.algos.grpo.language.passes import recomputing
+from unilab.rl.algos.grpo.language.routers import cannot_replay
+from unilab.rl.algos.grpo.model import Decoder, Model
+from unilab.rl.algos.grpo.policy import pad_tokens
+from unilab.rl.contracts.errors import SettingError
+
+_CACHE_NAMES = {"past_key_values", "cache_params"}
+
+
+def context_length(config: Any) -> int | None:
+    return getattr(config.get_text_config(), "max_position_embeddings", None)
+
+
+class PaddedModel(Model):
+    policy: Any
+
+    def __init__(self, policy: Any) -> None:
+        super().__init__(policy)
+        self.context_length = context_length(policy.config)
+        ends = getattr(getattr(policy, "generation_config", None), "eos_token_id", None)
+        self.stop_tokens = (ends,) if isinstance(ends, int) else tuple(ends or ())
+        self.layers = [m for m in policy.modules() if isinstance(m, GradientCheckpointingLayer)]
+        self.checkpointing = policy.is_gradient_checkpointing
+
+    def prepare(self, *, replay: bool, checkpointing: bool) -> None:
+        if replay:
+            raise cannot_replay(self.policy)
+        self.checkpointing |= checkpointing
+        if checkpointing and not self.layers:
+            name = type(self.policy).__name__
+            raise SettingError(f"actor.gradient_checkpointing does not support {name}")
+
+    def logits(self, tokens: Tensor, routes: Tensor | None = None) -> tuple[Tensor, None]:
+        with recomputing(self.layers if self.checkpointing else []):
+            return self.policy(input_ids=tokens, use_cache=False).logits, None
+
+    def decoder(
+        self, prompts: list[list[int]], max_new_tokens: int, record_routes: bool, device: str
+    ) -> Decoder:
+        if self._cache_agrees:
+            return _OwnCacheDecoder(self.policy, prompts, device)
+        return super().decoder(prompts, max_new_tokens, record_routes, device)
+
+    def probe_rows(self) -> np.ndarray:
+        """A few sequences on which to check a faster way to the logits. Two share a prefix."""
+        rows = np.array([[5, 9, 2, 7, 4, 8], [5, 9, 6, 3, 1, 7], [3, 1, 8, 2, 9, 4]])
+        return rows * len(self.policy.get_output_embeddings().weight) // 10
+
+    def are_close(self, logits: Tensor, expected: Tensor) -> bool:
+        if logits.shape != expected.shape:
+            return False
+        errors = (logits - expected).float().std(dim=-1) / expected.float().std(dim=-1).clamp(
+            min=1e-6
+        )
+        # The median, because rounding may send a token or two to another expert.
+        return errors.median().item() < (1e-3 if self.policy.dtype.itemsize >= 4 else 0.1)
+
+    @cached_property
+    def _cache_agrees(self) -> bool:
+        """Whether the model has a cache, and keeps padding on the left out of it."""
+        if not _CACHE_NAMES & inspect.signature(self.policy.forward).parameters.keys():
+            return False
+        device = self.policy.device
+        rows = self.probe_rows().tolist()
+        lengths = [5, 2, 1]
+        expected = self.logits(pad_tokens(rows, 6, device))[0][range(3), lengths]
+        decoder = _OwnCacheDecoder(
+            self.policy, [r[:n] for r, n in zip(rows, lengths, strict=True)], device
+        )
+        decoder.start()
+        following = torch.tensor(
+            [row[n] for row, n in zip(rows, lengths, strict=True)], device=device
+        )
+        return self.are_close(decoder.step(following), expected)
+
+
+class _OwnCacheDecoder:
+    steps_per_look = 1
+
+    def __init__(self, policy: Any, prompts: list[list[int]], device: str) -> None:
+        self._policy = policy
+        self._cache: dict[str, Any] = {}
+        self._takes = inspect.signature(policy.forward).parameters.keys()
+        width = max(map(len, prompts))
+        self._prompts = pad_tokens([prompt[::-1] for prompt in prompts], width, device).flip(1)
+        self._mask = pad_tokens([[1] * len(prompt) for prompt in prompts], width, device).flip(1)
+
+    def start(self) -> Tensor:
+        return self._feed(self._prompts)
+
+    def step(self, tokens: Tensor) -> Tensor:
+        self._mask = torch.nn.functional.pad(self._mask, (0, 1), value=1)
+        return self._feed(tokens[:, None])
+
+    def keep(self, rows: list[int]) -> list[int]:
+        return list(range(len(self._mask)))
+
+    def routes(self, prompt: int, length: int) -> None:
+        return None
+
+    def _feed(self, tokens: Tensor) -> Tensor:
+        positions = (self._mask.cumsum(dim=1) - 1).clamp(min=0)[:, -tokens.shape[1] :]
+        offered = {"position_ids": positions, "logits_to_keep": 1}
+        # A purely recurrent model masks only the tokens that it is given.
+        mask = self._mask if "past_key_values" in self._takes else self._mask[:, -tokens.shape[1] :]
+        output = self._policy(
+            input_ids=tokens,
+            attention_mask=mask,
+            use_cache=True,
+            **self._cache,
+            **{name: value for name, value in offered.items() if name in self._takes},
+        )
+        self._cache = {name: output[name] for name in _CACHE_NAMES & output.keys()}
+        return output.logits[:, -1]

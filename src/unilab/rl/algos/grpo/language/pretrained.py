@@ -1,0 +1,91 @@
+"""Load a model and its tokenizer by name or from a folder, and write a folder that loads alike."""
+
+import shutil
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from unilab.rl.contracts.errors import SettingError, UnilabError
+from unilab.rl.runtime.checkpoint import CheckpointError
+
+try:
+    import transformers
+except ModuleNotFoundError as error:
+    raise SettingError(
+        "This needs transformers, which is the extra unilab[llm]: run "
+        '`pip install ".[llm]"` in your clone of unilab'
+    ) from error
+
+
+class ModelError(UnilabError, ValueError):
+    """A name or folder that gives no language model to train."""
+
+
+@dataclass(frozen=True)
+class Pretrained:
+    """Call it for the model. Code that comes with a model is never run."""
+
+    name: str
+    float32: bool = False
+
+    def __call__(self) -> Any:
+        if getattr(self.config(), "quantization_config", None):
+            raise ModelError(f"{self.name} is quantized: train the model that it was made from")
+        model, report = self._load(
+            "AutoModelForCausalLM",
+            dtype="float32" if self.float32 else "auto",
+            output_loading_info=True,
+        )
+        if missing := sorted(report["missing_keys"]):
+            raise ModelError(f"{self.name} lacks weights of a language model, such as {missing[0]}")
+        return model
+
+    def config(self) -> Any:
+        return self._load("AutoConfig")
+
+    def tokenizer(self) -> Any:
+        tokenizer = self._load("AutoTokenizer")
+        # Without its files, transformers makes a tokenizer of nothing but special tokens.
+        if len(tokenizer) <= len(tokenizer.all_special_ids) + 1:
+            raise ModelError(f"{self.name} has no tokenizer: save it there with save_pretrained")
+        return tokenizer
+
+    def save(self, weights: dict[str, Any], folder: Path) -> None:
+        """In float32, as rounding would undo much of a short run. The folder is whole or absent."""
+        model = Pretrained(self.name, float32=True)()
+        model.load_state_dict(weights)
+        partial = folder.with_name(f".{folder.name}.{uuid.uuid4().hex[:8]}.partial")
+        try:
+            with _no_progress_bars():
+                model.save_pretrained(partial)
+            self.tokenizer().save_pretrained(partial)
+            partial.rename(folder)
+        except Exception as error:  # safetensors has an error of its own for a full disk.
+            raise CheckpointError(f"{folder} was not saved: {error}") from error
+        finally:
+            shutil.rmtree(partial, ignore_errors=True)
+
+    def _load(self, kind: str, **options: Any) -> Any:
+        try:
+            with _no_progress_bars():
+                loader = getattr(transformers, kind)
+                return loader.from_pretrained(self.name, trust_remote_code=False, **options)
+        except MemoryError:
+            raise
+        except Exception as error:  # A damaged file can raise nearly anything.
+            cause = str(error).strip().partition("\n")[0]
+            raise ModelError(f"cannot load the model {self.name}: {cause}") from error
+
+
+@contextmanager
+def _no_progress_bars() -> Iterator[None]:
+    """But for a download's, which may take long."""
+    logging = transformers.utils.logging
+    before = logging.set_tqdm_hook(lambda make, args, kw: make(*args, **kw | {"disable": True}))
+    try:
+        yield
+    finally:
+        logging.set_tqdm_hook(before)

@@ -1,0 +1,239 @@
+"""Packed passes and cached generation, against each model's own pass over one sequence."""
+
+import copy
+import itertools
+import random
+
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from tests.rl.algos.grpo.language_models import (
+    END,
+    FAMILIES,
+    REPLAYABLE,
+    own_log_probs,
+    tiny_model,
+    tiny_tokenizer,
+)
+from unilab.rl.algos.grpo.config import RolloutConfig, load_grpo_config
+from unilab.rl.algos.grpo.language import decoding, head
+from unilab.rl.algos.grpo.language.model import PackedModel
+from unilab.rl.algos.grpo.learner import GrpoLearner
+from unilab.rl.algos.grpo.model import as_model
+from unilab.rl.algos.grpo.sampling import Sampler, split_sample
+from unilab.rl.algos.grpo.train_data import build_train_data
+from unilab.rl.contracts.sample import SampleError
+from unilab.rl.runtime.router_replay.config import RouterReplayError
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*cannot share prompts")
+
+PROMPTS = [[1, 2, 3, 4, 5, 6, 7], [1, 2, 3, 9], [8], [1, 2]]
+N = 3
+DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)]
+
+
+def rollouts_of(model, length=9, temperature=1.0, **options):
+    sampler = Sampler(
+        model, itertools.count(), settings=RolloutConfig(temperature=temperature), **options
+    )
+    samples = sampler.generate([p for p in PROMPTS for _ in range(N)], length, [END, 0, 1])
+    draw = random.Random(0)
+    for sample in samples:
+        sample.reward = draw.random()
+    return [samples[at : at + N] for at in range(0, len(samples), N)]
+
+
+def learner_for(model, mode="disabled", temperature=1.0, device="cpu", **actor):
+    actor = {
+        "global_batch_size": N * len(PROMPTS),
+        "torch": {"router_replay": {"mode": mode}},
+    } | actor
+    config = {
+        "actor": actor,
+        "rollout": {"temperature": temperature},
+        "training": {"device": device},
+    }
+    return GrpoLearner(model, load_grpo_config(config))
+
+
+def gradient_by_hand(model, rollouts, temperature=1.0):
+    model = copy.deepcopy(model).eval()
+    for rivals in rollouts:
+        rewards = torch.tensor([sample.reward for sample in rivals])
+        advantages = (rewards - rewards.mean()) / (rewards.std() + 1e-6)
+        for sample, advantage in zip(rivals, advantages.tolist(), strict=True):
+            mean = own_log_probs(model, sample, temperature).mean()
+            (-advantage * mean / (N * len(rollouts))).backward()
+    return [p.grad for p in model.parameters()]
+
+
+def gradient_of(learner, rollouts):
+    learner.backward(learner.score([build_train_data(rollouts)], on_policy=True))
+    return [master.grad for master in learner.weights.masters.values()]
+
+
+def own_routes(model, sample):
+    tokens = torch.tensor([sample.tokens[:-1]], device=model.device)
+    logits = model.model(tokens, output_router_logits=True).router_logits
+    return torch.stack([layer.topk(2).indices for layer in logits], dim=1)
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_generation_and_gradients_are_the_models_own(family, monkeypatch):
+    monkeypatch.setitem(head._LOGITS_PER_CHUNK, "cpu", 0)
+    monkeypatch.setattr(head, "_FEWEST_ROWS", 7)
+    model = tiny_model(family)
+    assert isinstance(as_model(model), PackedModel) == (family != "lfm2")
+    rollouts = rollouts_of(model, temperature=0.7)
+    for sample in itertools.chain(*rollouts):
+        expected = own_log_probs(model, sample, 0.7).tolist()
+        assert sample.rollout_log_probs == pytest.approx(expected, abs=1e-4)
+    expected = gradient_by_hand(model, rollouts, 0.7)
+    learner = learner_for(model.train(), temperature=0.7, gradient_checkpointing=family != "llama")
+    torch.testing.assert_close(gradient_of(learner, rollouts), expected, atol=1e-5, rtol=1e-3)
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("family", ["llama", "mixtral"])
+def test_the_cache_holds_as_it_grows_and_rows_finish(family, device, monkeypatch):
+    monkeypatch.setattr(decoding, "_FIRST_ROOM", 2)
+    monkeypatch.setattr(decoding, "_STEPS_TO_REPAY", 0)
+    monkeypatch.setattr(decoding, "_ROWS_TO_REPAY", 0)
+    monkeypatch.setitem(decoding._PREFILL_TOKENS, device, 6)
+    model, routed = tiny_model(family).to(device), family == "mixtral"
+    samples = list(itertools.chain(*rollouts_of(model, 80, record_routes=routed, device=device)))
+    lengths = sorted(sample.response_length for sample in samples)
+    assert lengths[len(lengths) // 2] + 8 < lengths[-1] > 32
+    for sample in samples:
+        expected = own_log_probs(model, sample).tolist()
+        assert sample.rollout_log_probs == pytest.approx(expected, abs=1e-4)
+        assert not {END, 0, 1} & set(sample.tokens[-sample.response_length : -1])
+        if routed:
+            assert sample.rollout_routed_experts.tolist() == own_routes(model, sample).tolist()
+
+
+def test_greedy_generation_is_that_of_transformers():
+    model = tiny_model()
+    sampler = Sampler(model, itertools.count(), settings=RolloutConfig(temperature=0))
+    for prompt, sample in zip(PROMPTS, sampler.generate(PROMPTS, 12), strict=True):
+        assert (
+            sample.tokens == model.generate(torch.tensor([prompt]), max_new_tokens=12)[0].tolist()
+        )
+
+
+@pytest.fixture(scope="module")
+def fixed_batch():
+    model = tiny_model("qwen3_moe")
+    rollouts = rollouts_of(model, record_routes=True)
+    return model, rollouts, gradient_by_hand(model, rollouts)
+
+
+@settings(max_examples=8)
+@given(
+    budget=st.integers(4, 120), cut=st.booleans(), mode=st.sampled_from(["disabled", "R2", "R3"])
+)
+def test_gradients_ignore_packing_and_siblings(fixed_batch, budget, cut, mode):
+    model, rollouts, expected = fixed_batch
+    if cut:
+        rollouts = [
+            [split_sample(s, range(1, s.response_length, 3)) for s in rivals] for rivals in rollouts
+        ]
+    learner = learner_for(copy.deepcopy(model), mode, max_tokens_per_gpu=budget)
+    torch.testing.assert_close(gradient_of(learner, rollouts), expected, atol=1e-5, rtol=1e-3)
+
+
+def test_a_shared_prefix_is_computed_once_and_a_tied_prompt_not_at_all(fixed_batch):
+    model, rollouts, _ = copy.deepcopy(fixed_batch)
+    for sample in rollouts[0]:
+        sample.reward = 0.1
+    ((batch, _),) = learner_for(model).score([build_train_data(rollouts)])
+    trained = [sample.tokens for sample in itertools.chain(*rollouts[1:])]
+    prefixes = {tuple(tokens[:end]) for tokens in trained for end in range(1, len(tokens))}
+    assert batch.inputs.numel() == len(prefixes)
+
+
+@pytest.mark.parametrize("checkpointing", [False, True])
+@pytest.mark.parametrize("mode", ["R2", "R3"])
+@pytest.mark.parametrize("family", REPLAYABLE)
+def test_replay_keeps_the_experts_after_the_routers_change(family, mode, checkpointing):
+    model = tiny_model(family)
+    rollouts = rollouts_of(model, 4, record_routes=True)
+    samples = list(itertools.chain(*rollouts))
+    recorded = {tuple(sample.tokens[:-1]): own_routes(model, sample) for sample in samples}
+    for sample in samples:
+        assert (
+            sample.rollout_routed_experts.tolist() == recorded[tuple(sample.tokens[:-1])].tolist()
+        )
+    learner = learner_for(model, mode, gradient_checkpointing=checkpointing)
+    scored = learner.score([build_train_data(rollouts)])
+    with torch.no_grad():
+        for router in learner.model.routers:
+            router.weight.neg_()
+
+    # The oracle is the model's own code, with top-k made to give the recorded experts.
+    oracle, layers = copy.deepcopy(model), []
+    oracle.register_forward_pre_hook(
+        lambda _, inputs: layers.extend(recorded[tuple(inputs[0][0].tolist())].unbind(1))
+    )
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(torch, "topk", lambda p, *_, **__: (p.gather(1, layers[0]), layers.pop(0)))
+        expected = gradient_by_hand(oracle, rollouts)
+    for _, loss in scored:
+        loss.old = None  # A ratio of 1, as in the oracle.
+    learner.backward(scored)
+    gradients = [p.grad for p in model.parameters()]
+    torch.testing.assert_close(gradients, expected, atol=1e-5, rtol=1e-3)
+    assert all(router.weight.grad.any() for router in learner.model.routers)
+
+
+@pytest.mark.parametrize("family", ["llama", "granitemoe", "lfm2"])
+def test_a_model_whose_routes_cannot_be_replayed_is_refused(family):
+    with pytest.raises(RouterReplayError, match="does not support"):
+        learner_for(tiny_model(family), "R2")
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("family", ["llama", "olmoe"])
+def test_bfloat16_follows_float32(family, device):
+    model, routed = tiny_model(family, initializer_range=0.05), family == "olmoe"
+    learner = learner_for(
+        copy.deepcopy(model), "R3" if routed else "disabled", device=device, dtype="bfloat16"
+    )
+    rollouts = rollouts_of(learner.model, 20, device=device, record_routes=routed)
+    for sample in itertools.chain(*rollouts):
+        expected = own_log_probs(model.eval(), sample).tolist()
+        assert sample.rollout_log_probs == pytest.approx(expected, abs=0.1)
+    ours, exact = (
+        torch.cat([part.cpu().flatten() for part in gradient])
+        for gradient in (gradient_of(learner, rollouts), gradient_by_hand(model, rollouts))
+    )
+    assert (ours - exact).norm() < 0.1 * exact.norm()
+    torch.testing.assert_close(
+        learner.get_state_dict()["policy"], model.state_dict(), atol=0, rtol=0
+    )
+
+
+def test_responses_end_at_a_stop_text_or_the_models_own_stop_tokens():
+    model, tokenizer = tiny_model(initializer_range=0.02), tiny_tokenizer()
+    model.generation_config.eos_token_id = [3]
+    pairs = [first + second for first in "abcdf" for second in "ghijklmnop"]
+    sampler = Sampler(
+        model, itertools.count(), settings=RolloutConfig(stop=pairs), tokenizer=tokenizer
+    )
+    endings = set()
+    for sample in sampler.generate([[10]] * 40, 200):
+        text = tokenizer.decode(sample.tokens[1:])
+        ends = {
+            text.index(stop) + len(stop): stop for stop in [*pairs, "3", "<end>"] if stop in text
+        }
+        assert min(ends) == len(text)
+        assert sample.response == text.removesuffix("<end>")
+        endings.add(len(ends[len(text)]))
+    assert endings == {1, 2, len("<end>")}
+
+
+def test_a_prompt_that_leaves_no_room_is_refused():
+    with pytest.raises(SampleError, match="500 tokens is too long"):
+        Sampler(tiny_model(), itertools.count()).generate([[1] * 500], 13)
