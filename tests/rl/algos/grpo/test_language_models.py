@@ -82,8 +82,7 @@ def own_routes(model, sample):
 
 @pytest.mark.parametrize("family", FAMILIES)
 def test_generation_and_gradients_are_the_models_own(family, monkeypatch):
-    monkeypatch.setitem(head._LOGITS_PER_CHUNK, "cpu", 0)
-    monkeypatch.setattr(head, "_FEWEST_ROWS", 7)
+    monkeypatch.setitem(head._ROWS_PER_CHUNK, "cpu", 7)
     model = tiny_model(family)
     assert isinstance(as_model(model), PackedModel) == (family != "lfm2")
     rollouts = rollouts_of(model, temperature=0.7)
@@ -112,6 +111,18 @@ def test_the_cache_holds_as_it_grows_and_rows_finish(family, device, monkeypatch
         assert not {END, 0, 1} & set(sample.tokens[-sample.response_length : -1])
         if routed:
             assert sample.rollout_routed_experts.tolist() == own_routes(model, sample).tolist()
+
+
+@pytest.mark.parametrize("checkpointing", [False, True])
+def test_a_model_wide_enough_for_other_kernels_gives_the_same(checkpointing):
+    model = tiny_model("phi", hidden_size=256, intermediate_size=2048, initializer_range=0.02)
+    rollouts = rollouts_of(model, 30)
+    for sample in itertools.chain(*rollouts):
+        expected = own_log_probs(model, sample).tolist()
+        assert sample.rollout_log_probs == pytest.approx(expected, abs=1e-4)
+    expected = gradient_by_hand(model, rollouts)
+    learner = learner_for(model, gradient_checkpointing=checkpointing)
+    torch.testing.assert_close(gradient_of(learner, rollouts), expected, atol=1e-5, rtol=1e-3)
 
 
 def test_greedy_generation_is_that_of_transformers():

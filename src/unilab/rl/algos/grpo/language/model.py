@@ -99,7 +99,7 @@ class PackedModel(PaddedModel):
     ) -> tuple[Tensor, Tensor | None]:
         """The hidden states of a packed row, and the routes that it took if they are wanted."""
         routing = Routing(self.routers, recorded) if with_routes else None
-        this = Pass(self.policy.config, self.windows, attention, routing)
+        this = Pass(self.policy, self.windows, attention, routing)
         with this.entered(), recomputing(self.layers if checkpointing else [], this.entered):
             output = self.policy.base_model(
                 input_ids=tokens, position_ids=positions, use_cache=False

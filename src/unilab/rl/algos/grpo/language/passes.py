@@ -18,6 +18,7 @@ from torch.utils.checkpoint import checkpoint
 from transformers import AttentionInterface
 
 from unilab.rl.algos.grpo.language.attention import Attention
+from unilab.rl.algos.grpo.language.products import quick_products
 from unilab.rl.algos.grpo.language.routers import Routing
 
 _NAME = "unilab_packed"
@@ -28,20 +29,21 @@ _current: ContextVar["Pass"] = ContextVar(_NAME)
 
 @dataclass
 class Pass:
-    config: Any
+    policy: Any
     windows: list[int | None]
     attention: Attention
     routing: Routing | None
 
     @contextmanager
     def entered(self) -> Iterator[None]:
-        config = self.config
+        config = self.policy.config
         with ExitStack() as undo:
             if _current.get(None) is not self:
                 undo.callback(_current.reset, _current.set(self))
                 undo.callback(setattr, config, "_attn_implementation", config._attn_implementation)
                 config._attn_implementation = _NAME
                 undo.enter_context(sdpa_kernel(_KERNELS))
+                undo.enter_context(quick_products(self.policy.get_input_embeddings().weight))
                 if self.routing is not None:
                     for router in self.routing.depths:
                         undo.enter_context(router.register_forward_hook(self.routing.hook))
