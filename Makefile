@@ -10,7 +10,7 @@ setup: .venv/ready
 .venv/ready: pyproject.toml
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet torch==2.13.0
-	$(BIN)/pip install --quiet --editable ".[ray,dev]" "rsl-rl-lib==5.5.2"
+	$(BIN)/pip install --quiet --editable ".[llm,ray,dev]" "rsl-rl-lib==5.5.2" "transformers==5.17.0"
 	$(BIN)/pip install --quiet --upgrade --no-deps --target .venv/rsl-rl-6 rsl-rl-lib==6.1.0
 	$(BIN)/pip install --quiet --upgrade --no-deps --ignore-requires-python --target .venv/verl verl==0.9.1
 	touch $@
@@ -51,7 +51,7 @@ oracle: setup
 
 # Run it on an idle machine. `make bench QUICK=1` is shorter, and `TOPICS=codemod` picks some.
 TOPICS ?= codemod records learners learners_cuda appo_run sac_race ppo learning replay commands \
-	dp_schedule ray_collection
+	dp_schedule ray_collection grpo_race
 bench: setup
 	$(BIN)/python -m compileall -q src migrate
 	for topic in $(TOPICS); do $(BIN)/python -m benchmarks.$$topic $(if $(QUICK),--quick) || exit; done
