@@ -140,7 +140,7 @@ def _copies(project: Project, library: str) -> Iterator[Sighting]:
 def _written(project: Project, library: str) -> Iterator[Sighting]:
     vendored = tuple(f"{folder}/" for folder in copies.vendored_folders(project, library))
     for file in project.containing(library, library.capitalize()):
-        if not str(file.path).startswith(vendored):
+        if not (vendored and str(file.path).startswith(vendored)):
             for pin in pins.read(file, library):
                 yield Sighting(library, pin.kind, f"{file.name}:{pin.line}", pin.version, pin.ref)
 

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from unilab_migrate.engine.copies import text_of
-from unilab_migrate.rules.rl_imports.leftovers import OLD
+from unilab_migrate.rules.rl_imports.leftovers import NAMED_UNILAB, OLD
 
 if TYPE_CHECKING:
     from unilab_migrate.engine.source import SourceFile
@@ -20,7 +20,7 @@ _MAIN_LISTS = (
     ("options", "install_requires"),
     ("packages",),
 )
-_NAMED_UNILAB = re.compile(r"""(?im)\bname *= *(["']unilab["']|unilab$)""")
+_NEW_VERSION = re.compile(r"""(?m)^\s*version *= *["']?(?!0\.|1\.[0-3]\b)\d""")
 _PACKAGING = ("pyproject.toml", "setup.py", "setup.cfg")
 
 
@@ -47,4 +47,5 @@ def is_installed_as_unilab(registry: SourceFile) -> bool:
     """Whether the fork that holds this file meets the add-on's requirement on `unilab`."""
     holder = registry.path.parents[2]
     folders = (holder, holder.parent) if holder.name == "src" else (holder,)
-    return any(_NAMED_UNILAB.search(text_of(f / name)) for f in folders for name in _PACKAGING)
+    texts = (text_of(folder / name) for folder in folders for name in _PACKAGING)
+    return any(NAMED_UNILAB.search(text) and not _NEW_VERSION.search(text) for text in texts)

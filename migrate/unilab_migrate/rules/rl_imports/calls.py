@@ -68,9 +68,10 @@ class Calls:
         )
         methods = {leaf(path) for path in changed} if spellings else set()
         words = (spellings | methods) & present | nowhere
-        near = (node for word in sorted(words) for node in code.near(word))
         # A refused keyword may be put into a mapping far from the call that unpacks it.
-        nodes = near if len(words) <= _FEW_WORDS and not nowhere else code.nodes
+        sought = words | {"**"} if nowhere else words
+        near = (node for word in sorted(sought) for node in code.near(word))
+        nodes = near if len(words) <= _FEW_WORDS else code.nodes
         for call in dict.fromkeys(node for node in nodes if isinstance(node, ast.Call)):
             function, keywords = through_partial(call), {keyword.arg for keyword in call.keywords}
             named = last_name(function)

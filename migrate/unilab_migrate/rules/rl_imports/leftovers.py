@@ -31,7 +31,7 @@ _ABOUT_PACKAGES = re.compile(r"""(?i)pip|\buvx?\b|poetry|install|pkg|package|dep
 _NO_INSTALL = re.compile(
     r"\b(echo|printf|cd|git|uninstall|remove|venv|\w*name:|description:) |-n $"
 )
-_NAMED_UNILAB = re.compile(r"""(?im)\bname *= *(["']unilab["']|unilab$)""")
+NAMED_UNILAB = re.compile(r"""(?im)\bname *= *(["']unilab["']|unilab$)""")
 _FLAG = re.compile(r"""(?:--extras?|-E)(?:[ =]|["'],\s*)(?:["'][\w -]*)?\buni[-_]rl\b""")
 _IN_BRACKETS = re.compile(r"(?<![\w./-])([\w./-]+)(\[[\w, -]*\buni[-_]rl\b[\w, -]*\])")
 
@@ -45,7 +45,7 @@ class Leftovers:
         if fragment.language == "requirements" and fragment.parent:
             fragment = fragment.parent
         if fragment.language in ("python", "ini"):
-            return bool(_NAMED_UNILAB.search(fragment.text))
+            return bool(NAMED_UNILAB.search(fragment.text))
         return any(
             entry.path in (("project", "name"), ("tool", "poetry", "name"))
             and entry.string(fragment.text).lower() == "unilab"

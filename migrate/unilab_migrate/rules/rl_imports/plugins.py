@@ -72,7 +72,7 @@ class Plugins:
     def report(self, visited: Sequence[PythonFragment]) -> None:
         self._report_off_policy()
         self._report_ppo_resolvers()
-        for code in visited:
+        for code in visited if self._runs_scripts else ():
             if not (code.in_docs or _TEST_FILE.search(code.file.name)):
                 with self._rule.guarding(code.file):
                     self._report_patches(code)
@@ -106,11 +106,12 @@ class Plugins:
         )
 
     def _report_ppo_resolvers(self) -> None:
-        moved = self._moved("uni_rl.algos.rsl_rl", "uni_rl.algos.rsl_rl_runtime")
+        if not self._moved("uni_rl.algos.rsl_rl", "uni_rl.algos.rsl_rl_runtime"):
+            return
         has_runtime = bool(self._moved("uni_rl.algos.rsl_rl_runtime.RslRlPPORuntime"))
         algorithms = ("ppo", None) if has_runtime else ("ppo",)
         configs = [config for config in self._configs if config.algorithm in algorithms]
-        if not (moved and configs):
+        if not configs:
             return
         is_read = self._migration.simulator.is_within("<1.3.2")
         if is_read:
@@ -126,7 +127,7 @@ class Plugins:
 
     def _report_patches(self, code: PythonFragment) -> None:
         for node, path in self._patches(code):
-            if self._runs_scripts and self._migration.names.resolve(path):
+            if self._migration.names.resolve(path):
                 self._rule.manual(
                     code,
                     code.span(node)[0],

@@ -13,6 +13,7 @@ from unilab_migrate.formats.excerpt import CannotEmbed, Edit
 from unilab_migrate.formats.fragment import Fragment, Spans
 from unilab_migrate.formats.kinds import DOCS
 from unilab_migrate.rules.rl_imports import entries, pins
+from unilab_migrate.rules.rl_imports.addon import is_installed_as_unilab, places_for
 from unilab_migrate.rules.rl_imports.distribution import ADDON, default_requirement
 from unilab_migrate.rules.rl_imports.entries import Wanted
 from unilab_migrate.rules.rl_imports.evidence import IMPORTS_OLD_PACKAGE
@@ -48,8 +49,8 @@ _NOT_THE_ADDON = (
     f"as in '{ADDON} @ git+URL#subdirectory=addon', and run the codemod again."
 )
 _RENAMED_FORK = (
-    f"{ADDON} is not added to the requirements. It requires a distribution called unilab, which "
-    "this fork is not, so pip would install PyPI's over your package. Install the add-on with "
+    f"{ADDON} is not added to the requirements. It requires unilab<1.4, and this fork has another "
+    "name or version, so pip would install PyPI's over your package. Install the add-on with "
     "--no-deps, and then what `pip check` says that it lacks, except unilab."
 )
 
@@ -87,19 +88,21 @@ class Requirements:
                 command = _REFRESH.get(lock.file.path.name.lower(), "the tool that wrote it")
                 message = f"lock files are not edited: refresh this one with `{command}`"
                 self._rule.note(lock, max(0, lock.text.find(OLD)), message)
-        if migration.first_edit and migration.target != "upstream":
+        if migration.first_edit and self._would_replace_fork:
+            self._rule.manual(*migration.first_edit, _RENAMED_FORK)
+        elif migration.first_edit and migration.target != "upstream":
             self._rule.note(*migration.first_edit, self._how_to_install())
+
+    @cached_property
+    def _would_replace_fork(self) -> bool:
+        fork = self._migration.simulator.fork if self._migration.target == "beside" else None
+        return fork is not None and not is_installed_as_unilab(fork)
 
     def _add_addon(self, leftovers: Leftovers) -> None:
         """The simulator's pin stays, and so does `unilab-rl`, which its scripts import."""
-        from unilab_migrate.rules.rl_imports.addon import is_installed_as_unilab, places_for
-
-        migration, name = self._migration, normalised(self._wanted.name)
+        name = normalised(self._wanted.name)
         self._check_neighbours(was_in_use=False)
-        fork = migration.simulator.fork
-        if fork and not is_installed_as_unilab(fork):
-            if migration.first_edit:
-                self._rule.manual(*migration.first_edit, _RENAMED_FORK)
+        if self._would_replace_fork:
             return
         for fragment, found in self._found.items():
             is_fork = bool(found) and leftovers.is_unilab(fragment)

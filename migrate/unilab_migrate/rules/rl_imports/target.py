@@ -45,7 +45,8 @@ class Simulator:
             return asked, f"as asked, though {need}" if need else "as asked"
         if not need:
             return "here", "nothing in the project needs upstream's simulators"
-        if self.is_within("<1.4") is False or self._holds_new_library:
+        # A fork may number its versions as it likes, but shows what it holds.
+        if self._holds_new_library or (not self.fork and self.is_within("<1.4") is False):
             return "upstream", f"{need}, and that is 1.4 or later"
         return "beside", need
 
@@ -64,10 +65,12 @@ class Simulator:
     @cached_property
     def used_by_code(self) -> str | None:
         """How the project's code depends on the simulators, which changed much in 1.4."""
+        if self.fork:
+            return f"{self.fork.name} belongs to a fork of upstream"
         for file in self._files:
             if why := _upstream_import(file) or _upstream_target(file):
                 return f"{file.name} {why}"
-        return f"{self.fork.name} belongs to a fork of upstream" if self.fork else None
+        return None
 
     @cached_property
     def has_moved_paths(self) -> bool:
@@ -97,14 +100,16 @@ class Simulator:
 
         if "unilab" in self._project.options.assumed:
             return "a release of upstream is assumed"
-        for listing, entry in requirements_on(self._project, "unilab", "unilab-addon"):
-            if entry.name != "unilab":
+        found = list(requirements_on(self._project, "unilab", "unilab-addon", "unilab-rl"))
+        has_old = any(entry.name == "unilab-rl" for _, entry in found)
+        for listing, entry in found:
+            if entry.name == "unilab-addon":
                 return f"{listing.file.name} requires {entry.name}"
-            if self._is_upstreams(entry):
+            if entry.name == "unilab" and self._is_upstreams(entry, has_old):
                 return f"{listing.file.name} requires upstream's unilab"
         return None
 
-    def _is_upstreams(self, entry: Dependency) -> bool:
+    def _is_upstreams(self, entry: Dependency, has_old: bool) -> bool:
         """Both projects are called `unilab`, and a URL or a bare name may stand for either."""
         from unilab_migrate.engine.versions import Sighting
         from unilab_migrate.formats.dependencies import normalised
@@ -121,7 +126,9 @@ class Simulator:
         source = (entry.url or entry.specifier).replace(" ", "")
         if source and source in given:
             return False
-        return is_older is False or not self.has_moved_paths
+        if is_older is False or (has_old and not entry.url):
+            return True
+        return not self.has_moved_paths
 
 
 def _only_upstream_has(path: str) -> bool:
