@@ -6,6 +6,7 @@ import random
 
 import pytest
 import torch
+import torch.distributed as dist
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -22,6 +23,7 @@ from unilab.rl.algos.grpo.language import decoding, head
 from unilab.rl.algos.grpo.language.model import PackedModel
 from unilab.rl.algos.grpo.learner import GrpoLearner
 from unilab.rl.algos.grpo.model import as_model
+from unilab.rl.algos.grpo.policy import PolicyError
 from unilab.rl.algos.grpo.sampling import Sampler, split_sample
 from unilab.rl.algos.grpo.train_data import build_train_data
 from unilab.rl.contracts.sample import SampleError
@@ -243,6 +245,33 @@ def test_responses_end_at_a_stop_text_or_the_models_own_stop_tokens():
         assert sample.response == text.removesuffix("<end>")
         endings.add(len(ends[len(text)]))
     assert endings == {1, 2, len("<end>")}
+
+
+def test_an_encoder_is_refused():
+    with pytest.raises(PolicyError, match="later tokens"):
+        learner_for(tiny_model("bert"))
+
+
+@pytest.mark.parametrize(
+    "device", ["cpu", pytest.param("cuda", marks=pytest.mark.cuda(only="real"))]
+)
+def test_sharded_weights_train_as_whole_ones_also_when_offloaded(device, monkeypatch, request):
+    monkeypatch.setenv("NCCL_SOCKET_IFNAME", "lo")
+    backend = "gloo" if device == "cpu" else "nccl"
+    dist.init_process_group(backend, store=dist.HashStore(), rank=0, world_size=1)
+    request.addfinalizer(dist.destroy_process_group)
+    data, results = build_train_data(rollouts_of(tiny_model())), []
+    for sharding in ({}, {"fsdp": True, "workers": 2}):
+        learner = learner_for(
+            tiny_model(), device=device, dtype="bfloat16", kl_loss_coef=0.1, **sharding
+        )
+        for _ in range(3):
+            learner.move_to("cpu")
+            learner.move_to(device)
+            (metrics,) = learner.train([[data]])
+        results.append(metrics)
+    assert results[0]["kl"] > 0.01
+    assert results[1] == pytest.approx(results[0], rel=0.1)
 
 
 def test_a_prompt_that_leaves_no_room_is_refused():

@@ -2,6 +2,8 @@
 
 import copy
 import itertools
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -116,3 +118,18 @@ def test_the_reward_rises(runner, untrained):
 def test_a_runner_that_was_not_entered_says_so():
     with pytest.raises(RunnerError, match="with GrpoRunner"):
         GrpoRunner(TinyMoE, high_tokens, CONFIG).step()
+
+
+def test_one_worker_needs_no_ray_and_leaves_the_callers_generators_alone():
+    program = (
+        "import sys; sys.modules['ray'] = None\n"
+        "import torch\n"
+        "from tests.rl.algos.grpo.support import TinyMoE, high_tokens\n"
+        "from unilab.rl.algos.grpo.runner import GrpoRunner\n"
+        "before = torch.get_rng_state()\n"
+        "with GrpoRunner(TinyMoE, high_tokens, {'actor': {'lr': 0.02}}) as runner:\n"
+        "    rewards = [runner.step()['reward'] for _ in range(8)]\n"
+        "assert rewards[0] < 0.65 < 0.85 < rewards[-1], rewards\n"
+        "assert torch.equal(before, torch.get_rng_state())\n"
+    )
+    subprocess.run([sys.executable, "-c", program], check=True, cwd=Path(__file__).parents[4])

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from unilab.rl.algos.grpo.batch import Batch, Episode, joined, targets_of
 from unilab.rl.algos.grpo.policy import Policy, pad_tokens, run_policy
+from unilab.rl.contracts.errors import SettingError
 from unilab.rl.runtime.router_replay.routing import UNRECORDED, store_routes
 
 # The part of the loss that is due to some log-probs, given which of a batch's targets they are.
@@ -52,6 +53,11 @@ class Model(nn.Module):
 
     def prepare(self, *, replay: bool, checkpointing: bool) -> None:
         """Refuse what this policy cannot do, before any work is spent on it."""
+        if checkpointing:
+            raise SettingError(
+                "actor.gradient_checkpointing is for transformers' models. A policy of your own "
+                "calls torch.utils.checkpoint itself"
+            )
 
     def batches(self, episodes: Sequence[Episode], budget: int, device: str) -> Iterator[Batch]:
         """Batches of at most `budget` tokens, unless a single episode has more."""

@@ -105,6 +105,9 @@ class GrpoRunner:
         state = load_checkpoint(path)
         if not {"policy", "optimizer", "iteration"} <= state.keys():
             raise CheckpointError(f"{path} is not a GRPO checkpoint")
+        self.load_state_dict(state)
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
         self.team.load(state)
         self.iteration = state["iteration"]
 

@@ -34,7 +34,7 @@ class Weights:
 
     def __init__(self, model: Model, settings: ActorConfig, device: str) -> None:
         assert isinstance(model.policy, nn.Module)
-        self.policy, self.settings = model.policy, settings
+        self.model, self.policy, self.settings = model, model.policy, settings
         self.masters = self._make_masters(model, device)
         self.optimizer = torch.optim.Adam(self.masters.values(), lr=settings.lr, fused=True)
 
@@ -119,7 +119,7 @@ class Weights:
 
     def move_to(self, device: str) -> None:
         self.optimizer.zero_grad()
-        self.policy.to(device)
+        self.model.to(device)
         for parameter, master in self.masters.items():
             if master is not parameter:
                 master.data = master.data.to(device)

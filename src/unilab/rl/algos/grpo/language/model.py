@@ -26,11 +26,13 @@ def language_model(policy: Any) -> Model:
         raise PolicyError(f"{type(policy).__name__} is not a causal language model")
     if _mixes_tokens_by_attention_alone(policy) and (packed := PackedModel(policy)).agrees():
         return packed
+    if not (padded := PaddedModel(policy)).is_causal():
+        raise PolicyError(f"{type(policy).__name__} looks at later tokens, so it cannot generate")
     warnings.warn(
         f"{type(policy).__name__} cannot share prompts between rollouts, so it runs more slowly",
         stacklevel=2,
     )
-    return PaddedModel(policy)
+    return padded
 
 
 class PackedModel(PaddedModel):
@@ -121,10 +123,8 @@ class PackedModel(PaddedModel):
         rows = self.probe_rows()
         expected = self.logits(joined([rows], weight.device))[0].flatten(0, 1)
         (packed,) = pack(list(rows), rows.size)
-        layout, tokens = (
-            Layout(packed, weight.device),
-            joined(packed.row(list(rows)), weight.device),
-        )
+        layout = Layout(packed, weight.device)
+        tokens = joined(packed.row(list(rows)), weight.device)
         hidden, _ = self.run(tokens[None], layout.positions, PackedAttention(layout), False)
         paths = [packed.paths[at] for at in np.argsort(packed.members)]
         return self.are_close(self.head.logits(hidden[joined(paths, weight.device)]), expected)

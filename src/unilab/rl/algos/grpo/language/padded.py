@@ -10,16 +10,13 @@ from torch import Tensor
 from transformers.modeling_layers import GradientCheckpointingLayer
 
 from unilab.rl.algos.grpo.language.passes import recomputing
+from unilab.rl.algos.grpo.language.pretrained import context_length
 from unilab.rl.algos.grpo.language.routers import cannot_replay
 from unilab.rl.algos.grpo.model import Decoder, Model
 from unilab.rl.algos.grpo.policy import pad_tokens
 from unilab.rl.contracts.errors import SettingError
 
 _CACHE_NAMES = {"past_key_values", "cache_params"}
-
-
-def context_length(config: Any) -> int | None:
-    return getattr(config.get_text_config(), "max_position_embeddings", None)
 
 
 class PaddedModel(Model):
@@ -65,6 +62,12 @@ class PaddedModel(Model):
         )
         # The median, because rounding may send a token or two to another expert.
         return errors.median().item() < (1e-3 if self.policy.dtype.itemsize >= 4 else 0.1)
+
+    @torch.no_grad()
+    def is_causal(self) -> bool:
+        """transformers also loads an encoder, such as BERT, as a causal language model."""
+        logits, _ = self.logits(pad_tokens(self.probe_rows().tolist(), 6, self.policy.device))
+        return self.are_close(logits[0, :2], logits[1, :2])
 
     @cached_property
     def _cache_agrees(self) -> bool:

@@ -46,6 +46,9 @@ class Pretrained:
     def config(self) -> Any:
         return self._load("AutoConfig")
 
+    def context_length(self) -> int | None:
+        return context_length(self.config())
+
     def tokenizer(self) -> Any:
         tokenizer = self._load("AutoTokenizer")
         # Without its files, transformers makes a tokenizer of nothing but special tokens.
@@ -78,6 +81,10 @@ class Pretrained:
         except Exception as error:  # A damaged file can raise nearly anything.
             cause = str(error).strip().partition("\n")[0]
             raise ModelError(f"cannot load the model {self.name}: {cause}") from error
+
+
+def context_length(config: Any) -> int | None:
+    return getattr(config.get_text_config(), "max_position_embeddings", None)
 
 
 @contextmanager
