@@ -465,5 +465,8 @@ def install():
         return {(on or d, kind): rest for (d, kind), rest in group(lists, with_indices).items()}
 
     torch._C._group_tensors_by_device_and_dtype = grouped
+    histc = torch.histc  # CUDA's takes integers.
+    torch.histc = lambda x, **options: histc(x.float(), **options).to(x.dtype)
+    torch.cuda.get_device_capability = lambda *_: (card.major, card.minor)
     _nccl()
     Rules().__enter__()

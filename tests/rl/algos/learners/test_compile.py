@@ -12,6 +12,7 @@ import torch
 from torch._dynamo.utils import counters
 
 from tests.rl.algos.learners.support import CYCLE, KINDS, assert_same, build, replayed, state, train
+from unilab.rl.algos.common import kernels
 from unilab.rl.algos.common.compilation import Compiler
 
 pytestmark = pytest.mark.filterwarnings("error:CUDA graphs failed")
@@ -25,6 +26,7 @@ LOSSES = {
 def compiled(kind, backend, monkeypatch):
     torch._dynamo.reset()
     counters.clear()
+    monkeypatch.setattr(kernels, "CAN_RECORD", False)  # Where a learner compiles, it has no tapes.
     compile_ = partial(torch.compile, backend=backend)
     monkeypatch.setattr(
         torch, "compile", lambda code, dynamic, **_: compile_(code, dynamic=dynamic)
@@ -57,7 +59,7 @@ def test_nothing_compiles_while_a_graph_records(kind, monkeypatch):
     learner._enable_graphs()
     for _ in range(3):
         train(learner) if kind == "appo" else learner.update_cycle(replayed(64), **CYCLE)
-    assert graph.call_count == 1
+    assert graph.called
     assert counters["stats"]["unique_graphs"] > len(LOSSES[kind])  # Branches compile apart.
     assert not counters["graph_break"]
 

@@ -18,7 +18,7 @@ from tests.rl.algos.learners.support import (
     state,
     train,
 )
-from unilab.rl.algos.common import learner_base
+from unilab.rl.algos.common import learner_base, replayable
 from unilab.rl.runtime.offpolicy.warmup import OffPolicyWarmupContext
 
 pytestmark = pytest.mark.cuda
@@ -122,6 +122,7 @@ def break_a_capture():
         polyak(target, source, tau + 0 * target.q_support[0].item())
 
     learner_base.polyak_update_target = wait_then_update
+    replayable._is_known = lambda _: True  # Or no capture of this patch would be tried.
     for graphs in (False, True):
         learner = on_gpu("sac", graphs)
         with warnings.catch_warnings(record=True) as warned:

@@ -7,20 +7,20 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 import torch
-from rsl_rl.modules import EmpiricalNormalization
 from rsl_rl.utils import resolve_optimizer
 from torch import Tensor
 
 from unilab.rl.algos.appo import objectives
-from unilab.rl.algos.appo.models import as_input, is_plain_gaussian, is_plain_mlp
+from unilab.rl.algos.appo.batches import critic_view, training_columns
+from unilab.rl.algos.appo.models import as_input, is_plain_gaussian
+from unilab.rl.algos.appo.normalizers import update_normalizer
 from unilab.rl.algos.common import ranks
 from unilab.rl.algos.common.branches import side_by_side
 from unilab.rl.algos.common.compilation import fusable
-from unilab.rl.algos.common.graphs import Tensors
 from unilab.rl.algos.common.layers import QuickLinear, run_layers
 from unilab.rl.algos.common.learner_base import Learner, LearnerOptionError, require_above
-from unilab.rl.algos.common.normalization import batch_moments, update_normalizer_
 from unilab.rl.algos.common.optim import FlatAdam, FusedAdam
+from unilab.rl.algos.common.recording import Tensors, on_host
 from unilab.rl.algos.common.state import note_settings
 from unilab.rl.runtime.streams import Metrics, read_metrics
 
@@ -236,10 +236,10 @@ class APPOLearner(Learner):
         if not self._adapts_rate or self.desired_kl is None:
             return
         # Plain numbers are quicker on a CPU; elsewhere, reading one would wait for the device.
-        on_host = self._device_type == "cpu"
-        kl: Any = float(kl_mean) if on_host else torch.as_tensor(kl_mean, device=self.device)
-        rate: Any = self.learning_rate if on_host else self._rate
-        pick: Any = (lambda test, yes, no: yes if test else no) if on_host else torch.where
+        on_cpu = self._device_type == "cpu"
+        kl: Any = float(kl_mean) if on_cpu else torch.as_tensor(kl_mean, device=self.device)
+        rate: Any = self.learning_rate if on_cpu else self._rate
+        pick: Any = (lambda test, yes, no: yes if test else no) if on_cpu else torch.where
         too_far = kl > self.desired_kl * self.adaptive_kl_factor
         too_near = (kl > 0) & (kl < self.desired_kl / self.adaptive_kl_factor)
         slower, faster = rate / self.adaptive_lr_factor, rate * self.adaptive_lr_factor
@@ -247,7 +247,7 @@ class APPOLearner(Learner):
         faster = pick(faster > _HIGHEST_RATE, _HIGHEST_RATE, faster)
         self.learning_rate = rate = pick(too_far, slower, pick(too_near, faster, rate))
         for group in self.optimizer.param_groups:
-            group["lr"] = rate if on_host else self._rate
+            group["lr"] = rate if on_cpu else self._rate
 
     @torch.no_grad()
     def update_target_network(self) -> None:
@@ -263,34 +263,16 @@ class APPOLearner(Learner):
         for stale, fresh in zip(self.target_actor.buffers(), self.actor.buffers(), strict=True):
             stale.copy_(fresh)
 
-    def _update_normalization(self, model: Any, *observations: Tensor) -> None:
-        if not hasattr(model, "update_normalization"):
-            return
-        if self._device_type != "cpu" and not self._has_ranks and _has_plain_normalizer(model):
-            for obs in observations:  # rsl-rl's own update waits for the device
-                update_normalizer_(model.obs_normalizer, *batch_moments(obs), len(obs))
-            return
-        before = dict(model.named_buffers())
-        for obs in observations:
-            model.update_normalization(as_input(obs))
-        # rsl-rl replaces a buffer as it updates, and a CUDA graph reads the one that it saw.
-        for name, buffer in before.items():
-            owner, _, key = name.rpartition(".")
-            setattr(model.get_submodule(owner), key, buffer.copy_(model.get_buffer(name)))
-        if self._has_ranks:
-            for buffer in before.values():
-                torch.distributed.broadcast(buffer, src=0)
-
     @torch.no_grad()
     def process_batch(self, batch_dict: dict[str, Any]) -> dict[str, Any]:
         """Add `values`, `returns` and `advantages` to a batch of (steps, envs, ...) rollouts."""
         batch, shape = batch_dict, batch_dict["rewards"].shape
         obs, last_obs = batch["observations"].flatten(0, 1), batch["last_obs"]
-        critic_obs = _critic_view(batch, "critic", "observations").flatten(0, 1)
+        critic_obs = critic_view(batch, "critic", "observations").flatten(0, 1)
         batch["_critic_obs_flat"] = critic_obs
-        last_critic_obs = _critic_view(batch, "last_critic", "last_obs")
-        self._update_normalization(self.actor, obs, last_obs)
-        self._update_normalization(self.critic, critic_obs, last_critic_obs)
+        last_critic_obs = critic_view(batch, "last_critic", "last_obs")
+        update_normalizer(self.actor, (obs, last_obs), self._has_ranks)
+        update_normalizer(self.critic, (critic_obs, last_critic_obs), self._has_ranks)
         self.sync_target_actor_buffers()
 
         exact = len(obs) // self.num_mini_batches < _EXACT_BELOW_ROWS
@@ -336,8 +318,10 @@ class APPOLearner(Learner):
         if self._adapts_rate:
             if self._has_ranks:
                 ranks.average_([kl])
-            on_host = kl.is_cpu or self._overrides(APPOLearner, "_update_adaptive_learning_rate")
-            self._update_adaptive_learning_rate(kl.item() if on_host else kl)
+            if kl.is_cpu or self._overrides(APPOLearner, "_update_adaptive_learning_rate"):
+                on_host(lambda: self._update_adaptive_learning_rate(kl.item()))
+            else:
+                self._update_adaptive_learning_rate(kl)
         norm = self._descend(self.optimizer, loss, self._combined_params, self.max_grad_norm)
         return {
             "Loss/surrogate": surrogate,
@@ -365,7 +349,7 @@ class APPOLearner(Learner):
         return self._overrides(APPOLearner, "process_batch", "update")
 
     def _train(self, batch: dict[str, Any]) -> Metrics:
-        columns = _training_columns(batch)
+        columns = training_columns(batch)
         total = len(columns["obs"])
         if total < self.num_mini_batches:
             raise LearnerOptionError(
@@ -373,7 +357,7 @@ class APPOLearner(Learner):
             )
         epochs = range(self.num_learning_epochs)
         orders = (torch.randperm(total, device=self.device) for _ in epochs)
-        if self._graphs and (settings := self._replay_settings()) is not None:
+        if self._graphs and (settings := self._graph_settings()) is not None:
             groups = self.optimizer.param_groups
             rates = torch.tensor([0.0 if self._adapts_rate else float(g["lr"]) for g in groups])
             inputs = {**columns, "orders": torch.stack(list(orders)), "learning_rates": rates}
@@ -397,10 +381,11 @@ class APPOLearner(Learner):
     def _run_epochs(self, columns: Tensors, orders: Iterable[Tensor]) -> Tensors:
         """One pass over the rows in each of `orders`. Returns the mean metrics."""
         size, steps = len(columns["obs"]) // self.num_mini_batches, []
+        take_step = self._taped(self._minibatch_step)
         for order in orders:
             for picks in order.split(size)[: self.num_mini_batches]:
                 rows = {name: column.index_select(0, picks) for name, column in columns.items()}
-                steps.append(self._minibatch_step(rows))
+                steps.append(take_step(rows))
         series = {name: torch.stack([step[name] for step in steps]) for name in steps[0]}
         series["Train/clip_fraction"] = (series.pop("ratio") - 1.0).abs_().gt_(self.clip_param)
         return {name: values.mean() for name, values in series.items()}
@@ -424,34 +409,3 @@ class APPOLearner(Learner):
             if self._adapts_rate and "configured_lr" not in saved:
                 group["lr"] = saved["lr"]
         self._rate.fill_(self.optimizer.param_groups[0]["lr"])
-
-
-def _has_plain_normalizer(model: Any) -> bool:
-    normalizer: Any = model.obs_normalizer if is_plain_mlp(model) else None
-    return (
-        type(normalizer) is EmpiricalNormalization and normalizer.training and not normalizer.until
-    )
-
-
-def _critic_view(batch: dict[str, Any], own: str, shared: str) -> Tensor:
-    """The critic's observations, which are the actor's unless the env gives it its own."""
-    return batch[shared] if batch.get(own) is None else batch[own]
-
-
-def _training_columns(batch: dict[str, Any]) -> Tensors:
-    """One row per step, in the order of `_minibatch_loss_tensors`'s arguments."""
-    advantages, critic_obs = batch["advantages"].flatten(), batch.get("_critic_obs_flat")
-    if critic_obs is None:
-        critic_obs = _critic_view(batch, "critic", "observations").flatten(0, 1)
-    return {
-        "obs": batch["observations"].flatten(0, 1),
-        "critic_obs": critic_obs,
-        "actions": batch["actions"].flatten(0, 1),
-        "returns": batch["returns"].flatten(),
-        "advantages": (advantages - advantages.mean()) / (advantages.std() + 1e-8),
-        "behavior": batch["actions_log_prob"].flatten(),
-        "values": batch["values"].flatten(),
-        "target_log_probs": batch["target_log_probs"].flatten(),
-        "old_mean": batch["_old_mu"],
-        "old_std": batch["_old_sigma"],
-    }

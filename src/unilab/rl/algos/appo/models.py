@@ -10,8 +10,8 @@ from rsl_rl.utils import resolve_callable
 from tensordict import TensorDict
 from torch import Tensor, nn
 
-from unilab.rl.algos.common.graphs import Tensors
 from unilab.rl.algos.common.layers import plain_type
+from unilab.rl.algos.common.recording import Tensors
 from unilab.rl.contracts.errors import SettingError
 from unilab.rl.runtime.settings import as_plain
 

@@ -1,37 +1,20 @@
 """Replay of a run of kernels as a CUDA graph, in place of the Python that launches them."""
 
 import gc
-import threading
 import warnings
-from collections.abc import Callable, Hashable
+from collections.abc import Hashable
 from contextlib import ExitStack
 from typing import Any
 
 import torch
-from torch import Tensor
 
 from unilab.rl.algos.common import kernels
 from unilab.rl.algos.common.branches import Branches
+from unilab.rl.algos.common.recording import Step, Tensors, Work, interrupted_by
 from unilab.rl.runtime.streams import upload
-
-Tensors = dict[str, Tensor]
-Step = Callable[[Tensors], Tensors]
 
 # Each graph holds on to its activations, so ever-changing inputs must not make ever more.
 _MAX_GRAPHS = 4
-_thread = threading.local()
-
-
-def on_host(work: Callable[[], object]) -> None:
-    """Do `work`, which no graph can hold, such as a collective. It must write its results in place.
-
-    While a step is recorded, this splits it into two graphs, and each replay works between them.
-    """
-    recording = getattr(_thread, "recording", None)
-    if recording is None:
-        work()
-    else:
-        recording.interrupt(work)
 
 
 class _Recording:
@@ -45,26 +28,23 @@ class _Recording:
             for name, value in inputs.items()
         }
         self.is_warm = False
-        self.actions: list[Callable[[], object]] = []
+        self.actions: list[Work] = []
         self._capture = ExitStack()
         self._pool: Any = None
 
     def record(self, step: Step) -> None:
-        _thread.recording = self
-        try:
-            with ExitStack() as cleanup, self._capture:
-                # Freeing some other graph or pinned tensor would break the capture.
-                if gc.isenabled():
-                    gc.disable()
-                    cleanup.callback(gc.enable)
-                self._begin_graph()
-                outputs = step(self.inputs)
-                self._shapes = {name: value.shape for name, value in outputs.items()}
-                self._outputs = kernels.flatten([x.detach().float() for x in outputs.values()])
-        finally:
-            _thread.recording = None
+        with ExitStack() as cleanup, self._capture, interrupted_by(self.interrupt):
+            # Freeing some other graph or pinned tensor would break the capture.
+            if gc.isenabled():
+                gc.disable()
+                cleanup.callback(gc.enable)
+            self._begin_graph()
+            outputs = step(self.inputs)
+            self._shapes = {name: value.shape for name, value in outputs.items()}
+            self._outputs = kernels.flatten([x.detach().float() for x in outputs.values()])
 
-    def interrupt(self, work: Callable[[], object]) -> None:
+    def interrupt(self, work: Work) -> None:
+        """End this graph and begin another, for each replay to do `work` between them."""
         self._capture.close()
         self.actions.append(work)
         self._pool = self._pool or self._graph.pool()
@@ -99,6 +79,9 @@ class StepGraphs:
         self._branches = Branches(device)
         self._recordings: dict[Hashable, _Recording] = {}
         self.works = True
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return StepGraphs, (self._device,)  # A copy of a learner has other memory.
 
     def clear(self) -> None:
         """Forget the recordings, because tensors that they address have been replaced."""

@@ -4,8 +4,10 @@ These skip Python that costs as much as a small network's kernels. They are test
 2.14. Where a release lacks one, training is slower and computes the same thing.
 """
 
+import functools
 import importlib
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from itertools import chain
 from operator import attrgetter
 from typing import Any
 
@@ -73,25 +75,81 @@ own_parameters = _table("_parameters", lambda module: module.named_parameters(re
 own_buffers = _table("_buffers", lambda module: module.named_buffers(recurse=False))
 
 
-def _hook_test(own: Sequence[str], shared: Sequence[str]) -> Callable[[Any], bool]:
-    """Whether an object has hooks of its own or global ones. If torch will not say, it has."""
-    own_tables, shared_tables = attrgetter(*own), [_find(path, True) for path in shared]
-
-    def has_hooks(owner: Any) -> bool:
-        try:
-            return any(own_tables(owner)) or any(shared_tables)
-        except AttributeError:
-            return True
-
-    return has_hooks
-
-
 _MODULE_HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
-module_has_hooks = _hook_test(
-    _MODULE_HOOKS, [f"torch.nn.modules.module:_global{name}" for name in _MODULE_HOOKS]
-)
-optimizer_has_hooks = _hook_test(
-    ("_optimizer_step_pre_hooks", "_optimizer_step_post_hooks"),
-    [f"torch.optim.optimizer:_global_optimizer_{when}_hooks" for when in ("pre", "post")],
-)
-tensor_has_hooks = _hook_test(("_backward_hooks", "_post_accumulate_grad_hooks"), ())
+_OPTIMIZER_HOOKS = ("_optimizer_step_pre_hooks", "_optimizer_step_post_hooks")
+# Where torch will not say whether there are hooks, these say that there are.
+_GLOBAL_MODULE_HOOKS = [_find(f"torch.nn.modules.module:_global{x}", True) for x in _MODULE_HOOKS]
+_GLOBAL_OPTIMIZER_HOOKS = [
+    _find(f"torch.optim.optimizer:_global_optimizer_{when}_hooks", True) for when in ("pre", "post")
+]
+
+
+def _getter(example: Any, *names: str) -> Callable[[Any], tuple[Any, ...]]:
+    return attrgetter(*names) if all(hasattr(example, x) for x in names) else lambda _: (True,)
+
+
+_module_hooks = _getter(nn.Module(), *_MODULE_HOOKS)
+_tensor_hooks = _getter(Tensor, "_backward_hooks", "_post_accumulate_grad_hooks")
+
+
+def module_has_hooks(module: nn.Module) -> bool:
+    return any(_module_hooks(module)) or any(_GLOBAL_MODULE_HOOKS)
+
+
+def module_hook_tables(modules: Iterable[nn.Module]) -> list[Any]:
+    """Live tables, all of which are empty for as long as the modules have no hooks."""
+    return [*_GLOBAL_MODULE_HOOKS, *chain.from_iterable(map(_module_hooks, modules))]
+
+
+def any_tensor_has_hooks(tensors: Iterable[Tensor]) -> bool:
+    return any(chain.from_iterable(map(_tensor_hooks, tensors)))
+
+
+def optimizer_has_hooks(optimizer: Any) -> bool:
+    own = (getattr(optimizer, name, True) for name in _OPTIMIZER_HOOKS)
+    return any(_GLOBAL_OPTIMIZER_HOOKS) or any(own)
+
+
+_DispatchMode = _find("torch.utils._python_dispatch:TorchDispatchMode")
+CAN_RECORD = bool(_DispatchMode and _find("torch:ops.aten.add.Tensor._schema"))
+
+
+class DispatchMode(_DispatchMode or object):  # type: ignore[misc]
+    """Sees every kernel, those of autograd too. Usable only if `CAN_RECORD`."""
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        return False  # Or torch would spend a second importing its compiler.
+
+
+def call_of(op: Any) -> Callable[..., Any]:
+    """An operator without its Python wrapper."""
+    return getattr(op, "_op", op)
+
+
+@functools.cache
+def writes_in_place(op: Any) -> bool:
+    """Whether an operator changes the numbers in an argument, and not just their layout."""
+    return op._schema.is_mutable and torch.Tag.inplace_view not in op.tags
+
+
+@functools.cache
+def out_variant(op: Any) -> tuple[Any, list[str]]:
+    """The overload of an operator that writes to given tensors, and its names for them, if any."""
+
+    def inputs(overload: Any) -> list[tuple[str, str]]:
+        return [(x.name, str(x.type)) for x in overload._schema.arguments if not x.is_out]
+
+    for overload in (getattr(op.overloadpacket, name) for name in op.overloadpacket.overloads()):
+        outputs = [x for x in overload._schema.arguments if x.is_out]
+        if {str(x.type) for x in outputs} == {"Tensor"} and inputs(overload) == inputs(op):
+            return overload, [x.name for x in outputs]
+    return None, []
+
+
+_onednn_linear = _find("torch:ops.mkldnn._linear_pointwise.default")
+HAS_ONEDNN_LINEAR = _onednn_linear is not None
+
+
+def onednn_linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    return call_of(_onednn_linear)(x, weight, bias, "none", [], "")

@@ -3,7 +3,7 @@
 import importlib.util
 import math
 import warnings
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
 from typing import Any, ClassVar
@@ -14,10 +14,12 @@ from torch import Tensor, nn
 from unilab.rl.algos.common import kernels
 from unilab.rl.algos.common import state as parts
 from unilab.rl.algos.common.compilation import Compiler
-from unilab.rl.algos.common.graphs import StepGraphs, Tensors, on_host
+from unilab.rl.algos.common.graphs import StepGraphs
 from unilab.rl.algos.common.memory import reuse_freed_memory
 from unilab.rl.algos.common.optim import FusedAdam, clip_gradients
-from unilab.rl.algos.common.replayable import frozen_settings
+from unilab.rl.algos.common.recording import Step, Tensors, is_recording, on_host
+from unilab.rl.algos.common.replayable import Frozen, Inspector
+from unilab.rl.algos.common.tapes import StepTapes
 from unilab.rl.contracts.errors import UnilabError
 from unilab.rl.runtime.checkpoint import CheckpointError
 
@@ -52,11 +54,24 @@ def polyak_update_target(target: nn.Module, source: nn.Module, tau: float) -> No
     kernels.lerp_each_(parameters_of(target), parameters_of(source), tau)
 
 
-def _sync_gradients(sync: GradientSync, params: list[Tensor], gradients: list[Any]) -> None:
-    # In a replay, `.grad` is still whatever the last recorded step left there.
-    for param, gradient in zip(params, gradients, strict=True):
-        param.grad = gradient
-    sync(params)
+def _on_host_with_gradients(params: list[Tensor], work: Callable[[], object]) -> None:
+    if not is_recording():
+        work()
+        return
+    gradients = [param.grad for param in params]
+
+    def restore_and_work() -> None:
+        # In a replay, `.grad` is whatever the last step in Python left there.
+        for param, gradient in zip(params, gradients, strict=True):
+            param.grad = gradient
+        work()
+
+    on_host(restore_and_work)
+
+
+def _step_if_finite(optimizer: Any, health: Tensor) -> None:
+    if math.isfinite(health.item()):
+        optimizer.step()
 
 
 class Learner:
@@ -74,6 +89,7 @@ class Learner:
         self.scaler: torch.amp.GradScaler | None = None
         self._gradient_sync: GradientSync | None = None
         self._graphs: StepGraphs | None = None
+        self._tapes, self._inspector = StepTapes(), Inspector()
         self._zero_metric = torch.zeros((), device=device)
         if self._device_type == "cpu":
             reuse_freed_memory()
@@ -84,8 +100,7 @@ class Learner:
         Running statistics are then pooled too, over torch.distributed's default group.
         """
         self._gradient_sync = sync
-        if self._graphs:
-            self._graphs.clear()
+        self._forget_recordings()
 
     def dp_initial_sync(self) -> Tensors:
         """The live tensors that rank 0 broadcasts before training."""
@@ -117,8 +132,7 @@ class Learner:
         inputs = self._with_added(owner, params) if alone else None
         kernels.backward(self.scaler.scale(loss) if self.scaler else loss, inputs)
         if self._gradient_sync is not None:
-            gradients = [param.grad for param in params]
-            on_host(partial(_sync_gradients, self._gradient_sync, params, gradients))
+            _on_host_with_gradients(params, partial(self._gradient_sync, params))
         if self.scaler:
             self.scaler.unscale_(optimizer)
         health = clip_gradients(owner, max_norm) if max_norm > 0 else loss.detach()
@@ -132,8 +146,8 @@ class Learner:
             optimizer.found_inf = (health * 0).isnan().float().reshape(())  # type: ignore[attr-defined]
             optimizer.step()
             del optimizer.found_inf  # type: ignore[attr-defined]
-        elif math.isfinite(health.item()):
-            optimizer.step()
+        else:
+            _on_host_with_gradients(params, partial(_step_if_finite, optimizer, health))
         return health if max_norm > 0 else self._zero_metric
 
     def _with_added(self, owner: list[Tensor], params: list[Tensor]) -> list[Tensor]:
@@ -167,20 +181,38 @@ class Learner:
     def _enable_graphs(self) -> None:
         self._graphs = StepGraphs(torch.device(self.device))
 
-    def _replay_settings(self) -> Hashable | None:
-        """What a graph of an update would freeze, or None if the update must run in Python."""
+    def _forget_recordings(self) -> None:
+        self._tapes.clear()
+        if self._graphs:
+            self._graphs.clear()
+
+    def _graph_settings(self) -> Frozen | None:
+        """What a CUDA graph of an update would freeze, or None if there can be no such graph."""
         if self._graphs is None or not self._graphs.works:
             return None
-        return frozen_settings(self, self._parts().values())
+        return self._inspector.frozen(self, self._optimizers())
+
+    def _taped(self, step: Step) -> Step:
+        """`step`, from a tape where it can be, for as long as this learner is left as it is now."""
+        if self._device_type != "cpu" or self._graphs:
+            return step
+        # A tape leaves optimisers to Python, but must know which one to call.
+        frozen = self._inspector.frozen(self)
+        optimizers = tuple(map(id, self._optimizers()))
+        frozen = frozen and frozen._replace(values=(*frozen.values, optimizers, self._has_ranks))
+        return partial(self._tapes.run, step, frozen=frozen)
 
     def _overrides(self, base: type, *methods: str) -> bool:
         """Whether a subclass or this instance has its own version of one of `base`'s methods."""
         own = (getattr(getattr(self, name), "__func__", None) for name in methods)
         return any(one is not getattr(base, name) for one, name in zip(own, methods, strict=True))
 
+    def _optimizers(self) -> list[Any]:
+        names = self._required_parts + self._optional_parts
+        return [getattr(self, name) for name in names if name.endswith("optimizer")]
+
     def _parameter_groups(self) -> list[dict[str, Any]]:
-        optimizers = (part for name, part in self._parts().items() if name.endswith("optimizer"))
-        return [group for optimizer in optimizers for group in optimizer.param_groups]
+        return [group for optimizer in self._optimizers() for group in optimizer.param_groups]
 
     @contextmanager
     def _stepping_at(self, rates: Tensor) -> Iterator[None]:
@@ -215,8 +247,7 @@ class Learner:
             name: saved if name.endswith("optimizer") else parts.snapshot(saved)
             for name, saved in self.get_state_dict().items()
         }
-        if self._graphs:
-            self._graphs.clear()
+        self._forget_recordings()
         try:
             self._restore(state_dict)
         except BaseException:

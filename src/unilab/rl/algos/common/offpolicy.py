@@ -10,9 +10,9 @@ import torch
 from torch import Tensor, nn
 
 from unilab.rl.algos.common import ranks
-from unilab.rl.algos.common.graphs import Tensors
 from unilab.rl.algos.common.learner_base import Learner, LearnerOptionError, parameters_of
 from unilab.rl.algos.common.normalization import EmpiricalNormalization, batch_moments
+from unilab.rl.algos.common.recording import Tensors
 from unilab.rl.algos.common.state import snapshot
 from unilab.rl.runtime.checkpoint import CheckpointError
 from unilab.rl.runtime.offpolicy import warmup
@@ -133,7 +133,7 @@ class OffPolicyLearner(Learner):
             if self._device_type != "cpu":
                 batch = {name: value.to(self.device) for name, value in batch.items()}
             with self._step_context(role, batch["obs"]):
-                metrics = getattr(self, f"_{role}_step")(batch)
+                metrics = self._taped(getattr(self, f"_{role}_step"))(batch)
             self._deferred[role] = {name: value.detach() for name, value in metrics.items()}
             self._advance_schedules(role)
         return read_now(self._deferred.pop(role)) if read else {}
@@ -142,7 +142,7 @@ class OffPolicyLearner(Learner):
         """Make all of `plan`'s updates as one CUDA graph, if they can be."""
         if self._graphs is None or self.nvtx_profile_ranges:
             return False
-        if (settings := self._replay_settings()) is None:
+        if (settings := self._graph_settings()) is None:
             return False
         groups, rates = self._parameter_groups(), []
         for update in plan:

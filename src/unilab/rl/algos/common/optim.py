@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from unilab.rl.algos.common import kernels
+from unilab.rl.algos.common.recording import is_recording
 
 # The devices on which torch's fused Adam can cancel a step. On MPS it ignores `found_inf`.
 _FUSED_DEVICES = ("cpu", "cuda")
@@ -196,6 +197,7 @@ def clip_gradients(params: list[Tensor], max_norm: float) -> Tensor:
         return params[0].new_zeros(())
     norm = torch.linalg.vector_norm(torch.stack(kernels.norm_each(gradients)))
     # A CPU can look for free whether there is anything to scale.
-    if max_norm > 0 and not (norm.is_cpu and norm.item() + 1e-5 < 0.999 * max_norm):
+    can_look = norm.is_cpu and not is_recording()
+    if max_norm > 0 and not (can_look and norm.item() + 1e-5 < 0.999 * max_norm):
         kernels.mul_each_(gradients, (max_norm / (norm + 1e-6)).clamp_(max=1.0))
     return norm

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch import distributed as dist
 
-from unilab.rl.algos.common.graphs import on_host
+from unilab.rl.algos.common.recording import on_host
 
 
 def gather(*values: Tensor) -> list[Tensor]:

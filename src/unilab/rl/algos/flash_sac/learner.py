@@ -12,11 +12,11 @@ from torch.optim.lr_scheduler import LambdaLR
 from unilab.rl.algos.common import learner_base, ranks
 from unilab.rl.algos.common.branches import side_by_side
 from unilab.rl.algos.common.compilation import fusable
-from unilab.rl.algos.common.graphs import Tensors
 from unilab.rl.algos.common.learner_base import require_above
 from unilab.rl.algos.common.normalization import RewardNormalizer, RunningMeanStd
 from unilab.rl.algos.common.offpolicy import OffPolicyLearner
 from unilab.rl.algos.common.optim import FusedAdam
+from unilab.rl.algos.common.recording import Tensors
 from unilab.rl.algos.common.state import entry_of, require_same_support
 from unilab.rl.algos.flash_sac import layers, network, objectives
 

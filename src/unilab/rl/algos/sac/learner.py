@@ -12,10 +12,10 @@ from unilab.rl.algos.common import learner_base
 from unilab.rl.algos.common.branches import side_by_side
 from unilab.rl.algos.common.categorical import bootstrap_mask
 from unilab.rl.algos.common.compilation import fusable
-from unilab.rl.algos.common.graphs import Tensors
 from unilab.rl.algos.common.learner_base import require_above
 from unilab.rl.algos.common.offpolicy import OffPolicyLearner
 from unilab.rl.algos.common.optim import FusedAdam
+from unilab.rl.algos.common.recording import Tensors
 from unilab.rl.algos.common.state import note_settings, require_same_support
 from unilab.rl.algos.sac.network import DistributionalQNetwork, SACActor, SACCritic
 
