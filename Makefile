@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
-.PHONY: setup lint test demo demo-sim oracle bench
+.PHONY: setup lint test demo demo-sim oracle bench gpu gpu-wheels gpu-rehearsal
 
 setup: .venv/ready
 
@@ -37,8 +37,11 @@ SIMULATOR_NEEDS := unisim-core==1.7.4 mujoco==3.11.0 mjbatch-uni==0.2.5 etils gl
 	$(BIN)/pip download --quiet --no-deps --dest $(@D)/wheels -r examples/simulator_project/requirements.txt
 	touch $@
 
+# These run on a stand-in GPU, which follows CUDA's rules on the CPU. `make gpu` uses a real one.
+CUDA_TESTS = $(shell grep -rl --include='test_*.py' mark.cuda tests)
 test: lint .venv/simulator-wheels/ready .venv/simulator/ready
-	$(BIN)/pytest -n 2 --dist loadfile
+	OMP_NUM_THREADS=1 PYTHONPATH=tests/standin_cuda $(BIN)/pytest -n 2 -m cuda $(CUDA_TESTS)
+	$(BIN)/pytest -n 2 --dist loadfile -m "not cuda"
 
 demo: setup
 	$(BIN)/python examples/demo.py
@@ -50,8 +53,21 @@ oracle: setup
 	$(BIN)/python -m tests.golden.oracle $(if $(SEED),--seed $(SEED))
 
 # Run it on an idle machine. `make bench QUICK=1` is shorter, and `TOPICS=codemod` picks some.
-TOPICS ?= codemod records learners learners_cuda appo_run sac_race ppo learning replay commands \
+TOPICS ?= codemod records learners appo_run sac_race ppo learning replay commands \
 	dp_schedule ray_collection grpo_race
 bench: setup
 	$(BIN)/python -m compileall -q src migrate
 	for topic in $(TOPICS); do $(BIN)/python -m benchmarks.$$topic $(if $(QUICK),--quick) || exit; done
+
+# Run this with a network, and take the clone to the GPU. `THERE='--help'` shows how to describe it.
+gpu-wheels: setup
+	$(BIN)/python -m benchmarks.gpu.wheels $(THERE)
+
+# Needs a Python that has PyTorch with CUDA, and no network.
+gpu:
+	@test -d .wheels || { echo "Run 'make gpu-wheels' first, on a machine with a network."; exit 2; }
+	$(PYTHON) -m pip install --quiet --no-index --no-deps --upgrade --target .gpu/site .wheels/*.whl
+	PYTHONPATH=$(CURDIR)/src:$(CURDIR)/migrate:$(CURDIR)/.gpu/site $(PYTHON) -m benchmarks.gpu
+
+gpu-rehearsal: setup
+	OMP_NUM_THREADS=1 $(BIN)/python -m benchmarks.gpu --rehearse --limit 1800

@@ -13,7 +13,14 @@ ALGORITHMS = ("sac", "flashsac", "appo")
 SIDES = ("unilab", "unilab-rl")
 TIMED_ITERATIONS = {"sac": 200, "flashsac": 200, "appo": 20}
 # Sizes that a CPU gets through, with nothing that needs Triton.
-_SMALL = ("algo.num_envs=8", "algo.batch_size=8", "algo.algo_params.use_compile=false")
+_SMALL = (
+    "algo.num_envs=8",
+    "algo.batch_size=8",
+    "algo.updates_per_step=2",
+    "algo.actor.hidden_dims=[8]",
+    "algo.critic.hidden_dims=[8]",
+    "algo.algo_params.use_compile=false",
+)
 
 Start = Callable[[str, Sequence[str | Path], str], Job]
 
@@ -30,19 +37,18 @@ class Races:
         self.runs: dict[tuple[str, str, str], Job] = {}
         self.updates: dict[tuple[str, str], Job] = {}
 
-    def start_runs(self, env_device: str, algorithms: Iterable[str], sides: Sequence[str]) -> None:
-        for algorithm in algorithms:
-            iterations = "3" if self._rehearsal else str(TIMED_ITERATIONS[algorithm])
-            for side in sides:
-                key = (algorithm, env_device, side)
-                program = [sys.executable, self._projects[side] / "stock_run.py"]
-                arguments = [algorithm, env_device, iterations, self._folder(key)]
-                command = [*program, *arguments, *(_SMALL if self._rehearsal else ())]
-                self.runs[key] = self._start("-".join(key), command, f"{algorithm}-{side}")
+    def start_runs(self, env_device: str, algorithm: str, sides: Sequence[str]) -> None:
+        iterations = "3" if self._rehearsal else str(TIMED_ITERATIONS[algorithm])
+        for side in sides:
+            key = (algorithm, env_device, side)
+            program = [sys.executable, self._projects[side] / "stock_run.py"]
+            arguments = [algorithm, env_device, iterations, self._folder(key)]
+            command = [*program, *arguments, *(_SMALL if self._rehearsal else ())]
+            self.runs[key] = self._start("-".join(key), command, f"{algorithm}-{side}")
 
-    def start_updates(self, algorithms: Iterable[str], sides: Sequence[str]) -> None:
+    def start_updates(self, algorithms: Iterable[str]) -> None:
         for algorithm in algorithms:
-            for side in sides:
+            for side in SIDES:
                 name = f"updates-{algorithm}-{side}"
                 command = [sys.executable, self._projects[side] / "seeded_updates.py", algorithm]
                 self.updates[algorithm, side] = self._start(name, command, name)

@@ -12,9 +12,17 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name, parse_wheel_filename
 
 from benchmarks import harness
+from benchmarks.grpo_race import TRL
 
 FOLDER = harness.ROOT / ".wheels"
-TESTS_AND_PEERS = ("pytest", "pytest-timeout", "hypothesis", "unilab-rl==1.4.15")
+TESTS_AND_PEERS = (
+    "pytest",
+    "pytest-timeout",
+    "hypothesis",
+    "unilab-rl==1.4.15",
+    "transformers",
+    *TRL,
+)
 # Large, and nothing on the GPU uses them.
 LEFT_OUT = ("torch", "torchvision", "wandb", "onnx", "onnxscript")
 _PIP = (sys.executable, "-m", "pip", "--quiet")
