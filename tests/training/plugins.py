@@ -1,6 +1,8 @@
 """What a user's own package might hold: envs, models, learners and resolvers."""
 
 import os
+import signal
+import time
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -95,3 +97,50 @@ def offpolicy_runtime(algo):
 def any_env(num_envs, overrides=None):
     """Takes any settings, and reads none."""
     return GymnasiumVecEnv(SyncVectorEnv([Countdown] * num_envs))
+
+
+class Troubled(Countdown):
+    """Its step number `at` raises, pays NaN, sends this process a signal, or hangs in `reset`."""
+
+    def __init__(self, trouble=None, at=0):
+        super().__init__()
+        self.trouble, self.at, self.steps = trouble, at, 0
+
+    def reset(self, **options):
+        if self.trouble == "hang":
+            time.sleep(60)
+        return super().reset(**options)
+
+    def step(self, action):
+        self.steps += 1
+        if self.steps == self.at:
+            if self.trouble == "raise":
+                raise RuntimeError("the simulator blew up")
+            if self.trouble == "not_finite":
+                self.reward = np.nan
+            elif self.trouble:
+                signal.raise_signal(getattr(signal, self.trouble))
+        return super().step(action)
+
+
+def troubled(num_envs, overrides=None):
+    makers = [lambda: Troubled(**overrides or {}), *[Countdown] * (num_envs - 1)]
+    return GymnasiumVecEnv(SyncVectorEnv(makers))
+
+
+def wrapped(num_envs, overrides=None):
+    """Countdowns that pay 3 an episode, under wrappers that change it, and that log numbers."""
+
+    class Logging(GymnasiumVecEnv):
+        def step(self, actions):
+            state = super().step(actions)
+            state.info["log"] = {"Metrics/speed": 2.0, "height": np.ones(2), "note": "text"}
+            return state
+
+    def make():
+        env = gym.wrappers.RecordEpisodeStatistics(Countdown())
+        if overrides:
+            return gym.wrappers.NormalizeObservation(env)
+        return gym.wrappers.NormalizeReward(env)
+
+    return Logging(SyncVectorEnv([make] * num_envs))

@@ -4,8 +4,14 @@ from types import SimpleNamespace
 import pytest
 from omegaconf import OmegaConf
 
+from tests.training.support import train_tiny
 from unilab.rl.contracts.errors import SettingError
+from unilab.rl.runtime.collector import CollectorJob
+from unilab.rl.runtime.distributed import context
 from unilab.training.dp_config import apply_dp_rank_config, reject_removed_device_config
+from unilab.training.evaluate import evaluate
+from unilab.training.job import Job
+from unilab.training.plan import plan_run
 from unilab.training.seed import (
     TrainingSeedInfo,
     apply_configured_training_seed,
@@ -47,3 +53,25 @@ def test_a_device_list_is_refused():
     for devices in ([0], 0, "0,1", OmegaConf.create([0, 1])):
         with pytest.raises(SettingError, match="CUDA_VISIBLE_DEVICES"):
             reject_removed_device_config(devices)
+
+
+def test_no_two_ranks_or_collectors_share_a_seed_and_the_first_keeps_its_own(tmp_path, monkeypatch):
+    plan = plan_run("sac", "Pendulum-v1", overrides=["algo.seed=1", "env.seed=5"])
+    seeds, env_seeds = [], []
+    for rank in range(8):
+        monkeypatch.setattr(context, "current_dp_rank", lambda rank=rank: rank)
+        job = Job.for_this_rank(plan, tmp_path)
+        seeds.append(seed := job.cfg["algo"]["seed"])
+        whole = CollectorJob(None, job.env_overrides, None, 8, 1, 1, 1, 1, seed=seed + 1)
+        for part in whole.split(8):
+            for one in (part, part.replacement(), part.replacement().replacement()):
+                seeds.append(one.seed)
+                # Gymnasium seeds a vector's envs with consecutive numbers.
+                env_seeds += [one.env_cfg_override["seed"] + index for index in range(64)]
+    assert (seeds[:2], env_seeds[0]) == ([1, 2], 5)
+    assert len(set(seeds)) == len(seeds) and len(set(env_seeds)) == len(env_seeds)
+
+
+def test_the_seed_of_an_evaluation_outranks_the_runs_env_seed(tmp_path):
+    train_tiny("sac", tmp_path, "env.seed=3")
+    assert evaluate(tmp_path, seed=0, episodes=2) != evaluate(tmp_path, seed=100, episodes=2)

@@ -4,6 +4,7 @@ import resource
 import signal
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -13,6 +14,7 @@ from tests.training.support import ALGORITHMS, contents, tiny, train_tiny, unila
 from unilab.rl.contracts.errors import UnilabError
 from unilab.rl.logging.events import read_scalars
 from unilab.rl.runtime.checkpoint import load_checkpoint
+from unilab.rl.runtime.folder_lock import locked
 from unilab.training.compare import compare
 from unilab.training.run_folder import RunFolder, checkpoints
 from unilab.training.train import train
@@ -68,18 +70,22 @@ def test_a_folder_that_holds_a_run_is_refused(tmp_path):
 
 
 def test_two_runs_that_start_together_never_share_a_folder(tmp_path):
-    assert len({RunFolder.new(tmp_path / "new").path for _ in range(3)}) == 3
-    first, second = (RunFolder.at(tmp_path / "same", None) for _ in range(2))
-    first.write_config({})
-    with pytest.raises(UnilabError, match="already holds a run"):
-        second.write_config({})
+    with RunFolder.new(tmp_path) as first, RunFolder.new(tmp_path) as second:
+        assert first.path != second.path
+
+
+def test_a_run_that_was_killed_before_it_began_leaves_a_usable_folder(tmp_path):
+    with RunFolder.at(tmp_path, None) as folder:
+        folder.write_config({"note": "first"})
+    assert train_tiny("sac", tmp_path)["status"] == "completed"
+    assert record(tmp_path, "config.never_started")["note"] == "first"
 
 
 def test_a_run_that_is_still_going_cannot_be_resumed_in_place(tmp_path):
     train_tiny("sac", tmp_path)
     before, more = contents(tmp_path), [f"training.log_dir={tmp_path}", "algo.max_iterations=6"]
-    with RunFolder(tmp_path, created=False).held(), pytest.raises(UnilabError, match="another run"):
-        train(resume=tmp_path, overrides=more)
+    with locked(tmp_path), pytest.raises(UnilabError, match="another run"):
+        ThreadPoolExecutor().submit(train, resume=tmp_path, overrides=more).result()
     assert contents(tmp_path) == before
 
 
@@ -100,7 +106,7 @@ def test_what_cannot_be_built_says_why(tmp_path, algo, setting, message):
 
 @pytest.mark.parametrize("write", [RunFolder.write_config, RunFolder.write_summary])
 def test_a_record_that_does_not_fit_leaves_no_half_file(tmp_path, write):
-    folder, limits = RunFolder.at(tmp_path, None), resource.getrlimit(resource.RLIMIT_FSIZE)
+    folder, limits = RunFolder(tmp_path, created=False), resource.getrlimit(resource.RLIMIT_FSIZE)
     with pytest.raises(UnilabError, match="cannot write to"):
         try:
             resource.setrlimit(resource.RLIMIT_FSIZE, (10, limits[1]))

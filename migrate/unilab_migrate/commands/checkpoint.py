@@ -90,8 +90,10 @@ def _map_file(path: str, output: str | None, check: bool, target: str) -> int:
         summary += f"; wrote {output}"
     elif only_summary and stored.mapped.changes:
         summary += "; -o NEW_FILE writes a mapped copy"
+    if stored.obstacle:
+        summary += f"; it does not load, as {stored.obstacle}"
     _say(summary, err=not only_summary)
-    return _exit_status(stored.mapped, check)
+    return 1 if stored.obstacle else _exit_status(stored.mapped, check)
 
 
 def _list_folder(folder: str, check: bool, target: str) -> int:
@@ -135,6 +137,8 @@ def _row(path: str, check: bool, target: str) -> _Row:
         stored = StoredRecord(path, target)
     except RecordError as error:
         return _Row("unreadable", str(error).removeprefix(f"{path}: "), status=2)
+    if stored.obstacle:
+        return _Row(stored.description, f"does not load, as {stored.obstacle}", 1, False, True)
     mapped = stored.mapped
     verdict = f"loads, {_verdict(mapped)}" + (f" ({mapped.problems[0]})" if mapped.problems else "")
     status = _exit_status(mapped, check)

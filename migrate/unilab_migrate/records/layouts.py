@@ -24,6 +24,18 @@ def checkpoint_algorithm(state: Any) -> str | None:
     return _first_match(state, _ALGORITHM_KEYS)
 
 
+def why_it_cannot_load(state: Any) -> str | None:
+    """What keeps the library's own networks from taking a checkpoint that can be read."""
+    if not checkpoint_algorithm(state):
+        return None
+    if "model_state_dict" in state:
+        return "it is in the layout of rsl-rl 3 or older"
+    parts = [part for part in state.values() if isinstance(part, dict)]
+    if any("_orig_mod." in str(key) for part in parts for key in part):
+        return "it was saved from compiled networks: remove `_orig_mod.` from its keys"
+    return None
+
+
 def describe_layout(record: Any, is_tensor_file: bool) -> str:
     """A few words for people, such as `SAC checkpoint` or `run config`."""
     algorithm = checkpoint_algorithm(record) if is_tensor_file else None

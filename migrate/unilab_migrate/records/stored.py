@@ -4,7 +4,7 @@ import io
 import os
 
 from unilab_migrate.records.json_files import JsonFile
-from unilab_migrate.records.layouts import describe_layout
+from unilab_migrate.records.layouts import describe_layout, why_it_cannot_load
 from unilab_migrate.records.mapper import map_record
 from unilab_migrate.records.provenance import PROVENANCE_KEY, describe_origin
 from unilab_migrate.records.results import RecordError
@@ -29,6 +29,7 @@ class StoredRecord:
             self.mapped = map_record(record, target)
         except RecordError as error:
             raise RecordError(f"{path}: {error}") from None
+        self.obstacle = why_it_cannot_load(record) if self.is_tensor_file else None
 
     @property
     def description(self) -> str:

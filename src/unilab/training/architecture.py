@@ -24,6 +24,26 @@ def settings_from_weights(algo: str, state: State) -> Config:
     return {"algo": models}
 
 
+def rates_from_optimizers(algo: str, state: State) -> Config:
+    """The learning rates and weight decay that the run was given, or else has come to."""
+
+    def option(optimizer: str, name: str = "lr") -> float:
+        group = state[optimizer]["param_groups"][0]
+        return float(group.get(f"configured_{name}", group[name]))
+
+    if algo == "sac":
+        params = {
+            "alpha_lr": option("alpha_optimizer"),
+            "weight_decay": option("q_optimizer", "weight_decay"),
+        }
+        rates = {"actor_lr": option("actor_optimizer"), "critic_lr": option("q_optimizer")}
+        return {"algo": rates | {"algo_params": params}}
+    if algo == "flashsac":
+        return {}
+    rate = option("optimizer" if algo == "appo" else "optimizer_state_dict")
+    return {"algo": {"algorithm": {"learning_rate": state.get("configured_learning_rate", rate)}}}
+
+
 def _matching(weights: State, pattern: str) -> list[Any]:
     return [tensor for name, tensor in weights.items() if re.fullmatch(pattern, name)]
 
@@ -47,6 +67,7 @@ def _sac(state: State) -> Config:
         "critic_hidden_dim": len(critic["qnets.0.net.0.weight"]),
         "use_layer_norm": "net.1.weight" in actor,
         "num_atoms": len(support),
+        "scale_rewards": "reward_scale" in state,
         "algo_params": {
             "v_min": float(support[0]),
             "v_max": float(support[-1]),

@@ -180,6 +180,7 @@ def _plain_errors(status: int = 1) -> Iterator[None]:
 
 
 def _say(text: str) -> None:
-    from unilab.rl.logging.progress import printable
+    from unilab.rl.logging.progress import printable, surviving_closed_output
 
-    click.echo(printable(click.unstyle(text)), err=True)
+    with surviving_closed_output():
+        click.echo(printable(click.unstyle(text)), err=True)

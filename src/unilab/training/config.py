@@ -11,6 +11,7 @@ from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from unilab.rl.contracts.errors import SettingError
+from unilab.rl.runtime.checkpoint import RETIRED_SETTINGS
 from unilab.rl.runtime.distributed.context import refuse_device_list
 from unilab.training import schema
 from unilab.training.limits import check_combinations, check_value
@@ -161,6 +162,8 @@ def _explain_unknown(algo: str, key: str) -> str:
     keys = {name: list(dict(setting_types(schema.root(name)))) for name in schema.ALGORITHMS}
     if key in keys[algo]:
         return f"{key} must be written as nested sections, not with dots"
+    if key.removeprefix("training.") in RETIRED_SETTINGS:
+        return f"{key} no longer does anything: leave it out"
     if key == "defaults":
         return "Hydra's `defaults:` list is not read: use --task, or give the composed config"
 

@@ -39,7 +39,8 @@ def evaluate(
 
     import torch
 
-    from unilab.rl.runtime.seed import apply_training_seed
+    from unilab.rl.contracts.env import REPORTED_REWARD
+    from unilab.rl.runtime.seed import apply_training_seed, branch_seed
     from unilab.training.job import algorithm_of, env_factory_of, env_overrides_of
 
     apply_training_seed(seed)
@@ -50,10 +51,15 @@ def evaluate(
     returns = []
     factory, options = env_factory_of(plan.cfg, "cpu"), env_overrides_of(plan.cfg)
     if options and options.get("seed") is not None and not _sets_env_seed(overrides):
-        options["seed"] = seed  # The run's own would give every evaluation the same episodes.
+        # The run's own would give every evaluation the same episodes, and the next number
+        # nearly the same, as vectors count up from theirs.
+        options["seed"] = branch_seed(seed, "evaluation", 1)
     with closing(factory(count, options)) as envs, torch.no_grad():
+        check_wrappers = getattr(envs, "check_for_evaluation", lambda: None)
+        check_wrappers()
         for reward, done in algorithm_of(plan.cfg).play(plan, envs):
-            totals += reward
+            info = envs.state.info if envs.state else {}
+            totals += torch.as_tensor(info.get(REPORTED_REWARD, reward)).cpu()
             ages += 1
             if done.any():
                 returns.append(totals[done & (owed > 0)])
@@ -63,6 +69,7 @@ def evaluate(
                     break
             if ages.max() >= MAX_EPISODE_STEPS:
                 raise EnvContractError(f"an episode has not ended in {MAX_EPISODE_STEPS:,} steps")
+        check_wrappers()
     values = torch.cat(returns)
     if not values.isfinite().all():
         raise EnvContractError("a return is NaN or infinite")

@@ -18,14 +18,12 @@ from unilab.rl.runtime.distributed.affinity import resolve_collector_cpu_ids
 from unilab.rl.runtime.distributed.sync import DpParameterSync
 from unilab.rl.runtime.nan_guard import NanGuardCfg
 from unilab.rl.runtime.offpolicy.thread_budget import resolve_torch_thread_runtime
-from unilab.rl.runtime.seed import apply_training_seed
+from unilab.rl.runtime.seed import apply_training_seed, branch_seed, with_seed_moved
 from unilab.rl.runtime.startup import import_quickly
 from unilab.training import simulator
 from unilab.training.config import Config
 from unilab.training.plan import Plan
 
-# Collectors count up from their rank's seed, so ranks keep well apart.
-_SEEDS_PER_RANK = 10_007
 # Layers this narrow gain little from more threads, and crawl when those must share cores.
 _NARROW_LAYER = 128
 _MODULES = {"ppo": "ppo", "appo": "appo", "sac": "offpolicy", "flashsac": "offpolicy"}
@@ -74,8 +72,11 @@ class Job:
     @classmethod
     def for_this_rank(cls, plan: Plan, folder: Path) -> "Job":
         cfg, rank = copy.deepcopy(plan.cfg), context.current_dp_rank()
-        if rank:
-            cfg["algo"]["seed"] = (cfg["algo"]["seed"] + rank * _SEEDS_PER_RANK) % 2**32
+        move = partial(branch_seed, branch="rank", index=rank)
+        cfg["algo"]["seed"], cfg["env"] = (
+            move(cfg["algo"]["seed"]),
+            with_seed_moved(cfg["env"], move),
+        )
         resume = str(plan.checkpoint) if plan.checkpoint else None
         done = (plan.state or {}).get("iteration", 0)
         device = _device(cfg["training"])

@@ -29,7 +29,8 @@ _RULES: list[tuple[str, Callable[[Any], bool], str]] = [
         "zero or more",
         lambda value: value >= 0,
         """seed save_interval learning_starts actor_lr critic_lr alpha_lr weight_decay max_grad_norm
-        actor_num_blocks critic_num_blocks learning_rate_init learning_rate_end collectors""",
+        actor_num_blocks critic_num_blocks learning_rate_init learning_rate_end collectors
+        save_interval_s saved_replay_mb""",
     ),
     ("from 0 to 1", lambda value: 0 <= value <= 1, "gamma lam tau"),
     ("at least 2", lambda value: value >= 2, "num_atoms"),

@@ -8,13 +8,18 @@ from pathlib import Path
 from typing import Any
 
 from unilab.rl.contracts.errors import SettingError
-from unilab.rl.runtime.checkpoint import CheckpointError, checkpoint_algorithm, load_checkpoint
+from unilab.rl.runtime.checkpoint import (
+    CheckpointError,
+    checkpoint_algorithm,
+    load_checkpoint,
+    why_it_cannot_load,
+)
 from unilab.rl.runtime.distributed.context import current_dp_rank
 from unilab.training import run_folder, schema, simulator, trust
-from unilab.training.architecture import settings_from_weights
+from unilab.training.architecture import rates_from_optimizers, settings_from_weights
 from unilab.training.config import Config, leaves, load_config, merged, setting_types, value_at
 from unilab.training.record import hide_variables, literal
-from unilab.training.resume import changed_settings
+from unilab.training.resume import changed_settings, refuse_ignored_rate
 from unilab.training.script_defaults import DEFAULTS_KEY, script_defaults
 from unilab.training.script_settings import refuse_scripts_switches, settings_of_script
 from unilab.training.sources import Source, key_of, parse_overrides, read_settings, task_source
@@ -79,16 +84,25 @@ def plan_run(
 
     before = [source.settings for source in sources[: len(resumed)]]
     if checkpoint and state is not None:
-        before.insert(0, _settings_in_checkpoint(algo, state, with_seed=not resumed))
-    layers = [*before, *(source.settings for source in sources[len(resumed) :])]
+        before.insert(0, _settings_in_checkpoint(algo, state, is_alone=not resumed))
+        _refuse_another_runs_record(before, record)
+    # Another rank is given the whole env by rank 0, and must not add the resumed run's to it.
+    own = [{k: v for k, v in layer.items() if k not in ("env", "reward")} for layer in before]
+    layers = [
+        *(own if current_dp_rank() else before),
+        *(source.settings for source in sources[len(resumed) :]),
+    ]
     if checkpoint and not resumed:
         layers.insert(0, _without_a_record(algo, checkpoint, layers))
     layers.insert(0, script_defaults(algo, sources, layers))
     cfg = load_config(algo, layers)
     cfg["algo"]["algo"] = algo
     _check_env(cfg)
-    changed = changed_settings(before, cfg, checkpoint) if checkpoint else frozenset()
-    return Plan(cfg, checkpoint, state, *hide_variables(merged(layers), cfg), changed)
+    written, changed = merged(layers), frozenset[str]()
+    if checkpoint and state is not None:
+        changed = changed_settings(before, written, cfg, checkpoint)
+        refuse_ignored_rate(cfg, state, changed)
+    return Plan(cfg, checkpoint, state, *hide_variables(written, cfg), changed)
 
 
 def _choose_algorithm(
@@ -115,8 +129,10 @@ def _choose_algorithm(
 
 
 def _algorithm_of(state: Mapping[str, Any], checkpoint: Path) -> str:
-    if "model_state_dict" in state:
-        raise CheckpointError(f"{checkpoint} is in the layout of rsl-rl 3 or older")
+    # Networks of a project's own may well be compiled, and only its record can name them.
+    obstacle = why_it_cannot_load(state)
+    if obstacle and ("model_state_dict" in state or not run_folder.record_of(checkpoint)):
+        raise CheckpointError(f"{checkpoint} does not load, as {obstacle}")
     if not (algo := checkpoint_algorithm(state)):
         raise CheckpointError(f"{checkpoint} is not a checkpoint of PPO, APPO, SAC or FlashSAC")
     for name, weight in leaves(state):
@@ -176,17 +192,28 @@ def _forget_env(settings: Config, arguments_too: bool) -> None:
             training.pop(name, None)
 
 
-def _settings_in_checkpoint(algo: str, state: Config, *, with_seed: bool) -> Config:
+def _settings_in_checkpoint(algo: str, state: Config, *, is_alone: bool) -> Config:
     settings: Config = {"algo": {}}
     # Networks of the user's own give nothing away: only their config can describe them.
     with suppress(LookupError, TypeError, AttributeError):
         settings = literal(settings_from_weights(algo, state))
-    if with_seed:
+    if is_alone:
+        with suppress(LookupError, TypeError, ValueError):
+            settings = merged([settings, rates_from_optimizers(algo, state)])
         from unilab.rl.runtime.seed import seed_of  # Not sooner, as it imports torch.
 
         if (seed := seed_of(state)) is not None:
             settings["algo"]["seed"] = seed
     return settings
+
+
+def _refuse_another_runs_record(before: list[Config], record: Path | None) -> None:
+    """Any other mismatch shows when the weights are loaded."""
+    in_checkpoint, recorded = (value_at(before[at], "algo.actor.activation") for at in (0, -1))
+    if in_checkpoint and recorded and in_checkpoint != recorded:
+        raise SettingError(
+            f"{record} is of another run: it says {recorded}, and the checkpoint {in_checkpoint}"
+        )
 
 
 def _without_a_record(algo: str, checkpoint: Path, layers: list[Config]) -> Config:

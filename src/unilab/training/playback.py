@@ -23,11 +23,11 @@ def load_weights(module: nn.Module, plan: Plan, part: str) -> None:
 
 
 def play_policy(
-    driver: EnvDriver, policy: Callable[[Tensor], Tensor]
+    driver: EnvDriver, policy: Callable[[Tensor, Tensor], Tensor]
 ) -> Iterator[tuple[Tensor, Tensor]]:
-    """Each step's reward and done, from fresh episodes on."""
-    obs, _ = driver.reset()
+    """Each step's reward and done, from fresh episodes on. `policy` is given both inputs."""
+    obs, critic = driver.reset()
     while True:
-        step = driver.step(policy(obs))
-        obs = step.obs
+        step = driver.step(policy(obs, critic))
+        obs, critic = step.obs, step.critic
         yield step.reward, step.done

@@ -1,6 +1,5 @@
 """The folder of one run: its config, its summary, and finding its checkpoints."""
 
-import fcntl
 import itertools
 import json
 import os
@@ -14,10 +13,10 @@ from typing import Any
 from unilab.rl.contracts.errors import UnilabError
 from unilab.rl.logging.events import EVENT_FILES, has_scalars
 from unilab.rl.logging.files import written_whole
-from unilab.rl.runtime.log_folder import CONFIG_FILE, checkpoints, number_of
+from unilab.rl.runtime.folder_lock import locked
+from unilab.rl.runtime.log_folder import CONFIG_FILE, FORMAT_KEY, checkpoints, number_of
 
 SUMMARY_FILE = "run_summary.json"
-FORMAT_KEY = "run_format_version"
 FORMAT_VERSION = 1
 
 
@@ -75,10 +74,11 @@ class RunFolder:
         self._created = created
         self._set_aside: dict[Path, Path] = {}
         self._found = set(path.iterdir())
-        self._resumed_at: int | None = None
+        self._earlier = "never_started"
 
     @classmethod
-    def new(cls, parent: Path) -> "RunFolder":
+    @contextmanager
+    def new(cls, parent: Path) -> Iterator["RunFolder"]:
         """A folder under `parent`, named for the time."""
         stamp = time.strftime("%Y-%m-%d_%H-%M-%S")
         parent.mkdir(parents=True, exist_ok=True)
@@ -87,43 +87,28 @@ class RunFolder:
                 path = parent / (stamp if attempt == 1 else f"{stamp}_{attempt}")
                 path.mkdir()
                 break
-        return cls(path, created=True)
+        with locked(path):
+            yield cls(path, created=True)
 
     @classmethod
-    def at(cls, path: Path, resumed: Path | None) -> "RunFolder":
+    @contextmanager
+    def at(cls, path: Path, resumed: Path | None) -> Iterator["RunFolder"]:
         """`path` itself, which may hold a run only if its newest checkpoint is being `resumed`."""
         created = not path.exists()
-        path.mkdir(parents=True, exist_ok=True)
-        folder, saved = cls(path, created=created), checkpoints(path)
-        if saved and resumed and resumed.samefile(saved[max(saved)]):
-            folder._resumed_at = max(saved)
-        elif saved or any(path.glob("run_*.json")) or any(path.glob(EVENT_FILES)):
-            raise _taken(path)
-        return folder
-
-    @contextmanager
-    def held(self) -> Iterator[None]:
-        """Keep other runs out, which would otherwise be free to resume in this folder."""
-        descriptor = os.open(self.path, os.O_RDONLY)
-        try:
-            try:
-                fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except OSError as error:  # Some network file systems have no locks.
-                if isinstance(error, BlockingIOError):
-                    raise RunFolderError(f"another run is writing to {self.path}") from None
-            yield
-        finally:
-            os.close(descriptor)
+        with locked(path):
+            folder, saved = cls(path, created=created), checkpoints(path)
+            if saved and resumed and resumed.samefile(saved[max(saved)]):
+                folder._earlier = f"until_{max(saved)}"
+            elif saved or any(map(has_scalars, path.glob(EVENT_FILES))):
+                raise _taken(path, can_resume=bool(saved))
+            yield folder
 
     def write_config(self, record: Mapping[str, Any]) -> None:
-        """Write the config, which also claims the folder against a run that starts beside us."""
-        if self._resumed_at is not None:
-            self._set_records_aside(self._resumed_at)
+        """Write the config. The records of an earlier start in this folder get other names."""
         try:
-            with (self.path / CONFIG_FILE).open("x", encoding="utf-8") as file:
-                file.write(_as_json(record))
-        except FileExistsError:
-            raise _taken(self.path) from None
+            self._set_records_aside()
+            with written_whole(self.path / CONFIG_FILE) as file:
+                file.write(_as_json(record).encode())
         except OSError as error:
             with suppress(OSError):
                 self.give_back_if_unused()
@@ -150,20 +135,18 @@ class RunFolder:
             self.path.rmdir()
         return True
 
-    def _set_records_aside(self, iteration: int) -> None:
+    def _set_records_aside(self) -> None:
         for record in (self.path / CONFIG_FILE, self.path / SUMMARY_FILE):
             if record.exists():
-                kept = record.with_suffix(f".until_{iteration}.json")
+                kept = record.with_suffix(f".{self._earlier}.json")
                 while kept.exists():
                     kept = kept.with_suffix(".again.json")
                 self._set_aside[record.rename(kept)] = record
 
 
-def _taken(path: Path) -> RunFolderError:
-    return RunFolderError(
-        f"{path} already holds a run: choose another training.log_dir, "
-        f"or go on from its newest checkpoint with --resume {path}"
-    )
+def _taken(path: Path, *, can_resume: bool) -> RunFolderError:
+    resume = f", or go on from its newest checkpoint with --resume {path}" * can_resume
+    return RunFolderError(f"{path} already holds a run: choose another training.log_dir{resume}")
 
 
 def _as_json(record: Mapping[str, Any]) -> str:

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field, make_dataclass
 from typing import Any
 
 from unilab.rl.contracts.errors import SettingError
+from unilab.rl.runtime.autosave import SAVE_INTERVAL_S
 
 # The `algo:` section
 
@@ -151,6 +152,7 @@ class SAC(OffPolicy):
     critic_hidden_dim: int = 128
     num_atoms: int = 51
     use_layer_norm: bool = True
+    scale_rewards: bool = True
     algo_params: SACParams = field(default_factory=SACParams)
 
 
@@ -234,6 +236,7 @@ class Training:
     device: str | None = "cpu"
     world_size: int = 1
     stall_timeout_s: float = 300.0
+    save_interval_s: float = SAVE_INTERVAL_S
     log_root: str = "logs"
     log_dir: str | None = None
     logger: str = "tensorboard"
@@ -274,10 +277,8 @@ class OffPolicyTraining(CollectorTraining):
     trace_cuda_events: bool = True
     nvtx_profile_ranges: bool | None = None
     inference_transport: str | None = None
-    inference_slot_capacity: int = 1
     collector_metrics_interval: int = 1
-    replay_ingress_depth: int = 2
-    replay_ingress_slot_rows: int | None = None
+    saved_replay_mb: float = 512.0
 
 
 _SECTIONS: dict[str, tuple[type, type]] = {

@@ -16,7 +16,7 @@ from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from unilab.rl.contracts.errors import SettingError
-from unilab.rl.runtime.checkpoint import load_record, map_config
+from unilab.rl.runtime.checkpoint import load_record, map_config, without_retired
 from unilab.rl.runtime.settings import as_plain
 from unilab.training import schema, simulator
 from unilab.training.config import Config, nested, setting_types, value_at
@@ -63,6 +63,8 @@ def read_settings(source: str | Path | Mapping[str, Any]) -> Source:
     settings = _in_current_layout(settings_in(record), path, has_run=is_old)
     if isinstance(training := settings.get("training"), dict):
         training.pop("log_dir", None)  # That folder is taken.
+    if value_at(settings, "algo.algo") == "sac":
+        settings["algo"].setdefault("scale_rewards", False)  # As before the setting existed.
     if is_old and (algo := value_at(settings, "algo.algo")) not in schema.ALGORITHMS:
         raise SettingError(f"{path} is of a {algo!r} run, not {', '.join(schema.ALGORITHMS)}")
     return Source(settings, str(path), is_old, path)
@@ -168,7 +170,7 @@ def _checked_size(settings: Any, source: Path | str) -> Config:
 
 def _in_current_layout(settings: Config, source: Path | str, *, has_run: bool = False) -> Config:
     """Old paths are mapped, and PPO's single `policy:` section becomes `actor:` and `critic:`."""
-    settings = map_config(settings)
+    settings = without_retired(map_config(settings))
     if isinstance(training := settings.get("training"), dict):
         # Null asks for the default, but as a device it asks for the best one.
         settings["training"] = {k: v for k, v in training.items() if v is not None or k == "device"}

@@ -4,14 +4,14 @@ import os
 import sys
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, closing, contextmanager, redirect_stdout
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, redirect_stdout
 from datetime import datetime, timezone
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 from unilab.rl.contracts.errors import SettingError
-from unilab.rl.logging.progress import printable
+from unilab.rl.logging.progress import say
 from unilab.rl.logging.wandb_writer import WandbWriter
 from unilab.rl.runtime.checkpoint import PROVENANCE_KEY, provenance
 from unilab.rl.runtime.distributed import context
@@ -56,9 +56,8 @@ def train(
             Job.for_this_rank(plan, Path(os.environ[context.UNILAB_DP_LOG_DIR])).run(summary)
         return summary
 
-    folder = _claim_folder(plan)
     with ExitStack() as stack:
-        stack.enter_context(folder.held())
+        folder = stack.enter_context(_claim_folder(plan))
         stack.enter_context(_recorded(plan, folder, summary))
         stack.enter_context(_other_ranks(plan, folder.path))
         job = Job.for_this_rank(plan, folder.path)
@@ -66,7 +65,7 @@ def train(
         if plan.cfg["training"]["logger"] == "wandb":
             stack.enter_context(closing(_start_wandb(plan, folder.path)))
         if job.log_backend != "no_print":
-            print(printable(f"Run folder: {folder.path}"), flush=True)
+            say(f"Run folder: {folder.path}")
         job.run(summary)
     return summary
 
@@ -96,7 +95,7 @@ def _recorded(plan: Plan, folder: RunFolder, summary: dict[str, Any]) -> Iterato
             folder.write_summary(summary)
 
 
-def _claim_folder(plan: Plan) -> RunFolder:
+def _claim_folder(plan: Plan) -> AbstractContextManager[RunFolder]:
     algo, training = plan.cfg["algo"], plan.cfg["training"]
     if training["log_dir"]:
         return RunFolder.at(user_path(training["log_dir"]), plan.checkpoint)

@@ -240,3 +240,18 @@ def test_a_long_folder_is_listed_whole_and_in_order(tmp_path):
     assert [row.split()[0] for row in result.stdout.splitlines()] == list(files)
     assert result.stderr == "301 files: 297 mapped on load, 0 for a person, 4 unreadable.\n"
     assert result.exit_code == 2
+
+
+@pytest.mark.parametrize(
+    ("state", "reason"),
+    [
+        ({"model_state_dict": {}, "optimizer_state_dict": {}, "iter": 1}, "rsl-rl 3"),
+        ({"actor": {"_orig_mod.w": 0}, "qnet": {}, "qnet_target": {}}, "_orig_mod."),
+    ],
+)
+def test_a_checkpoint_that_the_library_refuses_is_not_said_to_load(state, reason):
+    torch.save(state, "model.pt")
+    for path in ("model.pt", "."):
+        result = run("checkpoint", path)
+        assert result.exit_code == 1
+        assert "does not load" in result.stdout and reason in result.stdout

@@ -164,3 +164,35 @@ def test_structured_observations_are_flattened(registered):
 def test_an_env_that_cannot_be_used_says_why(env_id, overrides, error, message):
     with pytest.raises(error, match=message):
         GymnasiumEnvFactory(env_id)(1, overrides)
+
+
+@pytest.mark.parametrize("mode", [AutoresetMode.SAME_STEP, AutoresetMode.NEXT_STEP])
+@pytest.mark.parametrize("as_list", [False, True])
+@pytest.mark.parametrize("inside", [False, True])
+def test_endings_and_recorded_returns_are_found_in_any_layout_of_info(mode, as_list, inside):
+    record = gym.wrappers.RecordEpisodeStatistics if inside else lambda env: env
+    envs = SyncVectorEnv(
+        [lambda: record(Counter()), lambda: record(Counter(3))], autoreset_mode=mode
+    )
+    envs = envs if inside else gym.wrappers.vector.RecordEpisodeStatistics(envs)
+    envs = gym.wrappers.vector.TransformReward(envs, lambda reward: 10 * reward)
+    env = GymnasiumVecEnv(gym.wrappers.vector.DictInfoToList(envs) if as_list else envs)
+    env.init_state()
+    states = [env.step(torch.zeros(2, 1)) for _ in range(6)]
+    assert states[1].final_observation["obs"].tolist() == [[0, 2], [0, 2]]
+    assert sum(state.reward for state in states).tolist() == [60, 60]
+    reported = sum(state.info.get("reported_reward", state.reward) for state in states)
+    assert reported.tolist() == [6, 6]
+
+
+def test_a_vector_normaliser_counts_each_step_once_and_must_be_frozen_to_evaluate():
+    vector = SyncVectorEnv([Counter, lambda: Counter(3)], autoreset_mode=AutoresetMode.NEXT_STEP)
+    env = GymnasiumVecEnv(normaliser := gym.wrappers.vector.NormalizeObservation(vector))
+    env.init_state()
+    for _ in range(4):
+        env.step(torch.zeros(2, 1))
+    assert normaliser.obs_rms.count == pytest.approx(2 * 5, abs=0.01)
+    with pytest.raises(EnvContractError, match="update_running_mean"):
+        env.check_for_evaluation()
+    normaliser.update_running_mean = False
+    env.check_for_evaluation()

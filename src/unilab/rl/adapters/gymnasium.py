@@ -3,6 +3,7 @@
 import inspect
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from numbers import Real
 from types import SimpleNamespace
 from typing import Any
 
@@ -14,8 +15,13 @@ from gymnasium.spaces import Box
 from gymnasium.vector import AutoresetMode, SyncVectorEnv, VectorEnv
 from torch import Tensor
 
+from unilab.rl.adapters import gymnasium_wrappers as wrappers
+from unilab.rl.contracts.env import REPORTED_REWARD
 from unilab.rl.contracts.errors import EnvContractError, SettingError
 from unilab.rl.runtime.seed import check_seed
+
+# Envs often write "no bound" as the largest float. Nothing this far away is a real one.
+_NO_BOUND = 1e9
 
 
 @dataclass
@@ -33,16 +39,21 @@ class GymnasiumState:
 class GymnasiumVecEnv:
     """A Gymnasium `VectorEnv` in any autoreset mode, as an env that resets in the same step.
 
-    Policies act in [-1, 1], which is stretched over each bounded action; anything beyond the
-    bounds is clipped. Without a `seed`, one is drawn from NumPy's global generator, so that each
-    seeded worker gets episodes of its own.
+    Policies act in [-1, 1], which is stretched over each bounded action, and times `action_scale`
+    for any other. Anything beyond the bounds is clipped. Without a `seed`, one is drawn from
+    NumPy's global generator, so that each seeded worker gets episodes of its own.
     """
 
     device = torch.device("cpu")
     play_capabilities = SimpleNamespace(supports_physics_state_playback=False)
 
     def __init__(
-        self, envs: VectorEnv, *, seed: int | None = None, max_episode_steps: int | None = None
+        self,
+        envs: VectorEnv,
+        *,
+        seed: int | None = None,
+        max_episode_steps: int | None = None,
+        action_scale: float | None = None,
     ) -> None:
         observations, actions = envs.single_observation_space, envs.single_action_space
         if not isinstance(actions, Box) or not np.issubdtype(actions.dtype, np.floating):
@@ -60,17 +71,26 @@ class GymnasiumVecEnv:
         self._seed: int | None = check_seed(seed, "env.seed")
 
         self._actions = actions
-        bounded = actions.bounded_below & actions.bounded_above
-        low, high = np.where(bounded, actions.low, -1), np.where(bounded, actions.high, 1)
+        if action_scale is not None and not (isinstance(action_scale, Real) and action_scale > 0):
+            raise SettingError(f"env.action_scale must be above zero, not {action_scale!r}")
+        far = min(_NO_BOUND, float(np.finfo(actions.dtype).max))
+        bounded, scale = (actions.low > -far) & (actions.high < far), action_scale or 1
+        low, high = np.where(bounded, actions.low, -scale), np.where(bounded, actions.high, scale)
         self._centre, self._radius = low / 2 + high / 2, high / 2 - low / 2
+        #: Whether [-1, 1] covers only a part of the actions, and nobody has said which.
+        self.needs_action_scale = action_scale is None and not bounded.all()
+        #: Whether an episode has ended with no return recorded by Gymnasium.
+        self.has_unrecorded_returns = False
+        self._returns = np.zeros(self.num_envs)
         self.action_space = Box(
-            np.where(bounded, -1, actions.low).astype(np.float32).ravel(),
-            np.where(bounded, 1, actions.high).astype(np.float32).ravel(),
+            np.where(bounded, -1, _within(actions.low, far) / scale).astype(np.float32).ravel(),
+            np.where(bounded, 1, _within(actions.high, far) / scale).astype(np.float32).ravel(),
         )
 
     def init_state(self) -> GymnasiumState:
         observations, _ = self.envs.reset(seed=self._seed)
         self._seed = None  # Later resets carry on from the envs' own generators.
+        self._returns[:] = 0
         nobody = torch.zeros(self.num_envs, dtype=torch.bool)
         obs = {"obs": self._rows(observations)}
         self.state = GymnasiumState(obs, torch.zeros(self.num_envs), nobody, nobody.clone())
@@ -92,12 +112,14 @@ class GymnasiumVecEnv:
         commands = scaled.clip(space.low, space.high).astype(space.dtype, copy=False)
         observations, reward, terminated, truncated, info = self.envs.step(commands)
         obs, final = self._rows(observations), None
-        done = terminated | truncated
+        done, extra = terminated | truncated, {}
+        self._returns += reward
         if done.any():
             # The info shows whether the envs have reset already. Their metadata cannot be
             # trusted for that: vector envs of one class share a single dict.
-            if "final_obs" in info:
-                last = [info["final_obs"][i] if done[i] else o for i, o in enumerate(observations)]
+            extra = self._reported_reward(reward, done, info)
+            if (ends := wrappers.final_observations(info)) is not None:
+                last = [ends[i] if done[i] else o for i, o in enumerate(observations)]
                 final = {"obs": self._rows(last)}
             else:
                 final, obs = {"obs": obs}, self._restart(done, obs)
@@ -107,9 +129,37 @@ class GymnasiumVecEnv:
             terminated=torch.from_numpy(np.array(terminated)),
             # An episode that ends by itself on its last allowed step has no future to bootstrap.
             truncated=torch.from_numpy(truncated & ~terminated),
+            info=extra,
             final_observation=final,
         )
         return self.state
+
+    def _reported_reward(self, reward: Any, done: np.ndarray, info: Any) -> dict[str, Tensor]:
+        """Rewards that bring each ended episode's sum to the return that Gymnasium recorded."""
+        corrections = np.zeros(self.num_envs)
+        for index in np.flatnonzero(done).tolist():
+            if (recorded := wrappers.recorded_return(info, index)) is None:
+                self.has_unrecorded_returns = True
+            else:
+                corrections[index] = recorded - self._returns[index]
+        self._returns[done] = 0
+        if not corrections.any():
+            return {}
+        return {REPORTED_REWARD: torch.from_numpy(np.float32(reward + corrections))}
+
+    def check_for_evaluation(self) -> None:
+        """Refuse wrappers whose statistics start afresh here, and differ from the run's."""
+        if wrappers.running_statistics(self.envs, "obs_rms"):
+            raise EnvContractError(
+                "a wrapper normalises the observations, and a run does not keep its statistics. "
+                "Train without it, as the networks can normalise (obs_normalization), or have "
+                "the factory load them and set update_running_mean to False"
+            )
+        if self.has_unrecorded_returns and wrappers.running_statistics(self.envs, "return_rms"):
+            raise EnvContractError(
+                "a wrapper normalises the rewards, so their sum is not the env's return. "
+                "Put RecordEpisodeStatistics inside that wrapper"
+            )
 
     def set_nan_guard(self, guard: Any) -> None:
         """Gymnasium shows no physics state to record. Runners check what `step` returns."""
@@ -121,7 +171,9 @@ class GymnasiumVecEnv:
         return torch.from_numpy(np.array(observations, np.float32).reshape(self.num_envs, -1))
 
     def _restart(self, chosen: np.ndarray, before: Tensor) -> Tensor:
-        after = self._rows(self.envs.reset(options={"reset_mask": chosen.copy()})[0])
+        with wrappers.partial_reset(self.envs, chosen):
+            after = self._rows(self.envs.reset(options={"reset_mask": chosen.copy()})[0])
+        self._returns[chosen] = 0
         if not np.array_equal(after.numpy()[~chosen], before.numpy()[~chosen], equal_nan=True):
             raise EnvContractError(
                 f"{self.envs} changed other envs when asked to reset only some: it must honour "
@@ -130,11 +182,15 @@ class GymnasiumVecEnv:
         return after
 
 
+def _within(bounds: np.ndarray, far: float) -> np.ndarray:
+    return np.where(abs(bounds) < far, bounds, np.copysign(np.inf, bounds))
+
+
 @dataclass(frozen=True)
 class GymnasiumEnvFactory:
     """The `EnvFactory` of a Gymnasium id.
 
-    Overrides go to `gymnasium.make`, except `seed` and the `cpu_ids` that a runner gives a rank.
+    Overrides go to `gymnasium.make`, except `seed`, `action_scale` and a rank's `cpu_ids`.
     """
 
     env_id: str
@@ -143,7 +199,7 @@ class GymnasiumEnvFactory:
         self, num_envs: int, overrides: Mapping[str, Any] | None = None
     ) -> GymnasiumVecEnv:
         options = dict(overrides or {})
-        seed = options.pop("seed", None)
+        seed, scale = options.pop("seed", None), options.pop("action_scale", None)
         if cpus := options.pop("cpu_ids", None):
             try:
                 psutil.Process().cpu_affinity(cpus)
@@ -155,7 +211,7 @@ class GymnasiumEnvFactory:
             [lambda: self._make(options)] * num_envs, autoreset_mode=AutoresetMode.DISABLED
         )
         limit = getattr(envs.envs[0].spec, "max_episode_steps", None)
-        return GymnasiumVecEnv(envs, seed=seed, max_episode_steps=limit)
+        return GymnasiumVecEnv(envs, seed=seed, max_episode_steps=limit, action_scale=scale)
 
     def _make(self, options: dict[str, Any]) -> gym.Env:
         try:

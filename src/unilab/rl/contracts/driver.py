@@ -135,6 +135,19 @@ class EnvDriver:
         return column if column.ndim == 1 else column.reshape(-1)
 
 
+def logged_numbers(info: Mapping[str, Any]) -> dict[str, Any]:
+    """The numbers, and arrays of them, in `info["log"]`."""
+    return {str(tag): value for tag, value in (info.get("log") or {}).items() if _is_numbers(value)}
+
+
+def _is_numbers(value: Any) -> bool:
+    if isinstance(value, Tensor):
+        return value.numel() > 0
+    if isinstance(value, np.ndarray | np.generic):
+        return value.dtype.kind in "biuf" and value.size > 0
+    return isinstance(value, int | float)
+
+
 def _copy(value: Any, device: str | torch.device, dtype: torch.dtype) -> Tensor:
     if not isinstance(value, Tensor):
         return torch.from_numpy(np.array(value, order="C")).to(device, dtype)

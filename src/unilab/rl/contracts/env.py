@@ -13,6 +13,9 @@ from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
 if TYPE_CHECKING:
     from torch import Tensor, device
 
+# The key in `info` of the rewards to sum into a reported return, where a wrapper changes them.
+REPORTED_REWARD = "reported_reward"
+
 
 @runtime_checkable
 class EnvStateProtocol(Protocol):

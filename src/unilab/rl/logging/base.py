@@ -15,7 +15,7 @@ from unilab.rl.logging.metric_schema import (
     normalize_metric_map,
     reward_term_key,
 )
-from unilab.rl.logging.progress import PlainLines, Progress, say
+from unilab.rl.logging.progress import PlainLines, Progress, say, surviving_closed_output
 from unilab.rl.logging.wandb_writer import WandbWriter
 
 if TYPE_CHECKING:
@@ -117,6 +117,7 @@ class BaseTrainingLogger:
             for writer in self._writers:
                 cleanup.callback(writer.close)
             if self._display is not None:
+                cleanup.enter_context(surviving_closed_output())
                 cleanup.callback(self._display.stop)
             self._writers, self._display = [], None
 
@@ -147,4 +148,5 @@ class BaseTrainingLogger:
         self.progress.status = ""
         self.progress.advance(done)
         if self._display is not None:
-            self._display.update()
+            with surviving_closed_output():
+                self._display.update()

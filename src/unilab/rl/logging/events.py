@@ -12,7 +12,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 import google_crc32c
-from tensorboard.compat.proto.event_pb2 import Event
+from tensorboard.compat.proto.event_pb2 import Event, SessionLog
 
 from unilab.rl.contracts.errors import UnilabError
 
@@ -53,14 +53,33 @@ class EventWriter:
         self._file.flush()
 
 
+def discard_from(folder: Path, step: int) -> None:
+    """Mark the points from `step` on as void: a resumed run goes on from before them."""
+    try:
+        has_later_points = any(point[0] >= step for point in read_points(folder))
+    except EventFileError:  # As a crash may leave it. That must not stop the resume.
+        has_later_points = True
+    if has_later_points:
+        writer = EventWriter(folder)
+        for _ in range(2):  # TensorBoard takes the first mark for the start of the run.
+            restart = SessionLog(status=SessionLog.START)
+            writer._append(Event(wall_time=time.time(), step=step, session_log=restart))
+        writer.close()
+
+
 def read_points(folder: Path) -> Iterator[tuple[int, str, float]]:
     """Each step, tag and value in the event files in `folder`, in the order of writing."""
+    points: list[tuple[float, int, str, float]] = []
     for path in sorted(folder.glob(EVENT_FILES)):
         for event in map(Event.FromString, _messages(path)):
-            step = event.step
+            step, when = event.step, event.wall_time
+            if event.HasField("session_log") and event.session_log.status == SessionLog.START:
+                # A file that was opened before the mark may have been written to after it.
+                points = [point for point in points if point[1] < step or point[0] > when]
             for value in event.summary.value:
                 if value.HasField("simple_value"):
-                    yield step, value.tag, value.simple_value
+                    points.append((when, step, value.tag, value.simple_value))
+    return (point[1:] for point in points)
 
 
 def read_scalars(folder: Path) -> dict[str, dict[int, float]]:

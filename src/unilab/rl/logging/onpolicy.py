@@ -25,6 +25,7 @@ class OnPolicyLogger(BaseTrainingLogger):
         **options: Any,
     ) -> None:
         self.num_steps = num_steps
+        self._earlier = 0, 0
         super().__init__(
             algo_name=algo_name,
             env_name=env_name,
@@ -34,6 +35,11 @@ class OnPolicyLogger(BaseTrainingLogger):
             log_dir=log_dir,
             **options,
         )
+
+    def continue_from(self, iterations: int, env_steps: int) -> None:
+        """Count on from a resumed run, whose iterations may have been of another size."""
+        self._earlier = iterations, env_steps
+        self.progress.done, self.progress.env_steps = self._earlier
 
     def log_step(
         self,
@@ -54,5 +60,6 @@ class OnPolicyLogger(BaseTrainingLogger):
     def log_scalars(self, iteration: int, scalars: dict[str, float]) -> None:
         """Log one iteration whose tags another library chose, and the schema need not have."""
         done = iteration + 1
-        self.progress.env_steps = done * self.num_envs * self.num_steps
+        iterations, env_steps = self._earlier
+        self.progress.env_steps = env_steps + (done - iterations) * self.num_envs * self.num_steps
         self._record(scalars, step=iteration, iteration=iteration, done=done)

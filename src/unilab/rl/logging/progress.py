@@ -1,6 +1,13 @@
 """How far a run has come, and its plain-text form for pipes and log files."""
 
+import errno
+import os
+import select
+import signal
+import sys
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 
@@ -71,7 +78,28 @@ def printable(text: str) -> str:
 
 
 def say(text: str) -> None:
-    print(printable(text), flush=True)
+    with surviving_closed_output():
+        print(printable(text), flush=True)
+
+
+@contextmanager
+def surviving_closed_output() -> Iterator[None]:
+    """If the terminal or pipe has gone, write nowhere from now on, and ask a run to stop."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno not in (errno.EPIPE, errno.EIO):
+            raise
+        nowhere = os.open(os.devnull, os.O_WRONLY)
+        for stream in (sys.__stdout__, sys.__stderr__):
+            # Only a stream that was closed at the other end has an error to poll.
+            watch = select.poll()
+            watch.register(descriptor := stream.fileno() if stream else nowhere, 0)
+            if watch.poll(0):
+                os.dup2(nowhere, descriptor)
+        os.close(nowhere)
+        if callable(signal.getsignal(signal.SIGHUP)):
+            signal.raise_signal(signal.SIGHUP)
 
 
 def format_number(value: float) -> str:

@@ -5,6 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,9 +14,11 @@ from unilab.rl.contracts.errors import SettingError, UnilabError
 from unilab.rl.contracts.probe import EnvContractProbe, probe_env_contract
 from unilab.rl.logging import OffPolicyLogger
 from unilab.rl.runtime import checkpoint, log_folder
+from unilab.rl.runtime.autosave import SAVE_INTERVAL_S, Autosave
 from unilab.rl.runtime.collector import CollectorJob
 from unilab.rl.runtime.collector_group import CollectorGroup, StopRequested
 from unilab.rl.runtime.device import get_default_device
+from unilab.rl.runtime.folder_lock import locked
 from unilab.rl.runtime.nan_guard import NanGuardCfg
 from unilab.rl.runtime.offpolicy.thread_budget import learner_threads, resolve_torch_thread_runtime
 from unilab.rl.runtime.run_log import Iteration, RunLog
@@ -32,7 +35,7 @@ from unilab.rl.runtime.stop import StopSignals
 from unilab.rl.runtime.streams import UpdateStream
 from unilab.rl.runtime.transport import CollectorError
 
-# Keeps the seeds of a resumed run apart from those of its first part, and of other ranks.
+# Keeps the seeds of a resumed run apart from those of its first part.
 _RESUME_STRIDE = 7_919
 
 
@@ -50,6 +53,7 @@ class Run:
     learner: Any = field(init=False)
     collectors: CollectorGroup = field(init=False)
     updates: UpdateStream = field(init=False)
+    autosave: Autosave = field(init=False)
 
     def __post_init__(self) -> None:
         self.log = RunLog(int((self.resumed or {}).get("total_env_steps", 0)))
@@ -57,6 +61,8 @@ class Run:
 
 class AsyncRunner(ABC):
     """The base of the APPO and off-policy runners. A subclass's `learn` calls `_train`."""
+
+    save_interval_s = SAVE_INTERVAL_S
 
     def __init__(
         self,
@@ -179,7 +185,9 @@ class AsyncRunner(ABC):
             dump_dir=os.path.abspath(dump_dir or os.path.join(run.log_dir, "nan_dumps")),
             **fields,
         )
-        return job.reseeded(self.completed_iterations * _RESUME_STRIDE)
+        if not (offset := self.completed_iterations * _RESUME_STRIDE):
+            return job
+        return job.reseeded(partial(derive_worker_seed, worker_index=offset))
 
     def _train(self, run: Run, job: CollectorJob, **logger_options: Any) -> None:
         """Run to `run.last_iteration`. However this ends, no collector outlives it."""
@@ -188,10 +196,12 @@ class AsyncRunner(ABC):
                 f"max_iterations is {run.last_iteration!r}, and must be a whole number no lower "
                 f"than the {self.completed_iterations} iterations already done"
             )
-        if self._is_first_rank:
-            self._claim_folder(run)
         status, run.saved_iteration = "failed", self.completed_iterations
+        run.autosave = Autosave(self.save_interval_s)
         with StopSignals() as stop, learner_threads(job.threads), ExitStack() as stack:
+            if self._is_first_rank:
+                stack.enter_context(locked(Path(run.log_dir)))
+                self._claim_folder(run)
             stack.callback(lambda: self._summarise(run, status))
             # Collectors start first, to do their imports while the learner does its own.
             # Ranks stop only between iterations, or the others would wait for ever.
@@ -219,6 +229,7 @@ class AsyncRunner(ABC):
             unsaved = self.completed_iterations > run.saved_iteration
             if unsaved or (finished and run.last_checkpoint is None):
                 self._save(run)
+            self._save_experience(run, is_last=True)
             status = "completed" if finished else "interrupted"
             run.log.logger.finish(title="Training finished" if finished else "Training stopped")
         if stop.requested or not finished:
@@ -227,6 +238,10 @@ class AsyncRunner(ABC):
     def _claim_folder(self, run: Run) -> None:
         folder, done = Path(run.log_dir), self.completed_iterations
         log_folder.claim(folder, None if run.resumed is None else done)
+        if run.log.earlier_steps:
+            from unilab.rl.logging.events import discard_from  # Collectors never need protobuf.
+
+            discard_from(folder, run.log.earlier_steps + 1)
         if done == run.last_iteration and (saved := log_folder.checkpoints(folder).get(done)):
             run.last_checkpoint = str(saved)
 
@@ -277,9 +292,11 @@ class AsyncRunner(ABC):
                 return
             except BaseException:
                 # If a collector failed, the learner is whole: keep the finished iterations.
-                if run.collectors.failed and self.completed_iterations > run.saved_iteration:
+                if run.collectors.failed:
                     with suppress(UnilabError):  # The first fault is the one to report.
-                        self._save(run)
+                        if self.completed_iterations > run.saved_iteration:
+                            self._save(run)
+                        self._save_experience(run, is_last=True)
                 raise
             if stop.requested or is_last:
                 run.log.collected.flush()
@@ -288,12 +305,25 @@ class AsyncRunner(ABC):
             )
             if run.save_interval > 0 and iteration % run.save_interval == 0:
                 self._save(run)
+            run.autosave.save_if_due(lambda: self._save(run))
 
-    def _save(self, run: Run) -> None:
-        if not self._is_first_rank:
-            return
+    def _save(self, run: Run) -> str | None:
+        if self._is_first_rank:
+            path = os.path.join(run.log_dir, f"model_{self.completed_iterations}.pt")
+            self._write_checkpoint(run, path)
+            run.autosave.note_save(path)
+            self._save_experience(run, is_last=False)
+        return run.last_checkpoint
+
+    def _save_experience(self, run: Run, *, is_last: bool) -> None:  # noqa: B027
+        """Save what has been collected, if the runner keeps any."""
+
+    def _own_state(self) -> dict[str, Any]:
+        """What a checkpoint holds of the runner's, beside the learner's."""
+        return {}
+
+    def _write_checkpoint(self, run: Run, path: str) -> None:
         run.updates.join()
-        path = os.path.join(run.log_dir, f"model_{self.completed_iterations}.pt")
         seed = seed_of(run.resumed or {}) if self.seed is None else self.seed
         progress = {
             "iteration": self.completed_iterations,
@@ -302,6 +332,7 @@ class AsyncRunner(ABC):
             "rng": capture_generators(self.device),
             checkpoint.PROVENANCE_KEY: checkpoint.provenance(run.resumed),
             **checkpoint.activations_in(self.rl_cfg),
+            **self._own_state(),
         }
         checkpoint.save_checkpoint(path, {**run.learner.get_state_dict(), **progress})
         run.last_checkpoint, run.saved_iteration = path, self.completed_iterations

@@ -15,6 +15,9 @@ from unilab_migrate import records
 
 PROVENANCE_KEY = records.PROVENANCE_KEY
 checkpoint_algorithm = records.checkpoint_algorithm
+why_it_cannot_load = records.why_it_cannot_load
+without_retired = records.without_retired
+RETIRED_SETTINGS = records.RETIRED_SETTINGS
 RENAMED_TAGS = records.RENAMED_TAGS
 
 _log = logging.getLogger(__name__)

@@ -19,13 +19,10 @@ from unilab.rl.runtime.collector_report import Report, Reporter
 from unilab.rl.runtime.nan_guard import LateCheck, NanGuardCfg, attach_nan_guard, require_finite
 from unilab.rl.runtime.offpolicy.actor_adapter import import_actor_adapter_modules
 from unilab.rl.runtime.offpolicy.thread_budget import apply_torch_thread_runtime
-from unilab.rl.runtime.seed import apply_training_seed, derive_worker_seed
-from unilab.rl.runtime.settings import with_entries
+from unilab.rl.runtime.seed import apply_training_seed, branch_seed, with_seed_moved
 from unilab.rl.runtime.startup import import_quickly
 
 Tensors = dict[str, Tensor]
-# Far apart, so that collectors, their replacements and data-parallel ranks never share a seed.
-_SIBLING_STRIDE, _REPLACEMENT_STRIDE = 10_007, 15_485_863
 
 
 class Behaviour(Protocol):
@@ -94,7 +91,7 @@ class CollectorJob:
         edges = [self.num_envs * part // count for part in range(count + 1)]
         return [
             replace(
-                self.reseeded(part * _SIBLING_STRIDE),
+                self.reseeded(partial(branch_seed, branch="collector", index=part)),
                 index=part,
                 first_env=self.first_env + edges[part],
                 num_envs=edges[part + 1] - edges[part],
@@ -104,16 +101,12 @@ class CollectorJob:
 
     def replacement(self) -> CollectorJob:
         """This job for a worker that takes over, and must not repeat the episodes so far."""
-        return self.reseeded(_REPLACEMENT_STRIDE)
+        return self.reseeded(partial(branch_seed, branch="replacement", index=1))
 
-    def reseeded(self, offset: int) -> CollectorJob:
+    def reseeded(self, move: Callable[[int | None], int | None]) -> CollectorJob:
         """Move the worker's seed, and the env's if its overrides give one as `seed`."""
-        if not offset:
-            return self
-        override = self.env_cfg_override
-        if override and type(override.get("seed")) is int:
-            override = with_entries(override, seed=derive_worker_seed(override["seed"], offset))
-        return replace(self, seed=derive_worker_seed(self.seed, offset), env_cfg_override=override)
+        override = with_seed_moved(self.env_cfg_override, move)
+        return replace(self, seed=move(self.seed), env_cfg_override=override)
 
 
 class Collector:

@@ -12,8 +12,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from unilab.rl.contracts.driver import EnvStep
-from unilab.rl.contracts.env import get_algo_capabilities, get_backend_runtime_diagnostics
+from unilab.rl.contracts.driver import EnvStep, logged_numbers
+from unilab.rl.contracts.env import (
+    REPORTED_REWARD,
+    get_algo_capabilities,
+    get_backend_runtime_diagnostics,
+)
 from unilab.rl.runtime.streams import MetricsReadback, Readback
 
 EPISODE_WINDOW = 100
@@ -74,10 +78,13 @@ class Reporter:
         report.steps += 1
         report.act_s += act_s
         report.env_s += env_s
-        if step.reward.is_cpu:
-            self._follow(report, step.reward, step.done if step.any_done else None, step.truncated)
+        reward = step.reward
+        if step.info and (reported := step.info.get(REPORTED_REWARD)) is not None:
+            reward = torch.as_tensor(reported).to(reward, copy=True)
+        if reward.is_cpu:
+            self._follow(report, reward, step.done if step.any_done else None, step.truncated)
         else:
-            self._on_device += (step.reward, step.done, step.truncated)
+            self._on_device += (reward, step.done, step.truncated)
         if step.info:
             self._read_info(step.info)
         report.report_s += time.perf_counter() - began
@@ -98,8 +105,9 @@ class Reporter:
             self._returns[rows], self._began_at[rows] = 0.0, self._steps
 
     def _read_info(self, info: Mapping[str, Any]) -> None:
-        logged = (info.get("log") or {}).items()
-        terms = {tag: value for tag, value in logged if tag.startswith("reward/")}
+        # As in rsl-rl, a name that has no group of its own goes under `Episode/`.
+        logged = logged_numbers(info).items()
+        terms = {tag if "/" in tag else f"Episode/{tag}": value for tag, value in logged}
         if self._term_tags and info.get("reward_components") is not None:
             terms.update(zip(self._term_tags, info["reward_components"].mean(0), strict=True))
         for name, value in terms.items():

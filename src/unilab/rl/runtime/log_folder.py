@@ -3,6 +3,7 @@
 import itertools
 import logging
 import re
+import shutil
 from collections.abc import Container
 from pathlib import Path
 
@@ -12,8 +13,10 @@ from unilab.rl.contracts.errors import SettingError
 from unilab.rl.logging.events import EVENT_FILES
 
 CONFIG_FILE = "run_config.json"
-_RECORDS = ("run_config*.json", "run_summary*.json", "git/*.diff")
-_COPY_S, _LAUNCH_S = 2, 600
+_RECORDS = ("run_config*.json", "run_summary*.json", "git/*.diff", "replay_*.pt")
+FORMAT_KEY = "run_format_version"
+# A script's config as it was when its run began. The next script may overwrite the original.
+_CLAIMED_CONFIG = ".run_config.json"
 
 _log = logging.getLogger(__name__)
 
@@ -31,7 +34,7 @@ def checkpoints(folder: Path) -> dict[int, Path]:
 
 
 def claim(folder: Path, continues_from: int | None, own: Container[Path] = ()) -> None:
-    """Make `folder` safe for a new run, or for one that goes on from the checkpoint numbered.
+    """Make a locked `folder` safe for a new run, or for one that goes on from that checkpoint.
 
     `own` holds the resolved paths that this very run has saved.
     """
@@ -40,9 +43,12 @@ def claim(folder: Path, continues_from: int | None, own: Container[Path] = ()) -
         saved = {n: path for n, path in checkpoints(folder).items() if path.resolve() not in own}
         if saved and continues_from is None:
             _set_aside(folder, list(saved.values()))
+        is_refused = saved and continues_from is not None and max(saved) > continues_from
+        if not is_refused and _is_a_scripts(folder / CONFIG_FILE):
+            shutil.copy2(folder / CONFIG_FILE, folder / _CLAIMED_CONFIG)
     except OSError as error:
         raise SettingError(f"the log folder cannot be used: {error}") from error
-    if saved and continues_from is not None and max(saved) > continues_from:
+    if is_refused:
         raise SettingError(
             f"resuming from iteration {continues_from} would overwrite later checkpoints, up to "
             f"{saved[max(saved)]}: resume from that one, move them away, or choose another log_dir"
@@ -57,19 +63,26 @@ def _set_aside(folder: Path, saved: list[Path]) -> None:
     in_use = {Path(file.path) for file in psutil.Process().open_files()}
     curves = [path for path in folder.glob(EVENT_FILES) if path.resolve() not in in_use]
     records = {path for pattern in _RECORDS for path in folder.glob(pattern)}
-    if (config := folder / CONFIG_FILE) in records and _is_the_new_runs(config, saved):
-        records.remove(config)
+    config, claimed = folder / CONFIG_FILE, folder / _CLAIMED_CONFIG
+    if _is_a_scripts(config) and not _is_unchanged(config, claimed):
+        records.remove(config)  # The new run's script has written it, or may have.
+        if claimed.exists():
+            claimed.rename(earlier / CONFIG_FILE)
+        else:
+            shutil.copy2(config, earlier / "run_config.uncertain.json")
+    claimed.unlink(missing_ok=True)
     for path in (*saved, *curves, *records):
         (moved := earlier / path.relative_to(folder)).parent.mkdir(exist_ok=True)
         path.rename(moved)
     _log.warning("%s held another run, which is now in %s", folder, earlier)
 
 
-def _is_the_new_runs(config: Path, saved: list[Path]) -> bool:
-    """A script, or the launcher that started it, may write its config just before it trains."""
-    written, started = config.stat().st_mtime, psutil.Process().create_time()
-    after_last_save = written - max(path.stat().st_mtime for path in saved)
-    if written > started:
-        return after_last_save > 0
-    # Copying a folder also leaves its config a little newer than its checkpoints.
-    return after_last_save > _COPY_S and written > started - _LAUNCH_S
+def _is_a_scripts(config: Path) -> bool:
+    return config.is_file() and f'"{FORMAT_KEY}"'.encode() not in config.read_bytes()
+
+
+def _is_unchanged(config: Path, claimed: Path) -> bool:
+    """A script that runs again may write the same bytes, so the file's stamp must match too."""
+    if not claimed.exists() or claimed.stat().st_mtime_ns != config.stat().st_mtime_ns:
+        return False
+    return claimed.read_bytes() == config.read_bytes()

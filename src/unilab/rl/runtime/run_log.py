@@ -116,7 +116,7 @@ class RunLog:
             logger.update_timeout_rate(means["timeout_rate"])
         logger.log_collector(total, int(counts.get("replay_size", 0)))
         logger.update_collector_timing(statistics["collector_ms"])
-        logger.update_own_scalars(statistics["metrics"] | statistics["reward_terms"])
+        logger.update_own_scalars(statistics["reward_terms"] | statistics["metrics"])
         seconds: dict[str, Any] = statistics["seconds"]
         logger.log_step(
             iteration,

@@ -1,7 +1,7 @@
 """Seeding, and saving and restoring, the global random generators."""
 
 import random
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -9,6 +9,7 @@ import numpy as np
 import torch
 
 from unilab.rl.contracts.errors import SettingError
+from unilab.rl.runtime.settings import with_entries
 
 _NUMPY_SEED_LIMIT = 2**32
 
@@ -28,6 +29,25 @@ def derive_worker_seed(base_seed: int | None, worker_index: int = 0) -> int | No
     if worker_index < 0:
         raise SettingError(f"worker_index must be non-negative, not {worker_index}")
     return (int(base_seed) + 1 + int(worker_index)) % _NUMPY_SEED_LIMIT
+
+
+def branch_seed(seed: int | None, branch: str, index: int) -> int | None:
+    """The seed of a rank, collector or the like, unrelated to any other's. Number 0 keeps `seed`.
+
+    Adding an offset would not do: offsets of ranks and of their collectors add up alike.
+    """
+    if seed is None or not index:
+        return seed
+    entropy = np.random.SeedSequence([abs(seed), index, *branch.encode()])
+    return int(entropy.generate_state(1)[0]) // 2  # Room is left for an env that counts up.
+
+
+def with_seed_moved(overrides: Any, move: Callable[[int], int | None]) -> Any:
+    """An env's overrides, with their `seed` moved if they give one."""
+    seed = overrides.get("seed") if overrides else None
+    if type(seed) is not int or (moved := move(seed)) == seed:
+        return overrides
+    return with_entries(overrides, seed=moved)
 
 
 def apply_training_seed(

@@ -1,4 +1,4 @@
-"""Turns Ctrl-C and SIGTERM into a request, so that a run can save before it ends."""
+"""Turns Ctrl-C, SIGTERM and SIGHUP into a request, so that a run can save before it ends."""
 
 from __future__ import annotations
 
@@ -6,13 +6,14 @@ import signal
 import threading
 from typing import Any, NoReturn
 
-STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
+STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
 class StopSignals:
     """Inside this context the first signal only sets `requested`, and Ctrl-C after it interrupts.
 
     SIGTERM may come twice, from a scheduler and from a launcher, so it never interrupts.
+    A SIGHUP that is being ignored, as under `nohup`, stays so.
     Python delivers signals to the main thread alone; on any other, this does nothing.
     """
 
@@ -26,7 +27,9 @@ class StopSignals:
 
     def __enter__(self) -> StopSignals:
         if threading.current_thread() is threading.main_thread():
-            self._previous = {number: signal.signal(number, self._note) for number in STOP_SIGNALS}
+            under_nohup = signal.getsignal(signal.SIGHUP) is signal.SIG_IGN
+            wanted = [n for n in STOP_SIGNALS if not (n == signal.SIGHUP and under_nohup)]
+            self._previous = {number: signal.signal(number, self._note) for number in wanted}
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -43,4 +46,4 @@ class StopSignals:
         """End as the signal would have, so that no caller takes the run for complete."""
         if self.received == signal.SIGINT:
             raise KeyboardInterrupt
-        raise SystemExit(128 + signal.SIGTERM)
+        raise SystemExit(128 + (self.received or signal.SIGTERM))

@@ -36,6 +36,7 @@ def train(job: Job, summary: dict[str, Any]) -> None:
         torch_thread_runtime=job.threads(),
         **job.data_parallel(),
     )
+    runner.save_interval_s = training["save_interval_s"]
     try:
         iterations = job.iterations_left(runner.completed_iterations)
         runner.learn(iterations, algo["save_interval"], str(job.folder), job.log_backend)
@@ -53,4 +54,4 @@ def play(plan: Plan, env: Any) -> Iterator[tuple[Tensor, Tensor]]:
     dims = driver.obs_dim, driver.critic_dim, driver.action_dim
     actor, _ = build_models(plan.cfg["algo"], *dims, "cpu")
     load_weights(actor, plan, "actor")
-    return play_policy(driver, lambda obs: actor(as_input(obs)))
+    return play_policy(driver, lambda obs, _: actor(as_input(obs)))

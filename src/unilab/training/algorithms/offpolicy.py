@@ -2,13 +2,18 @@
 
 import importlib
 from collections.abc import Iterator
+from functools import partial
 from types import ModuleType
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from unilab.rl.contracts.driver import EnvDriver
+from unilab.rl.contracts.env import EnvFactory
 from unilab.rl.contracts.errors import SettingError
+from unilab.rl.runtime.offpolicy.actor_adapter import get_offpolicy_actor_adapter
+from unilab.rl.runtime.offpolicy.resolution import resolve_custom_offpolicy_runtime
 from unilab.training.config import Config
 from unilab.training.job import Job
 from unilab.training.plan import Plan
@@ -21,15 +26,17 @@ def train(job: Job, summary: dict[str, Any]) -> None:
     algo = job.cfg["algo"]
     training = {key: value for key, value in job.cfg["training"].items() if key not in _OURS}
     training["nvtx_profile_ranges"] = training["nvtx_profile_ranges"] or None
+    is_squashed = algo["algo_params"].get("use_tanh", True)
     runner = _builders(job.cfg).build_double_buffer_runner(
         {"algo": algo, "training": training},
-        env_factory=job.env_factory,
+        env_factory=partial(_make_bounded_env, job.env_factory) if is_squashed else job.env_factory,
         env_cfg_override=job.env_overrides,
         device=job.device,
         nan_guard_cfg=job.nan_guard,
         torch_thread_runtime=job.threads(),
         **job.data_parallel(),
     )
+    runner.resumes_replay = "env" not in job.changed  # Or its rewards would be another task's.
     try:
         job.iterations_left(job.resumed_iterations)
         runner.learn(
@@ -52,9 +59,35 @@ def play(plan: Plan, env: Any) -> Iterator[tuple[Tensor, Tensor]]:
         raise SettingError("to be evaluated, an actor needs explore(obs, deterministic=True)")
     load_weights(learner.actor, plan, "actor")
     load_weights(learner.obs_normalizer, plan, "obs_normalizer")
-    return play_policy(
-        driver, lambda obs: learner.actor.explore(learner.normalize_obs(obs), deterministic=True)
-    )
+    runtime = resolve_custom_offpolicy_runtime(plan.cfg["algo"])
+    adapter = get_offpolicy_actor_adapter((runtime and runtime.algo_type) or "")
+
+    def act(obs: Tensor, critic: Tensor) -> Tensor:
+        context = [] if adapter is None else _actor_context(adapter, obs, critic, env.state.info)
+        return learner.actor.explore(learner.normalize_obs(obs), *context, deterministic=True)
+
+    return play_policy(driver, act)
+
+
+def _actor_context(adapter: Any, obs: Tensor, critic: Tensor, info: Any) -> list[Tensor]:
+    """The privileged input that an adapter's actor takes after its observation, if it has one."""
+    if adapter.resolve_priv_info is None:
+        return []
+    found = torch.tensor(adapter.resolve_priv_info(obs.numpy(), critic.numpy(), info)).float()
+    if adapter.actor_context_from_obs is None:
+        return [found]
+    return [adapter.actor_context_from_obs(torch.cat([obs, found], dim=1), obs.shape[1])]
+
+
+def _make_bounded_env(factory: EnvFactory, num_envs: int, overrides: Any = None) -> Any:
+    env = factory(num_envs, overrides)
+    if getattr(env, "needs_action_scale", False):
+        env.close()
+        raise SettingError(
+            "the env has actions with no bound, and this policy acts only in [-1, 1]. Say how far "
+            "that should reach with env.action_scale, or GymnasiumVecEnv's action_scale"
+        )
+    return env
 
 
 def _builders(cfg: Config) -> ModuleType:

@@ -4,9 +4,16 @@ import copy
 import io
 import time
 from collections.abc import Iterator
-from contextlib import closing, redirect_stdout
+from contextlib import (
+    AbstractContextManager,
+    ExitStack,
+    contextmanager,
+    nullcontext,
+    redirect_stdout,
+)
 from typing import Any
 
+from rsl_rl.algorithms import PPO
 from torch import Tensor
 
 from unilab.rl.adapters.rsl_rl.distributed import finish_rsl_rl_distributed
@@ -15,9 +22,12 @@ from unilab.rl.adapters.rsl_rl.runner import TrainingStateOnPolicyRunner
 from unilab.rl.adapters.rsl_rl.vec_env import RslRlVecEnvAdapter
 from unilab.rl.contracts.errors import SettingError
 from unilab.rl.logging import OnPolicyLogger
+from unilab.rl.logging.events import discard_from
 from unilab.rl.logging.metric_schema import RSL_RL_6_TAGS
+from unilab.rl.runtime.collector_group import STARTUP_ALLOWANCE_S
 from unilab.rl.runtime.nan_guard import attach_nan_guard
 from unilab.rl.runtime.offpolicy.thread_budget import learner_threads
+from unilab.rl.runtime.watchdog import StallAlarm
 from unilab.training.config import Config
 from unilab.training.job import Job
 from unilab.training.plan import Plan
@@ -26,22 +36,40 @@ from unilab.training.plan import Plan
 def train(job: Job, summary: dict[str, Any]) -> None:
     algo, training = job.cfg["algo"], job.cfg["training"]
     try:
-        with closing(job.env_factory(algo["num_envs"], job.env_overrides)) as env:
+        with ExitStack() as stack:
+            with _stall_limit(job, STARTUP_ALLOWANCE_S):
+                env = job.env_factory(algo["num_envs"], job.env_overrides)
+            stack.callback(_close, job, env)
             attach_nan_guard(env, job.nan_guard)
-            runner = _build_runner(algo, env, str(job.folder), job.device)
+            runner = _build_runner(algo, env, str(job.folder), job.device, _stall_limit(job))
             runner.stall_timeout_s = training["stall_timeout_s"]
+            runner.autosave.interval_s = training["save_interval_s"]
             runner.nan_dump_dir = training["nan_guard"]["output_dir"] or runner.nan_dump_dir
             if job.resume:
                 runner.keep_own_seed = True
                 runner.load(job.resume)
+                if "algo.algorithm.learning_rate" in job.changed:
+                    runner.set_learning_rate(algo["algorithm"]["learning_rate"])
             with learner_threads(job.threads()):
                 _learn(job, runner, summary)
     finally:
         finish_rsl_rl_distributed(training_succeeded=summary["status"] == "completed")
 
 
+@contextmanager
+def _stall_limit(job: Job, allowance_s: float = 0) -> Iterator[None]:
+    seconds = job.cfg["training"]["stall_timeout_s"] + allowance_s
+    with StallAlarm(f"the env of PPO rank {job.rank}", seconds) as alarm, alarm.watch():
+        yield
+
+
+def _close(job: Job, env: Any) -> None:
+    with _stall_limit(job):
+        env.close()
+
+
 def play(plan: Plan, env: Any) -> Iterator[tuple[Tensor, Tensor]]:
-    runner = _build_runner(plan.cfg["algo"], env, None, "cpu")
+    runner = _build_runner(plan.cfg["algo"], env, None, "cpu", nullcontext())
     runner.load(str(plan.checkpoint), load_cfg={"actor": True}, restore_training_state=False)
     policy, obs = runner.get_inference_policy(), runner.env.get_observations()
     while True:
@@ -50,7 +78,9 @@ def play(plan: Plan, env: Any) -> Iterator[tuple[Tensor, Tensor]]:
         yield reward, done
 
 
-def _build_runner(algo: Config, env: Any, log_dir: str | None, device: str) -> Any:
+def _build_runner(
+    algo: Config, env: Any, log_dir: str | None, device: str, during_reset: AbstractContextManager
+) -> Any:
     runtime = resolve_rsl_rl_ppo_runtime(algo, default_wrapper_cls=RslRlVecEnvAdapter)
     runner_cls: type = runtime.runner_cls or TrainingStateOnPolicyRunner
     if issubclass(TrainingStateOnPolicyRunner, runner_cls):
@@ -61,8 +91,10 @@ def _build_runner(algo: Config, env: Any, log_dir: str | None, device: str) -> A
     cfg = copy.deepcopy(algo)
     critic = "critic" if "critic" in env.obs_groups_spec else "policy"
     cfg["obs_groups"] = {"actor": ["policy"], "critic": [critic]} | (cfg["obs_groups"] or {})
+    _check_rsl_rl_can(cfg)
     cfg["save_interval"] = cfg["save_interval"] or cfg["max_iterations"]
-    wrapped = runtime.wrapper_cls(env, device=device)
+    with during_reset:
+        wrapped = runtime.wrapper_cls(env, device=device)
     try:
         with redirect_stdout(io.StringIO()):  # rsl-rl prints both networks.
             return runner_cls(wrapped, cfg, log_dir, device)
@@ -70,9 +102,18 @@ def _build_runner(algo: Config, env: Any, log_dir: str | None, device: str) -> A
         raise SettingError(f"PPO cannot be built from the algo: section: {error}") from error
 
 
+def _check_rsl_rl_can(algo: Config) -> None:
+    if algo["torch_compile_mode"] and not hasattr(PPO, "compile"):
+        raise SettingError("algo.torch_compile_mode needs rsl-rl 5.1 or later")
+    if not algo["algorithm"]["share_cnn_encoders"]:
+        del algo["algorithm"]["share_cnn_encoders"]  # A project's own class need not know it.
+
+
 def _learn(job: Job, runner: Any, summary: dict[str, Any]) -> None:
     algo, training = job.cfg["algo"], job.cfg["training"]
     iterations = job.iterations_left(runner.completed_iterations)
+    if runner.completed_iterations and job.rank == 0:  # Before the new event file is opened.
+        discard_from(job.folder, runner.completed_iterations)
     logger = OnPolicyLogger(
         max_iterations=algo["max_iterations"],
         num_envs=algo["num_envs"] * training["world_size"],
@@ -83,6 +124,7 @@ def _learn(job: Job, runner: Any, summary: dict[str, Any]) -> None:
         tensorboard_subdir=None,
         log_interval=training["log_interval"],
     )
+    logger.continue_from(runner.completed_iterations, runner.total_env_steps)
     relay = _Relay(runner.logger, logger) if job.rank == 0 else None
     started = time.monotonic()
     logger.start()
@@ -116,6 +158,7 @@ class _Relay:
         source.log = self._log_iteration
         # rsl-rl's own set-up would also copy the diff of the enclosing git repository into the run.
         source.init_logging_writer = lambda: setattr(source, "writer", self)
+        source.logger_type = "tensorboard"  # Up to 5.3, only that set-up defines this.
 
     def add_scalar(self, tag: str, value: Any, _step: int) -> None:
         if not tag.endswith("/time"):  # The same curve again, against seconds.

@@ -6,7 +6,6 @@ from contextlib import closing
 from types import SimpleNamespace
 
 import numpy as np
-import psutil
 import pytest
 import torch
 from omegaconf import OmegaConf
@@ -152,7 +151,7 @@ def test_a_new_run_in_a_used_folder_keeps_each_earlier_run_whole(tmp_path, name,
     (tmp_path / "run_config.json").write_text("{}")
     make_runner(name).learn(4, save_interval=2, log_dir=tmp_path)
     (tmp_path / "run_summary.json").write_text("{}")
-    first = {path.name: path.read_bytes() for path in tmp_path.iterdir()}
+    first = {path.name: path.read_bytes() for path in tmp_path.glob("[!.]*")}
     with closing(EventWriter(tmp_path)) as scripts_own:
         for number in (1, 2):
             make_runner(name).learn(2, save_interval=2, log_dir=tmp_path)
@@ -164,29 +163,28 @@ def test_a_new_run_in_a_used_folder_keeps_each_earlier_run_whole(tmp_path, name,
     assert (list(curves["Train/iteration"].values()), curves["mine"]) == ([1, 2], {0: 1})
 
 
-@pytest.mark.parametrize(
-    ("checkpoint_age", "config_age", "moves"),
-    [(9e4, 9e4 + 60, True), (9e4, 9e4 - 1, True), (0.1, 0.2, True), (9e4, 0, False)],
-    ids=["an old run", "a copied run", "a run of this process", "a config written just now"],
-)
-def test_a_config_stays_with_the_run_it_describes(tmp_path, checkpoint_age, config_age, moves):
-    now = time.time()
-    for name, age in {"model_1.pt": checkpoint_age, "run_config.json": config_age}.items():
-        (tmp_path / name).touch()
-        os.utime(tmp_path / name, (now - age, now - age))
+@pytest.mark.parametrize("rewritten", [None, "first", "second"])
+@pytest.mark.parametrize("age", [-9e4, 0, 9e4])
+def test_a_scripts_config_stays_with_its_run_whatever_the_clock_says(tmp_path, age, rewritten):
+    config = tmp_path / "run_config.json"
+    config.write_text("first")
+    os.utime(config, (time.time() - 5,) * 2)
     log_folder.claim(tmp_path, None)
-    expected = tmp_path / "earlier_run_1" if moves else tmp_path
-    assert [path.parent for path in tmp_path.rglob("run_config.json")] == [expected]
-
-
-@pytest.mark.parametrize(("gap", "moves"), [(30, False), (0.01, True)], ids=["launcher", "copy"])
-def test_a_config_written_just_before_this_process_began(tmp_path, gap, moves):
-    written = psutil.Process().create_time() - 5
     (tmp_path / "git").mkdir()
-    times = {"model_1.pt": written - gap, "git/code.diff": written, "run_config.json": written}
-    for name, at in times.items():
+    for name in ("model_1.pt", "git/code.diff"):
         (tmp_path / name).touch()
-        os.utime(tmp_path / name, (at, at))
+        os.utime(tmp_path / name, (time.time() - age,) * 2)
+    if rewritten:
+        config.write_text(rewritten)
     log_folder.claim(tmp_path, None)
-    assert (tmp_path / "earlier_run_1/run_config.json").exists() == moves
+    assert (tmp_path / "earlier_run_1/run_config.json").read_text() == "first"
     assert (tmp_path / "earlier_run_1/git/code.diff").exists()
+    assert (config.read_text() if config.exists() else None) == rewritten
+
+
+def test_a_config_of_unknown_origin_is_kept_on_both_sides(tmp_path):
+    (tmp_path / "model_1.pt").touch()
+    (tmp_path / "run_config.json").write_text("{}")
+    log_folder.claim(tmp_path, None)
+    kept = sorted(str(path.relative_to(tmp_path)) for path in tmp_path.rglob("run_config*"))
+    assert kept == ["earlier_run_1/run_config.uncertain.json", "run_config.json"]

@@ -4,6 +4,7 @@ import os
 import traceback
 import warnings
 from collections.abc import Mapping
+from contextlib import ExitStack, suppress
 from copy import deepcopy
 from pathlib import Path
 from typing import Any
@@ -17,13 +18,15 @@ from torch.utils._pytree import tree_map, tree_map_only
 from unilab.rl.adapters.rsl_rl.bootstrap import FinalObservationAwarePPO
 from unilab.rl.adapters.rsl_rl.distributed import join_process_group, ppo_samples_per_iteration
 from unilab.rl.adapters.rsl_rl.supervision import supervised
-from unilab.rl.contracts.errors import SettingError
+from unilab.rl.contracts.errors import SettingError, UnilabError
 from unilab.rl.contracts.training_state import (
     TrainingStateError,
     TrainingStateProvider,
     copy_training_state,
 )
+from unilab.rl.logging.events import discard_from
 from unilab.rl.runtime import log_folder
+from unilab.rl.runtime.autosave import Autosave
 from unilab.rl.runtime.checkpoint import (
     PROVENANCE_KEY,
     CheckpointError,
@@ -32,6 +35,7 @@ from unilab.rl.runtime.checkpoint import (
     provenance,
     save_checkpoint,
 )
+from unilab.rl.runtime.folder_lock import locked
 from unilab.rl.runtime.nan_guard import NonFiniteError
 from unilab.rl.runtime.seed import (
     apply_training_seed,
@@ -39,17 +43,17 @@ from unilab.rl.runtime.seed import (
     has_another_seed,
     restore_generators,
 )
-from unilab.rl.runtime.watchdog import StallError
 
 TRAINING_STATE_KEY = "uni_rl_training_state"
 TRAINING_STATE_VERSION = 1
+_RATE_KEY = "configured_learning_rate"
 _NUMPY_KEY = "unilab_numpy"
 _STEP_COUNT_STATE = {"version", "step_counter"}
 _SIMULATORS_PLAYBACK = "unilab.visualization.interactive_playback"
 
 
 class TrainingStateOnPolicyRunner(OnPolicyRunner):
-    """Trains as rsl-rl does. It also stops on NaN or a stalled env, saves on Ctrl-C and SIGTERM,
+    """Trains as rsl-rl does. It also stops on NaN or a stalled env, saves however it is stopped,
     resumes where it left off, and runs data parallel on CPUs as well as GPUs.
 
     Training state comes from `training_state_provider`, by default the env.
@@ -85,11 +89,15 @@ class TrainingStateOnPolicyRunner(OnPolicyRunner):
         self._last_finished: int | None = None
         self._saved_since_load: set[Path] = set()
         self._loaded_rng: dict[str, Any] | None = None
+        self.autosave = Autosave()
+        # The task's state after the last finished iteration, until an update begins.
+        self._finished_state: dict[str, Any] | None = None
         super().__init__(env, train_cfg, log_dir, device)
         # rsl-rl 6 starts its counter at None and trains on from the iteration after it.
         # rsl-rl 5 starts it at 0 and trains on from the counter itself, repeating an iteration.
         self._trains_after_counter = self.current_learning_iteration is None
         self._store_only_groups_in_use()
+        self._configured_rate = float(self.alg.learning_rate)
 
     @property
     def completed_iterations(self) -> int:
@@ -102,25 +110,47 @@ class TrainingStateOnPolicyRunner(OnPolicyRunner):
     def record_iteration(self, iteration: int) -> None:
         self._last_finished = iteration
         self.total_env_steps += self._steps_per_iteration()
+        if self.logger.log_dir is not None:  # Now, as an env that has failed may not answer.
+            self._finished_state = self._export_state()
+
+    def note_update(self, *_: Any) -> None:
+        self._finished_state = None
+
+    def set_learning_rate(self, rate: float) -> None:
+        """Use this rate from now on. An adaptive schedule goes on from it."""
+        self.alg.learning_rate = rate
+        for group in self.alg.optimizer.param_groups:
+            group["lr"] = rate
 
     def learn(self, num_learning_iterations: int, init_at_random_ep_len: bool = False) -> None:
         """Train for that many more iterations."""
         started_at = self.completed_iterations
         if started_at and num_learning_iterations <= 0:
             return
-        if self.logger.log_dir is not None and not self.gpu_global_rank:
-            continues_from = started_at - 1 if started_at else None
-            log_folder.claim(Path(self.logger.log_dir), continues_from, self._saved_since_load)
-        if not self._trains_after_counter:
-            self.current_learning_iteration = started_at
-        self._resume_generators()
+        with ExitStack() as stack:
+            if self.logger.log_dir is not None and not self.gpu_global_rank:
+                folder = Path(self.logger.log_dir)
+                stack.enter_context(locked(folder))
+                continues_from = started_at - 1 if started_at else None
+                log_folder.claim(folder, continues_from, self._saved_since_load)
+                if started_at:
+                    discard_from(folder, started_at)
+            if not self._trains_after_counter:
+                self.current_learning_iteration = started_at
+            self._resume_generators()
+            self._finished_state = None
+            try:
+                self._learn_supervised(num_learning_iterations, init_at_random_ep_len)
+            except BaseException:
+                if self._finished_state is not None:
+                    with suppress(UnilabError):  # The first fault is the one to report.
+                        self._save(self._progress_path(), None, self._finished_state)
+                raise
+
+    def _learn_supervised(self, iterations: int, init_at_random_ep_len: bool) -> None:
         try:
             with supervised(self):
-                super().learn(num_learning_iterations, init_at_random_ep_len)
-        except StallError:
-            if self.completed_iterations > started_at:
-                self.save_progress()
-            raise
+                super().learn(iterations, init_at_random_ep_len)
         except RuntimeError as error:
             # Weights that diverge in mid-update surface as an obscure error from torch.
             if all(weight.isfinite().all() for weight in self.alg.actor.parameters()):
@@ -151,15 +181,24 @@ class TrainingStateOnPolicyRunner(OnPolicyRunner):
         if self.gpu_global_rank:  # The state is rank 0's, and ranks must not explore alike.
             apply_training_seed(int(torch.randint(2**31, ())) + self.gpu_global_rank)
 
-    def save_progress(self) -> None:
-        """Save the last finished iteration in the log folder, if there is one."""
-        if self.logger.log_dir is not None:
-            name = f"model_{self.current_learning_iteration}.pt"
-            self.save(os.path.join(self.logger.log_dir, name))
+    def save_progress(self) -> str | None:
+        """Save the last finished iteration in the log folder, if there is one, and say where."""
+        if self.logger.log_dir is None:
+            return None
+        self.save(self._progress_path())
+        return self.last_checkpoint
+
+    def _progress_path(self) -> str:
+        return os.path.join(self.logger.log_dir, f"model_{self.current_learning_iteration}.pt")
 
     def save(self, path: str, infos: dict | None = None) -> None:
         """Write a checkpoint that rsl-rl can read too, whole or not at all. Only rank 0 writes."""
-        state = copy_training_state(self.training_state_provider.export_training_state())
+        self._save(path, infos, self._export_state())
+
+    def _export_state(self) -> dict[str, Any]:
+        return copy_training_state(self.training_state_provider.export_training_state())
+
+    def _save(self, path: str, infos: dict | None, state: dict[str, Any]) -> None:
         if self.gpu_global_rank:
             return
         ours = {TRAINING_STATE_KEY: {"version": TRAINING_STATE_VERSION, "state": state}}
@@ -169,6 +208,7 @@ class TrainingStateOnPolicyRunner(OnPolicyRunner):
             "infos": theirs | ours,
             "completed_iterations": self.completed_iterations,
             "total_env_steps": self.total_env_steps,
+            _RATE_KEY: self._configured_rate,
             "rng": self._loaded_rng or capture_generators(self.device),
             PROVENANCE_KEY: self._provenance,
             **activations_in(self.cfg),
@@ -176,6 +216,9 @@ class TrainingStateOnPolicyRunner(OnPolicyRunner):
         save_checkpoint(path, checkpoint)
         self.last_checkpoint = str(path)
         self._saved_since_load.add(Path(path).resolve())
+        if self.logger.log_dir is not None and Path(path) == Path(self._progress_path()):
+            self._finished_state = None  # It is safe now.
+            self.autosave.note_save(path)
         if classes := torch.serialization.get_unsafe_globals_in_checkpoint(path):
             save_checkpoint(path, checkpoint | {"infos": ours})
             raise CheckpointError(
@@ -221,6 +264,9 @@ class TrainingStateOnPolicyRunner(OnPolicyRunner):
         if resumes:
             self._continue_from(checkpoint)
             self._saved_since_load.clear()
+            self.autosave = Autosave(self.autosave.interval_s)
+        if checkpoint.get(_RATE_KEY, self._configured_rate) != self._configured_rate:
+            self.set_learning_rate(self._configured_rate)
         self._provenance = provenance(checkpoint)
         return tree_map(_to_numpy, checkpoint.get("infos") or {}, is_leaf=_was_numpy)
 
@@ -258,6 +304,8 @@ class TrainingStateOnPolicyRunner(OnPolicyRunner):
                 if buffer.is_inference():
                     setattr(module, name, buffer.clone())
         rate = self.alg.learning_rate
+        if load_cfg is None or load_cfg.get("optimizer"):
+            self._check_optimizer(checkpoint, path)
         try:
             resumes = self.alg.load(checkpoint, load_cfg, strict)
         except KeyError as error:
@@ -271,13 +319,27 @@ class TrainingStateOnPolicyRunner(OnPolicyRunner):
             self.alg.learning_rate = self.alg.optimizer.param_groups[0]["lr"]
         return bool(resumes)
 
+    def _check_optimizer(self, checkpoint: Mapping[str, Any], path: str) -> None:
+        """Each kind of optimiser has its own options, and would fail on another's at its step."""
+        with suppress(LookupError, TypeError):
+            saved = checkpoint["optimizer_state_dict"]["param_groups"][0].keys()
+            ours = self.alg.optimizer.param_groups[0].keys()
+            if (saved ^ ours) & {"betas", "alpha", "nesterov"}:
+                raise CheckpointError(
+                    f"{path} was trained with another optimiser than "
+                    f"{type(self.alg.optimizer).__name__}: set algorithm.optimizer as it was"
+                )
+
     def _continue_from(self, checkpoint: Mapping[str, Any]) -> None:
         done = checkpoint.get("completed_iterations", checkpoint["iter"] + 1)
         self._last_finished = done - 1 if done else None
         self.current_learning_iteration = self._last_finished
         if not done and not self._trains_after_counter:
             self.current_learning_iteration = 0
-        self.total_env_steps = checkpoint.get("total_env_steps", done * self._steps_per_iteration())
+        # The simulator's own script counts them too.
+        counted = (checkpoint.get("unilab_logger_state") or {}).get("tot_timesteps")
+        guessed = counted or done * self._steps_per_iteration()
+        self.total_env_steps = checkpoint.get("total_env_steps", guessed)
         self.logger.tot_timesteps = self.total_env_steps
         self._loaded_rng, self._seed_at_load = checkpoint.get("rng"), torch.initial_seed()
 

@@ -1,4 +1,4 @@
-"""Watching over rsl-rl's training loop, through the two calls that every release makes."""
+"""Watching over rsl-rl's training loop, through the calls that every release makes."""
 
 import math
 from collections.abc import Callable, Iterator
@@ -7,11 +7,15 @@ from functools import partial
 from typing import Any
 from unittest.mock import patch
 
+import numpy as np
 import torch
 import torch.distributed as dist
 from torch import Tensor
 
 from unilab.rl.adapters.rsl_rl.vec_env import FINAL_OBSERVATION
+from unilab.rl.contracts.driver import logged_numbers
+from unilab.rl.contracts.env import REPORTED_REWARD
+from unilab.rl.logging.progress import surviving_closed_output
 from unilab.rl.runtime.nan_guard import NonFiniteError, require_finite
 from unilab.rl.runtime.stop import StopSignals
 from unilab.rl.runtime.watchdog import StallAlarm
@@ -28,6 +32,9 @@ def supervised(runner: Any) -> Iterator[None]:
             watch = alarm.watch
         log = partial(_end_iteration, runner, stop, runner.logger.log)
         stack.enter_context(patch.object(runner.logger, "log", log))
+        tally = partial(_tally_reported_reward, runner.logger.process_env_step)
+        stack.enter_context(patch.object(runner.logger, "process_env_step", tally))
+        stack.enter_context(runner.alg.optimizer.register_step_pre_hook(runner.note_update))
         stack.enter_context(patch.object(runner.env, "step", _checked_step(runner, watch)))
         # Our check names the env and the step, so rsl-rl need not repeat it.
         stack.enter_context(patch.object(runner, "cfg", {**runner.cfg, "check_for_nan": False}))
@@ -61,6 +68,23 @@ def _checked_step(runner: Any, watch: Callable[[], Any]) -> Callable[[Tensor], A
     return checked
 
 
+def _tally_reported_reward(
+    tally: Callable[..., None],
+    rewards: Tensor,
+    dones: Tensor,
+    extras: Any,
+    *more: Any,
+    **named: Any,
+) -> None:
+    if "log" in extras:  # rsl-rl would fail on text.
+        numbers = logged_numbers(extras).items()
+        extras = {
+            **extras,
+            "log": {k: torch.as_tensor(v) if isinstance(v, np.ndarray) else v for k, v in numbers},
+        }
+    tally(extras.get(REPORTED_REWARD, rewards), dones, extras, *more, **named)
+
+
 def _only(group: Tensor, rows: Tensor) -> Tensor:
     """`group` with all other rows zeroed."""
     return group.reshape(len(rows), -1).where(rows.unsqueeze(1), 0)
@@ -70,7 +94,8 @@ def _end_iteration(runner: Any, stop: StopSignals, log: Callable[..., None], **e
     if bad := [name for name, loss in entry["loss_dict"].items() if not math.isfinite(loss)]:
         raise NonFiniteError(f"PPO's {bad[0]} loss is not finite at iteration {entry['it']}")
     runner.record_iteration(entry["it"])
-    log(**entry)
+    with surviving_closed_output():
+        log(**entry)
     agreed = stop.received
     if runner.is_distributed:  # A signal to any rank stops all of them after the same iteration.
         latest = torch.tensor(agreed or 0, device=runner.device)
@@ -80,3 +105,4 @@ def _end_iteration(runner: Any, stop: StopSignals, log: Callable[..., None], **e
         stop.received = agreed
         runner.save_progress()
         stop.reraise()
+    runner.autosave.save_if_due(runner.save_progress)

@@ -11,6 +11,7 @@ from tensordict import TensorDict
 from torch import Tensor
 
 from unilab.rl.contracts.driver import EnvDriver
+from unilab.rl.contracts.env import REPORTED_REWARD
 from unilab.rl.contracts.errors import EnvContractError, SettingError
 from unilab.rl.contracts.observations import get_obs_dims, split_obs_dict
 
@@ -90,6 +91,8 @@ class RslRlVecEnvAdapter:
         self.episode_lengths += 1
         log = state.info.get("log")
         extras: dict[str, Any] = {} if log is None else {"log": dict(log)}
+        if (reported := state.info.get(REPORTED_REWARD)) is not None:
+            extras[REPORTED_REWARD] = torch.as_tensor(reported, device=self.device)
         if done.any():
             self.episode_returns.masked_fill_(done, 0)
             self.episode_lengths.masked_fill_(done, 0)

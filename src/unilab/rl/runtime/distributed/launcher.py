@@ -6,7 +6,6 @@ When `CUDA_VISIBLE_DEVICES` names GPUs, each rank sees one of them. Otherwise ra
 import math
 import os
 import re
-import signal
 import socket
 import sys
 import time
@@ -19,12 +18,12 @@ from unilab.rl.contracts.errors import SettingError
 from unilab.rl.runtime.distributed import context
 from unilab.rl.runtime.distributed.processes import STOP_GRACE_S, RankError, running_ranks
 from unilab.rl.runtime.reaper import wait_until
-from unilab.rl.runtime.stop import StopSignals
+from unilab.rl.runtime.stop import STOP_SIGNALS, StopSignals
 from unilab.rl.runtime.watchdog import watchdog
 
 # How long a healthy rank may take to finish its iteration, save and exit.
 FINISH_GRACE_S = 600.0
-_STOPPED_CODES = {code for s in (signal.SIGINT, signal.SIGTERM) for code in (-s, 128 + s)}
+_STOPPED_CODES = {code for s in STOP_SIGNALS for code in (-s, 128 + s)}
 _LOST_PEER = re.compile("gloo|nccl|connection (closed|reset)", re.IGNORECASE)
 
 

@@ -116,6 +116,11 @@ class DpParameterSync:
         for tensor, part in zip(tensors, parts, strict=True):
             tensor.copy_(part.view(tensor.shape))
 
+    def average(self, value: Tensor) -> Tensor:
+        """The mean of a floating-point tensor over ranks, as a new tensor."""
+        self.allreduce_mean([mean := value.clone()])
+        return mean
+
     def allreduce_gradients(self, parameters: Iterable[Tensor]) -> None:
         """Average one optimiser's gradients. Call it between `backward` and clipping."""
         started = time.perf_counter()

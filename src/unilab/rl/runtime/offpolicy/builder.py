@@ -133,8 +133,12 @@ def build_runner(
     algo, training = config.algo, config.training
     settings = RuntimeSettings.from_sections(algo, training, algo.get("num_envs"))
     collection = CollectionOptions.from_config(training)
-    options |= config.from_algo((*_PACE, "target_frequency", "policy_before_critic"))
-    options |= config.from_training((*_TRACE, "sim_backend", "env_steps_per_sync", "log_interval"))
+    options |= config.from_algo(
+        (*_PACE, "target_frequency", "policy_before_critic", "scale_rewards")
+    )
+    options |= config.from_training(
+        (*_TRACE, "sim_backend", "env_steps_per_sync", "log_interval", "saved_replay_mb")
+    )
 
     apply_training_seed(options.get("seed"))
     probe = probe_env_contract(env_factory, env_cfg_override)
@@ -163,6 +167,8 @@ def build_runner(
         **config.from_algo(["obs_normalization"]),
         **options,
     )
+    if (seconds := config.from_training(["save_interval_s"]).get("save_interval_s")) is not None:
+        runner.save_interval_s = seconds
     if unread := config.unread():
         warnings.warn(f"the runner does not read {', '.join(unread)}", stacklevel=3)
     return runner

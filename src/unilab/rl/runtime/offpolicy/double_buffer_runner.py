@@ -1,11 +1,13 @@
 """The runner of SAC and FlashSAC: the envs take their next step while the learner updates."""
 
+import itertools
 import math
 import os
 import time
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -27,6 +29,8 @@ from unilab.rl.runtime.ipc.replay_pipelines.device import (
 )
 from unilab.rl.runtime.offpolicy import warmup, worker
 from unilab.rl.runtime.offpolicy.actor_adapter import get_offpolicy_actor_adapter
+from unilab.rl.runtime.offpolicy.replay_files import SAVED_REPLAY_MB, ReplayFiles
+from unilab.rl.runtime.offpolicy.reward_scale import RewardScale
 from unilab.rl.runtime.offpolicy.runner import OffPolicyRunner
 from unilab.rl.runtime.placement import (
     InferencePlacement,
@@ -51,6 +55,8 @@ class DoubleBufferOffPolicyRunner(OffPolicyRunner):
     Replay lives on the learner's device. Other keywords are `OffPolicyRunner`'s.
     """
 
+    resumes_replay = True
+
     def __init__(
         self,
         *,
@@ -65,6 +71,8 @@ class DoubleBufferOffPolicyRunner(OffPolicyRunner):
         inference_slot_capacity: int | None = None,
         inference_epoch: int = 0,
         collector_metrics_interval: int | None = None,
+        saved_replay_mb: float = SAVED_REPLAY_MB,
+        scale_rewards: bool = False,
         **kwargs: Any,
     ) -> None:
         if replay_prefetch_mode != "one_tick":
@@ -74,6 +82,7 @@ class DoubleBufferOffPolicyRunner(OffPolicyRunner):
             if tensor_runtime_settings is not None:
                 kwargs.setdefault(name, getattr(tensor_runtime_settings, name))
         super().__init__(**kwargs)
+        self.saved_replay_mb, self.scale_rewards = saved_replay_mb, scale_rewards
         self.learner_prepare_hook = learner_prepare_hook
         self.replay_pipeline_factory = replay_pipeline_factory or DeviceReplayPipeline
         self.target_frequency = positive_int(target_frequency, "algo.target_frequency")
@@ -142,7 +151,7 @@ class DoubleBufferOffPolicyRunner(OffPolicyRunner):
         logger_type: str = "tensorboard",
         resume_checkpoint: str | None = None,
     ) -> None:
-        """Train until iteration `max_iterations`. A resumed run fills its replay anew."""
+        """Train until iteration `max_iterations`. A resumed run takes up its saved replay."""
         resumed = self._read_checkpoint(resume_checkpoint)
         run = Run(max_iterations, save_interval, os.fspath(log_dir), logger_type, resumed)
         interval = self.tensor_runtime_settings.collector_metrics_interval
@@ -153,6 +162,9 @@ class DoubleBufferOffPolicyRunner(OffPolicyRunner):
         self._open_replay(run.log.trace)
         name = _DISPLAY_NAMES.get(self.algo_type, self.algo_type.upper())
         try:
+            self._open_reward_scale(resumed)
+            if resume_checkpoint and self.resumes_replay:
+                self._restore_replay(Path(resume_checkpoint).parent)
             self._train(run, self._collector_job(run), algo_name=name)
         finally:
             if self.last_run_summary is not None:
@@ -163,6 +175,8 @@ class DoubleBufferOffPolicyRunner(OffPolicyRunner):
     def _open_replay(self, trace: TraceRecorder | None) -> None:
         settings = self.tensor_runtime_settings
         self._rewards_seen, self._has_started = 0, False
+        self._replay_files = ReplayFiles()
+        self._rows_saved, self._replay_saved_at = 0, time.monotonic()
         layout = ReplayBuffer(
             self.replay_buffer_n * self.num_envs,
             self.obs_dim,
@@ -179,6 +193,40 @@ class DoubleBufferOffPolicyRunner(OffPolicyRunner):
             trace_recorder=trace,
             trace_cuda_events=self.trace_cuda_events,
         )
+
+    def _restore_replay(self, folder: Path) -> None:
+        rows = self._replay_files.load(folder, self.completed_iterations, self._replay.row_width)
+        if rows is not None and len(rows) >= self.num_envs:
+            self._replay.restore(rows[len(rows) % self.num_envs :])  # Whole steps of these envs.
+            self._rewards_seen = self._rows_saved = self._replay.rows_added
+            self._has_started = True
+
+    def _save_experience(self, run: Run, *, is_last: bool) -> None:
+        """Replay is large, so only the last checkpoint has it, and one every few minutes."""
+        is_due = is_last or 0 < self.save_interval_s <= time.monotonic() - self._replay_saved_at
+        most = int(self.saved_replay_mb * 2**20) // (4 * self._replay.row_width)
+        has_checkpoint = run.last_checkpoint and self._is_first_rank
+        if is_due and has_checkpoint and most > 0 and self._replay.rows_added > self._rows_saved:
+            rows = self._replay.newest_rows(most)
+            self._replay_files.save(Path(run.log_dir), self.completed_iterations, rows)
+            self._rows_saved, self._replay_saved_at = self._replay.rows_added, time.monotonic()
+
+    def _open_reward_scale(self, resumed: dict[str, Any] | None) -> None:
+        self._reward_scale: RewardScale | None = None
+        if resumed is not None and ("reward_scale" in resumed) != self.scale_rewards:
+            raise SettingError(f"algo.scale_rewards must stay {not self.scale_rewards} on a resume")
+        if not self.scale_rewards:
+            return
+        support = getattr(getattr(self.learner, "qnet", None), "q_support", None)
+        if support is None or getattr(self.learner, "reward_normalizer", None) is not None:
+            raise SettingError("algo.scale_rewards needs a critic like SAC's: set it to false")
+        average = self.dp_sync and self.dp_sync.average
+        self._reward_scale = RewardScale(support, self.learner.gamma, average)
+        if resumed is not None:
+            self._reward_scale.load_state_dict(resumed["reward_scale"])
+
+    def _own_state(self) -> dict[str, Any]:
+        return {"reward_scale": self._reward_scale.state_dict()} if self._reward_scale else {}
 
     @property
     def priv_info_dim(self) -> int:
@@ -249,6 +297,8 @@ class DoubleBufferOffPolicyRunner(OffPolicyRunner):
         self._update_reward_statistics()
         with run.log.time("learner_replay_sample"):
             batch = self._replay.sample_large_batch(iteration, rows)
+            if self._reward_scale:
+                self._reward_scale.apply(batch)
         with run.log.time("train"), run.updates.fork():
             schedule = self._update_schedule()
             learner_metrics = MetricsReadback(
@@ -319,19 +369,25 @@ class DoubleBufferOffPolicyRunner(OffPolicyRunner):
 
     def _update_reward_statistics(self) -> None:
         update = getattr(self.learner, "update_reward_stats", None)
-        if update is None or getattr(self.learner, "reward_normalizer", None) is None:
+        names: tuple[str, ...] = ("rewards", "dones")
+        if self._reward_scale:
+            update, names = self._reward_scale.update, (*names, "truncated")
+        elif getattr(self.learner, "reward_normalizer", None) is None:
             return
-        self._rewards_seen, fresh = self._replay.read_committed_fields(
-            ("rewards", "dones"), start_ptr=self._rewards_seen
-        )
-        update(*(values.view(-1, self.num_envs) for values in fresh.values()))
+        if update is not None:
+            self._rewards_seen, fresh = self._replay.read_committed_fields(
+                names, start_ptr=self._rewards_seen
+            )
+            update(*(values.view(-1, self.num_envs) for values in fresh.values()))
 
     def _conclude(self, run: Run) -> dict[str, Any]:
         """Write the trace, and return what only off-policy summaries have."""
         trace_path = None
         if run.log.trace is not None:
-            folder = self.trace_output_dir or run.log_dir
-            trace_path = str(run.log.trace.write_json(os.path.join(folder, TRACE_FILE)))
+            path = Path(self.trace_output_dir or run.log_dir, TRACE_FILE)
+            # An earlier run's trace, or that of this run before a resume, stays.
+            names = (path.with_suffix(f".{n}.json") if n > 1 else path for n in itertools.count(1))
+            trace_path = str(run.log.trace.write_json(next(p for p in names if not p.exists())))
         manifest = self.runtime_manifest
         manifest["inference_flight"] = dict(_FLIGHT)
         manifest["replay_ingress"] = self._replay.ingress_diagnostics()

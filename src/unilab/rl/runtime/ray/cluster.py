@@ -6,6 +6,7 @@ import os
 import signal
 import socket
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
@@ -15,6 +16,36 @@ from unilab.rl.runtime.ray.api import RayError, ray
 from unilab.rl.runtime.ray.private import private_ray
 
 CONNECT_TIMEOUT_S = 5.0
+# A minute after it loses its head, Ray ends this process without a word. A run must save first.
+HEAD_GRACE_S = 15.0
+
+
+class HeadWatch:
+    """Notices that the head of the connected cluster has gone, which no call to Ray would say."""
+
+    def __init__(self) -> None:
+        self.address, self.is_lost = ray.get_runtime_context().gcs_address, False
+        self._ended = threading.Event()
+        threading.Thread(target=self._watch, daemon=True).start()
+
+    def close(self) -> None:
+        self._ended.set()
+
+    def _watch(self) -> None:
+        last_answer = time.monotonic()
+        while not self._ended.wait(HEAD_GRACE_S / 5) and not self.is_lost:
+            try:
+                _knock(self.address)
+                last_answer = time.monotonic()
+            except OSError:
+                self.is_lost = time.monotonic() - last_answer > HEAD_GRACE_S
+
+
+def _knock(address: str) -> None:
+    target = urlsplit(address if "://" in address else f"//{address}")
+    if not (target.hostname and target.port):
+        raise ValueError("expected HOST:PORT or auto")
+    socket.create_connection((target.hostname, target.port), CONNECT_TIMEOUT_S).close()
 
 
 @contextmanager
@@ -50,11 +81,7 @@ def ray_session(address: str | None = None, **local_resources: Any) -> Iterator[
 def _join(address: str) -> None:
     try:
         if address != "auto":
-            # Ray retries a dead address for minutes.
-            target = urlsplit(address if "://" in address else f"//{address}")
-            if not (target.hostname and target.port):
-                raise ValueError("expected HOST:PORT or auto")
-            socket.create_connection((target.hostname, target.port), CONNECT_TIMEOUT_S).close()
+            _knock(address)  # Ray retries a dead address for minutes.
         ray.init(address, logging_level=logging.ERROR)
     except (OSError, ValueError, RuntimeError, ray.exceptions.RayError) as error:
         raise RayError(f"cannot join the Ray cluster at {address!r}: {error}") from error

@@ -6,7 +6,7 @@ import threading
 from collections import deque
 from collections.abc import Callable
 from concurrent import futures
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from dataclasses import replace
 
 import click
@@ -17,7 +17,7 @@ from unilab.rl.contracts.errors import SettingError, UnilabError
 from unilab.rl.runtime.collector import Collector, CollectorJob, Delivery, Tensors
 from unilab.rl.runtime.collector_report import Report
 from unilab.rl.runtime.ray.api import ray
-from unilab.rl.runtime.ray.cluster import ray_session
+from unilab.rl.runtime.ray.cluster import HeadWatch, ray_session
 from unilab.rl.runtime.ray.placement import Placement, reserve
 from unilab.rl.runtime.ray.plan import plan_gpus
 from unilab.rl.runtime.transport import CollectorError
@@ -55,9 +55,14 @@ class RayTransport:
     newest when it begins, and a dead actor is replaced while the learner is busy."""
 
     def __init__(
-        self, job: CollectorJob, placement: Placement, on_close: Callable[[int], None]
+        self,
+        job: CollectorJob,
+        placement: Placement,
+        head: HeadWatch,
+        on_close: Callable[[int], None],
     ) -> None:
         self._job, self._placement, self._on_close = job, placement, on_close
+        self._head = head
         self._inputs: Arrays | None = None
         self._answers: deque[futures.Future[Delivery]] = deque()
         self._thread = futures.ThreadPoolExecutor(1, f"collector-{job.index}")
@@ -71,6 +76,8 @@ class RayTransport:
         self._answers.append(self._thread.submit(self._collect))
 
     def receive(self, timeout: float) -> Delivery | None:
+        if self._head.is_lost:
+            raise CollectorError(f"the head of the Ray cluster, at {self._head.address}, has gone")
         if self._answers and futures.wait([self._answers[0]], timeout).done:
             return self._answers.popleft().result()
         return None
@@ -81,6 +88,9 @@ class RayTransport:
                 return
             self._closed = True
         self._thread.shutdown(wait=False, cancel_futures=True)
+        if self._head.is_lost:  # Any call would now wait for it.
+            self._on_close(self._job.index)
+            return
         try:
             if self.running:
                 ray.wait([self.actor.close.remote()], timeout=CLOSE_GRACE_S)
@@ -137,11 +147,15 @@ def start_collectors(jobs: list[CollectorJob], address: str | None) -> list[RayT
 
     with ExitStack() as stack:
         stack.enter_context(ray_session(address, num_cpus=len(jobs)))
+        head = stack.enter_context(closing(HeadWatch()))
         plan = plan_gpus(0, len(jobs), mode="rollout_only")
-        placement = stack.enter_context(reserve(plan, gpus_per_bundle=_gpu_share(jobs)))
+        reserved = reserve(plan, gpus_per_bundle=_gpu_share(jobs), is_lost=lambda: head.is_lost)
+        placement = stack.enter_context(reserved)
         transports = [
             # An actor sees only the GPU that Ray gives it, whatever its number is here.
-            RayTransport(replace(job, device=torch.device(job.device).type), placement, closed)
+            RayTransport(
+                replace(job, device=torch.device(job.device).type), placement, head, closed
+            )
             for job in jobs
         ]
         held.push(stack.pop_all())

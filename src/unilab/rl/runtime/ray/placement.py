@@ -1,7 +1,7 @@
 """Reserve the bundles of a GPU plan on the cluster, and start workers on them."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
@@ -39,7 +39,11 @@ class Placement:
 
 @contextmanager
 def reserve(
-    plan: GpuPlan, *, gpus_per_bundle: float = 1, timeout_s: float = BUSY_TIMEOUT_S
+    plan: GpuPlan,
+    *,
+    gpus_per_bundle: float = 1,
+    timeout_s: float = BUSY_TIMEOUT_S,
+    is_lost: Callable[[], bool] = bool,
 ) -> Iterator[Placement]:
     """Hold the plan's bundles inside the block. Leaving it ends the actors started on them.
 
@@ -68,7 +72,8 @@ def reserve(
         node_of = ray.util.placement_group_table(group)["bundles_to_node_id"]
         yield Placement(group, sorted(node_of, key=lambda at: (node_of[at], at)), gpus_per_bundle)
     finally:
-        ray.util.remove_placement_group(group)
+        if not is_lost():  # With no head, this would never return.
+            ray.util.remove_placement_group(group)
 
 
 def _amounts(resources: dict[str, float], bundle: dict[str, float]) -> str:

@@ -71,6 +71,21 @@ class DeviceReplayPipeline:
         self._store(torch.cat(self._replay_buffer.parts_of_rows(transitions), dim=1))
         self._gather_if_due()
 
+    @property
+    def row_width(self) -> int:
+        return self._storage.shape[1]
+
+    def newest_rows(self, most: int) -> torch.Tensor:
+        """A copy on the CPU, oldest first."""
+        count = min(most, self._ptr, self._capacity)
+        start = (self._ptr - count) % self._capacity
+        head = self._storage[start : start + count]
+        return torch.cat([head.cpu(), self._storage[: count - len(head)].cpu()])
+
+    def restore(self, rows: torch.Tensor) -> None:
+        """Store rows that `newest_rows` gave, as many of the newest as fit."""
+        self._store(rows[-self._capacity :].to(self._device))
+
     def progress(self, *, wait: bool = False) -> bool:
         """Store all published rows, leaving none to `wait` for. Say whether there were any."""
         before = self._ptr

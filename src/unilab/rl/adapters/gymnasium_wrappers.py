@@ -1,0 +1,81 @@
+"""Gymnasium's wrappers, as far as they concern the adapter: records and running statistics."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from typing import Any
+from unittest.mock import patch
+
+import numpy as np
+from gymnasium.vector import VectorEnv, VectorObservationWrapper
+from gymnasium.wrappers.vector import NormalizeObservation, RecordEpisodeStatistics
+
+_TALLIES = ("episode_returns", "episode_lengths", "episode_start_times", "prev_dones")
+
+Info = Mapping[str, Any] | list[Mapping[str, Any]]
+
+
+def final_observations(info: Info) -> list[Any] | None:
+    """Each env's last observation before a reset in this step, if the envs reset themselves."""
+    if isinstance(info, list):  # As `DictInfoToList` leaves it.
+        found = [one.get("final_obs") for one in info]
+        return found if any(obs is not None for obs in found) else None
+    return list(info["final_obs"]) if "final_obs" in info else None
+
+
+def recorded_return(info: Info, index: int) -> float | None:
+    """What `RecordEpisodeStatistics` says of the episode that an env has just ended."""
+    own = info[index] if isinstance(info, list) else info
+    # Of two such wrappers, the one inside is nearer to the env's own reward.
+    for place in (own.get("final_info", {}), own):
+        episode = place.get("episode")
+        if isinstance(episode, Mapping) and "r" in episode:
+            if isinstance(info, list):
+                return float(np.ravel(episode["r"])[0])
+            if "_episode" not in place or place["_episode"][index]:
+                return float(episode["r"][index])
+    return None
+
+
+def running_statistics(envs: VectorEnv, name: str) -> bool:
+    """Whether a wrapper, around the vector or inside it, still updates the statistics `name`."""
+    inner: Any = envs.unwrapped
+    chains = [envs, *getattr(inner, "envs", [])[:1]]
+    for layer in (layer for chain in chains for layer in _layers(chain)):
+        if name in vars(layer) and getattr(layer, "update_running_mean", True):
+            return True
+    # Envs in other processes can only be asked.
+    if not hasattr(inner, "envs") and hasattr(inner, "call"):
+        return any(inner.call("has_wrapper_attr", name)) and (
+            not all(inner.call("has_wrapper_attr", "update_running_mean"))
+            or any(inner.get_attr("update_running_mean"))
+        )
+    return False
+
+
+@contextmanager
+def partial_reset(envs: VectorEnv, chosen: np.ndarray) -> Iterator[None]:
+    """Keep wrappers from taking a reset of the `chosen` envs for a reset of all."""
+    with ExitStack() as stack:
+        for layer in _layers(envs):
+            if isinstance(layer, RecordEpisodeStatistics):
+                for name in _TALLIES:
+                    stack.callback(
+                        _restore_others, layer, name, getattr(layer, name).copy(), chosen
+                    )
+            elif isinstance(layer, NormalizeObservation):  # It refuses, unless it is paused.
+                stack.callback(setattr, layer, "update_running_mean", layer.update_running_mean)
+                layer.update_running_mean = False
+                plain = partial(VectorObservationWrapper.reset, layer)
+                stack.enter_context(patch.object(layer, "reset", plain))
+        yield
+
+
+def _restore_others(layer: Any, name: str, before: np.ndarray, chosen: np.ndarray) -> None:
+    setattr(layer, name, np.where(chosen, getattr(layer, name), before))
+
+
+def _layers(env: Any) -> Iterator[Any]:
+    while env is not None:
+        yield env
+        env = vars(env).get("env")

@@ -1,0 +1,95 @@
+"""What an env gives is what is learned from and reported, whatever its scale and wrappers."""
+
+import gymnasium as gym
+import numpy as np
+import pytest
+import torch
+
+from tests.training.plugins import Countdown
+from tests.training.support import ALGORITHMS, RUNS, train_tiny
+from unilab.rl.contracts.errors import UnilabError
+from unilab.rl.logging.events import read_scalars
+from unilab.rl.runtime.offpolicy.reward_scale import RewardScale
+from unilab.training.evaluate import evaluate
+from unilab.training.plan import plan_run
+
+WRAPPED = "tests.training.plugins:wrapped"
+
+
+@pytest.fixture
+def register():
+    yield lambda maker: gym.register("Test-v0", maker, disable_env_checker=True) or "Test-v0"
+    del gym.registry["Test-v0"]
+
+
+@pytest.mark.parametrize("algo", ALGORITHMS)
+def test_the_envs_own_return_and_all_its_numbers_are_reported(tmp_path, algo):
+    assert train_tiny(algo, tmp_path, env=WRAPPED)["final_mean_reward"] == pytest.approx(3, 1e-4)
+    assert evaluate(tmp_path, episodes=2)["mean_return"] == pytest.approx(3, 1e-4)
+    curves = read_scalars(tmp_path)
+    assert set(curves["Metrics/speed"].values()) == {2}
+    assert set(curves["Episode/height"].values()) == {1}
+    with pytest.raises(UnilabError, match="does not keep its statistics"):
+        evaluate(tmp_path, overrides=["env.normalize=true"])
+
+
+def test_normalised_rewards_are_not_taken_for_a_return(register):
+    env = register(lambda: gym.wrappers.NormalizeReward(Countdown()))
+    with pytest.raises(UnilabError, match="RecordEpisodeStatistics"):
+        evaluate(RUNS / "sac", env=env)
+
+
+@pytest.mark.parametrize("algo", ["sac", "flashsac"])
+@pytest.mark.parametrize("bound", [np.inf, np.finfo(np.float32).max])
+def test_a_squashed_policy_must_be_told_how_far_unbounded_actions_go(
+    tmp_path, register, algo, bound
+):
+    actions = []
+
+    class Unbounded(Countdown):
+        action_space = gym.spaces.Box(-bound, bound, (1,))
+
+        def step(self, action):
+            actions.append(abs(action[0]))
+            return super().step(action)
+
+    with pytest.raises(UnilabError, match=r"env\.action_scale"):
+        train_tiny(algo, tmp_path, env=register(Unbounded))
+    train_tiny(algo, tmp_path, "env.action_scale=50", env="Test-v0")
+    assert 1 < max(actions) <= 50
+
+
+def test_sac_trains_alike_on_any_scale_and_offset_of_reward(tmp_path, register):
+    def make(scale, offset):
+        return gym.wrappers.TransformReward(gym.make("Pendulum-v1"), lambda r: r * scale + offset)
+
+    register(make)
+    actors = []
+    for scale, offset in ((1, 0), (20, 0), (0.001, 0), (1, 30)):
+        words = [f"env.scale={scale}", f"env.offset={offset}"]
+        summary = train_tiny("sac", tmp_path / f"{scale}_{offset}", *words, env="Test-v0")
+        actors.append(torch.load(summary["last_checkpoint"])["actor"])
+    for actor in actors[1:]:
+        torch.testing.assert_close(actor, actors[0], atol=1e-3, rtol=0)
+
+
+@pytest.mark.parametrize("support", [(-500, 500), (0, 10)])
+def test_rescaled_values_are_one_rising_line_of_the_true_ones_however_episodes_end(support):
+    gamma, scale = 0.9, RewardScale(torch.tensor(support).float(), 0.9)
+    scale.update(torch.tensor([[3.0], [7.0]]), torch.zeros(2, 1), torch.zeros(2, 1))
+    true, rescaled = [], []
+    for length in (1, 2, 5, 30):
+        rewards, dones = torch.linspace(1, 4, length), torch.eye(length)[-1]
+        discounts = gamma ** torch.arange(length)
+        true.append(float(rewards @ discounts))
+        scale.apply({"rewards": rewards, "dones": dones, "truncated": torch.zeros(length)})
+        rescaled.append(float(rewards @ discounts))
+    slopes = np.diff(rescaled) / np.diff(true)
+    assert slopes[0] > 0 and slopes == pytest.approx(slopes[0], rel=1e-3)
+
+
+def test_stored_runs_and_scripts_keep_their_own_rewards():
+    record = RUNS / "sac/run_config.json"
+    script = {"algo": "sac", "env": "Pendulum-v1", "overrides": ["defaults_from=unilab-rl"]}
+    for request in ({"resume": RUNS / "sac"}, {"config": record}, script):
+        assert plan_run(**request).cfg["algo"]["scale_rewards"] is False
