@@ -76,6 +76,7 @@ def test_a_completion_has_the_form_of_its_prompt(sampler):
     assert seen["prompts"] == ["a", "a", CHAT, CHAT]
     assert seen["completions"][0] == samples[0].response
     assert seen["completions"][3] == [{"role": "assistant", "content": samples[3].response}]
+    assert [sample.prompt for sample in samples[1:3]] == ["a", "u:b\na:"]
     assert seen["completion_ids"][0] == samples[0].tokens[1:]
 
 

@@ -2,7 +2,9 @@ import copy
 import math
 
 import pytest
+import torch
 
+from unilab.rl.algos.grpo.loss import group_mean_loss
 from unilab.rl.algos.grpo.train_data import build_train_data
 from unilab.rl.contracts.sample import Sample, SampleError
 
@@ -46,6 +48,12 @@ def test_in_a_flat_list_group_index_names_the_prompt():
     pairs = [(0, 0.0), (1, 7.0), (0, 2.0), (1, 7.0), (2, 5.0)]
     data = build_train_data([sample(reward, group_index=prompt) for prompt, reward in pairs])
     assert data["rewards"] == pytest.approx([-math.sqrt(0.5), 0, math.sqrt(0.5), 0, 0], abs=1e-5)
+
+
+def test_a_group_counts_once_in_a_loss_however_long_or_split():
+    losses, masks = torch.tensor([[1.0, 2.0], [6.0, 99.0], [5.0, 99.0]]), [[1, 1], [1, 0], [1, 0]]
+    loss = group_mean_loss(losses, torch.tensor(masks), torch.tensor([3, 3, 1]), 2)
+    assert loss.item() == pytest.approx(((1 + 2 + 6) / 3 + 5) / 2)
 
 
 def test_reward_key_picks_from_a_dict():

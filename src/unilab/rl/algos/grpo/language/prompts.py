@@ -21,10 +21,12 @@ class PromptError(UnilabError, ValueError):
 
 @dataclass(frozen=True)
 class Prompt:
-    """One row. `prompt` is text or chat messages, and `place` says where the row came from."""
+    """One row. `prompt` is text or chat messages, `text` is that after the chat template, and
+    `place` says where the row came from."""
 
     prompt: str | list[dict[str, Any]]
     columns: dict[str, Any]
+    text: str
     tokens: list[int]
     place: str
 
@@ -64,7 +66,7 @@ def tokenize_rows(
             tokenizer(chosen, add_special_tokens=not kind, verbose=False).input_ids
         )
     prompts = []
-    for (place, row), kind in zip(rows.items(), is_complete, strict=True):
+    for (place, row), text, kind in zip(rows.items(), texts, is_complete, strict=True):
         tokens = next(encoded[kind])
         if not tokens:
             raise PromptError(f"{place}: the tokenizer makes no tokens of this prompt")
@@ -74,7 +76,7 @@ def tokenize_rows(
                 f"rollout.max_new_tokens={new_tokens} pass the model's context of {context}"
             )
         columns = {name: value for name, value in row.items() if name != "prompt"}
-        prompts.append(Prompt(row["prompt"], columns, tokens, place))
+        prompts.append(Prompt(row["prompt"], columns, text, tokens, place))
     return prompts
 
 

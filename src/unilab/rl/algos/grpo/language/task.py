@@ -76,7 +76,7 @@ def _describe(sample: Sample, prompt: Prompt, number: int) -> None:
     columns = copy.deepcopy(prompt.columns)
     if sample.group_index is None:
         sample.group_index = number
-    sample.prompt = sample.prompt or copy.deepcopy(prompt.prompt)
+    sample.prompt = sample.prompt or prompt.text
     if sample.label is None:
         sample.label = columns.get("label")
     nested = columns.pop("metadata") if isinstance(columns.get("metadata"), dict) else {}
