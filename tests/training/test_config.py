@@ -97,7 +97,7 @@ def test_the_printed_config_reads_back_the_same(tmp_path, algo):
         ("ppo", "algo.gamma=1", "did you mean algo.algorithm.gamma?"),
         ("appo", "algo.num_steps_per_env=1", "did you mean algo.steps_per_env?"),
         ("flashsac", "algo.actor_lr=1", "algo.actor_lr applies to sac, not flashsac"),
-        ("ppo", "training.ray.collectors=2", "applies to appo, sac, flashsac, not ppo"),
+        ("ppo", "training.ray.collectors=2", "applies to appo, sac, flashsac, grpo, not ppo"),
         ("sac", "training.devices=[0,1]", "CUDA_VISIBLE_DEVICES"),
         ("sac", "algo.num_envs=many", "algo.num_envs: Value 'many'"),
         ("sac", "algo.num_envs=2.5", "could not be converted to Integer"),

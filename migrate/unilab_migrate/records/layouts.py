@@ -8,8 +8,15 @@ _ALGORITHM_KEYS = (
     ("appo", {"actor", "critic", "optimizer"}),
     ("ppo", {"actor_state_dict", "critic_state_dict"}),
     ("ppo", {"model_state_dict", "optimizer_state_dict", "iter"}),  # before rsl-rl 4
+    ("grpo", {"policy", "optimizer", "iteration"}),
 )
-_ALGORITHM_NAMES = {"sac": "SAC", "flash_sac": "FlashSAC", "appo": "APPO", "ppo": "PPO"}
+_ALGORITHM_NAMES = {
+    "sac": "SAC",
+    "flash_sac": "FlashSAC",
+    "appo": "APPO",
+    "ppo": "PPO",
+    "grpo": "GRPO",
+}
 _RECORD_KEYS = (
     ("rollout dump", {"rollout_id", "samples"}),
     ("train data dump", {"rollout_id", "rollout_data"}),
@@ -20,7 +27,7 @@ _RECORD_KEYS = (
 
 
 def checkpoint_algorithm(state: Any) -> str | None:
-    """`ppo`, `appo`, `sac` or `flash_sac`; None for anything that is not their checkpoint."""
+    """`ppo`, `appo`, `sac`, `flash_sac` or `grpo`; None for anything but their checkpoint."""
     return _first_match(state, _ALGORITHM_KEYS)
 
 

@@ -22,6 +22,13 @@ _TASK = click.option("--task", metavar="NAME/SIM", help="A simulator's task, in 
 _CONFIG_DIR = click.option(
     "--config-dir", type=_PATH, metavar="DIR", help="A project's own Hydra configs, for --task."
 )
+_MODEL = click.option("--model", metavar="NAME", help="GRPO: a language model's name or folder.")
+_PROMPTS = click.option(
+    "--prompts", metavar="FILE", help="GRPO: JSON Lines, with a prompt in each."
+)
+_REWARD = click.option(
+    "--reward", multiple=True, metavar="MODULE:NAME", help="GRPO: a function. Several add up."
+)
 
 
 def _print_version(context: click.Context, _option: click.Parameter, asked: bool) -> None:
@@ -50,10 +57,13 @@ def main() -> None:
 
 
 @main.command(short_help="Train a policy, and write a run folder.")
-@click.option("--algo", type=click.Choice(["ppo", "appo", "sac", "flashsac"], False))
+@click.option("--algo", type=click.Choice(["ppo", "appo", "sac", "flashsac", "grpo"], False))
 @click.option("--env", metavar="ENV", help=_ENV_HELP)
 @_TASK
 @_CONFIG_DIR
+@_MODEL
+@_PROMPTS
+@_REWARD
 @click.option("--config", type=_PATH, metavar="FILE", help="A YAML file, or a run_config.json.")
 @click.option("--resume", type=_PATH, help="A run folder or checkpoint to go on from.")
 @click.option("--print-config", is_flag=True, help="Print every setting as YAML, and stop.")
@@ -65,6 +75,7 @@ def train(print_config: bool, **request: Any) -> None:
     unilab train --algo sac --env Pendulum-v1
     unilab train --algo ppo --env my_env:make algo.seed=3
     unilab train --algo ppo --task go2_joystick_flat/mujoco
+    unilab train --algo grpo --model MODEL --prompts prompts.jsonl --reward rewards:score
     """
     config = request["config"]
     record = config if config and config.match("run_config*.json") else None
@@ -88,10 +99,15 @@ def train(print_config: bool, **request: Any) -> None:
 
 @main.command("eval", short_help="Measure a policy's return.")
 @click.argument("run", type=_PATH, metavar="RUN_OR_CHECKPOINT")
-@click.option("--episodes", type=click.IntRange(1), default=20, show_default=True, metavar="N")
+@click.option(
+    "--episodes", type=click.IntRange(1), metavar="N", help="[default: 20, or GRPO's prompts]"
+)
 @click.option("--env", metavar="ENV", help=f"{_ENV_HELP}  [default: the run's]")
 @_TASK
 @_CONFIG_DIR
+@_MODEL
+@_PROMPTS
+@_REWARD
 @click.option("--seed", type=int, default=0, show_default=True, help="Picks the episodes.")
 @click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
 @click.argument("overrides", nargs=-1, metavar="[KEY=VALUE]...")

@@ -3,9 +3,11 @@
 from collections.abc import Sequence
 from contextlib import closing
 from pathlib import Path
+from statistics import fmean, pstdev
 from typing import TypedDict
 
 from unilab.rl.contracts.errors import EnvContractError, SettingError
+from unilab.training.grpo_settings import Function
 from unilab.training.plan import plan_run
 from unilab.training.sources import key_of
 
@@ -22,20 +24,43 @@ class Evaluation(TypedDict):
 def evaluate(
     run: str | Path,
     *,
-    episodes: int = 20,
+    episodes: int | None = None,
     env: str | None = None,
     task: str | None = None,
     config_dir: str | Path | None = None,
+    model: str | Path | None = None,
+    prompts: str | Path | None = None,
+    reward: Function | Sequence[Function] | None = None,
     seed: int = 0,
     overrides: Sequence[str] = (),
 ) -> Evaluation:
-    """Play whole episodes on the CPU with the mean action of a checkpoint, or of a run's newest."""
-    if episodes < 1:
+    """Play whole episodes on the CPU with the mean action of a checkpoint, or of a run's newest.
+
+    By default there are 20. For GRPO, an episode is a prompt's greedy completion, and all are used.
+    """
+    if episodes is not None and episodes < 1:
         raise SettingError(f"episodes must be at least 1, not {episodes}")
     for word in overrides:
         if key_of(word) == "algo.seed" or key_of(word).startswith("training."):
             raise SettingError(f"{word} has no effect on an evaluation; see `unilab eval --help`")
-    plan = plan_run(env=env, task=task, config_dir=config_dir, resume=run, overrides=overrides)
+    plan = plan_run(
+        env=env,
+        task=task,
+        config_dir=config_dir,
+        model=model,
+        prompts=prompts,
+        reward=reward,
+        resume=run,
+        overrides=overrides,
+    )
+    if plan.cfg["algo"]["algo"] == "grpo":
+        from unilab.training.algorithms import grpo
+
+        rewards = grpo.returns(plan, episodes, seed)
+        return Evaluation(
+            episodes=len(rewards), mean_return=fmean(rewards), std_return=pstdev(rewards)
+        )
+    episodes = episodes or 20
 
     import torch
 

@@ -3,7 +3,7 @@
 import copy
 import sys
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -26,12 +26,13 @@ from unilab.training.plan import Plan
 
 # Layers this narrow gain little from more threads, and crawl when those must share cores.
 _NARROW_LAYER = 128
-_MODULES = {"ppo": "ppo", "appo": "appo", "sac": "offpolicy", "flashsac": "offpolicy"}
+_MODULES = {"sac": "offpolicy", "flashsac": "offpolicy"}
 
 
 def algorithm_of(cfg: Config) -> ModuleType:
     """Imported on demand, because rsl-rl takes seconds to load and SAC does not need it."""
-    name = f"unilab.training.algorithms.{_MODULES[cfg['algo']['algo']]}"
+    algo = cfg["algo"]["algo"]
+    name = f"unilab.training.algorithms.{_MODULES.get(algo, algo)}"
     import_quickly([name])
     return sys.modules[name]
 
@@ -65,9 +66,8 @@ class Job:
     resumed_iterations: int
     rank: int
     device: str
-    env_factory: EnvFactory
-    env_overrides: Config | None
     changed: frozenset[str]
+    plan: Plan
 
     @classmethod
     def for_this_rank(cls, plan: Plan, folder: Path) -> "Job":
@@ -80,8 +80,15 @@ class Job:
         resume = str(plan.checkpoint) if plan.checkpoint else None
         done = (plan.state or {}).get("iteration", 0)
         device = _device(cfg["training"])
-        env = env_factory_of(cfg, device), env_overrides_of(cfg)
-        return cls(cfg, folder, resume, done, rank, device, *env, plan.changed)
+        return cls(cfg, folder, resume, done, rank, device, plan.changed, plan)
+
+    @cached_property
+    def env_factory(self) -> EnvFactory:
+        return env_factory_of(self.cfg, self.device)
+
+    @cached_property
+    def env_overrides(self) -> Config | None:
+        return env_overrides_of(self.cfg)
 
     @property
     def log_backend(self) -> str:

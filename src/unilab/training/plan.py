@@ -15,9 +15,10 @@ from unilab.rl.runtime.checkpoint import (
     why_it_cannot_load,
 )
 from unilab.rl.runtime.distributed.context import current_dp_rank
-from unilab.training import run_folder, schema, simulator, trust
+from unilab.training import grpo_settings, run_folder, schema, simulator, trust
 from unilab.training.architecture import rates_from_optimizers, settings_from_weights
 from unilab.training.config import Config, leaves, load_config, merged, setting_types, value_at
+from unilab.training.grpo_settings import Function, Request
 from unilab.training.record import hide_variables, literal
 from unilab.training.resume import changed_settings, refuse_ignored_rate
 from unilab.training.script_defaults import DEFAULTS_KEY, script_defaults
@@ -42,6 +43,7 @@ class Plan:
     public: Config = field(default_factory=dict)
     variables: list[str] = field(default_factory=list)
     changed: frozenset[str] = frozenset()
+    request: Request = field(default_factory=Request)
 
 
 def plan_run(
@@ -50,6 +52,9 @@ def plan_run(
     *,
     task: str | None = None,
     config_dir: str | Path | None = None,
+    model: str | Path | None = None,
+    prompts: str | Path | None = None,
+    reward: Function | Sequence[Function] | None = None,
     config: str | Path | Mapping[str, Any] | None = None,
     resume: str | Path | None = None,
     overrides: Sequence[str] = (),
@@ -63,6 +68,8 @@ def plan_run(
     checkpoint = None if resume is None else run_folder.find_checkpoint(resume)
     state = None if checkpoint is None else load_checkpoint(checkpoint)
     algo = _choose_algorithm(algo, given, overrides, checkpoint, state)
+    request = Request(model, prompts, reward)
+    request.check_fits(algo, env or task)
     record = checkpoint and run_folder.record_of(checkpoint)
     resumed = [read_settings(record)] if record else []
 
@@ -74,6 +81,8 @@ def plan_run(
         given.insert(0, Source(_env_part(composed.settings)) if resumed else composed)
     if env:
         typed.setdefault("training", {})["task_name"] = literal(env)
+    if flags := request.settings():
+        typed.setdefault("algo", {}).update(literal(flags))
     sources = _checked(
         [*resumed, *given, Source(typed)],
         next(iter(resumed), None),
@@ -94,15 +103,20 @@ def plan_run(
     ]
     if checkpoint and not resumed:
         layers.insert(0, _without_a_record(algo, checkpoint, layers))
-    layers.insert(0, script_defaults(algo, sources, layers))
+    if algo == "grpo":
+        layers = list(map(grpo_settings.without_verls_prefix, layers))
+    else:
+        layers.insert(0, script_defaults(algo, sources, layers))
     cfg = load_config(algo, layers)
     cfg["algo"]["algo"] = algo
+    if algo == "grpo":
+        grpo_settings.complete(cfg, schema.GRPOTraining())
     _check_env(cfg)
     written, changed = merged(layers), frozenset[str]()
     if checkpoint and state is not None:
         changed = changed_settings(before, written, cfg, checkpoint)
         refuse_ignored_rate(cfg, state, changed)
-    return Plan(cfg, checkpoint, state, *hide_variables(written, cfg), changed)
+    return Plan(cfg, checkpoint, state, *hide_variables(written, cfg), changed, request)
 
 
 def _choose_algorithm(
@@ -134,7 +148,9 @@ def _algorithm_of(state: Mapping[str, Any], checkpoint: Path) -> str:
     if obstacle and ("model_state_dict" in state or not run_folder.record_of(checkpoint)):
         raise CheckpointError(f"{checkpoint} does not load, as {obstacle}")
     if not (algo := checkpoint_algorithm(state)):
-        raise CheckpointError(f"{checkpoint} is not a checkpoint of PPO, APPO, SAC or FlashSAC")
+        raise CheckpointError(
+            f"{checkpoint} is not a checkpoint of PPO, APPO, SAC, FlashSAC or GRPO"
+        )
     for name, weight in leaves(state):
         is_actors = name.startswith(("actor.", "actor_state_dict.")) and hasattr(weight, "isnan")
         if is_actors and weight.isnan().any():  # SAC's actor would hide this behind zero actions.

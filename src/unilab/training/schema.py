@@ -3,8 +3,10 @@
 from dataclasses import dataclass, field, make_dataclass
 from typing import Any
 
+from unilab.rl.algos.grpo.config import RayConfig
 from unilab.rl.contracts.errors import SettingError
 from unilab.rl.runtime.autosave import SAVE_INTERVAL_S
+from unilab.training import grpo_settings
 
 # The `algo:` section
 
@@ -281,11 +283,21 @@ class OffPolicyTraining(CollectorTraining):
     saved_replay_mb: float = 512.0
 
 
+@dataclass
+class GRPOTraining(Training):
+    device: str | None = None
+    colocate: bool = False
+    offload_train: bool | None = None
+    offload_rollout: bool | None = None
+    ray: RayConfig = field(default_factory=RayConfig)
+
+
 _SECTIONS: dict[str, tuple[type, type]] = {
     "ppo": (PPO, Training),
     "appo": (APPO, APPOTraining),
     "sac": (SAC, OffPolicyTraining),
     "flashsac": (FlashSAC, OffPolicyTraining),
+    "grpo": (grpo_settings.GRPO, GRPOTraining),
 }
 ALGORITHMS = tuple(_SECTIONS)
 
@@ -301,4 +313,6 @@ def root(algo: str) -> type:
         ("env", dict[str, Any], field(default_factory=dict)),
         ("reward", dict[str, Any], field(default_factory=dict)),
     ]
+    if algo == "grpo":
+        fields += [(n, c, field(default_factory=c)) for n, c in grpo_settings.SECTIONS.items()]
     return make_dataclass("Config", fields)

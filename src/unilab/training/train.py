@@ -18,6 +18,7 @@ from unilab.rl.runtime.distributed import context
 from unilab.rl.runtime.distributed.launcher import DpRankSupervisor
 from unilab.rl.runtime.startup import import_quickly
 from unilab.training import simulator, trust
+from unilab.training.grpo_settings import Function
 from unilab.training.plan import Plan, plan_run
 from unilab.training.record import record_entries
 from unilab.training.run_folder import CONFIG_FILE, RunFolder, user_path
@@ -29,6 +30,9 @@ def train(
     *,
     task: str | None = None,
     config_dir: str | Path | None = None,
+    model: str | Path | None = None,
+    prompts: str | Path | None = None,
+    reward: Function | Sequence[Function] | None = None,
     config: str | Path | Mapping[str, Any] | None = None,
     resume: str | Path | None = None,
     overrides: Sequence[str] = (),
@@ -43,6 +47,9 @@ def train(
         env,
         task=task,
         config_dir=config_dir,
+        model=model,
+        prompts=prompts,
+        reward=reward,
         config=config,
         resume=resume,
         overrides=overrides,

@@ -33,6 +33,8 @@ _JOBS = {
     "data_augmentation_func": ("a symmetry", r"obs"),
     "_target_": ("a part of an env", r"(?i)env|cfg"),
     "task_name": ("an env factory", r"(?i)env"),
+    "reward": ("a reward function", r"completion|sample"),
+    "rollout_function": ("a rollout function", r"generate"),
     "gymnasium_id": ("a Gymnasium env", r"(?i)regist|gym"),
 }
 _LIBRARY = ("unilab", "rsl_rl")
@@ -94,6 +96,9 @@ def _named_in(settings: Config, simulated: bool) -> Iterator[Named]:
                 yield Named(path, value, "task_name" if is_factory else "gymnasium_id")
             elif (last == "address" and value != "local") or "${oc.env:" in value:
                 yield Named(path, value, "")
+        elif (section, last) == ("algo", "model"):
+            # A download, and a config that may name kernels to download.
+            yield Named(path, value, "")
         elif last in _JOBS and (section == "algo" or last == "_target_"):
             yield Named(path, value, last)
         elif simulated and section != "algo" and _could_be_imported(value):
