@@ -40,11 +40,16 @@ SIMULATOR_NEEDS := unisim-core==1.7.4 mujoco==3.11.0 mjbatch-uni==0.2.5 etils gl
 
 # These run on a stand-in GPU, which follows CUDA's rules on the CPU. `make gpu` uses a real one.
 CUDA_TESTS = $(shell grep -rl --include='test_*.py' mark.cuda tests)
-test: lint .venv/simulator-wheels/ready .venv/simulator/ready
+# The demo records its project on the real old package.
+.venv/unilab-rl/ready: | .venv/ready
+	$(BIN)/pip install --quiet --upgrade --no-deps --target $(@D) unilab-rl==1.2.1
+	touch $@
+
+test: lint .venv/unilab-rl/ready .venv/simulator-wheels/ready .venv/simulator/ready
 	OMP_NUM_THREADS=1 PYTHONPATH=tests/standin_cuda $(BIN)/pytest -n 2 -m cuda $(CUDA_TESTS)
 	$(BIN)/pytest -n 2 --dist loadfile -m "not cuda"
 
-demo: setup
+demo: setup .venv/unilab-rl/ready
 	$(BIN)/python examples/demo.py
 
 demo-sim: .venv/simulator/ready

@@ -29,9 +29,22 @@ def run(paths: Sequence[str], options: Options, diff: bool, check: bool) -> int:
     report = Report(plan, base, written=not dry_run, to_stderr=diff)
     if diff:
         report.patch()
-    getattr(report, projects[0].options.output_format or "text")()
+    output_format = projects[0].options.output_format or "text"
+    getattr(report, output_format)()
+    if plan.changes and output_format == "text":
+        _suggest_snapshot([base, *(project.root for project in projects)], dry_run)
     unfinished = any(finding.kind in ("manual", "error") for finding in plan.findings)
     return int(unfinished or (dry_run and bool(plan.changes)))
+
+
+def _suggest_snapshot(folders: Sequence[Path], dry_run: bool) -> None:
+    if not any(any(folder.glob("*snapshot*.json")) for folder in folders):
+        first = "first" if dry_run else "`undo` this, then"
+        click.echo(
+            f"To prove that training stays the same, {first} run `unilab-migrate snapshot -- "
+            "python train.py` in the old environment.",
+            err=True,
+        )
 
 
 def _resolve(path: Path) -> Path:

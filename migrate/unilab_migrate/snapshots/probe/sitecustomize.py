@@ -1,0 +1,84 @@
+"""Starts the probe in each Python process of a recorded command.
+
+This folder goes first on the command's PYTHONPATH, so Python imports this file as it starts. The
+probe runs in the user's environment: it needs only Python 3.8 and, once they import it, torch.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import importlib.util
+import os
+import sys
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from types import ModuleType
+
+
+class _AfterImport:
+    """An import finder that calls a function once a module has been run."""
+
+    def __init__(self, actions: dict[str, Callable[[ModuleType], None]]) -> None:
+        self._actions = actions
+
+    def find_spec(self, name: str, path: object = None, target: object = None) -> Any:
+        action = self._actions.pop(name, None)
+        if action is None:
+            return None
+        try:
+            spec: Any = importlib.util.find_spec(name)
+        finally:
+            self._actions[name] = action
+        if spec and spec.loader:
+            execute = spec.loader.exec_module
+
+            def exec_module(module: ModuleType) -> None:
+                execute(module)
+                if module.__name__ == name:
+                    action(module)
+
+            spec.loader.exec_module = exec_module
+        return spec
+
+
+def _start(folder: str) -> None:
+    if os.path.exists(os.path.join(folder, "stop")):
+        os._exit(130)  # A driver script has gone on to its next program.
+    import unilab_probe_files
+
+    open(os.path.join(folder, f"{os.getpid()}.python"), "w").close()
+    guard = unilab_probe_files.Guard(folder, os.environ["UNILAB_PROBE_PROJECT"])
+    sys.addaudithook(guard.on_event)
+
+    def watch_optimizers(module: ModuleType) -> None:
+        import unilab_probe_steps
+
+        unilab_probe_steps.install(module, folder)
+
+    actions = {
+        "torch.optim.optimizer": watch_optimizers,
+        "torch.serialization": guard.wrapping("save", "f"),
+        "safetensors.torch": guard.wrapping("save_file", "filename"),
+    }
+    sys.meta_path.insert(0, _AfterImport(actions))
+
+
+def _run_hidden_sitecustomize() -> None:
+    """The environment may have a module of this name too."""
+    here = os.path.dirname(__file__)
+    sys.path[:] = [entry for entry in sys.path if entry != here]
+    this = sys.modules.pop(__name__)
+    try:
+        with contextlib.suppress(ModuleNotFoundError):
+            importlib.import_module(__name__)
+    finally:
+        sys.modules.setdefault(__name__, this)
+        sys.path.append(here)
+
+
+if __name__ == "sitecustomize":
+    if os.path.isdir(os.environ.get("UNILAB_PROBE", "")):
+        _start(os.environ["UNILAB_PROBE"])
+    _run_hidden_sitecustomize()

@@ -1,0 +1,125 @@
+"""Leaves the user's files as they were before a recorded run.
+
+The probe saves what the command's Python processes change, wherever that is, and all of it is put
+back. Shell commands and compiled code cannot be watched, so against those the project's files are
+saved beforehand.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import shutil
+import stat
+import tempfile
+from collections.abc import Iterator
+from itertools import islice
+from pathlib import Path
+
+from unilab_migrate.engine.atomic import replace_file
+from unilab_migrate.engine.errors import UsageError
+from unilab_migrate.engine.find import NEVER_ENTERED, UNDO_FOLDER
+
+_MAX_FILES = 20_000
+#: Larger files, and all past the total, get a hard link, which guards against deletion only.
+_MAX_COPY_BYTES, _MAX_TOTAL_BYTES = 4_000_000, 200_000_000
+
+
+class Workspace:
+    def __init__(self, project: Path) -> None:
+        self._project, home = project, project / UNDO_FOLDER
+        if home.is_symlink():
+            raise UsageError(f"{home} is a symbolic link")
+        home.mkdir(exist_ok=True)
+        replace_file(home / ".gitignore", b"*\n")
+        #: What the last recorded run printed and wrote.
+        self.last_run = home / "last-run"
+        if self.last_run.is_symlink():
+            self.last_run.unlink()
+        shutil.rmtree(self.last_run, ignore_errors=True)
+        self.last_run.mkdir(mode=0o700)
+        #: For the probe. It stays if anything in it could not be put back.
+        self.folder = Path(tempfile.mkdtemp(prefix="recording-", dir=home))
+        (self.folder / "touched").mkdir()
+        self._before = dict(self._save_project())
+
+    def restore(self) -> list[str]:
+        """Returns a warning for each file that is not as it was."""
+        warnings, new = [], []
+        records = (ready.parent for ready in self.folder.glob("touched/*/ready"))
+        paths = {Path(os.fsdecode((each / "path").read_bytes())): each for each in records}
+        for path, record in sorted(paths.items()):
+            if not os.path.lexists(record / "original"):
+                new.append(path)
+            else:
+                warnings += _put_back(record / "original", path)
+        for path in filter(os.path.lexists, new):
+            try:
+                self._set_aside(path)
+            except OSError as error:
+                warnings.append(f"the run left {path} behind: {error.strerror}")
+        for path, (signature, saved) in self._before.items():
+            if not os.path.lexists(path):
+                warnings += _put_back(saved, path)
+            elif _signature(path) != signature:
+                # Who changed it is not known: it may be an editor, or a run that is still going.
+                kept = "" if saved.samefile(path) else f"; what it held before is in {saved}"
+                warnings.append(f"{path} changed while the command ran{kept}")
+        if warnings:
+            for saved in (saved for _, saved in self._before.values()):
+                if not any(warning.endswith(str(saved)) for warning in warnings):
+                    saved.unlink()
+        else:
+            shutil.rmtree(self.folder, ignore_errors=True)
+        return warnings
+
+    def _set_aside(self, path: Path) -> None:
+        inside = path.is_relative_to(self._project)
+        name = path.relative_to(self._project if inside else path.anchor)
+        target = self.last_run / ("project" if inside else "elsewhere") / name
+        target.parent.mkdir(parents=True, exist_ok=True)
+        shutil.move(path, target)
+
+    def _save_project(self) -> Iterator[tuple[Path, tuple[tuple[int, int], Path]]]:
+        room = _MAX_TOTAL_BYTES
+        for path in islice(_files_in(self._project), _MAX_FILES):
+            saved = self.folder / "before" / path.relative_to(self._project)
+            with contextlib.suppress(OSError):
+                status = path.lstat()
+                saved.parent.mkdir(parents=True, exist_ok=True)
+                if status.st_size > min(room, _MAX_COPY_BYTES):
+                    os.link(path, saved)
+                elif stat.S_ISREG(status.st_mode) or stat.S_ISLNK(status.st_mode):
+                    shutil.copy2(path, saved, follow_symlinks=False)
+                    room -= status.st_size
+                else:
+                    continue
+                yield path, (_signature(path), saved)
+
+
+def _files_in(project: Path) -> Iterator[Path]:
+    for folder, subfolders, names in os.walk(project):
+        if Path(folder) != project and ("pyvenv.cfg" in names or "conda-meta" in subfolders):
+            subfolders.clear()
+            continue
+        subfolders[:] = sorted(set(subfolders) - NEVER_ENTERED)
+        yield from (Path(folder, name) for name in names)
+
+
+def _signature(path: Path) -> tuple[int, int]:
+    status = path.lstat()
+    return status.st_size, status.st_mtime_ns
+
+
+def _put_back(original: Path, path: Path) -> list[str]:
+    try:
+        if original.is_dir() and not original.is_symlink():
+            path.mkdir(original.stat().st_mode, parents=True, exist_ok=True)
+        elif not os.path.lexists(path) or _signature(path) != _signature(original):
+            path.parent.mkdir(parents=True, exist_ok=True)
+            if path.is_symlink() or original.is_symlink():
+                path.unlink(missing_ok=True)
+            shutil.copy2(original, path, follow_symlinks=False)
+    except OSError as error:
+        return [f"{path} could not be put back ({error.strerror}); it is in {original}"]
+    return []

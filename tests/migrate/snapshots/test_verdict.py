@@ -1,0 +1,230 @@
+"""What counts as the same training. The real probe watches real optimisers, in this process."""
+
+import contextlib
+import csv
+import importlib
+import json
+from pathlib import Path
+
+import pytest
+import torch
+from torch import nn
+
+from unilab.rl.algos.common.optim import FusedAdam
+from unilab_migrate.engine.errors import UsageError
+from unilab_migrate.snapshots import causes
+from unilab_migrate.snapshots.comparison import compare, judge, spread_of
+from unilab_migrate.snapshots.recording import Log
+from unilab_migrate.snapshots.stored import Snapshot
+from unilab_migrate.snapshots.verdict import CANNOT_TELL, DIFFERENT, SAME, verdict_on
+
+UPDATES = 20
+PACKAGE = Path(causes.__file__).parent
+
+
+def train(
+    seed=0,
+    gamma=0.99,
+    rate=1e-3,
+    normalize=True,
+    groups=("policy", "critic"),
+    adam=torch.optim.Adam,
+    order=list,
+    width=16,
+    updates=UPDATES,
+    late_gamma=None,
+    rounding=0.0,
+    closure=False,
+    data_seed=0,
+    unit=torch.ones(()),  # noqa: B008
+):
+    """An actor and a critic that take turns, on data of a fixed seed."""
+    torch.manual_seed(seed)
+    actor = nn.Sequential(nn.Linear(4, 16), nn.BatchNorm1d(16), nn.ELU(), nn.Linear(16, 1))
+    critic = nn.Sequential(nn.Linear(4, width), nn.ELU(), nn.Linear(width, 1))
+    optimizers = [adam(order(list(model.parameters())), lr=rate) for model in (critic, actor)]
+    data, noise = torch.Generator().manual_seed(data_seed), torch.Generator().manual_seed(1)
+    for update in range(updates):
+        obs = {name: 2 * torch.randn(64, 4, generator=data) + 1 for name in ("policy", "critic")}
+        seen, valued = ((obs[name] - 1) / 2 if normalize else obs[name] for name in groups)
+        seen, valued = (x + rounding * torch.randn(64, 4, generator=noise) for x in (seen, valued))
+        discount = late_gamma if late_gamma and update >= 10 else gamma
+        returns = sum(discount**step for step in range(10)) * obs["critic"][:, :1].tanh()
+        optimizer = optimizers[update % 2]
+        error = actor(seen) - obs["policy"][:, :1] if update % 2 else critic(valued) - returns
+
+        def backward(optimizer=optimizer, error=error):
+            optimizer.zero_grad()
+            (unit * error.square().mean()).backward()
+
+        optimizer.step(backward) if closure else (backward(), optimizer.step())
+
+
+@pytest.fixture
+def job(tmp_path_factory, monkeypatch):
+    monkeypatch.syspath_prepend(PACKAGE / "probe")
+    probe = importlib.import_module("unilab_probe_steps")
+    module = importlib.import_module("torch.optim.optimizer")
+    monkeypatch.setattr("unilab_migrate.snapshots.recording._versions", lambda _: {})
+
+    class InProcess:
+        def __init__(self, program=train, **settings):
+            self.program, self.settings = program, settings
+
+        def warn(self, message):
+            pass
+
+        def record(self, noise=0, noise_from=1):
+            folder = tmp_path_factory.mktemp("probe")
+            with monkeypatch.context() as patch, contextlib.ExitStack() as handles:
+                patch.setenv("UNILAB_PROBE_UPDATES", "1000")
+                patch.setenv("UNILAB_PROBE_NOISE", f"{noise} {noise_from}")
+                patch.setattr(module.Optimizer, "__init__", module.Optimizer.__init__)
+                for handle in probe.install(module, str(folder)):
+                    handles.enter_context(handle)
+                self.program(**self.settings)
+            log = Log(folder, 1000)
+            log.read()
+            return log.recording()
+
+    return InProcess
+
+
+def snapshot_of(first, second=None):
+    before = first.record()
+    spread = spread_of(compare(before, second.record()), before.updates) if second else []
+    return Snapshot(["python"], ".", before, spread)
+
+
+@pytest.mark.parametrize("seed", [0, 1])
+@pytest.mark.parametrize(
+    "harmless",
+    [
+        {},
+        {"adam": FusedAdam},
+        {"order": lambda params: params[::-1]},
+        {"rounding": 2e-7},
+        {"closure": True},
+        {"updates": UPDATES + 9},
+    ],
+    ids=lambda change: next(iter(change), "nothing"),
+)
+def test_harmless_changes_are_the_same(job, seed, harmless):
+    verdict = verdict_on(snapshot_of(job(seed=seed)), job(seed=seed, **harmless))
+    assert (verdict.status, verdict.agreeing) == (SAME, UPDATES)
+
+
+@pytest.mark.parametrize("rounding", [0.0, 2e-7])
+@pytest.mark.parametrize(
+    ("change", "update", "words"),
+    [
+        ({"gamma": 0.99 * 0.999}, 1, "in the gradient"),
+        ({"late_gamma": 0.99 * 0.999}, 11, "in the gradient"),
+        ({"rate": 1.02e-3}, 1, "in the step: the norm is 2% larger"),
+        ({"normalize": False}, 1, "in the gradient"),
+        ({"groups": ("critic", "critic")}, 2, "actor."),
+        ({"seed": 1}, 1, "at initialisation"),
+        ({"width": 17}, 1, "is trained"),
+        ({"unit": torch.tensor(float("nan"))}, 1, "NaN"),
+    ],
+)
+def test_a_real_change_is_found_at_its_update(job, change, update, words, rounding):
+    verdict = verdict_on(snapshot_of(job()), job(rounding=rounding, **change))
+    assert (verdict.status, verdict.difference.update) == (DIFFERENT, update)
+    assert words in causes.describe(verdict.difference)
+
+
+def test_a_run_that_ends_early_proves_nothing(job):
+    verdict = verdict_on(snapshot_of(job()), job(updates=UPDATES - 1))
+    assert (verdict.status, verdict.agreeing) == (CANNOT_TELL, UPDATES - 1)
+
+
+@pytest.mark.parametrize(("unseeded", "cause"), [("seed", "manual_seed"), ("data_seed", "env's")])
+def test_an_unseeded_program_is_never_the_same(job, unseeded, cause):
+    first, second, third = (job(**{unseeded: seed}) for seed in range(3))
+    assert verdict_on(snapshot_of(first, second), third).status == CANNOT_TELL
+    runs = first.record(), second.record()
+    assert cause in causes.why_runs_differ(*runs, judge(compare(*runs), []).difference)
+
+
+def test_a_noisy_program_is_judged_against_its_spread(job):
+    noisy = snapshot_of(job(), job(rounding=1e-3))
+    assert judge(compare(noisy.recording, job(rounding=-1e-3).record()), []).difference
+    assert verdict_on(noisy, job(rounding=-1e-3)).status == SAME
+    assert verdict_on(noisy, job(rounding=-1e-3, rate=1.02e-3)).status == DIFFERENT
+
+
+def test_rounding_that_tips_a_threshold_is_no_difference(job):
+    def clipped(nudge=0.0):
+        weight = nn.Parameter(torch.tensor([1.0 + nudge]))
+        optimizer = torch.optim.SGD([weight], lr=0.0625)
+        for _ in range(UPDATES):
+            optimizer.zero_grad()
+            (-weight.clamp(max=2.0 + 2**-21) - weight).sum().backward()
+            optimizer.step()
+
+    verdict = verdict_on(snapshot_of(job(clipped)), job(clipped, nudge=2**-20))
+    assert (verdict.status, verdict.agreeing, verdict.amplifies_rounding) == (SAME, 8, True)
+
+
+def test_the_fingerprint_is_a_norm_and_a_fixed_projection(job):
+    def one_step():
+        weight = nn.Parameter(torch.tensor([3.0, 4.0]))
+        weight.grad = torch.tensor([0.0, 2.0])
+        torch.optim.SGD([weight], lr=0.5).step()
+
+    [tensor] = job(one_step).record().tensors
+    # SHAKE-128 of b"unilab" starts with the bytes 211 and 16. Odd gives +1, and even -1.
+    assert (tensor.name, tensor.steps[0].values) == ("weight", (5, -1, 2, -2, 1, 1))
+
+
+def test_a_snapshot_survives_its_file_however_it_is_saved(job, tmp_path):
+    path, snapshot = tmp_path / "s.json", snapshot_of(job(), job(rounding=1e-4))
+    snapshot.write(path)
+    expected = snapshot._replace(recording=snapshot.recording._replace(seeds=()))
+    text = path.read_text()
+    for encoding, newline in (("utf-8", "\n"), ("utf-8-sig", "\r\n"), ("utf-16", "\r\n")):
+        path.write_text(text, encoding, newline=newline)
+        assert Snapshot.read(path) == expected
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        ({"format": 2}, "newer"),
+        ({"tensors": []}, "no updates"),
+        ({"tensors": [{"name": "w", "shape": [], "steps": []}]}, "missing"),
+        ({"tensors": [{"name": "w", "shape": [], "steps": [[10**9, *[0] * 6]]}]}, "missing"),
+        ({"spread": [[float("nan")] * 6]}, "finite"),
+        ({"command": "python train.py"}, "list"),
+        ({"package_versions": None}, "dict"),
+    ],
+)
+def test_a_damaged_snapshot_is_refused(job, tmp_path, change, cause):
+    path = tmp_path / "s.json"
+    snapshot_of(job(updates=1)).write(path)
+    path.write_text(json.dumps(json.loads(path.read_text()) | change))
+    with pytest.raises(UsageError, match=cause):
+        Snapshot.read(path)
+
+
+def test_deliberate_differences_follow_the_algorithm_and_the_release(job):
+    run = job(updates=1).record()
+
+    def listed(release, trainer):
+        before = run._replace(versions={"unilab-rl": release}, trainers=[trainer])
+        return " ".join(
+            causes.deliberate_differences(before, run._replace(versions={"unilab": "1"}))
+        )
+
+    assert "not from zeros" in listed("1.4.15", "uni_rl.algos.appo.runner")
+    assert "not from zeros" not in listed("1.4.6", "uni_rl.algos.appo.runner")
+    assert "recurrent" not in listed("1.4.6", "uni_rl.algos.appo.runner")
+    assert "recurrent" in listed("1.2.1", "uni_rl.algos.rsl_rl_ppo")
+
+
+def test_each_deliberate_difference_is_in_the_docs():
+    page = (Path(__file__).parents[3] / "docs/migration/differences.md").read_text()
+    with (PACKAGE / "differences.tsv").open() as stream:
+        for row in csv.DictReader(stream, delimiter="\t"):
+            assert f"| {row['who']} |" in page
