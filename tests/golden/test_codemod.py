@@ -18,7 +18,8 @@ def test_cases(path, snapshot, tmp_path, monkeypatch):
     sections = []
     for number, case in enumerate(load_cases(path)):
         root = tmp_path / str(number)
-        write_tree(root, case["files"])
+        # With a snapshot of training there, the advice to take one is left out.
+        write_tree(root, case["files"] | {"unilab-snapshot.json": "{}"})
         result = run("codemod", root, "--diff", *case.get("args", []))
         sections.append(f"==== {case['name']}\n{result.stdout}{result.stderr}")
     assert "\n".join(sections) == snapshot(extension_class=TextSnapshot)
