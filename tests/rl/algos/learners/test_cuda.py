@@ -27,13 +27,8 @@ each_kind = pytest.mark.parametrize("kind", KINDS)
 
 
 def on_gpu(kind, graphs=True, compiled=False, **options):
-    if kind != "appo":
-        options |= {"use_compile": compiled, "use_whole_cycle_cuda_graph": graphs}
-        return build(kind, device="cuda", **options)
-    learner = build(kind, device="cuda", enable_compile=compiled, **options)
-    if not graphs:
-        learner._graphs = None
-    return learner
+    options["enable_compile" if kind == "appo" else "use_compile"] = compiled
+    return build(kind, device="cuda", use_whole_cycle_cuda_graph=graphs, **options)
 
 
 @pytest.fixture

@@ -55,8 +55,9 @@ def run_rank_on_a_gpu(rank, folder):
         results = []
         for graphs in (False, True):
             eager = {} if kind == "appo" else {"use_compile": False}
-            learner = build(kind, seed=rank, device="cuda", **eager)
-            learner._graphs = learner._graphs if graphs else None
+            learner = build(
+                kind, seed=rank, device="cuda", use_whole_cycle_cuda_graph=graphs, **eager
+            )
             sync.broadcast_from_rank0(learner.dp_initial_sync())
             learner.set_gradient_sync(sync.allreduce_gradients)
             replays.clear()

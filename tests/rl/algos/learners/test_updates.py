@@ -80,6 +80,19 @@ def test_a_loss_that_is_not_finite_moves_no_weight(kind, update, field):
     assert_same(weights, before, tolerance=1e-6)
 
 
+def test_a_critic_that_an_override_also_asks_without_gradients_trains_under_autocast():
+    class Asking(KINDS["sac"]):
+        def _get_actions_and_log_probs_for_critic(self, actor_obs, critic_obs, eps=None):
+            sampled = super()._get_actions_and_log_probs_for_critic(actor_obs, critic_obs, eps)
+            self.qnet(critic_obs, sampled[0])
+            return sampled
+
+    learner = build("sac", cls=Asking)
+    learner.use_amp = True  # on the CPU, which has the same cache of casts
+    learner.update_critic(transitions())
+    assert all(weight.grad is not None for weight in learner.qnet.parameters())
+
+
 def test_a_cycle_reports_what_an_overridden_update_adds():
     class Reporting(KINDS["sac"]):
         def update_actor(self, batch, *, read_metrics=True):

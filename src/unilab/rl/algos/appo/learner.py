@@ -115,6 +115,7 @@ class APPOLearner(Learner):
         vtrace_clip_rho: float = 1.0,
         vtrace_clip_c: float = 1.0,
         enable_compile: bool | None = False,
+        use_whole_cycle_cuda_graph: bool | None = None,
         **kwargs: Any,
     ) -> None:
         super().__init__(device)
@@ -156,7 +157,7 @@ class APPOLearner(Learner):
         self.enable_compile = self._compile(
             "enable_compile", enable_compile, "_minibatch_loss_tensors", dynamic=None
         )
-        if self._device_type == "cuda":
+        if self._cuda_option("use_whole_cycle_cuda_graph", use_whole_cycle_cuda_graph):
             self._enable_graphs()
 
     @property

@@ -185,9 +185,9 @@ class FlashSACLearner(OffPolicyLearner):
     ) -> tuple[Tensor, Tensor]:
         """The critic loss from raw transitions, and the deviation of returns."""
         rows = len(actions)
+        with torch.no_grad(), self._autocast():
+            *both, penalty = self._both_steps(critic_obs, actions, critic_next_obs, next_obs)
         with self._autocast():
-            with torch.no_grad():
-                *both, penalty = self._both_steps(critic_obs, actions, critic_next_obs, next_obs)
             (target_values, target), (_, predicted) = side_by_side(
                 lambda: self._target_critic_of(*both), lambda: self.critic(*both, training=True)
             )

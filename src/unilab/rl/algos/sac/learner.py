@@ -127,7 +127,7 @@ class SACLearner(OffPolicyLearner):
         """The loss, the highest and lowest target value, and the next actions' log densities."""
 
         def back_up() -> tuple[Tensor, Tensor]:
-            with torch.no_grad():
+            with torch.no_grad(), self._autocast():
                 next_actions, next_log_probs, _ = self._get_actions_and_log_probs_for_critic(
                     next_obs, critic_next_obs, eps=next_action_eps
                 )
@@ -135,10 +135,13 @@ class SACLearner(OffPolicyLearner):
                 targets = self.qnet_target.projection(critic_next_obs, next_actions, *step)
             return targets, next_log_probs
 
+        # In one autocast with the backup, it could reuse weights that were cast without gradients.
+        def predict() -> Tensor:
+            with self._autocast():
+                return self.qnet(critic_obs, actions)
+
+        (targets, next_log_probs), logits = side_by_side(back_up, predict)
         with self._autocast():
-            (targets, next_log_probs), logits = side_by_side(
-                back_up, lambda: self.qnet(critic_obs, actions)
-            )
             return *self._cross_entropy(logits, targets), next_log_probs
 
     @fusable
