@@ -1,6 +1,7 @@
 """Learner updates in fp32, and saving and loading, beside unilab-rl 1.4.15."""
 
 import importlib.util
+import random
 import sys
 import tempfile
 import time
@@ -46,6 +47,17 @@ WORKLOADS = (
     Workload("flash_sac", "medium", 17, 6, 256, (64, 64), atoms=51),
     Workload("flash_sac", "default", 96, 24, 2048, (128, 256)),
 )
+
+
+def drawn_workloads(seed: int) -> list[Workload]:
+    """Shapes that nothing was tuned on: for each algorithm, a small, a medium and a large one."""
+    draw, loads = random.Random(seed).randint, []
+    for algorithm, rows, width in (("appo", 24, 32), ("sac", 96, 40), ("flash_sac", 96, 16)):
+        for size, scale, more_rows in (("small", 1, 1), ("medium", 3, 4), ("large", 6, 20)):
+            widths = tuple(8 * draw(scale * width // 8, scale * width // 4) for _ in range(2))
+            dims = (draw(3, 12) * scale, draw(1, 3) * scale, draw(rows, 2 * rows) * more_rows)
+            loads.append(Workload(algorithm, size, *dims, widths, atoms=51))
+    return loads
 
 
 def add_legacy_to_path() -> None:
@@ -122,8 +134,8 @@ def _jobs(package: str, load: Workload) -> dict[str, Callable[[], object]]:
     add_legacy_to_path()
     learner = build(package, load)
     update = (appo_iteration if load.algorithm == "appo" else offpolicy_iteration)(learner, load)
-    if load.size != "default":
-        milliseconds(update, time.perf_counter)
+    for _ in range(0 if load.size == "default" else 5):  # A step is recorded at its fourth run.
+        update()
     folder = tempfile.TemporaryDirectory()  # lives as long as the jobs that name it
     write, read = (torch.save, torch.load) if package == "uni_rl" else (_save, load_checkpoint)
 
@@ -159,12 +171,13 @@ def main() -> None:
     parser.add_argument("only", nargs="*", help="algorithms and sizes to keep, such as: sac small")
     parser.add_argument("--threads", type=int, default=torch.get_num_threads())
     parser.add_argument("--cpu-time", action="store_true", help="steadier on a busy machine")
+    parser.add_argument("--shapes", type=int, metavar="SEED", help="draw others from this seed")
     args = parser.parse_args()
     add_legacy_to_path()
     # A process each, so that neither runs on the other's allocator settings.
     start = partial(ProcessPoolExecutor, 1, get_context("spawn"), torch.set_num_threads)
     with start((args.threads,)) as ours, start((args.threads,)) as theirs:
-        for load in WORKLOADS:
+        for load in WORKLOADS if args.shapes is None else drawn_workloads(args.shapes):
             large = load.size == "default"
             if not {load.algorithm, load.size} >= set(args.only) or (large and args.quick):
                 continue
@@ -176,7 +189,8 @@ def main() -> None:
                     )
                 }
                 rounds = 3 if large else 7
-                harness.compare(f"{load.algorithm}, {load.size}: {job}", timers, rounds, "ms")
+                title = f"{load.algorithm}, {load.size} ({load.rows} rows, widths {load.widths})"
+                harness.compare(f"{title}: {job}", timers, rounds, "ms")
 
 
 if __name__ == "__main__":
