@@ -27,7 +27,8 @@ _EXPERTS = {"num_experts": 4, "num_experts_per_tok": 2}
 FAMILIES = {
     "llama": {"attention_dropout": 0.3, "tie_word_embeddings": True},
     "gpt2": {},
-    "gemma2": {"head_dim": 8, "sliding_window": 4, "final_logit_softcapping": 2.0},
+    "gemma3_text": {"layer_types": ["sliding_attention", "full_attention"]}
+    | {"head_dim": 8, "sliding_window": 4, "final_logit_softcapping": 2.0},
     "granite": {"logits_scaling": 3.0},
     "phi": {},
     "qwen3_moe": {**_EXPERTS, "moe_intermediate_size": 16, "head_dim": 8, "mlp_only_layers": [0]}
@@ -35,6 +36,7 @@ FAMILIES = {
     "mixtral": {"num_local_experts": 4, "sliding_window": 5, "router_jitter_noise": 0.5},
     "olmoe": _EXPERTS,
     "granitemoe": {"num_local_experts": 4},
+    "mamba": {"state_size": 4, "num_attention_heads": None},
     "lfm2": {"layer_types": ["conv", "full_attention"]},
 }
 REPLAYABLE = ("qwen3_moe", "mixtral", "olmoe")

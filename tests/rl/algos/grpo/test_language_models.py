@@ -22,7 +22,7 @@ from unilab.rl.algos.grpo.config import RolloutConfig, load_grpo_config
 from unilab.rl.algos.grpo.language import decoding, head
 from unilab.rl.algos.grpo.language.model import PackedModel
 from unilab.rl.algos.grpo.learner import GrpoLearner
-from unilab.rl.algos.grpo.model import as_model
+from unilab.rl.algos.grpo.model import _UncachedDecoder, as_model
 from unilab.rl.algos.grpo.policy import PolicyError
 from unilab.rl.algos.grpo.sampling import Sampler, split_sample
 from unilab.rl.algos.grpo.train_data import build_train_data
@@ -86,7 +86,8 @@ def own_routes(model, sample):
 def test_generation_and_gradients_are_the_models_own(family, monkeypatch):
     monkeypatch.setitem(head._ROWS_PER_CHUNK, "cpu", 7)
     model = tiny_model(family)
-    assert isinstance(as_model(model), PackedModel) == (family != "lfm2")
+    assert isinstance(as_model(model), PackedModel) == (family not in ("lfm2", "mamba"))
+    assert not isinstance(as_model(model).decoder([[1]], 1, False, "cpu"), _UncachedDecoder)
     rollouts = rollouts_of(model, temperature=0.7)
     for sample in itertools.chain(*rollouts):
         expected = own_log_probs(model, sample, 0.7).tolist()

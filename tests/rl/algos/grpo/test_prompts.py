@@ -50,6 +50,7 @@ def test_files_as_people_save_them_give_the_same_rows(tmp_path, data):
         ('{"prompt": ""}', "must be text"),
         ('{"prompt": 7}', "must be text"),
         ('{"prompt": [{"from": "human", "value": "a"}]}', '"role" and "content"'),
+        ('{"prompt": [{"role": "User", "content": "a"}]}', "'User' is no role"),
         ('{"prompt": "a", "completions": []}', "rename the column"),
         ("[" * 100_000, "too deep"),
     ],

@@ -76,7 +76,8 @@ class GrpoRunner:
             data,
             ranks=actor.workers,
             global_batch_size=actor.global_batch_size,
-            max_tokens=actor.max_tokens_per_gpu,
+            # Trainers cut their own passes. This keeps a prompt's rollouts together, to share it.
+            max_tokens=self.config.rollout.n * max(map(len, data["tokens"])),
         )
         shards = [shard_train_data(data, schedule, rank) for rank in range(actor.workers)]
         self._ranks_may_be_stuck = actor.workers > 1

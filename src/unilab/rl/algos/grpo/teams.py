@@ -6,8 +6,11 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
+import torch
+
 from unilab.rl.algos.grpo.config import GrpoConfig
 from unilab.rl.algos.grpo.workers import Recipe, RolloutWorker, TrainWorker
+from unilab.rl.contracts.errors import SettingError
 from unilab.rl.runtime.seed import capture_generators, restore_generators
 
 
@@ -30,6 +33,8 @@ class LocalTeam:
 
     def __init__(self, config: GrpoConfig, recipe: Recipe) -> None:
         self._device = config.training.device
+        if self._device == "cuda" and not torch.cuda.is_available():
+            raise SettingError("training.device is cuda, and this machine has no such device")
         trainer, engine = TrainWorker(config, 0, alone=True), RolloutWorker(config, 0)
         self.trainers: list[Any] = [trainer]
         self.engines: list[Any] = [engine]

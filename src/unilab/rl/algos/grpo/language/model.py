@@ -145,9 +145,5 @@ def _mixes_tokens_by_attention_alone(policy: Any) -> bool:
         and type(policy.get_output_embeddings()) is nn.Linear
         and set(_layer_types(config)) <= {"full_attention", "sliding_attention"}
         and not any(isinstance(module, nn.Conv1d) for module in policy.modules())
-        # transformers leaves this cap out when it uses torch's kernel, and so do we.
-        and (
-            config._attn_implementation == "sdpa"
-            or not getattr(config, "attn_logit_softcapping", 0)
-        )
+        and not getattr(config, "attn_logit_softcapping", None)
     )

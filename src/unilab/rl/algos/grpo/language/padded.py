@@ -16,7 +16,7 @@ from unilab.rl.algos.grpo.model import Decoder, Model
 from unilab.rl.algos.grpo.policy import pad_tokens
 from unilab.rl.contracts.errors import SettingError
 
-_CACHE_NAMES = {"past_key_values", "cache_params"}
+_CACHE_NAMES = {"cache", "past_key_values", "cache_params"}
 
 
 class PaddedModel(Model):
@@ -28,7 +28,7 @@ class PaddedModel(Model):
         ends = getattr(getattr(policy, "generation_config", None), "eos_token_id", None)
         self.stop_tokens = (ends,) if isinstance(ends, int) else tuple(ends or ())
         self.layers = [m for m in policy.modules() if isinstance(m, GradientCheckpointingLayer)]
-        self.checkpointing = policy.is_gradient_checkpointing
+        self.checkpointing = any(layer.gradient_checkpointing for layer in self.layers)
 
     def prepare(self, *, replay: bool, checkpointing: bool) -> None:
         if replay:
@@ -115,8 +115,9 @@ class _OwnCacheDecoder:
     def _feed(self, tokens: Tensor) -> Tensor:
         positions = (self._mask.cumsum(dim=1) - 1).clamp(min=0)[:, -tokens.shape[1] :]
         offered = {"position_ids": positions, "logits_to_keep": 1}
+        attends = getattr(self._policy.config.get_text_config(), "num_attention_heads", None)
         # A purely recurrent model masks only the tokens that it is given.
-        mask = self._mask if "past_key_values" in self._takes else self._mask[:, -tokens.shape[1] :]
+        mask = self._mask if attends else self._mask[:, -tokens.shape[1] :]
         output = self._policy(
             input_ids=tokens,
             attention_mask=mask,

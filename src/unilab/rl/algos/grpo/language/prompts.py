@@ -50,10 +50,16 @@ def read_rows(path: str | Path) -> dict[str, dict[str, Any]]:
 
 
 def tokenize_rows(
-    rows: Mapping[str, Mapping[str, Any]], tokenizer: Any, context: int | None, new_tokens: int
+    rows: Mapping[str, Mapping[str, Any]],
+    tokenizer: Any,
+    context: int | None,
+    new_tokens: int,
+    **template_options: Any,
 ) -> list[Prompt]:
     """Refuses a prompt that leaves no room for `new_tokens`: cutting it would change the task."""
-    texts = [_text(row["prompt"], tokenizer, place) for place, row in rows.items()]
+    texts = [
+        _text(row["prompt"], tokenizer, place, template_options) for place, row in rows.items()
+    ]
     # A chat template writes its own special tokens, and so may the author of a text.
     is_complete = [
         not isinstance(row["prompt"], str) or text.startswith(tokenizer.bos_token or ())
@@ -116,6 +122,10 @@ def _check(row: Any, place: str) -> None:
             f'{place}: "prompt" must be text, or a list of messages with "role" and "content", '
             f"not {reprlib.repr(prompt)}"
         )
+    for message in [] if isinstance(prompt, str) else prompt:
+        # A template would drop such a message, or show the model a role that it never saw.
+        if not re.fullmatch("[a-z_]+", message["role"]):
+            raise PromptError(f"{place}: {message['role']!r} is no role, such as 'user'")
 
 
 def _is_chat(prompt: Any) -> bool:
@@ -127,13 +137,13 @@ def _is_chat(prompt: Any) -> bool:
     )
 
 
-def _text(prompt: Any, tokenizer: Any, place: str) -> str:
+def _text(prompt: Any, tokenizer: Any, place: str, options: dict[str, Any]) -> str:
     if not isinstance(prompt, str):
         if not tokenizer.chat_template:
             raise PromptError(f"{place}: this model has no chat template, so give prompts as text")
         try:
             prompt = tokenizer.apply_chat_template(
-                prompt, add_generation_prompt=True, tokenize=False
+                prompt, add_generation_prompt=True, tokenize=False, **options
             )
         except Exception as error:  # A template can raise anything.
             raise PromptError(f"{place}: the model's chat template refuses it: {error}") from None
