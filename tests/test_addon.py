@@ -83,7 +83,8 @@ def test_it_requires_what_the_library_does_and_the_simulator():
         for folder in (ROOT, ROOT / "addon")
     )
     assert addon["dependencies"] == ["unilab<1.4", *whole["dependencies"]]
-    assert addon["optional-dependencies"]["ray"] == whole["optional-dependencies"]["ray"]
+    del whole["optional-dependencies"]["dev"]
+    assert addon["optional-dependencies"] == whole["optional-dependencies"]
     assert addon["version"] == whole["version"]
     assert addon["requires-python"] == whole["requires-python"]
 

@@ -117,6 +117,8 @@ def test_the_printed_config_reads_back_the_same(tmp_path, algo):
         ("sac", "env=Hopper-v5", "env is a section"),
         ("sac", "algo.algo=ppo", "two algorithms: ppo and sac"),
         ("sac", "algo.algo_params.v_min=900", "v_min must be below v_max"),
+        ("sac", "algo.policy_frequency=2", "has no effect with algo.updates_per_step=1"),
+        ("sac", "training.replay_ingress_depth=3", "no longer does anything"),
         ("sac", "training.logger=csv", "one of tensorboard, wandb"),
         ("ppo", "algo.actor.hidden_dims=[4,0]", "above zero"),
         ("ppo", "algo.actor.hidden_dims=[[4]]", "algo.actor.hidden_dims"),

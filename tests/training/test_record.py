@@ -3,6 +3,7 @@
 import json
 
 import pytest
+import torch
 import yaml
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -68,3 +69,26 @@ def test_a_resume_refuses_another_model(algo):
     word = "algo.actor.activation=tanh" if "ppo" in algo else "algo.num_atoms=7"
     with pytest.raises(SettingError, match=f"{word.partition('=')[0]} cannot become"):
         plan_run(resume=RUNS / algo, overrides=[word])
+
+
+@pytest.mark.parametrize("algo", ["ppo", "appo"])
+@pytest.mark.parametrize("word", ["schedule=fixed", "learning_rate=1e-4"])
+def test_a_resume_leaves_an_adapted_rate_for_the_one_that_it_records(tmp_path, algo, word):
+    rising = [f"algo.algorithm.{w}" for w in ("schedule=adaptive", "desired_kl=1e3")]
+    path = train_tiny(algo, tmp_path, *rising, "algo.algorithm.learning_rate=2e-4")[
+        "last_checkpoint"
+    ]
+    name, state = "optimizer" + "_state_dict" * (algo == "ppo"), torch.load(path)
+    assert state[name]["param_groups"][0]["lr"] > 5e-3
+    # As the first release saved it.
+    state.pop("configured_learning_rate", state[name]["param_groups"][0].pop("configured_lr", None))
+    torch.save(state, path)
+    once = [f"algo.algorithm.num_{what}=1" for what in ("learning_epochs", "mini_batches")]
+    words = [
+        *once,
+        f"algo.algorithm.{word}",
+        "algo.max_iterations=5",
+        f"training.log_dir={tmp_path}",
+    ]
+    state = torch.load(train(resume=tmp_path, overrides=words)["last_checkpoint"])
+    assert state[name]["param_groups"][0]["lr"] <= 2e-4

@@ -91,6 +91,13 @@ class Job:
         return env_overrides_of(self.cfg)
 
     @property
+    def has_new_learning_rate(self) -> bool:
+        """Whether a resume must leave the rate that the checkpoint's schedule had adapted to."""
+        is_fixed = self.cfg["algo"]["algorithm"]["schedule"] == "fixed"
+        now_fixed = is_fixed and "algo.algorithm.schedule" in self.changed
+        return now_fixed or "algo.algorithm.learning_rate" in self.changed
+
+    @property
     def log_backend(self) -> str:
         return "no_print" if self.rank else self.cfg["training"]["logger"]
 

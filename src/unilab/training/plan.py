@@ -19,8 +19,9 @@ from unilab.training import grpo_settings, run_folder, schema, simulator, trust
 from unilab.training.architecture import rates_from_optimizers, settings_from_weights
 from unilab.training.config import Config, leaves, load_config, merged, setting_types, value_at
 from unilab.training.grpo_settings import Function, Request
+from unilab.training.limits import refuse_idle_frequencies
 from unilab.training.record import hide_variables, literal
-from unilab.training.resume import changed_settings, refuse_ignored_rate
+from unilab.training.resume import changed_settings
 from unilab.training.script_defaults import DEFAULTS_KEY, script_defaults
 from unilab.training.script_settings import refuse_scripts_switches, settings_of_script
 from unilab.training.sources import Source, key_of, parse_overrides, read_settings, task_source
@@ -112,10 +113,10 @@ def plan_run(
     if algo == "grpo":
         grpo_settings.complete(cfg, schema.GRPOTraining())
     _check_env(cfg)
+    refuse_idle_frequencies(cfg, typed)
     written, changed = merged(layers), frozenset[str]()
     if checkpoint and state is not None:
         changed = changed_settings(before, written, cfg, checkpoint)
-        refuse_ignored_rate(cfg, state, changed)
     return Plan(cfg, checkpoint, state, *hide_variables(written, cfg), changed, request)
 
 

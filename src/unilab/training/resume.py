@@ -50,23 +50,6 @@ def changed_settings(
     return frozenset(changed)
 
 
-def refuse_ignored_rate(cfg: Config, state: Config, changed: frozenset[str]) -> None:
-    """An adaptive APPO learner goes on from its own rate, unless it knows the one it began with."""
-    key = "algo.algorithm.learning_rate"
-    is_adaptive = (
-        cfg["algo"]["algo"] == "appo" and cfg["algo"]["algorithm"]["schedule"] == "adaptive"
-    )
-    if (
-        is_adaptive
-        and key in changed
-        and "configured_lr" not in state["optimizer"]["param_groups"][0]
-    ):
-        raise SettingError(
-            f"{key} cannot change: this checkpoint goes on from the rate that its schedule has "
-            "adapted to. Add algo.algorithm.schedule=fixed to use yours"
-        )
-
-
 def _same(old: Any, new: Any) -> bool:
     if isinstance(old, float) and isinstance(new, float):
         return math.isclose(old, new, rel_tol=1e-6)  # Some are read from float32 weights.

@@ -81,7 +81,7 @@ class GymnasiumVecEnv:
         self.needs_action_scale = action_scale is None and not bounded.all()
         #: Whether an episode has ended with no return recorded by Gymnasium.
         self.has_unrecorded_returns = False
-        self._returns = np.zeros(self.num_envs)
+        self._returns, self._ages = np.zeros(self.num_envs), np.zeros(self.num_envs, int)
         self.action_space = Box(
             np.where(bounded, -1, _within(actions.low, far) / scale).astype(np.float32).ravel(),
             np.where(bounded, 1, _within(actions.high, far) / scale).astype(np.float32).ravel(),
@@ -90,7 +90,7 @@ class GymnasiumVecEnv:
     def init_state(self) -> GymnasiumState:
         observations, _ = self.envs.reset(seed=self._seed)
         self._seed = None  # Later resets carry on from the envs' own generators.
-        self._returns[:] = 0
+        self._returns[:] = self._ages[:] = 0
         nobody = torch.zeros(self.num_envs, dtype=torch.bool)
         obs = {"obs": self._rows(observations)}
         self.state = GymnasiumState(obs, torch.zeros(self.num_envs), nobody, nobody.clone())
@@ -114,6 +114,7 @@ class GymnasiumVecEnv:
         obs, final = self._rows(observations), None
         done, extra = terminated | truncated, {}
         self._returns += reward
+        self._ages += 1
         if done.any():
             # The info shows whether the envs have reset already. Their metadata cannot be
             # trusted for that: vector envs of one class share a single dict.
@@ -138,11 +139,11 @@ class GymnasiumVecEnv:
         """Rewards that bring each ended episode's sum to the return that Gymnasium recorded."""
         corrections = np.zeros(self.num_envs)
         for index in np.flatnonzero(done).tolist():
-            if (recorded := wrappers.recorded_return(info, index)) is None:
+            if (recorded := wrappers.recorded_return(info, index, self._ages[index])) is None:
                 self.has_unrecorded_returns = True
             else:
                 corrections[index] = recorded - self._returns[index]
-        self._returns[done] = 0
+        self._returns[done] = self._ages[done] = 0
         if not corrections.any():
             return {}
         return {REPORTED_REWARD: torch.from_numpy(np.float32(reward + corrections))}
@@ -173,7 +174,7 @@ class GymnasiumVecEnv:
     def _restart(self, chosen: np.ndarray, before: Tensor) -> Tensor:
         with wrappers.partial_reset(self.envs, chosen):
             after = self._rows(self.envs.reset(options={"reset_mask": chosen.copy()})[0])
-        self._returns[chosen] = 0
+        self._returns[chosen] = self._ages[chosen] = 0
         if not np.array_equal(after.numpy()[~chosen], before.numpy()[~chosen], equal_nan=True):
             raise EnvContractError(
                 f"{self.envs} changed other envs when asked to reset only some: it must honour "

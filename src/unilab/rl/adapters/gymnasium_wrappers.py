@@ -23,17 +23,16 @@ def final_observations(info: Info) -> list[Any] | None:
     return list(info["final_obs"]) if "final_obs" in info else None
 
 
-def recorded_return(info: Info, index: int) -> float | None:
-    """What `RecordEpisodeStatistics` says of the episode that an env has just ended."""
+def recorded_return(info: Info, index: int, steps: int) -> float | None:
+    """What `RecordEpisodeStatistics` says of the episode of `steps` that an env has just ended."""
     own = info[index] if isinstance(info, list) else info
     # Of two such wrappers, the one inside is nearer to the env's own reward.
     for place in (own.get("final_info", {}), own):
-        episode = place.get("episode")
-        if isinstance(episode, Mapping) and "r" in episode:
-            if isinstance(info, list):
-                return float(np.ravel(episode["r"])[0])
-            if "_episode" not in place or place["_episode"][index]:
-                return float(episode["r"][index])
+        episode, row = place.get("episode"), 0 if isinstance(info, list) else index
+        # Gymnasium 1.1's vector wrapper misses a step of each episode under SAME_STEP.
+        is_recorded = isinstance(episode, Mapping) and {"r", "l"} <= episode.keys()
+        if is_recorded and np.ravel(episode["l"])[row] >= steps:
+            return float(np.ravel(episode["r"])[row])
     return None
 
 

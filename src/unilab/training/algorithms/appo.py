@@ -36,6 +36,7 @@ def train(job: Job, summary: dict[str, Any]) -> None:
         torch_thread_runtime=job.threads(),
         **job.data_parallel(),
     )
+    runner.restarts_learning_rate = job.has_new_learning_rate
     runner.save_interval_s = training["save_interval_s"]
     try:
         iterations = job.iterations_left(runner.completed_iterations)

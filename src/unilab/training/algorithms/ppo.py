@@ -48,7 +48,7 @@ def train(job: Job, summary: dict[str, Any]) -> None:
             if job.resume:
                 runner.keep_own_seed = True
                 runner.load(job.resume)
-                if "algo.algorithm.learning_rate" in job.changed:
+                if job.has_new_learning_rate:
                     runner.set_learning_rate(algo["algorithm"]["learning_rate"])
             with learner_threads(job.threads()):
                 _learn(job, runner, summary)

@@ -43,8 +43,9 @@ class FinalObservationAwarePPO(PPO):
         self, obs: TensorDict, rewards: Tensor, dones: Tensor, extras: dict[str, Any]
     ) -> Any:
         if not _RSL_RL_NORMALIZES_EACH_STEP:
-            for model in filter(None, (self.actor, self.critic, self.rnd)):
-                model.update_normalization(obs)
+            for model in (self.actor, self.critic, self.rnd):
+                if model is not None:
+                    model.update_normalization(obs)
         if FINAL_OBSERVATION not in extras or "time_outs" not in extras:
             return super().process_env_step(obs, rewards, dones, extras)
         extras = dict(extras)

@@ -33,6 +33,9 @@ class APPORunner(AsyncRunner):
     `AsyncRunner`'s, such as `collection` and `dp_sync`.
     """
 
+    #: Whether a resume goes back to the configured learning rate, from the one it had adapted to.
+    restarts_learning_rate = False
+
     def __init__(
         self,
         env_name: str,
@@ -115,6 +118,9 @@ class APPORunner(AsyncRunner):
     ) -> None:
         """Train for `max_iterations`, numbered on from the checkpoint if there is one."""
         resumed = self._read_checkpoint(self.resume_path)
+        if resumed is not None and self.restarts_learning_rate:
+            for group in resumed["optimizer"]["param_groups"]:
+                group["configured_lr"] = None  # Whatever the learner is given is then a new one.
         last = self.completed_iterations + max_iterations
         run = Run(last, save_interval, os.fspath(log_dir), logger_type, resumed)
         dims = (self.obs_dim, self.action_dim, self.critic_dim)

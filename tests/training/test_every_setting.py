@@ -1,0 +1,114 @@
+"""Each setting in turn is changed, on a fresh run and on a resume. It must act or be refused."""
+
+import json
+from contextlib import suppress
+
+import pytest
+import torch
+
+from tests.training.support import ALGORITHMS, tiny
+from unilab.rl.contracts.errors import UnilabError
+from unilab.training import schema
+from unilab.training.config import leaves, setting_types, value_at
+from unilab.training.train import train
+
+# These say where or how a run is carried out. They must not change its numbers, and each has a
+# test of its own.
+ELSEWHERE = (
+    *("algo.algo_log_name", "algo.save_interval", "algo.check_for_nan", "training.log_"),
+    *("training.logger", "training.wandb_", "training.nan_guard", "training.torch_threads"),
+    *("training.trace_", "training.stall_timeout_s", "training.save_interval_s"),
+    *("training.saved_replay_mb", "training.world_size", "training.transport", "training.ray"),
+    "training.collector_metrics_interval",
+)
+# A GPU's, which are off elsewhere, with a warning.
+FOR_CUDA = ("compile", "cuda_graph", "use_amp", "nvtx")
+# Under these, no setting lies idle behind another.
+_ON_POLICY = [
+    f"algo.algorithm.{word}"
+    for word in (
+        *("clip_param=0.01", "max_grad_norm=0.1", "schedule=adaptive", "learning_rate=5e-4"),
+        *("num_learning_epochs=2", "num_mini_batches=2", "desired_kl=1.0"),
+    )
+]
+_REPLAY = ["algo.updates_per_step=2", "algo.replay_buffer_n=6"]
+_FLASH = ("learning_rate_warmup_steps=1", "learning_rate_decay_steps=6", "decay_step=4")
+AWAKE = {
+    "ppo": _ON_POLICY,
+    "appo": _ON_POLICY,
+    "sac": _REPLAY,
+    "flashsac": _REPLAY + [f"algo.algo_params.{word}" for word in _FLASH],
+}
+OTHER_VALUES = {
+    "activation": "tanh",
+    "optimizer": "sgd",
+    "std_type": "log",
+    "hidden_dims": [5],
+    "task_name": "MountainCarContinuous-v0",
+    "desired_kl": 1e-9,
+    "replay_num_buckets": 2,
+    "learning_starts": 5,
+}
+
+
+# A resumed run is already past these.
+_STARTED = ["algo.learning_starts on a resume"]
+EXPECTED_IDLE = {
+    "ppo": [],
+    "appo": [],
+    "sac": _STARTED,
+    "flashsac": [*_STARTED, "algo.algo_params.learning_rate_init on a resume"],
+}
+
+
+def another(key, value):
+    name = key.rpartition(".")[2]
+    if name in OTHER_VALUES:
+        return OTHER_VALUES[name]
+    if name == "schedule":
+        return "fixed" if value == "adaptive" else "adaptive"
+    if isinstance(value, bool):
+        return not value
+    if isinstance(value, int):
+        return value + 1
+    if isinstance(value, float):
+        return value / 2 or 0.5
+    return None
+
+
+@pytest.mark.parametrize("algo", ALGORITHMS)
+def test_every_setting_takes_effect_or_is_refused(tmp_path, algo):
+    folders = (tmp_path / str(number) for number in range(999))
+    base = ["algo.max_iterations=2", "env.max_episode_steps=5", "training.logger=no_print"]
+    base += ["training.task_name=Pendulum-v1", *AWAKE[algo]]
+
+    def weights(resume, *words):
+        where = f"training.log_dir={next(folders)}"
+        if resume:
+            summary = train(resume=resume, overrides=["algo.max_iterations=5", where, *words])
+        else:
+            summary = train(algo, overrides=tiny(algo, None, *base, where, *words))
+        state = torch.load(summary["last_checkpoint"])
+        parts = {k: v for k, v in state.items() if "optimizer" not in k and k != "rng"}
+        return [value.tolist() for _, value in leaves(parts) if isinstance(value, torch.Tensor)]
+
+    first = tmp_path / "0"
+    unchanged = {resume: weights(resume) for resume in (None, first)}
+    assert {resume: weights(resume) for resume in unchanged} == unchanged
+    cfg = json.loads((first / "run_config.json").read_text())["config"]
+    idle, effective = [], []
+    for key, kind in setting_types(schema.root(algo)):
+        if key.startswith(ELSEWHERE) or key in ("env", "reward") or any(w in key for w in FOR_CUDA):
+            continue
+        value = another(key, value_at(cfg, key))
+        if value is None:
+            value = True if kind == bool | None else 0.5 if kind == float | None else "nothing"
+            value = [value] if "list" in str(kind) else {"a": 1} if "dict" in str(kind) else value
+        for resume, before in unchanged.items():
+            with suppress(UnilabError):
+                is_same = weights(resume, f"{key}={value}".replace("'", "")) == before
+                outcome = idle if is_same else effective
+                outcome.append(f"{key} on a {'resume' if resume else 'fresh run'}")
+    assert idle == EXPECTED_IDLE[algo], idle
+    assert {"algo.seed on a fresh run", "algo.seed on a resume"} <= set(effective)
+    assert len(effective) > 30
