@@ -80,6 +80,7 @@ class APPOUpdate(ClippedUpdate):
     vtrace_clip_rho: float = 1.0
     vtrace_clip_c: float = 0.85
     enable_compile: bool = False
+    use_whole_cycle_cuda_graph: bool | None = None
 
 
 @dataclass

@@ -28,7 +28,8 @@ def recorded_return(info: Info, index: int, steps: int) -> float | None:
     own = info[index] if isinstance(info, list) else info
     # Of two such wrappers, the one inside is nearer to the env's own reward.
     for place in (own.get("final_info", {}), own):
-        episode, row = place.get("episode"), 0 if isinstance(info, list) else index
+        episode: Any = place.get("episode")
+        row = 0 if isinstance(info, list) else index
         # Gymnasium 1.1's vector wrapper misses a step of each episode under SAME_STEP.
         is_recorded = isinstance(episode, Mapping) and {"r", "l"} <= episode.keys()
         if is_recorded and np.ravel(episode["l"])[row] >= steps:
