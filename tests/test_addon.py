@@ -113,7 +113,9 @@ def test_a_checkout_of_the_simulator_finds_it_with_no_edit(addon, environment, t
     for package in checkout.glob("unilab/[rt]*/__init__.py"):
         package.write_text("")  # They import the physics engines.
 
-    imports = "import unilab.training.schema as a, unilab.rl.contracts.errors as b, unilab as c"
+    imports = (
+        "import unilab.training.config.schema as a, unilab.rl.contracts.errors as b, unilab as c"
+    )
     printed = environment.run(
         "python", "-c", f"{imports}; print(a.__file__, b.__file__, c.__file__)"
     )

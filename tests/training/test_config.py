@@ -7,7 +7,7 @@ from omegaconf import OmegaConf
 
 from tests.training.support import ALGORITHMS, RUNS, unilab
 from unilab.rl.contracts.errors import UnilabError
-from unilab.training.config import value_at
+from unilab.training.config.merge import value_at
 from unilab.training.plan import plan_run
 
 SETTINGS = "# café\nalgo:\n  algo: sac\n  gamma: 0.5\n  actor_lr: 1e-4\ntraining:\nenv:\n  g: 3\n"

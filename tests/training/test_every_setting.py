@@ -8,8 +8,8 @@ import torch
 
 from tests.training.support import ALGORITHMS, tiny
 from unilab.rl.contracts.errors import UnilabError
-from unilab.training import schema
-from unilab.training.config import leaves, setting_types, value_at
+from unilab.training.config import schema
+from unilab.training.config.merge import leaves, setting_types, value_at
 from unilab.training.train import train
 
 # These say where or how a run is carried out. They must not change its numbers, and each has a

@@ -11,8 +11,8 @@ from omegaconf import OmegaConf
 
 from tests.training.support import ALGORITHMS, RUNS, tiny, train_tiny, unilab
 from unilab.rl.contracts.errors import SettingError
+from unilab.training.config.record import literal, record_entries, settings_in
 from unilab.training.plan import plan_run
-from unilab.training.record import literal, record_entries, settings_in
 from unilab.training.train import train
 
 TEXT = st.lists(st.sampled_from(["$", "{", "}", "\\", "a", "${", "${oc.env:A}"])).map("".join)

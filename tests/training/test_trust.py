@@ -10,7 +10,7 @@ import pytest
 
 from tests.training.support import ALGORITHMS, RUNS, train_tiny, unilab
 from unilab.rl.contracts.errors import SettingError
-from unilab.training.config import merged, nested
+from unilab.training.config.merge import merged, nested
 from unilab.training.evaluate import evaluate
 from unilab.training.plan import plan_run
 

@@ -84,8 +84,8 @@ def train(print_config: bool, **request: Any) -> None:
         if print_config:
             import yaml
 
+            from unilab.training.config.record import literal
             from unilab.training.plan import plan_run
-            from unilab.training.record import literal
 
             plan = plan_run(**request)
             settings = literal(plan.public, plan.variables)
@@ -147,12 +147,12 @@ def compare(plot: Path | None, **request: Any) -> None:
     """
     with _plain_errors(status=2):
         from unilab.training.compare import compare
-        from unilab.training.report import print_comparison
+        from unilab.training.compare.report import print_comparison
 
         comparison = compare(**request)
         print_comparison(comparison)
         if plot:
-            from unilab.training.plot import plot_comparison
+            from unilab.training.compare.plot import plot_comparison
 
             plot_comparison(comparison, plot)
     sys.exit(0 if comparison.same else 1)

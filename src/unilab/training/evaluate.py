@@ -7,9 +7,9 @@ from statistics import fmean, pstdev
 from typing import TypedDict
 
 from unilab.rl.contracts.errors import EnvContractError, SettingError
-from unilab.training.grpo_settings import Function
+from unilab.training.config.grpo import Function
+from unilab.training.config.sources import key_of
 from unilab.training.plan import plan_run
-from unilab.training.sources import key_of
 
 MAX_ENVS = 64
 MAX_EPISODE_STEPS = 100_000

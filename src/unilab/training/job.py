@@ -21,7 +21,7 @@ from unilab.rl.runtime.offpolicy.thread_budget import resolve_torch_thread_runti
 from unilab.rl.runtime.seed import apply_training_seed, branch_seed, with_seed_moved
 from unilab.rl.runtime.startup import import_quickly
 from unilab.training import simulator
-from unilab.training.config import Config
+from unilab.training.config.merge import Config
 from unilab.training.plan import Plan
 
 # Layers this narrow gain little from more threads, and crawl when those must share cores.

@@ -15,17 +15,32 @@ from unilab.rl.runtime.checkpoint import (
     why_it_cannot_load,
 )
 from unilab.rl.runtime.distributed.context import current_dp_rank
-from unilab.training import grpo_settings, run_folder, schema, simulator, trust
-from unilab.training.architecture import rates_from_optimizers, settings_from_weights
-from unilab.training.config import Config, leaves, load_config, merged, setting_types, value_at
-from unilab.training.grpo_settings import Function, Request
-from unilab.training.limits import refuse_idle_frequencies
-from unilab.training.record import hide_variables, literal
-from unilab.training.resume import changed_settings
-from unilab.training.script_defaults import DEFAULTS_KEY, script_defaults
-from unilab.training.script_settings import refuse_scripts_switches, settings_of_script
-from unilab.training.sources import Source, key_of, parse_overrides, read_settings, task_source
-from unilab.training.tasks import compose_task
+from unilab.training import run_folder, simulator
+from unilab.training.config import grpo as grpo_settings
+from unilab.training.config import schema, trust
+from unilab.training.config.architecture import rates_from_optimizers, settings_from_weights
+from unilab.training.config.grpo import Function, Request
+from unilab.training.config.limits import refuse_idle_frequencies
+from unilab.training.config.merge import (
+    Config,
+    leaves,
+    load_config,
+    merged,
+    setting_types,
+    value_at,
+)
+from unilab.training.config.record import hide_variables, literal
+from unilab.training.config.resume import changed_settings
+from unilab.training.config.script_defaults import DEFAULTS_KEY, script_defaults
+from unilab.training.config.script_settings import refuse_scripts_switches, settings_of_script
+from unilab.training.config.sources import (
+    Source,
+    key_of,
+    parse_overrides,
+    read_settings,
+    task_source,
+)
+from unilab.training.config.tasks import compose_task
 
 _ENV_KEYS = ("task_name", "sim_backend", "collector_tensor_device")
 

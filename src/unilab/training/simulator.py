@@ -11,8 +11,8 @@ from typing import Any
 from omegaconf import OmegaConf
 
 from unilab.rl.contracts.errors import SettingError
-from unilab.training.config import Config, value_at
-from unilab.training.record import literal, with_text
+from unilab.training.config.merge import Config, value_at
+from unilab.training.config.record import literal, with_text
 
 _CHECKOUT = "src/unilab/"
 # The suite's play compares these with its own config, which had a `policy:` section until 1.3.2.

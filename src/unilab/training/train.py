@@ -17,10 +17,11 @@ from unilab.rl.runtime.checkpoint import PROVENANCE_KEY, provenance
 from unilab.rl.runtime.distributed import context
 from unilab.rl.runtime.distributed.launcher import DpRankSupervisor
 from unilab.rl.runtime.startup import import_quickly
-from unilab.training import simulator, trust
-from unilab.training.grpo_settings import Function
+from unilab.training import simulator
+from unilab.training.config import trust
+from unilab.training.config.grpo import Function
+from unilab.training.config.record import record_entries
 from unilab.training.plan import Plan, plan_run
-from unilab.training.record import record_entries
 from unilab.training.run_folder import CONFIG_FILE, RunFolder, user_path
 
 

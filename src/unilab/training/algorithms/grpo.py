@@ -30,8 +30,8 @@ from unilab.rl.runtime.device import get_default_device
 from unilab.rl.runtime.offpolicy.thread_budget import learner_threads, resolve_torch_thread_runtime
 from unilab.rl.runtime.seed import apply_training_seed
 from unilab.rl.runtime.stop import StopSignals
-from unilab.training.config import Config
-from unilab.training.grpo_settings import runner_config
+from unilab.training.config.grpo import runner_config
+from unilab.training.config.merge import Config
 from unilab.training.job import Job
 from unilab.training.plan import Plan
 

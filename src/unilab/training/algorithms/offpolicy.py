@@ -14,7 +14,7 @@ from unilab.rl.contracts.env import EnvFactory
 from unilab.rl.contracts.errors import SettingError
 from unilab.rl.runtime.offpolicy.actor_adapter import get_offpolicy_actor_adapter
 from unilab.rl.runtime.offpolicy.resolution import resolve_custom_offpolicy_runtime
-from unilab.training.config import Config
+from unilab.training.config.merge import Config
 from unilab.training.job import Job
 from unilab.training.plan import Plan
 from unilab.training.playback import load_weights, play_policy

@@ -28,7 +28,7 @@ from unilab.rl.runtime.collector_group import STARTUP_ALLOWANCE_S
 from unilab.rl.runtime.nan_guard import attach_nan_guard
 from unilab.rl.runtime.offpolicy.thread_budget import learner_threads
 from unilab.rl.runtime.watchdog import StallAlarm
-from unilab.training.config import Config
+from unilab.training.config.merge import Config
 from unilab.training.job import Job
 from unilab.training.plan import Plan
 

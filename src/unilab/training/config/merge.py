@@ -13,9 +13,9 @@ from omegaconf.errors import OmegaConfBaseException
 from unilab.rl.contracts.errors import SettingError
 from unilab.rl.runtime.checkpoint import RETIRED_SETTINGS
 from unilab.rl.runtime.distributed.context import refuse_device_list
-from unilab.training import schema
-from unilab.training.limits import check_combinations, check_value
-from unilab.training.record import literal
+from unilab.training.config import schema
+from unilab.training.config.limits import check_combinations, check_value
+from unilab.training.config.record import literal
 
 Config = dict[str, Any]
 

@@ -8,7 +8,7 @@ import textwrap
 import click
 
 from unilab.rl.logging.progress import format_number, printable
-from unilab.training.compare import Comparison
+from unilab.training.compare.verdict import Comparison
 
 _INDENT = 9
 _COLOURS = {True: "green", False: "red", None: None}

@@ -18,9 +18,10 @@ from omegaconf.errors import OmegaConfBaseException
 from unilab.rl.contracts.errors import SettingError
 from unilab.rl.runtime.checkpoint import load_record, map_config, without_retired
 from unilab.rl.runtime.settings import as_plain
-from unilab.training import schema, simulator
-from unilab.training.config import Config, nested, setting_types, value_at
-from unilab.training.record import literal, settings_in
+from unilab.training import simulator
+from unilab.training.config import schema
+from unilab.training.config.merge import Config, nested, setting_types, value_at
+from unilab.training.config.record import literal, settings_in
 from unilab.training.run_folder import FORMAT_KEY, check_format, user_path
 
 MAX_YAML_BYTES = 1 << 20

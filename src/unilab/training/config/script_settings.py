@@ -9,8 +9,9 @@ from omegaconf import OmegaConf
 
 from unilab.rl.contracts.errors import SettingError
 from unilab.rl.runtime.distributed.context import refuse_device_list
-from unilab.training import schema, simulator
-from unilab.training.config import (
+from unilab.training import simulator
+from unilab.training.config import schema
+from unilab.training.config.merge import (
     Config,
     is_for_users_code,
     nested,

@@ -22,8 +22,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from unilab.rl.contracts.errors import SettingError
-from unilab.training.config import Config, value_at
-from unilab.training.record import dotted, walk
+from unilab.training.config.merge import Config, value_at
+from unilab.training.config.record import dotted, walk
 
 # The keys that name code, the job of that code, and what the source of such code mentions.
 _JOBS = {

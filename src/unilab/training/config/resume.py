@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from unilab.rl.contracts.errors import SettingError
-from unilab.training.config import Config, leaves, merged, value_at
+from unilab.training.config.merge import Config, leaves, merged, value_at
 
 # Weights were trained under the first kind. The second only gives a run its starting values.
 _SHAPES_THE_MODEL = (

@@ -13,8 +13,8 @@ from matplotlib.ticker import EngFormatter, MaxNLocator
 from unilab.rl.contracts.errors import SettingError
 from unilab.rl.logging.files import written_whole
 from unilab.rl.logging.progress import format_number, printable
-from unilab.training.compare import Comparison
-from unilab.training.history import RETURN_TAG, Curve
+from unilab.training.compare.history import RETURN_TAG, Curve
+from unilab.training.compare.verdict import Comparison
 from unilab.training.run_folder import user_path
 
 _COLUMNS, _MOST_SMALL_PANELS, _MOST_POINTS, _LONGEST_LABEL = 3, 6, 400, 56

@@ -9,8 +9,8 @@ import numpy as np
 
 from unilab.rl.contracts.errors import SettingError
 from unilab.rl.runtime.checkpoint import load_checkpoint
-from unilab.training.config import leaves
-from unilab.training.history import RETURN_TAG, Curve, Run
+from unilab.training.compare.history import RETURN_TAG, Curve, Run
+from unilab.training.config.merge import leaves
 from unilab.training.run_folder import RunFolderError
 
 _BOOKKEEPING_KEYS = ("training.log_dir", "training.log_root", "training.wandb_", "algo.algo_log")

@@ -10,8 +10,8 @@ from omegaconf.errors import OmegaConfBaseException
 
 from unilab.rl.contracts.errors import SettingError
 from unilab.training import simulator
-from unilab.training.config import Config, leaves
-from unilab.training.record import hide_variables, literal
+from unilab.training.config.merge import Config, leaves
+from unilab.training.config.record import hide_variables, literal
 from unilab.training.run_folder import user_path
 
 _MOST_TASKS_LISTED = 30

@@ -11,7 +11,7 @@ from unilab.rl.logging.events import read_points, read_scalars
 from unilab.rl.logging.metric_schema import RSL_RL_6_TAGS
 from unilab.rl.runtime.checkpoint import RENAMED_TAGS, load_record
 from unilab.training import run_folder
-from unilab.training.config import leaves, value_at
+from unilab.training.config.merge import leaves, value_at
 
 RETURN_TAG = "Train/mean_reward"
 

@@ -10,9 +10,10 @@ import warnings
 from collections.abc import Sequence
 
 from unilab.rl.contracts.errors import SettingError
-from unilab.training import schema, simulator
-from unilab.training.config import Config, leaves, nested, setting_types, value_at
-from unilab.training.sources import Source
+from unilab.training import simulator
+from unilab.training.config import schema
+from unilab.training.config.merge import Config, leaves, nested, setting_types, value_at
+from unilab.training.config.sources import Source
 
 DEFAULTS_KEY = "defaults_from"
 

@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from unilab.training.config import Config
+from unilab.training.config.merge import Config
 
 State = Mapping[str, Any]
 

@@ -11,7 +11,7 @@ from omegaconf import OmegaConf
 
 from unilab.rl.algos.grpo.config import ActorConfig, RolloutConfig, load_grpo_config
 from unilab.rl.contracts.errors import SettingError
-from unilab.training.record import literal
+from unilab.training.config.record import literal
 
 Function = str | Callable[..., Any]
 

@@ -1,0 +1,1 @@
+"""Settings: their types and limits, where they come from, and how a run stores them."""
