@@ -80,6 +80,8 @@ class Pretrained:
             raise
         except Exception as error:  # A damaged file can raise nearly anything.
             cause = str(error).strip().partition("\n")[0]
+            if not Path(self.name).is_dir():
+                cause = f"it is not a folder. As a name on the Hugging Face Hub: {cause}"
             raise ModelError(f"cannot load the model {self.name}: {cause}") from error
 
 
