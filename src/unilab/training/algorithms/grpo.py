@@ -211,7 +211,8 @@ def _prepare(plan: Plan, config: Config) -> tuple[Pretrained, Any, TextTask]:
         roll_out = resolve_dotted(name, "algo.rollout_function", ("sampler", "prompts", "n"))
     pretrained = Pretrained(algo["model"], float32=config["actor"]["dtype"] == "float32")
     context, tokenizer = pretrained.context_length(), pretrained.tokenizer()
-    prompts = tokenize_rows(rows, tokenizer, context, rollout["max_new_tokens"])
+    options = algo["chat_template_kwargs"]
+    prompts = tokenize_rows(rows, tokenizer, context, rollout["max_new_tokens"], options)
     return pretrained, tokenizer, TextTask(prompts, rewards, roll_out, algo["seed"])
 
 

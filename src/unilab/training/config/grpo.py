@@ -34,6 +34,7 @@ class GRPO:
     seed: int = 1
     model: str = ""
     prompts: str = ""
+    chat_template_kwargs: dict[str, Any] = field(default_factory=dict)
     reward: list[str] = field(default_factory=list)
     reward_args: dict[str, Any] = field(default_factory=dict)
     rollout_function: str | None = None

@@ -69,6 +69,8 @@ def test_text_is_taken_as_it_is_and_messages_through_the_template():
     assert [tokenizer.decode(p.tokens) for p in prompts] == ["<end>12", "u:hi\na:", "<end>12"]
     with pytest.raises(PromptError, match=r"b: the prompt is too long\. Its 7 tokens"):
         tokenize_rows(rows, tokenizer, 10, 4)
+    tokenizer.chat_template += "{{ opening }}"
+    assert tokenize_rows(rows, tokenizer, 10, 1, {"opening": "ok"})[1].text == "u:hi\na:ok"
     tokenizer.chat_template = None
     with pytest.raises(PromptError, match="b: this model has no chat template"):
         tokenize_rows(rows, tokenizer, 10, 3)

@@ -54,12 +54,13 @@ def tokenize_rows(
     tokenizer: Any,
     context: int | None,
     new_tokens: int,
-    **template_options: Any,
+    variables: Mapping[str, Any] | None = None,
 ) -> list[Prompt]:
-    """Refuses a prompt that leaves no room for `new_tokens`: cutting it would change the task."""
-    texts = [
-        _text(row["prompt"], tokenizer, place, template_options) for place, row in rows.items()
-    ]
+    """Refuses a prompt that leaves no room for `new_tokens`: cutting it would change the task.
+
+    `variables` are for the chat template.
+    """
+    texts = [_text(row["prompt"], tokenizer, place, variables or {}) for place, row in rows.items()]
     # A chat template writes its own special tokens, and so may the author of a text.
     is_complete = [
         not isinstance(row["prompt"], str) or text.startswith(tokenizer.bos_token or ())
@@ -137,13 +138,13 @@ def _is_chat(prompt: Any) -> bool:
     )
 
 
-def _text(prompt: Any, tokenizer: Any, place: str, options: dict[str, Any]) -> str:
+def _text(prompt: Any, tokenizer: Any, place: str, variables: Mapping[str, Any]) -> str:
     if not isinstance(prompt, str):
         if not tokenizer.chat_template:
             raise PromptError(f"{place}: this model has no chat template, so give prompts as text")
         try:
             prompt = tokenizer.apply_chat_template(
-                prompt, add_generation_prompt=True, tokenize=False, **options
+                prompt, add_generation_prompt=True, tokenize=False, **variables
             )
         except Exception as error:  # A template can raise anything.
             raise PromptError(f"{place}: the model's chat template refuses it: {error}") from None
