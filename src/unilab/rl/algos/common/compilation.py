@@ -13,7 +13,6 @@ from unilab.rl.algos.common import branches
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 _thread = threading.local()
-OPTIONS: dict[str, Any] = {}
 
 
 class Compiler:
@@ -28,9 +27,7 @@ class Compiler:
         if not self.works:
             return function(*args, **kwargs)
         if function not in self._compiled:
-            self._compiled[function] = torch.compile(
-                function, dynamic=self._dynamic, options=OPTIONS
-            )
+            self._compiled[function] = torch.compile(function, dynamic=self._dynamic)
         try:
             return self._compiled[function](*args, **kwargs)
         except RuntimeError as error:
