@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from benchmarks.gpu.programs.walker import Walker
-from tests.rl.runtime.runners.support import EPISODE, make_runner, saved_iterations
+from tests.rl.runtime.runners.support import EPISODE, appo_config, make_runner, saved_iterations
 from unilab.rl.algos.appo.models import as_input
 from unilab.rl.contracts.errors import SettingError
 from unilab.rl.logging.events import read_scalars
@@ -16,14 +16,15 @@ pytestmark = pytest.mark.cuda
 
 # Compiling is the learners' affair, and takes minutes.
 EAGER = {"use_compile": False}
+GRAPHS = {"use_whole_cycle_cuda_graph": True}
 ON_GPU = {"device": "cuda:0"}
 each_algorithm = pytest.mark.parametrize("algo", ["appo", "sac", "flashsac"])
 
 
-def appo(transport, env=None, **options):
-    runner = make_runner("appo", transport, env, device="cuda", **options)
-    runner.rl_cfg["algorithm"]["enable_compile"] = False
-    return runner
+def appo(transport, env=None, graphs=True, **options):
+    config = appo_config(normalize=True)
+    config["algorithm"]["use_whole_cycle_cuda_graph"] = graphs
+    return make_runner("appo", transport, env, device="cuda", rl_cfg=config, **options)
 
 
 @pytest.mark.parametrize(
@@ -40,7 +41,11 @@ def test_appo_trains_and_resumes(tmp_path, transport, env, collector_device):
     runner = appo(transport, env, collector_device=collector_device)
     runner.learn(8, log_dir=tmp_path)
     assert runner.last_run_summary["final_mean_reward"] == EPISODE
-    appo("in_process", env, resume_path=tmp_path / "model_8.pt").learn(2, log_dir=tmp_path)
+    shares_gpu = env and not transport
+    assert runner.collection.describe() == (
+        "in_process" if shares_gpu else transport or "shared_memory"
+    )
+    appo("in_process", env, False, resume_path=tmp_path / "model_8.pt").learn(2, log_dir=tmp_path)
     assert saved_iterations(tmp_path) == [8, 10]
 
 
@@ -76,18 +81,21 @@ def test_replay_on_the_gpu_holds_true_transitions(tmp_path, env):
         assert torch.equal(batch["next_critic"][:, 3:], batch["actions"])
 
 
-def on_gpu(algo, transport, env, **options):
+def on_gpu(algo, transport, env, graphs=True, **options):
     if algo == "appo":
-        return appo(transport, env, **options)
-    return make_runner(algo, transport, env, algo=EAGER, device="cuda", **options)
+        return appo(transport, env, graphs, **options)
+    return make_runner(
+        algo, transport, env, algo=EAGER | (GRAPHS if graphs else {}), device="cuda", **options
+    )
 
 
 @each_algorithm
-def test_no_iteration_waits_for_the_device_but_the_logged_ones(tmp_path, algo, monkeypatch):
+@pytest.mark.parametrize("graphs", [False, True])
+def test_no_iteration_waits_for_the_device_but_the_logged_ones(tmp_path, algo, graphs, monkeypatch):
     def make_env(num_envs, _):
         return Walker(num_envs, "cuda:0")
 
-    runner = on_gpu(algo, "in_process", None, env_factory=make_env)
+    runner = on_gpu(algo, "in_process", None, graphs, env_factory=make_env)
     runner.log_interval, iterate, waits = 10, runner._iterate, []
     wait = torch.cuda.Event.synchronize
 

@@ -20,14 +20,16 @@ class PolicyBehaviour:
     A time-out is no true end, so its reward gains the value of where the episode stopped.
     """
 
-    def __init__(self, rl_cfg: Mapping[str, Any], gamma: float, job: CollectorJob) -> None:
+    def __init__(
+        self, rl_cfg: Mapping[str, Any], gamma: float, job: CollectorJob, use_graph: bool = False
+    ) -> None:
         models = build_models(rl_cfg, job.obs_dim, job.critic_dim, job.action_dim, job.device)
         self._actor, self._critic = (model.eval().requires_grad_(False) for model in models)
         self._weights = weights_of(self._actor, self._critic)
         self._gamma, self._action_dim = gamma, job.action_dim
         self._device = torch.device(job.device)
-        can_replay = self._device.type == "cuda" and is_plain_gaussian(self._actor)
-        self._graphs = StepGraphs(self._device) if can_replay else None
+        self._samples_itself = self._device.type == "cuda" and is_plain_gaussian(self._actor)
+        self._graphs = StepGraphs(self._device) if use_graph and self._samples_itself else None
         self._unvalued: list[tuple[Tensor, Tensor, Tensor]] = []
 
     def start(self, driver: EnvDriver) -> tuple[Tensor, Tensor]:
@@ -40,18 +42,24 @@ class PolicyBehaviour:
             weight.copy_(upload(inputs[name], self._device))
 
     def act(self, obs: Tensor) -> Tensors:
-        if self._graphs is None:
+        if not self._samples_itself:
             actions = self._actor(as_input(obs.to(self._device)), stochastic_output=True)
             log_probs = self._actor.get_output_log_prob(actions).view(-1)
             return {"actions": actions.to(obs.device), "log_probs": log_probs.to(obs.device)}
         # Drawn out here: graphs share one random offset, and the learner's may be running now.
         noise = torch.randn(len(obs), self._action_dim, device=self._device)
-        (rows,) = self._graphs.run(self._sample, {"obs": obs, "noise": noise}, None).values()
-        rows = rows.to(obs.device)
+        inputs = {"obs": upload(obs, self._device), "noise": noise}
+        made = (
+            self._graphs.run(self._sample, inputs, None) if self._graphs else self._sample(inputs)
+        )
+        rows = made["rows"].to(obs.device)
         return {"actions": rows[:, :-1], "log_probs": rows[:, -1]}
 
     def _sample(self, inputs: Tensors) -> Tensors:
-        """Each env's action and then its log density, in one tensor for one transfer."""
+        """Each env's action and then its log density, in one tensor for one transfer.
+
+        rsl-rl samples with `torch.normal`, which waits for the device to check its deviations.
+        """
         self._actor.distribution.update(self._actor(as_input(inputs["obs"])))
         actions = inputs["noise"] * self._actor.output_std + self._actor.output_mean
         return {"rows": torch.cat((actions, self._actor.get_output_log_prob(actions)[:, None]), 1)}

@@ -155,8 +155,10 @@ class APPOLearner(Learner):
         self._rate = torch.tensor(learning_rate, dtype=precision, device=device)
 
         self.enable_compile = self._compile(
-            "enable_compile", enable_compile, "_minibatch_loss_tensors", dynamic=None
+            "enable_compile", bool(enable_compile), "_minibatch_loss_tensors", dynamic=None
         )
+        if use_whole_cycle_cuda_graph is None:
+            use_whole_cycle_cuda_graph = self.enable_compile
         if self._cuda_option("use_whole_cycle_cuda_graph", use_whole_cycle_cuda_graph):
             self._enable_graphs()
 

@@ -76,7 +76,9 @@ class APPORunner(AsyncRunner):
         self._read_checkpoint(resume_path)  # Now as well: callers read `completed_iterations`.
         self._measure_env(env_factory, env_cfg_overrides or None)
         # A second process would take turns with this one on the GPU, and copy every step twice.
-        self._shares_gpu = self.collection.transport is None and self._env_is_on_learners_gpu()
+        # Only a graph leaves this one free to collect during an update.
+        can_share = self._env_is_on_learners_gpu() and self._uses_graphs()
+        self._shares_gpu = can_share and self.collection.transport is None
         if self._shares_gpu:
             self.collection = replace(self.collection, transport="in_process")
         self.critic_dim = self.critic_input_dim = self.critic_obs_dim
@@ -91,6 +93,11 @@ class APPORunner(AsyncRunner):
     def _env_is_on_learners_gpu(self) -> bool:
         devices = {*map(canonical_device, (self.device, self.collector_device, self.env_device))}
         return [one.type for one in devices] == ["cuda"] and self.collection.allows_in_process
+
+    def _uses_graphs(self) -> bool:
+        options = self._algorithm()
+        asked = options.get("use_whole_cycle_cuda_graph")
+        return bool(options["enable_compile"] if asked is None else asked)
 
     def _build_learner(self) -> Any:
         from unilab.rl.algos.appo import learner, models
@@ -133,7 +140,9 @@ class APPORunner(AsyncRunner):
         job = self._job(
             run,
             self.env_cfg_overrides or None,
-            behaviour=partial(_behaviour, self.rl_cfg, self._algorithm().get("gamma", 0.99)),
+            behaviour=partial(
+                _behaviour, self.rl_cfg, self._algorithm().get("gamma", 0.99), self._uses_graphs()
+            ),
             num_steps=self.steps_per_env,
             max_in_flight=self.staging_pool_size,
             preload=("rsl_rl.models",),
@@ -212,7 +221,9 @@ def _publish_weights(run: Run, copy: bool = False) -> None:
     run.collectors.publish({name: x.clone() for name, x in weights.items()} if copy else weights)
 
 
-def _behaviour(rl_cfg: Mapping[str, Any], gamma: float, job: CollectorJob) -> Behaviour:
+def _behaviour(
+    rl_cfg: Mapping[str, Any], gamma: float, use_graph: bool, job: CollectorJob
+) -> Behaviour:
     from unilab.rl.algos.appo.behaviour import PolicyBehaviour
 
-    return PolicyBehaviour(rl_cfg, gamma, job)
+    return PolicyBehaviour(rl_cfg, gamma, job, use_graph)

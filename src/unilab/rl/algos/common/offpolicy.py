@@ -99,7 +99,7 @@ class OffPolicyLearner(Learner):
         # The fp16 loss scaler keeps its books on the host.
         if wanted and self.scaler:
             raise LearnerOptionError("use_whole_cycle_cuda_graph needs fp32 or bf16, not fp16")
-        if self._cuda_option("use_whole_cycle_cuda_graph", wanted) and not self.scaler:
+        if self._cuda_option("use_whole_cycle_cuda_graph", bool(wanted)):
             self._enable_graphs()
 
     def normalize_obs(self, obs: Tensor, update: bool = False) -> Tensor:
