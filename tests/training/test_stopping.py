@@ -8,6 +8,7 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import psutil
 import pytest
 import torch
 from tensorboard.backend.event_processing.plugin_event_accumulator import EventAccumulator
@@ -133,3 +134,22 @@ def test_a_resume_takes_up_the_replay_and_keeps_the_trace(tmp_path, algo):
     row_mb = before[0].nbytes / 2**20
     assert resumed("small", f"training.saved_replay_mb={5.5 * row_mb}").equal(after[-5:])
     assert len(resumed("other_env", "env.g=1.0")) == 2 * (6 + 1)
+
+
+def test_the_run_is_saved_when_the_head_of_its_own_ray_dies(tmp_path):
+    program = (
+        "from unilab.rl.runtime.ray import cluster; cluster.HEAD_GRACE_S = 0.5\n"
+        "from unilab.training.cli import main; main()"
+    )
+    settings = tiny("sac", tmp_path, *ENDLESS, "training.ray.collectors=1", in_process=False)
+    command = [sys.executable, "-c", program, "train", "--algo=sac", "--env=Pendulum-v1", *settings]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
+        try:
+            assert any(line.startswith("iteration") for line in process.stdout)
+            children = psutil.Process(process.pid).children(recursive=True)
+            next(child for child in children if child.name() == "gcs_server").kill()
+            process.communicate(timeout=50)
+        finally:
+            process.kill()
+    summary = summary_of(tmp_path)
+    assert (summary["status"], "head of the Ray" in summary["error"]) == ("collector_died", True)

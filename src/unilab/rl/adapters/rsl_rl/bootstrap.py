@@ -9,7 +9,6 @@ from packaging.version import Version
 from rsl_rl.algorithms import PPO
 from tensordict import TensorDict
 from torch import Tensor
-from torch.utils._pytree import tree_map_only
 
 from unilab.rl.adapters.rsl_rl.vec_env import FINAL_OBSERVATION
 
@@ -51,7 +50,8 @@ class FinalObservationAwarePPO(PPO):
         extras = dict(extras)
         timed_out = extras.pop("time_outs").to(self.device).bool().unsqueeze(1)
         if (memory := self.critic.get_hidden_state()) is not None:
-            memory = tree_map_only(Tensor, Tensor.clone, memory)
+            is_pair = isinstance(memory, tuple)  # An LSTM's.
+            memory = tuple(map(Tensor.clone, memory)) if is_pair else memory.clone()
         # rsl-rl goes first, because some releases update the normalisers here.
         result = super().process_env_step(obs, rewards, dones, extras)
         values = self._value_with_memory(extras[FINAL_OBSERVATION].to(self.device), memory)

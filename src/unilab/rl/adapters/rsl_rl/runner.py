@@ -9,14 +9,13 @@ from copy import deepcopy
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 from rsl_rl.algorithms import PPO
 from rsl_rl.runners import OnPolicyRunner
-from torch.utils._pytree import tree_map, tree_map_only
 
 from unilab.rl.adapters.rsl_rl.bootstrap import FinalObservationAwarePPO
 from unilab.rl.adapters.rsl_rl.distributed import join_process_group, ppo_samples_per_iteration
+from unilab.rl.adapters.rsl_rl.infos import with_numpy, without_numpy
 from unilab.rl.adapters.rsl_rl.supervision import supervised
 from unilab.rl.contracts.errors import SettingError, UnilabError
 from unilab.rl.contracts.training_state import (
@@ -47,7 +46,6 @@ from unilab.rl.runtime.seed import (
 TRAINING_STATE_KEY = "uni_rl_training_state"
 TRAINING_STATE_VERSION = 1
 _RATE_KEY = "configured_learning_rate"
-_NUMPY_KEY = "unilab_numpy"
 _STEP_COUNT_STATE = {"version", "step_counter"}
 _SIMULATORS_PLAYBACK = "unilab.visualization.interactive_playback"
 
@@ -202,7 +200,7 @@ class TrainingStateOnPolicyRunner(OnPolicyRunner):
         if self.gpu_global_rank:
             return
         ours = {TRAINING_STATE_KEY: {"version": TRAINING_STATE_VERSION, "state": state}}
-        theirs = tree_map_only((np.ndarray, np.generic), _from_numpy, dict(infos or {}))
+        theirs = without_numpy(dict(infos or {}))
         checkpoint = self.alg.save() | {
             "iter": self.current_learning_iteration or 0,
             "infos": theirs | ours,
@@ -268,7 +266,7 @@ class TrainingStateOnPolicyRunner(OnPolicyRunner):
         if checkpoint.get(_RATE_KEY, self._configured_rate) != self._configured_rate:
             self.set_learning_rate(self._configured_rate)
         self._provenance = provenance(checkpoint)
-        return tree_map(_to_numpy, checkpoint.get("infos") or {}, is_leaf=_was_numpy)
+        return with_numpy(checkpoint.get("infos") or {})
 
     def _training_state_in(self, checkpoint: Mapping[str, Any], path: str) -> dict[str, Any] | None:
         infos = checkpoint.get("infos")
@@ -372,18 +370,3 @@ class TrainingStateOnPolicyRunner(OnPolicyRunner):
 
 def _called_from(module: str) -> bool:
     return any(frame.f_globals.get("__name__") == module for frame, _ in traceback.walk_stack(None))
-
-
-def _from_numpy(value: Any) -> dict[str, Any]:
-    """NumPy's own pickles need code to load, so its values are stored as plain ones."""
-    return {_NUMPY_KEY: value.dtype.str, "shape": list(value.shape), "values": value.tolist()}
-
-
-def _was_numpy(value: Any) -> bool:
-    return isinstance(value, dict) and _NUMPY_KEY in value
-
-
-def _to_numpy(value: Any) -> Any:
-    if not _was_numpy(value):
-        return value
-    return np.array(value["values"], value[_NUMPY_KEY]).reshape(value["shape"])[()]
