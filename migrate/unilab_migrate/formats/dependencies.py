@@ -24,6 +24,10 @@ _REQUIREMENT = re.compile(
     r"""(?x) (?P<name>[A-Za-z0-9][\w.-]*) \s* (?:\[(?P<extras>[\w\s,.-]*)\])? \s*
     (?: @\s*(?P<url>\S+?) | \(?(?P<specifier>[<>=!~][^;()]*?)\)? )? \s* (?:;\s*(?P<marker>.+))?"""
 )
+# Conda's `channel::name`, and its `name 1.2.* build` with no operator.
+_CONDA_SPEC = re.compile(
+    r"(?:[\w./-]+::|(?=[\w.-]+ \d))(?P<name>\w[\w.-]*) ?(?P<specifier>(?:[<>=!~]|(?<= )\d).*)?"
+)
 _BARE_URL = re.compile(
     r"(?:(?:-e|--editable)[ =]+)?(?P<url>[\w+]+://\S+)(?:\s+;\s*(?P<marker>.+))?"
 )
@@ -52,7 +56,7 @@ class Dependency(NamedTuple):
     start: int
     end: int
     #: How entries are set apart: "line", "comma", "yaml", "word" (shell), "exec" (a Dockerfile's
-    #: JSON form) or "table" (Poetry's).
+    #: JSON form), "table" (Poetry's) or "section" (Poetry's, under a header of its own).
     layout: str
     #: The same for the members of one list.
     group: Hashable
@@ -123,16 +127,24 @@ def _parse(text: str, span: Span, layout: str, group: Hashable) -> Dependency | 
         if named is None:
             return None
         fields = {**bare.groupdict(), "name": named[named.lastindex or 0]}
-    elif found := _REQUIREMENT.fullmatch(text.strip()):
+    elif found := _REQUIREMENT.fullmatch(text.strip()) or _CONDA_SPEC.fullmatch(text.strip()):
         fields = found.groupdict()
     else:
         return None
-    # Conda's `=1.2` means `==1.2.*`, and may have a build after it.
-    specifier = re.sub(r"^=([\d.]*\d)(\.?\*)?(=.*)?$", r"==\1.*", fields.get("specifier") or "")
+    specifier = _from_conda(fields.get("specifier") or "")
     extras = tuple(re.findall(r"[\w.-]+", fields.get("extras") or ""))
-    url, marker = fields["url"] or "", fields["marker"] or ""
+    url, marker = fields.get("url") or "", fields.get("marker") or ""
     name = normalised(fields["name"])
     return Dependency(name, extras, specifier, url, marker, *span, layout, group, bool(hashed))
+
+
+def _from_conda(specifier: str) -> str:
+    """Conda's `=1.2`, `1.2*` and `==1.2.0=build` in the standard spelling."""
+    short = re.fullmatch(r"(=?=?)(\d[\w.+]*?)(\.?\*)?(?:[= ][\w.*+]+)?", specifier)
+    if short is None:
+        return re.sub(r"(?<=[\d*]) [\w*][\w.*+]*$", "", specifier)
+    is_prefix = short[3] or (short[1] == "=" and re.fullmatch(r"[\d.]+", short[2]))
+    return f"=={short[2]}.*" if is_prefix else f"=={short[2]}"
 
 
 def _lines(text: str, start: int, group: Hashable) -> Iterator[Dependency | None]:
@@ -223,9 +235,9 @@ def _in_toml(document: TomlFragment) -> Iterator[Dependency | None]:
             if listed and not path[-1].startswith("exclude"):
                 written = entry.string(text).replace('\\"', '"')
                 yield _parse(written, (entry.start, entry.end), "comma", path)
-        elif len(path) > 1 and entry.kind in ("string", "table") and not entry.in_array:
+        elif len(path) > 1 and entry.kind in ("string", "table", "section") and not entry.in_array:
             keyed = re.fullmatch(r"([\w-]+-)?dependencies|(dev-)?packages", path[-2])
-            if keyed and entry.parent and entry.parent.kind == "section":
+            if keyed and (entry.parent or entry).kind == "section":
                 yield _table_entry(entry, text)
 
 
@@ -241,18 +253,19 @@ def _table_entry(entry: Entry, text: str) -> Dependency:
     if reference := strings.get("rev") or strings.get("tag"):
         url += f"@{reference}"
     name, marker = normalised(entry.path[-1]), strings.get("markers", "")
-    span = entry.start, entry.end
-    return Dependency(name, extras, _pep440(version), url, marker, *span, "table", entry.path[:-1])
+    span = entry.start, max(item.end for item in (entry, *entry.items))
+    layout = "section" if entry.kind == "section" else "table"
+    return Dependency(name, extras, _pep440(version), url, marker, *span, layout, entry.path[:-1])
 
 
 def _pep440(constraint: str) -> str:
     """Poetry's `^1.2`, `~1.2`, `1.2` and `*` in the standard spelling."""
     short = re.fullmatch(r"([\^~]?)\s*((\d+)(?:\.(\d+))?[\w.*+]*)", constraint.strip())
     if short is None:
-        return "" if constraint.strip() == "*" else constraint
+        return "" if constraint.strip() == "*" else _from_conda(constraint)
     operator, version, major, minor = short.groups()
     if not operator:
-        return f"=={version}"
+        return _from_conda(version)
     keeps_minor = minor is not None and (operator == "~" or major == "0")
     limit = f"{major}.{int(minor) + 1}" if keeps_minor else int(major) + 1
     return f">={version},<{limit}"

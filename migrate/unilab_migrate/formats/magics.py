@@ -1,11 +1,12 @@
-"""IPython's additions to Python: `%magic`, `!command` and `name?`."""
+"""IPython's additions to Python: `%magic`, `!command`, `name?` and a bare `pip install`."""
 
 import re
 from collections.abc import Iterator
 
 _TOKEN = re.compile(
     r"""
-    ^[ \t]*(?P<magic>(?:[\w, ]+=[ \t]*)?[%!](?:.*\\\n)*.*|\?.*|[\w.]+\?+[ \t]*$)
+    ^[ \t]*(?P<magic>(?:[\w, ]+=[ \t]*)?[%!](?:.*\\\n)*.*|\?.*|[\w.]+\?+[ \t]*$
+        | (?:pip|conda|mamba|uv)[ ]+(?:install|uninstall|pip|add)\b.*)
     | (?P<open>[(\[{]) | (?P<close>[)\]}])
     | \#.* | \\\n[ \t]*[%!]
     | \"\"\"(?:\\[\s\S]|[^\\])*?\"\"\" | '''(?:\\[\s\S]|[^\\])*?'''

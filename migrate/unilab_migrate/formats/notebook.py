@@ -97,8 +97,8 @@ class _MagicCell(Fragment):
                 yield self.child(language, Excerpt(self.text, magic.end(), len(self.text)))
             return
         for start, end in find_magics(self.text):
-            if re.compile("!|%(pip|run|conda|uv) ").match(self.text, start):
-                yield self.child("shell", Excerpt(self.text, start + 1, end))
+            if sign := re.compile("!|%?(?=(pip|run|conda|mamba|uv) )").match(self.text, start):
+                yield self.child("shell", Excerpt(self.text, sign.end(), end))
 
 
 def _is_cell(cell: object) -> bool:

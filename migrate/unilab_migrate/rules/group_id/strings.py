@@ -170,12 +170,23 @@ def indirect_sites(judge: Receivers) -> Iterator[tuple[ast.AST, Site]]:
 def template_site(judge: Receivers, node: ast.AST) -> Site | None:
     """`"pkg.Sample.field"`, as given to `mock.patch`, and `"{s.field}".format(s=...)`."""
     code, text, old = judge.code, text_of(node) or "", judge.old
-    method = code.parent_of(node)
-    call = code.parent_of(method) if method and last_name(method) == "format" else None
-    if isinstance(call, ast.Call) and re.search(rf"\{{[\w.\[\]]*\.{old}\b", text):
-        given = judge.tracer.either(code, [*call.args, *(each.value for each in call.keywords)])
-        is_site = bool(v.samples_in(given)) or v.UNTRACED in given
+    is_template = re.search(rf"\{{[\w.\[\]]*\.{old}\b", text)
+    if is_template and (given := _formatted_with(judge, node)) is not None:
+        is_site = bool(v.samples_in(v.leaves(given))) or v.UNTRACED in given
     else:
         is_path = re.fullmatch(rf"[\w.]+\.Sample\.{old}", text)
-        is_site = not isinstance(method, ast.Expr) and bool(is_path or f"{{sample.{old}" in text)
+        is_prose = isinstance(code.parent_of(node), ast.Expr)
+        is_site = not is_prose and bool(is_path or f"{{sample.{old}" in text)
     return _may_name_the_field(judge, node) if is_site else None
+
+
+def _formatted_with(judge: Receivers, template: ast.AST) -> v.Value | None:
+    """What `format` is given wherever the template goes. None if no such call is found."""
+    given = []
+    for code, use, _, _ in judge.tracer.onward.places(judge.code, template):
+        method = code.parent_of(use)
+        call = method and last_name(method).startswith("format") and code.parent_of(method)
+        if isinstance(call, ast.Call):
+            arguments = [*call.args, *(keyword.value for keyword in call.keywords)]
+            given.append(judge.tracer.either(code, arguments))
+    return v.union(given) if given else None

@@ -13,6 +13,7 @@ from unilab_migrate.formats.excerpt import CannotEmbed, Edit
 if TYPE_CHECKING:
     from unilab_migrate.formats.fragment import Fragment
     from unilab_migrate.formats.shell import ShellFragment
+    from unilab_migrate.formats.toml_spans import Entry
 
 _SOURCE_KEYS = {"version", "extras", "git", "url", "path", "rev", "tag", "branch", "ref", "develop"}
 _SOURCE_KEYS |= {"editable", "source", "subdirectory", "index"}
@@ -46,6 +47,8 @@ def adding(fragment: Fragment, beside: Dependency, new: Wanted) -> Edit:
         joint = f"{',' * (beside.layout == 'exec')} {beside.flag}"
     elif beside.layout == "comma":
         joint = ", " if lead.strip() else f",\n{lead}"
+    elif beside.layout == "section":
+        joint = "\n\n"
     elif beside.layout == "yaml":
         joint = f"\n{lead}"
     else:
@@ -75,7 +78,7 @@ def _spelled(fragment: Fragment, like: Dependency, new: Wanted) -> str:
     written, text = fragment.text[like.start : like.end], str(new)
     if (joint := re.search(r" *; *", written)) and "@" not in new.version:
         text = text.replace("; ", joint[0], 1)
-    if like.layout == "table":
+    if like.layout in ("table", "section"):
         return _table_entry(written, new, is_pipfile=fragment.file.path.name == "Pipfile")
     quote = written[0] if written[0] in "\"'" else ""
     if like.layout == "word":
@@ -104,11 +107,24 @@ def _table_entry(written: str, new: Wanted, is_pipfile: bool) -> str:
         fields = [f"{k} = {json.dumps(v)}" for k, v in zip(keys, git.groups(), strict=True) if v]
     if new.extras:
         fields.append(f"extras = {json.dumps(new.extras)}")
-    kept = (item for item in toml_entries(written)[0].items if item.path[-1] not in _SOURCE_KEYS)
+    entry = toml_entries(written)[0]
+    if entry.kind == "section":
+        return _section(written, entry, new.name, fields)
+    kept = (item for item in entry.items if item.path[-1] not in _SOURCE_KEYS)
     fields += [written[item.start : item.end] for item in kept]
     if len(fields) == 1 and fields[0].startswith("version"):
         return f"{new.name} ={fields[0].partition('=')[2]}"
     return f"{new.name} = {{ {', '.join(fields)} }}"
+
+
+def _section(written: str, section: Entry, name: str, fields: list[str]) -> str:
+    """`fields` take the place of the first key that says what to install. Comments stay."""
+    sources = [item for item in section.items if item.path[-1] in _SOURCE_KEYS]
+    for item in reversed(sources[1:]):
+        written = written[: item.start].rstrip() + written[item.end :]
+    start, end = (sources[0].start, sources[0].end) if sources else (len(written),) * 2
+    written = written[:start] + "\n" * (not sources) + "\n".join(fields) + written[end:]
+    return re.sub(r"""["']?[\w-]+["']?(?= *\])""", name, written, count=1)
 
 
 def without_extra(fragment: Fragment, entry: Dependency) -> Edit:
@@ -119,7 +135,7 @@ def without_extra(fragment: Fragment, entry: Dependency) -> Edit:
 
 def drop_extra(written: str) -> str:
     extra = r"""(?i:["']?uni[-_]rl["']?)"""
-    alone = rf"(,\s*extras\s*=\s*)?\[\s*{extra}\s*\]"
+    alone = rf"([,\n]\s*extras\s*=\s*)?\[\s*{extra}\s*\]"
     return re.sub(
         rf"{alone}|(?<![\w-]){extra}\s*,\s*|\s*,\s*{extra}(?=\s*\])", "", written, count=1
     )

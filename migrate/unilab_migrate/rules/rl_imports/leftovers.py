@@ -24,6 +24,8 @@ _EXTRA_GONE = "the uni_rl extra is gone, as unilab now holds that code"
 _MENTION = re.compile(
     r"""(?imx) (?<![\w./$-]) unilab[-_]rl (?P<pinned>(?=\ ?[=<>~]=|\[))
     | (?<![\w./$-]) unilab-rl (?![\w/:-]|\.\w)
+    | (?P<archive>unilab[-_]rl-\d[\w.+-]*\.(?:whl|tar\.gz|zip)\b)
+    | (?P<dotted_key>^\ *unilab[-_]rl\.(?:version|git|path|url)\ *=)
     | (?P<checkout>^|-e\ +|install\ +) ["']?[\w.${}~/-]*/unilab[-_]rl/?["']? (?=[ \t]|$)"""
 )
 # People call environments, images and runs `unilab-rl` too, so the line must be about packages.

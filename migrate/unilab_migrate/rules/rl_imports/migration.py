@@ -46,6 +46,8 @@ class Migration:
         self.remaining: list[str] = []
         #: The last release of each name that is among them.
         self.last_releases: set[str] = set()
+        #: Each `"uni_rl"` that is given to `find_spec`, with its span.
+        self.guards: list[tuple[Fragment, int, int]] = []
         self.first_edit: tuple[Fragment, int] | None = None
         #: The new spelling of each name that this run moves and that changed.
         self.renamed: dict[str, str] = {}

@@ -27,6 +27,9 @@ def overlap(specifier: str, wanted: str) -> bool | None:
     """Whether some version meets both. None when `specifier` cannot be read."""
     from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
+    if len(alternatives := re.split(r" *\|+ *", specifier)) > 1:  # Conda's and Poetry's "or".
+        answers = {overlap(re.sub(r"^=?(?=\d)", "==", each), wanted) for each in alternatives}
+        return True if True in answers else None if None in answers else False
     try:
         both = SpecifierSet(specifier) & SpecifierSet(wanted)
     except InvalidSpecifier:

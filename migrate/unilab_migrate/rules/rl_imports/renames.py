@@ -44,7 +44,10 @@ class Renames:
         code, scopes, new = self._code, self._code.scopes, leaf(home)
         if isinstance(owner.node, ast.ClassDef) or scopes.uses(new, None):
             return False
+        stars = scopes.bound_in(owner, "*")
         for binding in scopes.bound_in(owner, old):
+            if stars and code.span(stars[-1]) > code.span(binding):  # It may bring either name.
+                return False
             is_same = isinstance(binding, ast.alias) and self._homes.get(binding) == home
             if not is_same or vars(binding)["asname"] or code.skipped(code.span(binding)[0]):
                 return False
@@ -85,7 +88,9 @@ class Renames:
             if text is None or not word.search(text):
                 continue
             statement = code.span(enclosing(code, node, ast.stmt))[0]
-            is_listed = text == old and code.text.startswith("__all__", statement)
+            is_listed = code.text.startswith("__all__", statement)
+            if is_listed and text != old:
+                return None
             if is_listed or is_type_expression(code, node):
                 spans = found.setdefault(code.scopes.owner(old, code.scopes.of(node)), [])
                 spans += [hit.span() for hit in word.finditer(code.text, *code.span(node))]

@@ -33,6 +33,7 @@ _REFRESH = {
     "conda-lock.yml": "conda-lock",
     "conda-lock.yaml": "conda-lock",
 }
+_LISTS_PINS = re.compile(r"(setup\.py|(env|conda)[^/]*\.ya?ml)$")
 _ALLOW_URLS = "allow-direct-references"
 _PIN_BY_HAND = {
     "upstream": (
@@ -312,8 +313,8 @@ class Requirements:
         }
         folders = {file.path.parent for file in ours if file.kind not in DOCS}
         for file in self._migration.project.files if folders else ():
-            lists_pins = file.kind in ("requirements", "toml", "ini") or file.name.endswith(
-                "setup.py"
+            lists_pins = file.kind in ("requirements", "toml", "ini") or _LISTS_PINS.search(
+                file.name
             )
             if file in ours or (lists_pins and file.path.parent in folders):
                 for fragment in (f for f in file.fragments() if not f.in_docs):
@@ -323,7 +324,7 @@ class Requirements:
     def _check_pins(self, fragment: Fragment, was_in_use: bool) -> None:
         needs = pins.NEEDS[self._migration.target]
         for entry in dependencies(fragment):
-            name = "torch" if entry.name == "pytorch" else entry.name
+            name = "torch" if re.fullmatch("pytorch(-[cg]pu)?", entry.name) else entry.name
             if name in needs and pins.overlap(entry.specifier, needs[name]) is False:
                 message = f"unilab needs {name}{needs[name]}: change the pin {entry.specifier}."
                 self._rule.manual(fragment, entry.start, message)

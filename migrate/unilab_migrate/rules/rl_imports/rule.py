@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from unilab_migrate.engine.rule import Rule
 from unilab_migrate.formats.fragment import Spans
 from unilab_migrate.formats.kinds import DOCS
-from unilab_migrate.rules.rl_imports import evidence, paths
+from unilab_migrate.rules.rl_imports import evidence, paths, probes
 from unilab_migrate.rules.rl_imports.imports import move_imports
 from unilab_migrate.rules.rl_imports.members import Members
 from unilab_migrate.rules.rl_imports.migration import Migration
@@ -90,6 +90,7 @@ class RlImports(Rule):
     def visit_python(self, code: PythonFragment) -> None:
         self._python.append(code)
         followed = move_imports(self._migration, code)
+        probes.report_version_tests(self._migration, code)
         listed = (
             self._requirements.collect(code) if _may_list_requirements(code.file) else Spans([])
         )
@@ -155,6 +156,7 @@ class RlImports(Rule):
             is_left = file in self.failures or file.fault
             if is_left and evidence.IMPORTS_OLD_PACKAGE.search(file.searchable()):
                 migration.remaining.append(file.name)
+        probes.move_guards(migration)
         if migration.target == "beside" and migration.has_moved_code:
             from unilab_migrate.rules.rl_imports.plugins import Plugins
 

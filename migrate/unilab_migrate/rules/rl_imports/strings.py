@@ -172,6 +172,8 @@ class Strings:
             ours = NEW_PACKAGE if value == OLD_PACKAGE else "unilab-addon"
             message = f"{value} stays installed for upstream's scripts. Moved code runs on {ours}."
             migration.rule.note(code, start, message)
+        elif call == "find_spec" and new:
+            migration.guards.append((code, start, end))
         elif new:
             migration.move(code, start, f"{value} is now {new}", Edit(start, end, new))
         else:

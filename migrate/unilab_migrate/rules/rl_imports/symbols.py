@@ -169,6 +169,10 @@ class Symbols:
                 modules = self._module_paths(code, node.value)
             elif (access := reflected(node)) and text_of(access[1]) == name:
                 modules = self._module_paths(code, access[0])
+            elif isinstance(node, ast.keyword) and node.arg == name:  # As in `patch.multiple`.
+                for target in getattr(code.parent_of(node), "args", ())[:1]:
+                    path = text_of(target)
+                    modules = [(*path.split("."),)] if path else self._module_paths(code, target)
             if any(source in self._files(code, module) for module in modules):
                 return True
         return False
