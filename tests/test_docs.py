@@ -9,7 +9,7 @@ import pytest
 import tomlkit
 
 from tests.migrate.support import migrate
-from unilab_migrate.rules import RULES, RuleEntry
+from unilab_migrate.catalog import RULES, RuleEntry
 
 ROOT = Path(__file__).parent.parent
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")])
@@ -31,7 +31,7 @@ def test_links_lead_somewhere(page):
 def test_the_worked_rule_passes_its_case(tmp_path, monkeypatch):
     page = (ROOT / "docs/architecture.md").read_text()
     source, entry, cases = re.findall(r"(?s)```(?:python|toml)\n(.*?)```", page)
-    module = types.ModuleType("unilab_migrate.rules.num_envs")
+    module = types.ModuleType("unilab_migrate.migrations.num_envs")
     exec(source, vars(module))
     monkeypatch.setitem(sys.modules, module.__name__, module)
     monkeypatch.setitem(RULES, "num-envs", eval(entry, {"RuleEntry": RuleEntry}))

@@ -6,6 +6,8 @@ from functools import cache, cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from unilab_migrate.dotted import is_within, leaf, parent
+
 DATA = Path(__file__).with_name("data")
 #: The targets with a column of their own. "beside", the add-on, has the paths of "here".
 TARGETS = ("here", "upstream")
@@ -44,18 +46,6 @@ def read_derived(name: str) -> dict[str, Any]:
 @cache
 def public_names() -> dict[str, dict[str, str]]:
     return {row["old"]: row for row in read_table("names")}
-
-
-def parent(path: str) -> str:
-    return path.rpartition(".")[0]
-
-
-def leaf(path: str) -> str:
-    return path.rpartition(".")[2]
-
-
-def is_within(path: str, package: str) -> bool:
-    return path == package or path.startswith((f"{package}.", f"{package}:"))
 
 
 def _library_of(target: str) -> str:

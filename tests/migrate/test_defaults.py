@@ -13,7 +13,7 @@ import pytest
 import unilab_migrate
 from tests.migrate.support import migrate, read_tree, run, write_tree
 from unilab_migrate import names
-from unilab_migrate.rules.rl_imports import distribution
+from unilab_migrate.migrations.rl_imports import distribution
 
 COMMIT = "0123456789abcdef0123456789abcdef01234567"
 OLD_IMPORT = "from uni_rl.env_contract import EnvFactory\n"

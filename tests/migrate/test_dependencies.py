@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.migrate.support import migrate
-from unilab_migrate.formats.toml_spans import toml_entries
+from unilab_migrate.syntax.toml_spans import toml_entries
 
 AWKWARD = st.text("a #[]{}=,.\"'\\\né", max_size=6)
 VALUES = st.recursive(

@@ -19,7 +19,7 @@ from unilab_migrate.engine import journal
 from unilab_migrate.engine.findings import Change
 from unilab_migrate.engine.lock import exclusive
 from unilab_migrate.engine.patch import unified_diff
-from unilab_migrate.engine.source import spliced
+from unilab_migrate.syntax.source import spliced
 
 OLD = "from uni_rl.env_contract import EnvFactory\n"
 NEW = "from unilab.rl.contracts.env import EnvFactory\n"

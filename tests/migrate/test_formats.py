@@ -9,8 +9,8 @@ import types
 import pytest
 
 from tests.migrate.support import migrate
+from unilab_migrate.catalog import RULES, RuleEntry
 from unilab_migrate.engine.rule import Edit, Rule
-from unilab_migrate.rules import RULES, RuleEntry
 
 
 class Toy(Rule):
@@ -49,7 +49,9 @@ class Toy(Rule):
 
 @pytest.fixture
 def toy(monkeypatch, tmp_path):
-    monkeypatch.setitem(sys.modules, "unilab_migrate.rules.toy", types.SimpleNamespace(Toy=Toy))
+    monkeypatch.setitem(
+        sys.modules, "unilab_migrate.migrations.toy", types.SimpleNamespace(Toy=Toy)
+    )
     monkeypatch.setitem(RULES, "toy", RuleEntry("toy", "", "toy:Toy", ("old",)))
     return lambda name, content: migrate(tmp_path, {name: content}, "--select", "toy")
 

@@ -3,7 +3,8 @@
 from itertools import groupby
 from pathlib import Path
 
-from unilab_migrate.names import TARGETS, leaf, name_map, parent, public_names
+from unilab_migrate.dotted import leaf, parent
+from unilab_migrate.names import TARGETS, name_map, public_names
 
 PAGE = Path(__file__).parents[2] / "docs/migration/names.md"
 _INTRODUCTION = """\

@@ -9,7 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from tools.name_map.wheels import PROBED
-from unilab_migrate.names import NameMap, leaf, parent, read_table
+from unilab_migrate.dotted import leaf, parent
+from unilab_migrate.names import NameMap, read_table
 
 SIGNATURES = Path(__file__).with_name("signatures.json")
 ABSENT = object()

@@ -2,7 +2,7 @@
 
 import click
 
-from unilab_migrate.rules import RULES
+from unilab_migrate.catalog import RULES
 
 
 @click.command(short_help="List the rules, explain one, or say where an old name went.")

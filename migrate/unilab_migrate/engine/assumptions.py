@@ -19,7 +19,9 @@ def parse_assumptions(statements: Iterable[str]) -> dict[str, str]:
 
 
 def _parse(statement: str) -> tuple[str, str]:
-    from unilab_migrate.engine.versions import Sighting
+    from packaging.specifiers import SpecifierSet
+
+    from unilab_migrate.syntax.specifiers import within
 
     parts = re.fullmatch(r"(?s)\s*([\w.-]*)\s*(.*?)\s*", statement)
     library, specifier = (parts[1].lower(), parts[2]) if parts else ("", "")
@@ -31,7 +33,7 @@ def _parse(statement: str) -> tuple[str, str]:
     decisive, example = DECISIVE[library]
     if not _is_specifier(specifier):
         raise UsageError(f"cannot assume {statement!r}: write it as '{library}=={example}'")
-    if Sighting(library, "assumed", "", specifier).within(decisive) is None:
+    if re.search(r"\d{20}", specifier) or within(SpecifierSet(specifier), decisive) is None:
         raise UsageError(
             f"cannot assume {statement!r}: it does not settle whether {library}{decisive}. "
             f"Name one release, as in '{library}=={example}'"

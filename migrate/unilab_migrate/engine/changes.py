@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from unilab_migrate.engine.findings import Change
-from unilab_migrate.engine.source import OUT_OF_MEMORY, SourceFile, Unreadable, spliced
+from unilab_migrate.syntax.source import OUT_OF_MEMORY, SourceFile, Unreadable, spliced
 
 if TYPE_CHECKING:
-    from unilab_migrate.formats.excerpt import Edit
+    from unilab_migrate.syntax.excerpt import Edit
 
 
 class _Unsafe(Exception):

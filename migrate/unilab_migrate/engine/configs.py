@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 from unilab_migrate.engine.find import Folder
-from unilab_migrate.engine.source import SourceFile
+from unilab_migrate.syntax.source import SourceFile
 
 #: A larger file, or a folder with more of them, is data.
 MAX_CONFIG_BYTES = 256_000

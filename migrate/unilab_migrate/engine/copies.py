@@ -8,7 +8,7 @@ from pathlib import Path
 from urllib.parse import unquote
 
 from unilab_migrate.engine.project import Project
-from unilab_migrate.engine.source import SourceFile
+from unilab_migrate.syntax.source import SourceFile
 
 _PACKAGING = ("setup.py", "pyproject.toml", "setup.cfg")
 _VERSION = re.compile(r"""(?m)^(?:[ \t]*(?:__)?version(?:__)? *= *["']?)?(\d+\.\d[\w.+]*)""")

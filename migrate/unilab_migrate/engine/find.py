@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from unilab_migrate.engine.git import Tracked
 from unilab_migrate.engine.ignores import Globs, Ignores
-from unilab_migrate.formats.kinds import UNPARSED_SUFFIXES, kind_by_name, kind_by_shebang
+from unilab_migrate.syntax.kinds import UNPARSED_SUFFIXES, kind_by_name, kind_by_shebang
 
 UNDO_FOLDER = ".unilab-migrate"
 VERSION_CONTROL = (".git", ".hg", ".svn")

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import NamedTuple
 
-from unilab_migrate.engine.source import Splice
+from unilab_migrate.syntax.source import Splice
 
 
 class Finding(NamedTuple):

@@ -12,7 +12,7 @@ from pathlib import Path
 from unilab_migrate.engine.findings import Finding, Plan
 from unilab_migrate.engine.plan import ProgressHook, plan_projects
 from unilab_migrate.engine.project import Project
-from unilab_migrate.engine.source import SourceFile
+from unilab_migrate.syntax.source import SourceFile
 
 _LIBRARIES = ("slime", "miles", "vime", "verl")
 _NOT_EDITED = {

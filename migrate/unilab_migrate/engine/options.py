@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from unilab_migrate.catalog import RULES, RuleEntry
 from unilab_migrate.engine.assumptions import parse_assumptions
 from unilab_migrate.engine.errors import UsageError
-from unilab_migrate.rules import RULES, RuleEntry
 
 if TYPE_CHECKING:
     from pathlib import Path

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from itertools import accumulate
 
 from unilab_migrate.engine.findings import Change
-from unilab_migrate.engine.source import Splice, spliced
+from unilab_migrate.syntax.source import Splice, spliced
 
 _CONTEXT = 3
 

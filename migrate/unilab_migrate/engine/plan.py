@@ -11,10 +11,10 @@ from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
+from unilab_migrate.catalog import RuleEntry
 from unilab_migrate.engine.findings import Change, Finding, Plan
 from unilab_migrate.engine.project import Project
-from unilab_migrate.engine.source import OUT_OF_MEMORY, SourceFile
-from unilab_migrate.rules import RuleEntry
+from unilab_migrate.syntax.source import OUT_OF_MEMORY, SourceFile
 
 if TYPE_CHECKING:
     from unilab_migrate.engine.changes import Edited
@@ -73,7 +73,7 @@ class _Planner:
         self._has_several |= len(triggered) > 1
         for entry, files in triggered.items():
             module, name = entry.implementation.split(":")
-            kind = getattr(import_module(f"unilab_migrate.rules.{module}"), name)
+            kind = getattr(import_module(f"unilab_migrate.migrations.{module}"), name)
             work = partial(_run_rule, kind, entry, project, files)
             jobs.append(_Job(entry.name, project.root, files[0].path, self._start(work, files)))
             self._sweep(project)

@@ -10,11 +10,11 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from unilab_migrate.catalog import RuleEntry
 from unilab_migrate.engine.find import UNDO_FOLDER, Foreign, Walk, kind_of
 from unilab_migrate.engine.ignores import Globs
 from unilab_migrate.engine.options import Options, read_options
-from unilab_migrate.engine.source import SourceFile
-from unilab_migrate.rules import RuleEntry
+from unilab_migrate.syntax.source import SourceFile
 
 if TYPE_CHECKING:
     from unilab_migrate.engine.unread import Unread

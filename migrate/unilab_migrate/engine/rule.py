@@ -7,14 +7,14 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 from unilab_migrate.engine.findings import Finding
-from unilab_migrate.engine.source import OUT_OF_MEMORY, Unreadable
-from unilab_migrate.formats.excerpt import CannotEmbed, Edit
+from unilab_migrate.syntax.excerpt import CannotEmbed, Edit
+from unilab_migrate.syntax.source import OUT_OF_MEMORY, Unreadable
 
 if TYPE_CHECKING:
+    from unilab_migrate.catalog import RuleEntry
     from unilab_migrate.engine.project import Project
-    from unilab_migrate.engine.source import SourceFile
-    from unilab_migrate.formats.fragment import Damage, Fragment
-    from unilab_migrate.rules import RuleEntry
+    from unilab_migrate.syntax.fragment import Damage, Fragment
+    from unilab_migrate.syntax.source import SourceFile
 
 __all__ = ["Edit", "Rule"]
 

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from unilab_migrate.engine.find import Walk, kind_of
-from unilab_migrate.engine.source import SourceFile
+from unilab_migrate.syntax.source import SourceFile
 
 #: A link or an ignored folder may hold a data set, or a whole disk.
 MAX_ENTRIES = 20_000

@@ -16,8 +16,8 @@ from tests.migrate.support import (
     write_tree,
 )
 from tests.migrate.test_engine import NEW, OLD
-from unilab_migrate.engine import source
 from unilab_migrate.engine.find import Walk
+from unilab_migrate.syntax import source
 
 PROJECT = {"train.py": OLD, "requirements.txt": "unilab-rl==1.2.1\n"}
 LINKED = [

@@ -16,9 +16,9 @@ import pytest
 
 import unilab_migrate
 from tests.migrate.support import CASE_FILES, load_cases, migrate, read_tree, run, write_tree
-from unilab_migrate.engine import lock, plan, source
-from unilab_migrate.formats import python
-from unilab_migrate.formats.pieces import pieces_of
+from unilab_migrate.engine import lock, plan
+from unilab_migrate.syntax import python, source
+from unilab_migrate.syntax.pieces import pieces_of
 
 OLD = "from uni_rl.algos.rsl_rl import RslRlVecEnvWrapper\n"
 NEW = "from unilab.rl.adapters.rsl_rl.vec_env import RslRlVecEnvAdapter\n"
@@ -57,7 +57,7 @@ linux_only = pytest.mark.skipif(sys.platform != "linux", reason="needs fork and 
 
 def test_pieces_are_whole_statements():
     assert len(pieces_of(TRICKY)) == len(ast.parse(TRICKY).body)
-    files = Path(unilab_migrate.__file__).parent.glob("formats/*.py")
+    files = Path(unilab_migrate.__file__).parent.glob("syntax/*.py")
     for code in (TRICKY, *(path.read_text("utf-8") for path in files)):
         pieces = (ast.parse(code[start:end]) for start, end in pieces_of(code))
         found = [ast.dump(statement) for piece in pieces for statement in piece.body]
@@ -158,7 +158,7 @@ def with_a_worker_that(action, folder):
     program = (
         "import os, signal, sys\n"
         "from unilab_migrate.engine import plan\n"
-        "from unilab_migrate.rules.router_replay import RouterReplay\n"
+        "from unilab_migrate.migrations.router_replay import RouterReplay\n"
         "plan.WORKER_BYTES = 0\n"
         f"RouterReplay.finish = lambda _: {action}\n"
         "from unilab_migrate.cli import main; main()"

@@ -4,9 +4,9 @@ import subprocess
 import pytest
 
 from tests.migrate.support import write_tree
+from unilab_migrate.analysis.requirements.versions import Sighting, settle, sightings
 from unilab_migrate.engine.options import Options
 from unilab_migrate.engine.project import open_projects
-from unilab_migrate.engine.versions import Sighting, settle, sightings
 
 URL = "https://github.com/THUDM/slime"
 COMMIT = "0123456789abcdef0123456789abcdef01234567"

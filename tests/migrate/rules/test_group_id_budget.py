@@ -3,7 +3,7 @@
 import pytest
 
 from tests.migrate.support import migrate
-from unilab_migrate.rules.group_id import solver, values
+from unilab_migrate.analysis.python import solver, values
 
 IMPORT = "from unilab.rl.contracts.sample import Sample\n"
 EASY = "def easy(item: Sample):\n    return item.rollout_id\n"

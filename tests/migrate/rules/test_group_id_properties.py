@@ -9,7 +9,7 @@ from hypothesis import Phase, given, note, settings
 from hypothesis import strategies as st
 
 from tests.migrate.support import migrate
-from unilab_migrate.rules.group_id import rule
+from unilab_migrate.migrations.group_id import rule
 
 HEAD = """\
 import copy

@@ -1,0 +1,1 @@
+"""Answers questions about a project. It edits nothing, and knows no library."""

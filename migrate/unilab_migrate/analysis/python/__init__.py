@@ -1,0 +1,1 @@
+"""What Python names and expressions stand for, across the files of a project."""

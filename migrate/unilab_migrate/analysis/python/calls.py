@@ -1,0 +1,184 @@
+"""What a call returns."""
+
+from __future__ import annotations
+
+import ast
+from typing import TYPE_CHECKING
+
+from unilab_migrate.analysis.python import values as v
+from unilab_migrate.analysis.python.annotations import (
+    annotated,
+    instance_of,
+    is_informative,
+    words,
+)
+from unilab_migrate.analysis.python.structure import own_nodes
+from unilab_migrate.analysis.python.values import UNKNOWN, Value
+from unilab_migrate.dotted import leaf
+from unilab_migrate.syntax.nodes import called_name, enclosing, text_of
+from unilab_migrate.syntax.python import PythonFragment
+
+if TYPE_CHECKING:
+    from unilab_migrate.analysis.python.tracer import Tracer
+
+REPLACERS = words("dataclasses.replace copy.replace attr.evolve attrs.evolve replace")
+SAME = REPLACERS | words("""
+    copy.copy copy.deepcopy deepcopy asyncio.wait_for asyncio.create_task asyncio.ensure_future
+    asyncio.run asyncio.shield ray.get ray.put
+""")
+SAME_ITEMS = words("""
+    builtins.list builtins.tuple builtins.set builtins.frozenset builtins.sorted builtins.reversed
+    builtins.iter collections.deque itertools.islice itertools.cycle random.sample random.choices
+    tqdm.tqdm tqdm.auto.tqdm asyncio.as_completed
+""")
+ONE_ITEM = words("builtins.next builtins.anext builtins.min builtins.max random.choice")
+SELECTED = words("builtins.filter itertools.takewhile itertools.dropwhile itertools.filterfalse")
+EMPTY_QUEUES = words("queue.Queue queue.SimpleQueue asyncio.Queue")
+FROM_DICT = words("from_dict model_validate parse_obj")
+COPY_METHODS = words("copy _replace __replace__ model_copy")
+
+
+def outside_name(tracer: Tracer, code: PythonFragment, node: ast.expr) -> str:
+    """The dotted name of something from outside the project; "" for anything else."""
+    found = list(tracer.value(code, node))
+    return found[0].dotted if len(found) == 1 and isinstance(found[0], v.Imported) else ""
+
+
+def constructed(tracer: Tracer, code: PythonFragment, callee: ast.expr) -> Value:
+    """What calling this makes, if it is a class; nothing otherwise."""
+    if isinstance(callee, ast.Call) and called_name(callee) == "type" and callee.args:
+        return tracer.value(code, callee.args[0])
+    if isinstance(callee, ast.Attribute) and callee.attr == "__class__":
+        return tracer.value(code, callee.value)
+    classes = frozenset(filter(is_class, tracer.value(code, callee)))
+    return instance_of(tracer, classes) if classes else v.NOTHING
+
+
+def is_class(each: object) -> bool:
+    if isinstance(each, v.Imported):
+        return leaf(each.dotted)[:1].isupper()
+    return isinstance(each, v.Definition) and isinstance(each.node, ast.ClassDef)
+
+
+def result(tracer: Tracer, code: PythonFragment, call: ast.Call) -> Value:
+    name = outside_name(tracer, code, call.func)
+    if name and (known := _library_result(tracer, code, call, name)) is not None:
+        return known
+    if made := constructed(tracer, code, call.func):
+        return made
+    callees = tracer.value(code, call.func)
+    functions = [each for each in callees if isinstance(each, v.Definition)]
+    found = UNKNOWN
+    if functions and len(functions) == len(callees):
+        found = v.union(returned(tracer, each) for each in functions)
+    if isinstance(call.func, ast.Attribute) and not is_informative(found):
+        return _method_result(tracer, code, call, call.func)
+    return found
+
+
+def returned(tracer: Tracer, function: v.Definition) -> Value:
+    return tracer.once(("returned", function), lambda: _returned(tracer, function))
+
+
+def _returned(tracer: Tracer, function: v.Definition) -> Value:
+    code, node = function.code, function.node
+    if isinstance(node, ast.Lambda):
+        return tracer.value(code, node.body)
+    annotation = getattr(node, "returns", None)
+    if annotation and is_informative(declared := annotated(tracer, code, annotation)):
+        return declared
+    exits = [e for e in own_nodes(node) if isinstance(e, (ast.Return, ast.Yield, ast.YieldFrom))]
+    yields = [each for each in exits if not isinstance(each, ast.Return)]
+    found = v.NOTHING
+    for each in yields or exits:
+        value = tracer.value(code, each.value) if each.value else v.NOTHING
+        found |= v.iterated(value) if isinstance(each, ast.YieldFrom) else value
+    return (v.many(found) if yields else found) or UNKNOWN
+
+
+def _library_result(
+    tracer: Tracer, code: PythonFragment, call: ast.Call, name: str
+) -> Value | None:
+    def argument(place: int) -> Value:
+        return tracer.value(code, call.args[place]) if place < len(call.args) else v.NOTHING
+
+    def each_argument() -> list[Value]:
+        return [v.iterated(tracer.value(code, each)) for each in call.args]
+
+    if (known := tracer.model.function_result(code, call, name)) is not None:
+        return known
+    if name in SAME:
+        return argument(0) or UNKNOWN
+    if name in SAME_ITEMS or name in EMPTY_QUEUES:
+        return v.many(v.iterated(argument(0)) if name in SAME_ITEMS else v.NOTHING)
+    if name in ONE_ITEM:
+        if len(call.args) > 1 and not name.endswith("next"):
+            return tracer.either(code, call.args)
+        return v.iterated(argument(0)) | argument(1)
+    if name in SELECTED:
+        return v.many(v.iterated(argument(1)))
+    match name:
+        case "builtins.enumerate":
+            return v.many(v.one(v.Row((v.one(v.Other("int")), v.iterated(argument(0))))))
+        case "builtins.zip" | "itertools.zip_longest" | "itertools.product":
+            is_exact = not any(isinstance(each, ast.Starred) for each in call.args)
+            return v.many(v.one(v.Row(tuple(each_argument()))) if is_exact else UNKNOWN)
+        case "itertools.chain":
+            return v.many(v.union(each_argument()))
+        case "itertools.chain.from_iterable" | "builtins.sum":
+            return v.many(v.iterated(v.iterated(argument(0))))
+        case "itertools.groupby":
+            return v.many(v.one(v.Row((UNKNOWN, v.many(v.iterated(argument(0)))))))
+        case "asyncio.gather":
+            return v.many(tracer.either(code, call.args))
+        case "builtins.dict" | "collections.OrderedDict" if call.args:
+            return frozenset(filter(_is_mapping, argument(0))) or UNKNOWN
+        case "builtins.dict" | "collections.OrderedDict" | "collections.defaultdict":
+            items = tracer.either(code, [each.value for each in call.keywords])
+            return v.one(v.Table(UNKNOWN, items))
+        case "typing.cast" if len(call.args) == 2:
+            declared = annotated(tracer, code, call.args[0])
+            return declared if is_informative(declared) else argument(1)
+        case "builtins.getattr" if len(call.args) > 1 and (field := text_of(call.args[1])):
+            return tracer.model.by_name(field, tracer.attribute(argument(0), field)) | argument(2)
+        case "importlib.import_module" | "pytest.importorskip" if call.args:
+            module = text_of(call.args[0]) or "."
+            return UNKNOWN if module.startswith(".") else v.one(v.Imported(module, code))
+        case "builtins.super":
+            cls = enclosing(code, call, ast.ClassDef)
+            return (
+                instance_of(tracer, tracer.classes.bases(v.Definition(code, cls))) if cls else None
+            )
+    return None
+
+
+def _is_mapping(each: object) -> bool:
+    return isinstance(each, v.Table) or (isinstance(each, v.Modelled) and each.is_mapping)
+
+
+def _method_result(
+    tracer: Tracer, code: PythonFragment, call: ast.Call, method: ast.Attribute
+) -> Value:
+    owner, name = tracer.value(code, method.value), method.attr
+    if (known := tracer.model.method_result(owner, name)) is not None:
+        return known
+    if name in (*FROM_DICT, "__new__", "model_construct", "model_validate_json"):
+        classes = call.args[0] if name == "__new__" and call.args else method.value
+        return constructed(tracer, code, classes) or UNKNOWN
+    if name == "parse_args":
+        return v.one(v.Other("argparse.Namespace"))
+    if name in COPY_METHODS:
+        return frozenset(v.UNTRACED if isinstance(e, v.Imported) else e for e in owner)
+    key = text_of(call.args[0]) if call.args else None
+    if name in ("get", "pop") and key is not None:
+        return tracer.model.by_name(key, UNKNOWN)
+    if name in ("pop", "popleft", "get", "get_nowait", "setdefault"):
+        is_keyed = name == "get" and call.args
+        if is_keyed and not any(isinstance(each, v.Table) for each in owner):
+            return UNKNOWN
+        return v.indexed(owner) | tracer.either(code, call.args[1:2])
+    if owner and all(isinstance(each, v.Table) for each in owner):
+        keys, items = v.iterated(owner), v.indexed(owner)
+        views = {"keys": keys, "values": items, "items": v.one(v.Row((keys, items)))}
+        return v.many(views[name]) if name in views else UNKNOWN
+    return UNKNOWN

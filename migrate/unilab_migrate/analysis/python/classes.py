@@ -1,0 +1,105 @@
+"""The project's classes: their bases, and what their attributes hold."""
+
+from __future__ import annotations
+
+import ast
+from collections import defaultdict
+from functools import cache
+from typing import TYPE_CHECKING
+
+from unilab_migrate.analysis.python import values as v
+from unilab_migrate.analysis.python.annotations import annotated, instance_of, is_informative
+from unilab_migrate.analysis.python.calls import returned
+from unilab_migrate.analysis.python.structure import decorators, parameters
+from unilab_migrate.analysis.python.values import UNKNOWN, Definition, Value
+from unilab_migrate.syntax.nodes import FUNCTIONS, last_name
+
+if TYPE_CHECKING:
+    from unilab_migrate.analysis.python.tracer import Tracer
+
+MAX_BASES = 32
+
+
+class Classes:
+    def __init__(self, tracer: Tracer) -> None:
+        self.tracer = tracer
+        self.mentions = cache(self._mentions)
+        self.declarations = cache(self._declarations)
+
+    def _mentions(self, cls: Definition) -> dict[str, list[ast.AST]]:
+        """By name: what the class's body binds, and each `self.name` in its methods."""
+        found = defaultdict(list)
+        for statement in vars(cls.node)["body"]:
+            for name, node in _members(statement):
+                found[name].append(node)
+        return found
+
+    def _declarations(self, cls: Definition, name: str) -> list[ast.AST]:
+        nodes = self.mentions(cls).get(name, [])
+        return [node for node in nodes if not isinstance(getattr(node, "ctx", None), ast.Load)]
+
+    def has_field(self, cls: Definition, name: str) -> bool:
+        return any(not isinstance(node, FUNCTIONS) for node in self.declarations(cls, name))
+
+    def bases(self, cls: Definition) -> Value:
+        nodes = vars(cls.node)["bases"]
+        plain = [each.value if isinstance(each, ast.Subscript) else each for each in nodes]
+        return self.tracer.either(cls.code, plain)
+
+    def lineage(self, cls: Definition) -> list[Definition]:
+        """The class and those of its ancestors that the project defines."""
+        found = [cls]
+        for each in found:
+            bases = [base for base in self.bases(each) if isinstance(base, Definition)]
+            new = [b for b in bases if isinstance(b.node, ast.ClassDef) and b not in found]
+            found += sorted(new, key=lambda base: base.name)[: MAX_BASES - len(found)]
+        return found
+
+    def instance(self, cls: Definition) -> Value:
+        return self.tracer.once(("instance", cls), lambda: self._instance(cls))
+
+    def _instance(self, cls: Definition) -> Value:
+        inherited = instance_of(self.tracer, self.bases(cls))
+        if known := self.tracer.model.instance(cls, inherited):
+            return known
+        if any(isinstance(each, v.Lookalike) for each in inherited):
+            return v.one(v.Lookalike(cls.name))
+        borrows = cls.name.endswith("Mixin") or "__getattr__" in self.mentions(cls)
+        return v.one(v.Instance(cls)) | (UNKNOWN if borrows else v.NOTHING)
+
+    def member(self, cls: Definition, name: str) -> Value:
+        return self.tracer.once((cls, name), lambda: self._member(cls, name))
+
+    def _member(self, cls: Definition, name: str) -> Value:
+        owner = next((c for c in self.lineage(cls) if self.declarations(c, name)), None)
+        if owner is None:
+            return UNKNOWN
+        code, nodes = owner.code, self.declarations(owner, name)
+        for node in nodes:
+            if isinstance(node, FUNCTIONS):
+                method = Definition(code, node)
+                is_property = decorators(node) & {"property", "cached_property"}
+                return returned(self.tracer, method) if is_property else v.one(method)
+            if isinstance(statement := code.parent_of(node), ast.AnnAssign):
+                declared = annotated(self.tracer, code, statement.annotation)
+                if is_informative(declared):
+                    return declared
+        variables = self.tracer.variables
+        value = v.union(variables.bound(code, node) for node in nodes)
+        return variables.with_additions(code, value, self.mentions(owner)[name]) or UNKNOWN
+
+
+def _members(statement: ast.stmt) -> list[tuple[str, ast.AST]]:
+    if isinstance(statement, (ast.Assign, ast.AnnAssign)):
+        targets = statement.targets if isinstance(statement, ast.Assign) else [statement.target]
+        return [(each.id, each) for each in targets if isinstance(each, ast.Name)]
+    if not isinstance(statement, (*FUNCTIONS, ast.ClassDef)):
+        return []
+    found: list[tuple[str, ast.AST]] = [(statement.name, statement)]
+    if isinstance(statement, FUNCTIONS) and "staticmethod" not in decorators(statement):
+        me = next((each.arg for each in parameters(statement)), None)
+        for node in ast.walk(statement):
+            is_mine = isinstance(node, ast.Attribute) and isinstance(node.value, ast.Name)
+            if isinstance(node, ast.Attribute) and is_mine and last_name(node.value) == me:
+                found.append((node.attr, node))
+    return found

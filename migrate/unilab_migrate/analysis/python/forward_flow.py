@@ -1,0 +1,289 @@
+"""Follows a string or a dict from where it is written to the places that use it."""
+
+from __future__ import annotations
+
+import ast
+import re
+from collections.abc import Iterable, Iterator
+from functools import cache
+from itertools import islice
+from typing import TYPE_CHECKING, NamedTuple
+
+from unilab_migrate.analysis.python import values as v
+from unilab_migrate.analysis.python.annotations import words
+from unilab_migrate.analysis.python.modules import module_parts
+from unilab_migrate.analysis.python.parameters import by_position
+from unilab_migrate.analysis.python.structure import Function, decorators, parameters, user_of
+from unilab_migrate.analysis.python.variables import ADDS_MANY, ADDS_ONE
+from unilab_migrate.syntax.nodes import (
+    FUNCTIONS,
+    bound_name,
+    called_name,
+    enclosing,
+    last_name,
+    text_of,
+)
+from unilab_migrate.syntax.python import PythonFragment, python_in
+
+if TYPE_CHECKING:
+    from unilab_migrate.analysis.python.tracer import Tracer
+    from unilab_migrate.syntax.source import SourceFile
+
+MAX_PLACES = 500
+# A longer tuple is a list of like things, whose places do not matter.
+_LONGEST_ROW = 16
+_COPIERS = words("dict OrderedDict list tuple set frozenset sorted reversed copy deepcopy")
+
+Key = int | str | None
+_Namesake = tuple[PythonFragment, ast.AST, v.Value]
+
+
+class Place(NamedTuple):
+    """An expression that is the thing followed, or a container of it."""
+
+    code: PythonFragment
+    node: ast.AST
+    #: The keys that lead down to the thing, outermost first. None is any key.
+    keys: tuple[Key, ...] = ()
+    #: The calls that it was passed into, so that it returns only to those.
+    callers: tuple[tuple[PythonFragment, ast.Call], ...] = ()
+
+    def at(self, node: ast.AST, code: PythonFragment | None = None) -> Place:
+        return self._replace(node=node, code=code or self.code)
+
+    def under(self, key: Key) -> Place:
+        return self._replace(keys=(key, *self.keys))
+
+    def taken(self, key: Key) -> list[Place]:
+        """The place one level down, if this key can lead to the thing."""
+        if not self.keys or (key is not None and self.keys[0] not in (key, None)):
+            return []
+        return [self._replace(keys=self.keys[1:])]
+
+
+class ForwardFlow:
+    def __init__(self, tracer: Tracer) -> None:
+        self.tracer = tracer
+        self._places = cache(self._follow)
+        self._namesakes = cache(self._find_namesakes)
+        self._key_of_value = cache(lambda whole: dict(zip(whole.values, whole.keys, strict=True)))
+        self._importers = cache(self._find_importers)
+
+    def places(self, code: PythonFragment, node: ast.AST) -> tuple[Place, ...]:
+        """Where the value goes, nearest first. A variable stands for all of its uses."""
+        if isinstance(node, ast.Name):
+            node = self.tracer.flow(code).uses(node)[0]
+        return self._places(code, node)
+
+    def _follow(self, code: PythonFragment, node: ast.AST) -> tuple[Place, ...]:
+        first = Place(code, node)
+        found = list(islice(self._wherever_used(first), MAX_PLACES)) or [first]
+        seen = set(found)
+        for place in found:
+            for each in islice(self._next(place), MAX_PLACES - len(found)):
+                if each not in seen:
+                    seen.add(each)
+                    found.append(each)
+        return tuple(found)
+
+    def _next(self, place: Place) -> Iterable[Place]:
+        code, node = place.code, place.node
+        match parent := code.parent_of(node):
+            case ast.Await() | ast.BoolOp() | ast.BinOp(op=ast.BitOr() | ast.Add() | ast.Mult()):
+                return [place.at(parent)]
+            case ast.IfExp() if node is not parent.test:
+                return [place.at(parent)]
+            case ast.Attribute(attr="value"):  # Of an enum's member.
+                return [place.at(parent)]
+            case ast.Tuple() | ast.List() | ast.Set():
+                return [place.at(parent).under(_position(parent.elts, node))]
+            case ast.ListComp() | ast.SetComp() | ast.GeneratorExp():
+                return [place.at(parent).under(None)]
+            case ast.Starred():
+                return [each.at(parent) for each in place.taken(None)]
+            case ast.Dict() if node in self._key_of_value(parent):
+                key = self._key_of_value(parent)[node]
+                return [place.at(parent).under(_key(key)) if key else place.at(parent)]
+            case ast.Subscript() if node is parent.value:
+                return [each.at(parent) for each in place.taken(_key(parent.slice))]
+            case ast.Assign(targets=targets) if node is parent.value:
+                return self._stored(place.at(target) for target in targets)
+            case ast.AnnAssign() | ast.NamedExpr() | ast.AugAssign() if node is parent.value:
+                return self._stored([place.at(parent.target)])
+            case ast.For() | ast.AsyncFor() | ast.comprehension() if node is parent.iter:
+                return self._stored(each.at(parent.target) for each in place.taken(None))
+            case ast.arguments():
+                return self._stored(place.at(each) for each in _defaulting_to(parent, node))
+            case ast.Return() | ast.Yield() | ast.Lambda():
+                return self._returned(place.under(None) if type(parent) is ast.Yield else place)
+            case ast.Attribute() if isinstance(call := code.parent_of(parent), ast.Call):
+                return _method_result(place, call) if call.func is parent else ()
+        call = user_of(code, node)
+        is_argument = isinstance(call, ast.Call) and node is not call.func
+        return self._given(place, call) if isinstance(call, ast.Call) and is_argument else ()
+
+    def _stored(self, targets: Iterable[Place]) -> Iterator[Place]:
+        """The reads of what is bound at these places."""
+        for place in targets:
+            code, target = place.code, place.node
+            if isinstance(target, (ast.Tuple, ast.List)):
+                for part in target.elts:
+                    inner = place.taken(_position(target.elts, part))
+                    yield from self._stored(each.at(part) for each in inner)
+            elif isinstance(target, ast.Subscript):
+                yield from self._wherever_used(place.at(target.value).under(_key(target.slice)))
+            elif isinstance(target, ast.Attribute):
+                yield from self._wherever_used(place)
+            elif bound_name(target):
+                yield from map(place.at, self.tracer.flow(code).reached_by(target))
+                yield from self._exported(place)
+
+    def _wherever_used(self, place: Place) -> Iterator[Place]:
+        """Every use of a variable, or in this file of an attribute such as `self.rows`."""
+        code, node = place.code, place.node
+        if isinstance(node, ast.Name):
+            yield from map(place.at, self.tracer.flow(code).uses(node))
+        elif isinstance(node, ast.Attribute):
+            yield place
+            for each in islice(code.scopes.spelled(node.attr), MAX_PLACES):
+                is_alike = last_name(getattr(each, "value", None)) == last_name(node.value)
+                if is_alike and each is not node:
+                    yield place.at(each)
+
+    def _exported(self, place: Place) -> Iterator[Place]:
+        """The uses of a module's or a class's constant through an import or an attribute."""
+        home, target = place.code, place.node
+        if not isinstance(home.scopes.of(target).node, (ast.Module, ast.ClassDef)):
+            return
+        for code, node, value in self._namesakes(home, bound_name(target) or ""):
+            if value & self.tracer.variables.bound(home, target):
+                is_import = isinstance(node, ast.alias)
+                uses = self.tracer.flow(code).reached_by(node) if is_import else [node]
+                yield from (place.at(use, code) for use in uses)
+
+    def _find_namesakes(self, home: PythonFragment, name: str) -> list[_Namesake]:
+        """The imports, attributes and star-imported variables that may mean `name` of `home`."""
+        word = name.encode()
+        taken = re.compile(rb"(?:import\b[\w\s,(]{1,2000}?\b|\.)%b\b|import \*" % word)
+        files = (f for f in self._importers(home) if word in f.data and taken.search(f.data))
+        fragments = [home] if f".{name}" in home.text else []
+        fragments += [code for file in islice(files, MAX_PLACES) for code in python_in(file)]
+        found: list[_Namesake] = []
+        for code in fragments:
+            for node in code.near(name):
+                if isinstance(node, ast.alias) and node.name == name and code is not home:
+                    found.append((code, node, self.tracer.variables.bound(code, node)))
+                elif isinstance(node, ast.expr) and last_name(node) == name:
+                    is_bound_here = isinstance(node, ast.Name) and code.scopes.bindings(node)
+                    if not is_bound_here:
+                        found.append((code, node, self.tracer.value(code, node)))
+        return [(code, node, value - v.UNKNOWN) for code, node, value in found[:MAX_PLACES]]
+
+    def _find_importers(self, home: PythonFragment) -> list[SourceFile]:
+        """The files that name this module, or a package that passes its names on."""
+        containing = self.tracer.parameters.containing
+        files = containing(module_parts(home.file)[-1])
+        packages = [f for f in (home.file, *files) if f.name.endswith("__init__.py")]
+        if packages:
+            files = [*files, *containing("from . ", *{module_parts(f)[-1] for f in packages})]
+        programs = (file for file in files if file.kind in ("python", "notebook"))
+        return [file for file in dict.fromkeys(programs) if file is not home.file]
+
+    def _returned(self, place: Place) -> Iterator[Place]:
+        if place.callers:
+            yield Place(*place.callers[-1], place.keys, place.callers[:-1])
+            return
+        home = place.code
+        node = enclosing(home, place.node, (*FUNCTIONS, ast.Lambda))
+        if not isinstance(node, FUNCTIONS):
+            return
+        if "fixture" in decorators(node):
+            is_yielded = isinstance(home.parent_of(place.node), ast.Yield)
+            given = place.taken(None)[0] if is_yielded else place
+            takers = (e for e in home.near(node.name) if getattr(e, "arg", None) == node.name)
+            yield from self._stored(map(given.at, takers))
+        for code, call in self.tracer.parameters.sure_calls_to(v.Definition(home, node)):
+            yield place.at(call, code)
+
+    def _given(self, place: Place, call: ast.Call) -> Iterator[Place]:
+        """Where an argument goes."""
+        code, name = place.code, called_name(call)
+        keyword = code.parent_of(place.node)
+        key = keyword.arg if isinstance(keyword, ast.keyword) else None
+        callees = self.tracer.value(code, call.func)
+        functions = [each for each in callees if isinstance(each, v.Definition)]
+        for function in functions:
+            if isinstance(function.node, ast.ClassDef) or (code, call) in place.callers:
+                continue
+            inside = place._replace(code=function.code, callers=(*place.callers, (code, call)))
+            taker = _parameter_for(function.code, function.node, call, place.node, keyword)
+            yield from self._stored(map(inside.at, taker))
+        if functions:
+            return
+        if name in _COPIERS:
+            yield place.at(call).under(key) if key else place.at(call)
+        elif name in ADDS_ONE | ADDS_MANY and isinstance(call.func, ast.Attribute):
+            added = place.under(key) if key or name in ADDS_ONE else place
+            yield from self._wherever_used(added.at(call.func.value))
+        elif name == "param" and place.node in call.args:
+            row = place.at(call)
+            yield row.under(call.args.index(place.node)) if len(call.args) > 1 else row
+        elif name == "parametrize" and call.args:
+            yield from self._stored(_parametrized(place, call))
+
+
+def _key(node: ast.AST) -> Key:
+    value = node.value if isinstance(node, ast.Constant) else None
+    return value if isinstance(value, (int, str)) else None
+
+
+def _position(items: list[ast.expr], node: ast.AST) -> int | None:
+    if len(items) > _LONGEST_ROW or any(isinstance(each, ast.Starred) for each in items):
+        return None
+    return next(at for at, each in enumerate(items) if each is node)
+
+
+def _method_result(place: Place, call: ast.Call) -> list[Place]:
+    result = place.at(call)
+    match called_name(call):
+        case "copy":
+            return [result]
+        case "get" | "pop":
+            return result.taken(_key(call.args[0]) if call.args else None)
+        case "values":
+            return [each.under(None) for each in result.taken(None)]
+        case "items":
+            loop = place.code.parent_of(call)
+            copy = place.code.parent_of(loop) if loop else None
+            if isinstance(copy, ast.DictComp) and isinstance(copy.key, ast.Name):
+                return [place.at(copy)]
+            return [each.under(1).under(None) for each in result.taken(None)]
+    return []
+
+
+def _defaulting_to(listed: ast.arguments, default: ast.AST) -> list[ast.arg]:
+    positional = zip([*listed.posonlyargs, *listed.args][::-1], listed.defaults[::-1], strict=False)
+    pairs = [*positional, *zip(listed.kwonlyargs, listed.kw_defaults, strict=True)]
+    return [parameter for parameter, value in pairs if value is default]
+
+
+def _parameter_for(
+    home: PythonFragment, function: Function, call: ast.Call, argument: ast.AST, user: object
+) -> list[ast.arg]:
+    if not isinstance(user, ast.keyword):
+        at = _position(call.args, argument)
+        return [] if at is None else by_position(home, function)[at : at + 1]
+    if user.arg:
+        return [each for each in parameters(function) if each.arg == user.arg]
+    return [function.args.kwarg] if function.args.kwarg else []
+
+
+def _parametrized(place: Place, mark: ast.Call) -> Iterator[Place]:
+    """The test's parameters that `parametrize` gives the thing to."""
+    test, listed = place.code.parent_of(mark), mark.args[0]
+    texts = (text_of(each) or "" for each in getattr(listed, "elts", [listed]))
+    names = re.findall(r"\w+", ",".join(texts))
+    for parameter in parameters(test) if isinstance(test, FUNCTIONS) else ():
+        for row in place.taken(None) if parameter.arg in names else ():
+            cells = row.taken(names.index(parameter.arg)) if len(names) > 1 else [row]
+            yield from (each.at(parameter) for each in cells)

@@ -1,0 +1,78 @@
+"""Which of the project's files an import means.
+
+A module is named by its dotted path. That of a relative import starts with its package's folder,
+so that it means the same in every file: `/home/me/pkg.module.name`.
+"""
+
+from __future__ import annotations
+
+import ast
+import os
+from collections.abc import Collection, Iterable
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from unilab_migrate.syntax.source import SourceFile
+
+Parts = tuple[str, ...]
+
+
+def module_parts(file: SourceFile) -> Parts:
+    """The folders down to a file and its stem, or for `__init__.py` the folders alone."""
+    parts = _split(os.path.splitext(file.full_name)[0])
+    return parts[:-1] if parts[-1] == "__init__" else parts
+
+
+def imported_module(file: SourceFile, statement: ast.ImportFrom) -> str:
+    if not statement.level:
+        return statement.module or ""
+    package = "/" + "/".join(_split(file.full_name)[: -statement.level])
+    return f"{package}.{statement.module}" if statement.module else package
+
+
+class Modules:
+    """Finds modules by the ends of their paths, since nothing says what is on `sys.path`.
+
+    That may be a folder above the root, as for an example with a `requirements.txt` of its own.
+    The packages in `outside` are never the project's, whatever its files are called.
+    """
+
+    def __init__(self, files: Iterable[SourceFile], outside: Collection[str]) -> None:
+        self._outside = outside
+        self._by_last_name: dict[str, list[tuple[Parts, SourceFile]]] = {}
+        self._packages: set[Parts] = set()
+        for file in files:
+            parts = module_parts(file)
+            self._by_last_name.setdefault(parts[-1], []).append((parts, file))
+            if file.full_name.endswith("/__init__.py"):
+                self._packages.add(parts)
+
+    def matches(self, module: str, importer: SourceFile) -> list[SourceFile]:
+        """The files that `module` may name, the nearest to the importer first."""
+        return [file for _, file in self._ranked(module, importer)]
+
+    def sole_match(self, module: str, importer: SourceFile) -> SourceFile | None:
+        """The nearest of those files, unless another is as near."""
+        ranked = self._ranked(module, importer)
+        is_sole = len(ranked) == 1 or (ranked and ranked[0][0] != ranked[1][0])
+        return ranked[0][1] if is_sole else None
+
+    def _ranked(self, module: str, importer: SourceFile) -> list[tuple[int, SourceFile]]:
+        wanted = tuple(module.lstrip("/").replace("/", ".").split("."))
+        namesakes = self._by_last_name.get(wanted[-1], [])
+        if module.startswith("/"):
+            return [(0, file) for parts, file in namesakes if parts == wanted]
+        folder, ranked = _split(importer.full_name)[:-1], []
+        for parts, file in () if wanted[0] in self._outside else namesakes:
+            top = parts[: -len(wanted)]
+            may_be_on_path = top == folder or top not in self._packages
+            if parts[-len(wanted) :] == wanted and may_be_on_path and file is not importer:
+                shared = sum(top[:n] == folder[:n] for n in range(1, len(top) + 1))
+                # Of two that share as many folders with the importer, the one above it is nearer.
+                ranked.append((2 * shared + (shared == len(top)), file))
+        return sorted(ranked, key=lambda entry: (-entry[0], entry[1].name))
+
+
+def _split(path: str) -> Parts:
+    """A dot in a folder's name must not read as a step of a dotted path."""
+    return tuple(path.lstrip("/").replace(".", ":").split("/"))

@@ -1,0 +1,165 @@
+"""Traces an expression back to what it may be, on demand and across the project's files."""
+
+import ast
+from functools import cache
+
+from unilab_migrate.analysis.python import calls
+from unilab_migrate.analysis.python import values as v
+from unilab_migrate.analysis.python.annotations import instance_of
+from unilab_migrate.analysis.python.classes import Classes
+from unilab_migrate.analysis.python.flow import Flow
+from unilab_migrate.analysis.python.forward_flow import ForwardFlow
+from unilab_migrate.analysis.python.model import Model
+from unilab_migrate.analysis.python.modules import Modules
+from unilab_migrate.analysis.python.parameters import Parameters
+from unilab_migrate.analysis.python.solver import Solver
+from unilab_migrate.analysis.python.values import UNKNOWN, Value
+from unilab_migrate.analysis.python.variables import Variables
+from unilab_migrate.dotted import leaf
+from unilab_migrate.engine.project import Project
+from unilab_migrate.syntax.fragment import Fragment
+from unilab_migrate.syntax.nodes import last_name, text_of
+from unilab_migrate.syntax.python import PythonFragment, python_in
+
+
+class Tracer:
+    def __init__(self, project: Project, modules: Modules, model: Model) -> None:
+        self.model, model.tracer = model, self
+        self._modules = modules
+        self.variables = Variables(self)
+        self.classes = Classes(self)
+        self.parameters = Parameters(self, project)
+        self.forward = ForwardFlow(self)
+        self.flow = cache(Flow)
+        #: Does one step of a trace, and remembers its answer.
+        self.once = Solver().answer
+
+    def value(self, code: PythonFragment, node: ast.expr) -> Value:
+        return self.once(node, lambda: self._narrowed(code, node))
+
+    def either(self, code: PythonFragment, nodes: list[ast.expr]) -> Value:
+        return v.union(self.value(code, node) for node in nodes)
+
+    def _narrowed(self, code: PythonFragment, node: ast.expr) -> Value:
+        if not isinstance(node, (ast.Name, ast.Attribute, ast.Subscript)):
+            return self._expression(code, node)
+        name = text_of(node.slice) if isinstance(node, ast.Subscript) else last_name(node)
+        value = self.model.by_name(name or "", self._expression(code, node))
+        for guard in self.flow(code).guards(node):
+            tested = instance_of(self, self.value(code, guard.classes))
+            if not guard.holds:
+                value = self.model.without(value, tested) or value - tested or value
+            elif all(isinstance(each, (*v.CONTAINERS, v.Untraced)) for each in tested):
+                continue
+            else:
+                value = v.many(tested) if guard.of_items else tested
+        return value
+
+    def _expression(self, code: PythonFragment, node: ast.expr) -> Value:
+        match node:
+            case ast.Name():
+                return self.variables.variable(code, node)
+            case ast.Attribute():
+                return self.attribute(self.value(code, node.value), node.attr)
+            case ast.Subscript():
+                return self._subscript(code, node)
+            case ast.Call():
+                return calls.result(self, code, node)
+            case ast.Await() | ast.NamedExpr():
+                return self.value(code, node.value)
+            case ast.IfExp():
+                return self.either(code, [node.body, node.orelse])
+            case ast.BoolOp():
+                return self.either(code, node.values)
+            case ast.BinOp():
+                return self._operation(code, node)
+            case ast.Lambda():
+                return v.one(v.Definition(code, node))
+            case ast.Constant(value=None):
+                return v.NOTHING
+            case ast.Constant() if text_of(node) in self.model.strings:
+                return v.one(v.Text(code, node))
+            case ast.Constant() | ast.JoinedStr() | ast.Compare() | ast.UnaryOp():
+                return v.one(v.Other("literal"))
+        return self._container(code, node)
+
+    def _container(self, code: PythonFragment, node: ast.expr) -> Value:
+        match node:
+            case ast.Starred():
+                return v.iterated(self.value(code, node.value))
+            case ast.Tuple() if not any(isinstance(each, ast.Starred) for each in node.elts):
+                return v.one(v.Row(tuple(self.value(code, each) for each in node.elts)))
+            case ast.List() | ast.Set() | ast.Tuple():
+                return v.many(self.either(code, node.elts))
+            case ast.ListComp() | ast.SetComp() | ast.GeneratorExp():
+                return v.many(self.value(code, node.elt))
+            case ast.DictComp():
+                return v.one(v.Table(self.value(code, node.key), self.value(code, node.value)))
+            case ast.Dict():
+                pairs = list(zip(node.keys, node.values, strict=True))
+                keys = self.either(code, [key for key, _ in pairs if key])
+                table = v.Table(keys, self.either(code, [item for key, item in pairs if key]))
+                return v.one(table) | self.either(code, [item for key, item in pairs if not key])
+        return UNKNOWN
+
+    def _operation(self, code: PythonFragment, node: ast.BinOp) -> Value:
+        terms, left = [node.right], node.left
+        while isinstance(left, ast.BinOp) and type(left.op) is type(node.op):
+            terms.append(left.right)
+            left = left.left
+        sides = self.either(code, [left, *terms])
+        if isinstance(node.op, ast.BitOr) and any(map(_is_type, sides)):
+            return v.one(v.TypeAlias(code, node))
+        if isinstance(node.op, ast.Mult):
+            return frozenset(each for each in sides if isinstance(each, v.CONTAINERS)) or UNKNOWN
+        return sides
+
+    def _subscript(self, code: PythonFragment, node: ast.Subscript) -> Value:
+        whole = self.value(code, node.value)
+        if known := self.model.subscript(whole, node.slice):
+            return known
+        if isinstance(node.slice, ast.Slice):
+            return v.many(v.iterated(whole))
+        if whole and all(map(_is_type, whole)):
+            return v.one(v.TypeAlias(code, node))
+        place = node.slice.value if isinstance(node.slice, ast.Constant) else None
+        if isinstance(place, str):
+            # Unless annotated, a dict with named keys is a record, whose entries may all differ.
+            keys = [each.keys if isinstance(each, v.Table) else None for each in whole]
+            if not keys or any(each != v.one(v.Other("builtins.str")) for each in keys):
+                return UNKNOWN
+        return v.indexed(whole, place if isinstance(place, int) else None)
+
+    def attribute(self, owner: Value, name: str) -> Value:
+        return v.union(self._attribute(each, name) for each in owner)
+
+    def _attribute(self, owner: object, name: str) -> Value:
+        if (known := self.model.attribute(owner, name)) is not None:
+            return known
+        match owner:
+            case v.Imported():
+                return self.imported(f"{owner.dotted}.{name}", owner.importer, owner.is_frozen)
+            case v.Instance(of=cls):
+                return self.classes.member(cls, name)
+            case v.Definition(node=ast.ClassDef()):
+                return self.classes.member(owner, name)
+        return UNKNOWN
+
+    def module(self, dotted: str, importer: Fragment) -> PythonFragment | None:
+        """The project's module of this name, if there is no doubt which that is."""
+        file = self._modules.sole_match(dotted, importer.file)
+        return next(iter(python_in(file)), None) if file else None
+
+    def imported(self, dotted: str, importer: Fragment, is_frozen: bool = False) -> Value:
+        """What a dotted name means: a definition of the project's, or else just that name."""
+        module, _, name = dotted.rpartition(".")
+        home = self.module(module, importer)
+        found = self.variables.top_level(home, name) - v.CIRCULAR if home else v.NOTHING
+        return found or v.one(v.Imported(dotted, importer, is_frozen))
+
+
+def _is_type(each: object) -> bool:
+    if isinstance(each, v.Imported):
+        name = leaf(each.dotted)
+        return name.istitle() or each.dotted.startswith(("builtins.", "typing.", "collections."))
+    return isinstance(each, (v.TypeAlias, v.Definition))

@@ -1,0 +1,189 @@
+"""What a variable holds: its annotation, its assignments, and what was put into it."""
+
+from __future__ import annotations
+
+import ast
+import builtins
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from unilab_migrate.analysis.python import values as v
+from unilab_migrate.analysis.python.annotations import annotated, instance_of, is_informative
+from unilab_migrate.analysis.python.flow import MAX_SOURCES
+from unilab_migrate.analysis.python.modules import imported_module
+from unilab_migrate.analysis.python.values import UNKNOWN, Value
+from unilab_migrate.syntax.nodes import FUNCTIONS, last_name
+from unilab_migrate.syntax.python import PythonFragment
+
+if TYPE_CHECKING:
+    from unilab_migrate.analysis.python.tracer import Tracer
+
+ADDS_ONE = frozenset({"add", "append", "appendleft", "insert", "put", "put_nowait"})
+ADDS_MANY = frozenset({"extend", "extendleft", "update"})
+Addition = tuple[str, ast.expr, int]
+
+
+class Variables:
+    def __init__(self, tracer: Tracer) -> None:
+        self.tracer = tracer
+        self._additions: dict[ast.AST, list[Addition]] = {}
+
+    def variable(self, code: PythonFragment, use: ast.Name) -> Value:
+        bindings = self.tracer.flow(code).reaching(use)
+        if not bindings:
+            return self.unbound(code, use.id)
+        if len(bindings) > MAX_SOURCES:
+            return v.GAVE_UP
+        # `x: Box` on a line of its own speaks for every assignment.
+        first = code.scopes.bindings(use)[0]
+        if isinstance(statement := code.parent_of(first), ast.AnnAssign) and not statement.value:
+            bindings = [first] if is_informative(self.bound(code, first)) else bindings
+        each = (self.bound(code, binding) for binding in bindings)
+        value = v.union(self.tracer.model.by_name(use.id, held) if held else held for held in each)
+        is_container = any(isinstance(each, (v.Many, v.Table)) for each in value)
+        if is_container and not any(_is_declared(code, binding) for binding in bindings):
+            return self.with_additions(code, value, self.tracer.flow(code).uses(use))
+        return value
+
+    def visible(self, code: PythonFragment, name: str, place: ast.AST) -> Value:
+        """What a name means at a place where it is not in the tree, as in a quoted annotation."""
+        owner = code.scopes.owner(name, code.scopes.of(place))
+        bindings = code.scopes.bound_in(owner, name) if owner else []
+        if not bindings:
+            return self.unbound(code, name)
+        return v.union(self.bound(code, binding) for binding in bindings)
+
+    def top_level(self, code: PythonFragment, name: str) -> Value:
+        """What a module exports under a name; nothing if it has no such name."""
+
+        def look() -> Value:
+            bindings = code.scopes.bound_in(code.scopes.module, name)
+            found = v.union(self.bound(code, binding) for binding in bindings)
+            return found if bindings else self._star_imported(code, name)
+
+        return self.tracer.once((code, name), look)
+
+    def unbound(self, code: PythonFragment, name: str) -> Value:
+        if found := self._star_imported(code, name) - v.CIRCULAR:
+            return found
+        if name in vars(builtins):
+            return v.one(v.Imported(f"builtins.{name}", code))
+        # Snippets in docs leave out their imports.
+        is_import = name[:1].isupper() or name in ("copy", "dataclasses", "deepcopy", "replace")
+        return v.one(v.Imported(name, code)) if is_import else UNKNOWN
+
+    def _star_imported(self, code: PythonFragment, name: str) -> Value:
+        found = v.NOTHING
+        for node in self.tracer.flow(code).star_imports:
+            module = imported_module(code.file, node)
+            if home := self.tracer.module(module, code):
+                found |= self.top_level(home, name)
+            elif self.tracer.model.exports(module, name):
+                found |= v.one(v.Imported(f"{module}.{name}", code, _is_frozen(code, node)))
+        return found
+
+    def bound(self, code: PythonFragment, target: ast.AST) -> Value:
+        """The value that one binding gives its name or attribute."""
+        return self.tracer.once(("bound", target), lambda: self._bound(code, target))
+
+    def _bound(self, code: PythonFragment, target: ast.AST) -> Value:
+        parent = code.parent_of(target)
+        if isinstance(target, (*FUNCTIONS, ast.ClassDef)):
+            return v.one(v.Definition(code, target))
+        if isinstance(target, ast.arg):
+            return self.tracer.parameters.value(code, target)
+        if isinstance(target, ast.alias):
+            if isinstance(parent, ast.ImportFrom):
+                module = imported_module(code.file, parent)
+                return self.tracer.imported(
+                    f"{module}.{target.name}", code, _is_frozen(code, target)
+                )
+            module = target.name if target.asname else target.name.split(".")[0]
+            return v.one(v.Imported(module, code, _is_frozen(code, target)))
+        if isinstance(target, ast.MatchAs) and isinstance(target.pattern, ast.MatchClass):
+            return instance_of(self.tracer, self.tracer.value(code, target.pattern.cls))
+        if isinstance(target, ast.ExceptHandler) and target.type:
+            return instance_of(self.tracer, self.tracer.value(code, target.type))
+        return self._assigned(code, target, parent)
+
+    def _assigned(self, code: PythonFragment, target: ast.AST, parent: ast.AST | None) -> Value:
+        match parent:
+            case ast.AnnAssign() if last_name(parent.annotation) != "TypeAlias":
+                declared = annotated(self.tracer, code, parent.annotation)
+                if is_informative(declared) or not parent.value:
+                    return declared
+                return self.tracer.value(code, parent.value) or declared
+            case (
+                ast.Assign(value=source) | ast.NamedExpr(value=source) | ast.AnnAssign(value=source)
+            ):
+                return self.tracer.value(code, source) if source else UNKNOWN
+            case ast.AugAssign(target=ast.Name() as name):
+                return self.tracer.value(code, parent.value) | self.variable(code, name)
+            case ast.AugAssign():
+                return self.tracer.value(code, parent.value)
+            case ast.For() | ast.AsyncFor() | ast.comprehension():
+                return v.iterated(self.tracer.value(code, parent.iter))
+            case ast.Starred():
+                return v.many(self.bound(code, parent))
+            case ast.Tuple() | ast.List():
+                is_exact = not any(isinstance(each, ast.Starred) for each in parent.elts)
+                place = next(at for at, each in enumerate(parent.elts) if each is target)
+                whole = self.bound(code, parent)
+                # Unpacking in a loop shows that the items are not what the name suggested.
+                is_guess = any(isinstance(each, v.Modelled) and each.is_guess for each in whole)
+                if is_guess and not isinstance(code.parent_of(parent), ast.Assign):
+                    return UNKNOWN
+                return v.indexed(whole, place if is_exact else None)
+            case ast.withitem():
+                entered = self.tracer.value(code, parent.context_expr)
+                return frozenset(e if isinstance(e, v.Instance) else v.UNTRACED for e in entered)
+        if parent and type(parent).__name__ == "TypeAlias":  # the `type` statement of Python 3.12
+            return v.one(v.TypeAlias(code, vars(parent)["value"]))
+        return v.NOTHING if isinstance(parent, ast.Delete) else UNKNOWN
+
+    def with_additions(self, code: PythonFragment, value: Value, uses: Sequence[ast.AST]) -> Value:
+        """A container's value, with what `append`, `x[key] = ...` and the like put into it."""
+        if uses[0] not in self._additions:
+            self._additions[uses[0]] = list(filter(None, (_addition(code, use) for use in uses)))
+        additions = self._additions[uses[0]]
+        if len(additions) > MAX_SOURCES:
+            return v.GAVE_UP
+        for how, node, depth in additions:
+            items = self.bound(code, node) if how == "store" else self.tracer.value(code, node)
+            items = v.indexed(items) if how in ADDS_MANY else items
+            value = v.bounded(v.filled(value, items, depth))
+        return value
+
+
+def _addition(code: PythonFragment, container: ast.AST) -> Addition | None:
+    """How this use puts something into the container: the method, the thing, and how deep."""
+    depth = 1
+    while inner := _entry(code, container):
+        if isinstance(inner, ast.Subscript) and isinstance(inner.ctx, ast.Store):
+            return "store", inner, depth
+        depth, container = depth + 1, inner
+    method = code.parent_of(container)
+    call = code.parent_of(method) if isinstance(method, ast.Attribute) else None
+    is_call = isinstance(call, ast.Call) and call.func is method and call.args
+    if isinstance(call, ast.Call) and is_call and last_name(method) in ADDS_ONE | ADDS_MANY:
+        return last_name(method), call.args[-1], depth
+    return None
+
+
+def _is_frozen(code: PythonFragment, node: ast.AST) -> bool:
+    return not code.file.editable or code.skipped(code.span(node)[0])
+
+
+def _is_declared(code: PythonFragment, binding: ast.AST) -> bool:
+    holder = binding if isinstance(binding, ast.arg) else code.parent_of(binding)
+    return isinstance(getattr(holder, "annotation", None), ast.Subscript)
+
+
+def _entry(code: PythonFragment, container: ast.AST) -> ast.AST | None:
+    """The `container[key]` or `container.setdefault(key, ...)` around a node."""
+    parent = code.parent_of(container)
+    if isinstance(parent, ast.Subscript) and parent.value is container:
+        return None if isinstance(parent.slice, ast.Slice) else parent
+    if isinstance(parent, ast.Attribute) and parent.attr == "setdefault":
+        return code.parent_of(parent)
+    return None

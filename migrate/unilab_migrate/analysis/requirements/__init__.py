@@ -1,0 +1,1 @@
+"""Which libraries a project uses, and at which versions."""

@@ -1,0 +1,44 @@
+"""The list of rules. A rule's module is imported only when a file holds one of its triggers."""
+
+from typing import NamedTuple
+
+
+class RuleEntry(NamedTuple):
+    name: str
+    summary: str
+    #: `module:Class`, below `unilab_migrate.migrations`.
+    implementation: str
+    #: Lower-case words. A file that holds none of them, in any case, is never parsed.
+    triggers: tuple[str, ...]
+    #: An inverse runs only when selected, and turns off the rule that it undoes.
+    inverse_of: str | None = None
+
+
+_ENTRIES = (
+    RuleEntry(
+        "rl-imports",
+        "uni_rl.* becomes unilab.rl.*",
+        "rl_imports:RlImports",
+        ("uni_rl", "uni-rl", "unilab", "dp_initial_sync_tensors", "inference_request_timeout_sec"),
+    ),
+    RuleEntry(
+        "group-id",
+        "Sample.rollout_id becomes group_id",
+        "group_id:GroupId",
+        ("rollout_id", "rollout_mask_sums", "rollout_indices"),
+    ),
+    RuleEntry(
+        "rollout-id",
+        "Sample.group_id goes back to rollout_id",
+        "group_id:RolloutId",
+        ("group_id", "group_mask_sums", "group_indices"),
+        inverse_of="group-id",
+    ),
+    RuleEntry(
+        "router-replay",
+        "actor.router_replay moves to its engine's key",
+        "router_replay:RouterReplay",
+        ("router_replay",),
+    ),
+)
+RULES = {entry.name: entry for entry in _ENTRIES}

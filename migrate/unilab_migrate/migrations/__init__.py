@@ -1,0 +1,1 @@
+"""The built-in migrations: what is particular to each library."""

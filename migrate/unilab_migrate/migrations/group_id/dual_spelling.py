@@ -1,0 +1,145 @@
+"""Recognises code that serves both spellings on purpose."""
+
+import ast
+import re
+from collections import defaultdict
+
+from unilab_migrate.analysis.python.structure import encloses, function_of, spells, statement_of
+from unilab_migrate.analysis.python.tracer import Tracer
+from unilab_migrate.analysis.python.values import CIRCULAR
+from unilab_migrate.syntax.nodes import FUNCTIONS, ancestors, called_name, text_of
+from unilab_migrate.syntax.python import PythonFragment
+
+_MOST_TWINS = 16
+
+
+def _subject_of(code: PythonFragment, node: ast.AST) -> ast.expr | None:
+    """What an attribute, key or keyword belongs to; None for a bare string."""
+    parent = code.parent_of(node)
+    if isinstance(node, ast.Attribute):
+        return node.value
+    if isinstance(parent, ast.Subscript):
+        return parent.value
+    if isinstance(parent, ast.Compare) and isinstance(parent.ops[0], (ast.In, ast.NotIn)):
+        return parent.comparators[0]
+    if isinstance(parent, ast.Call):
+        if isinstance(node, ast.keyword):
+            return (
+                parent.args[0] if called_name(parent) == "replace" and parent.args else parent.func
+            )
+        if parent.args[1:2] == [node]:
+            return parent.args[0]
+        if isinstance(parent.func, ast.Attribute):
+            return parent.func.value
+    return None
+
+
+class NewSpelling:
+    """The places in one fragment that already spell the new name."""
+
+    def __init__(self, tracer: Tracer, code: PythonFragment, name: str) -> None:
+        self.tracer, self.code, self.name = tracer, code, name
+        self._by_subject: dict[tuple[ast.AST, str], list[ast.AST]] = defaultdict(list)
+        self._by_parent: dict[ast.AST | None, list[ast.AST]] = defaultdict(list)
+        for node in code.near(name):
+            if spells(node, name):
+                self._by_subject[self._place(node)].append(node)
+                if not isinstance(node, ast.Attribute):
+                    self._by_parent[code.parent_of(node)].append(node)
+
+    def on_same_subject(self, node: ast.AST) -> list[ast.AST]:
+        """The uses of the new name, in the same function, on what `node` belongs to."""
+        if not self._by_subject or _subject_of(self.code, node) is None:
+            return []
+        twins = self._by_subject.get(self._place(node), [])[:_MOST_TWINS]
+        # One variable may hold a Sample here and something else there.
+        return [twin for twin in twins if self._sorts(twin) == self._sorts(node)]
+
+    def _place(self, node: ast.AST) -> tuple[ast.AST, str]:
+        subject = _subject_of(self.code, node)
+        return function_of(self.code, node), self.code.source(subject) if subject else ""
+
+    def _sorts(self, node: ast.AST) -> set[type]:
+        subject = _subject_of(self.code, node)
+        value = self.tracer.value(self.code, subject) - CIRCULAR if subject else ()
+        return {type(each) for each in value}
+
+    def is_served_too(self, node: ast.AST, old: str) -> bool:
+        """Whether the old name at `node` is a fallback for, or a twin of, the new one."""
+        if not self._by_subject:
+            return False
+        if self._beside(node):
+            return True
+        code, statement = self.code, statement_of(self.code, node)
+        twins = self.on_same_subject(node)
+        for twin in twins:
+            other = statement_of(code, twin)
+            if other is statement and not isinstance(node, ast.keyword):
+                return True
+            if _same_assignment(code, statement, other) or self._is_tested(twin):
+                return True
+            if self._are_alternatives(node, twin):
+                return True
+        return self._is_under_probe(node, old if twins else None)
+
+    def _beside(self, node: ast.AST) -> list[ast.AST]:
+        """The strings and keywords with the new name in the same dict, list or call."""
+        parent = self.code.parent_of(node)
+        if isinstance(node, ast.Attribute) or parent is None:
+            return []
+        return self._by_parent.get(parent, [])
+
+    def _is_tested(self, twin: ast.AST) -> bool:
+        """Whether the code asks if the new name is there."""
+        parent = self.code.parent_of(twin)
+        if isinstance(parent, ast.Call):
+            return called_name(parent) in ("hasattr", "getattr", "get")
+        if isinstance(parent, ast.Compare) and text_of(twin):
+            return True
+        statement = statement_of(self.code, twin)
+        return isinstance(statement, ast.If) and encloses(statement.test, twin)
+
+    def _are_alternatives(self, node: ast.AST, twin: ast.AST) -> bool:
+        """Whether the two lie in different arms of one `if` or `try`."""
+        fork = next((up for up in ancestors(self.code, node) if encloses(up, twin)), None)
+        if isinstance(fork, (ast.If, ast.Try)):
+            inside = [any(encloses(each, one) for each in fork.body) for one in (node, twin)]
+            return inside[0] != inside[1]
+        if isinstance(fork, ast.IfExp):
+            return True
+        # `if new_enough: return s.new`, followed by `return s.old`.
+        exits = [statement_of(self.code, each) for each in (node, twin)]
+        return exits[0] is not exits[1] and all(isinstance(each, ast.Return) for each in exits)
+
+    def _is_under_probe(self, node: ast.AST, old: str | None) -> bool:
+        """Whether a test of which name Sample has leads here. `old` counts as such a test too."""
+        for up in ancestors(self.code, node):
+            if isinstance(up, FUNCTIONS):
+                break
+            if isinstance(up, (ast.If, ast.IfExp)):
+                for test in ast.walk(up.test):
+                    if self._probes_class(test) or (old and _asked_for(test) == old):
+                        return True
+        return False
+
+    def _probes_class(self, test: ast.AST) -> bool:
+        """`hasattr(Sample, "new")` or `"new" in fields`."""
+        if _asked_for(test) != self.name:
+            return False
+        return bool(re.search(r"\bSample\b|(?i:field)", self.code.source(test)))
+
+
+def _asked_for(test: ast.AST) -> str | None:
+    """The name in `hasattr(x, "name")` or `"name" in x`."""
+    if isinstance(test, ast.Call) and called_name(test) == "hasattr" and len(test.args) == 2:
+        return text_of(test.args[1])
+    return text_of(test.left) if isinstance(test, ast.Compare) else None
+
+
+def _same_assignment(code: PythonFragment, first: ast.AST, second: ast.AST) -> bool:
+    if first is second or not (isinstance(first, ast.Assign) and isinstance(second, ast.Assign)):
+        return False
+    is_store = all(
+        isinstance(e.targets[0], (ast.Attribute, ast.Subscript)) for e in (first, second)
+    )
+    return is_store and code.source(first.value) == code.source(second.value)

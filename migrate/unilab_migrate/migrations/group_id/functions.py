@@ -1,0 +1,130 @@
+"""Finds the three functions that the rename touched, where they are defined and used."""
+
+import ast
+from collections.abc import Iterator
+
+from unilab_migrate.analysis.python import values as v
+from unilab_migrate.analysis.python.structure import parameters, spells, takes
+from unilab_migrate.analysis.python.tracer import Tracer
+from unilab_migrate.dotted import leaf
+from unilab_migrate.migrations.group_id.dual_spelling import NewSpelling
+from unilab_migrate.migrations.group_id.samples import Sample, library_of
+from unilab_migrate.migrations.group_id.sites import THE_PROJECTS, Site, question, rename
+from unilab_migrate.migrations.group_id.spelling import FAN_OUT, ROLLOUT, SCHEDULER, Spelling
+from unilab_migrate.syntax.nodes import (
+    FUNCTIONS,
+    called_name,
+    last_name,
+    text_of,
+    through_partial,
+)
+from unilab_migrate.syntax.python import PythonFragment
+
+
+class Functions:
+    def __init__(self, tracer: Tracer, old: Spelling, new: Spelling) -> None:
+        self.tracer, self.old, self.new = tracer, old, new
+
+    def find(self, code: PythonFragment) -> Iterator[Site]:
+        self.code = code
+        yield from self._scheduler()
+        # A file that has both names of the validator chooses between them itself.
+        if self.new.validator not in code.text or not any(self._validators(self.new.validator)):
+            yield from self._validator()
+        if self.old is ROLLOUT and FAN_OUT in code.text:
+            yield from self._fan_out()
+
+    def _callee(self, call: ast.AST | None, name: str) -> tuple[Sample, ...]:
+        """Whose function of this name is called; empty if it is some other function."""
+        if not isinstance(call, ast.Call):
+            return ()
+        callee = through_partial(call)
+        for each in self.tracer.value(self.code, callee):
+            if isinstance(each, v.Imported) and leaf(each.dotted) == name:
+                return (Sample(library_of(each.dotted)),)
+            if isinstance(each, v.Definition) and each.name == name:
+                return () if self._must_stay(each) else THE_PROJECTS
+        return THE_PROJECTS if last_name(callee) == name else ()
+
+    def _must_stay(self, function: v.Definition) -> bool:
+        """Whether the project's scheduler keeps its parameter, so that its callers must too."""
+        code, node = function.code, function.node
+        if not isinstance(node, FUNCTIONS) or node.name != SCHEDULER:
+            return False
+        parameter = next((p for p in parameters(node) if p.arg == self.old.indices), None)
+        if parameter is None:
+            return False
+        is_shielded = not code.file.editable or code.skipped(code.span(parameter)[0])
+        return is_shielded or self._is_taken(node)
+
+    def _is_taken(self, function: ast.AST) -> bool:
+        names = (
+            getattr(n, "id", None) or getattr(n, "arg", None)
+            for n in ast.walk(function)
+            if not isinstance(n, ast.keyword)
+        )
+        return self.new.indices in names
+
+    def _scheduler(self) -> Iterator[Site]:
+        code, names = self.code, (self.old.indices, self.new.indices)
+        if names[0] not in code.text:
+            return
+        already = NewSpelling(self.tracer, code, names[1])
+        for node in code.near(names[0]):
+            parent = code.parent_of(node)
+            if isinstance(node, FUNCTIONS) and node.name == SCHEDULER:
+                yield from self._definition(node)
+            elif not spells(node, names[0]) or already.is_served_too(node, names[0]):
+                continue
+            elif isinstance(node, ast.keyword) and (owners := self._callee(parent, SCHEDULER)):
+                yield rename(code, [node], names, f"`{SCHEDULER}`'s keyword", owners)
+            elif SCHEDULER in code.text and self._is_dict_key(node, parent):
+                why = f"if this dict is passed to `{SCHEDULER}`, rename the key to `{names[1]}`"
+                yield question(code, node, names[0], why)
+
+    def _is_dict_key(self, node: ast.AST, parent: ast.AST | None) -> bool:
+        if isinstance(node, ast.keyword):
+            return called_name(parent) in ("dict", "update")
+        return text_of(node) is not None and isinstance(parent, (ast.Dict, ast.Subscript))
+
+    def _definition(self, function: ast.FunctionDef | ast.AsyncFunctionDef) -> Iterator[Site]:
+        code, (old, new) = self.code, (self.old.indices, self.new.indices)
+        parameter = next((each for each in parameters(function) if each.arg == old), None)
+        if parameter is None or takes(function, new):
+            return
+        is_rebound = any(old in getattr(node, "names", ()) for node in ast.walk(function))
+        if self._is_taken(function) or is_rebound:
+            why = f"`{new}` is already a name in this function: free it, then run this again"
+            yield question(code, parameter, old, why)
+        else:
+            uses = code.scopes.uses(old, code.scopes.inside(function))
+            yield rename(code, [parameter, *uses], (old, new), f"`{SCHEDULER}`'s parameter")
+
+    def _validators(self, name: str) -> Iterator[ast.AST]:
+        for node in self.code.near(name):
+            spelled = getattr(node, "name", None) or last_name(node) or text_of(node) or ""
+            if spelled.rpartition(".")[2] == name and " " not in spelled:
+                yield node
+
+    def _validator(self) -> Iterator[Site]:
+        code, names = self.code, (self.old.validator, self.new.validator)
+        for node in self._validators(names[0]):
+            found = v.NOTHING
+            if isinstance(node, ast.alias):
+                found = self.tracer.variables.bound(code, node)
+            elif isinstance(node, (ast.Name, ast.Attribute)):
+                found = self.tracer.value(code, node)
+            paths = [each.dotted for each in found if isinstance(each, v.Imported)]
+            owners = [Sample(library_of(path)) for path in paths]
+            yield rename(code, [node], names, "the function", owners or THE_PROJECTS)
+
+    def _fan_out(self) -> Iterator[Site]:
+        code, name = self.code, self.old.field
+        why = (
+            f"`{FAN_OUT}` no longer takes `{name}`: drop the keyword, and set"
+            f" `{self.new.field}` on the Sample that you pass"
+        )
+        for node in code.near(name):
+            is_keyword = isinstance(node, ast.keyword) and node.arg == name
+            if is_keyword and (owners := self._callee(code.parent_of(node), FAN_OUT)):
+                yield question(code, node, name, why, owners)

@@ -1,0 +1,204 @@
+"""What goes with the requirement: the `uni_rl` extra, its flags, and tool settings."""
+
+from __future__ import annotations
+
+import re
+from functools import cached_property
+from itertools import pairwise
+from typing import TYPE_CHECKING, cast
+
+from unilab_migrate.migrations.rl_imports import entries
+from unilab_migrate.syntax.dependencies import Dependency, normalised
+from unilab_migrate.syntax.excerpt import Edit
+from unilab_migrate.syntax.fragment import Fragment, Spans
+
+if TYPE_CHECKING:
+    from unilab_migrate.migrations.rl_imports.migration import Migration
+    from unilab_migrate.syntax.shell import ShellFragment
+    from unilab_migrate.syntax.toml_spans import Entry
+
+OLD, OLD_EXTRA = "unilab-rl", "uni-rl"
+REVISION_ADVICE = "unilab is pinned to one revision here: make sure that it is 1.4 or later."
+_EXTRA_TABLES = (("project", "optional-dependencies"), ("tool", "poetry", "extras"))
+_EXTRA_GONE = "the uni_rl extra is gone, as unilab now holds that code"
+_MENTION = re.compile(
+    r"""(?imx) (?<![\w./$-]) unilab[-_]rl (?P<pinned>(?=\ ?[=<>~]=|\[))
+    | (?<![\w./$-]) unilab-rl (?![\w/:-]|\.\w)
+    | (?P<archive>unilab[-_]rl-\d[\w.+-]*\.(?:whl|tar\.gz|zip)\b)
+    | (?P<dotted_key>^\ *unilab[-_]rl\.(?:version|git|path|url)\ *=)
+    | (?P<checkout>^|-e\ +|install\ +) ["']?[\w.${}~/-]*/unilab[-_]rl/?["']? (?=[ \t]|$)"""
+)
+# People call environments, images and runs `unilab-rl` too, so the line must be about packages.
+_ABOUT_PACKAGES = re.compile(r"""(?i)pip|\buvx?\b|poetry|install|pkg|package|dep|req|^[\s"'(-]*$""")
+_NO_INSTALL = re.compile(
+    r"\b(echo|printf|cd|git|uninstall|remove|venv|\w*name:|description:) |-n $"
+)
+NAMED_UNILAB = re.compile(r"""(?im)\bname *= *(["']unilab["']|unilab$)""")
+_FLAG = re.compile(r"""(?:--extras?|-E)(?:[ =]|["'],\s*)(?:["'][\w -]*)?\buni[-_]rl\b""")
+_IN_BRACKETS = re.compile(r"(?<![\w./-])([\w./-]+)(\[[\w, -]*\buni[-_]rl\b[\w, -]*\])")
+
+
+class Extras:
+    def __init__(self, migration: Migration, found: dict[Fragment, list[Dependency]]) -> None:
+        self._migration, self._found = migration, found
+
+    def is_unilab(self, fragment: Fragment) -> bool:
+        """Whether these are the requirements of `unilab` itself."""
+        if fragment.language == "requirements" and fragment.parent:
+            fragment = fragment.parent
+        if fragment.language in ("python", "ini"):
+            return bool(NAMED_UNILAB.search(fragment.text))
+        return any(
+            entry.path in (("project", "name"), ("tool", "poetry", "name"))
+            and entry.string(fragment.text).lower() == "unilab"
+            for entry in self._entries.get(fragment, ())
+        )
+
+    def is_in_dropped_extra(self, fragment: Fragment, entry: Dependency) -> bool:
+        return any(e.start <= entry.start < e.end for e in self._dropped.get(fragment, ()))
+
+    def remove(self) -> None:
+        for fragment, found in self._found.items():
+            handled = [(e.start, e.end) for e in found if e.name in (OLD, "unilab")]
+            if fragment.language == "python":
+                continue
+            if fragment.language == "toml":
+                handled += self._in_toml(fragment)
+            if not self._extra_survives:
+                self._drop_brackets(fragment, Spans(handled))
+                if fragment.language == "shell":
+                    self._drop_flags(cast("ShellFragment", fragment))
+                else:
+                    self._report_flags(fragment, set(), "delete it here")
+            self._report_mentions(fragment, Spans(handled))
+
+    def keep(self) -> None:
+        """While `unilab-rl` is needed, a flag for the extra may be all that installs it."""
+        if any(map(self._extras, self._found)) or self._extra_survives:
+            return
+        for fragment in self._found:
+            self._report_flags(fragment, set(), "delete it here, and install unilab-rl by name")
+
+    def report_revisions(self) -> None:
+        for document, found in self._entries.items() if self._migration.first_edit else ():
+            for entry in found:
+                is_source = entry.path[:-1] == ("tool", "uv", "sources", "unilab")
+                if is_source and entry.path[-1] in ("rev", "tag"):
+                    self._migration.rule.manual(document, entry.start, REVISION_ADVICE)
+
+    @cached_property
+    def _extra_survives(self) -> bool:
+        """Whether the project has an extra called `uni_rl` that still installs something."""
+        return any(
+            extra not in self._dropped.get(fragment, ())
+            for fragment in self._found
+            for extra in self._extras(fragment)
+            if not fragment.in_docs
+        ) or any(
+            fragment.language in ("python", "ini")
+            and (found or fragment.file.name.endswith("setup.py"))
+            and re.search(r"""(?m)["']uni[-_]rl["'] *:|^uni[-_]rl *=""", fragment.text)
+            for fragment, found in self._found.items()
+        )
+
+    def _extras(self, fragment: Fragment) -> list[Entry]:
+        return [
+            entry
+            for entry in self._entries.get(fragment, ())
+            if entry.path[:-1] in _EXTRA_TABLES
+            and entry.kind == "array"
+            and normalised(entry.path[-1]) == OLD_EXTRA
+        ]
+
+    @cached_property
+    def _dropped(self) -> dict[Fragment, list[Entry]]:
+        return {document: self._find_dropped(document) for document in self._entries}
+
+    def _find_dropped(self, fragment: Fragment) -> list[Entry]:
+        """The extra goes when it held only `unilab-rl` and `unilab` is there without it."""
+        extras = self._extras(fragment)
+        main = (("project", "dependencies"), ("tool", "poetry", "dependencies"))
+        has_unilab = any(e.name == "unilab" and e.group in main for e in self._found[fragment])
+        if not extras or not (has_unilab or self.is_unilab(fragment)):
+            return []
+        only_old = re.compile(r"(?i)unilab([-_]+rl\b.*|\[uni[-_]rl\].*)")
+        return [
+            e for e in extras if all(only_old.fullmatch(i.string(fragment.text)) for i in e.items)
+        ]
+
+    @cached_property
+    def _entries(self) -> dict[Fragment, list[Entry]]:
+        documents = [f for f in self._found if f.language == "toml" and f.readable]
+        if not documents:
+            return {}
+        from unilab_migrate.syntax.toml_spans import toml_entries
+
+        return {document: toml_entries(document.text) for document in documents}
+
+    def _in_toml(self, document: Fragment) -> list[tuple[int, int]]:
+        """Returns the spans that need no further report."""
+        handled: list[tuple[int, int]] = []
+        text, dropped = document.text, self._dropped.get(document, ())
+        for entry in self._entries.get(document, ()):
+            names = tuple(map(normalised, entry.path))
+            is_source = names[:4] == ("tool", "uv", "sources", OLD)
+            if entry in dropped or (
+                is_source and not any(s <= entry.start < e for s, e in handled)
+            ):
+                end = max(item.end for item in (entry, *entry.items))
+                message = _EXTRA_GONE if entry in dropped else "unilab-rl needs no source any more"
+                removal = entries.removing(document, entry.start, end, "comma")
+                self._migration.edit(document, entry.start, message, removal)
+                handled.append((entry.start, end))
+            elif any(start <= entry.start < end for start, end in handled):
+                continue
+            elif names[:3] == _EXTRA_TABLES[1] and normalised(entry.string(text)) == OLD:
+                edit = Edit(*entry.content(text), "unilab")
+                self._migration.edit(document, entry.start, "unilab-rl is now part of unilab", edit)
+                handled.append((entry.start, entry.end))
+            elif names[-1] in ("name", "description", "keywords") and entry.kind == "string":
+                handled.append((entry.start, entry.end))
+        return handled
+
+    def _drop_brackets(self, fragment: Fragment, handled: Spans) -> None:
+        """`.[uni_rl]`, and an extra that includes the project's own `name[uni_rl]`."""
+        for hit in _IN_BRACKETS.finditer(fragment.text):
+            if hit.start() not in handled and _is_live(fragment, hit.start()):
+                edit = Edit(*hit.span(2), entries.drop_extra(hit[2]))
+                self._migration.edit(fragment, hit.start(), _EXTRA_GONE, edit)
+
+    def _drop_flags(self, script: ShellFragment) -> None:
+        lists = [command.words for command in script.commands]
+        lists += [[script.word(n) for n in array.named_children] for array in script.nodes("array")]
+        dropped = set()
+        for before, word in (pair for words in lists for pair in pairwise([*words[:1], *words])):
+            flag, _, value = word.value.rpartition("=")
+            start = word.start if flag else before.start
+            is_extra = (flag or before.value) in ("--extra", "--extras", "-E")
+            if is_extra and normalised(value) == OLD_EXTRA:
+                dropped.add(start)
+                self._migration.edit(
+                    script, start, _EXTRA_GONE, script.remove_word(start, word.end)
+                )
+        self._report_flags(script, dropped, "delete it here")
+
+    def _report_flags(self, fragment: Fragment, dropped: set[int], advice: str) -> None:
+        for hit in _FLAG.finditer(fragment.text):
+            if hit.start() not in dropped and _is_live(fragment, hit.start()):
+                self._migration.rule.manual(fragment, hit.start(), f"{_EXTRA_GONE}: {advice}.")
+
+    def _report_mentions(self, fragment: Fragment, handled: Spans) -> None:
+        for hit in _MENTION.finditer(fragment.text):
+            line = fragment.text[fragment.line_span(hit.start())[0] : hit.start()]
+            is_package = (hit.lastgroup or _ABOUT_PACKAGES.search(line)) and not _NO_INSTALL.search(
+                line
+            )
+            if is_package and hit.end() - 1 not in handled and _is_live(fragment, hit.start()):
+                message = "unilab-rl is now part of unilab: name that here, or delete this."
+                self._migration.rule.manual(fragment, hit.start(), message)
+
+
+def _is_live(fragment: Fragment, offset: int) -> bool:
+    """Not in a comment, nor in embedded code, which is read by itself."""
+    line = fragment.text[fragment.line_span(offset)[0] : offset]
+    return not re.search(r"(^|\s)#|^;", line) and not fragment.covered(offset)

@@ -1,0 +1,174 @@
+"""Moves import statements, and renames what they bind where its name changed."""
+
+import ast
+import re
+from collections.abc import Iterator
+from functools import cache
+
+from unilab_migrate.dotted import is_within, leaf, parent
+from unilab_migrate.migrations.rl_imports.migration import Migration
+from unilab_migrate.migrations.rl_imports.modules import ModuleVariables, Site
+from unilab_migrate.migrations.rl_imports.renames import Renames
+from unilab_migrate.migrations.rl_imports.statements import Imported, Statement, rewritten
+from unilab_migrate.names import NEW_PACKAGE, OLD_PACKAGE
+from unilab_migrate.syntax.nodes import bound_name
+from unilab_migrate.syntax.python import PythonFragment
+from unilab_migrate.syntax.scopes import Scope
+
+
+def move_imports(migration: Migration, code: PythonFragment) -> set[ast.AST]:
+    """Returns the strings that were dealt with, as the arguments of `import_module`."""
+    fallbacks = Fallbacks(migration, code)
+    sites = [site for site in _sites(migration, code) if not fallbacks.covers(site)]
+    modules = ModuleVariables(migration, code)
+    named: dict[Site, str] = {}
+    for site in sites:
+        name = migration.find(site.path)
+        if site.alias.name == "*":
+            _move_star(migration, code, site)
+        elif name is None or name.is_module:
+            modules.add(site)
+        elif name.new is None or isinstance(site.statement, ast.Import):
+            message = migration.names.advice(site.path)
+            migration.leave(code, code.span(site.alias)[0], message, name)
+        else:
+            named[site] = name.new
+            migration.arrived(code, code.span(site.alias)[0], name)
+    _move_names(migration, code, named)
+    followed = modules.follow()
+    by_statement: dict[Statement, list[Site]] = {}
+    for site in sites:
+        if site.replacement:
+            by_statement.setdefault(site.statement, []).append(site)
+    for statement, moved in by_statement.items():
+        edits = rewritten(code, statement, {site.alias: site.replacement for site in moved})
+        edits += [edit for site in moved for edit in site.edits]
+        migration.move(code, code.span(statement)[0], _describe(moved), *edits)
+    return followed
+
+
+def _describe(moved: list[Site]) -> str:
+    if len(moved) == 1 and len(moved[0].replacement) == 1:
+        module, name, _ = moved[0].replacement[0]
+        return f"{moved[0].path} is now {f'{module}.{name}'.strip('.*')}"
+    old = getattr(moved[0].statement, "module", None) or moved[0].path
+    homes = (entry.module or entry.name for site in moved for entry in site.replacement)
+    return (
+        f"what is used of {old} is now in {', '.join(h for h in dict.fromkeys(homes) if h != old)}"
+    )
+
+
+def _aliases(statement: ast.AST) -> Iterator[tuple[ast.alias, str]]:
+    if isinstance(statement, ast.Import):
+        yield from ((alias, alias.name) for alias in statement.names)
+    elif isinstance(statement, ast.ImportFrom) and not statement.level:
+        for alias in statement.names:
+            yield alias, f"{statement.module}.{alias.name}".removesuffix(".*")
+
+
+def _sites(migration: Migration, code: PythonFragment) -> list[Site]:
+    """The imports of old names and modules, and of the packages that hold 1.3.5's."""
+    nodes = list(code.near(OLD_PACKAGE))
+    holders: tuple[str, ...] = ()
+    if migration.moves_unilab_rl and re.search(r"unilab(\.| import .*\b)rl\b", code.text):
+        nodes, holders = [*nodes, *code.near("unilab")], ("unilab", NEW_PACKAGE)
+    return [
+        Site(statement, alias, path)
+        for statement in dict.fromkeys(nodes)
+        if isinstance(statement, ast.Import | ast.ImportFrom)
+        for alias, path in _aliases(statement)
+        if path in holders or migration.find(path)
+    ]
+
+
+class Fallbacks:
+    """The `try` and `if` statements that import from the old package or else from the new."""
+
+    def __init__(self, migration: Migration, code: PythonFragment) -> None:
+        self._migration, self._code = migration, code
+        self._offers = cache(self._find_offers)
+
+    def covers(self, site: Site) -> bool:
+        code, name = self._code, self._migration.find(site.path)
+        holder = code.parent_of(site.statement)
+        if isinstance(holder, ast.ExceptHandler):
+            holder = code.parent_of(holder)
+        if name is None or not isinstance(holder, ast.Try | ast.If):
+            return False
+        names = self._migration.names
+        homes = names.module_homes(name.origin) if name.is_module else [name.new or name.old]
+        for variable, path in self._offers(holder).get(site.statement, ()):
+            # An import from 1.3.5's `unilab.rl` is moved itself, and then is such a fallback.
+            other = self._migration.find(path)
+            if other and not (other.new and site.path.startswith(OLD_PACKAGE)):
+                continue
+            new = (other and other.new) or path
+            same_thing = any(is_within(new, home) or is_within(home, new) for home in homes)
+            if variable == bound_name(site.alias) != "unilab" or (
+                same_thing and isinstance(holder, ast.Try)
+            ):
+                message = "left as it is: the other branch imports from the new package"
+                self._migration.rule.note(code, code.span(site.statement)[0], message)
+                return True
+        return False
+
+    def _find_offers(self, holder: ast.Try | ast.If) -> dict[ast.AST, set[tuple[str | None, str]]]:
+        """For each statement, the variables and paths that other branches import from `unilab`."""
+        if isinstance(holder, ast.Try):
+            branches = [holder.body, *(handler.body for handler in holder.handlers)]
+        else:
+            branches = [holder.body, holder.orelse]
+        found: dict[ast.AST, set[tuple[str | None, str]]] = {}
+        for branch in branches:
+            others = [node for other in branches if other is not branch for node in other]
+            others += [inner for node in others if isinstance(node, ast.Try) for inner in node.body]
+            pairs = (pair for node in others for pair in _aliases(node))
+            offers = {(bound_name(a), path) for a, path in pairs if is_within(path, "unilab")}
+            found.update(dict.fromkeys(branch, offers))
+        return found
+
+
+def _move_names(migration: Migration, code: PythonFragment, named: dict[Site, str]) -> None:
+    renames = Renames(code, {site.alias: new for site, new in named.items()})
+    renamed: dict[tuple[Scope, str], bool] = {}
+    for site, new in named.items():
+        local = site.alias.asname or site.alias.name
+        alias = local if local != leaf(new) or site.alias.asname == site.alias.name else None
+        if alias and not site.alias.asname:
+            owner = code.scopes.owner(local, code.scopes.of(site.alias)) or code.scopes.module
+            if (owner, local) not in renamed:
+                edits = renames.edits(owner, local, new)
+                is_free = edits is not None and (
+                    owner.parent is not None or not migration.symbols.is_used_elsewhere(code, local)
+                )
+                renamed[owner, local], site.edits = is_free, edits if edits and is_free else []
+            if renamed[owner, local]:
+                alias = None
+                migration.unbound.add(local)
+        site.replacement = [Imported(parent(new), leaf(new), alias)]
+
+
+def _move_star(migration: Migration, code: PythonFragment, site: Site) -> None:
+    names, module, offset = migration.names, site.path, code.span(site.statement)[0]
+    name = migration.find(module)
+    if module == NEW_PACKAGE:
+        moved = (n for n in names.modules[module]["imports"] if code.scopes.uses(n, None))
+        if used := ", ".join(moved):
+            message = f"{used} moved out of {module}: import by name, and run the codemod again."
+            migration.rule.manual(code, offset, message)
+        return
+    if name is None or not name.is_module:
+        migration.leave(code, offset, names.advice(module), name)
+        return
+    strays = [n for n in names.modules[module]["imports"] if code.scopes.uses(n, None)]
+    if not names.moved_whole(module):
+        advice = migration.split_advice(module)
+        migration.leave(code, offset, f"`import *` cannot be followed: {advice}", name)
+    elif strays:
+        message = (
+            f"`import *` also supplies {', '.join(strays)}, which {module} merely imported. "
+            "Import those yourself, and run the codemod again."
+        )
+        migration.leave(code, offset, message, name)
+    else:
+        site.replacement = [Imported(name.new or "", "*")]

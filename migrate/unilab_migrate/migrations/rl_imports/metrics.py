@@ -1,0 +1,116 @@
+"""Reports reads of the keys under which learners returned their metrics up to unilab-rl 1.4.0."""
+
+import ast
+import re
+
+from unilab_migrate.migrations.rl_imports.migration import Migration
+from unilab_migrate.migrations.rl_imports.receivers import Receivers
+from unilab_migrate.syntax.nodes import assigned_value, called_name, last_name, text_of
+from unilab_migrate.syntax.python import PythonFragment
+
+#: Each old key, and today's tag, if the learners still report it.
+NEW_TAGS = {
+    "qf_loss": "Loss/critic",
+    "critic_loss": "Loss/critic",
+    "actor_loss": "Loss/actor",
+    "alpha_loss": "Loss/temperature",
+    "temperature_loss": "Loss/temperature",
+    "alpha": "Policy/temperature",
+    "temperature": "Policy/temperature",
+    "policy_entropy": "Loss/entropy",
+    "actor_entropy": "Loss/entropy",
+    "entropy": "Loss/entropy",
+    "policy/entropy": "Loss/entropy",
+    "critic_grad_norm": "Train/critic_gradient_norm",
+    "actor_grad_norm": "Train/actor_gradient_norm",
+    "target_q_max": "Train/target_q_max",
+    "target_q_min": "Train/target_q_min",
+    "reward_scale_std": "Train/reward_scale_std",
+    "surrogate_loss": "Loss/surrogate",
+    "loss/policy_loss": "Loss/surrogate",
+    "value_loss": "Loss/value",
+    "loss/value_loss": "Loss/value",
+    "kl": "Train/approx_kl",
+    "ppo/approx_kl": "Train/approx_kl",
+    "ppo/clip_fraction": "Train/clip_fraction",
+    "grad/global_norm": "Train/global_gradient_norm",
+    "optim/learning_rate": "Loss/learning_rate",
+    "policy_kl/behavior_to_current_kl": "Train/behavior_to_current_log_prob_delta",
+    "vtrace/rho_clip_fraction": "Train/vtrace_rho_clip_fraction",
+    "vtrace/rho_raw_p99": "Train/vtrace_rho_p99",
+    "appo/updates_executed": None,
+    "action_std": None,
+}
+#: Configs and checkpoints have these keys too, so they count only on the result of an update.
+_COMMON = ("alpha", "temperature", "entropy", "kl", "action_std")
+_UPDATES = ("update", "update_critic", "update_actor")
+_CONFIG = re.compile(r"(?i)(\w*_)?(cfg|conf|config|kwargs|hparams|options)")
+
+
+def report_old_keys(migration: Migration, receivers: Receivers, code: PythonFragment) -> None:
+    if not any(word in code.text for word in ("Learner", "update_critic", "update_actor")):
+        return
+    quoted = set(re.findall(r"""["']([\w/]+)(?=["'])""", code.text))
+    for key in sorted(quoted & NEW_TAGS.keys()):
+        is_telling = key not in _COMMON and not _is_own(code, key)
+        for node in [node for node in code.near(key) if text_of(node) == key]:
+            holder = _read_from(code, node)
+            if holder is None or _CONFIG.fullmatch(last_name(holder)):
+                continue
+            answers = {_is_learner(receivers, code, x, key) for x in _updated(code, holder)}
+            # What may be a learner's is asked about once, in the run that moves the project.
+            may_be = None in answers if answers else is_telling
+            if True in answers or (may_be and migration.first_edit):
+                migration.rule.manual(code, code.span(node)[0], _advice(key))
+
+
+def _advice(key: str) -> str:
+    fix = f"read {NEW_TAGS[key]!r}" if NEW_TAGS[key] else "stop reading it, as nothing replaces it"
+    return (
+        f"a learner's metrics have had no {key!r} since unilab-rl 1.4.1, and `.get` would hide "
+        f"that. If this is one of them, {fix}."
+    )
+
+
+def _read_from(code: PythonFragment, key: ast.AST) -> ast.expr | None:
+    """The dict in `dict[key]`, `dict.get(key)` or `key in dict`."""
+    match code.parent_of(key):
+        case (
+            ast.Subscript(value=holder, ctx=ast.Load())
+            | ast.Compare(ops=[ast.In() | ast.NotIn()], comparators=[holder])
+        ):
+            return holder
+        case ast.Call(func=ast.Attribute(attr="get" | "pop", value=holder), args=[first, *_]):
+            return holder if first is key else None
+    return None
+
+
+def _is_own(code: PythonFragment, key: str) -> bool:
+    """Whether the code puts this key into a dict, other than to pass on what it read there."""
+    for node in code.near(key):
+        holder = code.parent_of(node)
+        is_stored = isinstance(getattr(holder, "ctx", None), ast.Store)
+        is_key = text_of(node) == key and (is_stored or isinstance(holder, ast.Dict))
+        is_key |= isinstance(node, ast.keyword) and called_name(holder) in ("dict", "update")
+        if is_key and code.text[slice(*code.line_span(code.span(node)[0]))].count(key) == 1:
+            return True
+    return False
+
+
+def _updated(code: PythonFragment, holder: ast.expr) -> list[ast.expr]:
+    """Each `x` whose `x.update(batch)` or the like gave this dict. rsl-rl's takes no batch."""
+    values: list[ast.expr | None] = [holder]
+    if isinstance(holder, ast.Name):
+        values = [assigned_value(code, node) for node in code.scopes.bindings(holder)[:20]]
+    calls = (value for value in values if isinstance(value, ast.Call) and value.args)
+    return [getattr(c.func, "value", c.func) for c in calls if called_name(c) in _UPDATES]
+
+
+def _is_learner(
+    receivers: Receivers, code: PythonFragment, value: ast.expr, key: str
+) -> bool | None:
+    """Whether it is one of the library's learners, and adds no such key. None if unknown."""
+    lineage = receivers.of_object(code, value)
+    if not lineage.is_known:
+        return "learner" in last_name(value).lower() or None
+    return bool(lineage.origins) and not any(_is_own(own.code, key) for own in lineage.own)

@@ -1,0 +1,248 @@
+"""Follows each attribute that is reached through a variable holding an old module."""
+
+import ast
+import re
+from collections import Counter
+from collections.abc import Iterable
+from functools import cache, cached_property
+
+from unilab_migrate.dotted import is_within, leaf, parent
+from unilab_migrate.engine.rule import Edit
+from unilab_migrate.migrations.rl_imports.migration import Migration
+from unilab_migrate.migrations.rl_imports.statements import Imported, Statement, as_written
+from unilab_migrate.migrations.rl_imports.symbols import IMPORTERS
+from unilab_migrate.migrations.rl_imports.uses import Use, Uses
+from unilab_migrate.names import NEW_PACKAGE, OLD_PACKAGE, Name
+from unilab_migrate.syntax.nodes import assigned_value, bound_name, called_name, text_of
+from unilab_migrate.syntax.python import PythonFragment
+from unilab_migrate.syntax.scopes import Scope
+
+
+class Site:
+    """One name in an import statement, and what is planned for it."""
+
+    def __init__(self, statement: Statement, alias: ast.alias, path: str) -> None:
+        self.statement, self.alias, self.path = statement, alias, path
+        self.replacement: list[Imported] = []
+        self.edits: list[Edit] = []
+
+    @property
+    def is_dotted(self) -> bool:
+        """Whether it binds the top package, as `import a.b` does."""
+        return isinstance(self.statement, ast.Import) and not self.alias.asname
+
+    def importing(self, module: str, variable: str) -> Imported:
+        """An import of `module` as `variable`, in this statement's style."""
+        if isinstance(self.statement, ast.Import):
+            return Imported("", module, variable if variable != module else None)
+        return Imported(
+            parent(module), leaf(module), variable if variable != leaf(module) else None
+        )
+
+
+class ModuleVariables:
+    def __init__(self, migration: Migration, code: PythonFragment) -> None:
+        self._migration, self._code = migration, code
+        self._uses = Uses(migration, code)
+        self._sites: dict[tuple[str, Scope], list[Site]] = {}
+        self._new_variables: dict[str, str] = {}
+        self._whole = cache(self._move_whole)
+        self._reported: set[tuple[str, Scope, Name]] = set()
+
+    def add(self, site: Site) -> None:
+        variable, scopes = bound_name(site.alias) or "", self._code.scopes
+        owner = scopes.owner(variable, scopes.of(site.alias)) or scopes.module
+        self._sites.setdefault((variable, owner), []).append(site)
+
+    def follow(self) -> set[ast.AST]:
+        """Plan every variable. Returns the strings that were dealt with."""
+        for (variable, owner), sites in self._sites.items():
+            if any(self._code.skipped(self._code.span(site.alias)[0]) for site in sites):
+                self._migration.remains(self._code, self._code.span(sites[0].alias)[0])
+            elif self._is_ambiguous(variable, owner, sites):
+                self._follow_each(variable, owner, sites)
+            else:
+                self._follow(variable, owner, sites)
+        nodes = list(self._code.near(OLD_PACKAGE))
+        if self._migration.moves_unilab_rl:
+            nodes += self._code.near(NEW_PACKAGE)
+        for node in nodes:
+            if isinstance(node, ast.Name) and node.id == OLD_PACKAGE:
+                self._report_unbound(node)
+        calls = (n for n in dict.fromkeys(nodes) if isinstance(n, ast.Call) and n.args)
+        return {call.args[0] for call in calls if self._follow_call(call)}
+
+    def _other_values(self, variable: str, owner: Scope, sites: list[Site]) -> list[ast.AST]:
+        """The bindings besides these imports. Other imports of `unilab` give the same package."""
+        ours = {site.alias for site in sites}
+        return [
+            node
+            for node in self._code.scopes.bound_in(owner, variable)
+            if node not in ours
+            and not (variable == "unilab" and isinstance(node, ast.alias))
+            and not isinstance(getattr(node, "ctx", None), ast.Del)
+        ]
+
+    def _is_ambiguous(self, variable: str, owner: Scope, sites: list[Site]) -> bool:
+        values = (assigned_value(self._code, n) for n in self._other_values(variable, owner, sites))
+        is_other = any(not (isinstance(v, ast.Constant) and v.value is None) for v in values)
+        return is_other or len({variable if s.is_dotted else s.path for s in sites}) > 1
+
+    def _follow_each(self, variable: str, owner: Scope, sites: list[Site]) -> None:
+        """A variable with several values moves only if none of its uses has to change."""
+        for site in sites:
+            name = self._migration.find(site.path)
+            if name is None:
+                continue
+            home, edits, _ = self._whole(variable, owner, name)
+            if home and not site.is_dotted and not edits:
+                site.replacement = [site.importing(home, variable)]
+            else:
+                message = (
+                    f"{variable} is also given another value, so its uses cannot be followed. "
+                    f"{self._migration.split_advice(name.origin)}"
+                )
+                self._migration.leave(self._code, self._code.span(site.alias)[0], message, name)
+
+    def _follow(self, variable: str, owner: Scope, sites: list[Site]) -> None:
+        code, first = self._code, sites[0]
+        uses = self._uses.of_variable(variable, owner, variable if first.is_dotted else first.path)
+        self._uses.report(uses)
+        name = self._migration.find(first.path)
+        shared = name is not None and not first.is_dotted and self._is_shared(variable, owner)
+        if name and shared and not self._migration.names.moved_whole(name.origin):
+            advice = self._migration.split_advice(name.origin)
+            message = f"{variable} is also used from outside, where it is not followed. {advice}"
+            self._migration.rule.manual(code, code.span(first.alias)[0], message)
+        tested = any(use.is_test for use in uses) or bool(
+            self._other_values(variable, owner, sites)
+        )
+        stays = name is None or any(use.stays for use in uses)
+        if first.is_dotted and not tested and self._is_unilab_free(owner, uses):
+            self._follow_dotted(sites, uses)
+            return
+        homes = Counter(use.home for use in uses if use.home)
+        if not stays and not homes and name:
+            if name.new is None:
+                self._leave_unused(first, name)
+                return
+            homes[name.new] = 1
+        keeps_name = tested or shared or len(homes) == 1 or bool(first.alias.asname)
+        heir = homes.most_common(1)[0][0] if homes and keeps_name and not stays else None
+        variables = {h: variable if h == heir else self._new_variable(h) for h in homes}
+        for site in sites if variables else ():
+            site.replacement = [as_written(site.statement, site.alias)] * stays
+            site.replacement += [site.importing(home, new) for home, new in variables.items()]
+        first.edits = [e for use in uses if use.home for e in use.edits(variables[use.home])]
+
+    def _follow_dotted(self, sites: list[Site], uses: list[Use]) -> None:
+        """`import uni_rl.a.b` with `uni_rl.a.b.c` keeps that style."""
+        by_path: dict[str, list[Site]] = {}
+        for site in sites:
+            by_path.setdefault(site.path, []).append(site)
+        for path, alike in by_path.items():
+            own = [use for use in uses if path == _nearest(by_path, use.name.old)]
+            name = self._migration.find(path)
+            homes = list(dict.fromkeys(use.home for use in own if use.home))
+            stays = name is None or any(use.stays for use in own)
+            if name and not own:
+                if name.new is None:
+                    self._leave_unused(alike[0], name)
+                    continue
+                homes = [name.new]
+            for site in alike if homes else ():
+                site.replacement = [as_written(site.statement, site.alias)] * stays
+                site.replacement += [Imported("", home) for home in homes]
+            alike[0].edits = [edit for use in own if use.home for edit in use.edits(use.home)]
+
+    def _follow_call(self, call: ast.Call) -> bool:
+        """`import_module("uni_rl.a")` can give only one module, so all its uses must agree."""
+        code, string = self._code, call.args[0]
+        name = self._migration.find(text_of(string) or "")
+        if called_name(call) not in IMPORTERS or name is None or not name.is_module:
+            return False
+        holder, offset = code.parent_of(call), code.span(string)[0]
+        target = holder.targets[0] if isinstance(holder, ast.Assign) else None
+        owner = code.scopes.owner_of(target) if isinstance(target, ast.Name) else None
+        if isinstance(target, ast.Name) and owner:
+            home, edits, uses = self._whole(target.id, owner, name)
+            home = None if edits and len(code.scopes.bound_in(owner, target.id)) > 1 else home
+            # A variable's uses are reported once, however often it is assigned.
+            uses = [] if (target.id, owner, name) in self._reported else uses
+            self._reported.add((target.id, owner, name))
+        else:
+            uses = [] if isinstance(holder, ast.Expr) else self._uses.of_value(call, name.old)
+            home, edits, uses = _as_one(name, uses)
+        if home is None:
+            blocked = [use for use in uses if use.stays]
+            self._uses.report(blocked)
+            if not blocked:
+                self._migration.leave(code, offset, self._migration.split_advice(name.origin), name)
+        elif (start := code.text.find(name.old, *code.span(string))) < 0:
+            return False
+        else:
+            self._uses.report(uses)
+            edit = Edit(start, start + len(name.old), home)
+            self._migration.move(code, offset, f"{name.old} is now {home}", edit, *edits)
+        return True
+
+    def _move_whole(
+        self, variable: str, owner: Scope, module: Name
+    ) -> tuple[str | None, list[Edit], list[Use]]:
+        return _as_one(module, self._uses.of_variable(variable, owner, module.old))
+
+    def _is_shared(self, variable: str, owner: Scope) -> bool:
+        if owner.parent:
+            return isinstance(owner.node, ast.ClassDef)
+        symbols = self._migration.symbols
+        return variable in self._listed or symbols.is_used_elsewhere(self._code, variable)
+
+    @cached_property
+    def _listed(self) -> set[str]:
+        lists = re.findall(r"__all__[^\])]*", self._code.text)
+        return set(re.findall(r"""["'](\w+)["']""", "".join(lists)))
+
+    def _is_unilab_free(self, owner: Scope, uses: list[Use]) -> bool:
+        """Whether `import unilab.x` here would neither be shadowed nor shadow anything."""
+        scopes = self._code.scopes
+        holders = {scopes.owner("unilab", s) for s in (owner, *(use.scope for use in uses))}
+        if owner.parent and holders - {owner, None}:
+            return False
+        bindings = (
+            node for holder in holders if holder for node in scopes.bound_in(holder, "unilab")
+        )
+        return all(isinstance(node, ast.alias) and not node.asname for node in bindings)
+
+    def _leave_unused(self, site: Site, name: Name) -> None:
+        message = self._migration.names.advice(site.path)
+        self._migration.leave(self._code, self._code.span(site.alias)[0], message, name)
+
+    def _report_unbound(self, node: ast.Name) -> None:
+        if self._code.scopes.owner_of(node) is None:
+            message = "uni_rl is used without an import here: import what you need, and run again."
+            self._migration.leave(self._code, self._code.span(node)[0], message)
+
+    def _new_variable(self, module: str) -> str:
+        if module not in self._new_variables:
+            variable, scopes = leaf(module), self._code.scopes
+            if self._is_taken(variable) or scopes.bound_in(scopes.module, "*"):
+                variable = "_".join(module.split(".")[-2:])
+            while self._is_taken(variable):
+                variable += "_"
+            self._new_variables[module] = variable
+        return self._new_variables[module]
+
+    def _is_taken(self, variable: str) -> bool:
+        return variable in self._new_variables.values() or self._code.scopes.is_taken(variable)
+
+
+def _nearest(imported: Iterable[str], path: str) -> str:
+    """The import that a dotted use depends on."""
+    return max(imported, key=lambda module: len(module) * is_within(path, module))
+
+
+def _as_one(module: Name, uses: list[Use]) -> tuple[str | None, list[Edit], list[Use]]:
+    """The one module that serves every use as the variable itself, and the edits that takes."""
+    homes = {use.home for use in uses if not use.is_test} or {module.new}
+    fits = len(homes) == 1 and not any(use.stays or use.is_nested for use in uses)
+    return homes.pop() if fits else None, [e for use in uses for e in use.edits()], uses

@@ -1,0 +1,339 @@
+"""Requires the target, once it is known what has moved and whether `unilab-rl` is still in use."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from unilab_migrate.migrations.rl_imports import entries, pins
+from unilab_migrate.migrations.rl_imports.addon import is_installed_as_unilab, places_for
+from unilab_migrate.migrations.rl_imports.distribution import ADDON, default_requirement
+from unilab_migrate.migrations.rl_imports.entries import Wanted
+from unilab_migrate.migrations.rl_imports.evidence import IMPORTS_OLD_PACKAGE
+from unilab_migrate.migrations.rl_imports.extras import OLD, OLD_EXTRA, REVISION_ADVICE, Extras
+from unilab_migrate.syntax.dependencies import Dependency, dependencies, embedded_lists, normalised
+from unilab_migrate.syntax.excerpt import CannotEmbed, Edit
+from unilab_migrate.syntax.fragment import Fragment, Spans
+from unilab_migrate.syntax.kinds import DOCS
+from unilab_migrate.syntax.specifiers import overlap
+
+if TYPE_CHECKING:
+    from unilab_migrate.migrations.rl_imports.migration import Migration
+
+_USE_IN_CODE = IMPORTS_OLD_PACKAGE.pattern + rb"""|(?:import_module|__import__)\(f?["']uni_rl\b"""
+_USE_IN_CONFIG = rb"(?m)^[^#\n]*(?:(?<![\w./-])uni_rl\.\w|import uni_rl\b)"
+_REFRESH = {
+    "uv.lock": "uv lock",
+    "poetry.lock": "poetry lock",
+    "pdm.lock": "pdm lock",
+    "pixi.lock": "pixi lock",
+    "pipfile.lock": "pipenv lock",
+    "conda-lock.yml": "conda-lock",
+    "conda-lock.yaml": "conda-lock",
+}
+_LISTS_PINS = re.compile(r"(setup\.py|(env|conda)[^/]*\.ya?ml)$")
+_ALLOW_URLS = "allow-direct-references"
+_PIN_BY_HAND = {
+    "upstream": (
+        "raise this pin to {} once your envs are ported. {}, and in 1.4 the simulators went from "
+        "NumPy to tensors and lost names. --target beside keeps the simulator as it is."
+    ),
+    "here": (
+        "{} would take the place of the simulators, and {}. Change this pin once nothing needs "
+        "them, or keep both with --target beside."
+    ),
+}
+_NOT_THE_ADDON = (
+    f"--requirement names unilab, which is the simulator in this project. Name {ADDON} instead, "
+    f"as in '{ADDON} @ git+URL#subdirectory=addon', and run the codemod again."
+)
+_RENAMED_FORK = (
+    f"{ADDON} is not added to the requirements. It requires unilab<1.4, and this fork has another "
+    "name or version, so pip would install PyPI's over your package. Install the add-on with "
+    "--no-deps, and then what `pip check` says that it lacks, except unilab."
+)
+
+
+class Requirements:
+    def __init__(self, migration: Migration) -> None:
+        self._migration, self._rule = migration, migration.rule
+        self._found: dict[Fragment, list[Dependency]] = {}
+        self._allowing_urls: set[Fragment] = set()
+        self.locks: list[Fragment] = []
+
+    def collect(self, fragment: Fragment) -> Spans:
+        """Remember a fragment's requirements, and return where they stand."""
+        found = self._found[fragment] = dependencies(fragment)
+        spans = [(entry.start, entry.end) for entry in found]
+        for listing in embedded_lists(fragment):
+            self.collect(listing)
+            spans.append((listing.parts[0].start, listing.parts[0].end))
+        return Spans(spans)
+
+    def rewrite(self) -> None:
+        migration = self._migration
+        old_extra = Extras(migration, self._found)
+        if migration.target != "beside":
+            self._replace_old(old_extra)
+        elif migration.has_moved_code or migration.simulator.has_moved_paths:
+            self._add_addon(old_extra)
+        else:
+            return
+        for lock in self.locks:
+            is_dropped = (
+                OLD in lock.text and migration.target != "beside" and not self._still_needed
+            )
+            if migration.first_edit or is_dropped:
+                command = _REFRESH.get(lock.file.path.name.lower(), "the tool that wrote it")
+                message = f"lock files are not edited: refresh this one with `{command}`"
+                self._rule.note(lock, max(0, lock.text.find(OLD)), message)
+        if migration.first_edit and self._would_replace_fork:
+            self._rule.manual(*migration.first_edit, _RENAMED_FORK)
+        elif migration.first_edit and migration.target != "upstream":
+            self._rule.note(*migration.first_edit, self._how_to_install())
+
+    @cached_property
+    def _would_replace_fork(self) -> bool:
+        fork = self._migration.simulator.fork if self._migration.target == "beside" else None
+        return fork is not None and not is_installed_as_unilab(fork)
+
+    def _add_addon(self, old_extra: Extras) -> None:
+        """The simulator's pin stays, and so does `unilab-rl`, which its scripts import."""
+        name = normalised(self._wanted.name)
+        self._check_neighbours(was_in_use=False)
+        if self._would_replace_fork:
+            return
+        for fragment, found in self._found.items():
+            is_fork = bool(found) and old_extra.is_unilab(fragment)
+            for entry in places_for(ADDON if name == "unilab" else name, fragment, found, is_fork):
+                if name == "unilab":
+                    self._rule.manual(fragment, entry.start, _NOT_THE_ADDON)
+                    continue
+                new = self._new_for(entry) if entry.name == OLD else self._wanted
+                with self._or_by_hand(fragment, entry):
+                    addition = entries.adding(fragment, entry, new)
+                    self._edit(fragment, entry, f"require {new}, which holds unilab.rl", addition)
+
+    def _how_to_install(self) -> str:
+        is_beside = self._migration.target == "beside"
+        if self._wanted.version.startswith("@"):
+            how = f'`pip install "{self._wanted}"`'
+        else:
+            name, folder = (ADDON, "addon") if is_beside else ("unilab", "")
+            how = (
+                f"`pip install path/to/clone{folder and f'/{folder}'}`, as no index serves it; for "
+                f"a project that others install, have its URL written with --requirement '{name} @ "
+                f"git+URL{folder and f'#subdirectory={folder}'}'"
+            )
+        if is_beside:
+            return (
+                "the simulator keeps its version, and unilab-rl stays, as upstream's own scripts "
+                f"import it. Add this library to that environment with {how}."
+            )
+        return f"PyPI's unilab is another project, a simulator suite. Install this one with {how}."
+
+    def _replace_old(self, old_extra: Extras) -> None:
+        was_in_use = self._migration.first_edit is not None or any(
+            entry.name == OLD for found in self._found.values() for entry in found
+        )
+        for fragment, found in self._found.items():
+            keep = bool(found) and bool(self._still_needed)
+            lists: dict[object, list[Dependency]] = {}
+            for entry in found:
+                if keep or not old_extra.is_in_dropped_extra(fragment, entry):
+                    lists.setdefault(entry.group, []).append(entry)
+            is_unilab = old_extra.is_unilab(fragment)
+            for members in lists.values():
+                self._rewrite_list(fragment, members, keep, is_unilab)
+        if self._still_needed:
+            old_extra.keep()
+        else:
+            old_extra.remove()
+        old_extra.report_revisions()
+        self._check_neighbours(was_in_use or self._migration.first_edit is not None)
+
+    @cached_property
+    def _still_needed(self) -> str | None:
+        """A place that may still need the old package, be it excluded or unread."""
+        migration, project = self._migration, self._migration.project
+
+        def others() -> Iterator[str]:
+            unread = (file for place in project.unread for file in place.files)
+            faulty = (file for file in project.files if file.fault)
+            for file in (*faulty, *project.context, *unread):
+                is_code = file.kind in ("python", "notebook")
+                may_run = file.kind not in (*DOCS, "lock") and not migration.layout.is_copied(file)
+                if may_run and file.may_match(_USE_IN_CODE if is_code else _USE_IN_CONFIG):
+                    yield file.name
+            yield from (name for name, _ in project.faults)
+
+        return next(iter(migration.remaining), None) or next(others(), None)
+
+    @cached_property
+    def _wanted(self) -> Wanted:
+        given = self._migration.project.options.requirement
+        if given is None:
+            return default_requirement(self._migration.target)
+        from packaging.requirements import Requirement
+
+        parsed = Requirement(given)
+        written = re.findall(r"[<>=!~][^;]*|$", given)[0].strip()
+        version = f"@ {parsed.url}" if parsed.url else written if parsed.specifier else ""
+        return Wanted(parsed.name, tuple(sorted(parsed.extras)), version, str(parsed.marker or ""))
+
+    def _new_for(self, old: Dependency, extras: tuple[str, ...] = ()) -> Wanted:
+        wanted = self._wanted
+        markers = [marker for marker in dict.fromkeys((old.marker, wanted.marker)) if marker]
+        marker = " and ".join(f"({m})" for m in markers) if len(markers) > 1 else "".join(markers)
+        return wanted._replace(
+            extras=tuple(dict.fromkeys((*extras, *wanted.extras))), marker=marker
+        )
+
+    def _rewrite_list(
+        self, fragment: Fragment, members: list[Dependency], keep: bool, is_unilab: bool
+    ) -> None:
+        old = [entry for entry in members if entry.name == OLD]
+        new = [
+            entry for entry in members if entry.name in ("unilab", normalised(self._wanted.name))
+        ]
+        for entry in (*new, *old):
+            with self._or_by_hand(fragment, entry):
+                if entry.name != OLD:
+                    if not (is_unilab and keep):
+                        self._raise_pin(fragment, entry, bool(old), keep and not old, is_unilab)
+                    continue
+                covered = is_unilab or any(other.marker in ("", entry.marker) for other in new)
+                self._replace(fragment, entry, keep, covered)
+                new += [] if covered else [entry]
+
+    @contextmanager
+    def _or_by_hand(self, fragment: Fragment, entry: Dependency) -> Iterator[None]:
+        try:
+            yield
+        except CannotEmbed as reason:
+            message = f"require {self._wanted} here by hand: {reason}"
+            self._rule.manual(fragment, entry.start, message)
+
+    def _replace(self, fragment: Fragment, entry: Dependency, keep: bool, covered: bool) -> None:
+        new = self._new_for(entry)
+        if keep:
+            message = (
+                f"unilab-rl stays required, so that the project still starts: {self._still_needed} "
+                "uses it. Run the codemod again once nothing does."
+            )
+            self._rule.note(fragment, entry.start, message)
+            if not covered:
+                self._edit(
+                    fragment, entry, f"require {new} too", entries.adding(fragment, entry, new)
+                )
+        elif covered:
+            removal = entries.removing(
+                fragment, entry.start - len(entry.flag), entry.end, entry.layout
+            )
+            self._edit(fragment, entry, "unilab-rl is now part of unilab", removal)
+        else:
+            replacement = entries.replacing(fragment, entry, new)
+            self._edit(fragment, entry, f"unilab-rl is now part of {new}", replacement)
+
+    def _raise_pin(
+        self, fragment: Fragment, entry: Dependency, takes_over: bool, add_old: bool, is_own: bool
+    ) -> None:
+        """`takes_over` says that this entry now stands for `unilab-rl` as well."""
+        fits = overlap(entry.specifier, ">=1.4") if entry.specifier and not is_own else True
+        extras = tuple(extra for extra in entry.extras if normalised(extra) != OLD_EXTRA)
+        options = self._migration.project.options
+        is_given = options.requirement is not None and not is_own
+        # A version that an index can serve would fetch upstream's package.
+        is_ours = entry.url or "+rl" in entry.specifier or is_own or options.requirement
+        fetches_upstream = options.target == "here" and not is_ours
+        if fits is False and (use := self._migration.simulator.used_by_code):
+            message = _PIN_BY_HAND[self._migration.target].format(self._new_for(entry, extras), use)
+            self._rule.manual(fragment, entry.start, message)
+            return
+        if fits is None:
+            message = f"make sure that {entry.specifier} lets in unilab 1.4 or later"
+            self._rule.manual(fragment, entry.start, message)
+        if (
+            fits is False
+            or fetches_upstream
+            or (is_given and (takes_over or extras != entry.extras))
+        ):
+            new = self._new_for(entry, extras)
+            edits, message = [entries.replacing(fragment, entry, new)], f"require {new}"
+        elif extras != entry.extras:
+            edits, message = (
+                [entries.without_extra(fragment, entry)],
+                "unilab has no uni_rl extra any more",
+            )
+        else:
+            return
+        if add_old:
+            # Before 1.4, unilab or its extra brought unilab-rl along.
+            releases = self._migration.last_releases - {"1.4.15"}
+            version = f"<={pins.earliest(releases)}" if releases else ""
+            edits.insert(0, entries.adding(fragment, entry, Wanted(OLD, (), version, entry.marker)))
+            message += f", and unilab-rl{version} for as long as {self._still_needed} uses it"
+        self._edit(fragment, entry, message, *edits)
+
+    def _edit(self, fragment: Fragment, entry: Dependency, message: str, *edits: Edit) -> None:
+        if entry.hashed:
+            message += ". This list has hashes, so change its source and compile it again."
+            self._rule.manual(fragment, entry.start, message)
+        elif self._migration.edit(fragment, entry.start, message, *edits):
+            has_url = any(" @ " in edit.text for edit in edits)
+            if has_url and isinstance(entry.group, tuple) and entry.group[0] == "project":
+                self._allow_urls(fragment)
+
+    def _allow_urls(self, pyproject: Fragment) -> None:
+        """Hatchling refuses to build a project that requires a URL, unless it is told to."""
+        text = pyproject.text
+        backend = re.search(r"""build-backend *= *["']hatchling""", text)
+        if not backend or pyproject in self._allowing_urls or _ALLOW_URLS in text:
+            return
+        self._allowing_urls.add(pyproject)
+        message = f"Hatchling needs {_ALLOW_URLS} = true in [tool.hatch.metadata] for a URL"
+        if table := re.search(r"(?m)^\[tool\.hatch\.metadata\].*\n", text):
+            edit = Edit(table.end(), table.end(), f"{_ALLOW_URLS} = true\n")
+        elif re.search(r"(?m)^ *(tool\.)?(hatch\.)?(metadata|hatch) *[.=]", text):
+            self._rule.manual(pyproject, backend.start(), message)
+            return
+        else:
+            gap = "\n" if text.endswith("\n") else "\n\n"
+            edit = Edit(len(text), len(text), f"{gap}[tool.hatch.metadata]\n{_ALLOW_URLS} = true\n")
+        self._rule.edit(pyproject, backend.start(), message, edit)
+
+    def _check_neighbours(self, was_in_use: bool) -> None:
+        """The pins that would keep the target from being installed."""
+        ours = {
+            f.file
+            for f, found in self._found.items()
+            if any(e.name in (OLD, "unilab") for e in found)
+        }
+        folders = {file.path.parent for file in ours if file.kind not in DOCS}
+        for file in self._migration.project.files if folders else ():
+            lists_pins = file.kind in ("requirements", "toml", "ini") or _LISTS_PINS.search(
+                file.name
+            )
+            if file in ours or (lists_pins and file.path.parent in folders):
+                for fragment in (f for f in file.fragments() if not f.in_docs):
+                    for listing in (fragment, *embedded_lists(fragment)):
+                        self._check_pins(listing, was_in_use)
+
+    def _check_pins(self, fragment: Fragment, was_in_use: bool) -> None:
+        needs = pins.NEEDS[self._migration.target]
+        for entry in dependencies(fragment):
+            name = "torch" if re.fullmatch("pytorch(-[cg]pu)?", entry.name) else entry.name
+            if name in needs and overlap(entry.specifier, needs[name]) is False:
+                message = f"unilab needs {name}{needs[name]}: change the pin {entry.specifier}."
+                self._rule.manual(fragment, entry.start, message)
+            elif was_in_use and name == "unilab" and self._is_fixed(entry.url):
+                self._rule.manual(fragment, entry.start, REVISION_ADVICE)
+
+    def _is_fixed(self, url: str) -> bool:
+        pinned = re.search(
+            r"[^/]/[^/@]+@(?!main\b|master\b|v?1\.[4-9])[^/]+$|unilab-(0|1\.[0-3])\.", url
+        )
+        return bool(pinned) and f"@ {url}" != self._wanted.version

@@ -1,0 +1,173 @@
+"""Chooses the target, from whether the project uses upstream's simulators and which release."""
+
+from __future__ import annotations
+
+import ast
+import re
+from collections.abc import Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from unilab_migrate.names import NEW_PACKAGE, public_names, read_derived
+from unilab_migrate.syntax.kinds import DOCS
+from unilab_migrate.syntax.python import PythonFragment
+
+if TYPE_CHECKING:
+    from unilab_migrate.analysis.requirements.versions import Sighting
+    from unilab_migrate.engine.project import Project
+    from unilab_migrate.migrations.rl_imports.evidence import Layout
+    from unilab_migrate.syntax.dependencies import Dependency
+    from unilab_migrate.syntax.source import SourceFile
+
+_OUR_EXTRAS = {"ray"}
+_IMPORTED_BY_NAME = re.compile(
+    rb"""(?m)(?:^[ -]*(?:_target_|func): *["']?|^[^#\n]*(?:(?:import|run)_module\(["']|-m +))"""
+    rb"(unilab\.[\w.]+)"
+)
+_MAY_IMPORT = re.compile(rb"(?:from|import) +(unilab[\w.]*)(?: +import +(\([^)]*|[\w, ]*))?")
+_MOVED_PATH = re.compile(rb"unilab\.rl\.(?:adapters|algos|contracts|logging|runtime)\b")
+_OUR_VERSION = "+rl"
+
+
+class Simulator:
+    """What a project shows of upstream's simulator suite."""
+
+    def __init__(self, project: Project, layout: Layout, mentioning: Sequence[SourceFile]) -> None:
+        self._project, self._layout, self._mentioning = project, layout, mentioning
+
+    def choose_target(self) -> tuple[str, str]:
+        """The target, and why."""
+        asked = self._project.options.target
+        if asked in ("upstream", "beside"):
+            return asked, "as asked"
+        need = self.used_by_code or self._required
+        if asked:
+            return asked, f"as asked, though {need}" if need else "as asked"
+        if not need:
+            return "here", "nothing in the project needs upstream's simulators"
+        # A fork may number its versions as it likes, but shows what it holds.
+        if self._holds_new_library or (not self.fork and self.is_within("<1.4") is False):
+            return "upstream", f"{need}, and that is 1.4 or later"
+        return "beside", need
+
+    def is_within(self, specifier: str) -> bool | None:
+        """Whether the project's release of upstream matches. None if that is unknown."""
+        from unilab_migrate.analysis.requirements.versions import settle
+
+        return settle(self._sightings, lambda sighting: sighting.within(specifier)).answer
+
+    @cached_property
+    def fork(self) -> SourceFile | None:
+        """The env registry of upstream's package, if the project holds that package itself."""
+        sources = self._layout.sources
+        return next((sources[n] for n in sources if n.endswith("/unilab/base/registry.py")), None)
+
+    @cached_property
+    def used_by_code(self) -> str | None:
+        """How the project's code depends on the simulators, which changed much in 1.4."""
+        if self.fork:
+            return f"{self.fork.name} belongs to a fork of upstream"
+        for file in self._files:
+            if why := _upstream_import(file) or _upstream_target(file):
+                return f"{file.name} {why}"
+        return None
+
+    @cached_property
+    def has_moved_paths(self) -> bool:
+        """Whether some code is on `unilab.rl`'s new layout already."""
+        return any(_MOVED_PATH.search(file.searchable()) for file in self._files)
+
+    @cached_property
+    def _files(self) -> list[SourceFile]:
+        files = (*self._mentioning, *self._project.context)
+        return [file for file in files if file.kind not in (*DOCS, "lock")]
+
+    @property
+    def _holds_new_library(self) -> bool:
+        return any("/unilab/rl/algos/" in name for name in self._layout.sources)
+
+    @cached_property
+    def _sightings(self) -> list[Sighting]:
+        """A branch says nothing here: a project that still needs `uni_rl` may be behind its tip."""
+        from unilab_migrate.analysis.requirements.versions import sightings
+
+        found = sightings(self._project, "unilab")
+        return [each for each in found if _OUR_VERSION not in each.version and not each.is_branch]
+
+    @cached_property
+    def _required(self) -> str | None:
+        from unilab_migrate.analysis.requirements.versions import requirements_on
+
+        if "unilab" in self._project.options.assumed:
+            return "a release of upstream is assumed"
+        found = list(requirements_on(self._project, "unilab", "unilab-addon", "unilab-rl"))
+        has_old = any(entry.name == "unilab-rl" for _, entry in found)
+        for listing, entry in found:
+            if entry.name == "unilab-addon":
+                return f"{listing.file.name} requires {entry.name}"
+            if entry.name == "unilab" and self._is_upstreams(entry, has_old):
+                return f"{listing.file.name} requires upstream's unilab"
+        return None
+
+    def _is_upstreams(self, entry: Dependency, has_old: bool) -> bool:
+        """Both projects are called `unilab`, and a URL or a bare name may stand for either."""
+        from unilab_migrate.analysis.requirements.versions import Sighting
+        from unilab_migrate.migrations.rl_imports.distribution import is_own_repository
+        from unilab_migrate.syntax.dependencies import normalised
+
+        if _OUR_VERSION in entry.specifier or is_own_repository(entry.url):
+            return False
+        if extras := set(map(normalised, entry.extras)):
+            return extras.isdisjoint(_OUR_EXTRAS)
+        is_older = Sighting("unilab", "pin", "", entry.specifier).within("<1.4")
+        if is_older:
+            return True
+        given = (self._project.options.requirement or "").replace(" ", "")
+        source = (entry.url or entry.specifier).replace(" ", "")
+        if source and source in given:
+            return False
+        if is_older is False or (has_old and not entry.url):
+            return True
+        return not self.has_moved_paths
+
+
+def _only_upstream_has(path: str) -> bool:
+    offers, parts = read_derived("here")["offers"], path.split(".")
+    if parts[:2] == ["unilab", "rl"]:
+        names_of_1_3 = {"distributed", "vec_env", *read_derived("modules")[NEW_PACKAGE]["imports"]}
+        homes = ((row["here"], row["upstream"]) for row in public_names().values())
+        return not names_of_1_3.isdisjoint(parts[2:3]) or ("-", path) in homes
+    steps = ((".".join(parts[:index]), parts[index]) for index in range(1, len(parts)))
+    return any(
+        step not in offers.get(holder, [step]) and not step.startswith(("_", "*"))
+        for holder, step in steps
+    )
+
+
+def _upstream_import(file: SourceFile) -> str | None:
+    """Look at the bytes first, and parse only to be sure that a hit is not a comment."""
+    candidates = (
+        f"{module.decode()}.{name.decode()}".rstrip(".")
+        for module, names in _MAY_IMPORT.findall(file.data)
+        for name in re.findall(rb"\w+", names) or [b""]
+    )
+    if not any(map(_only_upstream_has, candidates)):
+        return None
+    for code in file.fragments():
+        for node in code.near("unilab") if isinstance(code, PythonFragment) else ():
+            if isinstance(node, ast.Import | ast.ImportFrom) and not getattr(node, "level", 0):
+                prefix = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
+                for path in (prefix + alias.name for alias in node.names):
+                    if _only_upstream_has(path):
+                        return f"imports {path}, which only upstream has"
+    return None
+
+
+def _upstream_target(file: SourceFile) -> str | None:
+    """Hydra imports what `_target_` names, and `import_module` or `python -m` what it is given."""
+    if not any(word in file.data for word in (b"_target_", b"func:", b"_module(", b"-m unilab.")):
+        return None
+    for path in map(bytes.decode, _IMPORTED_BY_NAME.findall(file.data)):
+        if _only_upstream_has(path):
+            return f"imports {path} by name, which only upstream has"
+    return None

@@ -1,0 +1,153 @@
+"""What each use of an old module's variable reaches, and where that is now."""
+
+import ast
+import re
+from functools import cache
+from typing import NamedTuple
+
+from unilab_migrate.dotted import leaf, parent
+from unilab_migrate.engine.rule import Edit
+from unilab_migrate.migrations.rl_imports.migration import Migration
+from unilab_migrate.migrations.rl_imports.renames import is_type_expression
+from unilab_migrate.migrations.rl_imports.symbols import reflected
+from unilab_migrate.names import NEW_PACKAGE, Name
+from unilab_migrate.syntax.fragment import Span
+from unilab_migrate.syntax.nodes import called_name, text_of
+from unilab_migrate.syntax.python import PythonFragment
+from unilab_migrate.syntax.scopes import Scope
+
+_MODULE_ATTRIBUTES = ("__file__", "__name__", "__path__", "__spec__", "__doc__", "__package__")
+
+
+class Use(NamedTuple):
+    name: Name
+    scope: Scope
+    #: The text that spells the module, and the attribute's name after it, if there is one.
+    receiver: Span
+    attribute: Span | None = None
+    #: The new module, and the attribute's name there.
+    home: str | None = None
+    new_name: str = ""
+    #: What a person has to be told.
+    problem: str = ""
+    #: It only asks whether the module is there, as in `if module is None`.
+    is_test: bool = False
+    #: It reaches a submodule of the variable's module.
+    is_nested: bool = False
+
+    @property
+    def stays(self) -> bool:
+        return self.home is None and not self.is_test
+
+    def edits(self, receiver: str | None = None) -> list[Edit]:
+        edits = [Edit(*self.receiver, receiver)] if receiver else []
+        if self.attribute and self.home and self.new_name != leaf(self.name.old):
+            edits.append(Edit(*self.attribute, self.new_name))
+        return edits
+
+
+class Uses:
+    def __init__(self, migration: Migration, code: PythonFragment) -> None:
+        self._migration, self._code = migration, code
+        self._annotations = cache(self._find_annotations)
+
+    def of_variable(self, variable: str, owner: Scope, module: str) -> list[Use]:
+        code = self._code
+        reads = (n for n in code.scopes.uses(variable, owner) if not isinstance(n.ctx, ast.Store))
+        uses = [use for node in reads for use in self.of_value(node, module)]
+        for string in self._annotations(variable).get(owner, ()):
+            uses += self._in_annotation(string, variable, module)
+        return [use._replace(home=None) if code.skipped(use.receiver[0]) else use for use in uses]
+
+    def of_value(self, value: ast.expr, module: str) -> list[Use]:
+        """What is done with an expression that gives `module`; nothing, if that is not old."""
+        code, find, node = self._code, self._migration.find, value
+        while isinstance(holder := code.parent_of(node), ast.Attribute):
+            inner = find(f"{module}.{holder.attr}")
+            if not (inner.is_module if inner else f"{module}.{holder.attr}" == NEW_PACKAGE):
+                break
+            node, module = holder, inner.origin if inner else NEW_PACKAGE
+        access = reflected(holder)
+        if isinstance(holder, ast.Attribute) and holder.attr not in (
+            *_MODULE_ATTRIBUTES,
+            "__dict__",
+        ):
+            attribute, end = holder.attr, code.span(holder)[1]
+            patches = not isinstance(holder.ctx, ast.Load)
+        elif access and access[0] is node:
+            attribute, (start, end) = text_of(access[1]) or "", code.span(access[1])
+            end = start + len(code.text[start:end].rstrip("\"'"))
+            patches = called_name(holder) not in ("getattr", "hasattr")
+        else:
+            return self._as_object(node, module, node is not value)
+        name = find(f"{module}.{attribute}")
+        if name is None:
+            return []
+        span = end - len(attribute), end
+        use = Use(name, code.scopes.of(node), code.span(node), span, is_nested=node is not value)
+        return [self._placed(use, patches)]
+
+    def report(self, uses: list[Use]) -> None:
+        for use in uses:
+            if use.stays:
+                self._migration.leave(self._code, use.receiver[0], use.problem, use.name)
+            elif use.problem:
+                self._migration.rule.manual(self._code, use.receiver[0], use.problem)
+            elif use.home:
+                self._migration.arrived(self._code, use.receiver[0], use.name)
+
+    def _placed(self, use: Use, patches: bool) -> Use:
+        names, name = self._migration.names, use.name
+        is_foreign = not names.find(name.origin)
+        new = names.holder(name) if patches or is_foreign else name.new
+        if new is None and is_foreign and not patches:
+            problem = f"{parent(name.old)} merely imported {name.origin}: import that yourself."
+            return use._replace(problem=problem)
+        if new is None or name.is_module:
+            is_split = name.is_module
+            problem = (
+                self._migration.split_advice(name.origin) if is_split else names.advice(name.old)
+            )
+            return use._replace(problem=problem)
+        return use._replace(home=parent(new), new_name=leaf(new))
+
+    def _as_object(self, node: ast.expr, module: str, is_nested: bool) -> list[Use]:
+        """The module itself is tested, stored or passed on, so what is taken from it is unknown."""
+        code, names, name = self._code, self._migration.names, self._migration.find(module)
+        if name is None:
+            return []
+        holder = code.parent_of(node)
+        use = Use(name, code.scopes.of(node), code.span(node), is_nested=is_nested)
+        is_test = isinstance(holder, ast.Compare | ast.UnaryOp | ast.BoolOp | ast.Delete)
+        if not is_nested and (is_test or getattr(holder, "test", None) is node):
+            return [use._replace(is_test=True)]
+        harmless = getattr(holder, "attr", "") in _MODULE_ATTRIBUTES or (
+            called_name(holder) in ("reload", "print")
+        )
+        if name.new and (harmless or names.moved_whole(module)):
+            return [use._replace(home=name.new)]
+        problem = f"the module itself is passed on here. {self._migration.split_advice(module)}"
+        has_one_home = len(names.module_homes(module)) == 1 and module not in names.packages
+        return [use._replace(home=name.new if has_one_home else None, problem=problem)]
+
+    def _find_annotations(self, variable: str) -> dict[Scope | None, list[ast.AST]]:
+        """The quoted types that take an attribute from a variable, by the variable's owner."""
+        code, found = self._code, dict[Scope | None, list[ast.AST]]()
+        for node in code.scopes.quoting(variable):
+            if is_type_expression(code, node):
+                owner = code.scopes.owner(variable, code.scopes.of(node))
+                found.setdefault(owner, []).append(node)
+        return found
+
+    def _in_annotation(self, string: ast.AST, variable: str, module: str) -> list[Use]:
+        code, uses = self._code, []
+        scope = code.scopes.of(string)
+        pattern = re.compile(rf"(?<![\w.]){variable}((?:\.\w+)+)")
+        for hit in pattern.finditer(code.text, *code.span(string)):
+            name = self._migration.find(module + hit[1])
+            if name and not name.is_module:
+                end = hit.start(1) + len(name.old) - len(module)
+                start = end - len(leaf(name.old))
+                use = Use(name, scope, (hit.start(), start - 1), (start, end))
+                uses.append(self._placed(use._replace(is_nested=start - 1 > hit.start(1)), False))
+        return uses

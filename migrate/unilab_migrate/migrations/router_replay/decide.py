@@ -1,0 +1,277 @@
+"""What becomes of one site in one config."""
+
+import re
+from dataclasses import dataclass, field
+
+from unilab_migrate.migrations.router_replay.engines import AT_RUN_TIME, Neighbours, selected_engine
+from unilab_migrate.migrations.router_replay.layers import Layers
+from unilab_migrate.migrations.router_replay.settings import (
+    DEFAULTS,
+    ENGINES,
+    NAME,
+    ROLLOUT_FLAG,
+    ByHand,
+    Move,
+    OldKey,
+    Setting,
+    Site,
+    old_key,
+)
+
+ADVICE = "use actor.megatron.router_replay or actor.veomni.router_replay"
+
+
+@dataclass
+class Decision:
+    """A move, or with `move` None a deletion."""
+
+    move: Move | None
+    reason: str
+    notes: list[str] = field(default_factory=list)
+
+
+class Case:
+    """A site's own settings, among the others of the config that are in force with them."""
+
+    def __init__(
+        self, site: Site, config: list[Setting], default_engine: str | None, layers: Layers
+    ) -> None:
+        self.site, self._config, self._layers = site, config, layers
+        self.own = [setting for setting in config if setting.site is site]
+        self.key, self._file = _key_of(self.own[0]), site.fragment.file
+        self.neighbours: Neighbours = []
+        self._earlier: set[int] = set()
+        for setting in config:
+            if setting is self.own[0]:
+                self._earlier = {id(other) for other, _ in self.neighbours}
+            elif (
+                setting.site is not site and (sure := setting.holds_with(self.own[0])) is not False
+            ):
+                self.neighbours.append((setting, sure))
+        self.engine = selected_engine(self.neighbours, self.key.scope) or default_engine
+
+    @property
+    def uses_new_workers(self) -> bool | None:
+        """What verl 0.7's switch between its two kinds of worker says. None when it is not set."""
+        key = f"{self.key.scope}trainer.use_legacy_worker_impl"
+        choices = [(s.spelling, sure) for s, sure in self.neighbours if s.key == key]
+        return choices[-1] == ("disable", True) if choices else None
+
+    def _last_value(self, key: str, default: str) -> str | None:
+        """A key's value in lower case, or None when it is not the same in every run."""
+        values = [(s.value, sure) for s, sure in self.neighbours if s.key == key]
+        value, is_sure = values[-1] if values else (default, True)
+        return value.lower() if value and is_sure else None
+
+    def decide(self) -> Decision:
+        """Raises `ByHand`."""
+        site, first = self.site, self.own[0]
+        if site.obstacle:
+            raise ByHand(site.obstacle)
+        if self.key.role == "ref":
+            if first.is_read or not site.can_delete:
+                raise ByHand("verl 0.9.1 has no ref.router_replay, and no successor: remove this")
+            return Decision(None, "ref.router_replay never had an effect, and verl 0.9.1 drops it")
+        if first.is_read:
+            return self._decide_read()
+        wanted = [setting for setting in self.own if not self._is_idle(setting)]
+        if not wanted:
+            self._check_nothing_moved_under()
+        if not wanted and (turning_off := self._decide_turning_off()):
+            return turning_off
+        if not wanted and site.can_delete:
+            return Decision(None, "actor.router_replay asked for nothing, and verl 0.9.1 drops it")
+        if first.is_removal:
+            raise ByHand("verl 0.9.1 has no actor.router_replay to remove: delete this override")
+        if not wanted and self.engine not in ENGINES:
+            raise ByHand(
+                "this asks for nothing, and verl 0.9.1 rejects it, but cutting it out could shift "
+                "or empty an argument, or break a lookup: delete it by hand"
+            )
+        return self._decide_move(wanted or self.own)
+
+    def _check_nothing_moved_under(self) -> None:
+        """What this overrode in another file may have been moved already, by a run or by hand."""
+        for own in self.own:
+            rivals = [
+                s for s, _ in self._on_engine(self.engine, _key_of(own).field) if not s.is_read
+            ]
+            last = rivals[-1] if rivals else None
+            is_elsewhere = last and not (last.site and last.site.fragment.file is self._file)
+            if last and is_elsewhere and not last.is_default and _key_of(own).field != "_target_":
+                raise ByHand(
+                    f"another file sets {last.key} to {last.spelling or 'some value'}, and this "
+                    "key no longer overrides it. If it is meant to, write it under "
+                    f"actor.{self.engine}.router_replay. If not, delete it"
+                )
+
+    def _decide_turning_off(self) -> Decision | None:
+        """A `disabled` that is idle in this config, but may override replay in another file."""
+        modes = [s for s in self.own if s.key == f"{self._block}.mode" and not s.is_removal]
+        if not modes or self.engine not in (*ENGINES, AT_RUN_TIME, None):
+            return None
+        if not (lower := self._layers.replay_under(self.site, self._config)):
+            return None
+        if self.engine not in ENGINES:
+            raise ByHand(
+                f"this may turn off the replay that {lower} turns on. If it does, {ADVICE}, or run "
+                "again with --engine. If not, delete it"
+            )
+        decision = self._decide_move(modes)
+        decision.notes.append(f"kept, as it may turn off the replay that {lower} turns on")
+        return decision
+
+    def _decide_read(self) -> Decision:
+        engine = self._target("a read with a default stops working, in silence, on verl 0.9.1")
+        for setting, _ in self._on_engine(engine):
+            if setting.is_read or re.search(rf"[.'\"]{NAME}\b", setting.spelling):
+                raise ByHand(
+                    f"actor.{engine}.router_replay is used beside the old key, which verl 0.9.1 "
+                    "drops: keep only the engine's"
+                )
+        return Decision(Move(engine), f"now uses actor.{engine}.router_replay")
+
+    def _decide_move(self, wanted: list[Setting]) -> Decision:
+        engine = self._target("verl 0.8 and later do not obey actor.router_replay")
+        if caller := self._layers.other_engine(self.site, engine):
+            raise ByHand(
+                f"several commands share this key: {caller} runs it on an engine other than "
+                f"{engine}. Give each its own actor.<engine>.router_replay"
+            )
+        if self.uses_new_workers is False:
+            raise ByHand(
+                "trainer.use_legacy_worker_impl is verl 0.7's, whose old workers obey this key: "
+                f"when you leave them, use actor.{engine}.router_replay"
+            )
+        fields, replaced = [], []
+        for setting in wanted:
+            name = _key_of(setting).field
+            self._check_field(name, setting, engine)
+            rivals = [pair for pair in self._on_engine(engine, name) if not pair[0].is_read]
+            if self.site.can_delete and self._is_duplicate(setting, rivals, engine):
+                continue
+            fields.append(name)
+            for rival, _ in rivals:
+                replaced += self._displace(rival, setting, name, engine)
+        notes = self._rollout_notes()
+        if not fields:
+            return Decision(None, f"actor.{engine}.router_replay already says the same", notes)
+        is_repeated = self.key.field.endswith("_file") and any(
+            s.key == self.own[0].key or s.key == self._new_key(engine, self.key.field)
+            for s, _ in self.neighbours
+            if s.site not in replaced
+        )
+        move = Move(
+            engine, tuple(dict.fromkeys(fields)), tuple(dict.fromkeys(replaced)), is_repeated
+        )
+        if engine != "torch" and any(not setting.is_default for setting in wanted):
+            notes.insert(
+                0,
+                "verl 0.8.0 and 0.9.0 ignored the old key, so this setting now takes effect: "
+                "with R2 or R3, results will differ from runs on those releases",
+            )
+        return Decision(move, f"actor.router_replay is now actor.{engine}.router_replay", notes)
+
+    def _target(self, stake: str) -> str:
+        if self.engine in ENGINES:
+            return self.engine
+        if self.engine is None:
+            why = f"nothing here names the engine: {ADVICE}, or run again with --engine"
+        elif self.engine == AT_RUN_TIME:
+            why = f"the engine is chosen at run time: {ADVICE}, whichever is chosen"
+        else:
+            why = (
+                f"the engine is {self.engine}, which has no router replay: remove the key, or "
+                "switch to Megatron or VeOmni"
+            )
+        raise ByHand(f"{stake}, and {why}")
+
+    def _is_idle(self, setting: Setting) -> bool:
+        """Whether nothing is lost with it: a default that overrides nothing, and is not read."""
+        name = _key_of(setting).field
+        if name == "_target_":
+            return True
+        if not setting.is_default:
+            return False
+        for other, _ in self.neighbours:
+            if not f"{other.key}.".startswith(f"{setting.key}.") and other.key != self._block:
+                continue
+            is_live = id(other) in self._earlier and not other.is_default
+            if not self._on_engine(self.engine, name) if other.is_read else is_live:
+                return False
+        # What it overrode may have been moved already, to an engine that cannot be told here.
+        return self.engine != AT_RUN_TIME or not any(
+            s.is_inherited and not s.is_default
+            for engine in ENGINES
+            for s, _ in self._on_engine(engine, name)
+        )
+
+    def _check_field(self, name: str, setting: Setting, engine: str) -> None:
+        if name not in DEFAULTS and (name or setting.value is not None):
+            raise ByHand(
+                "this is not the shape of verl's actor.router_replay (mode, record_file, "
+                f"replay_file). If verl reads it, set actor.{engine}.router_replay.mode instead"
+            )
+        if engine == "torch" and name.endswith("_file") and not setting.is_default:
+            raise ByHand(f"the torch engine keeps routes in memory and refuses {name}: remove it")
+
+    def _is_duplicate(self, setting: Setting, rivals: Neighbours, engine: str) -> bool:
+        if f"{engine}.{NAME}" in setting.spelling:  # it only mirrors the engine's value
+            return True
+        is_stated = any(sure and not rival.is_inherited for rival, sure in rivals)
+        return is_stated and all(_same(setting, rival) for rival, _ in rivals)
+
+    def _displace(self, rival: Setting, setting: Setting, name: str, engine: str) -> list[Site]:
+        """What must be deleted for `setting` to win over the engine's own `rival`."""
+        if _same(setting, rival):
+            return []
+        if rival.is_default and not rival.is_removal:
+            site, is_paired = rival.site, rival.when == setting.when
+            is_near = site and site.fragment is self.site.fragment and not rival.is_inherited
+            if site and site.can_delete and is_near and is_paired and rival.key.endswith(name):
+                return [site]
+            if id(rival) in self._earlier:
+                return []
+        raise ByHand(
+            f"{self._new_key(engine, name)} is set too, to {rival.spelling or 'another value'}, "
+            f"and that is the value in effect, not {setting.spelling or 'this one'}. Keep the "
+            "one that you mean on the engine's key, and delete the old key"
+        )
+
+    def _rollout_notes(self) -> list[str]:
+        mode = next((s.value for s in self.own if s.key == f"{self._block}.mode"), None)
+        flag = self._last_value(self.key.scope + ROLLOUT_FLAG, "false")
+        if (mode, flag) == ("R3", "false"):
+            return [f"R3 replays the rollout's routes, and {ROLLOUT_FLAG}=True is not set here"]
+        if (mode, flag) == ("R2", "true"):
+            return [f"R2 records its own routes, so those from {ROLLOUT_FLAG}=True go unused"]
+        return []
+
+    @property
+    def _block(self) -> str:
+        return f"{self.key.scope}actor.{NAME}"
+
+    def _new_key(self, engine: str | None, name: str) -> str:
+        return f"{self.key.scope}actor.{engine}.{NAME}.{name}".rstrip(".")
+
+    def _on_engine(self, engine: str | None, name: str = "") -> Neighbours:
+        """The settings of one field on an engine's key, or with no `name`, of all."""
+        key, block = self._new_key(engine, name), self._new_key(engine, "")
+        return [
+            (setting, sure)
+            for setting, sure in self.neighbours
+            if f"{setting.key}.".startswith(f"{key}.") or setting.key == block
+        ]
+
+
+def _key_of(setting: Setting) -> OldKey:
+    key = old_key(setting.key)
+    assert key, "only the sites of old keys are decided"
+    return key
+
+
+def _same(first: Setting, second: Setting) -> bool:
+    if first.value is not None and second.value is not None:
+        return first.value == second.value
+    one, other = (re.sub(r"\$\{(\w+)\}\Z", r"$\1", s.spelling) for s in (first, second))
+    return bool(one) and one == other

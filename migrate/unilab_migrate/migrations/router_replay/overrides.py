@@ -1,0 +1,183 @@
+"""Hydra overrides and `${...}` interpolations in a stretch of text, whatever surrounds it."""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from unilab_migrate.migrations.router_replay.config_index import NEXT_COMMAND, ConfigIndex
+from unilab_migrate.migrations.router_replay.settings import (
+    ALWAYS,
+    NAME,
+    Move,
+    Setting,
+    Site,
+    branch,
+    matters,
+    old_key,
+    short_key,
+    under,
+)
+from unilab_migrate.syntax.excerpt import Edit
+from unilab_migrate.syntax.fragment import Fragment
+
+_VALUE = (
+    r"""(?:\\?\$?\{\{?[^{}\n]*\}\}?|\$\([^()\n]*\)|\\?"[^"\s]*?\\?"|'[^'\s]*'|[^\s"'`;|&()\\}])*"""
+)
+_TOKEN = re.compile(
+    rf"""(?x) (?<![^\s"'])\#.*
+    | (?P<read>\$\{{\{{?(?:oc\.select:|\w*\.)[^}}]*)
+    | (?P<launch>(?<![\w.])python[\d.]*(?:\s|\\\n)+(?=-\w|\S+\.py\b))
+    | (?P<flag>(?<![\w-])(?:--config-name|-cn)(?![\w-]))
+    | (?P<prefix>(?<!:)\+\+?|~|(?<![\w.])|(?<=\\[nt]))(?!(?<=\\)[nt])
+      (?P<key>[A-Za-z_][\w.]*)(?:=(?!=)(?P<value>{_VALUE}))?
+    | \$(?P<variable>[@*\d]|\w+|\{{(?:\w+|[@*])(?=[\[}}:+-]))"""
+)
+_FLAG_VALUE = re.compile(rf"""(?:=|["']?,?(?:\s|\\\n)+(?:-\ +)?)(?P<value>{_VALUE})""")
+_INTERPOLATION = re.compile(r"""\$\{\{?(?:oc\.select: *['"]?)?(?P<dots>\.*)(?P<key>\w[\w.]*)""")
+_COMMAND_WORD = re.compile(r"=|^[-$~{\\]|^python|\.py$")
+
+
+class OverrideSite(Site):
+    """`[+]path.router_replay.field=value`, which starts at `start`."""
+
+    def __init__(self, fragment: Fragment, token: re.Match[str]) -> None:
+        super().__init__(fragment, token.start("key") + token["key"].index(NAME))
+        self.start, self._prefix = token.start(), token["prefix"]
+
+    def move(self, move: Move) -> list[Edit]:
+        # `+` fails on a key that exists, and no prefix on one that does not.
+        is_new = move.engine == "veomni" and any(name.endswith("_file") for name in move.fields)
+        prefix = "++" if self._prefix == "++" else ""
+        if is_new and not prefix:
+            is_block = self.fragment.text[self.offset + len(NAME)] == "="
+            prefix = "++" if move.is_repeated or is_block else "+"
+        return [Edit(self.start, self.start + len(self._prefix), prefix), *super().move(move)]
+
+
+def literal(spelling: str) -> str | None:
+    """A value that is written out, as opposed to a variable, a placeholder or a sweep."""
+    return spelling if re.fullmatch(r"[\w./-]+", spelling) else None
+
+
+@dataclass
+class Scanner:
+    """Reads settings out of text. A language supplies what its variables stand for."""
+
+    config_index: ConfigIndex
+    fragment: Fragment
+    resolve: Callable[[str], str | None] = literal
+    expand: Callable[[str], list[Setting]] = lambda name: []
+
+    def argument(self, start: int, end: int, removal: list[Edit] | None) -> list[Setting]:
+        """One word or list item, quotes included, which `removal` takes away whole.
+
+        None says that it has to stay, for example as the value of an option.
+        """
+        text = self.fragment.text[start:end]
+        opening = re.match(r"""(?:[rfRF]{0,2}["']+)?""", text)
+        assert opening
+        inner = start + opening.end(), end - len(opening[0].lstrip("rfRF"))
+        token = _TOKEN.match(self.fragment.text, inner[0], end)
+        rest = self.fragment.text[token.end() : end] if token else ""
+        if token and token["key"] and not (opening[0] and re.search(r"\s", rest)):
+            spelled = self.fragment.text[token.end("key") + 1 : end]
+            is_whole = not rest.strip("\"'")
+            return self._override(token, removal, None if is_whole else spelled)
+        return self.text(*(inner if opening[0] and text[-1] in "\"'" else (start, end)))
+
+    def text(self, start: int, end: int, may_delete: bool = True) -> list[Setting]:
+        """Any number of overrides, such as a command in a string."""
+        text = self.fragment.text
+        words = text[start:end].split()
+        is_command = 2 * sum(bool(_COMMAND_WORD.search(word)) for word in words) >= len(words)
+        settings: list[Setting] = []
+        has_started, optional_until = False, 0
+        for token in _TOKEN.finditer(text, start, end):
+            found: list[Setting] = []
+            if token["launch"]:
+                found, has_started = [Setting(NEXT_COMMAND, None)] * has_started, True
+            elif token["flag"]:
+                found = self._config_name(token.end())
+            elif token["read"]:
+                found = self.reads(*token.span())
+            elif token["variable"]:
+                found = self.expand(token["variable"].lstrip("{"))
+                if text.startswith((":", "-", "+"), token.end()):
+                    optional_until = text.find("}", token.end(), end)
+            elif token["key"]:
+                removal = self._cut(token, start, end) if may_delete and is_command else None
+                found = self._override(token, removal)
+            settings += under(branch(ALWAYS), found) if token.end() <= optional_until else found
+        return settings
+
+    def reads(self, start: int, end: int, holder: tuple[str, ...] = ()) -> list[Setting]:
+        """The interpolations of the old key, in a value whose own path is `holder`."""
+        settings = []
+        for match in _INTERPOLATION.finditer(self.fragment.text, start, end):
+            above = holder[: -len(match["dots"])] if match["dots"] else ()
+            key = short_key(".".join([*above, match["key"]]))
+            if NAME in match["key"] and old_key(key):
+                offset = match.start("key") + match["key"].index(NAME)
+                site = self.config_index.site(Site(self.fragment, offset))
+                settings.append(Setting(key, None, site=site, is_read=True))
+        return settings
+
+    def _config_name(self, after_flag: int) -> list[Setting]:
+        match = _FLAG_VALUE.match(self.fragment.text, after_flag)
+        name = self.resolve(_unquoted(match["value"].rstrip(",]"))) if match else None
+        return self.config_index.base_config(name, self.fragment.file, is_final=True)
+
+    def _override(
+        self, token: re.Match[str], removal: list[Edit] | None, written: str | None = None
+    ) -> list[Setting]:
+        key, is_removal = short_key(token["key"]), token["prefix"] == "~"
+        reads = self.reads(*token.span("value")) if token["value"] else []
+        if not matters(key) or (token["value"] is None and not is_removal):
+            return reads
+        spelling = _unquoted(token["value"] or "" if written is None else written)
+        site = None
+        if f".{NAME}." in f"{key}.":
+            site = self.config_index.site(OverrideSite(self.fragment, token))
+            site.allow_deletion(removal)
+            if old_key(key) and reads:
+                self.config_index.claimed.update(
+                    (self.fragment, r.site.offset) for r in reads if r.site
+                )
+                reads = []
+                if "ref." not in key:
+                    site.obstacle = "this value refers to the old key itself: rewrite it by hand"
+        fields = {"": spelling}
+        if key.endswith(NAME) and re.fullmatch(r"\{[\w\s:,./-]*:[\w\s:,./-]*\}", spelling):
+            pairs = (pair.partition(":") for pair in spelling[1:-1].split(","))
+            fields = {f".{name.strip()}": value.strip() for name, _, value in pairs}
+            if site and "._target_" in fields:
+                site.obstacle = "drop `_target_`, which names the old class, and run again"
+        return reads + [
+            Setting(key + name, self.resolve(value), value, site, is_removal=is_removal)
+            for name, value in fields.items()
+        ]
+
+    def _cut(self, token: re.Match[str], start: int, end: int) -> list[Edit] | None:
+        """Take an override out of a longer text, with the gap on one side of it."""
+        if NAME not in token["key"]:
+            return None
+        text = self.fragment.text
+        before, after = text[start : token.start()], text[token.end() : end]
+        kept = re.sub(r"(?:\s|\\\n)+\Z", "", before[-200:])
+        stands_alone = (not before or before[-1].isspace()) and re.match(r"\s|\\\n|\Z", after)
+        if not stands_alone or token["value"] == "" or is_option(kept.rpartition(" ")[2]):
+            return None
+        gap = len(before[-200:]) - len(kept)
+        if kept and not re.search(r"#.*\Z", kept):
+            return [Edit(token.start() - gap, token.end(), "")]
+        following = re.match(r"(?:\s|\\\n)*", after)
+        return [Edit(token.start(), token.end() + (following.end() if following else 0), "")]
+
+
+def is_option(word: str) -> bool:
+    """Whether the next word may be this one's value, as after `--set`."""
+    return re.fullmatch(r"--?\w[\w-]*", word) is not None and word not in ("--multirun", "-m")
+
+
+def _unquoted(value: str) -> str:
+    return re.sub(r"""\\?["']""", "", value)

@@ -1,0 +1,274 @@
+"""Follow a shell script, without running it, to learn which overrides reach which command."""
+
+from __future__ import annotations
+
+import re
+from bisect import bisect_left
+from functools import cache
+from typing import TYPE_CHECKING
+
+from unilab_migrate.migrations.router_replay.config_index import ConfigIndex, is_old
+from unilab_migrate.migrations.router_replay.overrides import Scanner, is_option, literal
+from unilab_migrate.migrations.router_replay.settings import (
+    ALWAYS,
+    NAME,
+    Guard,
+    Setting,
+    branch,
+    under,
+)
+from unilab_migrate.migrations.router_replay.variables import TooTangled, Variables, bounded
+from unilab_migrate.syntax.excerpt import Edit
+from unilab_migrate.syntax.fragment import Fragment, Word
+from unilab_migrate.syntax.shell import ShellFragment
+
+if TYPE_CHECKING:
+    from tree_sitter import Node
+
+_MAX_CALL_DEPTH = 8
+_STEPS_PER_CHARACTER = 5
+_PRINTERS = ("echo", "printf", "logger", ":")
+_TEXT_TOOLS = ("grep", "egrep", "rg", "sed", "awk", "perl", "test", "yq", "jq")
+_READERS = ("read", "mapfile", "readarray", "getopts", "unset")
+_LOOPS = ("for_statement", "while_statement", "c_style_for_statement")
+
+
+def _start_of(fragment: Fragment) -> int:
+    return fragment.parts[0].start
+
+
+class ShellReader:
+    def __init__(self, config_index: ConfigIndex, script: ShellFragment) -> None:
+        self._config_index, self._script = config_index, script
+        self._variables = Variables()
+        self._functions: dict[str, tuple[ShellFragment, Node]] = {}
+        self._called: set[str] = set()
+        self._locals: list[dict[str, list[Setting]]] = []
+        self._steps_left = 100_000 + _STEPS_PER_CHARACTER * len(script.text)
+        self._words = cache(lambda script: dict(script.commands))
+        self._children = cache(lambda script: sorted(script.children, key=_start_of))
+
+    def read(self) -> None:
+        """Raises `TooTangled`."""
+        self._statement(self._script.tree.root_node, ALWAYS)
+        for name, (script, body) in list(self._functions.items()):
+            if name not in self._called:
+                self._enter(script, body, [], branch(ALWAYS))
+
+    def _statement(self, node: Node, guard: Guard) -> None:
+        self._steps_left -= 1
+        if self._steps_left < 0:
+            raise TooTangled
+        if node.type == "command":
+            self._command(node, guard)
+        elif node.type == "variable_assignment":
+            self._assignment(node, guard)
+        elif node.type == "function_definition":
+            name, body = node.child_by_field_name("name"), node.child_by_field_name("body")
+            if name and body:
+                self._functions[self._script.source(name)] = self._script, body
+        elif node.type in ("if_statement", "case_statement"):
+            self._conditional(node, guard)
+        elif node.type in _LOOPS:
+            self._loop(node, branch(guard))
+        else:
+            self._compound(node, branch(guard) if node.type == "subshell" else guard)
+
+    def _compound(self, node: Node, guard: Guard) -> None:
+        if node.type == "unset_command":
+            for child in node.named_children:
+                self._variables.assign(self._script.source(child), [], guard)
+        is_local = node.type == "declaration_command" and node.children[0].type == "local"
+        for child in node.named_children:
+            if is_local and self._locals:
+                name = self._script.source(child).partition("=")[0]
+                self._locals[-1].setdefault(name, self._variables.held.get(name, []))
+            self._statement(child, guard)
+            if node.type == "list":  # what follows `&&` or `||` may not run
+                guard = branch(guard)
+
+    def _conditional(self, node: Node, guard: Guard) -> None:
+        choice, arm = object(), 0
+        for child in node.named_children:
+            if child.type in ("elif_clause", "else_clause", "case_item"):
+                arm += 1
+            self._statement(child, guard | {(choice, arm)})
+
+    def _loop(self, node: Node, guard: Guard) -> None:
+        if variable := node.child_by_field_name("variable"):
+            words = [self._script.word(item) for item in node.children_by_field_name("value")]
+            scanner, choice = self._scanner(guard), object()
+            settings = [
+                setting
+                for arm, word in enumerate(words)
+                for setting in under(
+                    frozenset({(choice, arm)}), scanner.argument(word.start, word.end, None)
+                )
+            ]
+            text = self._text(words[0].value, guard) if len(words) == 1 else None
+            self._bind(self._script.source(variable), settings, guard, text)
+        # The second pass sees what the first one assigned.
+        for pass_guard in (guard, branch(guard)):
+            self._compound(node, pass_guard)
+
+    def _assignment(self, node: Node, guard: Guard) -> None:
+        target, value = node.child_by_field_name("name"), node.child_by_field_name("value")
+        name, _, index = self._script.source(target or node).partition("[")
+        settings, text = [], None
+        if value and value.type == "array":
+            items = [item for item in value.named_children if item.type != "comment"]
+            settings = self._arguments([self._script.word(item) for item in items], guard)
+        elif value:
+            settings, text = self._string(name, self._script.word(value), guard)
+        is_appended = bool(index) or any(child.type == "+=" for child in node.children)
+        self._bind(name, settings, guard, text, is_appended)
+
+    def _string(self, name: str, word: Word, guard: Guard) -> tuple[list[Setting], str | None]:
+        start, end = word.start, word.end
+        source, scanner = self._script.text[start:end], self._scanner(guard)
+        if len(word.value.split()) > 1:
+            is_quoted = source[0] in "\"'" and source[-1] == source[0]
+            return scanner.text(start + is_quoted, end - is_quoted), None
+        # Emptied, a variable that is used in quotes would pass Hydra an empty argument.
+        is_used_whole = NAME not in source or re.search(
+            rf'"\$\{{?{re.escape(name)}\}}?"', self._script.text
+        )
+        emptied = None if is_used_whole else [Edit(start, end, '""')]
+        return scanner.argument(start, end, emptied), self._text(word.value, guard)
+
+    def _bind(
+        self,
+        name: str,
+        settings: list[Setting],
+        guard: Guard,
+        text: str | None = None,
+        is_appended: bool = False,
+    ) -> None:
+        if is_appended:
+            self._variables.extend(name, settings, guard)
+        else:
+            self._variables.assign(name, settings, guard, text)
+        self._config_index.add_if_unused(self._variables.settings(name, ALWAYS))
+
+    def _command(self, node: Node, guard: Guard) -> None:
+        script = self._script
+        words = self._words(script).get(node)
+        for child in node.named_children:
+            if child.type == "variable_assignment":
+                self._assignment(child, branch(guard))
+        if not words or words[0].value in _TEXT_TOOLS:
+            return
+        name = words[0].value
+        body = self._functions.get(name, (script, None))
+        takes_all = body[1] is None or re.search(r"\$\{?[@*]", body[0].source(body[1]))
+        # A page's snippet may start with an override. In a script, a backslash has gone missing.
+        has_program = NAME not in name or (script.in_docs and len(words) > 1)
+        may_delete = bool(takes_all) and has_program and name not in _PRINTERS
+        settings = self._arguments(words, guard, may_delete) + self._input(node, guard)
+        if name in _READERS or (name == "printf" and "-v" in [word.value for word in words]):
+            for word in words[1:]:
+                if word.value.isidentifier():
+                    self._bind(word.value, settings, guard)
+        elif name == "set" and words[1:2] and words[1].value == "--":
+            self._bind("@", settings, guard)
+        elif body[1] is not None:
+            self._called.add(name)
+            self._enter(body[0], body[1], settings, guard)
+        elif name in _PRINTERS:
+            self._config_index.add_if_unused(settings)
+        elif not self._run_script(words, settings, guard):
+            self._config_index.add(settings)
+
+    def _arguments(self, words: list[Word], guard: Guard, may_delete: bool = True) -> list[Setting]:
+        script, scanner = self._script, self._scanner(guard)
+        settings: list[Setting] = []
+        for index, (start, end, value) in enumerate(words):
+            if script.covered(start + 1):
+                self._run_children(start, end, guard)
+            elif not may_delete and len(value.split()) > 1:
+                settings += scanner.text(start, end, may_delete=False)
+            else:
+                is_free = may_delete and not (index and is_option(words[index - 1].value))
+                removal = [script.remove_word(start, end)] if is_free and NAME in value else None
+                settings += scanner.argument(start, end, removal)
+        return under(guard, bounded(settings))
+
+    def _input(self, command: Node, guard: Guard) -> list[Setting]:
+        """The overrides in a command's heredoc, unless that is a program of its own."""
+        statement = command.parent
+        if not statement or statement.type != "redirected_statement":
+            return []
+        settings = []
+        for redirect in statement.children_by_field_name("redirect"):
+            for body in (part for part in redirect.children if part.type == "heredoc_body"):
+                start, end = self._script.span(body)
+                if self._script.covered(start):
+                    self._run_children(self._script.line_span(start)[0], end, guard)
+                else:
+                    settings += self._scanner(guard).text(start, end)
+        return under(guard, settings)
+
+    def _run_children(self, start: int, end: int, guard: Guard) -> None:
+        children = self._children(self._script)
+        first, last = (bisect_left(children, at, key=_start_of) for at in (start, end))
+        for child in children[first:last]:
+            if isinstance(child, ShellFragment):
+                self._enter_script(child, [], guard)
+
+    def _run_script(self, words: list[Word], settings: list[Setting], guard: Guard) -> bool:
+        """Follow `source`, or a call that hands the old key to one of the project's scripts."""
+        is_sourced = words[0].value in ("source", ".")
+        paths = [word.value for word in words[is_sourced:]]
+        path = next((path for path in paths if is_sourced or path.endswith((".sh", ".bash"))), None)
+        if not path or not (is_sourced or any(is_old(s) and "actor." in s.key for s in settings)):
+            return False
+        file = self._config_index.find(path, self._script.file)
+        script = next(file.fragments(), None) if file else None
+        if not isinstance(script, ShellFragment) or not script.readable:
+            return False
+        if is_sourced:
+            self._enter(script, script.tree.root_node, self._variables.settings("@", guard), guard)
+        else:
+            self._enter_script(script, settings, guard)
+        return True
+
+    def _enter_script(self, script: ShellFragment, arguments: list[Setting], guard: Guard) -> None:
+        outer, self._variables = self._variables, Variables(self._variables)
+        if script.readable:
+            self._enter(script, script.tree.root_node, arguments, guard)
+        self._variables = outer
+
+    def _enter(
+        self, script: ShellFragment, body: Node, arguments: list[Setting], guard: Guard
+    ) -> None:
+        self._config_index.add_if_unused(arguments)
+        if len(self._locals) >= _MAX_CALL_DEPTH:
+            return
+        self._locals.append({"@": self._variables.held.pop("@", [])})
+        self._variables.assign("@", arguments, guard)
+        caller, self._script = self._script, script
+        self._statement(body, guard)
+        self._script = caller
+        self._variables.held.update(self._locals.pop())
+
+    def _scanner(self, guard: Guard) -> Scanner:
+        def expand(name: str) -> list[Setting]:
+            # `$1` may be any of the arguments.
+            is_one = name.isdigit()
+            name = "@" if is_one or name == "*" else name
+            return self._variables.settings(name, branch(guard) if is_one else guard)
+
+        def resolve(spelling: str) -> str | None:
+            return literal(self._text(spelling, guard) or "")
+
+        return Scanner(self._config_index, self._script, resolve, expand)
+
+    def _text(self, word: str, guard: Guard) -> str | None:
+        """A word with its variables filled in, when each of them has one literal value."""
+
+        def fill(match: re.Match[str]) -> str:
+            value = self._variables.literal(match[1] or match[2], guard)
+            return match[0] if value is None else value
+
+        text = re.sub(r"\$(?:(\w+)|\{(\w+)\})", fill, word)
+        return None if len(text) > 1000 or re.search(r"[$`]", text) else text

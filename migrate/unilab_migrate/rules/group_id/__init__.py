@@ -1,5 +1,0 @@
-"""`Sample.rollout_id` to `group_id`, and back."""
-
-from unilab_migrate.rules.group_id.rule import GroupId, RolloutId
-
-__all__ = ["GroupId", "RolloutId"]

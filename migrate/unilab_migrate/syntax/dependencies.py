@@ -1,0 +1,282 @@
+"""The requirements that a fragment lists, with their spans, in every format that has any."""
+
+from __future__ import annotations
+
+import ast
+import re
+from collections.abc import Hashable, Iterator, Sequence
+from itertools import pairwise
+from typing import TYPE_CHECKING, NamedTuple, cast
+
+from unilab_migrate.syntax.excerpt import Excerpt, refusing
+from unilab_migrate.syntax.nodes import assigned_value, text_of
+
+if TYPE_CHECKING:
+    from unilab_migrate.syntax.fragment import Fragment, Span, Word
+    from unilab_migrate.syntax.python import PythonFragment
+    from unilab_migrate.syntax.recipes import DockerfileFragment
+    from unilab_migrate.syntax.shell import ShellFragment
+    from unilab_migrate.syntax.toml import TomlFragment
+    from unilab_migrate.syntax.toml_spans import Entry
+    from unilab_migrate.syntax.yaml import YamlFragment
+
+_REQUIREMENT = re.compile(
+    r"""(?x) (?P<name>[A-Za-z0-9][\w.-]*) \s* (?:\[(?P<extras>[\w\s,.-]*)\])? \s*
+    (?: @\s*(?P<url>\S+?) | \(?(?P<specifier>[<>=!~][^;()]*?)\)? )? \s* (?:;\s*(?P<marker>.+))?"""
+)
+# Conda's `channel::name`, and its `name 1.2.* build` with no operator.
+_CONDA_SPEC = re.compile(
+    r"(?:[\w./-]+::|(?=[\w.-]+ \d))(?P<name>\w[\w.-]*) ?(?P<specifier>(?:[<>=!~]|(?<= )\d).*)?"
+)
+_BARE_URL = re.compile(
+    r"(?:(?:-e|--editable)[ =]+)?(?P<url>[\w+]+://\S+)(?:\s+;\s*(?P<marker>.+))?"
+)
+_NAME_IN_URL = re.compile(
+    r"[#&]egg=([\w.-]+)|/(\w+)-\d[^/]*\.(?:whl|tar\.gz)$|^git\+.*/([\w-]+)(?:\.git)?/?(?:@[^#]*)?$"
+)
+_LINE = re.compile(r"(?m)^[ \t\ufeff]*(?P<entry>[^\s#](?:\\\n|\S|[ \t]+[^\s#\\]|[ \t]+\\\n)*)")
+_INI_OPTION = re.compile(r"(?m)^\[(.+)\]|^([\w.-]+)[ \t]*[=:](.*(?:\n(?:[ \t#;].*|$))*)")
+_LIST_NAME = re.compile(r"(?i)requir|depend|extra|deps|reqs")
+_INSTALLER = re.compile(r"(.*/)?(pip[\d.x]*|uvx?|poetry|pdm|pipenv|pixi|conda|(micro)?mamba|\$.*)")
+# To the shell `name>=1.2` is a redirection, but people mean a version.
+_UNQUOTED_BOUNDS = re.compile(r"[<>]=\d[\w.*,<>=!]*")
+_SETUP_KEYWORDS = ("install_requires", "setup_requires", "tests_require", "extras_require")
+_SCRIPT_METADATA = re.compile(r"(?m)^# /// script(\n(?:#(?: .*)?\n)+?)# ///$")
+
+
+class Dependency(NamedTuple):
+    """One requirement. `name` is normalised, and `specifier` is PEP 440's whatever the format."""
+
+    name: str
+    extras: tuple[str, ...]
+    specifier: str
+    url: str
+    marker: str
+    #: The whole entry, with its quotes.
+    start: int
+    end: int
+    #: How entries are set apart: "line", "comma", "yaml", "word" (shell), "exec" (a Dockerfile's
+    #: JSON form), "table" (Poetry's) or "section" (Poetry's, under a header of its own).
+    layout: str
+    #: The same for the members of one list.
+    group: Hashable
+    #: pip checks its `--hash` options.
+    hashed: bool = False
+    #: The option that leads this one entry, such as `--with `, as it is written.
+    flag: str = ""
+
+
+def normalised(name: str) -> str:
+    return re.sub(r"[-_.]+", "-", name).lower()
+
+
+def dependencies(fragment: Fragment) -> list[Dependency]:
+    """The requirements in `fragment` itself; its children have their own."""
+    reader = _READERS.get(fragment.language)
+    return [found for found in reader(fragment) if found] if reader and fragment.readable else []
+
+
+def embedded_lists(code: Fragment) -> Iterator[Fragment]:
+    """A Python script's `# /// script` comment, and the strings that `setup()` reads by line."""
+    if code.language != "python":
+        return
+    if "# /// script" in code.text and (block := _SCRIPT_METADATA.search(code.text)):
+        part = Excerpt(code.text, *block.span(1), r"\n# ?", lambda _: "\n", newline="\n# ")
+        yield code.child("toml", part)
+    if code.file.path.name == "setup.py":
+        setup = cast("PythonFragment", code)
+        for string in dict.fromkeys(_requirement_strings(setup)):
+            if part_of_string := _content(setup, string):
+                yield code.child("requirements", part_of_string)
+
+
+def _requirement_strings(code: PythonFragment) -> Iterator[ast.expr]:
+    for node in code.near("_require"):
+        if isinstance(node, ast.keyword) and node.arg in _SETUP_KEYWORDS:
+            values: list[ast.expr | None] = [node.value]
+            for value in values:
+                if isinstance(value, ast.Name) and value is node.value:
+                    values += [assigned_value(code, b) for b in code.scopes.bindings(value)]
+                elif isinstance(value, ast.Dict):
+                    values += value.values
+                elif value and text_of(value):
+                    yield value
+
+
+def _content(code: PythonFragment, string: ast.expr) -> Excerpt | None:
+    """What is between the quotes of one literal whose only escapes are line ends."""
+    start, end = code.span(string)
+    quote = code.text[start] * (3 if code.text.startswith(('"""', "'''"), start) else 1)
+    start, end = start + len(quote), end - len(quote)
+    part = Excerpt(
+        code.text,
+        start,
+        end,
+        r"\\n",
+        lambda _: "\n",
+        encode=refusing(quote) if len(quote) == 1 else str,
+        newline="\\n" if len(quote) == 1 else "\n",
+    )
+    return part if part.text == text_of(string) else None
+
+
+def _parse(text: str, span: Span, layout: str, group: Hashable) -> Dependency | None:
+    text, hashed, _ = " ".join(text.replace("\\\n", " ").split()).partition("--hash")
+    if bare := _BARE_URL.fullmatch(text.strip()):
+        named = _NAME_IN_URL.search(bare["url"])
+        if named is None:
+            return None
+        fields = {**bare.groupdict(), "name": named[named.lastindex or 0]}
+    elif found := _REQUIREMENT.fullmatch(text.strip()) or _CONDA_SPEC.fullmatch(text.strip()):
+        fields = found.groupdict()
+    else:
+        return None
+    specifier = _from_conda(fields.get("specifier") or "")
+    extras = tuple(re.findall(r"[\w.-]+", fields.get("extras") or ""))
+    url, marker = fields.get("url") or "", fields.get("marker") or ""
+    name = normalised(fields["name"])
+    return Dependency(name, extras, specifier, url, marker, *span, layout, group, bool(hashed))
+
+
+def _from_conda(specifier: str) -> str:
+    """Conda's `=1.2`, `1.2*` and `==1.2.0=build` in the standard spelling."""
+    short = re.fullmatch(r"(=?=?)(\d[\w.+]*?)(\.?\*)?(?:[= ][\w.*+]+)?", specifier)
+    if short is None:
+        return re.sub(r"(?<=[\d*]) [\w*][\w.*+]*$", "", specifier)
+    is_prefix = short[3] or (short[1] == "=" and re.fullmatch(r"[\d.]+", short[2]))
+    return f"=={short[2]}.*" if is_prefix else f"=={short[2]}"
+
+
+def _lines(text: str, start: int, group: Hashable) -> Iterator[Dependency | None]:
+    for line in _LINE.finditer(text):
+        span = start + line.start("entry"), start + line.end("entry")
+        yield _parse(line["entry"], span, "line", group)
+
+
+def _in_requirements(fragment: Fragment) -> Iterator[Dependency | None]:
+    return _lines(fragment.text, 0, None)
+
+
+def _in_ini(fragment: Fragment) -> Iterator[Dependency | None]:
+    section = ""
+    for option in _INI_OPTION.finditer(fragment.text):
+        if option[1]:
+            section = option[1]
+        elif section.endswith("extras_require") or re.search(r"requires?$|^deps$", option[2]):
+            yield from _lines(option[3], option.start(3), (section, option[2]))
+
+
+def _in_python(code: PythonFragment) -> Iterator[Dependency | None]:
+    """The lists in `setup.py` that a keyword, variable or key marks as requirements."""
+    for node in code.nodes if code.file.path.name == "setup.py" else ():
+        if not isinstance(node, ast.List | ast.Tuple | ast.Set):
+            continue
+        holder: ast.AST | None = node
+        labels = []
+        while holder and not isinstance(holder, ast.stmt):
+            holder = code.parent_of(holder)
+            if isinstance(holder, ast.keyword | ast.stmt):
+                labels.append(re.split(r"[=(]", code.source(holder))[0])
+        if _LIST_NAME.search(" ".join(labels)):
+            for item in node.elts:
+                if isinstance(item, ast.Constant) and isinstance(item.value, str):
+                    yield _parse(item.value, code.span(item), "comma", code.span(node))
+
+
+def _in_yaml(document: YamlFragment) -> Iterator[Dependency | None]:
+    """The lists of conda environments and recipes, pre-commit hooks and Ray environments."""
+    for path, _, node in document.walk():
+        if (
+            node.tag.endswith(":seq")
+            and path
+            and re.fullmatch(r"\w*dependencies|pip|run", f"{path[-1]}")
+        ):
+            layout = "comma" if vars(node)["flow_style"] else "yaml"
+            for item in node.value:
+                if isinstance(item.value, str):
+                    yield _parse(item.value, document.span(item), layout, document.span(node))
+
+
+def _in_shell(script: ShellFragment) -> Iterator[Dependency | None]:
+    for _, words in script.commands:
+        yield from _in_command(script.text, words, "word")
+
+
+def _in_dockerfile(recipe: DockerfileFragment) -> Iterator[Dependency | None]:
+    for words in recipe.exec_forms():
+        yield from _in_command(recipe.text, words, "exec")
+
+
+def _in_command(text: str, words: Sequence[Word], layout: str) -> Iterator[Dependency | None]:
+    starts = (i for i, word in enumerate(words) if _INSTALLER.fullmatch(word.value))
+    installing = False
+    for before, word in pairwise(words[next(starts, len(words)) :]):
+        installing = installing or before.value in ("install", "add")
+        is_value = before.value in ("-r", "-c", "-n", "--name", "--extra", "--group", "-t")
+        if before.value == "--with" or (installing and not is_value):
+            start = before.start if before.value in ("-e", "--editable") else word.start
+            bounds = _UNQUOTED_BOUNDS.match(text, word.end)
+            meant = bounds[0] if bounds else ""
+            flag = text[before.start : word.start] if before.value == "--with" else ""
+            # What `uv run --with` adds lasts for one command, so it is no part of an install.
+            group = words[0].start, installing
+            found = _parse(word.value + meant, (start, word.end + len(meant)), layout, group)
+            yield found and found._replace(flag=flag)
+
+
+def _in_toml(document: TomlFragment) -> Iterator[Dependency | None]:
+    from unilab_migrate.syntax.toml_spans import toml_entries
+
+    text = document.text
+    for entry in toml_entries(text):
+        path = entry.path
+        if entry.in_array and entry.kind == "string":
+            listed = any(re.search(r"dependenc|^requires$|^deps$", key) for key in path[-2:])
+            if listed and not path[-1].startswith("exclude"):
+                written = entry.string(text).replace('\\"', '"')
+                yield _parse(written, (entry.start, entry.end), "comma", path)
+        elif len(path) > 1 and entry.kind in ("string", "table", "section") and not entry.in_array:
+            keyed = re.fullmatch(r"([\w-]+-)?dependencies|(dev-)?packages", path[-2])
+            if keyed and (entry.parent or entry).kind == "section":
+                yield _table_entry(entry, text)
+
+
+def _table_entry(entry: Entry, text: str) -> Dependency:
+    """`name = "^1.2"` or `name = { version = ... }`, as Poetry, Pipenv and pixi write them."""
+    fields = {item.path[-1]: item for item in entry.items}
+    strings = {key: item.string(text) for key, item in fields.items()}
+    version = entry.string(text) or strings.get("version", "")
+    extras = (
+        tuple(item.string(text) for item in fields["extras"].items) if "extras" in fields else ()
+    )
+    url = strings.get("git") or strings.get("url") or strings.get("path") or ""
+    if reference := strings.get("rev") or strings.get("tag"):
+        url += f"@{reference}"
+    name, marker = normalised(entry.path[-1]), strings.get("markers", "")
+    span = entry.start, max(item.end for item in (entry, *entry.items))
+    layout = "section" if entry.kind == "section" else "table"
+    return Dependency(name, extras, _pep440(version), url, marker, *span, layout, entry.path[:-1])
+
+
+def _pep440(constraint: str) -> str:
+    """Poetry's `^1.2`, `~1.2`, `1.2` and `*` in the standard spelling."""
+    short = re.fullmatch(r"([\^~]?)\s*((\d+)(?:\.(\d+))?[\w.*+]*)", constraint.strip())
+    if short is None:
+        return "" if constraint.strip() == "*" else _from_conda(constraint)
+    operator, version, major, minor = short.groups()
+    if not operator:
+        return _from_conda(version)
+    keeps_minor = minor is not None and (operator == "~" or major == "0")
+    limit = f"{major}.{int(minor) + 1}" if keeps_minor else int(major) + 1
+    return f">={version},<{limit}"
+
+
+_READERS: dict = {
+    "requirements": _in_requirements,
+    "ini": _in_ini,
+    "python": _in_python,
+    "yaml": _in_yaml,
+    "shell": _in_shell,
+    "dockerfile": _in_dockerfile,
+    "toml": _in_toml,
+}

@@ -1,0 +1,170 @@
+"""The code in Markdown and reStructuredText pages."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from unilab_migrate.syntax.excerpt import Excerpt, indented
+from unilab_migrate.syntax.fragment import Fragment, Span
+
+_LANGUAGES = {
+    **dict.fromkeys(("python", "python3", "py", "pycon", "ipython", "ipython3"), "python"),
+    **dict.fromkeys(("bash", "sh", "shell", "zsh", "console", "shell-session"), "shell"),
+    **dict.fromkeys(("yaml", "yml"), "yaml"),
+    **dict.fromkeys(("docker", "dockerfile"), "dockerfile"),
+    **dict.fromkeys(("make", "makefile"), "make"),
+    **dict.fromkeys(("ini", "cfg"), "ini"),
+    "toml": "toml",
+    "requirements": "requirements",
+    "eval-rst": "rst",
+    # These show history or records, which stay as they are.
+    **dict.fromkeys(("diff", "patch", "json"), "record"),
+}
+_UNLABELLED = {
+    "python": r"(?m)^(>>> |import [\w.]+|from [\w.]+ import |def \w+\(|class \w+[(:])",
+    "shell": r"(?m)^(\$ |\w+=\S* )*(python[\d.]*|pip3?|uv|conda|bash|torchrun|ray|export) ",
+}
+_FENCE = re.compile(
+    r"(?m)^(?P<margin>[ \t>]*(?:[-*+] +|\d+[.)] +)?)(?P<fence>`{3,}|~{3,})(?P<info>[^`\n]*)$\n?"
+)
+
+
+class _Block(NamedTuple):
+    """A block of code. `start` and `end` take in its fence or directive."""
+
+    start: int
+    end: int
+    label: str
+    body: Span
+    margin: str
+
+
+class _Page(Fragment):
+    _INLINE: str
+
+    def _blocks(self) -> Iterator[_Block]:
+        raise NotImplementedError
+
+    def _find_children(self) -> Iterator[Fragment]:
+        python, position = [], 0
+        for block in self._blocks():
+            yield from self._inline(position, block.start)
+            position = block.end
+            part = indented(self.text, *block.body, block.margin)
+            language = _language(block.label, part.text)
+            if language != "python":
+                yield self.child(language, part)
+            elif ">>> " in part.text and re.search(r"(?m)^>>> ", part.text):
+                python.append(self._doctest(block))
+            else:
+                python.append(part)
+        yield from self._inline(position, len(self.text))
+        if python:
+            # A page is read from top to bottom, so its blocks share their names.
+            yield self.child("python", *python)
+
+    def _inline(self, start: int, end: int) -> Iterator[Fragment]:
+        for code in re.compile(self._INLINE).finditer(self.text, start, end):
+            span = code.span(code.lastgroup or 0)
+            yield self.child("inline", Excerpt(self.text, *span, one_line=True))
+
+    def _doctest(self, block: _Block) -> Excerpt:
+        """The statements of an interactive session, without its prompts and output."""
+        start, end = block.body
+        prompt = rf"{re.escape(block.margin)}(?:>>> |\.\.\.(?: |(?=\n)))"
+        escapes = rf"\n(?:(?!{prompt}).*\n)*(?:{prompt}|.*\Z)"
+        start = self.text.index(">>> ", start) + len(">>> ")
+        newline = f"\n{block.margin}... "
+        return Excerpt(
+            self.text, start, end, escapes, lambda _: "\n", newline=newline, one_line=True
+        )
+
+    def _statement_span(self, start: int, end: int) -> Span:
+        blocks = (block for block in self._blocks() if block.start <= end and start < block.end)
+        return next(((block.start, block.end) for block in blocks), (start, end))
+
+    def _indented_run(self, start: int, deeper_than: int) -> tuple[Span, str] | None:
+        """The lines from `start` that are indented further than `deeper_than`, and their margin."""
+        lead = rf"[ \t]{{{deeper_than + 1},}}"
+        run = re.compile(rf"(?:[ \t]*\n)*(({lead})\S.*(?:\n(?:[ \t]*\n)*{lead}\S.*)*\n?)")
+        found = run.match(self.text, start)
+        return (found.span(1), found[2]) if found else None
+
+
+class MarkdownFragment(_Page):
+    _INLINE = r"(?<!`)(`{1,2})(?!`)(?P<code>[^`\n]+)\1(?!`)"
+
+    def _blocks(self) -> Iterator[_Block]:
+        position = 0
+        while opening := _FENCE.search(self.text, position):
+            yield from self._indented_blocks(position, opening.start())
+            closer = re.compile(rf"(?m)^[ \t>]*{opening['fence']}+[ \t]*$|\Z")
+            closing = next(closer.finditer(self.text, opening.end()))
+            position = closing.end()
+            margin = re.sub(r"[^\t>]", " ", opening["margin"])
+            label, body = self._directive(opening["info"], opening.end(), closing.start())
+            # Examples are often cut from the middle of a function, with their indentation.
+            leads = re.findall(r"(?m)^([ \t]*)\S", self.text[body : closing.start()])
+            margin = max(margin, min(leads, key=len, default=""), key=len)
+            yield _Block(opening.start(), position, label, (body, closing.start()), margin)
+        yield from self._indented_blocks(position, len(self.text))
+
+    def _directive(self, info: str, body: int, end: int) -> tuple[str, int]:
+        """A fence's label, and where its code starts. MyST puts a directive and options first."""
+        directive = re.match(r"\s*\{([\w-]+)\}\s*(.*)", info)
+        if directive is None or directive[1] in _LANGUAGES:
+            return info, body
+        options = re.compile(r"(?:[ \t]*:[\w-]+:.*\n)*").match(self.text, body, end)
+        label = directive[2] if directive[1].startswith("code") else "prose"
+        return label, options.end() if options else body
+
+    def _indented_blocks(self, start: int, end: int) -> Iterator[_Block]:
+        """Indented code. The same shape continues a list item, so it must look like code too."""
+        blank_line = re.compile(r"\n[ \t]*\n(?= {4}|\t)")
+        while blank := blank_line.search(self.text, start, end):
+            start = blank.end()
+            if run := self._indented_run(start, 0):
+                body = run[0][0], min(run[0][1], end)
+                if _language("", indented(self.text, *body, run[1]).text) != "text":
+                    yield _Block(*body, "", body, run[1])
+                start = body[1] - 1
+
+
+class RstFragment(_Page):
+    _INLINE = (
+        r"(?m)``(?P<literal>[^`\n]+)``|:[\w:]+:`[~!]?(?P<role>[^`\n]+)`"
+        r"|^[ \t]*\.\. (?:auto\w+|(?:py:)?(?:current)?module):: +(?P<target>\S+)"
+    )
+    _OPENING = re.compile(
+        r"""(?mx) ^(?P<margin>[ \t]*) (?:
+            \.\.\ (?:code-block|code|sourcecode|testcode|doctest)::(?P<label>.*)\n
+                (?:[ \t]+:[\w-]+:.*\n)*
+            | (?![ \t]|\.\.\ ).*::[ \t]*\n(?=[ \t]*\n)
+            | (?P<session>>>>\ .*(?:\n[ \t]*\S.*)*\n?)
+        )"""
+    )
+
+    def _blocks(self) -> Iterator[_Block]:
+        position = 0
+        while opening := self._OPENING.search(self.text, position):
+            start, position = opening.span()
+            if opening["session"]:
+                yield _Block(start, position, "python", (start, position), opening["margin"])
+            elif run := self._indented_run(position, len(opening["margin"])):
+                # A paragraph that ends in `::` is prose, and may hold inline code.
+                start = position if opening["label"] is None else start
+                position = run[0][1]
+                yield _Block(start, position, opening["label"] or "", *run)
+
+
+def _language(label: str, code: str) -> str:
+    word = re.search(r"[\w-]+", label.lower())
+    if word and word[0] == "prose":
+        return "markdown"
+    if word and word[0] not in ("text", "txt", "none", "plaintext"):
+        language = _LANGUAGES.get(word[0], "text")
+        return "python" if language == "shell" and code.startswith(">>> ") else language
+    guesses = (name for name, sign in _UNLABELLED.items() if re.search(sign, code))
+    return next(guesses, "text") if word is None else "text"
