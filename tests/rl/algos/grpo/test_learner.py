@@ -199,6 +199,12 @@ def test_updates_too_small_for_a_narrow_weight_add_up_and_survive_a_checkpoint(d
     assert torch.equal(bias, state["policy"]["head.bias"].to(bias.dtype))
 
 
+def test_a_narrow_policy_can_go_on_under_another_learner():
+    policy = seeded_policy().bfloat16()
+    data = build_train_data(rollouts_of(policy))
+    assert all(learner_for(policy).train([[data]])[0]["grad_norm"] > 0 for _ in range(2))
+
+
 def test_a_step_with_no_advantage_runs_no_pass():
     policy = seeded_policy()
     samples = rollouts_of(policy)

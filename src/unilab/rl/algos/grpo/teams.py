@@ -16,16 +16,15 @@ from unilab.rl.runtime.seed import capture_generators, restore_generators
 
 def fits_in_process(config: GrpoConfig) -> bool:
     """One trainer and one engine take turns, so they need Ray only to be on other devices."""
-    training = config.training
-    ray = sys.modules.get("ray")
-    on_cluster = (
-        training.ray.address or os.environ.get("RAY_ADDRESS") or (ray and ray.is_initialized())
-    )
+    training, ray = config.training, sys.modules.get("ray")
+    if len(config.plan.actor) > 1 or len(config.plan.rollout) > 1:
+        return False
+    if training.ray.address or os.environ.get("RAY_ADDRESS") or (ray and ray.is_initialized()):
+        return False
+    if torch.distributed.is_initialized():  # The learner would take that group for its own.
+        return False
     apart = config.rollout.workers is not None and not training.colocate
-    own_gpus = training.device != "cpu" and (
-        apart or training.offload_train or training.offload_rollout
-    )
-    return len(config.plan.actor) == len(config.plan.rollout) == 1 and not (on_cluster or own_gpus)
+    return training.device == "cpu" or not (apart or training.offload_train or training.offload_rollout)
 
 
 class LocalTeam:

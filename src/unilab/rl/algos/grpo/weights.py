@@ -1,5 +1,6 @@
 """A policy's weights under training: kept and updated in float32, whatever it computes in."""
 
+from contextlib import ExitStack
 from functools import partial
 from typing import Any
 
@@ -47,14 +48,18 @@ class Weights:
         set_precision(self.policy, self.settings.dtype)
         for parameter, original in masters.items():
             if parameter.dtype == torch.bfloat16:
-                masters[parameter] = master = at_least_float32(original)
-                parameter.register_post_accumulate_grad_hook(partial(_move_gradient, master))
+                masters[parameter] = at_least_float32(original)
             else:
                 masters[parameter] = parameter
         return masters
 
     def backward(self, loss: Tensor) -> None:
-        loss.backward()
+        with ExitStack() as hooks:
+            for parameter, master in self.masters.items():
+                if master is not parameter:
+                    move = partial(_move_gradient, master)
+                    hooks.enter_context(parameter.register_post_accumulate_grad_hook(move))
+            loss.backward()
 
     def passes_for(self, batches: int) -> int:
         """How many forward passes a rank with so many batches must make."""
