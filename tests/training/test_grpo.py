@@ -117,6 +117,25 @@ def test_python_takes_the_reward_itself(inputs, tmp_path):
     assert evaluate(tmp_path, reward=[halves, halves])["mean_return"] == 1
 
 
+def test_stop_texts_and_sampling_reach_an_evaluation(inputs, tmp_path):
+    command(inputs, tmp_path, "algo.max_iterations=1")
+
+    def completions_with(*overrides, seed=0):
+        seen = []
+        evaluate(
+            tmp_path,
+            reward=lambda completions: seen.extend(completions) or [0] * 4,
+            seed=seed,
+            overrides=overrides,
+        )
+        return seen
+
+    greedy = completions_with()
+    assert completions_with(seed=1) == greedy != completions_with("rollout.temperature=1")
+    assert completions_with(f"rollout.stop='{greedy[0][0]}'")[0] == greedy[0][0] != greedy[0]
+    assert "no effect" in unilab("eval", tmp_path, "actor.lr=1").stderr
+
+
 def test_a_reward_that_fails_ends_the_run_with_its_work_saved(inputs, tmp_path, monkeypatch):
     monkeypatch.setattr(grpo_rewards, "calls", 0)
     result = command(inputs, tmp_path, reward="fails_later")
@@ -136,6 +155,7 @@ def test_a_reward_that_fails_ends_the_run_with_its_work_saved(inputs, tmp_path, 
         (["--reward", "nowhere:score"], "cannot import"),
         (["--env", "Pendulum-v1"], "no env"),
         (["actor.lrr=1"], "did you mean actor.lr?"),
+        ([r'rollout.stop=["\n"]'], "not a line break"),
         (["rollout.top_p=2"], "rollout.top_p"),
         (["training.world_size=2"], "does not apply"),
         (["actor.strategy=megatron"], "no such engine"),

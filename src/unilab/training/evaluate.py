@@ -56,7 +56,7 @@ def evaluate(
     if plan.cfg["algo"]["algo"] == "grpo":
         from unilab.training.algorithms import grpo
 
-        rewards = grpo.returns(plan, episodes, seed)
+        rewards = grpo.returns(plan, episodes, seed, overrides)
         return Evaluation(
             episodes=len(rewards), mean_return=fmean(rewards), std_return=pstdev(rewards)
         )

@@ -120,7 +120,7 @@ def plan_run(
     if checkpoint and not resumed:
         layers.insert(0, _without_a_record(algo, checkpoint, layers))
     if algo == "grpo":
-        layers = list(map(grpo_settings.without_verls_prefix, layers))
+        layers = list(map(grpo_settings.in_standard_form, layers))
     else:
         layers.insert(0, script_defaults(algo, sources, layers))
     cfg = load_config(algo, layers)

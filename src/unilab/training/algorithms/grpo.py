@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import re
 import time
 import warnings
 from collections.abc import Sequence
@@ -32,10 +33,15 @@ from unilab.rl.runtime.seed import apply_training_seed
 from unilab.rl.runtime.stop import StopSignals
 from unilab.training.config.grpo import runner_config
 from unilab.training.config.merge import Config
+from unilab.training.config.sources import key_of
 from unilab.training.job import Job
 from unilab.training.plan import Plan
 
 COMPLETIONS_FILE = "completions.jsonl"
+_SHAPES_AN_EVALUATION = (
+    r"algo\.(model|prompts|chat_template_kwargs|reward|rollout_function)|actor\.dtype"
+    r"|rollout\.(max_new_tokens|temperature|top_p|stop|max_num_seqs|reward_key)"
+)
 _TAGS = {
     "reward": "Train/mean_reward",
     "response_length": "Train/mean_episode_length",
@@ -59,12 +65,16 @@ def train(job: Job, summary: dict[str, Any]) -> None:
         _Run(job, runner, pretrained, summary).learn()
 
 
-def returns(plan: Plan, episodes: int | None, seed: int) -> list[float]:
-    """The reward of the greedy completion of each prompt, or of the first `episodes`.
+def returns(plan: Plan, episodes: int | None, seed: int, overrides: Sequence[str]) -> list[float]:
+    """The reward of a completion of each prompt, or of the first `episodes`.
 
-    A model that is asked for by name keeps its own weights, which gives a run its baseline.
+    It is greedy unless `overrides` say how to sample. A model that is asked for by name keeps its
+    own weights, which gives a run its baseline.
     """
     assert plan.state is not None
+    typed = {key_of(word).removeprefix("actor_rollout_ref.") for word in overrides}
+    if idle := sorted(key for key in typed if not re.match(_SHAPES_AN_EVALUATION, key)):
+        raise SettingError(f"{idle[0]} has no effect on an evaluation")
     device = "cuda" if get_default_device() == "cuda" else "cpu"
     config = runner_config(plan.cfg, device)
     pretrained, tokenizer, task = _prepare(plan, config)
@@ -75,13 +85,14 @@ def returns(plan: Plan, episodes: int | None, seed: int) -> list[float]:
             policy.load_state_dict(plan.state["policy"])
     except RuntimeError:
         raise CheckpointError(f"{plan.checkpoint} does not fit {pretrained.name}") from None
-    greedy = replace(settings.rollout, temperature=0.0)
+    is_sampled = typed & {"rollout.temperature", "rollout.top_p"}
+    rollout = settings.rollout if is_sampled else replace(settings.rollout, temperature=0.0)
     sampler = Sampler(
-        as_model(policy.to(device)), itertools.count(), False, device, greedy, tokenizer
+        as_model(policy.to(device)), itertools.count(), False, device, rollout, tokenizer
     )
     apply_training_seed(seed)
     rollouts = task.roll_out(sampler, task.prompts[:episodes], 1, 0)
-    return rewards_by_rollout(build_train_data(rollouts, reward_key=greedy.reward_key))
+    return rewards_by_rollout(build_train_data(rollouts, reward_key=rollout.reward_key))
 
 
 class _Run:

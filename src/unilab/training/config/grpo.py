@@ -1,5 +1,6 @@
 """The settings of `unilab train --algo grpo`: the library's, with defaults for a language model."""
 
+import copy
 import dataclasses
 import os
 from collections.abc import Callable, Mapping, Sequence
@@ -85,12 +86,16 @@ class Request:
         return given | ({"reward": names} if names else {})
 
 
-def without_verls_prefix(layer: dict[str, Any]) -> dict[str, Any]:
-    prefixed = layer.get("actor_rollout_ref")
-    if not isinstance(prefixed, dict):
-        return layer
-    merged = OmegaConf.merge(prefixed, {k: v for k, v in layer.items() if v is not prefixed})
-    return cast(dict[str, Any], OmegaConf.to_container(merged))
+def in_standard_form(layer: dict[str, Any]) -> dict[str, Any]:
+    """A layer of settings without verl's prefix, and with a list where it has one text for one."""
+    layer = copy.deepcopy(layer)
+    if isinstance(prefixed := layer.get("actor_rollout_ref"), dict):
+        del layer["actor_rollout_ref"]
+        layer = cast(dict[str, Any], OmegaConf.to_container(OmegaConf.merge(prefixed, layer)))
+    for name, key in (("algo", "reward"), ("rollout", "stop")):
+        if isinstance(section := layer.get(name), dict) and isinstance(section.get(key), str):
+            section[key] = [section[key]]
+    return layer
 
 
 def complete(cfg: dict[str, Any], default_training: Any) -> None:
@@ -103,6 +108,11 @@ def complete(cfg: dict[str, Any], default_training: Any) -> None:
             algo[key] = os.path.abspath(path)
     if not (algo["reward"] or algo["rollout_function"]):
         raise SettingError("say which reward to use, as in --reward rewards:score")
+    if any("\\n" in str(text) for text in cfg["rollout"]["stop"]):
+        raise SettingError(
+            r"rollout.stop holds a backslash and an n, not a line break. In bash or zsh write "
+            r"""$'rollout.stop=["\n"]', or put "\n" in a YAML config"""
+        )
     if algo["logged_completions"] < 0:
         raise SettingError("algo.logged_completions must be zero or more")
     name, defaults = Path(algo["prompts"]).stem, dataclasses.asdict(default_training)

@@ -24,7 +24,9 @@ def fits_in_process(config: GrpoConfig) -> bool:
     if torch.distributed.is_initialized():  # The learner would take that group for its own.
         return False
     apart = config.rollout.workers is not None and not training.colocate
-    return training.device == "cpu" or not (apart or training.offload_train or training.offload_rollout)
+    return training.device == "cpu" or not (
+        apart or training.offload_train or training.offload_rollout
+    )
 
 
 class LocalTeam:
