@@ -173,6 +173,7 @@ def run_ours(case: Case, model: str, score: Score, options: SimpleNamespace) -> 
         "max_tokens_per_gpu": rows_per_pass(case, options.device) * longest,
     }
     rollout = {"prompts": case.prompts, "n": ROLLOUTS, "max_new_tokens": case.new_tokens}
+    rollout["use_cuda_graph"] = options.cuda_graph
     config = {"actor": actor, "rollout": rollout, "training": {"device": options.device}}
     task = TextTask(prompts, [Reward(score, SimpleNamespace())])
     with GrpoRunner(pretrained, task, config, tokenizer) as runner:
@@ -270,6 +271,7 @@ def main() -> None:
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
     parser.add_argument("--dtype", choices=["float32", "bfloat16"], help="default: by device")
     parser.add_argument("--checkpointing", action="store_true", help="recompute activations")
+    parser.add_argument("--cuda-graph", action="store_true", help="we decode from a graph")
     parser.add_argument("--models", nargs="+", choices=[*SHAPES, "trained"], help="only these")
     parser.add_argument("--cpu-time", action="store_true", help="for a machine that is not idle")
     parser.add_argument("--measure", help=argparse.SUPPRESS)
@@ -290,7 +292,7 @@ def main() -> None:
         print(
             "model      tokens  updates    ours     TRL   ratio     ours     TRL      ours     TRL"
         )
-        shared = {name: getattr(args, name) for name in ("device", "checkpointing", "cpu_time")}
+        shared = vars(args)
         # A process's peak is all that a CPU reports, so there each case has its own.
         for together in [cases] if on_gpu else [[case] for case in cases]:
             race(together, shared | {"dtype": dtype, "folder": folder}, peers)

@@ -40,7 +40,7 @@ from unilab.training.plan import Plan
 COMPLETIONS_FILE = "completions.jsonl"
 _SHAPES_AN_EVALUATION = (
     r"algo\.(model|prompts|chat_template_kwargs|reward|rollout_function)|actor\.dtype"
-    r"|rollout\.(max_new_tokens|temperature|top_p|stop|max_num_seqs|reward_key)"
+    r"|rollout\.(max_new_tokens|temperature|top_p|stop|max_num_seqs|use_cuda_graph|reward_key)"
 )
 _TAGS = {
     "reward": "Train/mean_reward",

@@ -19,6 +19,7 @@ from tests.rl.algos.grpo.language_models import (
     tiny_tokenizer,
 )
 from unilab.rl.algos.grpo.config import RolloutConfig, load_grpo_config
+from unilab.rl.algos.grpo.draw import draw_tokens
 from unilab.rl.algos.grpo.language import decoding, head
 from unilab.rl.algos.grpo.language.model import PackedModel
 from unilab.rl.algos.grpo.learner import GrpoLearner
@@ -36,9 +37,12 @@ N = 3
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)]
 
 
-def rollouts_of(model, length=9, temperature=1.0, **options):
+def rollouts_of(model, length=9, temperature=1.0, graph=False, **options):
     sampler = Sampler(
-        model, itertools.count(), settings=RolloutConfig(temperature=temperature), **options
+        model,
+        itertools.count(),
+        settings=RolloutConfig(temperature=temperature, use_cuda_graph=graph),
+        **options,
     )
     samples = sampler.generate([p for p in PROMPTS for _ in range(N)], length, [END, 0, 1])
     draw = random.Random(0)
@@ -97,15 +101,20 @@ def test_generation_and_gradients_are_the_models_own(family, monkeypatch):
     torch.testing.assert_close(gradient_of(learner, rollouts), expected, atol=1e-5, rtol=1e-3)
 
 
-@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize(
+    ("device", "graph"),
+    [("cpu", False), *(pytest.param("cuda", on, marks=pytest.mark.cuda) for on in (False, True))],
+)
 @pytest.mark.parametrize("family", ["llama", "mixtral"])
-def test_the_cache_holds_as_it_grows_and_rows_finish(family, device, monkeypatch):
+def test_the_cache_holds_as_it_grows_and_rows_finish(family, device, graph, monkeypatch):
     monkeypatch.setattr(decoding, "_FIRST_ROOM", 2)
     monkeypatch.setattr(decoding, "_STEPS_TO_REPAY", 0)
     monkeypatch.setattr(decoding, "_ROWS_TO_REPAY", 0)
     monkeypatch.setitem(decoding._PREFILL_TOKENS, device, 6)
     model, routed = tiny_model(family).to(device), family == "mixtral"
-    samples = list(itertools.chain(*rollouts_of(model, 80, record_routes=routed, device=device)))
+    samples = list(
+        itertools.chain(*rollouts_of(model, 80, graph=graph, record_routes=routed, device=device))
+    )
     lengths = sorted(sample.response_length for sample in samples)
     assert lengths[len(lengths) // 2] + 8 < lengths[-1] > 32
     for sample in samples:
@@ -126,6 +135,19 @@ def test_a_model_wide_enough_for_other_kernels_gives_the_same(checkpointing):
     expected = gradient_by_hand(model, rollouts)
     learner = learner_for(model, gradient_checkpointing=checkpointing)
     torch.testing.assert_close(gradient_of(learner, rollouts), expected, atol=1e-5, rtol=1e-3)
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize("graph", [False, True])
+def test_a_decoding_step_never_waits_for_the_gpu(graph, request):
+    decoder = as_model(tiny_model().cuda()).decoder(PROMPTS, 9, False, "cuda", graph)
+    request.addfinalizer(lambda: torch.cuda.set_sync_debug_mode("default"))
+    with torch.no_grad():
+        logits = decoder.start()
+        for step in range(6):  # The first ones record the graph.
+            torch.cuda.set_sync_debug_mode("error" if step > 2 else "default")
+            logits = decoder.step(draw_tokens(logits, 0.8, 0.9)[0])
+    assert logits.shape == (len(PROMPTS), END + 1)
 
 
 def test_greedy_generation_is_that_of_transformers():
@@ -215,7 +237,7 @@ def test_bfloat16_follows_float32(family, device):
     learner = learner_for(
         copy.deepcopy(model), "R3" if routed else "disabled", device=device, dtype="bfloat16"
     )
-    rollouts = rollouts_of(learner.model, 20, device=device, record_routes=routed)
+    rollouts = rollouts_of(learner.model, 20, graph=True, device=device, record_routes=routed)
     for sample in itertools.chain(*rollouts):
         expected = own_log_probs(model.eval(), sample).tolist()
         assert sample.rollout_log_probs == pytest.approx(expected, abs=0.1)

@@ -57,6 +57,7 @@ class RolloutConfig:
     stop: list[str] = field(default_factory=list)
     stop_token_ids: list[int] = field(default_factory=list)
     max_num_seqs: int = 256
+    use_cuda_graph: bool = False
     reward_key: str | None = None
     enable_rollout_routing_replay: bool | None = None
 

@@ -90,7 +90,12 @@ class Model(nn.Module):
         return run_policy(self.policy, tokens, routes)
 
     def decoder(
-        self, prompts: list[list[int]], max_new_tokens: int, record_routes: bool, device: str
+        self,
+        prompts: list[list[int]],
+        max_new_tokens: int,
+        record_routes: bool,
+        device: str,
+        use_graph: bool = False,
     ) -> Decoder:
         return _UncachedDecoder(self, prompts, record_routes, device)
 

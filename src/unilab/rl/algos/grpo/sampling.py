@@ -91,7 +91,9 @@ class Sampler:
 
     def _complete(self, samples: list[Sample], ending: "_Ending") -> None:
         prompts = [list(sample.tokens) for sample in samples]
-        decoder = self._model.decoder(prompts, ending.limit, self.record_routes, self.device)
+        decoder = self._model.decoder(
+            prompts, ending.limit, self.record_routes, self.device, self.settings.use_cuda_graph
+        )
         rows, unread, logits = samples, [], decoder.start()
         for length in range(1, ending.limit + 1):
             tokens, log_probs = draw_tokens(logits, self.settings.temperature, self.settings.top_p)

@@ -8,7 +8,6 @@ from torch import Tensor, nn
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp import MixedPrecisionPolicy, fully_shard
 from torch.distributed.tensor import DTensor, distribute_tensor
-from torch.utils._pytree import tree_map_only
 
 from unilab.rl.algos.grpo.config import ActorConfig
 from unilab.rl.algos.grpo.model import Model
@@ -58,11 +57,8 @@ class ShardedWeights(Weights):
         """Whole on rank 0, and empty on the others."""
         state = policy.state_dict(keep_vars=True)
         dtype = None if exact else self._dtype
-        whole = {tensor: _gathered(tensor, dtype) for tensor in dict.fromkeys(state.values())}
+        whole = {tensor: self._whole(tensor, dtype) for tensor in dict.fromkeys(state.values())}
         return {name: whole[tensor] for name, tensor in state.items()}
-
-    def optimizer_state(self) -> dict[str, Any]:
-        return tree_map_only(Tensor, _gathered, self.optimizer.state_dict())
 
     def load_into(self, policy: nn.Module, state: dict[str, Any]) -> None:
         with torch.no_grad():
@@ -77,12 +73,11 @@ class ShardedWeights(Weights):
         }
         super().load_optimizer({**state, "state": moments})
 
-
-def _gathered(tensor: Tensor, dtype: torch.dtype | None = None) -> Tensor:
-    tensor = tensor.detach()
-    if isinstance(tensor, DTensor):
-        tensor = tensor.full_tensor().to(dtype or tensor.dtype)
-    return torch.empty(0) if dist.get_rank() else tensor.cpu()
+    def _whole(self, tensor: Tensor, dtype: torch.dtype | None = None) -> Tensor:
+        tensor = tensor.detach()
+        if isinstance(tensor, DTensor):
+            tensor = tensor.full_tensor().to(dtype or tensor.dtype)
+        return torch.empty(0) if dist.get_rank() else tensor.cpu()
 
 
 def _split_like(own: Tensor, whole: Tensor) -> Tensor:

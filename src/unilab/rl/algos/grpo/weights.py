@@ -7,7 +7,6 @@ from typing import Any
 import torch
 import torch.distributed as dist
 from torch import Tensor, nn
-from torch.utils._pytree import tree_map_only
 
 from unilab.rl.algos.grpo.config import ActorConfig
 from unilab.rl.algos.grpo.model import Model, at_least_float32
@@ -23,10 +22,6 @@ def set_precision(policy: nn.Module, dtype: str | None) -> None:
         for name, parameter in policy.named_parameters():
             if parameter.is_floating_point() and not any(part in name for part in exempt):
                 parameter.data = parameter.data.to(getattr(torch, dtype))
-
-
-def on_cpu(state: Any) -> Any:
-    return tree_map_only(Tensor, lambda tensor: tensor.detach().cpu(), state)
 
 
 class Weights:
@@ -90,7 +85,12 @@ class Weights:
         return state | {name: copies[tensor] for name, tensor in _tensors(state).items()}
 
     def optimizer_state(self) -> dict[str, Any]:
-        return on_cpu(self.optimizer.state_dict())
+        state = self.optimizer.state_dict()
+        moments = {
+            at: {name: self._whole(value) for name, value in entry.items()}
+            for at, entry in state["state"].items()
+        }
+        return state | {"state": moments}
 
     @torch.no_grad()
     def load_into(self, policy: nn.Module, state: dict[str, Any]) -> None:
@@ -130,6 +130,9 @@ class Weights:
                 master.data = master.data.to(device)
         # Loading puts the state on its parameter's device.
         self.optimizer.load_state_dict(self.optimizer.state_dict())
+
+    def _whole(self, tensor: Tensor) -> Tensor:
+        return tensor.detach().cpu()
 
     @torch.no_grad()
     def _round_masters(self) -> None:

@@ -188,13 +188,14 @@ def graphs_for(model: "PackedModel", device: str) -> StepGraphs | None:
     decoder = CachedDecoder(model, [[0], [1]], 3, False, device)
     tokens = decoder.start().argmax(dim=-1)
     decoder.step(tokens)
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # That the mode is a prototype.
-        torch.cuda.set_sync_debug_mode("error")
-        try:
-            decoder.step(tokens)
-        except RuntimeError:
-            return None
-        finally:
-            torch.cuda.set_sync_debug_mode("default")
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # That the mode is a prototype.
+            torch.cuda.set_sync_debug_mode("error")
+        decoder.step(tokens)
+    except RuntimeError:
+        warnings.warn("this model waits for the GPU, so it decodes without a graph", stacklevel=1)
+        return None
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
     return StepGraphs(tokens.device)

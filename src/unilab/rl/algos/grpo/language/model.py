@@ -109,11 +109,16 @@ class PackedModel(PaddedModel):
         return output.last_hidden_state[0], routing.taken() if routing else None
 
     def decoder(
-        self, prompts: list[list[int]], max_new_tokens: int, record_routes: bool, device: str
+        self,
+        prompts: list[list[int]],
+        max_new_tokens: int,
+        record_routes: bool,
+        device: str,
+        use_graph: bool = False,
     ) -> Decoder:
-        if device != "cpu" and device not in self._graphs:
+        if use_graph and device != "cpu" and device not in self._graphs:
             self._graphs[device] = graphs_for(self, device)
-        graphs = self._graphs.get(device)
+        graphs = self._graphs.get(device) if use_graph else None
         return CachedDecoder(self, prompts, max_new_tokens, record_routes, device, graphs)
 
     @torch.no_grad()

@@ -43,7 +43,12 @@ class PaddedModel(Model):
             return self.policy(input_ids=tokens, use_cache=False).logits, None
 
     def decoder(
-        self, prompts: list[list[int]], max_new_tokens: int, record_routes: bool, device: str
+        self,
+        prompts: list[list[int]],
+        max_new_tokens: int,
+        record_routes: bool,
+        device: str,
+        use_graph: bool = False,
     ) -> Decoder:
         if self._cache_agrees:
             return _OwnCacheDecoder(self.policy, prompts, device)
