@@ -140,7 +140,7 @@ def test_a_model_wide_enough_for_other_kernels_gives_the_same(checkpointing):
 @pytest.mark.cuda
 @pytest.mark.parametrize("graph", [False, True])
 def test_a_decoding_step_never_waits_for_the_gpu(graph, request):
-    decoder = as_model(tiny_model().cuda()).decoder(PROMPTS, 9, False, "cuda", graph)
+    decoder = as_model(tiny_model().to("cuda")).decoder(PROMPTS, 9, False, "cuda", graph)
     request.addfinalizer(lambda: torch.cuda.set_sync_debug_mode("default"))
     with torch.no_grad():
         logits = decoder.start()
