@@ -18,12 +18,12 @@ import psutil
 import torch
 
 from benchmarks import harness
-from unilab.rl.runtime.collector import Collector, CollectorJob
+from unilab.rl.runtime.collect.collector import Collector, CollectorJob
+from unilab.rl.runtime.collect.shared_memory import SharedMemoryTransport
 from unilab.rl.runtime.ray.actors import create_actor
 from unilab.rl.runtime.ray.api import ray
 from unilab.rl.runtime.ray.cluster import ray_session
 from unilab.rl.runtime.ray.collectors import start_collectors
-from unilab.rl.runtime.transport_shared import SharedMemoryTransport
 
 ACTIONS = 8
 # Envs, steps in a rollout, observation width, weights sent with it, and rollouts a round.

@@ -13,7 +13,7 @@ from sys import executable
 
 from benchmarks import harness
 from benchmarks.learning import EPISODES, UNILAB, learn
-from unilab.rl.runtime.log_folder import checkpoints
+from unilab.rl.runtime.run_folder.log_folder import checkpoints
 from unilab.training.evaluate import evaluate
 
 PEER = "stable-baselines3==2.9.2"

@@ -9,7 +9,7 @@ from tests.training.plugins import Countdown
 from tests.training.support import ALGORITHMS, RUNS, train_tiny
 from unilab.rl.contracts.errors import UnilabError
 from unilab.rl.logging.events import read_scalars
-from unilab.rl.runtime.offpolicy.reward_scale import RewardScale
+from unilab.rl.runtime.replay.reward_scale import RewardScale
 from unilab.training.evaluate import evaluate
 from unilab.training.plan import plan_run
 

@@ -6,7 +6,7 @@ from omegaconf import OmegaConf
 
 from tests.training.support import train_tiny
 from unilab.rl.contracts.errors import SettingError
-from unilab.rl.runtime.collector import CollectorJob
+from unilab.rl.runtime.collect.collector import CollectorJob
 from unilab.rl.runtime.distributed import context
 from unilab.training.dp_config import apply_dp_rank_config, reject_removed_device_config
 from unilab.training.evaluate import evaluate

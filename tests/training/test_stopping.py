@@ -18,7 +18,7 @@ from tests.rl.runtime.runners.support import make_runner
 from tests.training.support import ALGORITHMS, tiny, train_tiny
 from unilab.rl.contracts.errors import UnilabError
 from unilab.rl.logging.events import read_points
-from unilab.rl.runtime.folder_lock import locked
+from unilab.rl.runtime.run_folder.lock import locked
 from unilab.training.run_folder import checkpoints
 from unilab.training.train import train
 

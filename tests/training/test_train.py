@@ -14,7 +14,7 @@ from tests.training.support import ALGORITHMS, contents, tiny, train_tiny, unila
 from unilab.rl.contracts.errors import UnilabError
 from unilab.rl.logging.events import read_scalars
 from unilab.rl.runtime.checkpoint import load_checkpoint
-from unilab.rl.runtime.folder_lock import locked
+from unilab.rl.runtime.run_folder.lock import locked
 from unilab.training.compare import compare
 from unilab.training.run_folder import RunFolder, checkpoints
 from unilab.training.train import train

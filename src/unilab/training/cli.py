@@ -14,7 +14,7 @@ import click
 
 from unilab.rl.contracts.errors import SettingError, UnilabError
 from unilab.rl.runtime.distributed.context import current_dp_rank
-from unilab.rl.runtime.startup import exit_quickly
+from unilab.rl.runtime.process.startup import exit_quickly
 
 _PATH = click.Path(path_type=Path)
 _ENV_HELP = "A Gymnasium id with continuous actions, or an env factory as module:name."

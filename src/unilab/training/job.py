@@ -18,8 +18,8 @@ from unilab.rl.runtime.distributed.affinity import resolve_collector_cpu_ids
 from unilab.rl.runtime.distributed.sync import DpParameterSync
 from unilab.rl.runtime.nan_guard import NanGuardCfg
 from unilab.rl.runtime.offpolicy.thread_budget import resolve_torch_thread_runtime
+from unilab.rl.runtime.process.startup import import_quickly
 from unilab.rl.runtime.seed import apply_training_seed, branch_seed, with_seed_moved
-from unilab.rl.runtime.startup import import_quickly
 from unilab.training import simulator
 from unilab.training.config.merge import Config
 from unilab.training.plan import Plan

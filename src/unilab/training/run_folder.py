@@ -13,8 +13,8 @@ from typing import Any
 from unilab.rl.contracts.errors import UnilabError
 from unilab.rl.logging.events import EVENT_FILES, has_scalars
 from unilab.rl.logging.files import written_whole
-from unilab.rl.runtime.folder_lock import locked
-from unilab.rl.runtime.log_folder import CONFIG_FILE, FORMAT_KEY, checkpoints, number_of
+from unilab.rl.runtime.run_folder.lock import locked
+from unilab.rl.runtime.run_folder.log_folder import CONFIG_FILE, FORMAT_KEY, checkpoints, number_of
 
 SUMMARY_FILE = "run_summary.json"
 FORMAT_VERSION = 1

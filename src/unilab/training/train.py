@@ -16,7 +16,7 @@ from unilab.rl.logging.wandb_writer import WandbWriter
 from unilab.rl.runtime.checkpoint import PROVENANCE_KEY, provenance
 from unilab.rl.runtime.distributed import context
 from unilab.rl.runtime.distributed.launcher import DpRankSupervisor
-from unilab.rl.runtime.startup import import_quickly
+from unilab.rl.runtime.process.startup import import_quickly
 from unilab.training import simulator
 from unilab.training.config import trust
 from unilab.training.config.grpo import Function

@@ -13,15 +13,19 @@ from unilab.rl.contracts.env import EnvFactory
 from unilab.rl.contracts.errors import SettingError, UnilabError
 from unilab.rl.contracts.probe import EnvContractProbe, probe_env_contract
 from unilab.rl.logging import OffPolicyLogger
-from unilab.rl.runtime import checkpoint, log_folder
-from unilab.rl.runtime.autosave import SAVE_INTERVAL_S, Autosave
-from unilab.rl.runtime.collector import CollectorJob
-from unilab.rl.runtime.collector_group import CollectorGroup, StopRequested
+from unilab.rl.runtime import checkpoint
+from unilab.rl.runtime.collect.collector import CollectorJob
+from unilab.rl.runtime.collect.group import CollectorGroup, StopRequested
+from unilab.rl.runtime.collect.transport import CollectorError
 from unilab.rl.runtime.device import get_default_device
-from unilab.rl.runtime.folder_lock import locked
 from unilab.rl.runtime.nan_guard import NanGuardCfg
 from unilab.rl.runtime.offpolicy.thread_budget import learner_threads, resolve_torch_thread_runtime
-from unilab.rl.runtime.run_log import Iteration, RunLog
+from unilab.rl.runtime.process.startup import exit_quickly, import_quickly
+from unilab.rl.runtime.process.stop import StopSignals
+from unilab.rl.runtime.run_folder import log_folder
+from unilab.rl.runtime.run_folder.autosave import SAVE_INTERVAL_S, Autosave
+from unilab.rl.runtime.run_folder.lock import locked
+from unilab.rl.runtime.run_folder.run_log import Iteration, RunLog
 from unilab.rl.runtime.seed import (
     apply_training_seed,
     capture_generators,
@@ -30,10 +34,7 @@ from unilab.rl.runtime.seed import (
     seed_of,
 )
 from unilab.rl.runtime.settings import CollectionOptions, positive_int, with_entries
-from unilab.rl.runtime.startup import exit_quickly, import_quickly
-from unilab.rl.runtime.stop import StopSignals
 from unilab.rl.runtime.streams import UpdateStream
-from unilab.rl.runtime.transport import CollectorError
 
 # Keeps the seeds of a resumed run apart from those of its first part.
 _RESUME_STRIDE = 7_919

@@ -10,7 +10,7 @@ from typing import Any
 
 from unilab.rl.contracts.errors import UnilabError
 from unilab.rl.logging.files import written_whole
-from unilab.rl.runtime.startup import import_quickly
+from unilab.rl.runtime.process.startup import import_quickly
 from unilab_migrate import records
 
 PROVENANCE_KEY = records.PROVENANCE_KEY

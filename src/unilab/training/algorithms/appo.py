@@ -8,8 +8,8 @@ from torch import Tensor
 from unilab.rl.algos.appo.resolution import resolve_appo_runtime
 from unilab.rl.contracts.driver import EnvDriver
 from unilab.rl.runtime.device import resolve_torch_device_alias
+from unilab.rl.runtime.process.startup import import_quickly
 from unilab.rl.runtime.settings import CollectionOptions
-from unilab.rl.runtime.startup import import_quickly
 from unilab.training.job import Job
 from unilab.training.plan import Plan
 from unilab.training.playback import load_weights, play_policy

@@ -25,12 +25,12 @@ from unilab.rl.contracts.dotted import resolve_dotted
 from unilab.rl.contracts.errors import SettingError
 from unilab.rl.contracts.sample import flatten_samples
 from unilab.rl.logging import OnPolicyLogger
-from unilab.rl.runtime.autosave import Autosave
 from unilab.rl.runtime.checkpoint import PROVENANCE_KEY, CheckpointError, provenance
 from unilab.rl.runtime.device import get_default_device
 from unilab.rl.runtime.offpolicy.thread_budget import learner_threads, resolve_torch_thread_runtime
+from unilab.rl.runtime.process.stop import StopSignals
+from unilab.rl.runtime.run_folder.autosave import Autosave
 from unilab.rl.runtime.seed import apply_training_seed
-from unilab.rl.runtime.stop import StopSignals
 from unilab.training.config.grpo import runner_config
 from unilab.training.config.merge import Config
 from unilab.training.config.sources import key_of

@@ -24,10 +24,10 @@ from unilab.rl.contracts.errors import SettingError
 from unilab.rl.logging import OnPolicyLogger
 from unilab.rl.logging.events import discard_from
 from unilab.rl.logging.metric_schema import RSL_RL_6_TAGS
-from unilab.rl.runtime.collector_group import STARTUP_ALLOWANCE_S
+from unilab.rl.runtime.collect.group import STARTUP_ALLOWANCE_S
 from unilab.rl.runtime.nan_guard import attach_nan_guard
 from unilab.rl.runtime.offpolicy.thread_budget import learner_threads
-from unilab.rl.runtime.watchdog import StallAlarm
+from unilab.rl.runtime.process.watchdog import StallAlarm
 from unilab.training.config.merge import Config
 from unilab.training.job import Job
 from unilab.training.plan import Plan

@@ -5,7 +5,7 @@ from typing import Any
 
 from unilab.rl.algos.grpo.config import RayConfig
 from unilab.rl.contracts.errors import SettingError
-from unilab.rl.runtime.autosave import SAVE_INTERVAL_S
+from unilab.rl.runtime.run_folder.autosave import SAVE_INTERVAL_S
 from unilab.training.config import grpo as grpo_settings
 
 # The `algo:` section

@@ -15,8 +15,8 @@ from unilab.rl.adapters.rsl_rl.vec_env import RslRlVecEnvAdapter
 from unilab.rl.contracts.errors import SettingError
 from unilab.rl.runtime.checkpoint import CheckpointError
 from unilab.rl.runtime.nan_guard import NonFiniteError
+from unilab.rl.runtime.process.watchdog import StallError
 from unilab.rl.runtime.seed import apply_training_seed
-from unilab.rl.runtime.watchdog import StallError
 
 
 def at_step(number, action):

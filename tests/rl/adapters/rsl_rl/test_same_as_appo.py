@@ -9,7 +9,7 @@ from tests.rl.adapters.rsl_rl.support import STEPS, config, make_runner
 from tests.rl.contracts.envs import Counter, make_counter
 from unilab.rl.algos.appo.behaviour import PolicyBehaviour
 from unilab.rl.algos.appo.models import weights_of
-from unilab.rl.runtime.collector import Collector, CollectorJob
+from unilab.rl.runtime.collect.collector import Collector, CollectorJob
 
 
 @pytest.mark.parametrize("kind", ["tensor", "numpy"])

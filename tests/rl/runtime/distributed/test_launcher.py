@@ -10,7 +10,7 @@ import pytest
 
 from unilab.rl.runtime.distributed.launcher import DpRankSupervisor, launch_torchrun_workers
 from unilab.rl.runtime.distributed.processes import RankError
-from unilab.rl.runtime.reaper import wait_until
+from unilab.rl.runtime.process.reaper import wait_until
 
 REPORT = """
 import json, os, pathlib

@@ -17,11 +17,11 @@ from tests.rl.runtime.ray.support import (
     wait_until,
 )
 from unilab.rl.contracts.errors import SettingError
-from unilab.rl.runtime.collector import CollectorJob
+from unilab.rl.runtime.collect.collector import CollectorJob
+from unilab.rl.runtime.collect.transport import CollectorError, InProcessTransport
 from unilab.rl.runtime.nan_guard import NonFiniteError
 from unilab.rl.runtime.ray import collectors
 from unilab.rl.runtime.ray.plan import PlanError
-from unilab.rl.runtime.transport import CollectorError, InProcessTransport
 from unilab.training.train import train
 
 

@@ -10,11 +10,11 @@ import pytest
 
 from tests.rl.runtime.runners.support import make_clock, make_runner, saved_iterations
 from unilab.rl.contracts.errors import SettingError
-from unilab.rl.runtime import transport_shared
+from unilab.rl.runtime.collect import shared_memory
+from unilab.rl.runtime.collect.transport import CollectorError
 from unilab.rl.runtime.memory import NotEnoughMemoryError
 from unilab.rl.runtime.nan_guard import NonFiniteError
-from unilab.rl.runtime.transport import CollectorError
-from unilab.rl.runtime.watchdog import StallError
+from unilab.rl.runtime.process.watchdog import StallError
 
 
 def fail(runner, folder, error, match):
@@ -65,7 +65,7 @@ def test_a_crashed_collector_is_reported(tmp_path, fault, says):
 
 @pytest.mark.parametrize("transport", ["shared_memory", "in_process"])
 def test_a_hung_env_fails_the_run(tmp_path, transport, monkeypatch):
-    monkeypatch.setattr(transport_shared, "EXIT_GRACE_S", 0.2)
+    monkeypatch.setattr(shared_memory, "EXIT_GRACE_S", 0.2)
     runner = make_runner("sac", transport, {"fault": "hang"}, training={"stall_timeout_s": 3})
     fail(runner, tmp_path, StallError, r"collector 0 \(.*process.*\) stalled.* 3 s")
     assert runner.last_run_summary["status"] == "failed"
@@ -73,7 +73,7 @@ def test_a_hung_env_fails_the_run(tmp_path, transport, monkeypatch):
 
 
 def test_an_env_that_hangs_as_it_is_built_fails_too(tmp_path, monkeypatch):
-    monkeypatch.setattr(transport_shared, "EXIT_GRACE_S", 0.2)
+    monkeypatch.setattr(shared_memory, "EXIT_GRACE_S", 0.2)
     env = {"fault": "hang at start"}
     runner = make_runner("sac", "shared_memory", env, training={"stall_timeout_s": 0.5})
     fail(runner, tmp_path, StallError, "stalled")

@@ -13,11 +13,11 @@ from omegaconf import OmegaConf
 from tests.rl.runtime.runners.support import make_clock, make_runner, saved_iterations
 from unilab.rl.contracts.errors import SettingError
 from unilab.rl.logging.events import EventWriter, read_scalars
-from unilab.rl.runtime import log_folder
-from unilab.rl.runtime.collector import CollectorJob
+from unilab.rl.runtime.collect.collector import CollectorJob
 from unilab.rl.runtime.nan_guard import NanGuard, NanGuardCfg, NonFiniteError, require_finite
 from unilab.rl.runtime.offpolicy.thread_budget import resolve_torch_thread_runtime, torch_thread_env
 from unilab.rl.runtime.placement import resolve_inference_placement
+from unilab.rl.runtime.run_folder import log_folder
 from unilab.training.tensor_runtime import resolve_runtime_settings
 
 

@@ -24,8 +24,6 @@ from unilab.rl.contracts.training_state import (
     copy_training_state,
 )
 from unilab.rl.logging.events import discard_from
-from unilab.rl.runtime import log_folder
-from unilab.rl.runtime.autosave import Autosave
 from unilab.rl.runtime.checkpoint import (
     PROVENANCE_KEY,
     CheckpointError,
@@ -34,8 +32,10 @@ from unilab.rl.runtime.checkpoint import (
     provenance,
     save_checkpoint,
 )
-from unilab.rl.runtime.folder_lock import locked
 from unilab.rl.runtime.nan_guard import NonFiniteError
+from unilab.rl.runtime.run_folder import log_folder
+from unilab.rl.runtime.run_folder.autosave import Autosave
+from unilab.rl.runtime.run_folder.lock import locked
 from unilab.rl.runtime.seed import (
     apply_training_seed,
     capture_generators,

@@ -17,8 +17,8 @@ from unilab.rl.contracts.driver import logged_numbers
 from unilab.rl.contracts.env import REPORTED_REWARD
 from unilab.rl.logging.progress import surviving_closed_output
 from unilab.rl.runtime.nan_guard import NonFiniteError, require_finite
-from unilab.rl.runtime.stop import StopSignals
-from unilab.rl.runtime.watchdog import StallAlarm
+from unilab.rl.runtime.process.stop import StopSignals
+from unilab.rl.runtime.process.watchdog import StallAlarm
 
 
 @contextmanager

@@ -10,7 +10,7 @@ from unilab.rl.algos.appo.models import as_input, build_models, is_plain_gaussia
 from unilab.rl.algos.common.graphs import StepGraphs
 from unilab.rl.contracts.driver import EnvDriver, EnvStep
 from unilab.rl.contracts.errors import SettingError
-from unilab.rl.runtime.collector import CollectorJob, Tensors
+from unilab.rl.runtime.collect.collector import CollectorJob, Tensors
 from unilab.rl.runtime.streams import upload
 
 

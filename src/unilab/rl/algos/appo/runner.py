@@ -11,13 +11,13 @@ from unilab.rl.algos.appo.staging import TensorRolloutStagingPool
 from unilab.rl.contracts.env import EnvFactory
 from unilab.rl.contracts.errors import SettingError
 from unilab.rl.runtime.async_runner import AsyncRunner, Run
-from unilab.rl.runtime.collector import Behaviour, CollectorJob, Tensors
+from unilab.rl.runtime.collect.collector import Behaviour, CollectorJob, Tensors
 from unilab.rl.runtime.ipc.tensor_rollout_ring_buffer import rollout_shapes
 from unilab.rl.runtime.nan_guard import NanGuardCfg
 from unilab.rl.runtime.offpolicy.actor_adapter import import_actor_adapter_modules
 from unilab.rl.runtime.offpolicy.resolution import resolve_actor_adapter_modules
 from unilab.rl.runtime.placement import canonical_device
-from unilab.rl.runtime.run_log import Iteration
+from unilab.rl.runtime.run_folder.run_log import Iteration
 from unilab.rl.runtime.seed import apply_training_seed
 from unilab.rl.runtime.settings import as_plain, positive_int
 from unilab.rl.runtime.streams import Metrics, MetricsReadback

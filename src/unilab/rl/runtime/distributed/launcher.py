@@ -17,9 +17,9 @@ from unilab.process_context import CUDA_VISIBLE_DEVICES, visible_cuda_entries
 from unilab.rl.contracts.errors import SettingError
 from unilab.rl.runtime.distributed import context
 from unilab.rl.runtime.distributed.processes import STOP_GRACE_S, RankError, running_ranks
-from unilab.rl.runtime.reaper import wait_until
-from unilab.rl.runtime.stop import STOP_SIGNALS, StopSignals
-from unilab.rl.runtime.watchdog import watchdog
+from unilab.rl.runtime.process.reaper import wait_until
+from unilab.rl.runtime.process.stop import STOP_SIGNALS, StopSignals
+from unilab.rl.runtime.process.watchdog import watchdog
 
 # How long a healthy rank may take to finish its iteration, save and exit.
 FINISH_GRACE_S = 600.0

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from unilab.rl.contracts.errors import UnilabError
 from unilab.rl.runtime.distributed.context import resolve_dp_rendezvous_path
-from unilab.rl.runtime.reaper import reaper, signal_group, wait_until
+from unilab.rl.runtime.process.reaper import reaper, signal_group, wait_until
 
 STOP_GRACE_S = 10.0
 

@@ -13,7 +13,7 @@ from torch import Tensor
 from unilab.rl.contracts.errors import SettingError
 from unilab.rl.runtime.distributed import context
 from unilab.rl.runtime.distributed.processes import RankError
-from unilab.rl.runtime.reaper import wait_until
+from unilab.rl.runtime.process.reaper import wait_until
 
 _LAST_COLLECTIVE_S = 0.2
 

@@ -7,7 +7,7 @@ import time
 from contextlib import suppress
 from typing import Any
 
-from unilab.rl.runtime.reaper import wait_until
+from unilab.rl.runtime.process.reaper import wait_until
 
 
 def install_parent_watchdog(

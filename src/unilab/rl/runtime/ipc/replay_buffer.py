@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from unilab.rl.runtime.ipc.shared import POLL_S, SharedTensor
-from unilab.rl.runtime.reaper import wait_until
+from unilab.rl.runtime.process.reaper import wait_until
 
 # Shared by the writer and the reader. `published` and `committed` count slots.
 _NAMES = (

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 
 from unilab.rl.runtime.ipc.shared import POLL_S, SharedCounter, SharedTensor
-from unilab.rl.runtime.reaper import wait_until
+from unilab.rl.runtime.process.reaper import wait_until
 
 
 def rollout_shapes(

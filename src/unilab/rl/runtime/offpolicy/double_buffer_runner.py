@@ -20,8 +20,8 @@ from unilab.rl.logging.runtime_manifest_schema import (
     validate_runtime_manifest,
 )
 from unilab.rl.runtime.async_runner import Run
-from unilab.rl.runtime.collector import CollectorJob, Tensors
-from unilab.rl.runtime.collector_report import CollectorStatistics
+from unilab.rl.runtime.collect.collector import CollectorJob, Tensors
+from unilab.rl.runtime.collect.report import CollectorStatistics
 from unilab.rl.runtime.ipc.replay_buffer import ReplayBuffer
 from unilab.rl.runtime.ipc.replay_pipelines.device import (
     DeviceReplayPipeline,
@@ -29,8 +29,6 @@ from unilab.rl.runtime.ipc.replay_pipelines.device import (
 )
 from unilab.rl.runtime.offpolicy import warmup, worker
 from unilab.rl.runtime.offpolicy.actor_adapter import get_offpolicy_actor_adapter
-from unilab.rl.runtime.offpolicy.replay_files import SAVED_REPLAY_MB, ReplayFiles
-from unilab.rl.runtime.offpolicy.reward_scale import RewardScale
 from unilab.rl.runtime.offpolicy.runner import OffPolicyRunner
 from unilab.rl.runtime.placement import (
     InferencePlacement,
@@ -38,7 +36,9 @@ from unilab.rl.runtime.placement import (
     canonical_device,
     resolve_inference_placement,
 )
-from unilab.rl.runtime.run_log import Iteration
+from unilab.rl.runtime.replay.files import SAVED_REPLAY_MB, ReplayFiles
+from unilab.rl.runtime.replay.reward_scale import RewardScale
+from unilab.rl.runtime.run_folder.run_log import Iteration
 from unilab.rl.runtime.settings import RuntimeSettings, positive_int
 from unilab.rl.runtime.streams import MetricsReadback, Readback, upload
 

@@ -13,7 +13,7 @@ from torch import Tensor
 from unilab.rl.contracts.driver import EnvDriver, EnvStep
 from unilab.rl.contracts.errors import SettingError
 from unilab.rl.contracts.observations import split_obs_dict
-from unilab.rl.runtime.collector import CollectorJob, Tensors
+from unilab.rl.runtime.collect.collector import CollectorJob, Tensors
 from unilab.rl.runtime.offpolicy.actor_adapter import get_offpolicy_actor_adapter
 from unilab.rl.runtime.offpolicy.runner import OffPolicyRunner
 from unilab.rl.runtime.offpolicy.schedule import minibatches, plan_updates

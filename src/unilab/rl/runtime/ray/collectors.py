@@ -14,13 +14,13 @@ import numpy as np
 import torch
 
 from unilab.rl.contracts.errors import SettingError, UnilabError
-from unilab.rl.runtime.collector import Collector, CollectorJob, Delivery, Tensors
-from unilab.rl.runtime.collector_report import Report
+from unilab.rl.runtime.collect.collector import Collector, CollectorJob, Delivery, Tensors
+from unilab.rl.runtime.collect.report import Report
+from unilab.rl.runtime.collect.transport import CollectorError
 from unilab.rl.runtime.ray.api import ray
 from unilab.rl.runtime.ray.cluster import HeadWatch, ray_session
 from unilab.rl.runtime.ray.placement import Placement, reserve
 from unilab.rl.runtime.ray.plan import plan_gpus
-from unilab.rl.runtime.transport import CollectorError
 
 logger = logging.getLogger(__name__)
 

@@ -12,8 +12,8 @@ from unittest import mock
 import psutil
 
 from unilab.rl.runtime.distributed.context import exported
+from unilab.rl.runtime.process.reaper import reaper
 from unilab.rl.runtime.ray.api import ray
-from unilab.rl.runtime.reaper import reaper
 
 _PRIVATE_ENV = {
     # Despite its name, this keeps every listener on loopback on Linux too.

@@ -11,7 +11,7 @@ from unilab.rl.runtime.device import get_default_device
 from unilab.rl.runtime.ipc.replay_buffer import ReplayBuffer
 from unilab.rl.runtime.ipc.shared import POLL_S
 from unilab.rl.runtime.memory import require_memory
-from unilab.rl.runtime.reaper import wait_until
+from unilab.rl.runtime.process.reaper import wait_until
 from unilab.rl.runtime.streams import upload
 
 Batch = dict[str, torch.Tensor]

@@ -4,7 +4,7 @@ import sys
 PROGRAM = """
 import atexit, gc, sys
 atexit.register(print, "exit hook")
-from unilab.rl.runtime.startup import exit_quickly, import_quickly
+from unilab.rl.runtime.process.startup import exit_quickly, import_quickly
 import_quickly(["writer"])
 exit_quickly()
 import writer

@@ -15,12 +15,12 @@ from torch import Tensor
 from unilab.rl.contracts.driver import EnvDriver, EnvStep
 from unilab.rl.contracts.env import EnvFactory
 from unilab.rl.contracts.errors import EnvContractError
-from unilab.rl.runtime.collector_report import Report, Reporter
+from unilab.rl.runtime.collect.report import Report, Reporter
 from unilab.rl.runtime.nan_guard import LateCheck, NanGuardCfg, attach_nan_guard, require_finite
 from unilab.rl.runtime.offpolicy.actor_adapter import import_actor_adapter_modules
 from unilab.rl.runtime.offpolicy.thread_budget import apply_torch_thread_runtime
+from unilab.rl.runtime.process.startup import import_quickly
 from unilab.rl.runtime.seed import apply_training_seed, branch_seed, with_seed_moved
-from unilab.rl.runtime.startup import import_quickly
 
 Tensors = dict[str, Tensor]
 

@@ -7,12 +7,12 @@ from contextlib import ExitStack, contextmanager
 import torch
 
 from unilab.rl.contracts.errors import SettingError
-from unilab.rl.runtime.collector import CollectorJob, Delivery, Tensors
-from unilab.rl.runtime.collector_report import CollectorStatistics
+from unilab.rl.runtime.collect.collector import CollectorJob, Delivery, Tensors
+from unilab.rl.runtime.collect.report import CollectorStatistics
+from unilab.rl.runtime.collect.shared_memory import SharedMemoryTransport
+from unilab.rl.runtime.collect.transport import InProcessTransport, Transport
+from unilab.rl.runtime.process.watchdog import StallError
 from unilab.rl.runtime.settings import CollectionOptions
-from unilab.rl.runtime.transport import InProcessTransport, Transport
-from unilab.rl.runtime.transport_shared import SharedMemoryTransport
-from unilab.rl.runtime.watchdog import StallError
 
 POLL_S = 0.2
 STARTUP_ALLOWANCE_S = 120.0

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from unilab.rl.logging import OffPolicyLogger, TraceRecorder
-from unilab.rl.runtime.collector_report import CollectorStatistics
+from unilab.rl.runtime.collect.report import CollectorStatistics
 from unilab.rl.runtime.streams import MetricsReadback
 
 # Groups of named numbers, which ranks pool: `metrics`, `seconds`, `collector_ms` and so on.

@@ -4,7 +4,7 @@ import threading
 
 import pytest
 
-from unilab.rl.runtime.watchdog import watchdog
+from unilab.rl.runtime.process.watchdog import watchdog
 
 
 def test_a_fault_interrupts_a_wait_even_inside_another_watchdog():
@@ -21,7 +21,7 @@ def test_a_fault_interrupts_a_wait_even_inside_another_watchdog():
 def test_a_wait_that_no_signal_interrupts_ends_the_process():
     program = """
 import signal, threading
-from unilab.rl.runtime import watchdog
+from unilab.rl.runtime.process import watchdog
 watchdog.UNWIND_GRACE_S = 0.1
 signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGURG])
 with watchdog.watchdog(lambda: OSError("stuck")):

@@ -17,13 +17,13 @@ import psutil
 import torch
 
 from unilab.rl.contracts.errors import SettingError, UnilabError
-from unilab.rl.runtime.collector import Collector, CollectorJob, Delivery, Tensors
+from unilab.rl.runtime.collect.collector import Collector, CollectorJob, Delivery, Tensors
+from unilab.rl.runtime.collect.transport import CollectorError
 from unilab.rl.runtime.ipc.parent_watchdog import install_parent_watchdog
 from unilab.rl.runtime.ipc.tensor_rollout_ring_buffer import TensorRolloutRingBuffer
 from unilab.rl.runtime.ipc.weight_sync import SharedWeightSync
 from unilab.rl.runtime.offpolicy.thread_budget import torch_thread_env
-from unilab.rl.runtime.stop import STOP_SIGNALS
-from unilab.rl.runtime.transport import CollectorError
+from unilab.rl.runtime.process.stop import STOP_SIGNALS
 
 EXIT_GRACE_S = 5.0
 

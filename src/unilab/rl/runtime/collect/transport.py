@@ -3,8 +3,8 @@
 from typing import Protocol
 
 from unilab.rl.contracts.errors import UnilabError
-from unilab.rl.runtime.collector import Collector, CollectorJob, Delivery, Tensors
-from unilab.rl.runtime.watchdog import StallAlarm
+from unilab.rl.runtime.collect.collector import Collector, CollectorJob, Delivery, Tensors
+from unilab.rl.runtime.process.watchdog import StallAlarm
 
 
 class CollectorError(UnilabError, RuntimeError):

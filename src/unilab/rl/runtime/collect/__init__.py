@@ -1,0 +1,1 @@
+"""Collectors, which step the envs, and the ways that a learner reaches them."""

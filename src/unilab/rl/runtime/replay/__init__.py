@@ -1,0 +1,1 @@
+"""What a run does with replay between storing and training: saving and rescaling."""
