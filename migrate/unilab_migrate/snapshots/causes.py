@@ -20,7 +20,7 @@ _ROUNDING = 1e-3
 
 def describe(gap: Gap) -> str:
     if gap.only:
-        return f"{gap.tensor} is trained {'only now' if gap.only == 'now' else 'no longer'}"
+        return f"{gap.tensor} is trained only {gap.only}, or has changed its shape"
     where = {
         "weights": "at initialisation" if gap.is_first_step else "in its weights, between steps",
         "gradient": "in the gradient",

@@ -68,14 +68,17 @@ class Command:
                 (self._known if self._is_ours(process) else self._strangers).add(process)
         return list(filter(_is_running, self._known))
 
+    def launchers(self) -> set[int]:
+        """The ids of the processes above any of ours."""
+        return {parent.pid for each in self.processes() for parent in _parents(each)}
+
     def end(self, is_waiting: bool) -> None:
         """`is_waiting` says that the trainers are parked in the probe, and will exit when told."""
         # Shells go first, or a script would run its next line, which may publish a result.
         python = {int(path.stem) for path in self._folder.glob("*.python")}
-        running = self.processes()
-        parents = {parent for each in running for parent in _parents(each)}
-        shells = [p for p in running if p in parents and not python & {p.pid, *self._above(p)}]
-        _signal(shells, "kill")
+        shells = self.launchers() - python
+        candidates = (each for each in self.processes() if each.pid in shells)
+        _signal((each for each in candidates if python.isdisjoint(self._above(each))), "kill")
         (self._folder / "stop").touch()
         if is_waiting:
             self._wait(_CLEAN_UP_SECONDS, lambda process: process.pid in python)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 import json
 import re
 import signal
@@ -21,11 +22,15 @@ from unilab_migrate.snapshots.stored import Recording, Step, Tensor
 from unilab_migrate.snapshots.workspace import Workspace
 
 _POLL_SECONDS = 0.05
+#: Listing the machine's processes costs far more than a poll.
+_POLLS_PER_CENSUS = 20
 #: Once one process has made its updates, how long another may go without one. The first is for a
 #: process that has made none, as a collector never does.
 _LINGER_SECONDS, _STRAGGLER_SECONDS = 2, 20
 _PATIENCE_SECONDS = 30
 _SHOWN_LINES, _SHOWN_BYTES = 15, 4000
+# A package, a module or, as an editable install lists neither, the distribution's own name.
+_TOP_LEVEL_NAME = re.compile(r"\n(\w+)(?=/__init__\.py,|\.py,|-[^/\n]*/METADATA,|\n|$)")
 _STOP_SIGNALS = [getattr(signal, n) for n in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, n)]
 
 
@@ -76,16 +81,22 @@ class Job(NamedTuple):
     def _watch(self, command: Command, log: Log, received: list[int]) -> str | None:
         """Wait until there is nothing more to record. Returns what went wrong, if anything."""
         last_update, has_warned = time.monotonic(), False
-        while not received:
-            running = {process.pid for process in command.processes()}
+        for poll in itertools.count():
+            if received:
+                break
             status = command.status
+            if poll % _POLLS_PER_CENSUS == 0 or status is not None:
+                running = {process.pid for process in command.processes()}
             if log.read():
                 last_update = time.monotonic()
             quiet = time.monotonic() - last_update
             if log.fault:
                 return f"the command cannot be recorded, as {log.fault}"
             if log.has_enough:
-                behind = [log.count(pid) for pid in running & log.events.keys()]
+                # One that has said nothing yet may be a trainer that is just starting.
+                running = {process.pid for process in command.processes()}
+                launchers = command.launchers() - log.events.keys()
+                behind = [log.count(pid) for pid in running - launchers]
                 behind = [count for count in behind if count < self.updates]
                 if not behind or quiet > (_STRAGGLER_SECONDS if any(behind) else _LINGER_SECONDS):
                     return None
@@ -132,7 +143,7 @@ class Log:
         return has_news
 
     def count(self, pid: int) -> int:
-        return len(self.events[pid].get("update", ()))
+        return len(self.events.get(pid, {}).get("update", ()))
 
     @property
     def most(self) -> int:
@@ -187,11 +198,10 @@ def _versions(settings: list[dict[str, Any]]) -> dict[str, str]:
     found: dict[str, str] = {}
     for package in distributions(path=path):
         files = package.read_text("RECORD") or package.read_text("top_level.txt") or ""
-        offered = set(re.findall(r"(?m)^(\w+)(?:/__init__\.py,|\.py,|$)", files))
-        metadata = package.metadata
-        name = canonicalize_name(metadata["Name"] or "")
-        if name and not modules.isdisjoint({*offered, name.replace("-", "_")}):
-            found.setdefault(name, metadata["Version"])
+        if not modules.isdisjoint(_TOP_LEVEL_NAME.findall(f"\n{files}")):
+            metadata = package.metadata
+            if metadata["Name"] and metadata["Version"]:
+                found.setdefault(canonicalize_name(metadata["Name"]), metadata["Version"])
     return dict(sorted(found.items()))
 
 

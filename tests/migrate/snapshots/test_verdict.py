@@ -124,7 +124,7 @@ def test_harmless_changes_are_the_same(job, seed, harmless):
         ({"normalize": False}, 1, "in the gradient"),
         ({"groups": ("critic", "critic")}, 2, "actor."),
         ({"seed": 1}, 1, "at initialisation"),
-        ({"width": 17}, 1, "is trained"),
+        ({"width": 17}, 1, "changed its shape"),
         ({"unit": torch.tensor(float("nan"))}, 1, "NaN"),
     ],
 )

@@ -46,6 +46,10 @@ class _AfterImport:
 def _start(folder: str) -> None:
     if os.path.exists(os.path.join(folder, "stop")):
         os._exit(130)  # A driver script has gone on to its next program.
+    if not hasattr(sys, "addaudithook"):  # Without it, the program's writes cannot be taken back.
+        with open(os.path.join(folder, f"{os.getpid()}.jsonl"), "a") as stream:
+            stream.write('{"fault": "it runs a Python older than 3.8"}\n')
+        os._exit(1)
     import unilab_probe_files
 
     open(os.path.join(folder, f"{os.getpid()}.python"), "w").close()

@@ -83,7 +83,7 @@ class _Recorder:
         # A closure computes the gradients inside the step.
         has_closure = any(map(callable, (*args[1:], kwargs.get("closure"))))
         gradients = None if has_closure else _gradients(optimizer, params)
-        self._open[id(params[0])] = [1, [_sample(param) for param in params], gradients]
+        self._open[id(params[0])] = [1, _joined(_samples(params)), gradients]
 
     def after_step(self, optimizer: Any, _args: object, _kwargs: object) -> None:
         params = _parameters(optimizer)
@@ -96,13 +96,12 @@ class _Recorder:
         _, weights, gradients = self._open.pop(id(params[0]))
         if getattr(optimizer, "found_inf", 0):  # Loss scaling cancelled the step.
             return
-        gradients = gradients or _gradients(optimizer, params)
-        stepped = []
-        for index, param in enumerate(params):
-            change = _fingerprint(_sample(param) - weights[index])
-            if any(gradients[index]) or any(change):
-                stepped.append((param, [*_fingerprint(weights[index]), *gradients[index], *change]))
-        if stepped:
+        if gradients is None:
+            gradients = _gradients(optimizer, params)
+        samples = _samples(params)
+        parts = weights, gradients, _joined(samples) - weights
+        prints = _fingerprints(parts, tuple(map(len, samples)))
+        if stepped := [(param, prints[i]) for i, param in enumerate(params) if any(prints[i][2:])]:
             self._record(stepped)
             self.add_noise(optimizer)
 
@@ -124,7 +123,7 @@ class _Recorder:
     def add_noise(self, optimizer: Any) -> None:
         is_due = self.noise and self._updates + 1 >= self._noise_from
         for param in _parameters(optimizer) if is_due else ():
-            weights = _local(param)
+            weights = _local(param.detach())
             if weights.is_floating_point():
                 size = math.copysign(
                     max(torch.finfo(weights.dtype).eps, abs(self.noise)), self.noise
@@ -147,16 +146,20 @@ def _parameters(optimizer: Any) -> list[torch.Tensor]:
     return [param for group in groups for param in group["params"] if param.requires_grad]
 
 
-def _gradients(optimizer: Any, params: list[torch.Tensor]) -> list[list[float]]:
+def _gradients(optimizer: Any, params: list[torch.Tensor]) -> torch.Tensor:
+    joined = _joined(_samples([torch.zeros_like(p) if p.grad is None else p.grad for p in params]))
     scale = getattr(optimizer, "grad_scale", None)
-    scale = 1.0 if scale is None else float(scale)
-    return [[0, 0] if p.grad is None else _fingerprint(_sample(p.grad) / scale) for p in params]
+    return joined if scale is None else joined / float(scale)
 
 
 def _local(tensor: Any) -> torch.Tensor:
     """Of a sharded tensor, the part that this process holds."""
-    tensor = tensor.detach()
     return tensor.to_local() if hasattr(tensor, "to_local") else tensor
+
+
+def _samples(tensors: list[torch.Tensor]) -> list[torch.Tensor]:
+    with torch.no_grad():
+        return list(map(_sample, tensors))
 
 
 def _sample(tensor: torch.Tensor) -> torch.Tensor:
@@ -168,12 +171,33 @@ def _sample(tensor: torch.Tensor) -> torch.Tensor:
         while math.gcd(stride, flat.numel()) > 1:  # Or whole columns would be missed.
             stride += 1
         flat = flat[::stride]
-    return flat.cpu().to(torch.float64, copy=True)
+    return flat if flat.is_cpu else flat.cpu()
 
 
-def _fingerprint(sample: torch.Tensor) -> list[float]:
-    """The norm, and a random projection, which any change moves by about that change's norm."""
-    return [math.sqrt(sample.dot(sample).item()), sample.dot(_signs()[: sample.numel()]).item()]
+def _joined(samples: list[torch.Tensor]) -> torch.Tensor:
+    """One copy of them all, as a call for each would cost as much as a small network's step."""
+    with torch.no_grad():
+        joined = torch.cat(samples)
+    return joined if joined.dtype == torch.float64 else joined.float()
+
+
+def _fingerprints(parts: tuple[torch.Tensor, ...], sizes: tuple[int, ...]) -> list[list[float]]:
+    """For each tensor and part, the norm and a random projection.
+
+    Any change moves the projection by about that change's norm.
+    """
+    rows = torch.stack([*parts, _signs_for(sizes)])
+    blocks = (block.double() for block in rows.split(list(sizes), dim=1))
+    products = torch.stack([block @ block.T for block in blocks]).tolist()
+    return [
+        [value for i in range(len(parts)) for value in (math.sqrt(dots[i][i]), dots[i][-1])]
+        for dots in products
+    ]
+
+
+@functools.lru_cache(maxsize=16)
+def _signs_for(sizes: tuple[int, ...]) -> torch.Tensor:
+    return torch.cat([_signs()[:size] for size in sizes])
 
 
 @functools.lru_cache(maxsize=1)
@@ -181,9 +205,8 @@ def _signs() -> torch.Tensor:
     """The same ±1 on every machine and release. Stored snapshots depend on them."""
     import hashlib
 
-    noise = hashlib.shake_128(b"unilab").digest(_MAX_ELEMENTS)
-    signs = [1.0 if byte & 1 else -1.0 for byte in noise]
-    return torch.tensor(signs, dtype=torch.float64, device="cpu")
+    noise = bytearray(hashlib.shake_128(b"unilab").digest(_MAX_ELEMENTS))
+    return (torch.frombuffer(noise, dtype=torch.uint8) & 1).float() * 2 - 1
 
 
 def _callers() -> Iterator[FrameType]:
