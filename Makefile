@@ -60,7 +60,7 @@ oracle: setup
 
 # Run it on an idle machine. `make bench QUICK=1` is shorter, and `TOPICS=codemod` picks some.
 TOPICS ?= codemod records learners appo_run sac_race ppo learning replay commands \
-	dp_schedule ray_collection grpo_race
+	snapshot dp_schedule ray_collection grpo_race
 bench: setup
 	$(BIN)/python -m compileall -q src migrate
 	for topic in $(TOPICS); do $(BIN)/python -m benchmarks.$$topic $(if $(QUICK),--quick) || exit; done
