@@ -1,12 +1,13 @@
 """The name map: where each old module and name lives in a target, or why it has no home."""
 
 import json
-import re
-from functools import cache, cached_property
+from collections.abc import Collection
+from functools import cache
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from unilab_migrate.dotted import is_within, leaf, parent
+from unilab_migrate.operations.table import Name, NameTable
 
 DATA = Path(__file__).with_name("data")
 #: The targets with a column of their own. "beside", the add-on, has the paths of "here".
@@ -18,19 +19,6 @@ ADDON_MODULES = {
 }
 OLD_PACKAGE = "uni_rl"
 NEW_PACKAGE = "unilab.rl"
-_PATH = re.compile(r"\w+(?:\.\w+)*(?::\w+(?:\.\w+)*)?")
-
-
-class Name(NamedTuple):
-    """The old module or name that a dotted path starts with."""
-
-    old: str
-    """As the path spells it."""
-    origin: str
-    """Where it was defined, which differs for re-exports and names a module merely imported."""
-    new: str | None
-    """None when the target has no successor."""
-    is_module: bool = False
 
 
 def read_table(name: str) -> list[dict[str, str]]:
@@ -59,7 +47,7 @@ def _home(row: dict[str, str], target: str) -> str | None:
     return None if home == "-" else home
 
 
-class NameMap:
+class NameMap(NameTable):
     """The map for one target."""
 
     def __init__(self, target: str, derived: dict[str, Any]) -> None:
@@ -67,18 +55,11 @@ class NameMap:
         self.derived = derived
         self.modules: dict[str, Any] = read_derived("modules")
         self.homes = {old: _home(row, target) for old, row in public_names().items()}
-        self.packages = {row["old"]: row["new"] for row in read_table("packages")}
-
-    @cached_property
-    def _defined(self) -> dict[str, dict[str, str | None]]:
-        by_module: dict[str, dict[str, str | None]] = {}
+        self.origins = {}
         for old, new in self.homes.items():
-            by_module.setdefault(parent(old), {})[leaf(old)] = new
-        return by_module
-
-    def defined_in(self, module: str) -> dict[str, str | None]:
-        """The home of each public name that a module defined in any release."""
-        return self._defined.get(module, {})
+            if old.startswith(OLD_PACKAGE):
+                self.origins.setdefault(new, []).append(old)
+        self.packages: dict[str, str] = {row["old"]: row["new"] for row in read_table("packages")}
 
     def module_homes(self, module: str) -> list[str]:
         """The modules that took an old module's names, the one that took most of them first."""
@@ -110,12 +91,6 @@ class NameMap:
         follows_rename = spelled == leaf(name.origin)
         return f"{self.module_homes(module)[0]}.{leaf(name.new) if follows_rename else spelled}"
 
-    def member(self, origin: str, name: str) -> str | None:
-        """What a method of an old class is called now. None when the target lacks it."""
-        if name in self.derived["lacks"].get(origin, ()):
-            return None
-        return self.derived["renamed"].get(f"{origin}.{name}", name)
-
     def find(self, path: str) -> Name | None:
         """What a dotted path starts with, or None when it is not an old path."""
         module = path
@@ -136,14 +111,8 @@ class NameMap:
         found = self.find(origin)
         return found._replace(old=old) if found else Name(old, origin, origin)
 
-    @cached_property
-    def origins(self) -> dict[str | None, list[str]]:
-        """By new path, the names of `uni_rl` that went there."""
-        found: dict[str | None, list[str]] = {}
-        for old, new in self.homes.items():
-            if old.startswith(OLD_PACKAGE):
-                found.setdefault(new, []).append(old)
-        return found
+    def merely_imported(self, module: str) -> Collection[str]:
+        return self.modules.get(module, {}).get("imports", ())
 
     def is_known(self, name: Name) -> bool:
         """Whether any release had it. Forks add names and modules of their own."""
@@ -152,24 +121,6 @@ class NameMap:
         return (
             name.is_module or is_lost or name.origin in self.homes or leaf(name.origin) in private
         )
-
-    def resolve(self, path: str, patched: bool = False) -> str | None:
-        """The new spelling of `a.b.c` or `a.b:c`: itself if not old, None with no successor."""
-        if not _PATH.fullmatch(path):
-            return None if is_within(path, OLD_PACKAGE) else path
-        dotted = path.replace(":", ".")
-        name = self.find(dotted)
-        if name is None:
-            return path
-        rest = dotted[len(name.old) :].split(".")[1:]
-        # An attribute is the same object by whichever module its owner is reached.
-        new = self.holder(name) or (None if patched and not rest else name.new)
-        member = self.member(name.origin, rest[0]) if rest else ""
-        if new is None or member is None:
-            return None
-        if ":" in path and not name.is_module and "." in new:
-            new = f"{parent(new)}:{leaf(new)}"
-        return ".".join([new, member, *rest[1:]]) if rest else new
 
     def advice(self, path: str) -> str:
         """One sentence on an old path that has no successor: why, and what to do."""

@@ -8,9 +8,9 @@ import tomlkit
 
 from tests.migrate.support import migrate, run, write_tree
 from unilab.rl.logging.metric_schema import metric_spec
-from unilab_migrate.migrations.rl_imports.calls import Calls
 from unilab_migrate.migrations.rl_imports.metrics import NEW_TAGS
 from unilab_migrate.migrations.rl_imports.pins import NEEDS
+from unilab_migrate.operations.keywords import Calls
 from unilab_migrate.syntax.specifiers import overlap
 
 OLD_IMPORT = "from uni_rl.env_contract import EnvFactory\n"

@@ -20,6 +20,10 @@ class Model:
     #: Set by the tracer that is given this model.
     tracer: Tracer
 
+    def __init__(self, exports: Callable[[str, str], bool] = lambda module, name: False) -> None:
+        #: Whether `from module import *` may bring in a name.
+        self.exports = exports
+
     def outside_instance(self, dotted: str) -> Value | None:
         """An instance of a class that the project imports."""
         return None
@@ -54,7 +58,3 @@ class Model:
     def by_name(self, name: str, value: Value) -> Value:
         """The value, with what the name of its variable, attribute or key suggests."""
         return value
-
-    def exports(self, module: str, name: str) -> bool:
-        """Whether `from module import *` may bring in a name."""
-        return False

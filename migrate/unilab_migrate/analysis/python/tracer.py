@@ -40,6 +40,10 @@ class Tracer:
     def either(self, code: PythonFragment, nodes: list[ast.expr]) -> Value:
         return v.union(self.value(code, node) for node in nodes)
 
+    def paths(self, code: PythonFragment, node: ast.expr) -> list[str]:
+        """The dotted paths of the modules, or names from outside, that an expression may be."""
+        return sorted(e.dotted for e in self.value(code, node) if isinstance(e, v.Imported))
+
     def _narrowed(self, code: PythonFragment, node: ast.expr) -> Value:
         if not isinstance(node, (ast.Name, ast.Attribute, ast.Subscript)):
             return self._expression(code, node)

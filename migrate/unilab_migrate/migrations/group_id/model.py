@@ -28,6 +28,7 @@ from unilab_migrate.syntax.python import PythonFragment
 STAND_IN = re.compile(
     r"_+Sample|_*(Fake|Stub|Mock|Dummy)\w*Sample|_*Sample(Like|Stub|Mock|Protocol|Mixin)"
 )
+_HOMES = (".types", ".sample")
 _FIELD_TABLES = ("__dataclass_fields__", "model_fields", "__fields__")
 _TO_DICT = words("builtins.vars dataclasses.asdict attr.asdict attrs.asdict")
 _FRAME_MAKERS = words("DataFrame json_normalize from_records from_dicts from_list from_pylist")
@@ -41,6 +42,7 @@ class SampleModel(Model):
     strings = FIELDS
 
     def __init__(self, project: Project) -> None:
+        super().__init__(lambda module, name: name == "Sample" and module.endswith(_HOMES))
         self._hooks = Hooks(project)
 
     def outside_instance(self, dotted: str) -> Value | None:
@@ -131,6 +133,3 @@ class SampleModel(Model):
 
     def by_name(self, name: str, value: Value) -> Value:
         return named(name, value)
-
-    def exports(self, module: str, name: str) -> bool:
-        return name == "Sample" and module.endswith((".types", ".sample"))

@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator
 
 from unilab_migrate.analysis.python import values as v
+from unilab_migrate.analysis.python.accesses import BY_NAME
 from unilab_migrate.analysis.python.calls import FROM_DICT
 from unilab_migrate.analysis.python.parameters import items_given_to
 from unilab_migrate.analysis.python.structure import SEQUENCES, user_of
@@ -16,8 +17,6 @@ from unilab_migrate.migrations.group_id.sites import Site
 from unilab_migrate.migrations.group_id.spelling import TELLING_FIELDS
 from unilab_migrate.syntax.nodes import called_name, last_name, text_of
 
-# Their first two arguments are an object and an attribute's name. `object` is `patch.object`.
-_BY_NAME = ("getattr", "setattr", "hasattr", "delattr", "__setattr__", "__getattribute__", "object")
 # pydantic's decorators that take the names of fields, and its methods' keywords that do.
 _OF_FIELDS = ("validator", "field_validator", "field_serializer")
 _FIELD_KEYWORDS = ("update", "include", "exclude")
@@ -120,12 +119,12 @@ def _compared(judge: Receivers, node: ast.AST, test: ast.Compare) -> Site | None
 
 def _argument(judge: Receivers, node: ast.AST, call: ast.Call) -> Site | None:
     name = called_name(call)
-    if name in _BY_NAME and call.args[1:2] == [node]:
+    if name in BY_NAME and call.args[1:2] == [node]:
         return judge.of_expression(node, call.args[0])
     if isinstance(call.func, ast.Attribute) and call.args[:1] == [node]:
         if name in ("get", "pop", "setdefault"):
             return key_of(judge, node, call.func.value)
-        if name in _BY_NAME:
+        if name in BY_NAME:
             return judge.of_expression(node, call.func.value)
     if name == "attrgetter":
         user, items = user_of(judge.code, call), UNKNOWN
@@ -155,7 +154,7 @@ def indirect_sites(judge: Receivers) -> Iterator[tuple[ast.AST, Site]]:
     """Strings that reach `getattr(sample, name)` through a variable."""
     code = judge.code
     for call in code.near("attr(") if _INDIRECT.search(code.text) else ():
-        if not isinstance(call, ast.Call) or called_name(call) not in _BY_NAME:
+        if not isinstance(call, ast.Call) or called_name(call) not in BY_NAME:
             continue
         if len(call.args) < 2 or isinstance(call.args[1], ast.Constant):
             continue

@@ -9,7 +9,7 @@ from pathlib import Path, PurePosixPath
 from urllib.parse import quote, urlsplit
 
 import unilab_migrate
-from unilab_migrate.migrations.rl_imports.entries import Wanted
+from unilab_migrate.operations.entries import Wanted
 
 ADDON = "unilab-addon"
 #: The folder of the repository that each distribution holding this tool is built from.

@@ -7,13 +7,13 @@ from functools import cached_property
 from itertools import pairwise
 from typing import TYPE_CHECKING, cast
 
-from unilab_migrate.migrations.rl_imports import entries
+from unilab_migrate.operations import entries
 from unilab_migrate.syntax.dependencies import Dependency, normalised
 from unilab_migrate.syntax.excerpt import Edit
 from unilab_migrate.syntax.fragment import Fragment, Spans
 
 if TYPE_CHECKING:
-    from unilab_migrate.migrations.rl_imports.migration import Migration
+    from unilab_migrate.migrations.rl_imports.migration import RlMigration
     from unilab_migrate.syntax.shell import ShellFragment
     from unilab_migrate.syntax.toml_spans import Entry
 
@@ -39,7 +39,7 @@ _IN_BRACKETS = re.compile(r"(?<![\w./-])([\w./-]+)(\[[\w, -]*\buni[-_]rl\b[\w, -
 
 
 class Extras:
-    def __init__(self, migration: Migration, found: dict[Fragment, list[Dependency]]) -> None:
+    def __init__(self, migration: RlMigration, found: dict[Fragment, list[Dependency]]) -> None:
         self._migration, self._found = migration, found
 
     def is_unilab(self, fragment: Fragment) -> bool:

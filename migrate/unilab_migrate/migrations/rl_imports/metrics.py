@@ -3,8 +3,8 @@
 import ast
 import re
 
-from unilab_migrate.migrations.rl_imports.migration import Migration
-from unilab_migrate.migrations.rl_imports.receivers import Receivers
+from unilab_migrate.operations.migration import Migration
+from unilab_migrate.operations.receivers import Receivers
 from unilab_migrate.syntax.nodes import assigned_value, called_name, last_name, text_of
 from unilab_migrate.syntax.python import PythonFragment
 

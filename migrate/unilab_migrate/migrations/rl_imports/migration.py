@@ -1,114 +1,92 @@
-"""What the parts of the rule share during one run."""
+"""What is particular to the move from `uni_rl`, as the general operations ask for it."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-from functools import cached_property
+import ast
+import re
 from typing import TYPE_CHECKING
 
-from unilab_migrate.dotted import leaf
-from unilab_migrate.migrations.rl_imports.symbols import Symbols
-from unilab_migrate.names import NEW_PACKAGE, OLD_PACKAGE, Name, NameMap, name_map, public_names
+from unilab_migrate.dotted import is_within
+from unilab_migrate.migrations.rl_imports import settings
+from unilab_migrate.names import NEW_PACKAGE, OLD_PACKAGE, NameMap, name_map, public_names
+from unilab_migrate.operations.migration import Migration
+from unilab_migrate.syntax.nodes import called_name
 
 if TYPE_CHECKING:
-    from unilab_migrate.engine.rule import Edit, Rule
+    from unilab_migrate.engine.rule import Rule
     from unilab_migrate.migrations.rl_imports.evidence import Layout
-    from unilab_migrate.migrations.rl_imports.prefixes import Prefixes
     from unilab_migrate.migrations.rl_imports.target import Simulator
+    from unilab_migrate.operations.table import Name
     from unilab_migrate.syntax.fragment import Fragment
+    from unilab_migrate.syntax.python import PythonFragment
+    from unilab_migrate.syntax.source import SourceFile
 
 _WRAPPER = "uni_rl.algos.rsl_rl.RslRlVecEnvWrapper"
 _UPSTREAM_ADAPTER = (
     "upstream's RslRlVecEnvAdapter takes no NumPy envs and gives no final observation, so "
     "time-outs bootstrap differently. Check that the env returns tensors, and compare a run."
 )
+_REMEDIES = {
+    "backend_device_binder": "delete it, and bind the simulator's device in the env factory",
+    "use_cuda_graph_": "delete it, as a CUDA graph now covers a whole update",
+    "devices": "choose them with CUDA_VISIBLE_DEVICES, and give a launcher only world_size",
+}
+_FAST_SAC = "uni_rl.algos.fast_sac.learner.FastSACLearner"
+_ACTOR_HOOK = ("_actor_loss_tensors", "_actor_objective")
 
 
-class Migration:
+class RlMigration(Migration):
+    names: NameMap
+    library = "unilab"
+    stems = (OLD_PACKAGE, NEW_PACKAGE)
+    retired = outside = (OLD_PACKAGE,)
+    refused_keywords = re.compile(r"backend_device_binder|use_cuda_graph_(?:actor|critic)\w*")
+
     def __init__(self, rule: Rule, target: str, layout: Layout, simulator: Simulator) -> None:
-        self.rule, self.project, self.layout = rule, rule.project, layout
-        self.symbols = Symbols(rule.project, layout)
-        self.target, self.simulator = target, simulator
+        super().__init__(rule)
+        self.target, self.layout, self.simulator = target, layout, simulator
+        self.names = name_map(target)
+        #: Whether the names that upstream 1.3 has in `unilab.rl` move. Beside it, they stay.
+        self._moves_unilab_rl = target != "beside" and not layout.owns_unilab_rl
+        self.holders = ("unilab", NEW_PACKAGE) if self._moves_unilab_rl else ()
         #: Where this run moves each old name, outside docs.
         self.moved: dict[str, list[tuple[Fragment, int]]] = {}
-        self.has_moved_code = False
         #: Findings that hold only if the project builds an off-policy runner itself.
         self.rejected_by_builders: list[tuple[Fragment, int, str]] = []
-        #: The places that will still need `unilab-rl` afterwards.
-        self.remaining: list[str] = []
-        #: The last release of each name that is among them.
+        #: The last release of each name that stays on `unilab-rl`.
         self.last_releases: set[str] = set()
         #: Each `"uni_rl"` that is given to `find_spec`, with its span.
         self.guards: list[tuple[Fragment, int, int]] = []
-        self.first_edit: tuple[Fragment, int] | None = None
-        #: The new spelling of each name that this run moves and that changed.
-        self.renamed: dict[str, str] = {}
-        #: The fragments that named them, with the old spelling.
-        self.arrivals: set[tuple[Fragment, str]] = set()
-        #: Those that some module had imported, and keeps no alias for.
-        self.unbound: set[str] = set()
-
-    @cached_property
-    def names(self) -> NameMap:
-        return name_map(self.target)
-
-    @cached_property
-    def moves_unilab_rl(self) -> bool:
-        """Whether the names that upstream 1.3 has in `unilab.rl` move. Beside it, they stay."""
-        return self.target != "beside" and not self.layout.owns_unilab_rl
-
-    @cached_property
-    def prefixes(self) -> Prefixes:
-        from unilab_migrate.migrations.rl_imports.prefixes import Prefixes
-
-        return Prefixes(self)
 
     def find(self, path: str) -> Name | None:
-        """The old module or name that `path` starts with, unless that is the project's own."""
-        if path.startswith(OLD_PACKAGE) or (path.startswith(NEW_PACKAGE) and self.moves_unilab_rl):
+        if path.startswith(OLD_PACKAGE) or (path.startswith(NEW_PACKAGE) and self._moves_unilab_rl):
             return self.names.find(path)
         return None
 
-    def edit(self, fragment: Fragment, offset: int, message: str, *edits: Edit) -> bool:
-        done = self.rule.edit(fragment, offset, message, *edits)
-        if done and not self.first_edit:
-            self.first_edit = fragment, offset
-        self.has_moved_code |= done and not fragment.in_docs
-        return done
+    def is_new(self, path: str) -> bool:
+        return is_within(path, "unilab")
 
-    def move(self, fragment: Fragment, offset: int, message: str, *edits: Edit) -> None:
-        """Rewrite a use of the old package, which stays in use if that is not possible."""
-        if not self.edit(fragment, offset, message, *edits):
-            self.remains(fragment, offset)
+    def origins_of(self, path: str, is_frozen: bool) -> tuple[list[str], bool]:
+        name = self.find(path)
+        new = name.new if name and name.old == path else path
+        if name and new != path and path.startswith(OLD_PACKAGE):
+            return [name.origin] if new else [], True
+        return self.names.origins.get(new, []) if new else [], False
 
-    def leave(
-        self, fragment: Fragment, offset: int, message: str, name: Name | None = None
-    ) -> None:
-        """Report a use of the old package that stays. In prose it breaks nothing."""
-        report = self.rule.note if fragment.language == "inline" else self.rule.manual
-        report(fragment, offset, message)
-        if name is None or name.old.startswith(OLD_PACKAGE):
-            self.remains(fragment, offset, name)
+    def is_foreign(self, file: SourceFile) -> bool:
+        return self.layout.is_copied(file)
 
-    def remains(self, fragment: Fragment, offset: int, name: Name | None = None) -> None:
-        if fragment.in_docs or OLD_PACKAGE not in fragment.text:
+    def matters(self, text: str) -> bool:
+        return OLD_PACKAGE in text.lower() or NEW_PACKAGE in text or settings.TIMEOUT_KEY in text
+
+    def check_value(self, fragment: Fragment, start: int, end: int) -> None:
+        if fragment.language == "inline":
             return
-        self.remaining.append(f"{fragment.file.name}:{fragment.position(offset)[0]}")
-        if name and name.origin in public_names():
-            self.last_releases.add(public_names()[name.origin]["last_release"])
-
-    def arrived(self, fragment: Fragment, offset: int, name: Name) -> None:
-        """Remember a name that moved, and ask for a look if it no longer behaves the same."""
-        old, new = leaf(name.old), leaf(name.new or name.old)
-        is_live = fragment.file.editable and not (fragment.in_docs or fragment.skipped(offset))
-        if is_live:
-            self.moved.setdefault(name.origin, []).append((fragment, offset))
-        if is_live and old != new and not name.is_module:
-            self.renamed[old] = new
-            self.arrivals.add((fragment, old))
-        if name.origin == _WRAPPER and self.target == "upstream" and not fragment.in_docs:
-            self.rule.manual(fragment, offset, _UPSTREAM_ADAPTER)
+        for hit in settings.TIMEOUT_OVERRIDE.finditer(fragment.text, start, end):
+            self.rejects_setting(fragment, hit.start(), settings.TIMEOUT_ADVICE)
+        for hit in settings.OLD_VARIABLE.finditer(fragment.text, start, end):
+            message = f"unilab reads no UNI_RL_* variable, so it ignores {hit[0]}"
+            self.rule.note(fragment, hit.start(), message)
 
     def rejects_setting(self, fragment: Fragment, offset: int, message: str) -> None:
         """Report a setting that is gone. Beside the simulators, their scripts still take it."""
@@ -117,24 +95,47 @@ class Migration:
         else:
             self.rule.manual(fragment, offset, message)
 
-    @contextmanager
-    def guarding(self, fragment: Fragment) -> Iterator[None]:
-        """A file that fails keeps its old imports, and so needs the old package."""
-        with self.rule.guarding(fragment.file):
-            yield
-        if fragment.file in self.rule.failures:
-            self.remains(fragment, 0)
+    def check_override(
+        self, code: PythonFragment, method: ast.AST, offset: int, origin: str
+    ) -> None:
+        if (
+            origin == _FAST_SAC
+            and vars(method)["name"] in _ACTOR_HOOK
+            and _has_three_results(method)
+        ):
+            message = (
+                "up to unilab-rl 1.4.0 this hook gave three values. It now gives the loss and the "
+                "entropy: drop the third."
+            )
+            self.rule.manual(code, offset, message)
 
-    def split_advice(self, module: str) -> str:
-        """Why a module that is used as a whole cannot be followed, and what to do."""
-        homes = self.names.module_homes(module)
-        if not homes:
-            return self.names.advice(module)
-        if len(homes) > 1:
-            fate = f"was split over {', '.join(homes)}"
-        else:
-            fate = f"became {homes[0]}, which does not offer all of its names as they were"
-        return (
-            f"{module} {fate}. Import each name that you need from its new module; "
-            f"`unilab-migrate explain {module}.NAME` says which."
-        )
+    def keyword_remedy(self, callable_path: str, keyword: str) -> str | None:
+        return next((text for start, text in _REMEDIES.items() if keyword.startswith(start)), None)
+
+    def rename_advice(self, old: str, new: str) -> str:
+        return f"if this is a SAC or FlashSAC learner or runner, rename {old} to {new}."
+
+    def remains(self, fragment: Fragment, offset: int, name: Name | None = None) -> bool:
+        is_needed = super().remains(fragment, offset, name)
+        if is_needed and name and name.origin in public_names():
+            self.last_releases.add(public_names()[name.origin]["last_release"])
+        return is_needed
+
+    def arrived(self, fragment: Fragment, offset: int, name: Name) -> bool:
+        is_live = super().arrived(fragment, offset, name)
+        if is_live:
+            self.moved.setdefault(name.origin, []).append((fragment, offset))
+        if name.origin == _WRAPPER and self.target == "upstream" and not fragment.in_docs:
+            self.rule.manual(fragment, offset, _UPSTREAM_ADAPTER)
+        return is_live
+
+
+def _has_three_results(method: ast.AST) -> bool:
+    """Whether the actor's hook returns three values, or takes three from the inherited one."""
+    for node in ast.walk(method):
+        values = node.value if isinstance(node, ast.Return) else None
+        if isinstance(node, ast.Assign) and called_name(node.value) in _ACTOR_HOOK:
+            values = node.targets[0]
+        if isinstance(values, ast.Tuple) and len(values.elts) == 3:
+            return True
+    return False

@@ -12,14 +12,15 @@ from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
 
+from unilab_migrate.analysis.python.accesses import reflected
+from unilab_migrate.analysis.python.values import Imported
 from unilab_migrate.dotted import is_within, leaf
-from unilab_migrate.migrations.rl_imports.symbols import Untouched, reflected
 from unilab_migrate.names import OLD_PACKAGE
 from unilab_migrate.syntax.kinds import DOCS
 from unilab_migrate.syntax.nodes import called_name, text_of
 
 if TYPE_CHECKING:
-    from unilab_migrate.migrations.rl_imports.migration import Migration
+    from unilab_migrate.migrations.rl_imports.migration import RlMigration
     from unilab_migrate.syntax.fragment import Fragment
     from unilab_migrate.syntax.python import PythonFragment
 
@@ -67,7 +68,7 @@ def _generic_command(algorithm: str) -> str:
 class Plugins:
     """Each finding asks for a change of habit, so only the run that moves the code gives it."""
 
-    def __init__(self, migration: Migration) -> None:
+    def __init__(self, migration: RlMigration) -> None:
         self._migration, self._rule = migration, migration.rule
 
     def report(self, visited: Sequence[PythonFragment]) -> None:
@@ -139,18 +140,19 @@ class Plugins:
     def _patches(self, code: PythonFragment) -> Iterator[tuple[ast.AST, str]]:
         """Each assignment into the old package, with the path of what it changes."""
         for node in code.nodes if OLD_PACKAGE in code.text else ():
-            meanings: Sequence[object] = ()
+            meanings: Sequence[str] = ()
             if isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Store):
-                meanings = self._migration.symbols.meanings(code, node.value)
+                meanings = self._movable(code, node.value)
             elif isinstance(node, ast.Call) and node.args:
                 if called_name(node) in ("setattr", "object") and (access := reflected(node)):
-                    meanings = self._migration.symbols.meanings(code, access[0])
+                    meanings = self._movable(code, access[0])
                 elif called_name(node) == "patch":
-                    meanings = [text_of(node.args[0])]
-            for path in meanings:
-                is_moved = isinstance(path, str) and not isinstance(path, Untouched)
-                if is_moved and is_within(str(path), OLD_PACKAGE):
-                    yield node, str(path)
+                    meanings = [text_of(node.args[0]) or ""]
+            yield from ((node, path) for path in meanings if is_within(path, OLD_PACKAGE))
+
+    def _movable(self, code: PythonFragment, node: ast.expr) -> list[str]:
+        traced = self._migration.tracer.value(code, node)
+        return sorted(e.dotted for e in traced if isinstance(e, Imported) and not e.is_frozen)
 
     @cached_property
     def _runs_scripts(self) -> bool:

@@ -3,7 +3,7 @@
 import ast
 import re
 
-from unilab_migrate.migrations.rl_imports.migration import Migration
+from unilab_migrate.migrations.rl_imports.migration import RlMigration
 from unilab_migrate.syntax.excerpt import Edit
 from unilab_migrate.syntax.nodes import ancestors, called_name, last_name, text_of
 from unilab_migrate.syntax.python import PythonFragment
@@ -15,7 +15,7 @@ _VERSION_ADVICE = (
 )
 
 
-def move_guards(migration: Migration) -> None:
+def move_guards(migration: RlMigration) -> None:
     """`find_spec("uni_rl")` moves only once no import that it may protect stays behind."""
     staying = next(iter(migration.remaining), None)
     for code, start, end in migration.guards:
@@ -29,7 +29,7 @@ def move_guards(migration: Migration) -> None:
             migration.move(code, start, "uni_rl is now unilab", Edit(start, end, "unilab"))
 
 
-def report_version_tests(migration: Migration, code: PythonFragment) -> None:
+def report_version_tests(migration: RlMigration, code: PythonFragment) -> None:
     if migration.target == "beside" or not re.search(r"__version__|unilab[-_]rl", code.text):
         return
     for node in dict.fromkeys([*code.near("__version__"), *code.near("unilab")]):
@@ -37,12 +37,12 @@ def report_version_tests(migration: Migration, code: PythonFragment) -> None:
             migration.rule.manual(code, code.span(node)[0], _VERSION_ADVICE)
 
 
-def _is_old_version(migration: Migration, code: PythonFragment, node: ast.AST) -> bool:
+def _is_old_version(migration: RlMigration, code: PythonFragment, node: ast.AST) -> bool:
     if isinstance(node, ast.Call) and node.args:
         asks = called_name(node) in ("version", "get_distribution", "distribution")
         return asks and text_of(node.args[0]) in ("unilab-rl", "unilab_rl")
     if isinstance(node, ast.expr) and last_name(node) == "__version__":
-        return "uni_rl.__version__" in migration.symbols.meanings(code, node)
+        return "uni_rl.__version__" in migration.tracer.paths(code, node)
     return False
 
 

@@ -8,20 +8,21 @@ from contextlib import contextmanager
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from unilab_migrate.migrations.rl_imports import entries, pins
+from unilab_migrate.migrations.rl_imports import pins
 from unilab_migrate.migrations.rl_imports.addon import is_installed_as_unilab, places_for
 from unilab_migrate.migrations.rl_imports.distribution import ADDON, default_requirement
-from unilab_migrate.migrations.rl_imports.entries import Wanted
 from unilab_migrate.migrations.rl_imports.evidence import IMPORTS_OLD_PACKAGE
 from unilab_migrate.migrations.rl_imports.extras import OLD, OLD_EXTRA, REVISION_ADVICE, Extras
+from unilab_migrate.operations import entries
+from unilab_migrate.operations.entries import Wanted
 from unilab_migrate.syntax.dependencies import Dependency, dependencies, embedded_lists, normalised
 from unilab_migrate.syntax.excerpt import CannotEmbed, Edit
-from unilab_migrate.syntax.fragment import Fragment, Spans
+from unilab_migrate.syntax.fragment import Fragment
 from unilab_migrate.syntax.kinds import DOCS
 from unilab_migrate.syntax.specifiers import overlap
 
 if TYPE_CHECKING:
-    from unilab_migrate.migrations.rl_imports.migration import Migration
+    from unilab_migrate.migrations.rl_imports.migration import RlMigration
 
 _USE_IN_CODE = IMPORTS_OLD_PACKAGE.pattern + rb"""|(?:import_module|__import__)\(f?["']uni_rl\b"""
 _USE_IN_CONFIG = rb"(?m)^[^#\n]*(?:(?<![\w./-])uni_rl\.\w|import uni_rl\b)"
@@ -58,20 +59,12 @@ _RENAMED_FORK = (
 
 
 class Requirements:
-    def __init__(self, migration: Migration) -> None:
+    def __init__(
+        self, migration: RlMigration, found: dict[Fragment, list[Dependency]], locks: list[Fragment]
+    ) -> None:
         self._migration, self._rule = migration, migration.rule
-        self._found: dict[Fragment, list[Dependency]] = {}
+        self._found, self._locks = found, locks
         self._allowing_urls: set[Fragment] = set()
-        self.locks: list[Fragment] = []
-
-    def collect(self, fragment: Fragment) -> Spans:
-        """Remember a fragment's requirements, and return where they stand."""
-        found = self._found[fragment] = dependencies(fragment)
-        spans = [(entry.start, entry.end) for entry in found]
-        for listing in embedded_lists(fragment):
-            self.collect(listing)
-            spans.append((listing.parts[0].start, listing.parts[0].end))
-        return Spans(spans)
 
     def rewrite(self) -> None:
         migration = self._migration
@@ -82,7 +75,7 @@ class Requirements:
             self._add_addon(old_extra)
         else:
             return
-        for lock in self.locks:
+        for lock in self._locks:
             is_dropped = (
                 OLD in lock.text and migration.target != "beside" and not self._still_needed
             )

@@ -1,32 +1,25 @@
-"""Python strings that name the old package: paths, its distribution, and code."""
+"""Python strings that name the old distribution, the old package as a whole, or a lost setting."""
 
 import ast
 import re
-from collections.abc import Iterator
-from typing import cast
+from collections.abc import Collection
 
-from unilab_migrate.migrations.rl_imports import paths
-from unilab_migrate.migrations.rl_imports.calls import TARGET_KEYS, report_config_keys
-from unilab_migrate.migrations.rl_imports.migration import Migration
-from unilab_migrate.migrations.rl_imports.renames import is_type_expression
+from unilab_migrate.migrations.rl_imports import settings
+from unilab_migrate.migrations.rl_imports.migration import RlMigration
 from unilab_migrate.names import NEW_PACKAGE, OLD_PACKAGE
-from unilab_migrate.syntax.excerpt import Edit, Excerpt, indented
-from unilab_migrate.syntax.fragment import Spans
+from unilab_migrate.operations.move import paths
+from unilab_migrate.operations.move.strings import LOGGERS, Strings
+from unilab_migrate.syntax.excerpt import Edit
 from unilab_migrate.syntax.nodes import called_name, enclosing, text_of
-from unilab_migrate.syntax.python import PythonFragment
 
 _OLD_NAME = re.compile(r"[uU](?:(?i:ni[-_]rl|nilab[-_]+rl)|nilab\.rl)")
-_OPENING = re.compile(r"""([a-zA-Z]*)('''|\"\"\"|'|")""")
-_WHOLE_PATH = re.compile(r"(uni_rl|unilab\.rl)(\.\w+)*(:\w+(\.\w+)*)?")
 _DISTRIBUTION = re.compile(r"(?i)unilab[-_]+rl")
 _INSTALLS = re.compile(
     r"(?i)^unilab[-_]+rl *[\[=<>~@]|unilab\[[^]]*uni[-_]rl|--extra[ =]uni[-_]rl"
     r"|\b(install|add) [^\n/]*unilab[-_]+rl"
 )
 _METADATA = ("version", "distribution", "metadata", "get_distribution", "requires", "from_name")
-_LOGGERS = ("getLogger", "get_logger", "at_level", "set_level", "assertLogs")
 _SHOWS = re.compile(r"print|warn(ing)?|info|error|(importor)?skip(if)?")
-_PATCHERS = ("patch", "setattr", "delattr", "spy")
 _TAKE_LABELS = re.compile(
     r"(Pure)?(Posix)?Path|join(path)?|r?glob|chdir|isdir|exists|open|m(ake|k)dirs?|print|init"
 )
@@ -36,77 +29,33 @@ _LABEL = re.compile(
 )
 
 
-class Strings:
-    def __init__(
-        self, migration: Migration, code: PythonFragment, followed: set[ast.AST], listed: Spans
-    ) -> None:
-        self._migration, self._code = migration, code
-        self._followed, self._listed = followed, listed
+class RlStrings(Strings):
+    _migration: RlMigration
 
-    def move(self) -> Iterator[PythonFragment]:
-        """Deal with every string. Yields those that are run as programs."""
-        code = self._code
-        words = dict.fromkeys([*_OLD_NAME.findall(code.text), paths.TIMEOUT_KEY])
-        for node in dict.fromkeys(node for word in words for node in code.near(word)):
-            self._check_timeout(node)
-            holder = code.parent_of(node)
-            is_string = isinstance(node, ast.JoinedStr) or text_of(node) is not None
-            if not is_string or isinstance(holder, ast.JoinedStr) or node in self._followed:
-                continue
-            start, end = code.span(node)
-            is_own_package = code.file.path.name == "setup.py" and (
-                getattr(enclosing(code, node, ast.keyword), "arg", "") == "packages"
-            )
-            written = code.source(node)
-            matters = _OLD_NAME.search(written) or paths.TIMEOUT_KEY in written
-            is_listed = (start + end) // 2 in self._listed
-            if is_listed or is_own_package or not matters:
-                continue
-            opening = _OPENING.match(code.text, start)
-            if opening is None:
-                continue
-            start, end = opening.end(), end - len(opening[2])
-            if isinstance(holder, ast.Expr):
-                self._docstring(start, end)
-            elif program := self._program(node, opening, start, end):
-                yield program
-            else:
-                self._string(node, start, end)
+    def _words(self) -> Collection[str]:
+        return dict.fromkeys([*_OLD_NAME.findall(self._code.text), settings.TIMEOUT_KEY])
 
-    def _check_timeout(self, node: ast.AST) -> None:
+    def _check(self, node: ast.AST) -> None:
         holder = self._code.parent_of(node)
-        is_key = text_of(node) == paths.TIMEOUT_KEY and (
+        is_key = text_of(node) == settings.TIMEOUT_KEY and (
             isinstance(holder, ast.Dict) or isinstance(getattr(holder, "ctx", None), ast.Store)
         )
         is_set = isinstance(getattr(node, "ctx", None), ast.Store) and self._code.source(
             node
-        ).endswith(f"training.{paths.TIMEOUT_KEY}")
-        is_field = getattr(node, "id", "") == paths.TIMEOUT_KEY and isinstance(
+        ).endswith(f"training.{settings.TIMEOUT_KEY}")
+        is_field = getattr(node, "id", "") == settings.TIMEOUT_KEY and isinstance(
             holder, ast.AnnAssign
         )
         if is_key or is_set or is_field:
             offset = self._code.span(node)[0]
-            self._migration.rejects_setting(self._code, offset, paths.TIMEOUT_ADVICE)
-
-    def _docstring(self, start: int, end: int) -> None:
-        """Prose stays as it is, but a doctest runs."""
-        for line in re.compile(r">>> .*").finditer(self._code.text, start, end):
-            if paths.IMPORT.search(line[0]):
-                message = "this doctest imports uni_rl: update it by hand."
-                self._migration.rule.manual(self._code, line.start(), message)
+            self._migration.rejects_setting(self._code, offset, settings.TIMEOUT_ADVICE)
 
     def _string(self, node: ast.AST, start: int, end: int) -> None:
         migration, code = self._migration, self._code
-        written, value = code.text[start:end], text_of(node)
-        if value is not None and is_type_expression(code, node):
-            imported = code.scopes.owner(OLD_PACKAGE, code.scopes.of(node))
-            if imported or not written.startswith(OLD_PACKAGE):
-                return
-        if value is not None and (value == OLD_PACKAGE or _DISTRIBUTION.fullmatch(value)):
+        written, value = code.text[start:end], text_of(node) or ""
+        if _DISTRIBUTION.fullmatch(value):
             self._package_name(node, value, start, end)
-        elif value is not None and _WHOLE_PATH.fullmatch(value) and not paths.is_file_name(value):
-            self._path(node, value, start, end)
-        elif _INSTALLS.search(written) and not paths.IMPORT.search(written):
+        elif _INSTALLS.search(written) and not paths.old_import(migration, written):
             if migration.target == "beside":
                 return
             message = "this text asks for unilab-rl, which is now part of unilab: reword it."
@@ -115,40 +64,7 @@ class Strings:
             )
             (migration.rule.note if is_shown else migration.rule.manual)(code, start, message)
         else:
-            paths.in_value(migration, code, start, end)
-
-    def _path(self, node: ast.AST, path: str, start: int, end: int) -> None:
-        migration, code = self._migration, self._code
-        self._check_keys_beside(node, path)
-        name = migration.find(path.replace(":", "."))
-        if name is None:
-            return
-        is_prefix = any(map(self._is_extended, (node, *self._reads(node))))
-        if is_prefix and not (name.is_module and migration.names.moved_whole(name.origin)):
-            migration.leave(code, start, paths.COMPUTED_ADVICE, name)
-            return
-        call = called_name(self._call_of(node))
-        any_home = call in (*_LOGGERS, "find_spec")
-        if code.text[start:end] == path:
-            patched = call in _PATCHERS
-            paths.move_path(migration, code, start, path, any_home=any_home, patched=patched)
-        elif new := migration.names.resolve(path, call in _PATCHERS):
-            # Several literals side by side become one, since the path may break elsewhere now.
-            if "#" in code.text[start:end] or code.text[start - 1] != code.text[end]:
-                migration.leave(code, start, f"write {new} in place of {path}", name)
-            else:
-                migration.move(code, start, f"{path} is now {new}", Edit(start, end, new))
-        else:
-            migration.leave(code, start, migration.names.advice(path), name)
-
-    def _check_keys_beside(self, node: ast.AST, path: str) -> None:
-        """In `{"_target_": path, ...}` the other keys are keywords."""
-        code, holder = self._code, self._code.parent_of(node)
-        pairs = zip(holder.keys, holder.values, strict=True) if isinstance(holder, ast.Dict) else ()
-        entries = {text_of(key) or "": (code.span(key)[0], value) for key, value in pairs if key}
-        if any(entries[key][1] is node for key in TARGET_KEYS & entries.keys()):
-            offsets = {key: offset for key, (offset, _) in entries.items()}
-            report_config_keys(self._migration, code, path, offsets)
+            super()._string(node, start, end)
 
     def _package_name(self, node: ast.AST, value: str, start: int, end: int) -> None:
         migration, code = self._migration, self._code
@@ -161,12 +77,12 @@ class Strings:
         ):
             return
         new = None
-        if value == OLD_PACKAGE and call in _LOGGERS:
+        if value == OLD_PACKAGE and call in LOGGERS:
             new = NEW_PACKAGE
         elif call in (("find_spec",) if value == OLD_PACKAGE else _METADATA):
             new = "unilab"
         elif value == OLD_PACKAGE and any(map(self._is_extended, (node, *self._reads(node)))):
-            migration.leave(code, start, paths.COMPUTED_ADVICE)
+            migration.leave(code, start, migration.computed_advice(value))
             return
         if migration.target == "beside":
             ours = NEW_PACKAGE if value == OLD_PACKAGE else "unilab-addon"
@@ -183,69 +99,3 @@ class Strings:
                 "instead. If it is only a label, mark the line `# unilab-migrate: skip`."
             )
             migration.rule.manual(code, start, message)
-
-    def _imported_name(self, call: ast.AST | None) -> str:
-        """The called function's own name, under whatever alias it was imported."""
-        function = getattr(call, "func", None)
-        bindings = self._code.scopes.bindings(function) if isinstance(function, ast.Name) else ()
-        return next((b.name for b in bindings if isinstance(b, ast.alias)), called_name(call))
-
-    def _call_of(self, node: ast.AST) -> ast.AST | None:
-        holder = self._code.parent_of(node)
-        return self._code.parent_of(holder) if isinstance(holder, ast.keyword) else holder
-
-    def _is_extended(self, node: ast.AST) -> bool:
-        """Whether more of the path is added to a string, or it is compared as a prefix."""
-        code, holder = self._code, self._code.parent_of(node)
-        if isinstance(holder, ast.FormattedValue):
-            return code.text[code.span(node)[1] :][:2] in ("}.", "}:")
-        if isinstance(holder, ast.BinOp):
-            return isinstance(holder.op, ast.Add) and holder.left is node
-        if isinstance(holder, ast.Tuple | ast.List):
-            return called_name(code.parent_of(holder)) in ("join", "startswith")
-        call = self._call_of(node)
-        is_anchor = called_name(call) == "import_module" and node not in vars(call)["args"][:1]
-        return is_anchor or called_name(call) in ("startswith", "format")
-
-    def _reads(self, value: ast.AST) -> list[ast.Name]:
-        """The uses of the variable that `value` is assigned to."""
-        holder = self._code.parent_of(value)
-        target = getattr(holder, "targets", [getattr(holder, "target", None)])[0]
-        if not isinstance(holder, ast.Assign | ast.AnnAssign) or not isinstance(target, ast.Name):
-            return []
-        return self._code.scopes.uses(target.id, self._code.scopes.owner_of(target))
-
-    def _program(
-        self, node: ast.AST, opening: re.Match[str], start: int, end: int
-    ) -> PythonFragment | None:
-        """The string as Python, when it is handed to `python -c` or `exec`."""
-        code, value = self._code, text_of(node)
-        if value is None or not re.search(r"\bimport\b", value) or not self._is_run(node):
-            return None
-        written, prefix, quote = code.text[start:end], *opening.groups()
-        if written == value and len(quote) == 3:
-            margin = min(re.findall(r"(?m)^([ \t]*)\S", written), key=len)
-            part = indented(code.text, start, end, margin)
-        elif written == value:
-            part = Excerpt(code.text, start, end, one_line=True)
-        elif "r" not in prefix.lower() and written.replace("\\n", "\n") == value:
-            part = Excerpt(code.text, start, end, r"\\n", lambda _: "\n", newline="\\n")
-        else:
-            return None
-        program = cast(PythonFragment, code.child("python", part))
-        return program if program.readable else None
-
-    def _is_run(self, node: ast.AST) -> bool:
-        code = self._code
-        while (holder := code.parent_of(node)) and (
-            called_name(holder) in ("dedent", "strip", "lstrip")
-            or isinstance(holder, ast.Attribute)
-        ):
-            node = holder
-        for value in (node, *self._reads(node)):
-            holder = code.parent_of(value)
-            items = getattr(holder, "elts", [])
-            follows_flag = value in items[1:] and text_of(items[items.index(value) - 1]) == "-c"
-            if follows_flag or called_name(holder) == "exec":
-                return True
-        return False

@@ -6,7 +6,7 @@ import re
 from typing import TYPE_CHECKING
 
 from unilab_migrate.analysis.requirements.versions import Sighting, requirements_on
-from unilab_migrate.migrations.rl_imports import entries
+from unilab_migrate.operations import entries
 from unilab_migrate.syntax.excerpt import CannotEmbed
 
 if TYPE_CHECKING:

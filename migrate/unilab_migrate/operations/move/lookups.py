@@ -8,15 +8,15 @@ from collections.abc import Iterator
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from unilab_migrate.migrations.rl_imports.members import hook_advice
-from unilab_migrate.migrations.rl_imports.renames import is_type_expression
-from unilab_migrate.migrations.rl_imports.symbols import reflected
+from unilab_migrate.analysis.python.accesses import reflected
+from unilab_migrate.dotted import root
+from unilab_migrate.operations.move.renames import is_type_expression
 from unilab_migrate.syntax.kinds import DOCS
 from unilab_migrate.syntax.nodes import attribute_chain, enclosing, text_of
 from unilab_migrate.syntax.python import PythonFragment
 
 if TYPE_CHECKING:
-    from unilab_migrate.migrations.rl_imports.migration import Migration
+    from unilab_migrate.operations.migration import Migration
     from unilab_migrate.syntax.fragment import Fragment
 
 _BEFORE_VALUE = re.compile(r"""(?:\A\s*-?|[=:\[,"']|:-|--[\w-]+)\s*\Z""")
@@ -42,7 +42,7 @@ class Lookups:
         names = [*migration.renamed, *self._hooks]
         for file in (*project.containing(*names), *project.configs_holding(*names)):
             is_prose = file.kind in DOCS
-            if is_prose or not file.editable or migration.layout.is_copied(file):
+            if is_prose or not file.editable or migration.is_foreign(file):
                 continue
             # Most files hold the name as code alone, and need no parse.
             end = r"""(?:\\?["']| +(?:-|[\w.+]+=))""" if file.kind == "python" else ""
@@ -63,7 +63,7 @@ class Lookups:
     def _advice(self, old: str) -> str | None:
         """None if nothing in the project could tell the string from a label."""
         if old in self._hooks:
-            return hook_advice(old, self._hooks[old])
+            return self._migration.rename_advice(old, self._hooks[old])
         ways = ["is compared with its `__name__`"] if self._reads_own_names else []
         if old in self._migration.unbound and self._finds_by_name:
             ways.append("is looked up in a module whose import of it was renamed")
@@ -84,7 +84,7 @@ class Lookups:
         for hit in re.finditer(rf"{old}\b", text):
             before = text[max(0, hit.start() - 200) : hit.start()]
             if owner := _OWNER.search(before):
-                is_moved = owner[0].startswith(("uni_rl.", "unilab."))
+                is_moved = root(owner[0]) in map(root, self._migration.stems)
                 if is_moved or not (old in self._hooks or _COMPUTED_OWNER.search(owner[0])):
                     continue
                 before = before[: owner.start()]

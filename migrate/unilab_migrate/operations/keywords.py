@@ -1,15 +1,15 @@
-"""Reports calls and overrides whose arguments no longer fit the target."""
+"""Renames keywords, and reports calls and overrides whose arguments no longer fit."""
 
 import ast
-import re
 from collections.abc import Hashable, Iterator
 from typing import Any
 
-from unilab_migrate.dotted import leaf, parent
-from unilab_migrate.migrations.rl_imports.migration import Migration
-from unilab_migrate.migrations.rl_imports.receivers import Lineage, Receivers
-from unilab_migrate.migrations.rl_imports.symbols import spelling, words_of
-from unilab_migrate.names import OLD_PACKAGE
+from unilab_migrate.analysis.python.accesses import spelling
+from unilab_migrate.analysis.python.importers import words_of
+from unilab_migrate.dotted import is_class_name, leaf, parent
+from unilab_migrate.operations.migration import Migration, untraced
+from unilab_migrate.operations.receivers import Lineage, Receivers
+from unilab_migrate.syntax.excerpt import Edit
 from unilab_migrate.syntax.fragment import Fragment
 from unilab_migrate.syntax.nodes import (
     FUNCTIONS,
@@ -20,15 +20,6 @@ from unilab_migrate.syntax.nodes import (
 )
 from unilab_migrate.syntax.python import PythonFragment
 
-# No function of either target takes these, so they are reported even when the callee is unknown.
-_NOWHERE = re.compile(r"backend_device_binder|use_cuda_graph_(?:actor|critic)\w*")
-_REMEDIES = {
-    "backend_device_binder": "delete it, and bind the simulator's device in the env factory",
-    "use_cuda_graph_": "delete it, as a CUDA graph now covers a whole update",
-    "devices": "choose them with CUDA_VISIBLE_DEVICES, and give a launcher only world_size",
-}
-_FAST_SAC = "uni_rl.algos.fast_sac.learner.FastSACLearner"
-_ACTOR_HOOK = ("_actor_loss_tensors", "_actor_objective")
 TARGET_KEYS = {"_target_", "class_name"}
 # Past this many words, one walk over every node is quicker than a search for each.
 _FEW_WORDS = 16
@@ -47,13 +38,19 @@ class Calls:
 
     def check(self, code: PythonFragment, origins: set[str], spellings: set[str]) -> None:
         """`spellings` are the names that may stand for one of `origins` in this code."""
+        migration = self._migration
+        sees_library = spellings or any(package in code.text for package in migration.retired)
         for call in self._suspicious(code, origins, spellings):
             lineage, paths = self._callee(code, through_partial(call))
             for path in paths:
                 self._check_call(code, call, path, lineage)
-            if not paths and not lineage.own and (spellings or OLD_PACKAGE in code.text):
-                for keyword in _taken_nowhere(call):
-                    self._refusals.setdefault(keyword, _refusal("unilab", keyword.arg or ""))
+            for keyword in call.keywords if not (paths or lineage.own) and sees_library else ():
+                if _is_refused(migration, name := keyword.arg or ""):
+                    self._refusals.setdefault(
+                        keyword, _refusal(migration, "", migration.library, name)
+                    )
+            if not paths and lineage.may_be_library:
+                self._report_untraced(code, call)
         while self._refusals:
             node, message = self._refusals.popitem()
             self._migration.rule.manual(code, code.span(node)[0], message)
@@ -63,14 +60,14 @@ class Calls:
     ) -> Iterator[ast.Call]:
         """Finding out what is called costs far more than seeing that nothing could be wrong."""
         changed = {p: c for p, c in self._changes.items() if origins & {p, parent(p)}}
-        present, nowhere = words_of(code.text), set(_NOWHERE.findall(code.text))
-        may_unpack_refused = nowhere or any(
-            present & {*c.get("gone", ())} for c in changed.values()
-        )
+        refused = self._migration.refused_keywords
+        present, nowhere = words_of(code.text), set(refused.findall(code.text) if refused else ())
+        renamed = present & {old for c in changed.values() for old in c.get("renamed", ())}
+        may_unpack_refused = nowhere or any(present & _affected(c) for c in changed.values())
         methods = {leaf(path) for path in changed} if spellings else set()
-        words = (spellings | methods) & present | nowhere
+        words = (spellings | methods) & present | nowhere | renamed
         # A refused keyword may be put into a mapping far from the call that unpacks it.
-        sought = words | {"**"} if nowhere else words
+        sought = words | {"**"} if nowhere or renamed else words
         near = (node for word in sorted(sought) for node in code.near(word))
         nodes = near if len(words) <= _FEW_WORDS else code.nodes
         for call in dict.fromkeys(node for node in nodes if isinstance(node, ast.Call)):
@@ -78,13 +75,24 @@ class Calls:
             named = last_name(function)
             suspects = [c for p, c in changed.items() if named in p.split(".")[-2:]]
             misfits = (
-                keywords & {*changes.get("gone", ())} or any(_misfits(code, call, changes, True))
+                keywords & _affected(changes) or any(_misfits(code, call, changes, True))
                 for changes in suspects or changed.values()
             )
             unpacks = may_unpack_refused and None in keywords
-            is_refused = _taken_nowhere(call) or (nowhere and unpacks)
+            is_refused = keywords & (nowhere | renamed) or ((nowhere or renamed) and unpacks)
             if is_refused or (named in words and (unpacks or any(misfits))):
                 yield call
+
+    def _report_untraced(self, code: PythonFragment, call: ast.Call) -> None:
+        """A renamed keyword, given to something that is only called like the function."""
+        named, names = last_name(through_partial(call)), self._migration.names
+        for path, changes in self._changes.items():
+            owner = path.removesuffix(".__init__")
+            if "renamed" in changes and named in names.spellings(owner):
+                for node, old in self._keywords(code, call, path):
+                    if new := changes["renamed"].get(old):
+                        why = f"{untraced(old)}: if this calls {owner}, write {new}."
+                        self._refusals.setdefault(node, why)
 
     def check_override(
         self,
@@ -102,22 +110,19 @@ class Calls:
         ):
             message = f"{method.name} is now called with ({', '.join(passed)}): take just those."
             self._migration.rule.manual(code, offset, message)
-        if origin == _FAST_SAC and method.name in _ACTOR_HOOK and _has_three_results(method):
-            message = (
-                "up to unilab-rl 1.4.0 this hook gave three values. It now gives the loss and the "
-                "entropy: drop the third."
-            )
-            self._migration.rule.manual(code, offset, message)
+        for parameter in (*arguments.args, *arguments.kwonlyargs):
+            if new := self._changes.get(path, {}).get("renamed", {}).get(parameter.arg):
+                message = f"callers of {method.name} now pass {parameter.arg} as {new}: rename it."
+                self._migration.rule.manual(code, code.span(parameter)[0], message)
+        self._migration.check_override(code, method, offset, origin)
 
     def _callee(self, code: PythonFragment, function: ast.expr) -> tuple[Lineage, list[str]]:
         """The old functions, constructors or methods that a call may reach."""
         lineage = self._receivers.of_callee(code, function)
         if lineage.origins or not isinstance(function, ast.Attribute):
-            is_class = (leaf(origin).lstrip("_")[0].isupper() for origin in lineage.origins)
-            pairs = zip(lineage.origins, is_class, strict=True)
-            return lineage, [f"{origin}.__init__" if made else origin for origin, made in pairs]
+            return lineage, [f"{o}.__init__" if is_class_name(o) else o for o in lineage.origins]
         lineage = self._receivers.of_object(code, function.value)
-        if code.source(function.value).startswith("super("):
+        if called_name(function.value) == "super":
             lineage = lineage._replace(own=lineage.own[1:])
         return lineage, [f"{origin}.{function.attr}" for origin in lineage.origins]
 
@@ -133,13 +138,35 @@ class Calls:
         parameters = ast.walk(own.args) if isinstance(own, FUNCTIONS) else ()
         caught = {node.arg for node in parameters if isinstance(node, ast.arg)}
         for node, keyword in self._keywords(code, call, path):
-            if keyword not in caught and (
-                keyword in changes.get("gone", ()) or _NOWHERE.fullmatch(keyword)
-            ):
-                self._refusals[node] = _refusal(label, keyword)
+            if keyword in caught:
+                continue
+            if new := changes.get("renamed", {}).get(keyword):
+                is_sure = not own and lineage.agrees(lambda origin: origin in (path, parent(path)))
+                self._rename(code, call, node, (keyword, new), is_sure and not lineage.stays_old)
+            elif keyword in changes.get("gone", ()) or _is_refused(self._migration, keyword):
+                self._refusals[node] = _refusal(self._migration, path, label, keyword)
         is_old = path in lineage.old or parent(path) in lineage.old
-        for misfit in () if own else _misfits(code, call, changes, is_old):
+        for misfit, parameter in () if own else _misfits(code, call, changes, is_old):
+            if parameter:
+                is_gone = parameter in changes.get("gone", ())
+                misfit += f": {_remedy(self._migration, path, parameter, is_gone)}"
             self._migration.rule.manual(code, code.span(call)[0], f"{label} {misfit}.")
+
+    def _rename(
+        self,
+        code: PythonFragment,
+        call: ast.Call,
+        node: ast.AST,
+        names: tuple[str, str],
+        is_sure: bool,
+    ) -> None:
+        """A mapping's key is only reported, as other code may read that mapping too."""
+        (old, new), start = names, code.span(node)[0]
+        if is_sure and node in call.keywords and all(each.arg != new for each in call.keywords):
+            edit = Edit(start, start + len(old), new)
+            self._migration.edit(code, start, f"the keyword {old} is now {new}", edit)
+        else:
+            self._refusals[node] = f"{untraced(old)}: where it reaches the library, write {new}."
 
     def _keywords(
         self, code: PythonFragment, call: ast.Call, path: str
@@ -160,29 +187,35 @@ def report_config_keys(
     new = migration.names.resolve(path) or ""
     dotted, calls = new.replace(":", "."), migration.names.derived["calls"]
     for origin in migration.names.origins.get(dotted, ()):
-        changes = calls.get(origin) or calls.get(f"{origin}.__init__", {})
+        callee = origin if origin in calls else f"{origin}.__init__"
+        changes = calls.get(callee, {})
         for key, offset in offsets.items():
-            if key in changes.get("gone", ()) or _NOWHERE.fullmatch(key):
-                migration.rule.manual(fragment, offset, _refusal(dotted, key))
+            if renamed := changes.get("renamed", {}).get(key):
+                message = f"{dotted} now takes {key} as {renamed}: rename it, with its overrides."
+                migration.rule.manual(fragment, offset, message)
+            elif key in changes.get("gone", ()) or _is_refused(migration, key):
+                migration.rule.manual(fragment, offset, _refusal(migration, callee, dotted, key))
 
 
-def _refusal(callee: str, keyword: str) -> str:
-    return f"{callee} does not take {keyword}: {_remedy(keyword, {'gone': [keyword]})}."
+def _refusal(migration: Migration, path: str, callee: str, keyword: str) -> str:
+    return f"{callee} does not take {keyword}: {_remedy(migration, path, keyword, True)}."
 
 
-def _has_three_results(method: ast.AST) -> bool:
-    """Whether the actor's hook returns three values, or takes three from the inherited one."""
-    for node in ast.walk(method):
-        values = node.value if isinstance(node, ast.Return) else None
-        if isinstance(node, ast.Assign) and called_name(node.value) in _ACTOR_HOOK:
-            values = node.targets[0]
-        if isinstance(values, ast.Tuple) and len(values.elts) == 3:
-            return True
-    return False
+def _remedy(migration: Migration, path: str, parameter: str, is_gone: bool) -> str:
+    if remedy := migration.keyword_remedy(path, parameter):
+        return remedy
+    if is_gone:
+        return "delete it, or see the new signature for what replaced it"
+    return "pass it and what follows by name"
 
 
-def _taken_nowhere(call: ast.Call) -> list[ast.keyword]:
-    return [keyword for keyword in call.keywords if _NOWHERE.fullmatch(keyword.arg or "")]
+def _is_refused(migration: Migration, keyword: str) -> bool:
+    return bool(migration.refused_keywords and migration.refused_keywords.fullmatch(keyword))
+
+
+def _affected(changes: dict[str, Any]) -> set[str]:
+    """The keywords that are gone or renamed."""
+    return {*changes.get("gone", ()), *changes.get("renamed", ())}
 
 
 def _is_partial(call: ast.Call) -> bool:
@@ -191,8 +224,8 @@ def _is_partial(call: ast.Call) -> bool:
 
 def _misfits(
     code: PythonFragment, call: ast.Call, changes: dict[str, Any], is_old: bool
-) -> Iterator[str]:
-    """What is wrong with a call's positions, and what it leaves out."""
+) -> Iterator[tuple[str, str]]:
+    """What is wrong with a call's positions, with the parameter, and what it leaves out."""
     passes_self = isinstance(call.func, ast.Attribute) and [
         getattr(node, "id", "") for node in call.args[:1]
     ] == ["self"]
@@ -200,20 +233,11 @@ def _misfits(
     if any(isinstance(node, ast.Starred) for node in arguments):
         return
     if shifted := _shifted_argument(code, call, arguments, changes, is_old):
-        yield f"no longer takes {shifted} here: {_remedy(shifted, changes)}"
+        yield f"no longer takes {shifted} here", shifted
     given = {*changes.get("positional", [])[: len(arguments)], *(k.arg for k in call.keywords)}
     missing = [name for name in changes.get("required", ()) if name not in given]
     if missing and (shifted or call.keywords) and None not in given and not _is_partial(call):
-        yield f"now needs {', '.join(missing)}"
-
-
-def _remedy(parameter: str, changes: dict[str, Any]) -> str:
-    for start, remedy in _REMEDIES.items():
-        if parameter.startswith(start):
-            return remedy
-    if parameter in changes.get("gone", ()):
-        return "delete it, or see the new signature for what replaced it"
-    return "pass it and what follows by name"
+        yield f"now needs {', '.join(missing)}", ""
 
 
 def _keys_put_into(code: PythonFragment, mapping: ast.expr) -> Iterator[tuple[ast.AST, str]]:

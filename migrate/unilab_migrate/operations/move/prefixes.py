@@ -7,12 +7,11 @@ from collections.abc import Iterator
 from functools import cache, cached_property
 from typing import TYPE_CHECKING, NamedTuple
 
-from unilab_migrate.migrations.rl_imports.paths import is_file_name
-from unilab_migrate.names import OLD_PACKAGE
+from unilab_migrate.operations.move.paths import is_file_name
 from unilab_migrate.syntax.kinds import DOCS
 
 if TYPE_CHECKING:
-    from unilab_migrate.migrations.rl_imports.migration import Migration
+    from unilab_migrate.operations.migration import Migration
     from unilab_migrate.syntax.fragment import Fragment
     from unilab_migrate.syntax.source import SourceFile
 
@@ -49,7 +48,7 @@ class Prefixes:
             return None
         given = _KEY.search(fragment.text[max(0, start - 80) : start])
         key = given[1] or given[2] if given else ""
-        is_label = module == OLD_PACKAGE  # People name other things so too, so more must show.
+        is_label = "." not in module  # People name other things so too, so more must show.
         if fragment.in_docs:
             named = self._joints_in(fragment.file)
         else:
@@ -73,9 +72,9 @@ class Prefixes:
 
     @cached_property
     def _joints(self) -> list[_Joint]:
-        project, layout = self._migration.project, self._migration.layout
+        project, is_foreign = self._migration.project, self._migration.is_foreign
         files = (f for f in project.everything if f.kind not in (*DOCS, "lock"))
-        holders = project.scan(files, lambda f: not layout.is_copied(f) and any(self._joints_in(f)))
+        holders = project.scan(files, lambda f: not is_foreign(f) and any(self._joints_in(f)))
         return [joint for file in holders for joint in self._joints_in(file)]
 
     @cached_property

@@ -1,16 +1,14 @@
 """Moves import statements, and renames what they bind where its name changed."""
 
 import ast
-import re
 from collections.abc import Iterator
 from functools import cache
 
-from unilab_migrate.dotted import is_within, leaf, parent
-from unilab_migrate.migrations.rl_imports.migration import Migration
-from unilab_migrate.migrations.rl_imports.modules import ModuleVariables, Site
-from unilab_migrate.migrations.rl_imports.renames import Renames
-from unilab_migrate.migrations.rl_imports.statements import Imported, Statement, rewritten
-from unilab_migrate.names import NEW_PACKAGE, OLD_PACKAGE
+from unilab_migrate.dotted import is_within, leaf, parent, root
+from unilab_migrate.operations.migration import Migration
+from unilab_migrate.operations.move.modules import ModuleVariables, Site
+from unilab_migrate.operations.move.renames import Renames
+from unilab_migrate.operations.move.statements import Imported, Statement, rewritten
 from unilab_migrate.syntax.nodes import bound_name
 from unilab_migrate.syntax.python import PythonFragment
 from unilab_migrate.syntax.scopes import Scope
@@ -66,18 +64,23 @@ def _aliases(statement: ast.AST) -> Iterator[tuple[ast.alias, str]]:
             yield alias, f"{statement.module}.{alias.name}".removesuffix(".*")
 
 
+def _modules(statement: Statement) -> list[str]:
+    if isinstance(statement, ast.ImportFrom):
+        return [] if statement.level else [statement.module or ""]
+    return [alias.name for alias in statement.names]
+
+
 def _sites(migration: Migration, code: PythonFragment) -> list[Site]:
-    """The imports of old names and modules, and of the packages that hold 1.3.5's."""
-    nodes = list(code.near(OLD_PACKAGE))
-    holders: tuple[str, ...] = ()
-    if migration.moves_unilab_rl and re.search(r"unilab(\.| import .*\b)rl\b", code.text):
-        nodes, holders = [*nodes, *code.near("unilab")], ("unilab", NEW_PACKAGE)
+    """The imports of old names and modules, and of the packages that hold some."""
+    packages = [root(stem) for stem in migration.stems if leaf(stem) in code.text]
+    nodes = dict.fromkeys(node for package in packages for node in code.near(package))
+    statements = [node for node in nodes if isinstance(node, ast.Import | ast.ImportFrom)]
+    migration.names.see_modules(module for each in statements for module in _modules(each))
     return [
         Site(statement, alias, path)
-        for statement in dict.fromkeys(nodes)
-        if isinstance(statement, ast.Import | ast.ImportFrom)
+        for statement in statements
         for alias, path in _aliases(statement)
-        if path in holders or migration.find(path)
+        if path in migration.holders or migration.find(path)
     ]
 
 
@@ -98,13 +101,13 @@ class Fallbacks:
         names = self._migration.names
         homes = names.module_homes(name.origin) if name.is_module else [name.new or name.old]
         for variable, path in self._offers(holder).get(site.statement, ()):
-            # An import from 1.3.5's `unilab.rl` is moved itself, and then is such a fallback.
+            # An old name in a package that stays is moved itself, and then is such a fallback.
             other = self._migration.find(path)
-            if other and not (other.new and site.path.startswith(OLD_PACKAGE)):
+            if other and not (other.new and root(site.path) in self._migration.retired):
                 continue
             new = (other and other.new) or path
             same_thing = any(is_within(new, home) or is_within(home, new) for home in homes)
-            if variable == bound_name(site.alias) != "unilab" or (
+            if variable == bound_name(site.alias) != root(path) or (
                 same_thing and isinstance(holder, ast.Try)
             ):
                 message = "left as it is: the other branch imports from the new package"
@@ -113,7 +116,7 @@ class Fallbacks:
         return False
 
     def _find_offers(self, holder: ast.Try | ast.If) -> dict[ast.AST, set[tuple[str | None, str]]]:
-        """For each statement, the variables and paths that other branches import from `unilab`."""
+        """For each statement, the variables and paths that other branches import new names as."""
         if isinstance(holder, ast.Try):
             branches = [holder.body, *(handler.body for handler in holder.handlers)]
         else:
@@ -123,7 +126,7 @@ class Fallbacks:
             others = [node for other in branches if other is not branch for node in other]
             others += [inner for node in others if isinstance(node, ast.Try) for inner in node.body]
             pairs = (pair for node in others for pair in _aliases(node))
-            offers = {(bound_name(a), path) for a, path in pairs if is_within(path, "unilab")}
+            offers = {(bound_name(a), path) for a, path in pairs if self._migration.is_new(path)}
             found.update(dict.fromkeys(branch, offers))
         return found
 
@@ -139,7 +142,8 @@ def _move_names(migration: Migration, code: PythonFragment, named: dict[Site, st
             if (owner, local) not in renamed:
                 edits = renames.edits(owner, local, new)
                 is_free = edits is not None and (
-                    owner.parent is not None or not migration.symbols.is_used_elsewhere(code, local)
+                    owner.parent is not None
+                    or not migration.importers.is_used_elsewhere(code, local)
                 )
                 renamed[owner, local], site.edits = is_free, edits if edits and is_free else []
             if renamed[owner, local]:
@@ -151,8 +155,9 @@ def _move_names(migration: Migration, code: PythonFragment, named: dict[Site, st
 def _move_star(migration: Migration, code: PythonFragment, site: Site) -> None:
     names, module, offset = migration.names, site.path, code.span(site.statement)[0]
     name = migration.find(module)
-    if module == NEW_PACKAGE:
-        moved = (n for n in names.modules[module]["imports"] if code.scopes.uses(n, None))
+    if name is None and module in migration.holders:
+        offered = dict.fromkeys([*names.merely_imported(module), *names.defined_in(module)])
+        moved = (n for n in offered if code.scopes.uses(n, None))
         if used := ", ".join(moved):
             message = f"{used} moved out of {module}: import by name, and run the codemod again."
             migration.rule.manual(code, offset, message)
@@ -160,7 +165,7 @@ def _move_star(migration: Migration, code: PythonFragment, site: Site) -> None:
     if name is None or not name.is_module:
         migration.leave(code, offset, names.advice(module), name)
         return
-    strays = [n for n in names.modules[module]["imports"] if code.scopes.uses(n, None)]
+    strays = [n for n in names.merely_imported(module) if code.scopes.uses(n, None)]
     if not names.moved_whole(module):
         advice = migration.split_advice(module)
         migration.leave(code, offset, f"`import *` cannot be followed: {advice}", name)

@@ -5,12 +5,12 @@ import re
 from functools import cache
 from typing import NamedTuple
 
+from unilab_migrate.analysis.python.accesses import reflected
 from unilab_migrate.dotted import leaf, parent
 from unilab_migrate.engine.rule import Edit
-from unilab_migrate.migrations.rl_imports.migration import Migration
-from unilab_migrate.migrations.rl_imports.renames import is_type_expression
-from unilab_migrate.migrations.rl_imports.symbols import reflected
-from unilab_migrate.names import NEW_PACKAGE, Name
+from unilab_migrate.operations.migration import Migration
+from unilab_migrate.operations.move.renames import is_type_expression
+from unilab_migrate.operations.table import Name
 from unilab_migrate.syntax.fragment import Span
 from unilab_migrate.syntax.nodes import called_name, text_of
 from unilab_migrate.syntax.python import PythonFragment
@@ -62,11 +62,12 @@ class Uses:
     def of_value(self, value: ast.expr, module: str) -> list[Use]:
         """What is done with an expression that gives `module`; nothing, if that is not old."""
         code, find, node = self._code, self._migration.find, value
-        while isinstance(holder := code.parent_of(node), ast.Attribute):
-            inner = find(f"{module}.{holder.attr}")
-            if not (inner.is_module if inner else f"{module}.{holder.attr}" == NEW_PACKAGE):
+        moved_whole = self._migration.names.moved_whole
+        while isinstance(holder := code.parent_of(node), ast.Attribute) and not moved_whole(module):
+            inner = find(path := f"{module}.{holder.attr}")
+            if not (inner.is_module if inner else path in self._migration.holders):
                 break
-            node, module = holder, inner.origin if inner else NEW_PACKAGE
+            node, module = holder, inner.origin if inner else path
         access = reflected(holder)
         if isinstance(holder, ast.Attribute) and holder.attr not in (
             *_MODULE_ATTRIBUTES,
@@ -83,6 +84,8 @@ class Uses:
         name = find(f"{module}.{attribute}")
         if name is None:
             return []
+        if moved_whole(module):  # Its submodules went with it.
+            name = name._replace(is_module=False)
         span = end - len(attribute), end
         use = Use(name, code.scopes.of(node), code.span(node), span, is_nested=node is not value)
         return [self._placed(use, patches)]

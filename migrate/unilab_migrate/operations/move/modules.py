@@ -6,13 +6,13 @@ from collections import Counter
 from collections.abc import Iterable
 from functools import cache, cached_property
 
-from unilab_migrate.dotted import is_within, leaf, parent
+from unilab_migrate.analysis.python.accesses import IMPORTERS
+from unilab_migrate.dotted import is_within, leaf, parent, root
 from unilab_migrate.engine.rule import Edit
-from unilab_migrate.migrations.rl_imports.migration import Migration
-from unilab_migrate.migrations.rl_imports.statements import Imported, Statement, as_written
-from unilab_migrate.migrations.rl_imports.symbols import IMPORTERS
-from unilab_migrate.migrations.rl_imports.uses import Use, Uses
-from unilab_migrate.names import NEW_PACKAGE, OLD_PACKAGE, Name
+from unilab_migrate.operations.migration import Migration
+from unilab_migrate.operations.move.statements import Imported, Statement, as_written
+from unilab_migrate.operations.move.uses import Use, Uses
+from unilab_migrate.operations.table import Name
 from unilab_migrate.syntax.nodes import assigned_value, bound_name, called_name, text_of
 from unilab_migrate.syntax.python import PythonFragment
 from unilab_migrate.syntax.scopes import Scope
@@ -63,25 +63,28 @@ class ModuleVariables:
                 self._follow_each(variable, owner, sites)
             else:
                 self._follow(variable, owner, sites)
-        nodes = list(self._code.near(OLD_PACKAGE))
-        if self._migration.moves_unilab_rl:
-            nodes += self._code.near(NEW_PACKAGE)
+        nodes = [node for stem in self._migration.stems for node in self._code.near(stem)]
         for node in nodes:
-            if isinstance(node, ast.Name) and node.id == OLD_PACKAGE:
+            if isinstance(node, ast.Name) and node.id in self._migration.retired:
                 self._report_unbound(node)
         calls = (n for n in dict.fromkeys(nodes) if isinstance(n, ast.Call) and n.args)
         return {call.args[0] for call in calls if self._follow_call(call)}
 
     def _other_values(self, variable: str, owner: Scope, sites: list[Site]) -> list[ast.AST]:
-        """The bindings besides these imports. Other imports of `unilab` give the same package."""
+        """The bindings besides these imports. Other plain imports give the same package."""
         ours = {site.alias for site in sites}
+        is_kept = variable in self._migration.holders and sites[0].is_dotted
         return [
             node
             for node in self._code.scopes.bound_in(owner, variable)
             if node not in ours
-            and not (variable == "unilab" and isinstance(node, ast.alias))
+            and not (is_kept and self._binds_package(node))
             and not isinstance(getattr(node, "ctx", None), ast.Del)
         ]
+
+    def _binds_package(self, node: ast.AST) -> bool:
+        is_plain = isinstance(node, ast.alias) and not node.asname
+        return is_plain and isinstance(self._code.parent_of(node), ast.Import)
 
     def _is_ambiguous(self, variable: str, owner: Scope, sites: list[Site]) -> bool:
         values = (assigned_value(self._code, n) for n in self._other_values(variable, owner, sites))
@@ -109,7 +112,8 @@ class ModuleVariables:
         uses = self._uses.of_variable(variable, owner, variable if first.is_dotted else first.path)
         self._uses.report(uses)
         name = self._migration.find(first.path)
-        shared = name is not None and not first.is_dotted and self._is_shared(variable, owner)
+        is_itself = not first.is_dotted or self._migration.names.moved_whole(variable)
+        shared = name is not None and is_itself and self._is_shared(variable, owner)
         if name and shared and not self._migration.names.moved_whole(name.origin):
             advice = self._migration.split_advice(name.origin)
             message = f"{variable} is also used from outside, where it is not followed. {advice}"
@@ -118,8 +122,9 @@ class ModuleVariables:
             self._other_values(variable, owner, sites)
         )
         stays = name is None or any(use.stays for use in uses)
-        if first.is_dotted and not tested and self._is_unilab_free(owner, uses):
+        if first.is_dotted and not (tested or shared) and self._are_roots_free(owner, sites, uses):
             self._follow_dotted(sites, uses)
+            self._keep_package(variable, owner, sites, uses)
             return
         homes = Counter(use.home for use in uses if use.home)
         if not stays and not homes and name:
@@ -129,14 +134,36 @@ class ModuleVariables:
             homes[name.new] = 1
         keeps_name = tested or shared or len(homes) == 1 or bool(first.alias.asname)
         heir = homes.most_common(1)[0][0] if homes and keeps_name and not stays else None
+        if stays and (variable if first.is_dotted else first.path) in homes:
+            heir = variable if first.is_dotted else first.path  # A name changed within the module.
         variables = {h: variable if h == heir else self._new_variable(h) for h in homes}
         for site in sites if variables else ():
             site.replacement = [as_written(site.statement, site.alias)] * stays
             site.replacement += [site.importing(home, new) for home, new in variables.items()]
+            site.replacement = list(dict.fromkeys([*site.replacement, *self._submodule(site)]))
         first.edits = [e for use in uses if use.home for e in use.edits(variables[use.home])]
 
+    def _submodule(self, site: Site) -> list[Imported]:
+        """The import that `a.b.c` needs once `a` is only an alias of the new package."""
+        name, names = self._migration.find(site.path), self._migration.names
+        is_below = site.is_dotted and "." in site.path and names.moved_whole(root(site.path))
+        return [Imported("", name.new)] if is_below and name and name.new else []
+
+    def _keep_package(
+        self, variable: str, owner: Scope, sites: list[Site], uses: list[Use]
+    ) -> None:
+        """`import a.b` also served `a.c`, which may not have moved."""
+        scopes, followed = self._code.scopes, {use.receiver[0] for use in uses}
+        reads = (self._code.span(node)[0] for node in scopes.uses(variable, owner))
+        imports = (e for site in sites for e in site.replacement or [Imported("", site.path)])
+        is_bound = len(scopes.bound_in(owner, variable)) > len(sites) or any(
+            root(entry.name) == variable for entry in imports
+        )
+        if not is_bound and not followed.issuperset(reads):
+            sites[0].replacement.insert(0, Imported("", variable))
+
     def _follow_dotted(self, sites: list[Site], uses: list[Use]) -> None:
-        """`import uni_rl.a.b` with `uni_rl.a.b.c` keeps that style."""
+        """`import a.b` with `a.b.c` keeps that style."""
         by_path: dict[str, list[Site]] = {}
         for site in sites:
             by_path.setdefault(site.path, []).append(site)
@@ -150,16 +177,21 @@ class ModuleVariables:
                     self._leave_unused(alike[0], name)
                     continue
                 homes = [name.new]
+            elif name and name.new and self._migration.names.moved_whole(path):
+                homes = [name.new, *(home for home in homes if not is_within(name.new, home))]
             for site in alike if homes else ():
                 site.replacement = [as_written(site.statement, site.alias)] * stays
-                site.replacement += [Imported("", home) for home in homes]
+                site.replacement += [Imported("", home) for home in homes if home != path]
             alike[0].edits = [edit for use in own if use.home for edit in use.edits(use.home)]
 
     def _follow_call(self, call: ast.Call) -> bool:
-        """`import_module("uni_rl.a")` can give only one module, so all its uses must agree."""
+        """`import_module("a.b")` can give only one module, so all its uses must agree."""
         code, string = self._code, call.args[0]
+        if called_name(call) not in IMPORTERS:
+            return False
+        self._migration.names.see_modules([text_of(string) or ""])
         name = self._migration.find(text_of(string) or "")
-        if called_name(call) not in IMPORTERS or name is None or not name.is_module:
+        if name is None or not name.is_module:
             return False
         holder, offset = code.parent_of(call), code.span(string)[0]
         target = holder.targets[0] if isinstance(holder, ast.Assign) else None
@@ -194,24 +226,29 @@ class ModuleVariables:
     def _is_shared(self, variable: str, owner: Scope) -> bool:
         if owner.parent:
             return isinstance(owner.node, ast.ClassDef)
-        symbols = self._migration.symbols
-        return variable in self._listed or symbols.is_used_elsewhere(self._code, variable)
+        importers = self._migration.importers
+        return variable in self._listed or importers.is_used_elsewhere(self._code, variable)
 
     @cached_property
     def _listed(self) -> set[str]:
         lists = re.findall(r"__all__[^\])]*", self._code.text)
         return set(re.findall(r"""["'](\w+)["']""", "".join(lists)))
 
-    def _is_unilab_free(self, owner: Scope, uses: list[Use]) -> bool:
-        """Whether `import unilab.x` here would neither be shadowed nor shadow anything."""
+    def _are_roots_free(self, owner: Scope, sites: list[Site], uses: list[Use]) -> bool:
+        names = filter(None, (self._migration.find(site.path) for site in sites))
+        homes = filter(None, (*(use.home for use in uses), *(name.new for name in names)))
+        return all(self._is_free(package, owner, uses) for package in set(map(root, homes)))
+
+    def _is_free(self, package: str, owner: Scope, uses: list[Use]) -> bool:
+        """Whether `import package.x` here would neither be shadowed nor shadow anything."""
         scopes = self._code.scopes
-        holders = {scopes.owner("unilab", s) for s in (owner, *(use.scope for use in uses))}
+        holders = {scopes.owner(package, s) for s in (owner, *(use.scope for use in uses))}
         if owner.parent and holders - {owner, None}:
             return False
         bindings = (
-            node for holder in holders if holder for node in scopes.bound_in(holder, "unilab")
+            node for holder in holders if holder for node in scopes.bound_in(holder, package)
         )
-        return all(isinstance(node, ast.alias) and not node.asname for node in bindings)
+        return all(map(self._binds_package, bindings))
 
     def _leave_unused(self, site: Site, name: Name) -> None:
         message = self._migration.names.advice(site.path)
@@ -219,7 +256,9 @@ class ModuleVariables:
 
     def _report_unbound(self, node: ast.Name) -> None:
         if self._code.scopes.owner_of(node) is None:
-            message = "uni_rl is used without an import here: import what you need, and run again."
+            message = (
+                f"{node.id} is used without an import here: import what you need, and run again."
+            )
             self._migration.leave(self._code, self._code.span(node)[0], message)
 
     def _new_variable(self, module: str) -> str:

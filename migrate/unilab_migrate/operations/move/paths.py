@@ -3,36 +3,25 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterator
 from functools import lru_cache
 from typing import TYPE_CHECKING
 
-from unilab_migrate.dotted import leaf
-from unilab_migrate.migrations.rl_imports.calls import TARGET_KEYS, report_config_keys
-from unilab_migrate.names import NEW_PACKAGE, OLD_PACKAGE, Name
+from unilab_migrate.dotted import leaf, root
+from unilab_migrate.operations.keywords import TARGET_KEYS, report_config_keys
+from unilab_migrate.operations.migration import Migration, untraced
+from unilab_migrate.operations.table import Name
 from unilab_migrate.syntax.excerpt import Edit, Excerpt
 
 if TYPE_CHECKING:
     from yaml import Node
 
-    from unilab_migrate.migrations.rl_imports.migration import Migration
     from unilab_migrate.syntax.fragment import Fragment
     from unilab_migrate.syntax.shell import ShellFragment
     from unilab_migrate.syntax.toml import TomlFragment
     from unilab_migrate.syntax.yaml import YamlFragment
 
-TIMEOUT_KEY = "inference_request_timeout_sec"
-TIMEOUT_ADVICE = (
-    f"training.{TIMEOUT_KEY} is rejected now, as collectors no longer time out on it: delete it."
-)
-COMPUTED_ADVICE = (
-    "this path into uni_rl is put together at run time, and names moved one by one. Write out the "
-    "new paths; `unilab-migrate explain uni_rl.some.name` gives each."
-)
-CODE_ADVICE = "this text holds code that imports uni_rl. If it is ever run, update it by hand."
-IMPORT = re.compile(r"\b(?:from +uni_rl[\w.]* +import|import +uni_rl)\b(?![/-])")
-_PATH = re.compile(
-    r"(?<![\w./\\@])(?:uni_rl|unilab\.rl)(?:\.\w+)*(?::[A-Za-z_][\w.]*\w)?(?![\w/\\-])"
-)
+_REST_OF_PATH = r"(?:\.\w+)*(?::[A-Za-z_][\w.]*\w)?(?![\w/\\-])"
 # After `key=`, `-m`, a resolver's or a tag's colon, a path is a value whatever follows it.
 _INTRODUCED = re.compile(r"""(?:[\w\]]=|-m |\$\{[\w.]+:-?|!!python/[\w/]+:)\\?["']?\Z""")
 # Elsewhere it must stand alone: on its line, after a key, or in a list.
@@ -48,8 +37,6 @@ _FILE_SUFFIX = re.compile(
 )
 # Their settings name the project's own source folders, not what it imports.
 _SOURCE_TOOLS = {"mypy", "ruff", "isort", "coverage", "setuptools", "hatch"}
-_VARIABLE = re.compile(r"\bUNI_RL_[A-Z0-9_]+")
-_TIMEOUT_OVERRIDE = re.compile(rf"""(?<![~\w])training\.{TIMEOUT_KEY}(?=["']?(?:=|$))""")
 
 
 def whole(fragment: Fragment) -> Excerpt:
@@ -67,36 +54,62 @@ def is_file_name(path: str) -> bool:
     return bool(_FILE_SUFFIX.search(path))
 
 
+def paths_in(migration: Migration, text: str) -> Iterator[re.Match[str]]:
+    """Each dotted path that starts as old ones do, and is no part of a URL or a file's path."""
+    return re.finditer(rf"(?<![\w./\\@]){migration.stem_pattern}{_REST_OF_PATH}", text)
+
+
+def old_import(migration: Migration, text: str) -> re.Match[str] | None:
+    """The first statement in a text that imports an old name."""
+    module = rf"({migration.stem_pattern}(?:\.\w+)*)"
+    for hit in re.finditer(
+        rf"\b(?:from +{module} +import\b([\w, (]*)|import +{module})(?![\w/-])", text
+    ):
+        path = hit[1] or hit[3]
+        taken = (f"{path}.{name}" for name in re.findall(r"\w+", hit[2] or ""))
+        if any(map(migration.find, (path, *taken))):
+            return hit
+    return None
+
+
+def _leave_code(migration: Migration, fragment: Fragment, start: int, code: re.Match[str]) -> None:
+    package = root(code[1] or code[3])
+    message = f"this text holds code that imports {package}. If it is ever run, update it by hand."
+    migration.leave(fragment, start + code.start(), message)
+
+
 def in_value(
     migration: Migration, fragment: Fragment, start: int, end: int, is_module: bool = False
 ) -> None:
     """Move the paths in a stretch of text. `is_module` says that a module's name is expected."""
     text = fragment.text[start:end]
-    in_settings(migration, fragment, start, end)
-    if code := IMPORT.search(text):
-        migration.leave(fragment, start + code.start(), CODE_ADVICE)
+    migration.check_value(fragment, start, end)
+    if code := old_import(migration, text):
+        _leave_code(migration, fragment, start, code)
         return
-    if pattern := re.search(r"(?<![\w./])uni_rl\\+\.", text):
-        migration.leave(fragment, start + pattern.start(), COMPUTED_ADVICE)
-    for hit in _PATH.finditer(text):
+    for package in migration.retired:
+        if pattern := re.search(rf"(?<![\w./]){package}\\+\.", text):
+            migration.leave(fragment, start + pattern.start(), migration.computed_advice(package))
+    for hit in paths_in(migration, text):
         before = text[max(0, hit.start() - 400) : hit.start()]
         is_introduced = _INTRODUCED.search(before)
         if not (is_introduced or _BEFORE_VALUE.search(before)) or is_file_name(hit[0]):
             continue
         if _COMPUTED.match(text, hit.end()):
             if fragment.language != "inline" and migration.find(hit[0].replace(":", ".")):
-                migration.leave(fragment, start + hit.start(), COMPUTED_ADVICE)
+                migration.leave(fragment, start + hit.start(), migration.computed_advice(hit[0]))
         elif is_introduced or _AFTER_VALUE.match(text, hit.end()):
-            if is_module or hit[0] != OLD_PACKAGE:
+            if is_module or hit[0] != root(hit[0]):
                 move_path(migration, fragment, start + hit.start(), hit[0], any_home=is_module)
-            else:
-                _left_as_prefix(migration, fragment, start + hit.start(), OLD_PACKAGE)
+            elif hit[0] in migration.retired:
+                _left_as_prefix(migration, fragment, start + hit.start(), hit[0])
 
 
 def _left_as_prefix(migration: Migration, fragment: Fragment, start: int, module: str) -> bool:
     """Report a module's path if something adds to it, here or in another file."""
     if file := migration.prefixes.extended_in(fragment, start, module):
-        migration.leave(fragment, start, f"{COMPUTED_ADVICE} See what {file.name} adds to it.")
+        advice = migration.computed_advice(module)
+        migration.leave(fragment, start, f"{advice} See what {file.name} adds to it.")
     return file is not None
 
 
@@ -114,7 +127,12 @@ def move_path(
     if name is None:
         return
     new = migration.names.resolve(path, patched)
-    if name.is_module and not any_home and len(migration.names.module_homes(name.origin)) > 1:
+    if not (any_home or patched or migration.is_certain(fragment, start, path)):
+        fate = f"write {new}" if new else "it is gone"
+        migration.leave(
+            fragment, start, f"{untraced(path)}: if it is an import path, {fate}.", name
+        )
+    elif name.is_module and not any_home and len(migration.names.module_homes(name.origin)) > 1:
         migration.leave(fragment, start, migration.split_advice(name.origin), name)
     elif new is None:
         migration.leave(fragment, start, migration.names.advice(path), name)
@@ -131,43 +149,20 @@ def _named_apart(migration: Migration, fragment: Fragment, module: Name) -> str 
     """A name that the module's successor lacks, and that this text may take from it."""
     names = migration.names
     lost = [n for n, new in names.defined_in(module.origin).items() if new != f"{module.new}.{n}"]
-    lost += names.modules[module.origin]["imports"] if module.origin in names.packages else []
+    lost += names.merely_imported(module.origin) if module.origin in names.packages else []
     lead = rf"""["']|: |(?<!{leaf(module.old)})\."""
     return next((n for n in lost if re.search(rf"(?:{lead}){n}\b|\b{n}=", fragment.text)), None)
 
 
-def in_settings(migration: Migration, fragment: Fragment, start: int, end: int) -> None:
-    """The setting that the target rejects, and the environment variables that it ignores."""
-    if fragment.language == "inline":
-        return
-    for hit in _TIMEOUT_OVERRIDE.finditer(fragment.text, start, end):
-        migration.rejects_setting(fragment, hit.start(), TIMEOUT_ADVICE)
-    for hit in _VARIABLE.finditer(fragment.text, start, end):
-        message = f"unilab reads no UNI_RL_* variable, so it ignores {hit[0]}"
-        migration.rule.note(fragment, hit.start(), message)
-
-
-def _matters(text: str) -> bool:
-    return OLD_PACKAGE in text.lower() or NEW_PACKAGE in text or TIMEOUT_KEY in text
-
-
 def in_yaml(migration: Migration, document: YamlFragment) -> None:
-    is_training_group = "training" in document.file.name.split("/")[:-1] or bool(
-        re.search(r"(?m)^# *@package +training *$", document.text)
-    )
     for path, key, value in document.walk():
-        in_training = path[-2:-1] == ("training",) or (len(path) == 1 and is_training_group)
-        if key and (
-            (key.value == TIMEOUT_KEY and in_training) or key.value == f"training.{TIMEOUT_KEY}"
-        ):
-            migration.rejects_setting(document, document.span(key)[0], TIMEOUT_ADVICE)
         if value.tag.endswith(":map"):
             _check_target(migration, document, value)
-        if "python/" in value.tag and _matters(value.tag):
+        if "python/" in value.tag and migration.matters(value.tag):
             tag = re.compile(r"!\S+").search(document.text, document.span(value)[0])
             in_value(migration, document, *(tag.span() if tag else (0, 0)))
         for node in (key, value):
-            if node and isinstance(node.value, str) and _matters(node.value):
+            if node and isinstance(node.value, str) and migration.matters(node.value):
                 part = document.scalar(node)  # type: ignore[arg-type]
                 is_logger = node is key and path[-2:-1] == ("loggers",)
                 if not document.covered(part.start):
@@ -177,7 +172,7 @@ def in_yaml(migration: Migration, document: YamlFragment) -> None:
 def _check_target(migration: Migration, document: YamlFragment, mapping: Node) -> None:
     entries = {key.value: (key, value) for key, value in document.entries(mapping)}
     for target in (entries[key][1].value for key in TARGET_KEYS & entries.keys()):
-        if isinstance(target, str) and target.startswith((OLD_PACKAGE, "unilab.")):
+        if isinstance(target, str) and root(target) in map(root, migration.stems):
             offsets = {name: document.span(key)[0] for name, (key, _) in entries.items()}
             report_config_keys(migration, document, target, offsets)
 
@@ -190,11 +185,11 @@ def in_shell(migration: Migration, script: ShellFragment) -> None:
         text = script.text[start:end]
         if node.type == "command":
             # An argument of `command: [python, -c, ...]` in YAML arrives as if it were shell.
-            if IMPORT.match(text):
-                migration.leave(script, start, CODE_ADVICE)
+            if text.startswith(("from ", "import ")) and (code := old_import(migration, text)):
+                _leave_code(migration, script, start, code)
             continue
         has_commands = node.type not in ("raw_string", "heredoc_body") and "$(" in text
-        if start < done or has_commands or not _matters(text):
+        if start < done or has_commands or not migration.matters(text):
             continue
         done = end
         if not script.covered(start + len(text) // 2):
@@ -207,7 +202,11 @@ def in_toml(migration: Migration, document: TomlFragment) -> None:
 
     for entry in toml_entries(document.text):
         is_search_path = not _SOURCE_TOOLS.isdisjoint(entry.path)
-        if entry.kind == "string" and _matters(entry.string(document.text)) and not is_search_path:
+        if (
+            entry.kind == "string"
+            and migration.matters(entry.string(document.text))
+            and not is_search_path
+        ):
             in_value(migration, document, *entry.content(document.text))
 
 
@@ -215,5 +214,5 @@ def in_lines(migration: Migration, fragment: Fragment) -> None:
     """The lines of a format that has no parser here, less comments and embedded commands."""
     for line in re.finditer(r"(?m)^[ \t]*([^#;\n][^#\n]*)", fragment.text):
         is_section = fragment.language == "ini" and line[1].startswith("[")
-        if _matters(line[1]) and not is_section and not fragment.covered(line.end(1) - 1):
+        if migration.matters(line[1]) and not is_section and not fragment.covered(line.end(1) - 1):
             in_value(migration, fragment, *line.span(1))

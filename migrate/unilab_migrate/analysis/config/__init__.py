@@ -1,0 +1,1 @@
+"""Where settings stand in YAML, interpolations and overrides."""

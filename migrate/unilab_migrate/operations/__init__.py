@@ -1,0 +1,1 @@
+"""The changes that migrations are made of. They know no library."""

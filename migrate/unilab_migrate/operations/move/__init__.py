@@ -1,0 +1,1 @@
+"""Moves packages, modules and names, in imports and wherever a dotted path is a value."""

@@ -1,0 +1,197 @@
+"""Python strings that hold old names: paths, and code."""
+
+import ast
+import re
+from collections.abc import Collection, Iterator
+from typing import cast
+
+from unilab_migrate.dotted import root
+from unilab_migrate.operations.keywords import TARGET_KEYS, report_config_keys
+from unilab_migrate.operations.migration import Migration, untraced
+from unilab_migrate.operations.move import paths
+from unilab_migrate.operations.move.renames import is_type_expression
+from unilab_migrate.syntax.excerpt import Edit, Excerpt, indented
+from unilab_migrate.syntax.fragment import Spans
+from unilab_migrate.syntax.nodes import called_name, enclosing, text_of
+from unilab_migrate.syntax.python import PythonFragment
+
+_OPENING = re.compile(r"""([a-zA-Z]*)('''|\"\"\"|'|")""")
+LOGGERS = ("getLogger", "get_logger", "at_level", "set_level", "assertLogs")
+_LOOKUPS = (*LOGGERS, "find_spec", "__import__", "run_module", "version", "files")
+_PATCHERS = ("patch", "setattr", "delattr", "spy")
+
+
+class Strings:
+    def __init__(
+        self, migration: Migration, code: PythonFragment, followed: set[ast.AST], listed: Spans
+    ) -> None:
+        self._migration, self._code = migration, code
+        self._followed, self._listed = followed, listed
+
+    def move(self) -> Iterator[PythonFragment]:
+        """Deal with every string. Yields those that are run as programs."""
+        code = self._code
+        words = self._words()
+        for node in dict.fromkeys(node for word in words for node in code.near(word)):
+            self._check(node)
+            holder = code.parent_of(node)
+            is_string = isinstance(node, ast.JoinedStr) or text_of(node) is not None
+            if not is_string or isinstance(holder, ast.JoinedStr) or node in self._followed:
+                continue
+            start, end = code.span(node)
+            is_own_package = code.file.path.name == "setup.py" and (
+                getattr(enclosing(code, node, ast.keyword), "arg", "") == "packages"
+            )
+            written = code.source(node)
+            matters = any(word in written for word in words)
+            is_listed = (start + end) // 2 in self._listed
+            if is_listed or is_own_package or not matters:
+                continue
+            opening = _OPENING.match(code.text, start)
+            if opening is None:
+                continue
+            start, end = opening.end(), end - len(opening[2])
+            if isinstance(holder, ast.Expr):
+                self._docstring(start, end)
+            elif program := self._program(node, opening, start, end):
+                yield program
+            else:
+                self._string(node, start, end)
+
+    def _words(self) -> Collection[str]:
+        """A string that holds none of these is not looked at."""
+        return self._migration.stems
+
+    def _check(self, node: ast.AST) -> None:
+        """Look at any node on a line with one of the words."""
+
+    def _docstring(self, start: int, end: int) -> None:
+        """Prose stays as it is, but a doctest runs."""
+        for line in re.compile(r">>> .*").finditer(self._code.text, start, end):
+            if code := paths.old_import(self._migration, line[0]):
+                message = f"this doctest imports {root(code[1] or code[3])}: update it by hand."
+                self._migration.rule.manual(self._code, line.start(), message)
+
+    def _string(self, node: ast.AST, start: int, end: int) -> None:
+        migration, code = self._migration, self._code
+        value = text_of(node) or ""
+        if value and is_type_expression(code, node):
+            imported = code.scopes.owner(root(value), code.scopes.of(node))
+            if imported or root(value) not in migration.retired:
+                return
+        is_path = re.fullmatch(rf"{migration.stem_pattern}(\.\w+)*(:\w+(\.\w+)*)?", value)
+        if value in migration.retired:
+            self._package_name(node, value, start, end)
+        elif is_path and not paths.is_file_name(value):
+            self._path(node, value, start, end)
+        else:
+            paths.in_value(migration, code, start, end)
+
+    def _path(self, node: ast.AST, path: str, start: int, end: int) -> None:
+        migration, code = self._migration, self._code
+        self._check_keys_beside(node, path)
+        name = migration.find(path.replace(":", "."))
+        if name is None:
+            return
+        is_prefix = any(map(self._is_extended, (node, *self._reads(node))))
+        if is_prefix and not (name.is_module and migration.names.moved_whole(name.origin)):
+            migration.leave(code, start, migration.computed_advice(path), name)
+            return
+        call = called_name(self._call_of(node))
+        any_home = call in (*LOGGERS, "find_spec")
+        if code.text[start:end] == path:
+            patched = call in _PATCHERS
+            paths.move_path(migration, code, start, path, any_home=any_home, patched=patched)
+        elif new := migration.names.resolve(path, call in _PATCHERS):
+            # Several literals side by side become one, since the path may break elsewhere now.
+            if "#" in code.text[start:end] or code.text[start - 1] != code.text[end]:
+                migration.leave(code, start, f"write {new} in place of {path}", name)
+            else:
+                migration.move(code, start, f"{path} is now {new}", Edit(start, end, new))
+        else:
+            migration.leave(code, start, migration.names.advice(path), name)
+
+    def _check_keys_beside(self, node: ast.AST, path: str) -> None:
+        """In `{"_target_": path, ...}` the other keys are keywords."""
+        code, holder = self._code, self._code.parent_of(node)
+        pairs = zip(holder.keys, holder.values, strict=True) if isinstance(holder, ast.Dict) else ()
+        entries = {text_of(key) or "": (code.span(key)[0], value) for key, value in pairs if key}
+        if any(entries[key][1] is node for key in TARGET_KEYS & entries.keys()):
+            offsets = {key: offset for key, (offset, _) in entries.items()}
+            report_config_keys(self._migration, code, path, offsets)
+
+    def _package_name(self, node: ast.AST, value: str, start: int, end: int) -> None:
+        """A retired package's bare name is a label, unless something looks it up."""
+        holder, name = self._code.parent_of(node), self._migration.find(value)
+        is_key = isinstance(holder, ast.Subscript | ast.Compare)
+        if self._imported_name(self._call_of(node)) in _LOOKUPS or (
+            holder and is_key and "sys.modules" in self._code.source(holder)
+        ):
+            fate = f"it is now {name.new}" if name and name.new else "it is gone"
+            self._migration.leave(self._code, start, f"{untraced(value)}: {fate}.")
+
+    def _imported_name(self, call: ast.AST | None) -> str:
+        """The called function's own name, under whatever alias it was imported."""
+        function = getattr(call, "func", None)
+        bindings = self._code.scopes.bindings(function) if isinstance(function, ast.Name) else ()
+        return next((b.name for b in bindings if isinstance(b, ast.alias)), called_name(call))
+
+    def _call_of(self, node: ast.AST) -> ast.AST | None:
+        holder = self._code.parent_of(node)
+        return self._code.parent_of(holder) if isinstance(holder, ast.keyword) else holder
+
+    def _is_extended(self, node: ast.AST) -> bool:
+        """Whether more of the path is added to a string, or it is compared as a prefix."""
+        code, holder = self._code, self._code.parent_of(node)
+        if isinstance(holder, ast.FormattedValue):
+            return code.text[code.span(node)[1] :][:2] in ("}.", "}:")
+        if isinstance(holder, ast.BinOp):
+            return isinstance(holder.op, ast.Add) and holder.left is node
+        if isinstance(holder, ast.Tuple | ast.List):
+            return called_name(code.parent_of(holder)) in ("join", "startswith")
+        call = self._call_of(node)
+        is_anchor = called_name(call) == "import_module" and node not in vars(call)["args"][:1]
+        return is_anchor or called_name(call) in ("startswith", "format")
+
+    def _reads(self, value: ast.AST) -> list[ast.Name]:
+        """The uses of the variable that `value` is assigned to."""
+        holder = self._code.parent_of(value)
+        target = getattr(holder, "targets", [getattr(holder, "target", None)])[0]
+        if not isinstance(holder, ast.Assign | ast.AnnAssign) or not isinstance(target, ast.Name):
+            return []
+        return self._code.scopes.uses(target.id, self._code.scopes.owner_of(target))
+
+    def _program(
+        self, node: ast.AST, opening: re.Match[str], start: int, end: int
+    ) -> PythonFragment | None:
+        """The string as Python, when it is handed to `python -c` or `exec`."""
+        code, value = self._code, text_of(node)
+        if value is None or not re.search(r"\bimport\b", value) or not self._is_run(node):
+            return None
+        written, prefix, quote = code.text[start:end], *opening.groups()
+        if written == value and len(quote) == 3:
+            margin = min(re.findall(r"(?m)^([ \t]*)\S", written), key=len)
+            part = indented(code.text, start, end, margin)
+        elif written == value:
+            part = Excerpt(code.text, start, end, one_line=True)
+        elif "r" not in prefix.lower() and written.replace("\\n", "\n") == value:
+            part = Excerpt(code.text, start, end, r"\\n", lambda _: "\n", newline="\\n")
+        else:
+            return None
+        program = cast(PythonFragment, code.child("python", part))
+        return program if program.readable else None
+
+    def _is_run(self, node: ast.AST) -> bool:
+        code = self._code
+        while (holder := code.parent_of(node)) and (
+            called_name(holder) in ("dedent", "strip", "lstrip")
+            or isinstance(holder, ast.Attribute)
+        ):
+            node = holder
+        for value in (node, *self._reads(node)):
+            holder = code.parent_of(value)
+            items = getattr(holder, "elts", [])
+            follows_flag = value in items[1:] and text_of(items[items.index(value) - 1]) == "-c"
+            if follows_flag or called_name(holder) == "exec":
+                return True
+        return False

@@ -1,0 +1,208 @@
+"""Which old class an object, or a class of the project, descends from."""
+
+import ast
+import re
+from collections.abc import Callable, Iterator
+from functools import cached_property, lru_cache
+from typing import NamedTuple
+
+from unilab_migrate.analysis.python import values as v
+from unilab_migrate.analysis.python.importers import words_of
+from unilab_migrate.analysis.python.values import Definition, Value
+from unilab_migrate.dotted import is_class_name, root
+from unilab_migrate.operations.migration import Migration
+from unilab_migrate.syntax.nodes import assigned_value, bound_name, called_name, enclosing
+from unilab_migrate.syntax.python import PythonFragment
+
+_NAME_AND_BASES = rb"\([^(),]*,\s*\(([^()]*)"
+
+
+class Lineage(NamedTuple):
+    #: The project's own classes or functions, nearest first.
+    own: list[Definition]
+    #: The table's definitions behind them, whether reached by an old path or by a new one.
+    old: list[str]
+    new: list[str]
+    #: The origins of each thing that the expression may be. One that is not traced has none.
+    alternatives: list[list[str]]
+    #: Whether anything at all is known.
+    is_known: bool = False
+    #: Whether it may be something of the library's that the table does not name.
+    may_be_library: bool = False
+    #: Whether an old path's import is skipped or excluded, and so stays.
+    stays_old: bool = False
+
+    def agrees(self, holds: Callable[[str], bool]) -> bool:
+        """Whether each alternative has an origin for which this holds."""
+        return all(any(map(holds, origins)) for origins in self.alternatives)
+
+    @property
+    def origins(self) -> list[str]:
+        return list(dict.fromkeys([*self.old, *self.new]))
+
+    def keeps(self, attribute: str) -> bool:
+        """Whether the project's classes both set and read an attribute, which so is their own."""
+        contexts = {kind for own in self.own for kind in _contexts(own.node).get(attribute, ())}
+        return {ast.Store, ast.Load} <= contexts
+
+    def reads(self, member: str) -> bool:
+        """Whether one of the project's classes takes `member` from itself."""
+        uses = (use for own in self.own for use in _attributes(own.node).get(member, ()))
+        return any(getattr(use.value, "id", "") in ("self", "cls") for use in uses)
+
+    def definition(self, member: str) -> ast.AST | None:
+        """The statement by which one of the project's classes defines `member`."""
+        return next(filter(None, (_members(own.node).get(member) for own in self.own)), None)
+
+
+@lru_cache(maxsize=1024)
+def _members(holder: ast.AST) -> dict[str | None, ast.AST]:
+    body = holder.body[::-1] if isinstance(holder, ast.ClassDef) else ()
+    return {bound_name(name): node for node in body for name in getattr(node, "targets", [node])}
+
+
+@lru_cache(maxsize=1024)
+def _attributes(holder: ast.AST) -> dict[str, list[ast.Attribute]]:
+    found: dict[str, list[ast.Attribute]] = {}
+    for node in ast.walk(holder):
+        if isinstance(node, ast.Attribute):
+            found.setdefault(node.attr, []).append(node)
+    return found
+
+
+def own_binding(cls: Definition, name: str) -> ast.AST | None:
+    """The first place where a class gives `name` a value, in its body or else on `self`."""
+    code, scopes = cls.code, cls.code.scopes
+    on_self = (
+        node
+        for node in _attributes(cls.node).get(name, ())
+        if type(node.ctx) is ast.Store
+        and getattr(node.value, "id", "") == "self"
+        and enclosing(code, node, ast.ClassDef) is cls.node
+    )
+    in_body = scopes.bound_in(scopes.inside(cls.node), name)
+    for node in (*in_body, *sorted(on_self, key=code.span)):
+        if not isinstance(code.parent_of(node), ast.AnnAssign) or assigned_value(code, node):
+            return node
+    return None
+
+
+@lru_cache(maxsize=1024)
+def _contexts(holder: ast.AST) -> dict[str, set[type]]:
+    return {name: {type(n.ctx) for n in nodes} for name, nodes in _attributes(holder).items()}
+
+
+class Receivers:
+    def __init__(self, migration: Migration) -> None:
+        self._migration = migration
+        #: For a mixin, the classes that join it to an old class.
+        self._joined: dict[ast.AST | None, list[Definition]] = {}
+        #: The project's classes that descend from an old class, or are mixed into one that does.
+        self.related: dict[ast.AST, Definition] = {}
+
+    def add_subclass(self, subclass: Definition) -> list[Definition]:
+        """Returns the project's classes that it is made of, if it descends from an old class."""
+        lineage = self._lineage([subclass])
+        for own in lineage.own[1:] if lineage.origins else ():
+            self._joined.setdefault(own.node, []).append(subclass)
+        parts = lineage.own if lineage.origins else []
+        self.related |= {part.node: part for part in parts}
+        return parts
+
+    def is_open(self, lineage: Lineage) -> bool:
+        """Whether a base is chosen at run time: by a factory, or in a call of `type`."""
+        for own in lineage.own:
+            bases = getattr(own.node, "bases", ())
+            if any(
+                isinstance(b, ast.Call) or v.UNTRACED in self._bases(own.code, b) for b in bases
+            ):
+                return True
+        return any(own.name in self._bases_in_calls for own in lineage.own)
+
+    @cached_property
+    def _bases_in_calls(self) -> set[str]:
+        """The words among the bases that any file hands to `type` or `new_class`."""
+        return {
+            word
+            for maker in ("type", "new_class")
+            for file in self._migration.project.containing(f"{maker}(")
+            for bases in re.findall(maker.encode() + _NAME_AND_BASES, file.data)
+            for word in words_of(bases)
+        }
+
+    def of_class(self, code: PythonFragment, node: ast.ClassDef) -> Lineage:
+        return self._lineage([Definition(code, node)], with_mixins=True)
+
+    def of_callee(self, code: PythonFragment, function: ast.expr) -> Lineage:
+        callees = self._migration.tracer.value(code, function) - v.CIRCULAR
+        return self._lineage(_ordered(callees))
+
+    def of_object(self, code: PythonFragment, value: ast.expr) -> Lineage:
+        """For a class or any of its instances."""
+        is_self = called_name(value) == "super" or getattr(value, "id", "") == "self"
+        traced = self._migration.tracer.value(code, value) - v.CIRCULAR
+        # A mixin's `self` is judged by the classes that it is joined to.
+        owner = enclosing(code, value, ast.ClassDef) if is_self else None
+        if owner and (called_name(value) or v.Instance(Definition(code, owner)) in traced):
+            return self.of_class(code, owner)
+        classes = (_class_of(each, code) for each in traced if not isinstance(each, v.Lookalike))
+        return self._lineage(_ordered(frozenset(classes)), with_mixins=True)
+
+    def _lineage(self, alternatives: list[object], with_mixins: bool = False) -> Lineage:
+        migration = self._migration
+        lineage = Lineage([], [], [], [], may_be_library=not alternatives)
+        for first in alternatives:
+            origins: list[str] = []
+            joined = self._joined.get(getattr(first, "node", None), []) if with_mixins else []
+            for each in self._ancestry([first, *joined]):
+                if isinstance(each, Definition) and each not in lineage.own:
+                    lineage.own.append(each)
+                elif isinstance(each, v.Imported):
+                    found, is_old = migration.origins_of(each.dotted, each.is_frozen)
+                    (lineage.old if is_old else lineage.new).extend(found)
+                    origins += found
+                    if found and is_old and each.is_frozen:
+                        lineage = lineage._replace(stays_old=True)
+                    if root(each.dotted) in migration.outside:
+                        lineage = lineage._replace(may_be_library=True)
+                elif isinstance(each, v.Untraced):
+                    lineage = lineage._replace(may_be_library=True)
+            lineage.alternatives.append(origins)
+        return lineage._replace(is_known=any(not isinstance(e, v.Untraced) for e in alternatives))
+
+    def _ancestry(self, classes: list[object]) -> Iterator[object]:
+        """The classes with all of their bases, depth first."""
+        pending, seen = classes[::-1], set()
+        while pending:
+            if (each := pending.pop()) in seen:
+                continue
+            seen.add(each)
+            yield each
+            if isinstance(each, Definition):
+                for base in reversed(getattr(each.node, "bases", [])):
+                    pending += self._bases(each.code, base)
+
+    def _bases(self, code: PythonFragment, base: ast.expr) -> list[object]:
+        plain = base.value if isinstance(base, ast.Subscript) else base
+        found = self._migration.tracer.value(code, plain) - v.CIRCULAR
+        return _ordered(found)
+
+
+def _class_of(each: object, code: PythonFragment) -> object:
+    """The class of an instance. What a function or a constant stands for says nothing of one."""
+    match each:
+        case v.Instance():
+            return each.of
+        case v.Other() if "." in each.name:
+            return v.Imported(each.name, code, each.is_frozen)
+        case v.Other():  # A literal, or a class with no import.
+            return each if each.name == "literal" else v.UNTRACED
+        case v.Imported():
+            return each if is_class_name(each.dotted) else v.UNTRACED
+    return each
+
+
+def _ordered(value: Value) -> list[object]:
+    """In an order that is the same in every run. A name with no import is not traced."""
+    found = (v.UNTRACED if isinstance(e, v.Imported) and "." not in e.dotted else e for e in value)
+    return sorted(found, key=lambda each: getattr(each, "dotted", getattr(each, "name", "")))
