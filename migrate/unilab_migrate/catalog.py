@@ -1,6 +1,6 @@
-"""The list of rules. A rule's module is imported only when a file holds one of its triggers."""
+"""The built-in rules. A rule's module is imported only when a file holds one of its triggers."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 
 class RuleEntry(NamedTuple):
@@ -12,6 +12,8 @@ class RuleEntry(NamedTuple):
     triggers: tuple[str, ...]
     #: An inverse runs only when selected, and turns off the rule that it undoes.
     inverse_of: str | None = None
+    #: For a rule that the user brings: the rule file, or the LibCST codemod.
+    source: Any = None
 
 
 _ENTRIES = (

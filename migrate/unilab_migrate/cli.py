@@ -9,7 +9,7 @@ from unilab_migrate import __version__
 from unilab_migrate.engine.errors import UsageError
 from unilab_migrate.terminal import plain
 
-_COMMANDS = ("snapshot", "codemod", "verify", "undo", "explain", "checkpoint")
+_COMMANDS = ("snapshot", "codemod", "verify", "undo", "explain", "derive", "checkpoint")
 
 
 class _Commands(click.Group):

@@ -17,6 +17,8 @@ ADDON_MODULES = {
     "unilab.base.process_device": "unilab.rl.runtime.backend_device",
     "unilab.training.seed": "unilab.rl.runtime.config_seed",
 }
+#: The releases of upstream that have a rule file for their own API: the first, and the newest.
+UPSTREAM_RELEASES = ("1.4.0", "1.5.2")
 OLD_PACKAGE = "uni_rl"
 NEW_PACKAGE = "unilab.rl"
 

@@ -5,11 +5,16 @@ from pathlib import Path
 from typing import Any
 
 import click
+from packaging.version import Version
 
 from tools.name_map.page import PAGE, render
 from tools.name_map.targets import SIGNATURES, compare
 from tools.name_map.wheels import read_releases
-from unilab_migrate.names import DATA, TARGETS
+from unilab_migrate.derive.api import Api
+from unilab_migrate.derive.rules import derive_rules
+from unilab_migrate.derive.sources import read_release
+from unilab_migrate.dotted import is_within
+from unilab_migrate.names import DATA, NEW_PACKAGE, TARGETS, UPSTREAM_RELEASES
 
 
 def to_json(value: dict[str, Any], depth: int) -> str:
@@ -44,6 +49,21 @@ def target(name: str) -> None:
     if getattr(unilab, "__version__", "").endswith("+rl") != (name == "here"):
         raise click.ClickException(f"{unilab.__file__} is not the target {name!r}")
     (DATA / f"{name}.json").write_text(to_json(compare(name), 2) + "\n")
+
+
+@main.command()
+@click.argument("folder", type=click.Path(exists=True, file_okay=False, path_type=Path))
+def simulators(folder: Path) -> None:
+    """Derive the rule files for upstream's own API from its wheels, which FOLDER holds."""
+    wheels = {Version(path.name.split("-")[1]): path for path in folder.glob("unilab-*.whl")}
+    apis = {version: Api(read_release(str(path))) for version, path in sorted(wheels.items())}
+    for release in UPSTREAM_RELEASES:
+        older = [api for version, api in apis.items() if version < Version(release)]
+        rules = derive_rules("upstream", older, apis[Version(release)])
+        # The name table covers `unilab.rl`.
+        for steps in rules.steps.values():
+            steps[:] = [s for s in steps if not is_within(s.get("old") or s["name"], NEW_PACKAGE)]
+        (DATA / f"upstream-{release}.toml").write_text(str(rules), encoding="utf-8")
 
 
 @main.command()

@@ -115,7 +115,7 @@ def _list_folder(folder: str, check: bool, target: str) -> int:
 
 def _rows(paths: list[str], check: bool, target: str) -> Iterator[_Row]:
     """A child process reads the second half of a long list meanwhile."""
-    from unilab_migrate.engine.workers import Workers, cores
+    from unilab_migrate.workers import Workers, cores
 
     def rows_of(part: list[str]) -> Iterator[_Row]:
         return (_row(path, check, target) for path in part)

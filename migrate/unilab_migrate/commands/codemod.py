@@ -24,6 +24,13 @@ def _rule_names(_context: object, _option: object, values: Sequence[str]) -> lis
 @click.option(
     "--ignore", multiple=True, metavar="RULE,...", callback=_rule_names, help="Leave these out."
 )
+@click.option("--rules", multiple=True, metavar="FILE", help="Run this rule file too.")
+@click.option(
+    "--libcst",
+    multiple=True,
+    metavar="MODULE:CLASS",
+    help="Run this LibCST codemod too. Its own options follow, inside the same quotes.",
+)
 @click.option("--exclude", multiple=True, metavar="GLOB", help="Skip matches, relative to PATH.")
 @click.option(
     "--target",

@@ -75,7 +75,7 @@ def _as_entry(project: Project, name: str) -> str:
 
 
 def _too_large_and_triggered(project: Project, file: SourceFile) -> bool:
-    words = (word for rule in project.options.rules() for word in rule.triggers)
+    words = (word for rule in project.rules for word in rule.triggers)
     return file.may_match("|".join(words).encode())
 
 

@@ -3,21 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from pathlib import Path
+from typing import Any, NamedTuple
 
 from unilab_migrate.catalog import RULES, RuleEntry
 from unilab_migrate.engine.assumptions import parse_assumptions
 from unilab_migrate.engine.errors import UsageError
-
-if TYPE_CHECKING:
-    from pathlib import Path
 
 CHOICES = {
     "target": ("here", "beside", "upstream"),
     "engine": ("megatron", "veomni", "torch"),
     "output_format": ("text", "json", "github"),
 }
-_LISTS = ("select", "ignore", "exclude", "assume")
+_LISTS = ("select", "ignore", "exclude", "assume", "rules")
 
 
 class Options(NamedTuple):
@@ -31,6 +29,10 @@ class Options(NamedTuple):
     assume: Sequence[str] = ()
     engine: str | None = None
     output_format: str | None = None
+    #: The paths of rule files.
+    rules: Sequence[str] = ()
+    #: These run code, so only the command line may name them.
+    libcst: Sequence[str] = ()
 
     def over(self, fallback: Options) -> Options:
         """These options, with `fallback` for each one not given. Excludes are kept apart."""
@@ -43,14 +45,26 @@ class Options(NamedTuple):
         """The specifier that the user states for each library."""
         return parse_assumptions(self.assume)
 
-    def rules(self) -> list[RuleEntry]:
+    def known_rules(self) -> dict[str, RuleEntry]:
+        """The built-in rules, and those that the user brings."""
+        known = dict(RULES)
+        if self.rules or self.libcst:
+            from unilab_migrate.engine.user_rules import from_libcst, from_rule_file
+
+            files = dict.fromkeys(Path(path).resolve() for path in self.rules)
+            for entry in (*map(from_rule_file, files), *map(from_libcst, self.libcst)):
+                if known.setdefault(entry.name, entry) is not entry:
+                    raise UsageError(f"two rules are called {entry.name!r}: rename one")
+        return known
+
+    def selected(self, known: dict[str, RuleEntry]) -> list[RuleEntry]:
         for name in (*self.select, *self.ignore):
-            if name not in RULES:
-                raise UsageError(f"there is no rule {name!r}; the rules are {', '.join(RULES)}")
-        names = set(self.select or (name for name, rule in RULES.items() if not rule.inverse_of))
+            if name not in known:
+                raise UsageError(f"there is no rule {name!r}; the rules are {', '.join(known)}")
+        names = set(self.select or (name for name, rule in known.items() if not rule.inverse_of))
         names -= set(self.ignore)
-        names -= {RULES[name].inverse_of for name in names}
-        return [rule for name, rule in RULES.items() if name in names]
+        names -= {known[name].inverse_of for name in names}
+        return [rule for name, rule in known.items() if name in names]
 
     def check_requirement(self) -> None:
         """Refuse a malformed `requirement` or `assume`, before any rule runs."""
@@ -91,12 +105,15 @@ def read_options(pyproject: Path) -> Options:
         if fault := _fault(name, value):
             key = name.replace("_", "-")
             raise UsageError(f"{pyproject}: {key!r} in [tool.unilab-migrate] {fault}")
-    return Options(**values)
+    rules = [str(pyproject.parent / path) for path in values.pop("rules", ())]
+    return Options(**values, rules=rules)
 
 
 def _fault(name: str, value: Any) -> str | None:
+    if name == "libcst":
+        return "would run code, so it is taken only on the command line, as --libcst"
     if name not in Options._fields:
-        return f"is not an option; they are {', '.join(Options._fields).replace('_', '-')}"
+        return f"is not an option; they are {', '.join(Options._fields[:-1]).replace('_', '-')}"
     if name in _LISTS:
         is_list = isinstance(value, list) and all(isinstance(item, str) for item in value)
         return None if is_list else "must be a list of strings"

@@ -19,7 +19,7 @@ from unilab_migrate.syntax.source import OUT_OF_MEMORY, SourceFile
 if TYPE_CHECKING:
     from unilab_migrate.engine.changes import Edited
     from unilab_migrate.engine.rule import Rule
-    from unilab_migrate.engine.workers import Workers
+    from unilab_migrate.workers import Workers
 
 T = TypeVar("T")
 #: Called with the current step, the files done and the files in all.
@@ -132,7 +132,7 @@ class _Planner:
 
     @cached_property
     def _workers(self) -> Workers:
-        from unilab_migrate.engine.workers import Workers
+        from unilab_migrate.workers import Workers
 
         return self._cleanup.enter_context(Workers())
 
@@ -154,13 +154,7 @@ def _run_rule(
 
     try:
         rule = kind(entry, project)
-        wanted = [file for file in files if rule.wants(file)]
-        rule.prepare(wanted)
-        for done, file in enumerate(wanted):
-            progress(rule.name, done, len(wanted))
-            with rule.guarding(file):
-                rule.visit(file.root)
-        rule.finish()
+        rule.run(files, progress)
     except Exception as error:  # Half of a rule's edits would be worse than none.
         message = f"the rule failed ({error!r}) and edited nothing; please report this"
         if isinstance(error, MemoryError):

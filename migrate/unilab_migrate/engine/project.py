@@ -56,7 +56,11 @@ class Project:
         configured = read_options(root / "pyproject.toml")
         self.options = options.over(configured)
         self.options.check_requirement()
+        self.rules = self.options.selected(self.options.known_rules())
         self._configured_excludes = _excludes(configured.exclude, "")
+        if rule_files := {Path(path).resolve() for path in (*options.rules, *configured.rules)}:
+            own = {self._name(path) for path in rule_files if path.is_relative_to(root)}
+            self._configured_excludes.append(own.__contains__)
         self._walks: dict[str, Walk] = {}
         self._kept_bytes = 0
         #: For each file that may be edited, the base of the PATH that it was found under.
@@ -169,7 +173,7 @@ class Project:
         self, progress: Callable[[str, int, int], None]
     ) -> dict[RuleEntry, list[SourceFile]]:
         """For each rule that has any, the files that hold one of its trigger words."""
-        searches = {entry: _search_for(entry.triggers) for entry in self.options.rules()}
+        searches = {entry: _search_for(entry.triggers) for entry in self.rules}
         found: dict[RuleEntry, list[SourceFile]] = {entry: [] for entry in searches}
         numbers = iter(range(len(self.files)))
 

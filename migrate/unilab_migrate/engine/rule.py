@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from unilab_migrate.syntax.fragment import Damage, Fragment
     from unilab_migrate.syntax.source import SourceFile
 
-__all__ = ["Edit", "Rule"]
+__all__ = ["Edit", "Rule", "trimmed"]
 
 
 class Rule:
@@ -36,6 +36,16 @@ class Rule:
         #: The files that must stay as they are, with the cause.
         self.failures: dict[SourceFile, str] = {}
 
+    def run(self, files: Sequence[SourceFile], progress: Callable[[str, int, int], None]) -> None:
+        """Plan the whole rule, given the files that hold one of its trigger words."""
+        wanted = [file for file in files if self.wants(file)]
+        self.prepare(wanted)
+        for done, file in enumerate(wanted):
+            progress(self.name, done, len(wanted))
+            with self.guarding(file):
+                self.visit(file.root)
+        self.finish()
+
     def wants(self, file: SourceFile) -> bool:
         """Whether a file that holds a trigger word is worth parsing."""
         return True
@@ -52,10 +62,14 @@ class Rule:
                 self.unreadable(fragment, damage)
         if len(fragment.damage) == len(fragment.parts):
             return
-        if visit := getattr(self, f"visit_{fragment.language}", None):
-            visit(fragment)
+        self.read(fragment)
         for child in fragment.children:
             self.visit(child)
+
+    def read(self, fragment: Fragment) -> None:
+        """Work on one fragment, without those inside it."""
+        if visit := getattr(self, f"visit_{fragment.language}", None):
+            visit(fragment)
 
     def finish(self) -> None:
         """Decide what depends on every file, after the last visit."""
@@ -95,8 +109,10 @@ class Rule:
         try:
             if fragment.frozen:
                 raise CannotEmbed(fragment.frozen)
-            trimmed = (_trimmed(edit, fragment.text) for edit in edits)
-            lifted = [fragment.lift(edit) for edit in trimmed if edit.end > edit.start or edit.text]
+            shortest = (trimmed(edit, fragment.text) for edit in edits)
+            lifted = [
+                fragment.lift(edit) for edit in shortest if edit.end > edit.start or edit.text
+            ]
         except CannotEmbed as reason:
             self.manual(fragment, offset, f"change this by hand, as {reason}: {message}")
             return False
@@ -120,7 +136,7 @@ class Rule:
             self.findings[finding] = None
 
 
-def _trimmed(edit: Edit, text: str) -> Edit:
+def trimmed(edit: Edit, text: str) -> Edit:
     """`edit` without the text that it would write back unchanged, whose bytes then stay."""
     start, end, new = edit
     old = text[start:end]

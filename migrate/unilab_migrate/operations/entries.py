@@ -28,6 +28,21 @@ class Wanted(NamedTuple):
     version: str
     marker: str = ""
 
+    @classmethod
+    def parse(cls, given: str) -> Wanted:
+        from packaging.requirements import Requirement
+
+        parsed = Requirement(given)
+        written = re.findall(r"[<>=!~][^;]*|$", given)[0].strip()
+        version = f"@ {parsed.url}" if parsed.url else written if parsed.specifier else ""
+        return cls(parsed.name, tuple(sorted(parsed.extras)), version, str(parsed.marker or ""))
+
+    def in_place_of(self, old: Dependency, extras: tuple[str, ...] = ()) -> Wanted:
+        """This requirement, under the old entry's marker too."""
+        markers = [marker for marker in dict.fromkeys((old.marker, self.marker)) if marker]
+        marker = " and ".join(f"({m})" for m in markers) if len(markers) > 1 else "".join(markers)
+        return self._replace(extras=tuple(dict.fromkeys((*extras, *self.extras))), marker=marker)
+
     def __str__(self) -> str:
         extras = f"[{','.join(self.extras)}]" if self.extras else ""
         gap = " " * self.version.startswith("@")

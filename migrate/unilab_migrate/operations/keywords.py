@@ -110,9 +110,12 @@ class Calls:
         ):
             message = f"{method.name} is now called with ({', '.join(passed)}): take just those."
             self._migration.rule.manual(code, offset, message)
+        changes = self._changes.get(path, {}) if passed is None else {}
         for parameter in (*arguments.args, *arguments.kwonlyargs):
-            if new := self._changes.get(path, {}).get("renamed", {}).get(parameter.arg):
-                message = f"callers of {method.name} now pass {parameter.arg} as {new}: rename it."
+            if parameter.arg in _affected(changes):
+                new = changes.get("renamed", {}).get(parameter.arg)
+                fate = f"now pass it as {new}" if new else "no longer pass it by that name"
+                message = f"change the parameter {parameter.arg}: callers of {method.name} {fate}."
                 self._migration.rule.manual(code, code.span(parameter)[0], message)
         self._migration.check_override(code, method, offset, origin)
 

@@ -219,11 +219,13 @@ class Members:
         if is_sought and not is_settled and not code.skipped(start):
             self._untraced.setdefault(word, {}).setdefault(code, []).append(start)
 
-    def _report_untraced(self, reached: Collection[PythonFragment]) -> None:
+    def _report_untraced(self, reached: dict[PythonFragment, set[str]]) -> None:
         """One finding for each file that sees the library, and one for all the others."""
-        for word, places in self._untraced.items() if reached else ():
+        for word, places in self._untraced.items():
             advice = self._migration.rename_advice(word, self._renamed[word])
-            others = [code for code in places if code not in reached]
+            unnamed = (code for code in places if not reached.get(code))
+            packages = self._migration.outside
+            others = [code for code in unnamed if words_of(code.text).isdisjoint(packages)]
             for code in (code for code in places if code not in others[1:]):
                 lines = list(dict.fromkeys(str(code.position(at)[0]) for at in places[code]))
                 more = f" See lines {', '.join(lines)}." if len(lines) > 1 else ""

@@ -168,14 +168,10 @@ class Migration:
         if fragment.file in self.rule.failures:
             self.remains(fragment, 0)
 
-    def where_to_look(self, path: str) -> str:
-        """Where a person finds the new path of an old one."""
-        return f"`unilab-migrate explain {path}`"
-
     def computed_advice(self, path: str) -> str:
         return (
             f"this path into {root(path)} is put together at run time, and names moved one by one. "
-            f"Write out the new paths; {self.where_to_look(f'{root(path)}.some.name')} gives each."
+            f"Write out the new paths; `unilab-migrate explain {root(path)}.some.name` gives each."
         )
 
     def split_advice(self, module: str) -> str:
@@ -189,7 +185,7 @@ class Migration:
             fate = f"became {homes[0]}, which does not offer all of its names as they were"
         return (
             f"{module} {fate}. Import each name that you need from its new module; "
-            f"{self.where_to_look(f'{module}.NAME')} says which."
+            f"`unilab-migrate explain {module}.NAME` says which."
         )
 
 

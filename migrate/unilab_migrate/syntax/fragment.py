@@ -115,6 +115,10 @@ class Fragment:
         """Whether `offset` lies in a child, which the rules visit by itself."""
         return offset in self._child_spans
 
+    def in_comment(self, offset: int) -> bool:
+        """Whether a `#` that starts a word stands before `offset` on its line."""
+        return bool(re.search(r"(?:^|\s)#", self.text[self.line_span(offset)[0] : offset]))
+
     def allows_newline(self, offset: int) -> bool:
         if self.parts[self._part_at(offset)].one_line:
             return False

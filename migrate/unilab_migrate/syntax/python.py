@@ -73,7 +73,9 @@ class PythonFragment(Fragment):
     def statements(self, *pieces: int) -> list[ast.stmt]:
         """The top-level statements of some pieces. Too many are refused before any is parsed."""
         new = {piece: self._pieces[piece] for piece in pieces if piece not in self.parsed_pieces}
-        is_afforded = all(self.file.affords(self._code[start:end]) for start, end in new.values())
+        is_afforded = all(
+            self.file.affords(self.parsable[start:end]) for start, end in new.values()
+        )
         for piece, span in new.items():
             self.parsed_pieces[piece] = found = self._parse(*span) if is_afforded else []
             self.parents.update(dict.fromkeys(found, self.module))
@@ -82,10 +84,10 @@ class PythonFragment(Fragment):
     def changes_parse(self, original: str) -> bool:
         """Whether each piece parses that `original` does not have, between the same neighbours."""
         text, original, seen = f"\n{self.text}\0", f"\n{original}\0", 0
-        for start, end in pieces_of(self._code):
+        for start, end in pieces_of(self.parsable):
             if (at := original.find(text[start : end + 2], seen)) >= 0:
                 seen = at + end - start
-            elif not parses(self._code[start:end]):
+            elif not parses(self.parsable[start:end]):
                 return False
         return True
 
@@ -182,8 +184,8 @@ class PythonFragment(Fragment):
     def _pieces(self) -> list[Span]:
         """A file that is broken, or was cut in a wrong place, is parsed whole like a small one."""
         if self.parent is None and len(self.text) > MAX_PARSED_WHOLE:
-            pieces = pieces_of(self._code)
-            checked = (self._code[a:b] for a, b in pieces if b - a <= _MAX_CHECKED_PIECE)
+            pieces = pieces_of(self.parsable)
+            checked = (self.parsable[a:b] for a, b in pieces if b - a <= _MAX_CHECKED_PIECE)
             if all(map(parses, checked)):
                 return pieces
         parts = zip(self.part_starts, self.parts, strict=True)
@@ -194,7 +196,7 @@ class PythonFragment(Fragment):
         return [bisect_right(self.line_starts, start) for start, _ in self._pieces]
 
     @cached_property
-    def _code(self) -> str:
+    def parsable(self) -> str:
         """What the parser reads: the text, with all that is not Python blanked out."""
         code = self.masked()
         if self.in_docs or self.file.kind == "notebook":
@@ -206,19 +208,19 @@ class PythonFragment(Fragment):
 
     def _offset(self, line: int, byte_column: int) -> int:
         start = self.line_starts[line - 1]
-        columns = None if self._code.isascii() else self._byte_columns(line)
+        columns = None if self.parsable.isascii() else self._byte_columns(line)
         return start + (bisect_left(columns, byte_column) if columns else byte_column)
 
     def _byte_columns(self, line: int) -> list[int]:
         """The UTF-8 column of each character in a line, as the parser counts; none for ASCII."""
         if line not in self._columns_by_line:
-            text = self._code[self.line_starts[line - 1] : self.line_starts[line]]
+            text = self.parsable[self.line_starts[line - 1] : self.line_starts[line]]
             sizes = map(len, map(str.encode, text))
             self._columns_by_line[line] = [] if text.isascii() else [0, *accumulate(sizes)]
         return self._columns_by_line[line]
 
     def _parse(self, start: int, end: int) -> list[ast.stmt]:
-        code, lines_above = self._code[start:end], bisect_right(self.line_starts, start) - 1
+        code, lines_above = self.parsable[start:end], bisect_right(self.line_starts, start) - 1
         try:
             tree = parse_any_version(code)
         except SyntaxError as error:

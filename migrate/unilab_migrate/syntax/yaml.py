@@ -57,6 +57,18 @@ class YamlFragment(Fragment):
             elif isinstance(node, yaml.SequenceNode):
                 stack += [((*path, i), None, item) for i, item in enumerate(node.value)][::-1]
 
+    def keys(self) -> dict[KeyPath, yaml.Node]:
+        """The key at each path, with aliases and merges expanded as a loader would."""
+        found: dict[KeyPath, yaml.Node] = {}
+        pending: list[tuple[KeyPath, yaml.Node]] = [((), document) for document in self.documents]
+        for path, node in pending:
+            if isinstance(node, yaml.SequenceNode):
+                pending += [((*path, index), item) for index, item in enumerate(node.value)]
+            for key, value in self.entries(node):
+                found[(*path, key.value)] = key
+                pending.append(((*path, key.value), value))
+        return found
+
     def entries(self, mapping: yaml.Node) -> Iterator[tuple[yaml.Node, yaml.Node]]:
         """A mapping's named entries, those that it merges with `<<` first."""
         pairs = mapping.value if isinstance(mapping, yaml.MappingNode) else []
@@ -64,6 +76,23 @@ class YamlFragment(Fragment):
             for source in merged.value if isinstance(merged, yaml.SequenceNode) else [merged]:
                 yield from self.entries(source)
         yield from (pair for pair in pairs if _name(pair[0]) not in ("", "<<"))
+
+    def extent(self, key: yaml.Node, value: yaml.Node) -> Span:
+        """Where a value is written. A block's own end mark runs on to whatever comes next."""
+        last_key, last = key, value
+        while last.start_mark.index >= last_key.end_mark.index:
+            if isinstance(last, yaml.ScalarNode) or getattr(last, "flow_style", False):
+                start, end = value.start_mark.index, last.end_mark.index
+                while end > start and self.text[end - 1] in " \n":
+                    end -= 1
+                return start, end
+            last_key, last = (
+                last.value[-1] if isinstance(last, yaml.MappingNode) else (last_key, last.value[-1])
+            )
+        # An alias has the marks of its anchor.
+        alias = re.compile(r"\*[^\s,\]}]+").search(self.text, last_key.end_mark.index)
+        end = alias.end() if alias else last_key.end_mark.index
+        return (alias.start() if alias and last is value else value.start_mark.index), end
 
     def scalar(self, node: yaml.ScalarNode) -> Excerpt:
         """The content of a scalar, without its quotes, tag, anchor or margin."""

@@ -1,6 +1,7 @@
 """Finds the three functions that the rename touched, where they are defined and used."""
 
 import ast
+import re
 from collections.abc import Iterator
 
 from unilab_migrate.analysis.python import values as v
@@ -19,6 +20,8 @@ from unilab_migrate.syntax.nodes import (
     through_partial,
 )
 from unilab_migrate.syntax.python import PythonFragment
+
+_SLIMES = re.compile(r"slime\.")
 
 
 class Functions:
@@ -116,7 +119,10 @@ class Functions:
                 found = self.tracer.value(code, node)
             paths = [each.dotted for each in found if isinstance(each, v.Imported)]
             owners = [Sample(library_of(path)) for path in paths]
-            yield rename(code, [node], names, "the function", owners or THE_PROJECTS)
+            site = rename(code, [node], names, "the function", owners or THE_PROJECTS)
+            is_slimes = any(map(_SLIMES.match, [*paths, text_of(node) or ""]))
+            is_use = isinstance(node, ast.Name)  # Its import is asked about.
+            yield site._replace(has_moved_since=is_slimes and self.new is ROLLOUT and not is_use)
 
     def _fan_out(self) -> Iterator[Site]:
         code, name = self.code, self.old.field

@@ -83,6 +83,12 @@ class Libraries:
         found: set[Origin] = {*self._imported, *classes}
         return found or {name for name in SLIME_FAMILY if self._is_declared(name)}
 
+    @cached_property
+    def is_slime_0_3_1(self) -> bool:
+        """A commit may call itself 0.3.1 and be later."""
+        found = sightings(self.project, "slime")
+        return bool(settle(found, lambda each: not each.commit and each.within("==0.3.1")).answer)
+
     def _is_declared(self, library: str) -> bool:
         has_version = any(each.kind != "installed" for each in sightings(self.project, library))
         return has_version or any(requirements_on(self.project, library))

@@ -29,6 +29,10 @@ if TYPE_CHECKING:
 
 # More questions than this with the same words in one file are asked once.
 MOST_REPEATS = 3
+_VALIDATOR_MOVED = (
+    "this is the name in slime 0.3.1. Since commit 624b824 the function is "
+    "slime.observability.rollout_data_utils.validate_rollout_id_annotated: there, use that."
+)
 
 
 class _Rename(Rule):
@@ -112,6 +116,8 @@ class _Rename(Rule):
             return decisions
         if site.edits and answers == {True}:
             is_done = self.edit(site.code, site.offset, site.message, *site.edits)
+            if is_done and site.has_moved_since and not self._libraries.is_slime_0_3_1:
+                self.manual(site.code, site.offset, _VALIDATOR_MOVED)
             return self._with_doubts(site, decisions) if is_done else set()
         if site.edits:
             why = f"only some of the Sample classes in use have `{self.new.field}`"

@@ -22,6 +22,8 @@ class Site(NamedTuple):
     edits: tuple[Edit, ...] = ()
     #: It only says why the place was left, and asks for nothing.
     is_note: bool = False
+    #: It names a function of slime's that moved again after 0.3.1.
+    has_moved_since: bool = False
 
 
 def offset_of(code: PythonFragment, node: ast.AST, name: str) -> int:

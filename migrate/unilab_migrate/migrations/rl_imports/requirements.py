@@ -105,7 +105,7 @@ class Requirements:
                 if name == "unilab":
                     self._rule.manual(fragment, entry.start, _NOT_THE_ADDON)
                     continue
-                new = self._new_for(entry) if entry.name == OLD else self._wanted
+                new = self._wanted.in_place_of(entry) if entry.name == OLD else self._wanted
                 with self._or_by_hand(fragment, entry):
                     addition = entries.adding(fragment, entry, new)
                     self._edit(fragment, entry, f"require {new}, which holds unilab.rl", addition)
@@ -170,20 +170,7 @@ class Requirements:
         given = self._migration.project.options.requirement
         if given is None:
             return default_requirement(self._migration.target)
-        from packaging.requirements import Requirement
-
-        parsed = Requirement(given)
-        written = re.findall(r"[<>=!~][^;]*|$", given)[0].strip()
-        version = f"@ {parsed.url}" if parsed.url else written if parsed.specifier else ""
-        return Wanted(parsed.name, tuple(sorted(parsed.extras)), version, str(parsed.marker or ""))
-
-    def _new_for(self, old: Dependency, extras: tuple[str, ...] = ()) -> Wanted:
-        wanted = self._wanted
-        markers = [marker for marker in dict.fromkeys((old.marker, wanted.marker)) if marker]
-        marker = " and ".join(f"({m})" for m in markers) if len(markers) > 1 else "".join(markers)
-        return wanted._replace(
-            extras=tuple(dict.fromkeys((*extras, *wanted.extras))), marker=marker
-        )
+        return Wanted.parse(given)
 
     def _rewrite_list(
         self, fragment: Fragment, members: list[Dependency], keep: bool, is_unilab: bool
@@ -211,7 +198,7 @@ class Requirements:
             self._rule.manual(fragment, entry.start, message)
 
     def _replace(self, fragment: Fragment, entry: Dependency, keep: bool, covered: bool) -> None:
-        new = self._new_for(entry)
+        new = self._wanted.in_place_of(entry)
         if keep:
             message = (
                 f"unilab-rl stays required, so that the project still starts: {self._still_needed} "
@@ -243,7 +230,9 @@ class Requirements:
         is_ours = entry.url or "+rl" in entry.specifier or is_own or options.requirement
         fetches_upstream = options.target == "here" and not is_ours
         if fits is False and (use := self._migration.simulator.used_by_code):
-            message = _PIN_BY_HAND[self._migration.target].format(self._new_for(entry, extras), use)
+            message = _PIN_BY_HAND[self._migration.target].format(
+                self._wanted.in_place_of(entry, extras), use
+            )
             self._rule.manual(fragment, entry.start, message)
             return
         if fits is None:
@@ -254,7 +243,7 @@ class Requirements:
             or fetches_upstream
             or (is_given and (takes_over or extras != entry.extras))
         ):
-            new = self._new_for(entry, extras)
+            new = self._wanted.in_place_of(entry, extras)
             edits, message = [entries.replacing(fragment, entry, new)], f"require {new}"
         elif extras != entry.extras:
             edits, message = (

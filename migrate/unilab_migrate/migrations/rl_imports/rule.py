@@ -64,7 +64,8 @@ class RlImports(MigrationRule):
 
     def prepare(self, files: Sequence[SourceFile]) -> None:
         simulator = Simulator(self.project, self._layout, self._mentioning)
-        target, self._why = simulator.choose_target() if files else ("here", "")
+        asked = self.project.options.target
+        target, self._why = simulator.choose_target() if files or asked else ("here", "")
         self._migration = RlMigration(self, target, self._layout, simulator)
 
     def visit_python(self, code: PythonFragment) -> None:
@@ -96,6 +97,10 @@ class RlImports(MigrationRule):
             from unilab_migrate.migrations.rl_imports.plugins import Plugins
 
             Plugins(migration).report(self._python)
+        if migration.target == "upstream" and not migration.simulator.fork:
+            from unilab_migrate.migrations.rl_imports.simulators import follow_simulators
+
+            follow_simulators(migration, self._mentioning)
         if migration.first_edit or self._listings or self._locks:
             from unilab_migrate.migrations.rl_imports.requirements import Requirements
 

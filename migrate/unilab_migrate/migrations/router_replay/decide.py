@@ -10,13 +10,13 @@ from unilab_migrate.migrations.router_replay.settings import (
     ENGINES,
     NAME,
     ROLLOUT_FLAG,
-    ByHand,
     Move,
     OldKey,
     Setting,
     Site,
     old_key,
 )
+from unilab_migrate.operations.mappings import ByHand
 
 ADVICE = "use actor.megatron.router_replay or actor.veomni.router_replay"
 

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING
 
 from unilab_migrate.migrations.router_replay.config_index import Config, ConfigIndex
 from unilab_migrate.migrations.router_replay.engines import selected_engine
-from unilab_migrate.migrations.router_replay.mappings import EntrySite
+from unilab_migrate.migrations.router_replay.entry_sites import EntrySite
 from unilab_migrate.migrations.router_replay.settings import NAME, Site
 from unilab_migrate.syntax.kinds import DOCS
 

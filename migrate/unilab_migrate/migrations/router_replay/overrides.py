@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from unilab_migrate.analysis.config.keys import INTERPOLATION
 from unilab_migrate.migrations.router_replay.config_index import NEXT_COMMAND, ConfigIndex
 from unilab_migrate.migrations.router_replay.settings import (
     ALWAYS,
@@ -33,7 +34,6 @@ _TOKEN = re.compile(
     | \$(?P<variable>[@*\d]|\w+|\{{(?:\w+|[@*])(?=[\[}}:+-]))"""
 )
 _FLAG_VALUE = re.compile(rf"""(?:=|["']?,?(?:\s|\\\n)+(?:-\ +)?)(?P<value>{_VALUE})""")
-_INTERPOLATION = re.compile(r"""\$\{\{?(?:oc\.select: *['"]?)?(?P<dots>\.*)(?P<key>\w[\w.]*)""")
 _COMMAND_WORD = re.compile(r"=|^[-$~{\\]|^python|\.py$")
 
 
@@ -113,7 +113,7 @@ class Scanner:
     def reads(self, start: int, end: int, holder: tuple[str, ...] = ()) -> list[Setting]:
         """The interpolations of the old key, in a value whose own path is `holder`."""
         settings = []
-        for match in _INTERPOLATION.finditer(self.fragment.text, start, end):
+        for match in INTERPOLATION.finditer(self.fragment.text, start, end):
             above = holder[: -len(match["dots"])] if match["dots"] else ()
             key = short_key(".".join([*above, match["key"]]))
             if NAME in match["key"] and old_key(key):

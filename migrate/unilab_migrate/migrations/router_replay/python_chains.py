@@ -5,7 +5,8 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from unilab_migrate.migrations.router_replay.settings import NAME, ByHand, Move, Site
+from unilab_migrate.migrations.router_replay.settings import NAME, Move, Site
+from unilab_migrate.operations.mappings import ByHand
 from unilab_migrate.syntax.excerpt import Edit
 from unilab_migrate.syntax.nodes import called_name
 from unilab_migrate.syntax.python import PythonFragment

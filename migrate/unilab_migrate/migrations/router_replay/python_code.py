@@ -7,7 +7,7 @@ from collections.abc import Callable
 from functools import cache, partial
 
 from unilab_migrate.migrations.router_replay.config_index import ConfigIndex, is_old
-from unilab_migrate.migrations.router_replay.mappings import EntrySite, remove_lines
+from unilab_migrate.migrations.router_replay.entry_sites import EntrySite
 from unilab_migrate.migrations.router_replay.python_chains import (
     Chain,
     ChainSite,
@@ -32,6 +32,7 @@ from unilab_migrate.migrations.router_replay.settings import (
     old_key,
 )
 from unilab_migrate.migrations.router_replay.variables import Variables
+from unilab_migrate.operations.mappings import remove_lines
 from unilab_migrate.syntax.excerpt import Edit
 from unilab_migrate.syntax.nodes import called_name, enclosing
 from unilab_migrate.syntax.python import PythonFragment

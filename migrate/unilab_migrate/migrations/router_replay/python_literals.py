@@ -5,7 +5,7 @@ import re
 from functools import lru_cache
 
 from unilab_migrate.migrations.router_replay.config_index import ConfigIndex
-from unilab_migrate.migrations.router_replay.mappings import Entry, EntrySite, Mapping, remove_item
+from unilab_migrate.migrations.router_replay.entry_sites import EntrySite, VerlEntry
 from unilab_migrate.migrations.router_replay.overrides import Scanner, is_option, literal
 from unilab_migrate.migrations.router_replay.python_chains import sole_value, step_of
 from unilab_migrate.migrations.router_replay.settings import (
@@ -20,6 +20,7 @@ from unilab_migrate.migrations.router_replay.settings import (
     under,
 )
 from unilab_migrate.migrations.router_replay.variables import Variables, bounded
+from unilab_migrate.operations.mappings import Entry, Mapping, remove_item
 from unilab_migrate.syntax.excerpt import Edit
 from unilab_migrate.syntax.nodes import called_name
 from unilab_migrate.syntax.python import PythonFragment
@@ -196,7 +197,7 @@ class Literals:
                 else:
                     self._config_index.add_if_unused(self.collect(value, guard))
                 continue
-            entry = Entry(key.value, mapping, self._code.span(key)[0], self._code.span(value))
+            entry = VerlEntry(key.value, mapping, self._code.span(key)[0], self._code.span(value))
             entry.is_looked_up = entry.is_structure and _is_looked_up(self._code, key.value)
             mapping.entries.append(entry)
             inner = (*path, *key.value.lstrip("+").split("."))

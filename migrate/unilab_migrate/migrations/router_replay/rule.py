@@ -15,8 +15,9 @@ from unilab_migrate.migrations.router_replay.decide import ADVICE, Case, Decisio
 from unilab_migrate.migrations.router_replay.layers import Layers
 from unilab_migrate.migrations.router_replay.mentions import Mention, mentions_in, nested_blocks
 from unilab_migrate.migrations.router_replay.overrides import Scanner
-from unilab_migrate.migrations.router_replay.settings import NAME, ByHand, Site
+from unilab_migrate.migrations.router_replay.settings import NAME, Site
 from unilab_migrate.migrations.router_replay.variables import MAX_SETTINGS, TooTangled
+from unilab_migrate.operations.mappings import ByHand
 from unilab_migrate.syntax.excerpt import Excerpt
 
 if TYPE_CHECKING:

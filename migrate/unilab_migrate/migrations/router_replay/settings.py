@@ -30,10 +30,6 @@ Guard = frozenset[tuple[object, int]]
 ALWAYS: Guard = frozenset()
 
 
-class ByHand(Exception):
-    """A site has no safe edit. The message says why, and what to do."""
-
-
 class OldKey(NamedTuple):
     scope: str
     """What stands before `actor`, with its dot: one file may configure several runs."""

@@ -2,20 +2,14 @@
 
 from __future__ import annotations
 
-import re
 from collections import Counter
 from typing import TYPE_CHECKING
 
 from yaml import MappingNode, Node, ScalarNode, SequenceNode
 
+from unilab_migrate.analysis.config.keys import declared_package
 from unilab_migrate.migrations.router_replay.config_index import ConfigIndex
-from unilab_migrate.migrations.router_replay.mappings import (
-    Entry,
-    EntrySite,
-    Mapping,
-    remove_item,
-    remove_lines,
-)
+from unilab_migrate.migrations.router_replay.entry_sites import EntrySite, VerlEntry
 from unilab_migrate.migrations.router_replay.overrides import Scanner, is_option, literal
 from unilab_migrate.migrations.router_replay.settings import (
     BASE_CONFIG,
@@ -27,6 +21,7 @@ from unilab_migrate.migrations.router_replay.settings import (
     old_key,
     short_key,
 )
+from unilab_migrate.operations.mappings import Entry, Mapping, remove_item, remove_lines
 from unilab_migrate.syntax.excerpt import Edit
 from unilab_migrate.syntax.yaml import YamlFragment
 
@@ -80,10 +75,10 @@ class YamlReader:
         """Where Hydra mounts this file: by its header, its group or its class."""
         if self._config.parent:
             return ()
-        header = re.match(r"(?:\s*#.*\n)*?\s*# *@package +([\w.]+)", self._config.text)
+        header = declared_package(self._config)
         folder = self._config.file.path.parent.name
-        if header and header[1] != "_group_":
-            return tuple(part for part in header[1].split(".") if part != "_global_")
+        if header is not None:
+            return header
         if folder in ("actor", "ref"):
             return (folder,)
         if _child(document, NAME) and folder in self._config_index.mounted_groups:
@@ -168,7 +163,9 @@ class YamlReader:
                 for merged in value.value if isinstance(value, SequenceNode) else [value]:
                     self._value(merged, path, None, site, True)
             elif isinstance(key, ScalarNode):
-                entry = Entry(key.value, mapping, key.start_mark.index, self._extent(key, value))
+                entry = VerlEntry(
+                    key.value, mapping, key.start_mark.index, self._config.extent(key, value)
+                )
                 mapping.entries.append(entry)
                 inner = (*path, *key.value.lstrip("+").split("."))
                 self._value(value, inner, entry, self._site(entry, inner, site), is_shared)
@@ -185,23 +182,6 @@ class YamlReader:
         if entry.owner.get(entry.name) is not entry or entry.name.startswith("+"):
             site.obstacle = "move this key to actor.<engine>.router_replay by hand"
         return site if self._is_evidence else self._config_index.site(site)
-
-    def _extent(self, key: Node, value: Node) -> tuple[int, int]:
-        """Where a value is written. A block's own end mark runs on to whatever comes next."""
-        last_key, last = key, value
-        while last.start_mark.index >= last_key.end_mark.index:
-            if isinstance(last, ScalarNode) or getattr(last, "flow_style", False):
-                start, end = value.start_mark.index, last.end_mark.index
-                while end > start and self._config.text[end - 1] in " \n":
-                    end -= 1
-                return start, end
-            last_key, last = (
-                last.value[-1] if isinstance(last, MappingNode) else (last_key, last.value[-1])
-            )
-        # An alias has the marks of its anchor.
-        alias = re.compile(r"\*[^\s,\]}]+").search(self._config.text, last_key.end_mark.index)
-        end = alias.end() if alias else last_key.end_mark.index
-        return (alias.start() if alias and last is value else value.start_mark.index), end
 
     def _spelled(self, node: Node) -> tuple[str | None, str]:
         if not isinstance(node, ScalarNode):

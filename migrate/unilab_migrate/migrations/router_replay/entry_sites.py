@@ -1,128 +1,31 @@
-"""Moving and deleting entries of nested mappings: YAML blocks, YAML flow and Python dicts."""
+"""Moves and deletes `router_replay` where it is an entry of a mapping."""
 
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass, field
 
-from unilab_migrate.migrations.router_replay.settings import NAME, ByHand, Move, Site
+from unilab_migrate.migrations.router_replay.settings import NAME, Move, Site
+from unilab_migrate.operations.mappings import (
+    ByHand,
+    Entry,
+    Mapping,
+    emptied,
+    indent_step,
+    remove_entry,
+    remove_lines,
+)
 from unilab_migrate.syntax.excerpt import Edit
-from unilab_migrate.syntax.fragment import Fragment, Span
+from unilab_migrate.syntax.fragment import Span
 
 #: Left empty, these go too. Anything above them may be an experiment's name, and stays as `{}`.
 _STRUCTURE = ("actor", "ref", "actor_rollout_ref")
 _COMMENT = re.compile(r""""[^"\n]*"|'[^'\n]*'|(#.*)""")
 
 
-@dataclass(eq=False)
-class Mapping:
-    fragment: Fragment
-    span: Span
-    has_braces: bool
-    holder: Entry | None
-    entries: list[Entry] = field(default_factory=list)
-    #: It takes further keys from elsewhere, through `<<` or `**`.
-    is_open: bool = False
-
-    def get(self, name: str) -> Entry | None:
-        return next((entry for entry in reversed(self.entries) if entry.name == name), None)
-
-    @property
-    def is_emptied(self) -> bool:
-        return not self.is_open and all(entry.is_leaving for entry in self.entries)
-
-
-@dataclass(eq=False)
-class Entry:
-    name: str
-    owner: Mapping
-    start: int
-    value: Span
-    mapping: Mapping | None = None
-    is_deleted: bool = False
-    #: Code looks it up by name, so it has to stay even when it is empty.
-    is_looked_up: bool = False
-
+class VerlEntry(Entry):
     @property
     def is_structure(self) -> bool:
         return self.name.rpartition(".")[2] in _STRUCTURE
-
-    @property
-    def is_leaving(self) -> bool:
-        if self.is_deleted or not (self.mapping and self.mapping.entries):
-            return self.is_deleted
-        return self.is_structure and not self.is_looked_up and self.mapping.is_emptied
-
-    @property
-    def margin(self) -> str | None:
-        """Its indentation, or None when something else stands before it on its line."""
-        fragment = self.owner.fragment
-        before = fragment.text[fragment.line_span(self.start)[0] : self.start]
-        return None if before.strip() else before
-
-    def lines(self, with_comments_above: bool = False) -> Span:
-        """The whole lines of a block entry, without the last newline."""
-        fragment, margin = self.owner.fragment, self.margin or ""
-        start, end = fragment.line_span(self.start)[0], fragment.line_span(self.value[1])[1]
-        while with_comments_above and start:
-            above = fragment.line_span(start - 1)[0]
-            if not fragment.text.startswith(f"{margin}#", above):
-                break
-            start = above
-        below = re.compile(rf"(?:\n{margin} +#.*)*").match(fragment.text, end)
-        return start, below.end() if below else end
-
-
-def remove_item(fragment: Fragment, span: Span, is_last: bool = False) -> list[Edit] | None:
-    """Delete one item, and one comma, from between brackets. None if its shape is unusual."""
-    text, (start, end) = fragment.text, span
-    after = re.compile(r"[ \t]*(?P<comma>,[ \t]*)?(?P<rest>(?:#.*)?\n)?").match(text, end)
-    assert after
-    if not after["comma"] and not re.compile(r"(?:\s|#.*)*[\]})]").match(text, end):
-        return None
-    line_start = fragment.line_span(start)[0]
-    before = text[max(line_start, start - 200) : start]
-    if after["rest"] and not before.strip():
-        return [Edit(line_start, after.end(), "")]
-    separator = re.search(r",[ \t]*\Z", before)
-    if separator and (is_last or after["rest"] or not after["comma"]):
-        return [Edit(start - len(separator[0]), end, "")]
-    return [Edit(start, after.end("comma") if after["comma"] else end, "")]
-
-
-def remove_lines(fragment: Fragment, span: Span) -> Edit:
-    start, end = span
-    text = fragment.text
-    if end == len(text):
-        return Edit(max(start - 1, 0), end, "")
-    # Between two blank lines, one of them goes too.
-    is_paragraph = text.endswith("\n\n", 0, start) and text.startswith("\n\n", end)
-    return Edit(start, end + 1 + is_paragraph, "")
-
-
-def _remove(entry: Entry) -> list[Edit]:
-    fragment = entry.owner.fragment
-    if entry.owner.has_braces:
-        later = entry.owner.entries[entry.owner.entries.index(entry) :]
-        is_last = not entry.owner.is_open and all(other.is_leaving for other in later)
-        edits = remove_item(fragment, (entry.start, entry.value[1]), is_last)
-    elif entry.margin is not None:
-        edits = [remove_lines(fragment, entry.lines())]
-    else:  # the first key of a list item, whose dash the next key takes over
-        following = re.compile(r"\s*").match(fragment.text, entry.lines()[1])
-        edits = [Edit(entry.start, following.end(), "")] if following else None
-    if edits is None:
-        raise ByHand(
-            "this entry is written in a way that cannot be cut out safely: edit it by hand"
-        )
-    return edits
-
-
-def _empty(mapping: Mapping) -> list[Edit]:
-    """Write `{}`, since a block with no entries would be null and erase what it is merged over."""
-    if mapping.has_braces:
-        return [Edit(*mapping.span, "{}")]
-    return [Edit(mapping.entries[0].start, mapping.entries[-1].lines()[1], "{}")]
 
 
 class EntrySite(Site):
@@ -139,7 +42,7 @@ class EntrySite(Site):
         entry = self.entry
         while entry.owner.holder and entry.owner.holder.is_leaving:
             entry = entry.owner.holder
-        return _empty(entry.owner) if entry.owner.is_emptied else _remove(entry)
+        return emptied(entry.owner) if entry.owner.is_emptied else remove_entry(entry)
 
     def move(self, move: Move) -> list[Edit]:
         entry = self.entry
@@ -173,7 +76,7 @@ class EntrySite(Site):
         """Remove the entry, and the comments above it if they can go where it goes."""
         is_inline = destination.mapping and destination.mapping.has_braces
         if is_inline or self.entry.owner.has_braces or self.entry.margin is None:
-            return _remove(self.entry)
+            return remove_entry(self.entry)
         return [remove_lines(self.fragment, self.entry.lines(with_comments_above=True))]
 
     def _rename(self, move: Move) -> list[Edit]:
@@ -185,7 +88,7 @@ class EntrySite(Site):
         ):
             raise ByHand(f"{new_name} is set here too: merge the two by hand")
         target = self.entry.mapping.get("_target_") if self.entry.mapping else None
-        return super().move(move) + (_remove(target) if target else [])
+        return super().move(move) + (remove_entry(target) if target else [])
 
     def _wrap(self, engine: str) -> list[Edit]:
         """Put a new engine block around the entry, where it stands."""
@@ -195,7 +98,7 @@ class EntrySite(Site):
             return [Edit(entry.start, entry.value[1], f"{key}: {{{self._inline(entry)}}}")]
         if entry.margin is None:
             raise ByHand(f"move this to actor.{engine}.router_replay by hand")
-        inner = self._block(entry, entry.margin + _indent_step(entry))
+        inner = self._block(entry, entry.margin + indent_step(entry))
         return [Edit(*entry.lines(with_comments_above=True), f"{entry.margin}{engine}:\n{inner}")]
 
     def _merge(self, old: Mapping, block: Entry, move: Move) -> list[Edit]:
@@ -209,7 +112,7 @@ class EntrySite(Site):
             if present is None:
                 added.append(leaf)
             elif present.mapping or present.value[0] == present.value[1]:
-                edits += _remove(present)
+                edits += remove_entry(present)
                 added.append(leaf)
             else:
                 edits += self._overwrite(present, leaf)
@@ -244,7 +147,7 @@ class EntrySite(Site):
         if mapping and not mapping.has_braces and mapping.entries:
             margin = mapping.entries[0].margin
         elif not text[slice(*holder.value)] and not holder.owner.has_braces:
-            margin = f"{holder.margin}{_indent_step(holder)}"
+            margin = f"{holder.margin}{indent_step(holder)}"
         else:
             margin = None
         if margin is None or (mapping and mapping.is_open and holder.name == NAME):
@@ -285,7 +188,7 @@ class EntrySite(Site):
         """The text of `span`, less the `_target_` that names the class which verl dropped."""
         text, (start, end) = self.fragment.text, span
         target = entry.mapping.get("_target_") if entry.mapping else None
-        cut = _remove(target)[0] if target else Edit(end, end, "")
+        cut = remove_entry(target)[0] if target else Edit(end, end, "")
         moved = text[start : cut.start] + text[cut.end : end]
         return _one_level_down(moved.rstrip("\n") if cut.end > end else moved)
 
@@ -299,12 +202,3 @@ def _remark(entry: Entry) -> str:
 def _one_level_down(text: str) -> str:
     """Keep `${..key}` pointing at the same key from one level deeper."""
     return re.sub(r"(\$\{(?:[\w.]+:)?)\.\.", r"\1...", text)
-
-
-def _indent_step(entry: Entry) -> str:
-    holder = entry.owner.holder
-    inner = entry.mapping.entries[0].margin if entry.mapping and entry.mapping.entries else None
-    for outer, deeper in ((entry.margin, inner), (holder and holder.margin, entry.margin)):
-        if isinstance(outer, str) and deeper and len(deeper) > len(outer):
-            return deeper[len(outer) :]
-    return "  "

@@ -1,0 +1,109 @@
+"""What a library's source declares: its modules' names, and its classes' members."""
+
+import ast
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from unilab_migrate.dotted import leaf, parent, prefixes_of
+from unilab_migrate.syntax.nodes import FUNCTIONS
+
+_LONGEST_CHAIN = 20
+
+
+class Parameters(NamedTuple):
+    positional: list[str]
+    keyword_only: list[str]
+    takes_any_keyword: bool = False
+
+
+def followed(path: str, imports: dict[str, str]) -> str:
+    """Where a name is defined, after each import along its path."""
+    for _ in range(_LONGEST_CHAIN):
+        alias = next((prefix for prefix in prefixes_of(path) if prefix in imports), None)
+        # A package's function may have the name of the module that it comes from.
+        if alias is None or (alias != path and imports[alias].startswith(f"{alias}.")):
+            break
+        path = imports[alias] + path[len(alias) :]
+    return path
+
+
+def bindings(
+    tree: ast.Module, module: str, is_package: bool
+) -> Iterator[tuple[str, str | ast.stmt]]:
+    """Each module-level name, with the path it was imported from or its definition."""
+    pending = tree.body[::-1]
+    while pending:
+        node = pending.pop()
+        if isinstance(node, ast.If | ast.Try | ast.With):
+            handled = [inner for each in getattr(node, "handlers", ()) for inner in each.body]
+            # The last binding counts, so the main branch comes after its fallbacks.
+            pending += [*handled, *getattr(node, "orelse", ()), *node.body][::-1]
+        elif isinstance(node, ast.Import):
+            for alias in node.names:
+                imported = alias.name if alias.asname else alias.name.partition(".")[0]
+                yield alias.asname or imported, imported
+        elif isinstance(node, ast.ImportFrom) and node.module != "__future__":
+            package = f"{module}.__init__" if is_package else module
+            base = package.split(".")[: -node.level] if node.level else []
+            for alias in node.names:
+                yield (
+                    alias.asname or alias.name,
+                    ".".join(filter(None, [*base, node.module, alias.name])),
+                )
+        elif isinstance(node, (*FUNCTIONS, ast.ClassDef)):
+            yield node.name, node
+        elif isinstance(node, ast.Assign | ast.AnnAssign):
+            targets = node.targets if isinstance(node, ast.Assign) else [node.target]
+            names = (name for target in targets for name in getattr(target, "elts", [target]))
+            yield from ((name.id, node) for name in names if isinstance(name, ast.Name))
+
+
+def callables(
+    name: str,
+    definitions: dict[str, ast.stmt],
+    imports: dict[str, str],
+    below: tuple[str, ...] = (),
+) -> Iterator[tuple[str, Parameters | None]]:
+    """A function's parameters, or those of each member of a class: None for an attribute."""
+    node = definitions[name]
+    if isinstance(node, FUNCTIONS):
+        yield name, _parameters(node, bound=False)
+    if not isinstance(node, ast.ClassDef):
+        return
+    members: dict[str, Parameters | None] = {}
+    for base in node.bases[::-1]:
+        plain = base.value if isinstance(base, ast.Subscript) else base
+        path = followed(f"{parent(name)}.{ast.unparse(plain)}", imports)
+        if path in definitions and path not in (name, *below):
+            inherited = callables(path, definitions, imports, (name, *below))
+            members |= {leaf(member): value for member, value in inherited}
+    if any("dataclass" in ast.unparse(decorator) for decorator in node.decorator_list):
+        fields = [ast.unparse(item.target) for item in node.body if isinstance(item, ast.AnnAssign)]
+        first = members.get("__init__") or Parameters([], [])
+        members["__init__"] = Parameters(list(dict.fromkeys([*first.positional, *fields])), [])
+    inner = (n for n in ast.walk(node) if isinstance(n, ast.ClassDef) and n is not node)
+    foreign = {item for nested in inner for item in ast.walk(nested)}
+    for item in (item for item in ast.walk(node) if item not in foreign):
+        match item:
+            case ast.Attribute(value=ast.Name(id="self"), ctx=ast.Store()):
+                members.setdefault(item.attr, None)
+            case ast.Call(
+                func=ast.Attribute(attr="register_buffer"), args=[ast.Constant(str(key)), *_]
+            ):
+                members.setdefault(key, None)
+    for item in node.body:
+        if isinstance(item, ast.Assign | ast.AnnAssign):
+            for target in getattr(item, "targets", None) or [vars(item)["target"]]:
+                members.setdefault(ast.unparse(target), None)
+        if isinstance(item, FUNCTIONS):
+            static = any(
+                ast.unparse(decorator) == "staticmethod" for decorator in item.decorator_list
+            )
+            members[item.name] = _parameters(item, bound=not static)
+    yield from ((f"{name}.{member}", value) for member, value in members.items())
+
+
+def _parameters(node: ast.FunctionDef | ast.AsyncFunctionDef, *, bound: bool) -> Parameters:
+    positional = [argument.arg for argument in node.args.posonlyargs + node.args.args]
+    keyword_only = [argument.arg for argument in node.args.kwonlyargs]
+    return Parameters(positional[bound:], keyword_only, node.args.kwarg is not None)

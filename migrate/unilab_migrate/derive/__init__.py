@@ -1,0 +1,1 @@
+"""Works out a rule file from two releases of a library, without importing either."""

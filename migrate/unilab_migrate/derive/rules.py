@@ -1,0 +1,116 @@
+"""Turns the differences between releases into the fewest rules that cover them."""
+
+import ast
+import difflib
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+
+from unilab_migrate.derive.api import Api, is_public
+from unilab_migrate.derive.successors import Successors
+from unilab_migrate.dotted import is_class_name, leaf, parent, prefixes_of
+from unilab_migrate.syntax.rule_file import RuleFile, Step
+
+
+def derive_rules(name: str, releases: Sequence[Api], new: Api) -> RuleFile:
+    """`releases` go from the oldest to the newest, whose word on a name counts."""
+    fates: dict[str, str | None] = {}
+    advice: dict[str, str] = {}
+    losses: dict[tuple[str, str], Step] = {}
+    for old in releases:
+        successors = Successors(old, new)
+        for definition, aliases in old.aliases.items():
+            successor = successors.of(definition)
+            for path in (path for path in aliases if not new.has(path)):
+                fates[path] = successor and _destination(new, successor, path == definition)
+                advice[path] = "" if fates[path] else _see(successors.candidates(path))
+            if definition in old.definitions and successor in new.definitions:
+                lost = _losses(old, definition, new, successor or "")
+                losses |= {(step["name"], step.get("keyword", "")): step for step in lost}
+    had = {module for old in releases for module in old.modules}
+    gone = [module for module in had if is_public(module) and not new.has(module)]
+    fates |= _module_fates(gone, fates, new.modules - had)
+
+    rules, written = RuleFile(name), dict[str, str | None]()
+    for path, fate in sorted(fates.items()):
+        if _implied(path, written) == fate and not advice.get(path):
+            continue
+        written[path] = fate
+        if fate:
+            rules.steps["move"].append({"old": path, "new": fate})
+        else:
+            rules.steps["removed"].append(_removed(path, advice.get(path, "")))
+    rules.steps["removed"] += [step for key, step in sorted(losses.items()) if key[0] not in fates]
+    return rules
+
+
+def _destination(new: Api, definition: str, was_defined: bool) -> str | None:
+    """A name that was imported from its own module still is. Otherwise the shortest path wins."""
+    aliases = new.aliases.get(definition, [])
+    if is_public(definition) and (definition in new.modules or (was_defined and aliases)):
+        return definition if new.has(definition) else aliases[0]
+    same = [path for path in aliases if leaf(path) == leaf(definition)]
+    return next(iter(same or aliases), None)
+
+
+def _module_fates(
+    gone: list[str], names: dict[str, str | None], added: set[str]
+) -> dict[str, str | None]:
+    """A module became the new one that took more than half of its names and submodules."""
+    members = defaultdict(list)
+    for path, fate in names.items():
+        members[parent(path)].append((leaf(path), fate))
+    fates: dict[str, str | None] = {}
+    for module in sorted(gone, reverse=True):  # Submodules come before their packages.
+        homes = Counter(parent(new) for name, new in members[module] if new and leaf(new) == name)
+        home, count = next(iter(homes.most_common(1)), ("", 0))
+        fates[module] = home if home in added and 2 * count > len(members[module]) else None
+        members[parent(module)].append((leaf(module), fates[module]))
+    for module in sorted(gone):  # One with no names of its own follows its package.
+        follows = f"{fates.get(parent(module))}.{leaf(module)}"
+        if not members[module] and follows in added:
+            fates[module] = follows
+    return fates
+
+
+def _implied(path: str, written: dict[str, str | None]) -> str | None:
+    """The fate that the rules so far give a path."""
+    old = next((prefix for prefix in prefixes_of(path) if prefix in written), None)
+    if old is None:
+        return path
+    return (new := written[old]) and new + path[len(old) :]
+
+
+def _losses(old: Api, before: str, new: Api, after: str) -> Iterator[Step]:
+    """The members and keywords that a surviving class or function no longer has."""
+    is_class = isinstance(new.definitions[after], ast.ClassDef)
+    if type(old.definitions[before]) is not type(new.definitions[after]):
+        return
+    if is_class != is_class_name(after):  # A rule tells a class by its capital.
+        return
+    had, has = old.members(before), new.members(after)
+    may_inherit = new.inherits_from_outside(after) or "__getattr__" in has
+    for member, parameters in had.items():
+        path = after if member in ("", "__init__") else f"{after}.{member}"
+        if member.startswith("_") and member != "__init__":
+            continue
+        if member not in has and path != after:
+            close = difflib.get_close_matches(
+                member, filter(is_public, has.keys() - had.keys()), 1, 0.7
+            )
+            doubt = "unless it is inherited now, stop using it" if may_inherit else ""
+            yield _removed(path, f"see {close[0]}" if close else doubt)
+        elif parameters and (now := has.get(member)) and not now.takes_any_keyword:
+            taken, taken_before = ({*p.positional, *p.keyword_only} for p in (now, parameters))
+            for keyword in sorted(taken_before - taken):
+                close = difflib.get_close_matches(keyword, taken - taken_before, 1, 0.6)
+                yield {"name": path, "keyword": keyword} | _removed(
+                    path, f"see {close[0]}" if close else ""
+                )
+
+
+def _see(candidates: list[str]) -> str:
+    return f"See {' or '.join(candidates)}" if candidates else ""
+
+
+def _removed(path: str, advice: str) -> Step:
+    return {"name": path, "advice": advice} if advice else {"name": path}

@@ -1,0 +1,99 @@
+"""Finds what became of each definition of an old release."""
+
+import ast
+import copy
+import difflib
+import re
+from collections import defaultdict
+from functools import cached_property
+
+from unilab_migrate.derive.api import Api
+from unilab_migrate.dotted import leaf, parent, root
+from unilab_migrate.syntax.nodes import text_of
+
+#: Two definitions of one name are the same if they share this much of their words.
+_LEAST_LIKENESS = 0.5
+#: Shorter code than this is too often identical by chance.
+_LEAST_CODE_CHARS = 80
+_MOST_CANDIDATES = 3
+
+
+class Successors:
+    def __init__(self, old: Api, new: Api) -> None:
+        self._old, self._new = old, new
+        self._added: dict[str, list[str]] = defaultdict(list)
+        for path in new.definitions:
+            if path in new.aliases and path not in old.definitions:
+                self._added[leaf(path)].append(path)
+
+    def of(self, definition: str) -> str | None:
+        """The new definition, if there is no doubt which it is."""
+        old, new = self._old, self._new
+        if root(definition) not in old.modules:
+            return definition  # It was passed on from another library.
+        kept = filter(new.has, (definition, *old.aliases.get(definition, ())))
+        if survivor := next(kept, None):
+            return new.definition_of(survivor)
+        if definition not in old.definitions:
+            return None
+        alike = [path for path in self._added[leaf(definition)] if self._is_like(definition, path)]
+        if len(alike) > 1:  # Sibling modules often repeat a name, so the module's name decides.
+            alike = [path for path in alike if _tail(path) == _tail(definition)]
+        if len(alike) == 1:
+            return alike[0]
+        twins = self._by_code.get(_code(old.definitions[definition]), ([], []))
+        return twins[1][0] if twins[0] == [definition] and len(twins[1]) == 1 else None
+
+    def _is_like(self, old: str, new: str) -> bool:
+        before, after = self._old.definitions[old], self._new.definitions[new]
+        if not hasattr(before, "body"):  # A constant's words are too few to judge by.
+            return (
+                _value(before) == _value(after)
+                and len(_value(before)) > 0
+                and (_tail(old) == _tail(new) or leaf(old).isupper() or len(_value(before)) > 40)
+            )
+        first, second = (set(re.findall(r"\w+", _code(node))) for node in (before, after))
+        likeness = len(first & second) / (len(first | second) or 1)
+        return type(before) is type(after) and likeness >= _LEAST_LIKENESS
+
+    @cached_property
+    def _by_code(self) -> dict[str, tuple[list[str], list[str]]]:
+        """The definitions that went and those that came, by their code without its name."""
+        found: dict[str, tuple[list[str], list[str]]] = defaultdict(lambda: ([], []))
+        lost = (path for path in self._old.definitions if not self._new.has(path))
+        added = (path for paths in self._added.values() for path in paths)
+        for side, (api, paths) in enumerate([(self._old, lost), (self._new, added)]):
+            for path in paths:
+                if len(code := _code(api.definitions[path])) >= _LEAST_CODE_CHARS:
+                    found[code][side].append(path)
+        return found
+
+    def candidates(self, path: str) -> list[str]:
+        """New names that a person should look at."""
+        if root(source := self._old.definition_of(path)) not in self._old.modules:
+            return [source]
+        names = [name for name, paths in self._added.items() if paths]
+        close = difflib.get_close_matches(leaf(path), names, _MOST_CANDIDATES, 0.8)
+        found = [self._new.aliases[new][0] for name in close for new in self._added[name]]
+        return found[:_MOST_CANDIDATES]
+
+
+def _tail(path: str) -> str:
+    return leaf(parent(path)).lstrip("_")
+
+
+def _value(assignment: ast.stmt) -> str:
+    value = getattr(assignment, "value", None)
+    return ast.unparse(value) if value else ""
+
+
+def _code(node: ast.stmt) -> str:
+    """A class's or function's code, less its name and docstring."""
+    if not isinstance(node, ast.ClassDef | ast.FunctionDef | ast.AsyncFunctionDef):
+        return ""
+    bare = copy.copy(node)
+    bare.name, bare.body = (
+        "_",
+        node.body[text_of(getattr(node.body[0], "value", None)) is not None :],
+    )
+    return ast.unparse(bare)

@@ -1,0 +1,172 @@
+"""Runs a rule file."""
+
+from __future__ import annotations
+
+import ast
+import re
+from collections.abc import Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from unilab_migrate.analysis.python.importers import words_of
+from unilab_migrate.dotted import is_class_name, is_within, leaf, parent, prefixes_of, root
+from unilab_migrate.operations.migration import Migration, untraced
+from unilab_migrate.operations.move import paths
+from unilab_migrate.operations.move.renames import is_type_expression
+from unilab_migrate.operations.move_setting import MoveSettings
+from unilab_migrate.operations.rule import MigrationRule, may_list_requirements
+from unilab_migrate.operations.rule_table import RuleTable
+from unilab_migrate.syntax.fragment import Spans
+from unilab_migrate.syntax.nodes import text_of
+from unilab_migrate.syntax.python import PythonFragment
+
+if TYPE_CHECKING:
+    from unilab_migrate.catalog import RuleEntry
+    from unilab_migrate.engine.project import Project
+    from unilab_migrate.engine.rule import Rule
+    from unilab_migrate.syntax.fragment import Fragment
+    from unilab_migrate.syntax.rule_file import RuleFile
+    from unilab_migrate.syntax.source import SourceFile
+
+_NAMES_AN_IMPORT = re.compile(r"(?:_target_|entry_point\w*|import_module|__import__|\s-m)\W*\Z")
+
+
+class DeclaredMigration(Migration):
+    names: RuleTable
+
+    def __init__(self, rule: Rule, rules: RuleFile) -> None:
+        super().__init__(rule)
+        self.names = names = RuleTable(rules)
+        self.outside = {*rules.packages, *map(root, names.destinations)}
+        self.stems, self.holders = tuple(rules.packages), names.holders
+        kept = set(map(root, names.destinations))
+        self.retired = tuple(old for old in self.stems if old in names.moves and old not in kept)
+        renamed = [path for path, changes in names.derived["calls"].items() if "renamed" in changes]
+        self.always_checked = {
+            path if path in names.homes else parent(path)
+            for path in (*names.derived["renamed"], *renamed)
+        }
+
+    def is_new(self, path: str) -> bool:
+        return not self.names.destinations.isdisjoint(prefixes_of(path))
+
+    def origins_of(self, path: str, is_frozen: bool) -> tuple[list[str], bool]:
+        new = self.names.new_path(path) or path
+        if new in self.names.homes:
+            return [new], is_frozen and new != path
+        # A package above may pass the name on. That is likely enough to report, but not to edit.
+        return [
+            origin
+            for origin in self.names.homes
+            if leaf(origin) == leaf(new)
+            and is_within(origin, parent(new))
+            and origin not in self.always_checked
+        ], False
+
+    def is_certain(self, fragment: Fragment, start: int, path: str) -> bool:
+        """A package's name, such as `gym`, also starts the names of settings and metrics."""
+        before = fragment.text[max(start - 40, 0) : start]
+        if before.endswith("${"):
+            return False
+        is_specific = "." in (self.names.match(path.replace(":", ".")) or "")
+        is_object = ":" in path or is_class_name(path)
+        return is_specific or is_object or bool(_NAMES_AN_IMPORT.search(before))
+
+    def keyword_remedy(self, callable_path: str, keyword: str) -> str | None:
+        return self.names.advice_for(callable_path, keyword)
+
+    def member_advice(self, origin: str, member: str) -> str:
+        return self.names.advice_for(f"{origin}.{member}") or super().member_advice(origin, member)
+
+
+class Declared(MigrationRule):
+    _migration: DeclaredMigration
+
+    def __init__(self, entry: RuleEntry, project: Project) -> None:
+        super().__init__(entry, project)
+        self._rules: RuleFile = entry.source
+        self._migration = DeclaredMigration(self, self._rules)
+        settings = {step["old"]: step["new"] for step in self._rules.steps["move_setting"]}
+        self._settings = MoveSettings(self, settings)
+        self._visited: list[Fragment] = []
+        self._library_words = [word.encode() for word in self._rules.triggers]
+        self._renamed, names = self._rules.renamed, self._migration.names
+        self._words = {leaf(old) for old in (*names.moves, *settings)}
+        self._words.update(word for origin in names.homes for word in names.spellings(origin))
+
+    def wants(self, file: SourceFile) -> bool:
+        """A library's name is in most of its users' files, and the names that changed in few."""
+        data = file.searchable()
+        if not any(word in data.lower() for word in self._library_words):
+            is_program = file.kind in ("python", "notebook")
+            return is_program and self._is_in_use and not self._renamed.isdisjoint(words_of(data))
+        if may_list_requirements(file) or self._renamed:
+            return True
+        return not self._words.isdisjoint(words_of(data))
+
+    @cached_property
+    def _is_in_use(self) -> bool:
+        return bool(self.project.containing(*self._migration.outside))
+
+    def read(self, fragment: Fragment) -> None:
+        self._migration.names.forget_modules()
+        self._visited.append(fragment)
+        super().read(fragment)
+        if fragment.language not in ("notebook", "cell", "markdown", "rst", "lock"):
+            self._settings.visit(fragment)
+
+    def finish(self) -> None:
+        migration = self._migration
+        dotted_keys = (step["old"] for step in self._rules.steps["move_setting"])
+        self._visit_configs(*migration.stems, *(old for old in dotted_keys if "." in old))
+        migration.names.forget_modules()
+        if self._python:
+            from unilab_migrate.operations.members import Members
+
+            self._check_members(Members(migration))
+        self._report_untraced(self._visited)
+        for step in self._rules.steps["requirement"]:
+            from unilab_migrate.operations.requirement import replace_requirement
+
+            self._note_unread_users()
+            replace_requirement(migration, self._listings, step["old"], step["new"])
+
+    def _note_unread_users(self) -> None:
+        """A file that this run does not edit keeps its imports, and so needs the old package."""
+        project = self.project
+        unread = (file for place in project.unread for file in place.files)
+        for file in (*project.context, *unread, *self.failures):
+            for package in self._migration.retired if file.kind in ("python", "notebook") else ():
+                if file.may_match(rb'(?m)^[ \t"]*(from|import) +%b\b' % package.encode()):
+                    self._migration.remaining.append(file.name)
+
+    def _report_untraced(self, fragments: Sequence[Fragment]) -> None:
+        """Report each old path that is left outside prose, on a line that has no finding yet."""
+        told = {(finding.path, finding.line) for finding in self.findings}
+        names = self._migration.names
+        for fragment in fragments:
+            if fragment.in_docs or fragment.language in ("notebook", "cell", "lock"):
+                continue
+            for hit in paths.paths_in(self._migration, fragment.text):
+                old, start = names.match(hit[0].replace(":", ".")) or "", hit.start()
+                if "." not in old or paths.is_file_name(hit[0]) or fragment.covered(start):
+                    continue
+                place = fragment.file.path, fragment.position(start)[0]
+                if place not in told and _is_live_text(fragment, start, hit[0]):
+                    told.add(place)
+                    new = names.resolve(hit[0])
+                    fate = f"it is now {new}." if new else names.advice(hit[0])
+                    self.manual(fragment, start, f"{untraced(hit[0])}: {fate}")
+
+
+def _is_live_text(fragment: Fragment, offset: int, word: str) -> bool:
+    """Python's code is read exactly, so there only strings count, and not those that are prose."""
+    if not isinstance(fragment, PythonFragment):
+        return not fragment.in_comment(offset)
+    return offset in Spans(
+        fragment.span(node)
+        for node in fragment.near(word)
+        if text_of(node)
+        and not isinstance(fragment.parent_of(node), ast.Expr)
+        and not is_type_expression(fragment, node)
+    )

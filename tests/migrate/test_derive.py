@@ -1,0 +1,93 @@
+"""`derive` on a small library, whose migrated user then runs on the new release."""
+
+import subprocess
+import sys
+import zipfile
+
+import pytest
+import tomlkit
+
+from tests.migrate.support import migrate, run, write_tree
+
+BOX = """
+class Box:
+    def __init__(self, size=1, colour=None):
+        self.size = size
+
+    def melt(self):
+        return 0
+"""
+AREA = """(box, scale=1):
+    return sum(side * scale for side in (box.size, box.size)) + len(str(box))
+"""
+OLD = {
+    "shapes/__init__.py": "from .flat import Box\n",
+    "shapes/flat.py": f"{BOX}\ndef area{AREA}\ndef blob():\n    pass\n\ndef keep():\n    pass\n",
+    "shapes/io/__init__.py": "",
+    "shapes/io/text.py": "def load(path):\n    return path\n\ndef dump(value):\n    return value\n",
+    "shapes/fast.py": "def spin():\n    pass\n",
+    "shapes/twin.py": "class Config:\n    depth = 1\n    width = 2\n",
+}
+NEW = {
+    "shapes/__init__.py": "from .solid import *\n",
+    "shapes/flat.py": f"def surface{AREA}\ndef blobs():\n    pass\n\ndef keep():\n    pass\n",
+    "shapes/solid.py": BOX.replace("colour", "color").replace("melt", "melted"),
+    "shapes/files/__init__.py": "",
+    "shapes/files/text.py": OLD["shapes/io/text.py"],
+    "shapes/fast.cpython-311-x86_64-linux-gnu.so": "",
+    "shapes/other.py": "class Config:\n    url = None\n    token = None\n",
+    "shapes/trap.py": "raise SystemExit('imported')\n",
+}
+
+
+@pytest.fixture
+def derived(tmp_path):
+    write_tree(tmp_path / "new", NEW)
+    with zipfile.ZipFile(tmp_path / "old.whl", "w") as wheel:
+        for name, text in OLD.items():
+            wheel.writestr(name, text)
+    result = run("derive", tmp_path / "old.whl", tmp_path / "new")
+    assert result.exit_code == 0
+    assert "shapes.fast are assumed to stay" in result.stderr
+    return result.stdout
+
+
+def test_only_sure_moves_are_moves(derived):
+    rules = tomlkit.parse(derived).unwrap()
+
+    assert {move["old"]: move["new"] for move in rules["move"]} == {
+        "shapes.flat.Box": "shapes.solid.Box",
+        "shapes.flat.area": "shapes.flat.surface",
+        "shapes.io": "shapes.files",
+    }
+    assert rules["removed"] == [
+        {"name": "shapes.flat.blob", "advice": "See shapes.flat.blobs"},
+        {"name": "shapes.twin"},
+        {"name": "shapes.twin.Config", "advice": "See shapes.other.Config"},
+        {"name": "shapes.solid.Box", "keyword": "colour", "advice": "see color"},
+        {"name": "shapes.solid.Box.melt", "advice": "see melted"},
+    ]
+
+
+def test_a_user_then_runs_on_the_new_release_or_is_told(derived, tmp_path):
+    (tmp_path / "rules.toml").write_text(derived)
+    files = {
+        "works.py": "import shapes.io.text as t\nfrom shapes.flat import Box, area, keep\n"
+        "print(t.load(area(Box(2)) > 4))\n",
+        "breaks.py": "from shapes import Box\nfrom shapes.flat import blob\nBox(colour=1).melt()\n",
+    }
+    outcome = migrate(tmp_path / "user", files, "--rules", tmp_path / "rules.toml")
+    command = [sys.executable, "-c", outcome.files["works.py"]]
+
+    assert subprocess.check_output(command, cwd=tmp_path / "new", text=True) == "True\n"
+    assert [f["path"] for f in outcome.findings if f["kind"] == "manual"] == ["breaks.py"] * 3
+
+
+@pytest.mark.parametrize("given", ["empty", "notes.txt", "no/such/folder", "gone.whl"])
+def test_what_is_no_release_is_refused(given, tmp_path, monkeypatch):
+    write_tree(tmp_path, NEW | {"notes.txt": "text", "empty/notes.txt": ""})
+    monkeypatch.chdir(tmp_path)
+    result = run("derive", given, "shapes")
+
+    assert result.exit_code == 2
+    assert given in result.stderr
