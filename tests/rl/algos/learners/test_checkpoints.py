@@ -153,6 +153,7 @@ def test_an_adapted_rate_goes_on_when_its_setting_is_unchanged(is_old):
     [
         ("sac", {"v_max": 90.0}, "v_min and v_max cannot change: they are -20 and 20 in the"),
         ("flash_sac", {"critic_min_v": -1.0}, "critic_min_v and critic_max_v cannot change"),
+        ("flash_sac", {"normalize_reward": False}, "normalize_reward must stay True"),
         ("appo", {"optimizer": "rmsprop"}, "another optimizer than RMSprop"),
         ("appo", {"optimizer": "sgd"}, "another optimizer than SGD"),
     ],

@@ -7,6 +7,7 @@ import pickle
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 import torch
 
@@ -52,6 +53,8 @@ def both_ways(monkeypatch):
         *((kind, {"width": width}) for kind in KINDS for width in (16, 136)),
         ("appo", {"optimizer": "rmsprop", "schedule": "fixed", "use_clipped_value_loss": False}),
         ("sac", {"max_grad_norm": 0.01, "use_layer_norm": False, "num_q_networks": 3}),
+        ("flash_sac", {"width": 64, "obs_normalization": False}),
+        ("sac", {"width": 64, "obs_normalization": False}),
         ("flash_sac", {"actor_bc_alpha": 0.3, "normalize_reward": False}),
     ],
 )
@@ -107,6 +110,34 @@ def test_a_change_made_between_replays_takes_effect(kind, change, both_ways):
         return learner.actor.state_dict()
 
     both_ways(work)
+
+
+@pytest.mark.parametrize(
+    ("kind", "before", "change"),
+    [
+        ("appo", {}, lambda learner: learner.actor.mlp.__delitem__(3)),
+        ("appo", {}, lambda learner: setattr(learner.actor.mlp[1], "forward", torch.tanh)),
+        ("appo", {}, lambda learner: learner._combined_params.pop()),
+        ("sac", {"use_autotune": np.True_}, lambda one: setattr(one, "use_autotune", np.False_)),
+        ("flash_sac", {"gamma": 0.9}, lambda learner: setattr(learner, "gamma", np.array(0.5))),
+    ],
+)
+def test_a_change_of_structure_or_of_a_numpy_value_takes_effect(kind, before, change, both_ways):
+    def work():
+        train(learner := build(kind, **before), 5)
+        change(learner)
+        return train(learner, 5)
+
+    both_ways(work)
+
+
+def test_tapes_stop_being_made_for_a_setting_that_never_rests(replays):
+    learner = build("appo")
+    for iteration in range(20):
+        replays.clear()
+        learner.entropy_coef = 0.01 / (1 + iteration)
+        train(learner)
+    assert not replays
 
 
 def test_a_function_patched_after_recording_runs_every_time(monkeypatch):

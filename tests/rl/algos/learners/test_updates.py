@@ -93,6 +93,24 @@ def test_a_critic_that_an_override_also_asks_without_gradients_trains_under_auto
     assert all(weight.grad is not None for weight in learner.qnet.parameters())
 
 
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_weight_that_is_frozen_during_training_stays_put(kind):
+    learner = build(kind, **({"actor_normalize_parameters": False} if kind == "flash_sac" else {}))
+    train(learner, 5)
+    weight = list(learner.actor.parameters())[-1].requires_grad_(False)
+    before = weight.clone()
+    train(learner, 5)
+    assert torch.equal(weight, before)
+
+
+@off_policy
+def test_a_batch_may_carry_more_than_tensors_and_a_layer_may_be_lazy(kind):
+    learner = build(kind)
+    learner.actor.unused = torch.nn.LazyLinear(3)
+    assert math.isfinite(learner.update_critic(transitions())["Loss/critic"])
+    assert math.isfinite(build(kind).update_critic(transitions() | {"ids": None})["Loss/critic"])
+
+
 def test_a_cycle_reports_what_an_overridden_update_adds():
     class Reporting(KINDS["sac"]):
         def update_actor(self, batch, *, read_metrics=True):

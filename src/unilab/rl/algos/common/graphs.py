@@ -91,8 +91,7 @@ class StepGraphs:
         """`step(inputs)`. `settings` name the step, and all that a recording of it would freeze."""
         key = (settings, *((name, value.shape, value.dtype) for name, value in inputs.items()))
         with torch.cuda.device(self._device):
-            recording = self._recordings.pop(key, None)
-            self._recordings[key] = recording = recording or self._new_recording(inputs)
+            recording = self._recordings.get(key) or self._new_recording(key, inputs)
             for name, value in inputs.items():
                 recording.inputs[name].copy_(upload(value, self._device))
             if recording.is_warm and self.works and not recording.actions:
@@ -102,10 +101,12 @@ class StepGraphs:
             recording.is_warm = True
             return self._run_eagerly(step, recording.inputs)
 
-    def _new_recording(self, inputs: Tensors) -> _Recording:
+    def _new_recording(self, key: Hashable, inputs: Tensors) -> _Recording:
+        # All or none: torch frees a stream's cuBLAS workspace with any graph that it recorded.
         if len(self._recordings) == _MAX_GRAPHS:
-            del self._recordings[next(iter(self._recordings))]
-        return _Recording(inputs, self._device, self._stream)
+            self.clear()
+        self._recordings[key] = _Recording(inputs, self._device, self._stream)
+        return self._recordings[key]
 
     def _run_eagerly(self, step: Step, inputs: Tensors) -> Tensors:
         """On the streams that will record, as torch requires."""
@@ -122,6 +123,7 @@ class StepGraphs:
                 recording.record(step)
         except BaseException as error:
             recording.actions.clear()
+            self.clear()
             if not isinstance(error, Exception):
                 raise
             self.works = False

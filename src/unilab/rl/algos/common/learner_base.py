@@ -124,9 +124,10 @@ class Learner:
         `owner` is the module or parameters that are clipped. With `alone`, the learner's other
         networks get no gradients. A subclass's optimiser may hold other parameters too.
         """
-        params = [p for group in optimizer.param_groups for p in group["params"] if p.requires_grad]
-        for param in params:
+        held = [param for group in optimizer.param_groups for param in group["params"]]
+        for param in held:  # A frozen one too, or its last gradient would go on moving it.
             param.grad = None
+        params = [param for param in held if param.requires_grad]
         if isinstance(owner, nn.Module) and (alone or max_norm > 0):
             owner = [param for param in parameters_of(owner) if param.requires_grad]
         inputs = self._with_added(owner, params) if alone else None

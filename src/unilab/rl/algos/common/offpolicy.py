@@ -142,6 +142,8 @@ class OffPolicyLearner(Learner):
         """Make all of `plan`'s updates as one CUDA graph, if they can be."""
         if self._graphs is None or self.nvtx_profile_ranges:
             return False
+        if not all(isinstance(column, Tensor) for column in batch.values()):
+            return False
         if (settings := self._graph_settings()) is None:
             return False
         groups, rates = self._parameter_groups(), []

@@ -1,7 +1,7 @@
 """Whether a learner's update can be replayed, and what a recording of it would freeze."""
 
 import sys
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Hashable, Iterable, Iterator, Mapping
 from functools import partial
 from itertools import chain
 from operator import attrgetter, is_
@@ -17,10 +17,12 @@ _OUR_CODE = tuple(f"unilab.rl.algos.{name}." for name in ("common", "appo", "sac
 # Code that launches the same kernels on every call, and does nothing else.
 _KNOWN_CODE = ("unilab.rl.", "torch.", "rsl_rl.", "tensordict.", "numpy.")
 _OPAQUE_CODE = ("torch.jit.", "torch.fx.", "unittest.")
+# The origin of a value that may change with no sign of it.
+_UNSEEN = "unknown."
 _OUTSIDE_UPDATES = ("__init__", "get_state_dict", "load_state_dict")
 # Attributes that change between updates, and that no recording holds.
 _NOT_FROZEN = frozenset(("update_count", "_update_counter", "_gradient_sync", "g_r"))
-_PLAIN_VALUES = (int, float, str, np.number, type(None))
+_PLAIN_VALUES = (int, float, str, np.generic, type(None))
 _requires_grad = attrgetter("requires_grad")
 
 
@@ -76,17 +78,27 @@ class _Attributes:
         self.modules: list[nn.Module] = []
         self.origins: set[str] = set()
         for name, value in chain.from_iterable(table.items() for table in tables):
-            if name in _NOT_FROZEN:
-                continue
-            if isinstance(value, _PLAIN_VALUES):
-                self.values.append(value)
-            elif isinstance(value, nn.Module):
-                self.modules.append(value)
-            elif isinstance(value, Tensor):
-                self.tensors.append(value)
-                self.values += (value.data_ptr(), value.requires_grad)
-            elif callable(value) and name not in _OUTSIDE_UPDATES:
-                self.origins.update(_origins(value))
+            if name not in _NOT_FROZEN and name not in _OUTSIDE_UPDATES:
+                self._add(value)
+
+    def _add(self, value: Any) -> None:
+        if isinstance(value, _PLAIN_VALUES):
+            self.values.append(value)
+        elif isinstance(value, nn.Module):
+            self.modules.append(value)
+            self.values.append(id(value))
+        elif isinstance(value, np.ndarray) or nn.parameter.is_lazy(value):
+            self.origins.add(_UNSEEN)
+        elif isinstance(value, Tensor):
+            self.tensors.append(value)
+            self.values.append((value.data_ptr(), value.requires_grad, value.shape, value.stride()))
+        elif isinstance(value, list | tuple):
+            self.values.append(len(value))
+            for item in value:
+                self._add(item)
+        elif callable(value):
+            self.origins.update(_origins(value))
+            self.values.append(value if isinstance(value, Hashable) else id(value))
 
     @property
     def memory(self) -> Iterator[int]:

@@ -19,8 +19,8 @@ from unilab.rl.algos.common.recording import Step, Tensors, Work, interrupted_by
 from unilab.rl.algos.common.replayable import Frozen
 from unilab.rl.algos.common.tape_kernels import bind
 
-# Recording costs as much as about a hundred replays save, so one-off steps go without.
-_EAGER_RUNS = 3
+# One-off steps go without a tape, which takes some replays to earn what it cost.
+_EAGER_RUNS, _RUNS_TO_PAY_OFF = 3, 60
 _MAX_TAPES = 6
 # With larger tensors the kernels take all the time, and a tape would only hold on to memory.
 _MAX_BYTES = 2**21
@@ -132,23 +132,29 @@ class _Recorder(kernels.DispatchMode):
 
 
 class _Tape:
-    def __init__(self) -> None:
-        self._runs = 0
+    def __init__(self, eager_runs: int) -> None:
+        self._eager_runs, self._runs = eager_runs, 0
         self._program: list[tuple[list[Work], Work | None]] = []
+
+    @property
+    def was_wasted(self) -> bool:
+        return 0 < self._runs - self._eager_runs < _RUNS_TO_PAY_OFF
 
     def run(self, step: Step, inputs: Tensors, frozen: Frozen) -> Tensors:
         self._runs += 1
         if self._program:
             kernels.copy_each_(list(self._inputs.values()), list(inputs.values()))
             self._replay()
-        elif self._runs == _EAGER_RUNS + 1 and all(x.nbytes <= _MAX_BYTES for x in inputs.values()):
+        elif self._runs == self._eager_runs + 1 and all(
+            x.nbytes <= _MAX_BYTES for x in inputs.values()
+        ):
             self._record(step, inputs, frozen)
         else:
-            return step(inputs)
+            return step(_laid_out(inputs))
         return {name: value.clone() for name, value in self._outputs.items()}
 
     def _record(self, step: Step, inputs: Tensors, frozen: Frozen) -> None:
-        self._inputs = {name: value.clone() for name, value in inputs.items()}
+        self._inputs = {name: _fresh_copy(value) for name, value in inputs.items()}
         recorder = _Recorder({*frozen.memory, *(x.data_ptr() for x in self._inputs.values())})
         with recorder, interrupted_by(recorder.interrupt):
             self._outputs = {name: value.detach() for name, value in step(self._inputs).items()}
@@ -164,10 +170,24 @@ class _Tape:
                 work()
 
 
+def _fresh_copy(tensor: Tensor) -> Tensor:
+    return tensor.clone(memory_format=torch.contiguous_format)
+
+
+def _laid_out(inputs: Tensors) -> Tensors:
+    """As a tape holds them, since kernels round by the strides and alignment of their inputs."""
+    return {
+        name: _fresh_copy(x)
+        if isinstance(x, Tensor) and (x.storage_offset() or not x.is_contiguous())
+        else x
+        for name, x in inputs.items()
+    }
+
+
 def _is_plain_call(inputs: Tensors) -> bool:
-    """Whether torch is in its usual modes, and no gradient has to reach the caller's tensors."""
+    """Whether torch is in its usual modes, and the inputs are tensors that need no gradient."""
     is_special = torch.is_autocast_enabled("cpu") or torch.is_anomaly_enabled()
-    is_special = is_special or any(value.requires_grad for value in inputs.values())
+    is_special |= not all(type(x) is Tensor and not x.requires_grad for x in inputs.values())
     return kernels.CAN_RECORD and torch.is_grad_enabled() and not is_special
 
 
@@ -176,6 +196,7 @@ class StepTapes:
 
     def __init__(self) -> None:
         self._tapes: dict[Any, _Tape] = {}
+        self._eager_runs = _EAGER_RUNS
 
     def __reduce__(self) -> tuple[Any, ...]:
         return StepTapes, ()  # A copy of a learner has other memory.
@@ -186,10 +207,10 @@ class StepTapes:
     def run(self, step: Step, inputs: Tensors, frozen: Frozen | None) -> Tensors:
         """`step(inputs)`. It runs as it is with no `frozen`, or if a tape would miss kernels."""
         if frozen is None or frozen.is_compiled or not _is_plain_call(inputs):
-            return step(inputs)
+            return step(_laid_out(inputs))
         shapes = ((name, value.shape, value.dtype) for name, value in inputs.items())
         key = (step.__name__, frozen, torch.get_num_threads(), *shapes)
-        self._tapes[key] = tape = self._tapes.pop(key, None) or _Tape()
-        if len(self._tapes) > _MAX_TAPES:
-            del self._tapes[next(iter(self._tapes))]
+        self._tapes[key] = tape = self._tapes.pop(key, None) or _Tape(self._eager_runs)
+        if len(self._tapes) > _MAX_TAPES and self._tapes.pop(next(iter(self._tapes))).was_wasted:
+            self._eager_runs *= 2  # Some setting changes all the time.
         return tape.run(step, inputs, frozen)

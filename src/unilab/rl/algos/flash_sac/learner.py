@@ -19,6 +19,7 @@ from unilab.rl.algos.common.optim import FusedAdam
 from unilab.rl.algos.common.recording import Tensors
 from unilab.rl.algos.common.state import entry_of, require_same_support
 from unilab.rl.algos.flash_sac import layers, network, objectives
+from unilab.rl.runtime.checkpoint import CheckpointError
 
 __all__ = ["FlashSACLearner", "RewardNormalizer", "RunningMeanStd"]
 
@@ -292,6 +293,11 @@ class FlashSACLearner(OffPolicyLearner):
         """This learner's own schedule and exploration settings outrank the checkpoint's."""
         settings = "critic_min_v and critic_max_v"
         require_same_support(self.critic, state["critic"], "predictor.support", settings)
+        was_scaled = bool(state.get("reward_normalizer", self.reward_normalizer))
+        if was_scaled != (self.reward_normalizer is not None):
+            raise CheckpointError(
+                f"normalize_reward must stay {was_scaled}, as the critic learnt that scale"
+            )
         state = dict(state)
         if entry_of(state["actor"], "zeta_cdf") is not None:
             state["actor"] = {**state["actor"], "zeta_cdf": self.actor.zeta_cdf}
