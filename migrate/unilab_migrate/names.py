@@ -6,7 +6,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from unilab_migrate.dotted import is_within, leaf, parent
+from unilab_migrate.dotted import is_class_name, is_within, leaf, parent
 from unilab_migrate.operations.table import Name, NameTable
 
 DATA = Path(__file__).with_name("data")
@@ -19,6 +19,11 @@ ADDON_MODULES = {
 }
 #: The releases of upstream that have a rule file for their own API: the first, and the newest.
 UPSTREAM_RELEASES = ("1.4.0", "1.5.2")
+#: By the callee's name in this library, the keywords that do nothing here, and are deleted.
+_DROPPED_KEYWORDS = dict.fromkeys(
+    ("DoubleBufferOffPolicyRunner", "build_double_buffer_runner"),
+    ("replay_prefetch_mode", "inference_slot_capacity", "inference_epoch"),
+)
 OLD_PACKAGE = "uni_rl"
 NEW_PACKAGE = "unilab.rl"
 
@@ -178,7 +183,13 @@ def _advice() -> list[tuple[str, str]]:
 
 @cache
 def name_map(target: str = "here") -> NameMap:
-    return NameMap(target, read_derived(_library_of(target)))
+    derived = read_derived(_library_of(target))
+    calls = dict(derived["calls"])
+    for old, row in public_names().items() if target != "upstream" else ():
+        if dropped := _DROPPED_KEYWORDS.get(leaf(row["here"])):
+            path = f"{old}.__init__" if is_class_name(old) else old
+            calls[path] = calls.get(path, {}) | {"dropped": dropped}
+    return NameMap(target, derived | {"calls": calls})
 
 
 def resolve(path: str, target: str = "here") -> str | None:

@@ -41,7 +41,9 @@ class DeclaredMigration(Migration):
         self.stems, self.holders = tuple(rules.packages), names.holders
         kept = set(map(root, names.destinations))
         self.retired = tuple(old for old in self.stems if old in names.moves and old not in kept)
-        renamed = [path for path, changes in names.derived["calls"].items() if "renamed" in changes]
+        renamed = [
+            path for path, changes in names.derived["calls"].items() if {*changes} != {"gone"}
+        ]
         self.always_checked = {
             path if path in names.homes else parent(path)
             for path in (*names.derived["renamed"], *renamed)

@@ -1,13 +1,15 @@
-"""Renames keywords, and reports calls and overrides whose arguments no longer fit."""
+"""Renames and drops keywords, and reports calls and overrides whose arguments no longer fit."""
 
 import ast
-from collections.abc import Hashable, Iterator
+from collections.abc import Collection, Hashable, Iterator
 from typing import Any
 
 from unilab_migrate.analysis.python.accesses import spelling
 from unilab_migrate.analysis.python.importers import words_of
 from unilab_migrate.dotted import is_class_name, leaf, parent
+from unilab_migrate.operations.mappings import remove_item
 from unilab_migrate.operations.migration import Migration, untraced
+from unilab_migrate.operations.positions import misfits
 from unilab_migrate.operations.receivers import Lineage, Receivers
 from unilab_migrate.syntax.excerpt import Edit
 from unilab_migrate.syntax.fragment import Fragment
@@ -20,6 +22,7 @@ from unilab_migrate.syntax.nodes import (
 )
 from unilab_migrate.syntax.python import PythonFragment
 
+_CONVERSIONS = ("int", "float", "bool", "str", "getattr")
 TARGET_KEYS = {"_target_", "class_name"}
 # Past this many words, one walk over every node is quicker than a search for each.
 _FEW_WORDS = 16
@@ -74,13 +77,13 @@ class Calls:
             function, keywords = through_partial(call), {keyword.arg for keyword in call.keywords}
             named = last_name(function)
             suspects = [c for p, c in changed.items() if named in p.split(".")[-2:]]
-            misfits = (
-                keywords & _affected(changes) or any(_misfits(code, call, changes, True))
+            doubts = (
+                keywords & _affected(changes) or any(misfits(code, call, changes, True))
                 for changes in suspects or changed.values()
             )
             unpacks = may_unpack_refused and None in keywords
             is_refused = keywords & (nowhere | renamed) or ((nowhere or renamed) and unpacks)
-            if is_refused or (named in words and (unpacks or any(misfits))):
+            if is_refused or (named in words and (unpacks or any(doubts))):
                 yield call
 
     def _report_untraced(self, code: PythonFragment, call: ast.Call) -> None:
@@ -140,20 +143,46 @@ class Calls:
             return
         parameters = ast.walk(own.args) if isinstance(own, FUNCTIONS) else ()
         caught = {node.arg for node in parameters if isinstance(node, ast.arg)}
+        # Where the library is imported from either package, the call must serve both.
+        is_sure = not (own or lineage.stays_old or (lineage.old and lineage.new)) and all(
+            any(self._changes_of(origin, path) == changes for origin in origins)
+            for origins in lineage.alternatives
+        )
         for node, keyword in self._keywords(code, call, path):
             if keyword in caught:
                 continue
             if new := changes.get("renamed", {}).get(keyword):
-                is_sure = not own and lineage.agrees(lambda origin: origin in (path, parent(path)))
-                self._rename(code, call, node, (keyword, new), is_sure and not lineage.stays_old)
+                self._rename(code, call, node, (keyword, new), is_sure)
+            elif keyword in changes.get("dropped", ()):
+                if not (is_sure and self._drop(code, call, node, changes["dropped"])):
+                    message = f"{label} has no use for {keyword} any more: stop passing it."
+                    self._refusals |= {} if lineage.stays_old else {node: message}
             elif keyword in changes.get("gone", ()) or _is_refused(self._migration, keyword):
                 self._refusals[node] = _refusal(self._migration, path, label, keyword)
         is_old = path in lineage.old or parent(path) in lineage.old
-        for misfit, parameter in () if own else _misfits(code, call, changes, is_old):
+        for misfit, parameter in () if own else misfits(code, call, changes, is_old):
             if parameter:
                 is_gone = parameter in changes.get("gone", ())
                 misfit += f": {_remedy(self._migration, path, parameter, is_gone)}"
             self._migration.rule.manual(code, code.span(call)[0], f"{label} {misfit}.")
+
+    def _changes_of(self, origin: str, path: str) -> dict[str, Any] | None:
+        """The changes to `origin`'s own counterpart of the callable at `path`."""
+        return self._changes.get(origin) or self._changes.get(f"{origin}.{leaf(path)}")
+
+    def _drop(
+        self, code: PythonFragment, call: ast.Call, node: ast.AST, dropped: Collection[str]
+    ) -> bool:
+        """Delete a keyword argument, unless working out its value may do something."""
+        going = [k for k in call.keywords if k.arg in dropped and _is_inert(k.value)]
+        if node not in going:
+            return False
+        later = (each for each in (*call.args, *call.keywords) if code.span(each) > code.span(node))
+        edits = remove_item(code, code.span(node), is_last=all(each in going for each in later))
+        if edits:
+            message = f"{vars(node)['arg']} does nothing any more, so it is deleted"
+            self._migration.edit(code, code.span(node)[0], message, *edits)
+        return bool(edits)
 
     def _rename(
         self,
@@ -196,7 +225,7 @@ def report_config_keys(
             if renamed := changes.get("renamed", {}).get(key):
                 message = f"{dotted} now takes {key} as {renamed}: rename it, with its overrides."
                 migration.rule.manual(fragment, offset, message)
-            elif key in changes.get("gone", ()) or _is_refused(migration, key):
+            elif key in _affected(changes) or _is_refused(migration, key):
                 migration.rule.manual(fragment, offset, _refusal(migration, callee, dotted, key))
 
 
@@ -217,30 +246,17 @@ def _is_refused(migration: Migration, keyword: str) -> bool:
 
 
 def _affected(changes: dict[str, Any]) -> set[str]:
-    """The keywords that are gone or renamed."""
-    return {*changes.get("gone", ()), *changes.get("renamed", ())}
+    """The keywords that are gone, dropped or renamed."""
+    return {*changes.get("gone", ()), *changes.get("renamed", ()), *changes.get("dropped", ())}
 
 
-def _is_partial(call: ast.Call) -> bool:
-    return through_partial(call) is not call.func
-
-
-def _misfits(
-    code: PythonFragment, call: ast.Call, changes: dict[str, Any], is_old: bool
-) -> Iterator[tuple[str, str]]:
-    """What is wrong with a call's positions, with the parameter, and what it leaves out."""
-    passes_self = isinstance(call.func, ast.Attribute) and [
-        getattr(node, "id", "") for node in call.args[:1]
-    ] == ["self"]
-    arguments = call.args[_is_partial(call) or passes_self :]
-    if any(isinstance(node, ast.Starred) for node in arguments):
-        return
-    if shifted := _shifted_argument(code, call, arguments, changes, is_old):
-        yield f"no longer takes {shifted} here", shifted
-    given = {*changes.get("positional", [])[: len(arguments)], *(k.arg for k in call.keywords)}
-    missing = [name for name in changes.get("required", ()) if name not in given]
-    if missing and (shifted or call.keywords) and None not in given and not _is_partial(call):
-        yield f"now needs {', '.join(missing)}", ""
+def _is_inert(value: ast.expr) -> bool:
+    """Reading a variable, an attribute or an item counts as having no effect."""
+    return not any(
+        isinstance(node, ast.NamedExpr | ast.Await | ast.Yield | ast.YieldFrom)
+        or (isinstance(node, ast.Call) and last_name(node.func) not in _CONVERSIONS)
+        for node in ast.walk(value)
+    )
 
 
 def _keys_put_into(code: PythonFragment, mapping: ast.expr) -> Iterator[tuple[ast.AST, str]]:
@@ -266,24 +282,3 @@ def _keys(place: ast.AST | None) -> Iterator[tuple[ast.AST, str]]:
         yield from ((keyword, keyword.arg) for keyword in place.keywords if keyword.arg)
         keys = [key for first in place.args[:1] for key in getattr(first, "keys", [first])]
     yield from ((key, text) for key in keys if key and (text := text_of(key)))
-
-
-def _shifted_argument(
-    code: PythonFragment,
-    call: ast.Call,
-    arguments: list[ast.expr],
-    changes: dict[str, Any],
-    is_old: bool,
-) -> str | None:
-    """The old parameter that a positional argument was for, if its position means another now."""
-    if is_old and (shift := changes.get("shifted")) and len(arguments) > shift[0]:
-        return shift[1]
-    # The call may have been written for a later release, so it must show that it was not.
-    for index, name in changes.get("once_shifted", ()):
-        room = len(changes["positional"])
-        too_many = len(arguments) > room and bool(room or call.keywords)
-        if len(arguments) > index and (
-            too_many or ((is_old or index >= room) and name in code.source(arguments[index]))
-        ):
-            return name
-    return None

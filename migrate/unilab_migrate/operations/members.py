@@ -325,7 +325,7 @@ def _obstacle(lineage: Lineage, new: str) -> str:
 
 
 def _givers(code: PythonFragment, piece: int) -> dict[str, list[tuple[ast.AST, str, bool]]]:
-    """By name: each import, subclass or assignment that gives it another, and if that is global."""
+    """By name: each import, subclass, factory or assignment that passes it on, and if globally."""
     found: dict[str, list[tuple[ast.AST, str, bool]]] = {}
     pending: list[tuple[ast.AST, bool]] = [(node, True) for node in code.statements(piece)]
     for node, is_global in pending:
@@ -336,6 +336,8 @@ def _givers(code: PythonFragment, piece: int) -> dict[str, list[tuple[ast.AST, s
             pairs = [(word, node.name) for base in node.bases for word in _words(code, base)]
         elif isinstance(node, ast.Assign) and isinstance(node.value, _REFERENCES):
             pairs = [(word, bound_name(node.targets[0])) for word in _words(code, node.value)]
+        elif isinstance(node, FUNCTIONS) and is_global and not node.col_offset:
+            pairs = [(word, node.name) for word in _made_by(code, node)]
         for name, new in pairs:
             if new:
                 found.setdefault(name, []).append((node, new, is_global))
@@ -343,6 +345,12 @@ def _givers(code: PythonFragment, piece: int) -> dict[str, list[tuple[ast.AST, s
         blocks = (getattr(node, field, ()) for field in _BLOCKS)
         pending += [(statement, inner) for block in blocks for statement in block]
     return found
+
+
+def _made_by(code: PythonFragment, function: ast.AST) -> set[str]:
+    """The words of a function that returns something, any of which may be its result's class."""
+    source = code.source(function)
+    return words_of(source) if "return " in source or "yield " in source else set()
 
 
 def _words(code: PythonFragment, node: ast.AST) -> list[str]:

@@ -35,6 +35,9 @@ class RuleTable(NameTable):
         for step in steps["rename_keyword"]:
             changes = self.derived["calls"].setdefault(self._callable(step["function"]), {})
             changes.setdefault("renamed", {})[step["old"]] = step["new"]
+        for step in steps["drop_keyword"]:
+            changes = self.derived["calls"].setdefault(self._callable(step["function"]), {})
+            changes.setdefault("dropped", []).append(step["name"])
         for step in steps["removed"]:
             self._add_removal(step["name"], step.get("keyword", ""), step.get("advice", ""))
 

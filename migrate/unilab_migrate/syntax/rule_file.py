@@ -45,6 +45,7 @@ OPERATIONS: dict[str, dict[str, _Kind]] = {
     "move": {"old": _PATH, "new": _PATH},
     "rename_member": {"class": _FULL, "old": _NAME, "new": _NAME},
     "rename_keyword": {"function": _FULL, "old": _NAME, "new": _NAME},
+    "drop_keyword": {"function": _FULL, "name": _NAME},
     "move_setting": {"old": _KEY, "new": _KEY},
     "removed": {"name": _PATH, "keyword": _NAME, "advice": _TEXT},
     "requirement": {
@@ -63,20 +64,23 @@ class RuleFile:
     path: Path | None = None
 
     @property
+    def _keyword_steps(self) -> list[Step]:
+        return [*self.steps["rename_keyword"], *self.steps["drop_keyword"]]
+
+    @property
     def packages(self) -> list[str]:
         """The top-level packages whose names change."""
         paths = [step["old"] for step in self.steps["move"]]
         paths += [step["name"] for step in self.steps["removed"]]
         paths += [step["class"] for step in self.steps["rename_member"]]
-        paths += [step["function"] for step in self.steps["rename_keyword"]]
+        paths += [step["function"] for step in self._keyword_steps]
         return sorted(set(map(root, paths)))
 
     @property
     def renamed(self) -> set[str]:
         """The old members and keywords, which a file may use without naming the library."""
-        return {
-            step["old"] for step in (*self.steps["rename_member"], *self.steps["rename_keyword"])
-        }
+        steps = (*self.steps["rename_member"], *self._keyword_steps)
+        return {step.get("old") or step["name"] for step in steps}
 
     @property
     def triggers(self) -> tuple[str, ...]:
@@ -161,7 +165,9 @@ def _conflicts(document: dict[str, Any]) -> Iterator[tuple[_Place, str]]:
     keyed = [
         (operation, number, step, (kind, step.get("class") or step.get("function") or ""))
         for operation in OPERATIONS
-        for kind in ["move" if operation == "removed" else operation]
+        for kind in [
+            {"removed": "move", "drop_keyword": "rename_keyword"}.get(operation, operation)
+        ]
         for number, step in enumerate(document.get(operation, []))
     ]
     for operation, number, step, scope in keyed:
@@ -169,7 +175,7 @@ def _conflicts(document: dict[str, Any]) -> Iterator[tuple[_Place, str]]:
         if fates.setdefault((*scope, old, step.get("keyword", "")), step) != step:
             yield (operation, number, ""), f"there is another rule for {old} already"
     for operation, number, step, scope in keyed:
-        if operation not in ("removed", "requirement") and (*scope, step["new"], "") in fates:
+        if operation != "requirement" and (*scope, step.get("new", ""), "") in fates:
             why = "is itself an old name, so a second run would change it again: use two files"
             yield (operation, number, "new"), f"{step['new']} {why}"
 

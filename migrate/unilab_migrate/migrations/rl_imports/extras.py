@@ -24,7 +24,7 @@ _EXTRA_GONE = "the uni_rl extra is gone, as unilab now holds that code"
 _MENTION = re.compile(
     r"""(?imx) (?<![\w./$-]) unilab[-_]rl (?P<pinned>(?=\ ?[=<>~]=|\[))
     | (?<![\w./$-]) unilab-rl (?![\w/:-]|\.\w)
-    | (?P<archive>unilab[-_]rl-\d[\w.+-]*\.(?:whl|tar\.gz|zip)\b)
+    | (?P<archive>unilab[-_]rl-?[\d*$][\w.*+${}-]*\.(?:whl|tar\.gz|zip)\b)
     | (?P<dotted_key>^\ *unilab[-_]rl\.(?:version|git|path|url)\ *=)
     | (?P<checkout>^|-e\ +|install\ +) ["']?[\w.${}~/-]*/unilab[-_]rl/?["']? (?=[ \t]|$)"""
 )

@@ -2,6 +2,7 @@
 
 import ast
 import re
+from collections.abc import Sequence
 
 from unilab_migrate.migrations.rl_imports.migration import RlMigration
 from unilab_migrate.syntax.excerpt import Edit
@@ -32,16 +33,19 @@ def move_guards(migration: RlMigration) -> None:
 def report_version_tests(migration: RlMigration, code: PythonFragment) -> None:
     if migration.target == "beside" or not re.search(r"__version__|unilab[-_]rl", code.text):
         return
-    for node in dict.fromkeys([*code.near("__version__"), *code.near("unilab")]):
-        if _is_old_version(migration, code, node) and _is_tested(code, node, follows=3):
+    words = ("__version__", "unilab", *re.findall(r"__version__ as (\w+)", code.text))
+    for node in dict.fromkeys(node for word in words for node in code.near(word)):
+        if _is_old_version(migration, code, node, words) and _is_tested(code, node, follows=3):
             migration.rule.manual(code, code.span(node)[0], _VERSION_ADVICE)
 
 
-def _is_old_version(migration: RlMigration, code: PythonFragment, node: ast.AST) -> bool:
+def _is_old_version(
+    migration: RlMigration, code: PythonFragment, node: ast.AST, words: Sequence[str]
+) -> bool:
     if isinstance(node, ast.Call) and node.args:
         asks = called_name(node) in ("version", "get_distribution", "distribution")
         return asks and text_of(node.args[0]) in ("unilab-rl", "unilab_rl")
-    if isinstance(node, ast.expr) and last_name(node) == "__version__":
+    if isinstance(node, ast.expr) and last_name(node) in words:
         return "uni_rl.__version__" in migration.tracer.paths(code, node)
     return False
 

@@ -74,6 +74,16 @@ class Renames:
     def _is_dynamic(self) -> bool:
         return bool(_DYNAMIC.search(self._code.text))
 
+    def _feeds_all(self, string: ast.AST) -> bool:
+        """Whether a string goes into a variable that `__all__` is made from."""
+        code, statement = self._code, enclosing(self._code, string, ast.stmt)
+        target = getattr(statement, "targets", [getattr(statement, "target", None)])[0]
+        uses = (
+            code.scopes.uses(target.id, code.scopes.module) if isinstance(target, ast.Name) else []
+        )
+        starts = (code.span(enclosing(code, use, ast.stmt))[0] for use in uses)
+        return any(code.text.startswith("__all__", start) for start in starts)
+
     def _find_quoted(self, old: str) -> dict[Scope | None, list[Span]] | None:
         """The uses inside strings, by owner. None if the name is used where no rename can reach."""
         code, word = self._code, re.compile(rf"(?<![\w.]){old}\b")
@@ -94,7 +104,11 @@ class Renames:
             if is_listed or is_type_expression(code, node):
                 spans = found.setdefault(code.scopes.owner(old, code.scopes.of(node)), [])
                 spans += [hit.span() for hit in word.finditer(code.text, *code.span(node))]
-            elif self._is_dynamic or re.search(rf"(?m)^\s*(>>>|\.\.\.) .*\b{old}\b", text):
+            elif (
+                self._feeds_all(node)
+                or self._is_dynamic
+                or re.search(rf"(?m)^\s*(>>>|\.\.\.) .*\b{old}\b", text)
+            ):
                 return None
         return found
 
