@@ -66,6 +66,9 @@ def test_the_policy_is_the_trained_one_with_or_without_its_config(tmp_path, acti
     expected = weights["mlp.2.weight"] @ hidden + weights["mlp.2.bias"]
     assert action_of(tmp_path / "model_2.pt", obs.tolist()) == pytest.approx(expected.item())
     (tmp_path / "run_config.json").unlink()
+    assert action_of(tmp_path / "model_2.pt", obs.tolist()) == pytest.approx(expected.item())
+    del state["unilab_settings"]
+    torch.save(state, tmp_path / "model_2.pt")
     with pytest.warns(UserWarning, match="come from its weights. Other"):
         assert action_of(tmp_path / "model_2.pt", obs.tolist()) == pytest.approx(expected.item())
 

@@ -52,7 +52,7 @@ def _print_version(context: click.Context, _option: click.Parameter, asked: bool
     help="Show the version and exit.",
 )
 def main() -> None:
-    """Train, evaluate and compare reinforcement learning runs."""
+    """Train, evaluate, export and compare reinforcement learning runs."""
     exit_quickly()
 
 
@@ -121,6 +121,27 @@ def evaluate(as_json: bool, **request: Any) -> None:
         result = evaluate(**request)
     sentence = "Return {mean_return:.2f} (std {std_return:.2f}) over {episodes} episodes"
     click.echo(json.dumps(result) if as_json else sentence.format(**result))
+
+
+@main.command(short_help="Write a policy as ONNX, .pt2 or TorchScript.")
+@click.argument("run", type=_PATH, metavar="RUN_OR_CHECKPOINT")
+@click.option(
+    "-o", "--output", type=_PATH, metavar="FILE", required=True, help="Ends in .onnx, .pt2 or .pt."
+)
+@click.option("--env", metavar="ENV", help=f"{_ENV_HELP}  [default: the run's]")
+@_TASK
+@_CONFIG_DIR
+@click.argument("overrides", nargs=-1, metavar="[KEY=VALUE]...")
+def export(**request: Any) -> None:
+    """Write a policy to a file that takes the env's observations and gives its actions.
+
+    The file is first checked against the policy.
+    """
+    _import_from_working_folder(request["run"])
+    with _plain_errors():
+        from unilab.training.deploy.export import export
+
+        _say(f"Wrote {export(**request)}, which takes the same actions as the policy")
 
 
 @main.command(short_help="Check whether two runs gave the same results.")

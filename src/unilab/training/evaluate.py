@@ -9,7 +9,8 @@ from typing import TypedDict
 from unilab.rl.contracts.errors import EnvContractError, SettingError
 from unilab.training.config.grpo import Function
 from unilab.training.config.sources import key_of
-from unilab.training.plan import plan_run
+from unilab.training.envs import Env, env_factory_of, env_overrides_of, vector_size
+from unilab.training.plan import Plan, plan_run
 
 MAX_ENVS = 64
 MAX_EPISODE_STEPS = 100_000
@@ -25,7 +26,7 @@ def evaluate(
     run: str | Path,
     *,
     episodes: int | None = None,
-    env: str | None = None,
+    env: Env | None = None,
     task: str | None = None,
     config_dir: str | Path | None = None,
     model: str | Path | None = None,
@@ -60,25 +61,30 @@ def evaluate(
         return Evaluation(
             episodes=len(rewards), mean_return=fmean(rewards), std_return=pstdev(rewards)
         )
-    episodes = episodes or 20
+    return play_episodes(plan, episodes or 20, seed, keeps_env_seed=_sets_env_seed(overrides))
 
+
+def play_episodes(
+    plan: Plan, episodes: int, seed: int, *, keeps_env_seed: bool = False
+) -> Evaluation:
+    """Evaluate the plan's checkpoint. This seeds the global generators."""
     import torch
 
     from unilab.rl.contracts.env import REPORTED_REWARD
     from unilab.rl.runtime.seed import apply_training_seed, branch_seed
-    from unilab.training.job import algorithm_of, env_factory_of, env_overrides_of
+    from unilab.training.job import algorithm_of
 
     apply_training_seed(seed)
-    count = min(episodes, MAX_ENVS)
+    count = vector_size(plan.env_object) or min(episodes, MAX_ENVS)
     # Each env owes a fixed number of episodes. Taking the first to end would favour short ones.
     owed = torch.tensor([len(range(index, episodes, count)) for index in range(count)])
     totals, ages = torch.zeros(count, dtype=torch.float64), torch.zeros(count, dtype=torch.long)
     returns = []
-    factory, options = env_factory_of(plan.cfg, "cpu"), env_overrides_of(plan.cfg)
-    if options and options.get("seed") is not None and not _sets_env_seed(overrides):
+    factory, options = env_factory_of(plan, "cpu"), env_overrides_of(plan.cfg)
+    if options and options.get("seed") is not None and not keeps_env_seed:
         # The run's own would give every evaluation the same episodes, and the next number
         # nearly the same, as vectors count up from theirs.
-        options["seed"] = branch_seed(seed, "evaluation", 1)
+        options = options | {"seed": branch_seed(seed, "evaluation", 1)}
     with closing(factory(count, options)) as envs, torch.no_grad():
         check_wrappers = getattr(envs, "check_for_evaluation", lambda: None)
         check_wrappers()

@@ -1,6 +1,7 @@
 """One process's part of a run: its config, device and envs, and the algorithm that uses them."""
 
 import copy
+import json
 import sys
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -9,7 +10,6 @@ from types import ModuleType
 from typing import Any
 
 from unilab.process_context import visible_cuda_entries
-from unilab.rl.contracts.dotted import make_named_env
 from unilab.rl.contracts.env import EnvFactory
 from unilab.rl.contracts.errors import SettingError
 from unilab.rl.runtime.device import get_default_device, resolve_torch_device_alias
@@ -22,6 +22,8 @@ from unilab.rl.runtime.process.startup import import_quickly
 from unilab.rl.runtime.seed import apply_training_seed, branch_seed, with_seed_moved
 from unilab.training import simulator
 from unilab.training.config.merge import Config
+from unilab.training.config.record import SETTINGS_KEY, record_entries
+from unilab.training.envs import env_factory_of, env_overrides_of
 from unilab.training.plan import Plan
 
 # Layers this narrow gain little from more threads, and crawl when those must share cores.
@@ -35,25 +37,6 @@ def algorithm_of(cfg: Config) -> ModuleType:
     name = f"unilab.training.algorithms.{_MODULES.get(algo, algo)}"
     import_quickly([name])
     return sys.modules[name]
-
-
-def env_factory_of(cfg: Config, device: str) -> EnvFactory:
-    """`module:factory` names a factory. Gymnasium's own `module:Name-v0` is no Python name."""
-    training = cfg["training"]
-    name = training["task_name"]
-    if simulator.is_task(cfg):
-        backend, tensors = training["sim_backend"], training["collector_tensor_device"]
-        return simulator.TaskEnvFactory(name, backend, device, tensors, training["nan_guard"])
-    _, colon, attribute = name.partition(":")
-    if colon and all(part.isidentifier() for part in attribute.split(".")):
-        return partial(make_named_env, name)
-    from unilab.rl.adapters.gymnasium import GymnasiumEnvFactory
-
-    return GymnasiumEnvFactory(name)
-
-
-def env_overrides_of(cfg: Config) -> Config | None:
-    return simulator.env_overrides(cfg) if simulator.is_task(cfg) else cfg["env"] or None
 
 
 @dataclass(frozen=True)
@@ -84,7 +67,7 @@ class Job:
 
     @cached_property
     def env_factory(self) -> EnvFactory:
-        return env_factory_of(self.cfg, self.device)
+        return env_factory_of(self.plan, self.device)
 
     @cached_property
     def env_overrides(self) -> Config | None:
@@ -117,6 +100,11 @@ class Job:
             budget["learner_num_threads"] = 1
         beside = "transport" in training and training["transport"] != "in_process"
         return resolve_torch_thread_runtime(budget, collector_runs_beside=beside)
+
+    def attach_to(self, runner: Any) -> None:
+        """Give the runner's checkpoints the settings that their networks are built from."""
+        settings = record_entries({"algo": self.plan.public["algo"]}, self.plan.variables)
+        runner.checkpoint_entries[SETTINGS_KEY] = json.loads(json.dumps(settings, default=str))
 
     def run(self, summary: dict[str, Any]) -> None:
         apply_training_seed(self.cfg["algo"]["seed"])

@@ -15,7 +15,7 @@ from unilab.rl.runtime.checkpoint import (
     why_it_cannot_load,
 )
 from unilab.rl.runtime.distributed.context import current_dp_rank
-from unilab.training import run_folder, simulator
+from unilab.training import envs, run_folder, simulator
 from unilab.training.config import grpo as grpo_settings
 from unilab.training.config import schema, trust
 from unilab.training.config.architecture import rates_from_optimizers, settings_from_weights
@@ -38,6 +38,7 @@ from unilab.training.config.sources import (
     key_of,
     parse_overrides,
     read_settings,
+    stored_settings,
     task_source,
 )
 from unilab.training.config.tasks import compose_task
@@ -51,6 +52,7 @@ class Plan:
 
     `public` is the config with references in place of the values of the environment `variables`.
     `changed` holds the keys of `algo:` that differ from the resumed run's.
+    `env_object` is the env, if it was given as a function or a `VectorEnv`.
     """
 
     cfg: Config
@@ -60,11 +62,12 @@ class Plan:
     variables: list[str] = field(default_factory=list)
     changed: frozenset[str] = frozenset()
     request: Request = field(default_factory=Request)
+    env_object: Any = None
 
 
 def plan_run(
     algo: str | None = None,
-    env: str | None = None,
+    env: envs.Env | None = None,
     *,
     task: str | None = None,
     config_dir: str | Path | None = None,
@@ -74,8 +77,11 @@ def plan_run(
     config: str | Path | Mapping[str, Any] | None = None,
     resume: str | Path | None = None,
     overrides: Sequence[str] = (),
+    needs_env: bool = True,
 ) -> Plan:
     """Stack the defaults, the resumed run, `task`, `config` and `overrides`. Later ones win."""
+    env_object = None if isinstance(env, str) else env
+    env = None if env is None else envs.name_of(env)
     if task and env:
         raise SettingError("give --task or --env, not both")
     if config_dir and not task:
@@ -88,6 +94,8 @@ def plan_run(
     request.check_fits(algo, env or task)
     record = checkpoint and run_folder.record_of(checkpoint)
     resumed = [read_settings(record)] if record else []
+    if checkpoint and state and not record and (stored := stored_settings(state, checkpoint)):
+        resumed = [stored]
 
     # A run keeps its own settings, and takes only the env from a task.
     theirs = [word for word in overrides if task and _is_for_hydra(word, algo, bool(resumed))]
@@ -123,16 +131,19 @@ def plan_run(
         layers = list(map(grpo_settings.in_standard_form, layers))
     else:
         layers.insert(0, script_defaults(algo, sources, layers))
+    if env_object is not None:
+        layers.append(_settings_for_object(env_object, layers[1 + len(before) :]))
     cfg = load_config(algo, layers)
     cfg["algo"]["algo"] = algo
     if algo == "grpo":
         grpo_settings.complete(cfg, schema.GRPOTraining())
-    _check_env(cfg)
+    if needs_env or cfg["training"]["task_name"]:
+        _check_env(cfg)
     refuse_idle_frequencies(cfg, typed)
     written, changed = merged(layers), frozenset[str]()
     if checkpoint and state is not None:
         changed = changed_settings(before, written, cfg, checkpoint)
-    return Plan(cfg, checkpoint, state, *hide_variables(written, cfg), changed, request)
+    return Plan(cfg, checkpoint, state, *hide_variables(written, cfg), changed, request, env_object)
 
 
 def _choose_algorithm(
@@ -264,6 +275,14 @@ def _without_a_record(algo: str, checkpoint: Path, layers: list[Config]) -> Conf
         stacklevel=3,
     )
     return settings
+
+
+def _settings_for_object(env: Any, given: list[Config]) -> Config:
+    if not (size := envs.vector_size(env)):
+        return {}
+    if (asked := value_at(merged(given), "algo.num_envs")) not in (None, size):
+        raise SettingError(f"algo.num_envs is {asked}, and the VectorEnv holds {size} envs")
+    return {"algo": {"num_envs": size}}
 
 
 def _check_env(cfg: Config) -> None:

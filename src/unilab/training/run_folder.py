@@ -17,6 +17,7 @@ from unilab.rl.runtime.run_folder.lock import locked
 from unilab.rl.runtime.run_folder.log_folder import CONFIG_FILE, FORMAT_KEY, checkpoints, number_of
 
 SUMMARY_FILE = "run_summary.json"
+BEST_FILE = "best.pt"
 FORMAT_VERSION = 1
 
 

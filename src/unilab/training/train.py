@@ -3,6 +3,7 @@
 import os
 import sys
 import time
+import traceback
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, redirect_stdout
 from datetime import datetime, timezone
@@ -21,13 +22,14 @@ from unilab.training import simulator
 from unilab.training.config import trust
 from unilab.training.config.grpo import Function
 from unilab.training.config.record import record_entries
+from unilab.training.envs import Env, vector_size
 from unilab.training.plan import Plan, plan_run
 from unilab.training.run_folder import CONFIG_FILE, RunFolder, user_path
 
 
 def train(
     algo: str | None = None,
-    env: str | None = None,
+    env: Env | None = None,
     *,
     task: str | None = None,
     config_dir: str | Path | None = None,
@@ -55,6 +57,7 @@ def train(
         resume=resume,
         overrides=overrides,
     )
+    _choose_transport(plan)
     import_quickly(["torch"])  # Only now, so that a mistyped key is reported at once.
     from unilab.training.job import Job
 
@@ -76,6 +79,34 @@ def train(
             say(f"Run folder: {folder.path}")
         job.run(summary)
     return summary
+
+
+def _choose_transport(plan: Plan) -> None:
+    """Collect in this process where another could not safely be started."""
+    training = plan.cfg["training"]
+    if plan.env_object is not None and training["world_size"] > 1:
+        raise SettingError("other ranks need the env by name: give an id or module:factory")
+    if "transport" not in training:
+        return
+    is_apart = training["transport"] == "shared_memory" or training["ray"]["collectors"]
+    if is_apart and vector_size(plan.env_object):
+        raise SettingError(
+            "a VectorEnv cannot move to a collector: give a function that makes one env"
+        )
+    if not is_apart and (plan.env_object is not None or _is_in_unguarded_script()):
+        training["transport"] = plan.public["training"]["transport"] = "in_process"
+
+
+def _is_in_unguarded_script() -> bool:
+    """A collector imports the main script, and without a test for `__main__` would train again."""
+    main = sys.modules["__main__"]
+    if not hasattr(main, "__file__"):
+        return False
+    return any(
+        frame.f_locals is vars(main) and "__main__" not in frame.f_code.co_consts
+        for frame, _ in traceback.walk_stack(None)
+        if frame.f_code.co_name == "<module>"
+    )
 
 
 @contextmanager

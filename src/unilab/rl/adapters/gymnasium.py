@@ -1,9 +1,9 @@
 """Gymnasium envs with continuous actions, behind the env contract."""
 
 import inspect
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from numbers import Real
+from functools import partial
 from types import SimpleNamespace
 from typing import Any
 
@@ -13,15 +13,14 @@ import psutil
 import torch
 from gymnasium.spaces import Box
 from gymnasium.vector import AutoresetMode, SyncVectorEnv, VectorEnv
+from gymnasium.vector.utils import CloudpickleWrapper
 from torch import Tensor
 
 from unilab.rl.adapters import gymnasium_wrappers as wrappers
+from unilab.rl.adapters.gymnasium_spaces import actions_of, describe_observations
 from unilab.rl.contracts.env import REPORTED_REWARD
 from unilab.rl.contracts.errors import EnvContractError, SettingError
 from unilab.rl.runtime.seed import check_seed
-
-# Envs often write "no bound" as the largest float. Nothing this far away is a real one.
-_NO_BOUND = 1e9
 
 
 @dataclass
@@ -55,9 +54,8 @@ class GymnasiumVecEnv:
         max_episode_steps: int | None = None,
         action_scale: float | None = None,
     ) -> None:
-        observations, actions = envs.single_observation_space, envs.single_action_space
-        if not isinstance(actions, Box) or not np.issubdtype(actions.dtype, np.floating):
-            raise EnvContractError(f"the env needs continuous actions, but it has {actions}")
+        observations = envs.single_observation_space
+        self._actions = actions_of(envs.single_action_space, action_scale)
         if not isinstance(observations, Box):
             raise EnvContractError(f"the env needs Box observations, but it has {observations}")
         self.envs = envs
@@ -70,22 +68,24 @@ class GymnasiumVecEnv:
         seed = np.random.randint(2**31) if seed is None else seed
         self._seed: int | None = check_seed(seed, "env.seed")
 
-        self._actions = actions
-        if action_scale is not None and not (isinstance(action_scale, Real) and action_scale > 0):
-            raise SettingError(f"env.action_scale must be above zero, not {action_scale!r}")
-        far = min(_NO_BOUND, float(np.finfo(actions.dtype).max))
-        bounded, scale = (actions.low > -far) & (actions.high < far), action_scale or 1
-        low, high = np.where(bounded, actions.low, -scale), np.where(bounded, actions.high, scale)
-        self._centre, self._radius = low / 2 + high / 2, high / 2 - low / 2
         #: Whether [-1, 1] covers only a part of the actions, and nobody has said which.
-        self.needs_action_scale = action_scale is None and not bounded.all()
+        self.needs_action_scale = self._actions.needs_scale
         #: Whether an episode has ended with no return recorded by Gymnasium.
         self.has_unrecorded_returns = False
         self._returns, self._ages = np.zeros(self.num_envs), np.zeros(self.num_envs, int)
-        self.action_space = Box(
-            np.where(bounded, -1, _within(actions.low, far) / scale).astype(np.float32).ravel(),
-            np.where(bounded, 1, _within(actions.high, far) / scale).astype(np.float32).ravel(),
-        )
+        self.action_space = self._actions.policy_space
+
+    def describe_spaces(self) -> dict[str, Any]:
+        """What a checkpoint needs in order to act in the env's own units, as plain data."""
+        space = self.envs.single_observation_space
+        first = getattr(self.envs, "envs", [None])[0]
+        if isinstance(first, _Flattened):
+            space = first.env.observation_space
+        return {
+            "observation": describe_observations(space),
+            "action": self._actions.describe(),
+            "is_normalized": wrappers.running_statistics(self.envs, "obs_rms"),
+        }
 
     def init_state(self) -> GymnasiumState:
         observations, _ = self.envs.reset(seed=self._seed)
@@ -107,9 +107,7 @@ class GymnasiumVecEnv:
         return {"obs": state.obs["obs"][env_indices]}, {}
 
     def step(self, actions: Tensor) -> GymnasiumState:
-        space = self._actions
-        scaled = actions.numpy(force=True).reshape(-1, *space.shape) * self._radius + self._centre
-        commands = scaled.clip(space.low, space.high).astype(space.dtype, copy=False)
+        commands = self._actions.for_env(actions.numpy(force=True))
         observations, reward, terminated, truncated, info = self.envs.step(commands)
         obs, final = self._rows(observations), None
         done, extra = terminated | truncated, {}
@@ -183,18 +181,38 @@ class GymnasiumVecEnv:
         return after
 
 
-def _within(bounds: np.ndarray, far: float) -> np.ndarray:
-    return np.where(abs(bounds) < far, bounds, np.copysign(np.inf, bounds))
+class _Flattened(gym.wrappers.FlattenObservation):
+    """Our own flattening, which a loaded policy must do too. A user's belongs to their env."""
 
 
-@dataclass(frozen=True)
+class _Borrowed(GymnasiumVecEnv):
+    def close(self) -> None:
+        """The envs are their owner's to close."""
+
+
+def borrow_vector_env(
+    envs: VectorEnv, _num_envs: int, overrides: Mapping[str, Any] | None = None
+) -> GymnasiumVecEnv:
+    """An `EnvFactory`, once bound to `envs`, that hands out those same envs each time."""
+    options = dict(overrides or {})
+    if others := sorted(options.keys() - {"seed", "action_scale"}):
+        raise SettingError(f"env.{others[0]} cannot reach a VectorEnv, which is already made")
+    return _Borrowed(envs, **options)
+
+
 class GymnasiumEnvFactory:
-    """The `EnvFactory` of a Gymnasium id.
+    """The `EnvFactory` of a Gymnasium id, or of a function `make` that returns one env.
 
-    Overrides go to `gymnasium.make`, except `seed`, `action_scale` and a rank's `cpu_ids`.
+    Overrides go to `gymnasium.make` or that function, except `seed`, `action_scale` and a rank's
+    `cpu_ids`.
     """
 
-    env_id: str
+    def __init__(self, env_id: str, make: Callable[..., gym.Env] | None = None) -> None:
+        self.env_id = env_id
+        # Sent by value, as a worker has not run the notebook that defined or registered it.
+        if make is None and env_id in gym.registry:
+            make = partial(gym.make, gym.registry[env_id])
+        self._maker = CloudpickleWrapper(make or partial(gym.make, env_id))
 
     def __call__(
         self, num_envs: int, overrides: Mapping[str, Any] | None = None
@@ -216,12 +234,16 @@ class GymnasiumEnvFactory:
 
     def _make(self, options: dict[str, Any]) -> gym.Env:
         try:
-            env = gym.make(self.env_id, **options)
+            env = self._maker.fn(**options)
         except (gym.error.Error, AssertionError, ImportError, TypeError, ValueError) as error:
             raise SettingError(f"cannot make the env {self.env_id!r}: {error}") from error
+        if not isinstance(env, gym.Env):
+            raise SettingError(
+                f"{self.env_id} must return one Gymnasium env, not a {type(env).__name__}"
+            )
         # Envs seldom check their arguments, and would fail far from the cause.
         for name, parameter in inspect.signature(type(env.unwrapped)).parameters.items():
             if type(parameter.default) is float and isinstance(options.get(name), str):
                 raise SettingError(f"env.{name} must be a number, not {options[name]!r}")
         is_flat = isinstance(env.observation_space, Box)
-        return env if is_flat else gym.wrappers.FlattenObservation(env)
+        return env if is_flat else _Flattened(env)

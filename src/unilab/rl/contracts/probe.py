@@ -2,12 +2,15 @@
 
 from collections.abc import Mapping
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from unilab.rl.contracts.env import EnvFactory
 from unilab.rl.contracts.errors import EnvContractError
 from unilab.rl.contracts.observations import get_obs_dims
+
+# Where a checkpoint holds the result of `describe_env`.
+ENV_KEY = "unilab_env"
 
 
 @dataclass(frozen=True)
@@ -18,6 +21,7 @@ class EnvContractProbe:
     action_dim: int
     critic_obs_dim: int
     device: str = "cpu"
+    description: dict[str, Any] | None = field(default=None, compare=False)
 
 
 def get_action_dim(env: Any) -> int:
@@ -28,6 +32,18 @@ def get_action_dim(env: Any) -> int:
             f"actions must be one flat, continuous vector, but action_space.shape is {shape}"
         )
     return int(shape[0])
+
+
+def describe_env(env: Any) -> dict[str, Any]:
+    """What a policy needs to know of its env in order to act without it, as plain data."""
+    widths, state = env.obs_groups_spec, getattr(env, "state", None)
+    # PPO joins groups in the order that the env hands them over.
+    names = [name for name in (*(state.obs if state else ()), *widths) if name in widths]
+    return {
+        "groups": {str(name): int(widths[name]) for name in names},
+        "action_dim": get_action_dim(env),
+        "gymnasium": env.describe_spaces() if hasattr(env, "describe_spaces") else None,
+    }
 
 
 def probe_env_contract(
@@ -41,7 +57,8 @@ def probe_env_contract(
                 f"the env's obs_groups_spec needs an 'obs' group, and is {env.obs_groups_spec}"
             )
         device = str(getattr(env, "device", "cpu"))
-        return EnvContractProbe(int(obs_dim), get_action_dim(env), int(critic_obs_dim), device)
+        sizes = int(obs_dim), get_action_dim(env), int(critic_obs_dim)
+        return EnvContractProbe(*sizes, device, describe_env(env))
 
 
 def get_env_dims(

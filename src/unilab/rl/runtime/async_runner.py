@@ -11,7 +11,8 @@ from typing import Any
 
 from unilab.rl.contracts.env import EnvFactory
 from unilab.rl.contracts.errors import SettingError, UnilabError
-from unilab.rl.contracts.probe import EnvContractProbe, probe_env_contract
+from unilab.rl.contracts.probe import ENV_KEY, EnvContractProbe, probe_env_contract
+from unilab.rl.contracts.progress import IterationEnd, IterationHook
 from unilab.rl.logging import OffPolicyLogger
 from unilab.rl.runtime import checkpoint
 from unilab.rl.runtime.collect.collector import CollectorJob
@@ -64,6 +65,7 @@ class AsyncRunner(ABC):
     """The base of the APPO and off-policy runners. A subclass's `learn` calls `_train`."""
 
     save_interval_s = SAVE_INTERVAL_S
+    after_iteration: IterationHook | None = None
 
     def __init__(
         self,
@@ -94,6 +96,8 @@ class AsyncRunner(ABC):
         self.collector_device = collector_device or ("cpu" if on_ray else self.device)
         self.torch_thread_runtime, self.collector_cpu_ids = torch_thread_runtime, collector_cpu_ids
         self.dp_sync = dp_sync
+        #: Plain data that each checkpoint also holds.
+        self.checkpoint_entries: dict[str, Any] = {}
         self._synced_learner: Any = None
         self.completed_iterations = 0
         self.last_run_summary: dict[str, Any] | None = None
@@ -146,6 +150,7 @@ class AsyncRunner(ABC):
         self.env_factory, self.action_dim = env_factory, probe.action_dim
         self.obs_dim, self.critic_obs_dim = probe.obs_dim, probe.critic_obs_dim
         self.env_device = probe.device
+        self.checkpoint_entries[ENV_KEY] = probe.description
 
     def _read_checkpoint(self, path: str | os.PathLike[str] | None) -> dict[str, Any] | None:
         """Load the checkpoint, if there is one, and count on from its iteration."""
@@ -287,6 +292,8 @@ class AsyncRunner(ABC):
                 with run.log.time("iteration"):
                     outcome = self._iterate(run, iteration)
                 self.completed_iterations = iteration
+                if self._hook_ends_run(run):
+                    run.last_iteration, is_last, is_logged = iteration, True, True
                 if is_logged or stop.requested:
                     run.collectors.settle()
             except StopRequested:
@@ -308,6 +315,20 @@ class AsyncRunner(ABC):
                 self._save(run)
             run.autosave.save_if_due(lambda: self._save(run))
 
+    def _hook_ends_run(self, run: Run) -> bool:
+        if self.after_iteration is None:
+            return False
+        done = self.completed_iterations
+        steps = run.log.earlier_steps + run.log.collected.env_steps * self._world_size
+        mean_return = run.log.summary()["final_mean_reward"]
+        checkpoint_now = partial(self._checkpoint, run)
+        ends = self.after_iteration(
+            IterationEnd(done, steps, mean_return, done == run.last_iteration, checkpoint_now)
+        )
+        if self.dp_sync is None:
+            return ends
+        return self.dp_sync.allreduce_statistics(total={"ends": ends})["ends"] > 0
+
     def _save(self, run: Run) -> str | None:
         if self._is_first_rank:
             path = os.path.join(run.log_dir, f"model_{self.completed_iterations}.pt")
@@ -323,7 +344,7 @@ class AsyncRunner(ABC):
         """What a checkpoint holds of the runner's, beside the learner's."""
         return {}
 
-    def _write_checkpoint(self, run: Run, path: str) -> None:
+    def _checkpoint(self, run: Run) -> dict[str, Any]:
         run.updates.join()
         seed = seed_of(run.resumed or {}) if self.seed is None else self.seed
         progress = {
@@ -333,9 +354,13 @@ class AsyncRunner(ABC):
             "rng": capture_generators(self.device),
             checkpoint.PROVENANCE_KEY: checkpoint.provenance(run.resumed),
             **checkpoint.activations_in(self.rl_cfg),
+            **self.checkpoint_entries,
             **self._own_state(),
         }
-        checkpoint.save_checkpoint(path, {**run.learner.get_state_dict(), **progress})
+        return {**run.learner.get_state_dict(), **progress}
+
+    def _write_checkpoint(self, run: Run, path: str) -> None:
+        checkpoint.save_checkpoint(path, self._checkpoint(run))
         run.last_checkpoint, run.saved_iteration = path, self.completed_iterations
         run.log.logger.log_save(path)
 

@@ -1,8 +1,8 @@
 """Seeding, and saving and restoring, the global random generators."""
 
 import random
-from collections.abc import Callable, Mapping
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import numpy as np
@@ -75,6 +75,16 @@ def capture_generators(device: str | torch.device = "cpu") -> dict[str, Any]:
     if device.type != "cpu":
         state[device.type] = torch.get_device_module(device).get_rng_state(device)
     return state
+
+
+@contextmanager
+def kept_generators(device: str | torch.device = "cpu") -> Iterator[None]:
+    """Whatever the block draws or seeds, the global generators go on as they would have."""
+    state = capture_generators(device)
+    try:
+        yield
+    finally:
+        restore_generators(state, device)
 
 
 def seed_of(checkpoint: Mapping[str, Any]) -> int | None:

@@ -12,7 +12,7 @@ from unilab.rl.runtime.process.startup import import_quickly
 from unilab.rl.runtime.settings import CollectionOptions
 from unilab.training.job import Job
 from unilab.training.plan import Plan
-from unilab.training.playback import load_weights, play_policy
+from unilab.training.playback import Actor, load_weights, play_policy
 
 
 def train(job: Job, summary: dict[str, Any]) -> None:
@@ -36,6 +36,7 @@ def train(job: Job, summary: dict[str, Any]) -> None:
         torch_thread_runtime=job.threads(),
         **job.data_parallel(),
     )
+    job.attach_to(runner)
     runner.restarts_learning_rate = job.has_new_learning_rate
     runner.save_interval_s = training["save_interval_s"]
     try:
@@ -47,12 +48,26 @@ def train(job: Job, summary: dict[str, Any]) -> None:
 
 
 def play(plan: Plan, env: Any) -> Iterator[tuple[Tensor, Tensor]]:
+    model = _load_model(plan, env)
+    from unilab.rl.algos.appo.models import as_input
+
+    return play_policy(EnvDriver(env), lambda obs, _: model(as_input(obs)))
+
+
+def actor_of(plan: Plan, env: Any) -> Actor:
+    model = _load_model(plan, env)
+    from unilab.training.algorithms.rsl_rl_actor import RslRlActor
+
+    return RslRlActor(model, {"policy": ["obs"]}, env.obs_groups_spec)
+
+
+def _load_model(plan: Plan, env: Any) -> Any:
     # Not at the top: training loads rsl-rl while its collector does, and saves a second.
     import_quickly(["rsl_rl.models"])
-    from unilab.rl.algos.appo.models import as_input, build_models
+    from unilab.rl.algos.appo.models import build_models
 
     driver = EnvDriver(env)
     dims = driver.obs_dim, driver.critic_dim, driver.action_dim
     actor, _ = build_models(plan.cfg["algo"], *dims, "cpu")
     load_weights(actor, plan, "actor")
-    return play_policy(driver, lambda obs, _: actor(as_input(obs)))
+    return actor

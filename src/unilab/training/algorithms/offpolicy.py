@@ -1,7 +1,7 @@
 """SAC and FlashSAC: the learner acts, and trains from replay."""
 
 import importlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from functools import partial
 from types import ModuleType
 from typing import Any
@@ -17,7 +17,7 @@ from unilab.rl.runtime.offpolicy.resolution import resolve_custom_offpolicy_runt
 from unilab.training.config.merge import Config
 from unilab.training.job import Job
 from unilab.training.plan import Plan
-from unilab.training.playback import load_weights, play_policy
+from unilab.training.playback import Actor, load_weights, play_policy
 
 _OURS = ("world_size", "sim_backend", "collector_tensor_device")
 
@@ -36,6 +36,7 @@ def train(job: Job, summary: dict[str, Any]) -> None:
         torch_thread_runtime=job.threads(),
         **job.data_parallel(),
     )
+    job.attach_to(runner)
     runner.resumes_replay = "env" not in job.changed  # Or its rewards would be another task's.
     try:
         job.iterations_left(job.resumed_iterations)
@@ -53,6 +54,37 @@ def train(job: Job, summary: dict[str, Any]) -> None:
 
 def play(plan: Plan, env: Any) -> Iterator[tuple[Tensor, Tensor]]:
     driver = EnvDriver(env)
+    learner, adapter = _load_learner(plan, driver)
+
+    def act(obs: Tensor, critic: Tensor) -> Tensor:
+        context = [] if adapter is None else _actor_context(adapter, obs, critic, env.state.info)
+        return learner.actor.explore(learner.normalize_obs(obs), *context, deterministic=True)
+
+    return play_policy(driver, act)
+
+
+def actor_of(plan: Plan, env: Any) -> Actor:
+    learner, adapter = _load_learner(plan, EnvDriver(env))
+    if adapter is not None and adapter.resolve_priv_info is not None:
+        raise SettingError(
+            f"the {adapter.algo_type} actor takes privileged input from a running env, so it "
+            "cannot act on observations alone"
+        )
+    return _Actor(learner)
+
+
+class _Actor(Actor):
+    def __init__(self, learner: Any) -> None:
+        super().__init__()
+        self.normalizer, self.actor = learner.obs_normalizer, learner.actor
+        self._normalize = learner.normalize_obs
+
+    def forward(self, groups: Mapping[str, Tensor], *state: Tensor) -> tuple[Tensor, ...]:
+        return (self.actor.explore(self._normalize(groups["obs"]), deterministic=True),)
+
+
+def _load_learner(plan: Plan, driver: EnvDriver) -> tuple[Any, Any]:
+    """A learner with the checkpoint's actor and normaliser, and that actor's adapter."""
     dims = driver.obs_dim, driver.critic_dim, driver.action_dim
     learner = _builders(plan.cfg).build_learner(plan.cfg, *dims, "cpu")
     if not hasattr(learner.actor, "explore"):
@@ -60,13 +92,7 @@ def play(plan: Plan, env: Any) -> Iterator[tuple[Tensor, Tensor]]:
     load_weights(learner.actor, plan, "actor")
     load_weights(learner.obs_normalizer, plan, "obs_normalizer")
     runtime = resolve_custom_offpolicy_runtime(plan.cfg["algo"])
-    adapter = get_offpolicy_actor_adapter((runtime and runtime.algo_type) or "")
-
-    def act(obs: Tensor, critic: Tensor) -> Tensor:
-        context = [] if adapter is None else _actor_context(adapter, obs, critic, env.state.info)
-        return learner.actor.explore(learner.normalize_obs(obs), *context, deterministic=True)
-
-    return play_policy(driver, act)
+    return learner, get_offpolicy_actor_adapter((runtime and runtime.algo_type) or "")
 
 
 def _actor_context(adapter: Any, obs: Tensor, critic: Tensor, info: Any) -> list[Tensor]:

@@ -21,6 +21,7 @@ from unilab.rl.adapters.rsl_rl.resolution import resolve_rsl_rl_ppo_runtime
 from unilab.rl.adapters.rsl_rl.runner import TrainingStateOnPolicyRunner
 from unilab.rl.adapters.rsl_rl.vec_env import RslRlVecEnvAdapter
 from unilab.rl.contracts.errors import SettingError
+from unilab.rl.contracts.probe import ENV_KEY, describe_env
 from unilab.rl.logging import OnPolicyLogger
 from unilab.rl.logging.events import discard_from
 from unilab.rl.logging.metric_schema import RSL_RL_6_TAGS
@@ -28,9 +29,14 @@ from unilab.rl.runtime.collect.group import STARTUP_ALLOWANCE_S
 from unilab.rl.runtime.nan_guard import attach_nan_guard
 from unilab.rl.runtime.offpolicy.thread_budget import learner_threads
 from unilab.rl.runtime.process.watchdog import StallAlarm
+from unilab.training.algorithms.rsl_rl_actor import RslRlActor
 from unilab.training.config.merge import Config
 from unilab.training.job import Job
 from unilab.training.plan import Plan
+from unilab.training.playback import Actor
+
+# What a project's wrapper overrides in order to change observations or actions.
+_WRAPPER_HOOKS = ("step", "get_observations", "_policy_obs", "_obs_to_tensordict")
 
 
 def train(job: Job, summary: dict[str, Any]) -> None:
@@ -42,6 +48,8 @@ def train(job: Job, summary: dict[str, Any]) -> None:
             stack.callback(_close, job, env)
             attach_nan_guard(env, job.nan_guard)
             runner = _build_runner(algo, env, str(job.folder), job.device, _stall_limit(job))
+            job.attach_to(runner)
+            runner.checkpoint_entries[ENV_KEY] = describe_env(env)
             runner.stall_timeout_s = training["stall_timeout_s"]
             runner.autosave.interval_s = training["save_interval_s"]
             runner.nan_dump_dir = training["nan_guard"]["output_dir"] or runner.nan_dump_dir
@@ -69,13 +77,36 @@ def _close(job: Job, env: Any) -> None:
 
 
 def play(plan: Plan, env: Any) -> Iterator[tuple[Tensor, Tensor]]:
-    runner = _build_runner(plan.cfg["algo"], env, None, "cpu", nullcontext())
-    runner.load(str(plan.checkpoint), load_cfg={"actor": True}, restore_training_state=False)
+    runner = _load_runner(plan, env)
     policy, obs = runner.get_inference_policy(), runner.env.get_observations()
     while True:
         obs, reward, done, _ = runner.env.step(policy(obs))
         policy.reset(done)
         yield reward, done
+
+
+def actor_of(plan: Plan, env: Any) -> Actor:
+    runtime = resolve_rsl_rl_ppo_runtime(plan.cfg["algo"], default_wrapper_cls=RslRlVecEnvAdapter)
+    for hook in _WRAPPER_HOOKS:
+        if getattr(runtime.wrapper_cls, hook, None) is not getattr(RslRlVecEnvAdapter, hook):
+            raise SettingError(
+                f"the run's env wrapper has a {hook} of its own, which the policy would lack "
+                "outside it. `unilab eval` can still play the run"
+            )
+    runner, widths = _load_runner(plan, env), env.obs_groups_spec
+    flat = [name for name in widths if name != "critic"]
+    is_flat = runner.env.policy_obs_mode == "flat"
+    sources = {"actor": ["obs"], "policy": flat if is_flat else ["obs"], "critic": ["critic"]}
+    inputs = {name: sources[name] for name in runner.cfg["obs_groups"]["actor"]}
+    return RslRlActor(runner.get_inference_policy(), inputs, widths)
+
+
+def _load_runner(plan: Plan, env: Any) -> Any:
+    runner = _build_runner(
+        plan.cfg["algo"] | {"torch_compile_mode": None}, env, None, "cpu", nullcontext()
+    )
+    runner.load(str(plan.checkpoint), load_cfg={"actor": True}, restore_training_state=False)
+    return runner
 
 
 def _build_runner(

@@ -14,6 +14,9 @@ from typing import Any
 
 Path = tuple[Any, ...]
 
+# Where a checkpoint holds its `algo:` section, as `record_entries` gives it.
+SETTINGS_KEY = "unilab_settings"
+
 _VARIABLE = r"oc\.env:\s*['\"]?(\w+)"
 # In text that does not name a variable itself, a shorter value may well be there by chance.
 _SHORTEST_SECRET = 4

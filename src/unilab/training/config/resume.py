@@ -43,7 +43,7 @@ def changed_settings(
             f"{old[key]}, and {why}. Leave the setting out, or start a new run"
         )
     was = merged(before)
-    if len(before) > 1 and any(
+    if value_at(was, "training.task_name") and any(
         (value_at(was, key) or None) != (value_at(written, key) or None) for key in _THE_ENV
     ):
         changed.append("env")

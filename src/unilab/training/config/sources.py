@@ -21,7 +21,7 @@ from unilab.rl.runtime.settings import as_plain
 from unilab.training import simulator
 from unilab.training.config import schema
 from unilab.training.config.merge import Config, nested, setting_types, value_at
-from unilab.training.config.record import literal, settings_in
+from unilab.training.config.record import SETTINGS_KEY, literal, settings_in
 from unilab.training.run_folder import FORMAT_KEY, check_format, user_path
 
 MAX_YAML_BYTES = 1 << 20
@@ -69,6 +69,17 @@ def read_settings(source: str | Path | Mapping[str, Any]) -> Source:
     if is_old and (algo := value_at(settings, "algo.algo")) not in schema.ALGORITHMS:
         raise SettingError(f"{path} is of a {algo!r} run, not {', '.join(schema.ALGORITHMS)}")
     return Source(settings, str(path), is_old, path)
+
+
+def stored_settings(state: Mapping[str, Any], checkpoint: Path) -> Source | None:
+    """The `algo:` section that a checkpoint holds. It is trusted no more than a record is."""
+    if (stored := state.get(SETTINGS_KEY)) is None:
+        return None
+    if not isinstance(value_at(stored, "config.algo"), dict):
+        raise SettingError(f"{checkpoint} has damaged settings")
+    settings = settings_in(_checked_size(stored, checkpoint))
+    settings = _in_current_layout({"algo": settings["algo"]}, checkpoint)
+    return Source(settings, str(checkpoint), record=checkpoint)
 
 
 def task_source(composed: Config, name: str) -> Source:
@@ -158,7 +169,9 @@ def _checked_size(settings: Any, source: Path | str) -> Config:
     count = 0
     for _ in range(MAX_DEPTH + 1):
         groups = [
-            v.values() if isinstance(v, dict) else v for v in level if type(v) in (dict, list)
+            v.values() if isinstance(v, dict) else v
+            for v in level
+            if isinstance(v, dict | list | tuple)
         ]
         count += sum(map(len, groups))
         if count > MAX_YAML_VALUES:

@@ -18,6 +18,7 @@ from unilab.rl.adapters.rsl_rl.distributed import join_process_group, ppo_sample
 from unilab.rl.adapters.rsl_rl.infos import with_numpy, without_numpy
 from unilab.rl.adapters.rsl_rl.supervision import supervised
 from unilab.rl.contracts.errors import SettingError, UnilabError
+from unilab.rl.contracts.progress import IterationHook
 from unilab.rl.contracts.training_state import (
     TrainingStateError,
     TrainingStateProvider,
@@ -59,6 +60,7 @@ class TrainingStateOnPolicyRunner(OnPolicyRunner):
 
     current_learning_iteration: Any
     keep_own_seed = False
+    after_iteration: IterationHook | None = None
 
     def __init__(
         self,
@@ -83,6 +85,8 @@ class TrainingStateOnPolicyRunner(OnPolicyRunner):
         self.nan_dump_dir = log_dir and os.path.join(log_dir, "nan_dumps")
         self.last_checkpoint: str | None = None
         self.total_env_steps = 0
+        #: Plain data that each checkpoint also holds.
+        self.checkpoint_entries: dict[str, Any] = {}
         self._provenance = provenance()
         self._last_finished: int | None = None
         self._saved_since_load: set[Path] = set()
@@ -147,7 +151,7 @@ class TrainingStateOnPolicyRunner(OnPolicyRunner):
 
     def _learn_supervised(self, iterations: int, init_at_random_ep_len: bool) -> None:
         try:
-            with supervised(self):
+            with supervised(self, self.completed_iterations + iterations):
                 super().learn(iterations, init_at_random_ep_len)
         except RuntimeError as error:
             # Weights that diverge in mid-update surface as an obscure error from torch.
@@ -196,21 +200,27 @@ class TrainingStateOnPolicyRunner(OnPolicyRunner):
     def _export_state(self) -> dict[str, Any]:
         return copy_training_state(self.training_state_provider.export_training_state())
 
-    def _save(self, path: str, infos: dict | None, state: dict[str, Any]) -> None:
-        if self.gpu_global_rank:
-            return
-        ours = {TRAINING_STATE_KEY: {"version": TRAINING_STATE_VERSION, "state": state}}
-        theirs = without_numpy(dict(infos or {}))
-        checkpoint = self.alg.save() | {
+    def checkpoint(self, state: dict[str, Any] | None = None) -> dict[str, Any]:
+        """What `save` writes, with that training state or the present one."""
+        state = self._export_state() if state is None else state
+        return self.alg.save() | {
             "iter": self.current_learning_iteration or 0,
-            "infos": theirs | ours,
+            "infos": {TRAINING_STATE_KEY: {"version": TRAINING_STATE_VERSION, "state": state}},
             "completed_iterations": self.completed_iterations,
             "total_env_steps": self.total_env_steps,
             _RATE_KEY: self._configured_rate,
             "rng": self._loaded_rng or capture_generators(self.device),
             PROVENANCE_KEY: self._provenance,
             **activations_in(self.cfg),
+            **self.checkpoint_entries,
         }
+
+    def _save(self, path: str, infos: dict | None, state: dict[str, Any]) -> None:
+        if self.gpu_global_rank:
+            return
+        checkpoint = self.checkpoint(state)
+        ours = checkpoint["infos"]
+        checkpoint["infos"] = without_numpy(dict(infos or {})) | ours
         save_checkpoint(path, checkpoint)
         self.last_checkpoint = str(path)
         self._saved_since_load.add(Path(path).resolve())

@@ -2,8 +2,9 @@
 
 import math
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, closing, contextmanager, nullcontext
+from contextlib import ExitStack, closing, contextmanager, nullcontext, suppress
 from functools import partial
+from statistics import fmean
 from typing import Any
 from unittest.mock import patch
 
@@ -15,22 +16,27 @@ from torch import Tensor
 from unilab.rl.adapters.rsl_rl.vec_env import FINAL_OBSERVATION
 from unilab.rl.contracts.driver import logged_numbers
 from unilab.rl.contracts.env import REPORTED_REWARD
+from unilab.rl.contracts.progress import IterationEnd
 from unilab.rl.logging.progress import surviving_closed_output
 from unilab.rl.runtime.nan_guard import NonFiniteError, require_finite
 from unilab.rl.runtime.process.stop import StopSignals
 from unilab.rl.runtime.process.watchdog import StallAlarm
 
 
+class _EndedByHook(Exception):
+    """The only way out of rsl-rl's loop."""
+
+
 @contextmanager
-def supervised(runner: Any) -> Iterator[None]:
+def supervised(runner: Any, last_iteration: int) -> Iterator[None]:
     """For one `learn` call: check each `env.step`, and act at each `logger.log`."""
-    with ExitStack() as stack:
+    with suppress(_EndedByHook), ExitStack() as stack:
         stop, watch = stack.enter_context(StopSignals()), nullcontext
         if runner.stall_timeout_s:
             name = f"the env of PPO rank {runner.gpu_global_rank}"
             alarm: Any = stack.enter_context(closing(StallAlarm(name, runner.stall_timeout_s)))
             watch = alarm.watch
-        log = partial(_end_iteration, runner, stop, runner.logger.log)
+        log = partial(_end_iteration, runner, last_iteration, stop, runner.logger.log)
         stack.enter_context(patch.object(runner.logger, "log", log))
         tally = partial(_tally_reported_reward, runner.logger.process_env_step)
         stack.enter_context(patch.object(runner.logger, "process_env_step", tally))
@@ -90,19 +96,35 @@ def _only(group: Tensor, rows: Tensor) -> Tensor:
     return group.reshape(len(rows), -1).where(rows.unsqueeze(1), 0)
 
 
-def _end_iteration(runner: Any, stop: StopSignals, log: Callable[..., None], **entry: Any) -> None:
+def _end_iteration(
+    runner: Any, last: int, stop: StopSignals, log: Callable[..., None], **entry: Any
+) -> None:
     if bad := [name for name, loss in entry["loss_dict"].items() if not math.isfinite(loss)]:
         raise NonFiniteError(f"PPO's {bad[0]} loss is not finite at iteration {entry['it']}")
     runner.record_iteration(entry["it"])
     with surviving_closed_output():
         log(**entry)
+    ends = _hook_ends_run(runner, last)
     agreed = stop.received
     if runner.is_distributed:  # A signal to any rank stops all of them after the same iteration.
-        latest = torch.tensor(agreed or 0, device=runner.device)
+        latest = torch.tensor([agreed or 0, ends], device=runner.device)
         dist.all_reduce(latest, op=dist.ReduceOp.MAX)
-        agreed = int(latest)
+        agreed, ends = latest.tolist()
     if agreed:
         stop.received = agreed
         runner.save_progress()
         stop.reraise()
+    if ends and runner.completed_iterations < last:
+        runner.save_progress()
+        raise _EndedByHook
     runner.autosave.save_if_due(runner.save_progress)
+
+
+def _hook_ends_run(runner: Any, last: int) -> bool:
+    if runner.after_iteration is None:
+        return False
+    done, returns = runner.completed_iterations, runner.logger.rewbuffer
+    mean_return = fmean(returns) if returns else None
+    return runner.after_iteration(
+        IterationEnd(done, runner.total_env_steps, mean_return, done == last, runner.checkpoint)
+    )

@@ -1,0 +1,87 @@
+"""Gymnasium's spaces: how a network's outputs become actions, and both spaces as plain data."""
+
+from collections.abc import Iterator
+from numbers import Real
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+from gymnasium.spaces import Box, Space
+
+from unilab.rl.contracts.errors import EnvContractError, SettingError
+
+# Envs often write "no bound" as the largest float. Nothing this far away is a real one.
+_NO_BOUND = 1e9
+
+
+class ContinuousActions:
+    """Stretches [-1, 1] over each bounded action, and multiplies any other by `scale`."""
+
+    def __init__(self, space: Box, scale: float | None) -> None:
+        if scale is not None and not (isinstance(scale, Real) and scale > 0):
+            raise SettingError(f"env.action_scale must be above zero, not {scale!r}")
+        far = min(_NO_BOUND, float(np.finfo(space.dtype).max))  # type: ignore[type-var]
+        bounded, reach = (space.low > -far) & (space.high < far), scale or 1
+        low, high = np.where(bounded, space.low, -reach), np.where(bounded, space.high, reach)
+        self._space, self._centre, self._radius = space, low / 2 + high / 2, high / 2 - low / 2
+        self.needs_scale = scale is None and not bounded.all()
+        self.policy_space = Box(
+            np.where(bounded, -1, _within(space.low, far) / reach).astype(np.float32).ravel(),
+            np.where(bounded, 1, _within(space.high, far) / reach).astype(np.float32).ravel(),
+        )
+
+    def for_env(self, outputs: np.ndarray) -> np.ndarray:
+        space = self._space
+        scaled = outputs.reshape(-1, *space.shape) * self._radius + self._centre
+        return scaled.clip(space.low, space.high).astype(space.dtype, copy=False)
+
+    def describe(self) -> dict[str, Any]:
+        space = self._space
+        arrays: dict[str, Any] = {"centre": self._centre, "radius": self._radius}
+        arrays |= {"low": space.low, "high": space.high}
+        return {"dtype": str(space.dtype)} | {k: np.asarray(v).tolist() for k, v in arrays.items()}
+
+
+def actions_of(space: Space, scale: float | None) -> ContinuousActions:
+    if not isinstance(space, Box) or not np.issubdtype(space.dtype, np.floating):
+        raise EnvContractError(f"the env needs continuous actions, but it has {space}")
+    return ContinuousActions(space, scale)
+
+
+def describe_observations(space: Space) -> list[dict[str, Any]]:
+    """The arrays of an observation, in the order that Gymnasium flattens them.
+
+    Each has its `path` through `Dict` and `Tuple`, and its `shape`. Flattening makes a discrete
+    one one-hot, so that also has the `counts` and `starts` of its choices.
+    """
+    try:
+        return list(_parts(space, []))
+    except NotImplementedError:  # Such as text, which a policy then takes already flattened.
+        return [{"path": [], "shape": [int(spaces.flatdim(space))]}]
+
+
+def _parts(space: Space, path: list[Any]) -> Iterator[dict[str, Any]]:
+    part = {"path": path, "shape": [int(size) for size in space.shape or ()]}
+    if isinstance(space, spaces.Dict):
+        for key, inner in space.spaces.items():
+            if type(key) not in (str, int):
+                raise NotImplementedError
+            yield from _parts(inner, [*path, key])
+    elif isinstance(space, spaces.Tuple):
+        for index, inner in enumerate(space.spaces):
+            yield from _parts(inner, [*path, index])
+    elif isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
+        yield part | _choices(space)
+    elif isinstance(space, Box | spaces.MultiBinary):
+        yield part
+    else:
+        raise NotImplementedError
+
+
+def _choices(space: spaces.Discrete | spaces.MultiDiscrete) -> dict[str, list[int]]:
+    counts = space.n if isinstance(space, spaces.Discrete) else space.nvec
+    return {"counts": np.ravel(counts).tolist(), "starts": np.ravel(space.start).tolist()}
+
+
+def _within(bounds: np.ndarray, far: float) -> np.ndarray:
+    return np.where(abs(bounds) < far, bounds, np.copysign(np.inf, bounds))

@@ -1,0 +1,69 @@
+"""From what a user gives as an env to a factory of it."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import TYPE_CHECKING, Any, Union
+
+from unilab.rl.contracts.dotted import make_named_env
+from unilab.rl.contracts.env import EnvFactory
+from unilab.rl.contracts.errors import SettingError
+from unilab.training import simulator
+from unilab.training.config.merge import Config
+
+if TYPE_CHECKING:
+    import gymnasium as gym
+
+    from unilab.training.plan import Plan
+
+Env = Union[str, Callable[..., "gym.Env"], "gym.vector.VectorEnv"]
+
+
+def name_of(env: Env) -> str:
+    """What a record calls the env. An object gets a name in brackets, which nothing can import."""
+    if isinstance(env, str):
+        return env
+    if not (callable(env) or vector_size(env)):
+        raise SettingError(
+            "env must be a Gymnasium id, a function that makes a Gymnasium env, or a VectorEnv, "
+            f"not a {type(env).__name__}. For one env, pass the function that makes it"
+        )
+    maker = getattr(env, "func", env)
+    return f"<{getattr(maker, '__name__', type(maker).__name__).strip('<>')}>"
+
+
+def vector_size(env: Any) -> int | None:
+    """How many envs `env` holds, if it is a `VectorEnv`."""
+    if env is None or isinstance(env, str):
+        return None
+    from gymnasium.vector import VectorEnv
+
+    return env.num_envs if isinstance(env, VectorEnv) else None
+
+
+def env_factory_of(plan: "Plan", device: str) -> EnvFactory:
+    training = plan.cfg["training"]
+    name = training["task_name"]
+    if simulator.is_task(plan.cfg):
+        backend, tensors = training["sim_backend"], training["collector_tensor_device"]
+        return simulator.TaskEnvFactory(name, backend, device, tensors, training["nan_guard"])
+    if names_a_factory(name):
+        return partial(make_named_env, name)
+    from unilab.rl.adapters.gymnasium import GymnasiumEnvFactory, borrow_vector_env
+
+    if vector_size(plan.env_object):
+        return partial(borrow_vector_env, plan.env_object)
+    if name.startswith("<") and plan.env_object is None:
+        raise SettingError(
+            f"the run's env, {name}, was a Python object: pass it again as env=, or give --env"
+        )
+    return GymnasiumEnvFactory(name, plan.env_object)
+
+
+def names_a_factory(name: str) -> bool:
+    """`module:factory` does. Gymnasium's own `module:Name-v0` is no Python name."""
+    _, colon, attribute = name.partition(":")
+    return bool(colon) and all(part.isidentifier() for part in attribute.split("."))
+
+
+def env_overrides_of(cfg: Config) -> Config | None:
+    return simulator.env_overrides(cfg) if simulator.is_task(cfg) else cfg["env"] or None
