@@ -10,7 +10,7 @@ setup: .venv/ready
 .venv/ready: pyproject.toml
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet torch==2.13.0
-	$(BIN)/pip install --quiet --editable ".[llm,ray,dev]" "rsl-rl-lib==5.5.2" "transformers==5.17.0"
+	$(BIN)/pip install --quiet --editable ".[deploy,llm,ray,dev]" "rsl-rl-lib==5.5.2" "transformers==5.17.0"
 	$(BIN)/pip install --quiet --upgrade --no-deps --target .venv/rsl-rl-6 rsl-rl-lib==6.1.0
 	$(BIN)/pip install --quiet --upgrade --no-deps --target .venv/rsl-rl-oldest rsl-rl-lib==5.0.0
 	$(BIN)/pip install --quiet --upgrade --no-deps --ignore-requires-python --target .venv/verl verl==0.9.1
