@@ -91,7 +91,7 @@ def _losses(old: Api, before: str, new: Api, after: str) -> Iterator[Step]:
     may_inherit = new.inherits_from_outside(after) or "__getattr__" in has
     for member, parameters in had.items():
         path = after if member in ("", "__init__") else f"{after}.{member}"
-        if member.startswith("_") and member != "__init__":
+        if member not in ("", "__init__") and not (member.isidentifier() and is_public(member)):
             continue
         if member not in has and path != after:
             close = difflib.get_close_matches(

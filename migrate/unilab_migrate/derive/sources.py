@@ -84,7 +84,8 @@ def _modules(sizes: dict[str, int], read: Callable[[str], bytes]) -> Sources:
     # Source comes last, so that it takes the place of a stub, and a stub that of a binary.
     for name in sorted(sizes, key=lambda name: (name.endswith(".py"), name.endswith(".pyi"))):
         module = _MODULE.fullmatch(name)
-        if module and module[1].partition("/")[0] not in _NOT_THE_LIBRARY:
+        parts = module[1].split("/") if module else []
+        if module and parts[0] not in _NOT_THE_LIBRARY and "tests" not in parts:
             is_text = module[2].startswith(".py") and module[2] != ".pyd"
             found[module[1]] = name if is_text and sizes[name] <= MAX_BYTES else None
     if sum(sizes[name] for name in found.values() if name) > MAX_TOTAL_BYTES:

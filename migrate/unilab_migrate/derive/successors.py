@@ -31,7 +31,13 @@ class Successors:
         old, new = self._old, self._new
         if root(definition) not in old.modules:
             return definition  # It was passed on from another library.
-        kept = filter(new.has, (definition, *old.aliases.get(definition, ())))
+        # What another module imports under a name of its own may be something else by now.
+        aliases = (
+            path
+            for path in old.aliases.get(definition, ())
+            if leaf(path) == leaf(definition) or parent(path) == parent(definition)
+        )
+        kept = filter(new.has, (definition, *aliases))
         if survivor := next(kept, None):
             return new.definition_of(survivor)
         if definition not in old.definitions:

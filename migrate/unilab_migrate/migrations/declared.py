@@ -68,7 +68,7 @@ class DeclaredMigration(Migration):
     def is_certain(self, fragment: Fragment, start: int, path: str) -> bool:
         """A package's name, such as `gym`, also starts the names of settings and metrics."""
         before = fragment.text[max(start - 40, 0) : start]
-        if before.endswith("${"):
+        if before.endswith("{"):  # An interpolation, or a template's field.
             return False
         is_specific = "." in (self.names.match(path.replace(":", ".")) or "")
         is_object = ":" in path or is_class_name(path)

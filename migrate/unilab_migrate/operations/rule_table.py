@@ -16,6 +16,7 @@ class RuleTable(NameTable):
         self.moves: dict[str, str | None] = {step["old"]: step["new"] for step in steps["move"]}
         #: What a move leads to is new, even inside an old package.
         self.destinations = {step["new"] for step in steps["move"]}
+        self.kept_names = {step["old"] for step in steps["move"] if step.get("keep_name")}
         self.derived = {"renamed": {}, "lacks": {}, "gains": {}, "calls": {}}
         self.homes, self.origins = {}, {}
         self._advice: dict[tuple[str, str], str] = {}
@@ -116,6 +117,8 @@ class RuleTable(NameTable):
         return f"{owner}.{name}" if (name := self.member(owner, member)) else None
 
     def module_homes(self, module: str) -> list[str]:
+        if (successor := self.new_path(module)) not in (None, module):
+            return [successor or ""]
         moved = ((old, self.moves[old]) for old in self._inside.get(module, ()))
         homes = [parent(new) or new for old, new in moved if new and parent(old) == module]
         return list(dict.fromkeys(filter(None, [self.new_path(module), *homes])))

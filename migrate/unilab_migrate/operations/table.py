@@ -35,6 +35,8 @@ class NameTable(ABC):
     derived: dict[str, Any]
     #: The old packages whose names went to many places, though they have a successor.
     packages: Collection[str] = ()
+    #: The old paths whose imports keep the variable's name, as in `import gymnasium as gym`.
+    kept_names: Collection[str] = ()
 
     @abstractmethod
     def find(self, path: str) -> Name | None:

@@ -13,7 +13,7 @@ from typing import Any
 from unilab_migrate.dotted import is_within, root
 
 MAX_BYTES = 2_000_000
-Step = dict[str, str]
+Step = dict[str, Any]
 
 
 class BadRuleFile(Exception):
@@ -40,9 +40,10 @@ _PATH: _Kind = "a dotted path such as shapes.flat.Box", lambda t: all(map(_is_na
 _FULL: _Kind = _PATH[0], lambda text: "." in text and _PATH[1](text)
 _KEY: _Kind = "a key such as trainer.lr", re.compile(r"[A-Za-z_]\w*(\.\w+)*").fullmatch
 _TEXT: _Kind = "some text", str.strip
+_FLAG: _Kind = "true or false", bool
 #: The keys of each operation.
 OPERATIONS: dict[str, dict[str, _Kind]] = {
-    "move": {"old": _PATH, "new": _PATH},
+    "move": {"old": _PATH, "new": _PATH, "keep_name": _FLAG},
     "rename_member": {"class": _FULL, "old": _NAME, "new": _NAME},
     "rename_keyword": {"function": _FULL, "old": _NAME, "new": _NAME},
     "drop_keyword": {"function": _FULL, "name": _NAME},
@@ -53,7 +54,7 @@ OPERATIONS: dict[str, dict[str, _Kind]] = {
         "new": ("a requirement such as shapes>=2", _is_requirement),
     },
 }
-_OPTIONAL = ("keyword", "advice")
+_OPTIONAL = ("keyword", "advice", "keep_name")
 
 
 @dataclass(eq=False)
@@ -150,6 +151,9 @@ def _step_faults(operation: str, step: dict[str, Any]) -> Iterator[tuple[str, st
     for key, value in step.items():
         if key not in kinds:
             yield key, f"[[{operation}]] has no key {key!r}; its keys are {', '.join(kinds)}"
+        elif kinds[key] is _FLAG:
+            if not isinstance(value, bool):
+                yield key, f"{key} must be {_FLAG[0]}"
         elif not (isinstance(value, str) and kinds[key][1](value)):
             yield key, f"{key} must be {kinds[key][0]}, in quotes"
     for key in kinds:

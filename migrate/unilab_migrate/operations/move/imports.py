@@ -137,7 +137,7 @@ def _move_names(migration: Migration, code: PythonFragment, named: dict[Site, st
     for site, new in named.items():
         local = site.alias.asname or site.alias.name
         alias = local if local != leaf(new) or site.alias.asname == site.alias.name else None
-        if alias and not site.alias.asname:
+        if alias and not site.alias.asname and site.path not in migration.names.kept_names:
             owner = code.scopes.owner(local, code.scopes.of(site.alias)) or code.scopes.module
             if (owner, local) not in renamed:
                 edits = renames.edits(owner, local, new)

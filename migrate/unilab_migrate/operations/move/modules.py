@@ -118,11 +118,18 @@ class ModuleVariables:
             advice = self._migration.split_advice(name.origin)
             message = f"{variable} is also used from outside, where it is not followed. {advice}"
             self._migration.rule.manual(code, code.span(first.alias)[0], message)
-        tested = any(use.is_test for use in uses) or bool(
+        needs_name = any(use.is_test for use in uses) or bool(
             self._other_values(variable, owner, sites)
         )
+        needs_name |= (
+            variable if first.is_dotted else first.path
+        ) in self._migration.names.kept_names
         stays = name is None or any(use.stays for use in uses)
-        if first.is_dotted and not (tested or shared) and self._are_roots_free(owner, sites, uses):
+        if (
+            first.is_dotted
+            and not (needs_name or shared)
+            and self._are_roots_free(owner, sites, uses)
+        ):
             self._follow_dotted(sites, uses)
             self._keep_package(variable, owner, sites, uses)
             return
@@ -132,8 +139,10 @@ class ModuleVariables:
                 self._leave_unused(first, name)
                 return
             homes[name.new] = 1
-        keeps_name = tested or shared or len(homes) == 1 or bool(first.alias.asname)
+        keeps_name = needs_name or shared or len(homes) == 1 or bool(first.alias.asname)
         heir = homes.most_common(1)[0][0] if homes and keeps_name and not stays else None
+        if heir and first.is_dotted and (whole := self._migration.find(variable)):
+            heir = whole.new if whole.new in homes else heir
         if stays and (variable if first.is_dotted else first.path) in homes:
             heir = variable if first.is_dotted else first.path  # A name changed within the module.
         variables = {h: variable if h == heir else self._new_variable(h) for h in homes}

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from functools import lru_cache
 from typing import TYPE_CHECKING
 
@@ -79,9 +79,17 @@ def _leave_code(migration: Migration, fragment: Fragment, start: int, code: re.M
 
 
 def in_value(
-    migration: Migration, fragment: Fragment, start: int, end: int, is_module: bool = False
+    migration: Migration,
+    fragment: Fragment,
+    start: int,
+    end: int,
+    is_module: bool = False,
+    fields: Container[int] = (),
 ) -> None:
-    """Move the paths in a stretch of text. `is_module` says that a module's name is expected."""
+    """Move the paths in a stretch of text.
+
+    `is_module` says that a module's name is expected. An f-string's `fields` are code, and stay.
+    """
     text = fragment.text[start:end]
     migration.check_value(fragment, start, end)
     if code := old_import(migration, text):
@@ -91,6 +99,8 @@ def in_value(
         if pattern := re.search(rf"(?<![\w./]){package}\\+\.", text):
             migration.leave(fragment, start + pattern.start(), migration.computed_advice(package))
     for hit in paths_in(migration, text):
+        if start + hit.start() in fields:
+            continue
         before = text[max(0, hit.start() - 400) : hit.start()]
         is_introduced = _INTRODUCED.search(before)
         if not (is_introduced or _BEFORE_VALUE.search(before)) or is_file_name(hit[0]):

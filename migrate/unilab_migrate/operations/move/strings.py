@@ -85,7 +85,9 @@ class Strings:
         elif is_path and not paths.is_file_name(value):
             self._path(node, value, start, end)
         else:
-            paths.in_value(migration, code, start, end)
+            parts = getattr(node, "values", ())
+            fields = Spans(code.span(p.value) for p in parts if isinstance(p, ast.FormattedValue))
+            paths.in_value(migration, code, start, end, fields=fields)
 
     def _path(self, node: ast.AST, path: str, start: int, end: int) -> None:
         migration, code = self._migration, self._code
