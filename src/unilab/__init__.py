@@ -9,13 +9,19 @@ if TYPE_CHECKING:
     from unilab.training.deploy.export import export
     from unilab.training.deploy.policy import Policy, load
     from unilab.training.evaluate import evaluate
+    from unilab.training.monitor import Progress
     from unilab.training.train import train
 
 __version__ = "1.4.0+rl"
-__all__ = ["Policy", "compare", "evaluate", "export", "load", "train"]
+__all__ = ["Policy", "Progress", "compare", "evaluate", "export", "load", "train"]
 
 # Imported at first use: collectors and `unilab --help` import this package too.
-_MODULES = {"Policy": "deploy.policy", "load": "deploy.policy", "export": "deploy.export"}
+_MODULES = {
+    "Progress": "monitor",
+    "Policy": "deploy.policy",
+    "load": "deploy.policy",
+    "export": "deploy.export",
+}
 
 if os.path.exists(os.path.join(__path__[0], "base", "registry.py")):
     raise ImportError(

@@ -19,7 +19,7 @@ ELSEWHERE = (
     *("training.logger", "training.wandb_", "training.nan_guard", "training.torch_threads"),
     *("training.trace_", "training.stall_timeout_s", "training.save_interval_s"),
     *("training.saved_replay_mb", "training.world_size", "training.transport", "training.ray"),
-    "training.collector_metrics_interval",
+    *("training.collector_metrics_interval", "training.max_", "training.eval_"),
 )
 # A GPU's, which are off elsewhere, with a warning.
 FOR_CUDA = ("compile", "cuda_graph", "use_amp", "nvtx")

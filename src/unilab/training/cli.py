@@ -31,6 +31,26 @@ _REWARD = click.option(
 )
 
 
+def _complete_env(_context: click.Context, _option: click.Parameter, start: str) -> list[str]:
+    import gymnasium
+
+    return [name for name in gymnasium.registry if name.lower().startswith(start.lower())]
+
+
+def _complete_key(context: click.Context, _option: click.Parameter, start: str) -> list[str]:
+    from unilab.training.config import schema
+    from unilab.training.config.merge import setting_types
+
+    algos = [algo] if (algo := context.params.get("algo")) else schema.ALGORITHMS
+    keys = {key for algo in algos for key, _ in setting_types(schema.root(algo))}
+    return sorted(f"{key}=" for key in keys if "." in key and key.startswith(start))
+
+
+_OVERRIDES = click.argument(
+    "overrides", nargs=-1, metavar="[KEY=VALUE]...", shell_complete=_complete_key
+)
+
+
 def _print_version(context: click.Context, _option: click.Parameter, asked: bool) -> None:
     if asked:
         from unilab.rl.runtime.checkpoint import provenance
@@ -58,7 +78,7 @@ def main() -> None:
 
 @main.command(short_help="Train a policy, and write a run folder.")
 @click.option("--algo", type=click.Choice(["ppo", "appo", "sac", "flashsac", "grpo"], False))
-@click.option("--env", metavar="ENV", help=_ENV_HELP)
+@click.option("--env", metavar="ENV", shell_complete=_complete_env, help=_ENV_HELP)
 @_TASK
 @_CONFIG_DIR
 @_MODEL
@@ -67,7 +87,7 @@ def main() -> None:
 @click.option("--config", type=_PATH, metavar="FILE", help="A YAML file, or a run_config.json.")
 @click.option("--resume", type=_PATH, help="A run folder or checkpoint to go on from.")
 @click.option("--print-config", is_flag=True, help="Print every setting as YAML, and stop.")
-@click.argument("overrides", nargs=-1, metavar="[KEY=VALUE]...")
+@_OVERRIDES
 def train(print_config: bool, **request: Any) -> None:
     """Train a policy, and write a run folder.
 
@@ -102,15 +122,18 @@ def train(print_config: bool, **request: Any) -> None:
 @click.option(
     "--episodes", type=click.IntRange(1), metavar="N", help="[default: 20, or GRPO's prompts]"
 )
-@click.option("--env", metavar="ENV", help=f"{_ENV_HELP}  [default: the run's]")
+@click.option(
+    "--env", metavar="ENV", shell_complete=_complete_env, help=f"{_ENV_HELP}  [default: the run's]"
+)
 @_TASK
 @_CONFIG_DIR
 @_MODEL
 @_PROMPTS
 @_REWARD
 @click.option("--seed", type=int, default=0, show_default=True, help="Picks the episodes.")
+@click.option("--video", type=_PATH, metavar="FILE", help="Record the first episode as MP4.")
 @click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
-@click.argument("overrides", nargs=-1, metavar="[KEY=VALUE]...")
+@_OVERRIDES
 def evaluate(as_json: bool, **request: Any) -> None:
     """Measure a policy's return, without exploration noise."""
     _import_from_working_folder(request["run"])
@@ -128,10 +151,12 @@ def evaluate(as_json: bool, **request: Any) -> None:
 @click.option(
     "-o", "--output", type=_PATH, metavar="FILE", required=True, help="Ends in .onnx, .pt2 or .pt."
 )
-@click.option("--env", metavar="ENV", help=f"{_ENV_HELP}  [default: the run's]")
+@click.option(
+    "--env", metavar="ENV", shell_complete=_complete_env, help=f"{_ENV_HELP}  [default: the run's]"
+)
 @_TASK
 @_CONFIG_DIR
-@click.argument("overrides", nargs=-1, metavar="[KEY=VALUE]...")
+@_OVERRIDES
 def export(**request: Any) -> None:
     """Write a policy to a file that takes the env's observations and gives its actions.
 

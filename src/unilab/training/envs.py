@@ -59,6 +59,11 @@ def env_factory_of(plan: "Plan", device: str) -> EnvFactory:
     return GymnasiumEnvFactory(name, plan.env_object)
 
 
+def is_gymnasium_id(cfg: Config) -> bool:
+    name = cfg["training"]["task_name"]
+    return not (simulator.is_task(cfg) or names_a_factory(name) or name.startswith("<"))
+
+
 def names_a_factory(name: str) -> bool:
     """`module:factory` does. Gymnasium's own `module:Name-v0` is no Python name."""
     _, colon, attribute = name.partition(":")

@@ -1,7 +1,7 @@
 """The return of a trained policy."""
 
 from collections.abc import Sequence
-from contextlib import closing
+from contextlib import ExitStack, closing
 from pathlib import Path
 from statistics import fmean, pstdev
 from typing import TypedDict
@@ -9,8 +9,10 @@ from typing import TypedDict
 from unilab.rl.contracts.errors import EnvContractError, SettingError
 from unilab.training.config.grpo import Function
 from unilab.training.config.sources import key_of
-from unilab.training.envs import Env, env_factory_of, env_overrides_of, vector_size
+from unilab.training.envs import Env, env_factory_of, env_overrides_of, is_gymnasium_id, vector_size
 from unilab.training.plan import Plan, plan_run
+from unilab.training.run_folder import user_path
+from unilab.training.video import check_video_path, recording
 
 MAX_ENVS = 64
 MAX_EPISODE_STEPS = 100_000
@@ -33,14 +35,28 @@ def evaluate(
     prompts: str | Path | None = None,
     reward: Function | Sequence[Function] | None = None,
     seed: int = 0,
+    video: str | Path | None = None,
     overrides: Sequence[str] = (),
 ) -> Evaluation:
     """Play whole episodes on the CPU with the mean action of a checkpoint, or of a run's newest.
 
-    By default there are 20. For GRPO, an episode is a prompt's greedy completion, and all are used.
+    The other arguments are those of `train`, and replace the run's own.
+
+    Args:
+        run: A run folder or a checkpoint.
+        episodes: 20 by default. For GRPO, an episode is a prompt's greedy completion, and by
+            default all prompts are used.
+        seed: Picks the episodes.
+        video: An MP4 file to record the first episode in.
+
+    Returns:
+        `episodes`, `mean_return`, and `std_return`, the spread between episodes.
     """
     if episodes is not None and episodes < 1:
         raise SettingError(f"episodes must be at least 1, not {episodes}")
+    if video is not None:
+        video = user_path(video)
+        check_video_path(video)
     for word in overrides:
         if key_of(word) == "algo.seed" or key_of(word).startswith("training."):
             raise SettingError(f"{word} has no effect on an evaluation; see `unilab eval --help`")
@@ -57,15 +73,19 @@ def evaluate(
     if plan.cfg["algo"]["algo"] == "grpo":
         from unilab.training.algorithms import grpo
 
+        if video:
+            raise SettingError("a language model has no env to record")
         rewards = grpo.returns(plan, episodes, seed, overrides)
         return Evaluation(
             episodes=len(rewards), mean_return=fmean(rewards), std_return=pstdev(rewards)
         )
-    return play_episodes(plan, episodes or 20, seed, keeps_env_seed=_sets_env_seed(overrides))
+    return play_episodes(
+        plan, episodes or 20, seed, video=video, keeps_env_seed=_sets_env_seed(overrides)
+    )
 
 
 def play_episodes(
-    plan: Plan, episodes: int, seed: int, *, keeps_env_seed: bool = False
+    plan: Plan, episodes: int, seed: int, *, video: Path | None = None, keeps_env_seed: bool = False
 ) -> Evaluation:
     """Evaluate the plan's checkpoint. This seeds the global generators."""
     import torch
@@ -85,10 +105,15 @@ def play_episodes(
         # The run's own would give every evaluation the same episodes, and the next number
         # nearly the same, as vectors count up from theirs.
         options = options | {"seed": branch_seed(seed, "evaluation", 1)}
-    with closing(factory(count, options)) as envs, torch.no_grad():
+    if video and is_gymnasium_id(plan.cfg):
+        options = (options or {}) | {"render_mode": "rgb_array"}
+    with closing(factory(count, options)) as envs, torch.no_grad(), ExitStack() as stack:
+        add_frame = video and stack.enter_context(recording(envs, video))
         check_wrappers = getattr(envs, "check_for_evaluation", lambda: None)
         check_wrappers()
         for reward, done in algorithm_of(plan.cfg).play(plan, envs):
+            if add_frame:
+                add_frame(bool(done[0]))
             info = envs.state.info if envs.state else {}
             totals += torch.as_tensor(info.get(REPORTED_REWARD, reward)).cpu()
             ages += 1

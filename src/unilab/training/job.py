@@ -24,6 +24,7 @@ from unilab.training import simulator
 from unilab.training.config.merge import Config
 from unilab.training.config.record import SETTINGS_KEY, record_entries
 from unilab.training.envs import env_factory_of, env_overrides_of
+from unilab.training.monitor import Callback, Monitor
 from unilab.training.plan import Plan
 
 # Layers this narrow gain little from more threads, and crawl when those must share cores.
@@ -51,9 +52,10 @@ class Job:
     device: str
     changed: frozenset[str]
     plan: Plan
+    callback: Callback | None = None
 
     @classmethod
-    def for_this_rank(cls, plan: Plan, folder: Path) -> "Job":
+    def for_this_rank(cls, plan: Plan, folder: Path, callback: Callback | None = None) -> "Job":
         cfg, rank = copy.deepcopy(plan.cfg), context.current_dp_rank()
         move = partial(branch_seed, branch="rank", index=rank)
         cfg["algo"]["seed"], cfg["env"] = (
@@ -63,7 +65,7 @@ class Job:
         resume = str(plan.checkpoint) if plan.checkpoint else None
         done = (plan.state or {}).get("iteration", 0)
         device = _device(cfg["training"])
-        return cls(cfg, folder, resume, done, rank, device, plan.changed, plan)
+        return cls(cfg, folder, resume, done, rank, device, plan.changed, plan, callback)
 
     @cached_property
     def env_factory(self) -> EnvFactory:
@@ -101,14 +103,22 @@ class Job:
         beside = "transport" in training and training["transport"] != "in_process"
         return resolve_torch_thread_runtime(budget, collector_runs_beside=beside)
 
+    @cached_property
+    def monitor(self) -> Monitor:
+        return Monitor(self.plan, self.folder, self.device, self.rank, self.callback)
+
     def attach_to(self, runner: Any) -> None:
-        """Give the runner's checkpoints the settings that their networks are built from."""
+        """Watch the runner's iterations, and have its checkpoints hold their settings."""
+        if self.monitor.is_needed:
+            runner.after_iteration = self.monitor
         settings = record_entries({"algo": self.plan.public["algo"]}, self.plan.variables)
         runner.checkpoint_entries[SETTINGS_KEY] = json.loads(json.dumps(settings, default=str))
 
     def run(self, summary: dict[str, Any]) -> None:
         apply_training_seed(self.cfg["algo"]["seed"])
         algorithm_of(self.cfg).train(self, summary)
+        if self.cfg["algo"]["algo"] != "grpo":
+            self.monitor.conclude(summary)
 
     def iterations_left(self, completed: int) -> int:
         total = self.cfg["algo"]["max_iterations"]

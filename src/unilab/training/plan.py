@@ -19,6 +19,7 @@ from unilab.training import envs, run_folder, simulator
 from unilab.training.config import grpo as grpo_settings
 from unilab.training.config import schema, trust
 from unilab.training.config.architecture import rates_from_optimizers, settings_from_weights
+from unilab.training.config.budgets import lift_iteration_limit
 from unilab.training.config.grpo import Function, Request
 from unilab.training.config.limits import refuse_idle_frequencies
 from unilab.training.config.merge import (
@@ -140,6 +141,9 @@ def plan_run(
     if needs_env or cfg["training"]["task_name"]:
         _check_env(cfg)
     refuse_idle_frequencies(cfg, typed)
+    if value_at(typed, "training.eval_episodes") and not cfg["training"]["eval_interval"]:
+        raise SettingError("training.eval_episodes has no effect without training.eval_interval")
+    lift_iteration_limit(cfg, layers, state or {})
     written, changed = merged(layers), frozenset[str]()
     if checkpoint and state is not None:
         changed = changed_settings(before, written, cfg, checkpoint)

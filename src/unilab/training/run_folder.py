@@ -18,6 +18,7 @@ from unilab.rl.runtime.run_folder.log_folder import CONFIG_FILE, FORMAT_KEY, che
 
 SUMMARY_FILE = "run_summary.json"
 BEST_FILE = "best.pt"
+EVALUATIONS_FILE = "evaluations.jsonl"
 FORMAT_VERSION = 1
 
 

@@ -20,9 +20,11 @@ from unilab.rl.runtime.distributed.launcher import DpRankSupervisor
 from unilab.rl.runtime.process.startup import import_quickly
 from unilab.training import simulator
 from unilab.training.config import trust
+from unilab.training.config.budgets import refuse_spent_budget
 from unilab.training.config.grpo import Function
 from unilab.training.config.record import record_entries
 from unilab.training.envs import Env, vector_size
+from unilab.training.monitor import Callback
 from unilab.training.plan import Plan, plan_run
 from unilab.training.run_folder import CONFIG_FILE, RunFolder, user_path
 
@@ -39,8 +41,27 @@ def train(
     config: str | Path | Mapping[str, Any] | None = None,
     resume: str | Path | None = None,
     overrides: Sequence[str] = (),
+    callback: Callback | None = None,
 ) -> dict[str, Any]:
-    """Do what `unilab train` does, and return the run's summary. Its `log_dir` is the folder."""
+    """Train a policy and write a run folder, as `unilab train` does.
+
+    Args:
+        algo: `ppo`, `appo`, `sac`, `flashsac` or `grpo`. A config or a resumed run may name it.
+        env: A Gymnasium id, `module:factory`, a function that makes a Gymnasium env, or a
+            `VectorEnv`.
+        task: A simulator's task as `NAME/SIM`, in place of `env`.
+        config_dir: A project's own Hydra configs, for `task`.
+        model: For GRPO, a language model's name or folder.
+        prompts: For GRPO, a JSON Lines file.
+        reward: For GRPO, a function or several, or their names.
+        config: Settings, as nested mappings or a YAML or JSON file.
+        resume: A run folder or checkpoint to go on from.
+        overrides: `KEY=VALUE` words, which win over all other settings.
+        callback: Called with a `Progress` after each iteration.
+
+    Returns:
+        What `run_summary.json` holds. Its `log_dir` is the run folder.
+    """
     if context.current_torch_distributed_world_size() > 1:
         raise SettingError(
             "unilab train starts its own ranks: use training.world_size, not torchrun"
@@ -57,6 +78,7 @@ def train(
         resume=resume,
         overrides=overrides,
     )
+    _refuse_what_cannot_be_watched(plan, callback)
     _choose_transport(plan)
     import_quickly(["torch"])  # Only now, so that a mistyped key is reported at once.
     from unilab.training.job import Job
@@ -71,7 +93,7 @@ def train(
         folder = stack.enter_context(_claim_folder(plan))
         stack.enter_context(_recorded(plan, folder, summary))
         stack.enter_context(_other_ranks(plan, folder.path))
-        job = Job.for_this_rank(plan, folder.path)
+        job = Job.for_this_rank(plan, folder.path, callback)
         trust.remember(plan.public, folder.path)
         if plan.cfg["training"]["logger"] == "wandb":
             stack.enter_context(closing(_start_wandb(plan, folder.path)))
@@ -79,6 +101,18 @@ def train(
             say(f"Run folder: {folder.path}")
         job.run(summary)
     return summary
+
+
+def _refuse_what_cannot_be_watched(plan: Plan, callback: Callback | None) -> None:
+    training = plan.cfg["training"]
+    refuse_spent_budget(plan.cfg, plan.state or {})
+    if callback is not None and (plan.cfg["algo"]["algo"] == "grpo" or training["world_size"] > 1):
+        raise SettingError("a callback needs PPO, APPO, SAC or FlashSAC, with a single rank")
+    if training.get("eval_interval") and vector_size(plan.env_object):
+        raise SettingError(
+            "training.eval_interval needs envs of its own: give a function that makes one env, "
+            "in place of the VectorEnv"
+        )
 
 
 def _choose_transport(plan: Plan) -> None:

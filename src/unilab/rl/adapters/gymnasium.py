@@ -160,6 +160,21 @@ class GymnasiumVecEnv:
                 "Put RecordEpisodeStatistics inside that wrapper"
             )
 
+    def render_first(self) -> tuple[np.ndarray, float]:
+        """The first env as an RGB image, and how many of its steps make a second."""
+        if self.envs.render_mode != "rgb_array" or "rgb_array" not in self.envs.metadata.get(
+            "render_modes", ["rgb_array"]
+        ):
+            raise SettingError(
+                "to be recorded, the env must support render_mode='rgb_array', and be made with it"
+            )
+        try:
+            own = getattr(self.envs, "envs", None)
+            frame = own[0].render() if own else self.envs.render()[0]  # type: ignore[index]
+        except gym.error.Error as error:
+            raise SettingError(f"the env cannot be drawn: {error}") from error
+        return np.asarray(frame, np.uint8)[..., :3], self.envs.metadata.get("render_fps") or 30
+
     def set_nan_guard(self, guard: Any) -> None:
         """Gymnasium shows no physics state to record. Runners check what `step` returns."""
 

@@ -63,7 +63,7 @@ class LivePanel:
         row.add_row(
             Text(printable(progress.title), style="bold cyan"),
             ProgressBar(total=progress.total, completed=progress.done),
-            f"{progress.done}/{progress.total}",
+            progress.count(),
         )
         return row
 

@@ -10,6 +10,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
+# The `total` of a run that something other than a count of iterations will end.
+NO_LIMIT = 10**9
+
 
 @dataclass
 class Progress:
@@ -33,6 +36,9 @@ class Progress:
     def elapsed(self) -> str:
         return format_duration(time.monotonic() - self.started)
 
+    def count(self) -> str:
+        return f"{self.done}/{self.total}" if self.total < NO_LIMIT else str(self.done)
+
     def facts(self) -> list[tuple[str, str]]:
         """The few figures that say how the run is going, as (label, text)."""
         facts = [("steps", f"{self.env_steps:,}")] if self.env_steps else []
@@ -41,7 +47,7 @@ class Progress:
         if "Perf/total_fps" in self.scalars:
             facts.append(("steps/s", f"{self.scalars['Perf/total_fps']:,.0f}"))
         facts.append(("elapsed", self.elapsed()))
-        if self._first and self._first[0] < self.done < self.total:
+        if self._first and self._first[0] < self.done < self.total < NO_LIMIT:
             pace = (time.monotonic() - self._first[1]) / (self.done - self._first[0])
             facts.append(("left", format_duration(pace * (self.total - self.done))))
         return facts
@@ -68,7 +74,7 @@ class PlainLines:
     def _print_progress(self) -> None:
         progress = self._progress
         self._printed, self._next_print = progress.done, time.monotonic() + self.INTERVAL_S
-        facts = [("iteration", f"{progress.done}/{progress.total}"), *progress.facts()]
+        facts = [("iteration", progress.count()), *progress.facts()]
         say("  ".join(f"{label} {text}" for label, text in facts))
 
 

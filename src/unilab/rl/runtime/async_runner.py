@@ -293,7 +293,8 @@ class AsyncRunner(ABC):
                     outcome = self._iterate(run, iteration)
                 self.completed_iterations = iteration
                 if self._hook_ends_run(run):
-                    run.last_iteration, is_last, is_logged = iteration, True, True
+                    run.last_iteration = run.log.logger.max_iterations = iteration
+                    is_last = is_logged = True
                 if is_logged or stop.requested:
                     run.collectors.settle()
             except StopRequested:

@@ -19,7 +19,10 @@ from unilab.training.job import Job
 from unilab.training.plan import Plan
 from unilab.training.playback import Actor, load_weights, play_policy
 
-_OURS = ("world_size", "sim_backend", "collector_tensor_device")
+_OURS = (
+    *("world_size", "sim_backend", "collector_tensor_device"),
+    *("max_env_steps", "max_seconds", "eval_interval", "eval_episodes"),
+)
 
 
 def train(job: Job, summary: dict[str, Any]) -> None:

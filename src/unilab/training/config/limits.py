@@ -23,7 +23,8 @@ _RULES: list[tuple[str, Callable[[Any], bool], str]] = [
         batch_size replay_buffer_n updates_per_step policy_frequency target_frequency alpha_init
         num_q_networks temp_initial_value temp_target_sigma learning_rate_peak normalized_g_max
         actor_noise_zeta_max world_size stall_timeout_s log_interval replay_queue_size
-        env_steps_per_sync desired_kl buffer_size replay_num_buckets""",
+        env_steps_per_sync desired_kl buffer_size replay_num_buckets max_env_steps max_seconds
+        eval_interval eval_episodes""",
     ),
     (
         "zero or more",

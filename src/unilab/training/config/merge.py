@@ -2,7 +2,6 @@
 
 import copy
 import dataclasses
-import difflib
 import inspect
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -11,9 +10,9 @@ from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from unilab.rl.contracts.errors import SettingError
-from unilab.rl.runtime.checkpoint import RETIRED_SETTINGS
 from unilab.rl.runtime.distributed.context import refuse_device_list
 from unilab.training.config import schema
+from unilab.training.config.hints import explain_unknown
 from unilab.training.config.limits import check_combinations, check_value
 from unilab.training.config.record import literal
 
@@ -81,7 +80,16 @@ def take_unknown(section: type, values: Config, prefix: str = "") -> Config:
             raise SettingError(f"{key} is marked ??? and needs a value")
         elif isinstance(value, dict) and "dict" not in str(kind):
             raise SettingError(f"{key} is a setting, not a section")
+        elif kind in (int, int | None, list[int]):
+            values[name] = _as_count(value)
     return unknown
+
+
+def _as_count(value: Any) -> Any:
+    """`1e4` is a float to every parser, and a count to people."""
+    if isinstance(value, list):
+        return list(map(_as_count, value))
+    return int(value) if isinstance(value, float) and value.is_integer() else value
 
 
 def setting_types(section: type, prefix: str = "") -> Iterator[tuple[str, Any]]:
@@ -151,33 +159,10 @@ def _drop_gaussian_defaults(cfg: Config, given: Config) -> None:
 
 
 def _refuse_unknown(algo: str, keys: list[str]) -> None:
-    lines = [_explain_unknown(algo, key) for key in keys[:_MOST_KEYS_LISTED]]
+    if not keys:
+        return
+    known = {name: list(dict(setting_types(schema.root(name)))) for name in schema.ALGORITHMS}
+    lines = [explain_unknown(algo, key, known) for key in keys[:_MOST_KEYS_LISTED]]
     if len(keys) > _MOST_KEYS_LISTED:
         lines.append(f"and {len(keys) - _MOST_KEYS_LISTED} more unknown keys")
-    if lines:
-        raise SettingError("\n".join(lines))
-
-
-def _explain_unknown(algo: str, key: str) -> str:
-    keys = {name: list(dict(setting_types(schema.root(name)))) for name in schema.ALGORITHMS}
-    if key in keys[algo]:
-        return f"{key} must be written as nested sections, not with dots"
-    if key.removeprefix("training.") in RETIRED_SETTINGS:
-        return f"{key} no longer does anything: leave it out"
-    if key == "defaults":
-        return "Hydra's `defaults:` list is not read: use --task, or give the composed config"
-
-    def last(dotted: str) -> str:
-        return dotted.rpartition(".")[2].lower()
-
-    own = keys[algo] + sorted({known.rpartition(".")[0] for known in keys[algo]} - {""})
-    guesses = [known for known in own if last(known) == last(key)]
-    others = [name for name in keys if any(f"{k}.".startswith(f"{key}.") for k in keys[name])]
-    if not guesses:
-        names = difflib.get_close_matches(last(key), map(last, own), n=1, cutoff=0.7)
-        guesses = [known for known in own if last(known) in names]
-    guesses = difflib.get_close_matches(key, guesses, n=1, cutoff=0)
-    problem = (
-        f"{key} applies to {', '.join(others)}, not {algo}" if others else f"unknown key {key}"
-    )
-    return problem + (f"; did you mean {guesses[0]}?" if guesses else "")
+    raise SettingError("\n".join(lines))

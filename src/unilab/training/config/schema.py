@@ -257,7 +257,15 @@ class Training:
 
 
 @dataclass
-class CollectorTraining(Training):
+class EnvTraining(Training):
+    max_env_steps: int | None = None
+    max_seconds: float | None = None
+    eval_interval: int | None = None
+    eval_episodes: int = 10
+
+
+@dataclass
+class CollectorTraining(EnvTraining):
     transport: str | None = None
     ray: Ray = field(default_factory=Ray)
     dp_collector_cpu_ids: list[Any] | None = None
@@ -294,7 +302,7 @@ class GRPOTraining(Training):
 
 
 _SECTIONS: dict[str, tuple[type, type]] = {
-    "ppo": (PPO, Training),
+    "ppo": (PPO, EnvTraining),
     "appo": (APPO, APPOTraining),
     "sac": (SAC, OffPolicyTraining),
     "flashsac": (FlashSAC, OffPolicyTraining),
