@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from unilab_migrate.catalog import RuleEntry
     from unilab_migrate.engine.project import Project
     from unilab_migrate.engine.rule import Rule
-    from unilab_migrate.syntax.fragment import Fragment
+    from unilab_migrate.syntax.fragment import Damage, Fragment
     from unilab_migrate.syntax.rule_file import RuleFile
     from unilab_migrate.syntax.source import SourceFile
 
@@ -109,6 +109,12 @@ class Declared(MigrationRule):
     @cached_property
     def _is_in_use(self) -> bool:
         return bool(self.project.containing(*self._migration.outside))
+
+    def unreadable(self, fragment: Fragment, damage: Damage) -> None:
+        """Docs are full of examples that do not parse, and most hold no name that changed."""
+        words = words_of(fragment.text[damage.start : damage.end])
+        if not fragment.in_docs or words & (self._words | self._renamed):
+            super().unreadable(fragment, damage)
 
     def read(self, fragment: Fragment) -> None:
         self._migration.names.forget_modules()

@@ -127,7 +127,9 @@ class Calls:
         lineage = self._receivers.of_callee(code, function)
         if lineage.origins or not isinstance(function, ast.Attribute):
             return lineage, [f"{o}.__init__" if is_class_name(o) else o for o in lineage.origins]
+        may_be_library = lineage.may_be_library
         lineage = self._receivers.of_object(code, function.value)
+        lineage = lineage._replace(may_be_library=may_be_library and lineage.may_be_library)
         if called_name(function.value) == "super":
             lineage = lineage._replace(own=lineage.own[1:])
         return lineage, [f"{origin}.{function.attr}" for origin in lineage.origins]

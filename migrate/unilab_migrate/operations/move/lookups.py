@@ -39,7 +39,10 @@ class Lookups:
 
     def report(self) -> None:
         migration, project = self._migration, self._migration.project
-        names = [*migration.renamed, *self._hooks]
+        # A plain word, such as `path`, is some other value far more often than not.
+        names = [name for name in (*migration.renamed, *self._hooks) if re.search("[A-Z_]", name)]
+        if not names:
+            return
         for file in (*project.containing(*names), *project.configs_holding(*names)):
             is_prose = file.kind in DOCS
             if is_prose or not file.editable or migration.is_foreign(file):

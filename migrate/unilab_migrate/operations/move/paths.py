@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Container, Iterator
+from collections.abc import Iterator
 from functools import lru_cache
 from typing import TYPE_CHECKING
 
@@ -16,7 +16,7 @@ from unilab_migrate.syntax.excerpt import Edit, Excerpt
 if TYPE_CHECKING:
     from yaml import Node
 
-    from unilab_migrate.syntax.fragment import Fragment
+    from unilab_migrate.syntax.fragment import Fragment, Spans
     from unilab_migrate.syntax.shell import ShellFragment
     from unilab_migrate.syntax.toml import TomlFragment
     from unilab_migrate.syntax.yaml import YamlFragment
@@ -84,7 +84,7 @@ def in_value(
     start: int,
     end: int,
     is_module: bool = False,
-    fields: Container[int] = (),
+    fields: Spans | None = None,
 ) -> None:
     """Move the paths in a stretch of text.
 
@@ -99,14 +99,19 @@ def in_value(
         if pattern := re.search(rf"(?<![\w./]){package}\\+\.", text):
             migration.leave(fragment, start + pattern.start(), migration.computed_advice(package))
     for hit in paths_in(migration, text):
-        if start + hit.start() in fields:
+        if fields and start + hit.start() in fields:
             continue
         before = text[max(0, hit.start() - 400) : hit.start()]
         is_introduced = _INTRODUCED.search(before)
         if not (is_introduced or _BEFORE_VALUE.search(before)) or is_file_name(hit[0]):
             continue
         if _COMPUTED.match(text, hit.end()):
-            if fragment.language != "inline" and migration.find(hit[0].replace(":", ".")):
+            is_label = hit[0] == root(hit[0]) and text[hit.end()] == "<"  # As in `name<2`.
+            if (
+                not is_label
+                and fragment.language != "inline"
+                and migration.find(hit[0].replace(":", "."))
+            ):
                 migration.leave(fragment, start + hit.start(), migration.computed_advice(hit[0]))
         elif is_introduced or _AFTER_VALUE.match(text, hit.end()):
             if is_module or hit[0] != root(hit[0]):
