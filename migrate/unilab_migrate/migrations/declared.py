@@ -171,10 +171,8 @@ def _is_live_text(fragment: Fragment, offset: int, word: str) -> bool:
     """Python's code is read exactly, so there only strings count, and not those that are prose."""
     if not isinstance(fragment, PythonFragment):
         return not fragment.in_comment(offset)
-    return offset in Spans(
-        fragment.span(node)
-        for node in fragment.near(word)
-        if text_of(node)
-        and not isinstance(fragment.parent_of(node), ast.Expr)
-        and not is_type_expression(fragment, node)
-    )
+    nodes = list(fragment.near(word))
+    fields = Spans(fragment.span(n.value) for n in nodes if isinstance(n, ast.FormattedValue))
+    strings = (n for n in nodes if text_of(n) and not isinstance(fragment.parent_of(n), ast.Expr))
+    live = Spans(fragment.span(n) for n in strings if not is_type_expression(fragment, n))
+    return offset in live and offset not in fields

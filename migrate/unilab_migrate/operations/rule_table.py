@@ -135,6 +135,9 @@ class RuleTable(NameTable):
     def is_known(self, name: Name) -> bool:
         return name.old in self.moves or name.new in self.homes
 
+    def may_be_module(self, name: Name) -> bool:
+        return name.old in self.moves and not is_class_name(name.old)
+
     def spellings(self, origin: str) -> set[str]:
         return {leaf(origin), *self._old_spellings.get(origin, ())}
 

@@ -69,6 +69,10 @@ class NameTable(ABC):
         """Whether the library is known to have had the name."""
         return name.origin in self.homes
 
+    def may_be_module(self, name: Name) -> bool:
+        """Whether a name that is not known to be a module could still be one."""
+        return False
+
     def spellings(self, origin: str) -> set[str]:
         """What a class or function was and is called."""
         return {leaf(origin), leaf(self.homes.get(origin) or origin)}

@@ -108,9 +108,34 @@ class ModuleVariables:
                 self._migration.leave(self._code, self._code.span(site.alias)[0], message, name)
 
     def _follow(self, variable: str, owner: Scope, sites: list[Site]) -> None:
-        code, first = self._code, sites[0]
+        first = sites[0]
         uses = self._uses.of_variable(variable, owner, variable if first.is_dotted else first.path)
         self._uses.report(uses)
+        apart = [use for use in uses if use.needs_own_import and use.home]
+        self._follow_uses(
+            variable, owner, sites, [use for use in uses if not (use.needs_own_import and use.home)]
+        )
+        if first.is_dotted:
+            self._keep_package(variable, owner, sites, uses)
+        if apart:
+            self._import_apart(sites, apart)
+
+    def _import_apart(self, sites: list[Site], uses: list[Use]) -> None:
+        """`from package import name` serves a submodule as well as any other name."""
+        imports: dict[Imported, None] = {}
+        for use in uses:
+            variable = self._new_variable(f"{use.home}.{use.new_name}")
+            alias = None if variable == use.new_name else variable
+            imports[Imported(use.home or "", use.new_name, alias)] = None
+            sites[0].edits.append(
+                Edit(use.receiver[0], (use.attribute or use.receiver)[1], variable)
+            )
+        for site in sites:
+            site.replacement = site.replacement or [as_written(site.statement, site.alias)]
+            site.replacement += imports
+
+    def _follow_uses(self, variable: str, owner: Scope, sites: list[Site], uses: list[Use]) -> None:
+        code, first = self._code, sites[0]
         name = self._migration.find(first.path)
         is_itself = not first.is_dotted or self._migration.names.moved_whole(variable)
         shared = name is not None and is_itself and self._is_shared(variable, owner)
@@ -131,7 +156,6 @@ class ModuleVariables:
             and self._are_roots_free(owner, sites, uses)
         ):
             self._follow_dotted(sites, uses)
-            self._keep_package(variable, owner, sites, uses)
             return
         homes = Counter(use.home for use in uses if use.home)
         if not stays and not homes and name:
@@ -166,7 +190,7 @@ class ModuleVariables:
         reads = (self._code.span(node)[0] for node in scopes.uses(variable, owner))
         imports = (e for site in sites for e in site.replacement or [Imported("", site.path)])
         is_bound = len(scopes.bound_in(owner, variable)) > len(sites) or any(
-            root(entry.name) == variable for entry in imports
+            (entry.alias or root(entry.name)) == variable for entry in imports
         )
         if not is_bound and not followed.issuperset(reads):
             sites[0].replacement.insert(0, Imported("", variable))

@@ -41,8 +41,13 @@ def rewritten(
     modules = {entry.module for entries in new.values() for entry in entries}
     start, end = code.span(statement)
     if isinstance(statement, ast.Import):
-        joint = ", " if len(new) > 1 else f"{_separator(code, statement)}import "
-        return [Edit(*code.span(a), joint.join(map(str, new[a]))) for a in changes]
+        separator = _separator(code, statement)
+        joint = ", " if len(new) > 1 else f"{separator}import "
+        plain = {alias: [str(e) for e in new[alias] if not e.module] for alias in changes}
+        names = dict.fromkeys(e for alias in changes for e in new[alias] if e.module)
+        after = "".join(f"{separator}from {entry.module} import {entry}" for entry in names)
+        edits = [Edit(*code.span(alias), joint.join(plain[alias])) for alias in changes]
+        return [*edits, Edit(end, end, after)]
     if len(modules) > 1 or "" in modules or any(len(entries) > 1 for entries in new.values()):
         return [Edit(start, end, _split(code, statement, new))]
     head = re.compile(r"from[\s\\]+(.*?)[\s\\]+import\b", re.DOTALL).match(code.text, start)

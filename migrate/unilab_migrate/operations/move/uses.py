@@ -34,6 +34,8 @@ class Use(NamedTuple):
     is_test: bool = False
     #: It reaches a submodule of the variable's module.
     is_nested: bool = False
+    #: It may reach a submodule, which an import of its package alone would not load.
+    needs_own_import: bool = False
 
     @property
     def stays(self) -> bool:
@@ -88,6 +90,10 @@ class Uses:
             name = name._replace(is_module=False)
         span = end - len(attribute), end
         use = Use(name, code.scopes.of(node), code.span(node), span, is_nested=node is not value)
+        is_read = isinstance(holder, ast.Attribute) and not patches
+        is_called = getattr(code.parent_of(holder or node), "func", None) is holder
+        if is_read and not is_called and self._migration.names.may_be_module(name):
+            use = use._replace(is_nested=True, needs_own_import=True)
         return [self._placed(use, patches)]
 
     def report(self, uses: list[Use]) -> None:
