@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import compileall
 import json
 import os
 import shutil
@@ -11,6 +12,7 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
+import unilab_migrate
 from benchmarks import harness
 
 TOOL = Path(sys.executable).with_name("unilab-migrate")
@@ -54,6 +56,8 @@ def against_peers(tree: Path, quick: bool) -> None:
         "ast-grep": lambda: on_a_copy(tree, ast_grep, "run", *rename, "."),
     }
     wall_and_cpu("rl-imports against one rename", runs, rounds=3 if quick else 7)
+    every_rule = runs | {"ours": lambda: on_a_copy(tree, TOOL, "codemod", ".")}
+    wall_and_cpu("All rules against one rename", every_rule, rounds=3 if quick else 7)
     if not quick:
         libcst = [sys.executable, "-m", "libcst.tool", "codemod", "--no-format"]
         libcst += ["rename.RenameCommand", f"--old_name={OLD}", f"--new_name={NEW}", "."]
@@ -127,6 +131,8 @@ def main() -> None:
         help="more projects for the tree (default: $SLIME_CHECKOUT)",
     )
     args = parser.parse_args()
+    # pip does this for a normal install. An editable one may never get its bytecode.
+    compileall.compile_dir(Path(unilab_migrate.__file__).parent, quiet=1)
     with tempfile.TemporaryDirectory() as folder:
         scratch = Path(folder)
         tree = build_tree(scratch / "tree", args.checkouts)

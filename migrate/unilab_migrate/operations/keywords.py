@@ -66,7 +66,8 @@ class Calls:
         refused = self._migration.refused_keywords
         present, nowhere = words_of(code.text), set(refused.findall(code.text) if refused else ())
         renamed = present & {old for c in changed.values() for old in c.get("renamed", ())}
-        may_unpack_refused = nowhere or any(present & _affected(c) for c in changed.values())
+        affected = nowhere | (present & {old for c in changed.values() for old in _affected(c)})
+        unpacked: dict[Hashable, bool] = {}
         methods = {leaf(path) for path in changed} if spellings else set()
         words = (spellings | methods) & present | nowhere | renamed
         # A refused keyword may be put into a mapping far from the call that unpacks it.
@@ -81,7 +82,11 @@ class Calls:
                 keywords & _affected(changes) or any(misfits(code, call, changes, True))
                 for changes in suspects or changed.values()
             )
-            unpacks = may_unpack_refused and None in keywords
+            unpacks = False
+            for mapping in (k.value for k in call.keywords if affected and not k.arg):
+                if (key := spelling(code, mapping)) not in unpacked:
+                    unpacked[key] = any(k in affected for _, k in _keys_put_into(code, mapping))
+                unpacks |= unpacked[key]
             is_refused = keywords & (nowhere | renamed) or ((nowhere or renamed) and unpacks)
             if is_refused or (named in words and (unpacks or any(doubts))):
                 yield call

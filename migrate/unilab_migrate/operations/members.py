@@ -32,6 +32,8 @@ class Members:
         #: Their renamed methods whose old names are too particular to be anything else.
         self.hooks: dict[str, str] = {}
         self._renamed: dict[str, str] = {}
+        #: The project's functions that may return an instance of an origin.
+        self._factories: set[str] = set()
         #: By old name and fragment, the uses whose object could not be traced.
         self._untraced: dict[str, dict[PythonFragment, list[int]]] = {}
 
@@ -52,7 +54,7 @@ class Members:
             if code.file.editable:
                 with self._migration.guarding(code):
                     self._check_words(code, words, used)
-                    self._check_calls(code, fragments.get(code, set()))
+                    self._check_calls(code, fragments.get(code, set()) - self._factories)
         for subclass in self._receivers.related.values():
             if subclass.code.file.editable:
                 with self._migration.guarding(subclass.code):
@@ -89,12 +91,18 @@ class Members:
             named = [origin for origin in spellings if spellings[origin] & words]
             self._origins.update(named)
             reached[code] = {word for origin in named for word in spellings[origin] & words}
+        members = {leaf(old) for old in derived["renamed"] if parent(old) in self._origins}
+        members.update(name for o in self._origins for name in derived["lacks"].get(o, ()))
         pending, exported = list(reached), set[tuple[PythonFragment, str]]()
         for code in pending:
             with self._migration.guarding(code):
                 found = {n for n in self._spread(code, reached) if (code, n) not in exported}
                 exported.update((code, name) for name in found)
-                for file in self._migration.importers.possible_importers(code, found):
+                importers = self._migration.importers.possible_importers
+                # What a factory returns matters only to a file that names a changed member.
+                users = importers(code, found & self._factories)
+                users = [f for f in users if members & words_of(f.data) or "__init__" in f.name]
+                for file in dict.fromkeys([*importers(code, found - self._factories), *users]):
                     for other in python_in(file):
                         reached.setdefault(other, set()).update(found)
                         pending.append(other)
@@ -114,6 +122,8 @@ class Members:
                         reached.setdefault(part.code, set())
                     if not parts:
                         continue
+                elif isinstance(node, FUNCTIONS) or name in self._factories:
+                    self._factories.update({new} - names)
                 if is_importable:
                     exported.add(new)
                 if new not in names:

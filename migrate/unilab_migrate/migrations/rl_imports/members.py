@@ -17,11 +17,17 @@ _SYNC, _NEW_SYNC = "dp_initial_sync_tensors", "dp_initial_sync"
 class RlMembers(Members):
     def __init__(self, migration: Migration) -> None:
         super().__init__(migration)
-        self._renamed[_SYNC] = self.hooks[_SYNC] = _NEW_SYNC
+        self._renamed[_SYNC] = _NEW_SYNC
 
     def _sought(self) -> Collection[str]:
         """The other renamed methods have names that half of all RL code uses."""
-        return self.hooks
+        return self.hooks.keys() - {_SYNC}
+
+    def check(self, visited: list[PythonFragment]) -> None:
+        super().check(visited)
+        renamed = self._migration.names.derived["renamed"]
+        if any(f"{origin}.{_SYNC}" in renamed for origin in self._origins):
+            self.hooks[_SYNC] = _NEW_SYNC
 
     def _check_calls(self, code: PythonFragment, spellings: set[str]) -> None:
         super()._check_calls(code, spellings)
@@ -40,5 +46,6 @@ class RlMembers(Members):
             self._rename_sync(code, code.text.rindex(word, *code.span(node)))
 
     def _rename_sync(self, code: PythonFragment, start: int) -> None:
+        self.hooks[_SYNC] = _NEW_SYNC
         both = re.search(rf"def {_NEW_SYNC}\b", code.text)
         self._rename(code, start, _SYNC, _NEW_SYNC, "this file defines that too" if both else "")
