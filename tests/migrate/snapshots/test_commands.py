@@ -124,7 +124,10 @@ def test_a_snapshot_of_format_1_holds_a_project_in_ci_as_the_docs_show(project):
     assert refused.exit_code == 2
     assert re.search(r"(?s)python train\.py.*--trust", refused.stderr)
     assert not (project / ".unilab-migrate").exists()
-    ci = subprocess.run([sys.executable, "-m", "pytest", "-q"], capture_output=True, text=True)
+    # In what it takes for one of xdist's workers, syrupy prints no summary.
+    env = {name: value for name, value in os.environ.items() if not name.startswith("PYTEST_")}
+    pytest_run = [sys.executable, "-m", "pytest", "-q"]
+    ci = subprocess.run(pytest_run, env=env, capture_output=True, text=True)
     assert "1 snapshot passed" in ci.stdout, ci.stdout
 
 
