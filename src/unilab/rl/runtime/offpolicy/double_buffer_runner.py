@@ -68,8 +68,6 @@ class DoubleBufferOffPolicyRunner(OffPolicyRunner):
         inference_placement: InferencePlacement | None = None,
         collector_tensor_native: bool | None = None,
         tensor_runtime_settings: RuntimeSettings | None = None,
-        inference_slot_capacity: int | None = None,
-        inference_epoch: int = 0,
         collector_metrics_interval: int | None = None,
         saved_replay_mb: float = SAVED_REPLAY_MB,
         scale_rewards: bool = False,
@@ -88,9 +86,7 @@ class DoubleBufferOffPolicyRunner(OffPolicyRunner):
         self.target_frequency = positive_int(target_frequency, "algo.target_frequency")
         self.policy_before_critic = bool(policy_before_critic)
         self.tensor_runtime_settings = self._settle_sizes(
-            tensor_runtime_settings,
-            inference_slot_capacity=inference_slot_capacity,
-            collector_metrics_interval=collector_metrics_interval,
+            tensor_runtime_settings, collector_metrics_interval=collector_metrics_interval
         )
         self.inference_placement = inference_placement or resolve_inference_placement(
             learner_device=self.device,
@@ -98,7 +94,6 @@ class DoubleBufferOffPolicyRunner(OffPolicyRunner):
             algo_name=self.algo_type,
         )
         self._place_collector()
-        self.inference_epoch = inference_epoch
         self.runtime_manifest = self._describe()
 
     def _settle_sizes(self, given: RuntimeSettings | None, **limits: int | None) -> RuntimeSettings:
@@ -131,9 +126,8 @@ class DoubleBufferOffPolicyRunner(OffPolicyRunner):
         return {
             "schema_version": RUNTIME_MANIFEST_SCHEMA_VERSION,
             "inference_owner": "learner",
-            "inference_epoch": self.inference_epoch,
             "inference_transport": placement.manifest(),
-            "inference_ring_capacity": settings.inference_slot_capacity,
+            "inference_ring_capacity": _FLIGHT["max_in_flight"],
             "collector_transport": self.collection.describe(),
             "collector_backend_device": placement.env_device if on_gpu else None,
             "collector_tensor_native": on_gpu,
@@ -247,7 +241,6 @@ class DoubleBufferOffPolicyRunner(OffPolicyRunner):
             behaviour=partial(worker.GivenActions, self.algo_type),
             num_steps=1,
             extra_widths=extra,
-            max_in_flight=self.tensor_runtime_settings.inference_slot_capacity,
             modules=self.actor_adapter_modules,
         )
 
