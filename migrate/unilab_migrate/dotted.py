@@ -1,5 +1,12 @@
 """Dotted paths, such as `package.module.Class`."""
 
+import re
+
+_FILE_SUFFIX = re.compile(
+    r"\.(py[ic]?|ipynb|ya?ml|jsonl?|toml|cfg|ini|conf|lock|txt|md|rst|pdf|html|log|out|err|pid|csv|db"
+    r"|pth?|ckpt|pkl|np[yz]|onnx|png|gif|mp4|sh|slurm|sbatch|cpp|sif|zip|tar|t?gz|whl|egg|git)$"
+)
+
 
 def parent(path: str) -> str:
     return path.rpartition(".")[0]
@@ -26,3 +33,7 @@ def prefixes_of(path: str) -> list[str]:
 def is_class_name(path: str) -> bool:
     """Without the library's source, only its capital tells a class."""
     return leaf(path).lstrip("_")[:1].isupper()
+
+
+def is_file_name(path: str) -> bool:
+    return bool(_FILE_SUFFIX.search(path))

@@ -4,12 +4,20 @@ from __future__ import annotations
 
 import ast
 import re
-from collections.abc import Sequence
-from functools import cached_property
+from collections.abc import Callable, Sequence
+from functools import cache, cached_property
 from typing import TYPE_CHECKING
 
 from unilab_migrate.analysis.python.importers import words_of
-from unilab_migrate.dotted import is_class_name, is_within, leaf, parent, prefixes_of, root
+from unilab_migrate.dotted import (
+    is_class_name,
+    is_file_name,
+    is_within,
+    leaf,
+    parent,
+    prefixes_of,
+    root,
+)
 from unilab_migrate.operations.migration import Migration, untraced
 from unilab_migrate.operations.move import paths
 from unilab_migrate.operations.move.renames import is_type_expression
@@ -151,28 +159,28 @@ class Declared(MigrationRule):
     def _report_untraced(self, fragments: Sequence[Fragment]) -> None:
         """Report each old path that is left outside prose, on a line that has no finding yet."""
         told = {(finding.path, finding.line) for finding in self.findings}
-        names = self._migration.names
+        names, live_text = self._migration.names, cache(_live_text)
         for fragment in fragments:
             if fragment.in_docs or fragment.language in ("notebook", "cell", "lock"):
                 continue
             for hit in paths.paths_in(self._migration, fragment.text):
                 old, start = names.match(hit[0].replace(":", ".")) or "", hit.start()
-                if "." not in old or paths.is_file_name(hit[0]) or fragment.covered(start):
+                if "." not in old or is_file_name(hit[0]) or fragment.covered(start):
                     continue
                 place = fragment.file.path, fragment.position(start)[0]
-                if place not in told and _is_live_text(fragment, start, hit[0]):
+                if place not in told and live_text(fragment, self._migration.stems)(start):
                     told.add(place)
                     new = names.resolve(hit[0])
                     fate = f"it is now {new}." if new else names.advice(hit[0])
                     self.manual(fragment, start, f"{untraced(hit[0])}: {fate}")
 
 
-def _is_live_text(fragment: Fragment, offset: int, word: str) -> bool:
+def _live_text(fragment: Fragment, packages: Sequence[str]) -> Callable[[int], bool]:
     """Python's code is read exactly, so there only strings count, and not those that are prose."""
     if not isinstance(fragment, PythonFragment):
-        return not fragment.in_comment(offset)
-    nodes = list(fragment.near(word))
+        return lambda offset: not fragment.in_comment(offset)
+    nodes = [node for package in packages for node in fragment.near(package)]
     fields = Spans(fragment.span(n.value) for n in nodes if isinstance(n, ast.FormattedValue))
     strings = (n for n in nodes if text_of(n) and not isinstance(fragment.parent_of(n), ast.Expr))
     live = Spans(fragment.span(n) for n in strings if not is_type_expression(fragment, n))
-    return offset in live and offset not in fields
+    return lambda offset: offset in live and offset not in fields

@@ -13,7 +13,7 @@ from itertools import accumulate
 import libcst as cst
 from libcst.metadata import MetadataWrapper, PositionProvider
 
-from unilab_migrate.syntax.python_parser import TOO_DEEP, parse
+from unilab_migrate.syntax.native_parser import TOO_DEEP, parse
 from unilab_migrate.workers import Workers
 
 _RECURSION_LIMIT = 15_000

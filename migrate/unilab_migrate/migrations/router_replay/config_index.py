@@ -5,7 +5,7 @@ from __future__ import annotations
 import posixpath
 import re
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import cached_property
 from typing import TYPE_CHECKING, TypeVar, cast
 
@@ -33,8 +33,10 @@ Config = list[Setting]
 
 
 class ConfigIndex:
-    def __init__(self, project: Project) -> None:
-        self.project = project
+    def __init__(
+        self, project: Project, read_base: Callable[[ConfigIndex, SourceFile], list[Setting]]
+    ) -> None:
+        self.project, self._read_base = project, read_base
         #: The configs of each site, old keys and engines' keys alike.
         self.configs: dict[Site, list[Config]] = defaultdict(list)
         self.old_sites: dict[Site, None] = {}
@@ -84,13 +86,11 @@ class ConfigIndex:
 
         `is_final` says that no command can choose another engine on top of it.
         """
-        from unilab_migrate.migrations.router_replay.yaml_configs import settings_of_file
-
         stem = (name or "").removesuffix(".yaml").removesuffix(".yml")
         file = self.find(f"{stem}.yaml", near) if stem else None
         if file and file not in self._bases:
             self._bases[file] = []  # configs may include each other
-            self._bases[file] = inherited(settings_of_file(self, file))
+            self._bases[file] = inherited(self._read_base(self, file))
         settings = self._bases[file] if file else []
         if selected_engine([(setting, True) for setting in settings], ""):
             return settings

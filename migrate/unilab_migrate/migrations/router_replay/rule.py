@@ -15,7 +15,7 @@ from unilab_migrate.migrations.router_replay.decide import ADVICE, Case, Decisio
 from unilab_migrate.migrations.router_replay.layers import Layers
 from unilab_migrate.migrations.router_replay.mentions import Mention, mentions_in, nested_blocks
 from unilab_migrate.migrations.router_replay.overrides import Scanner
-from unilab_migrate.migrations.router_replay.settings import NAME, Site
+from unilab_migrate.migrations.router_replay.settings import NAME, Setting, Site
 from unilab_migrate.migrations.router_replay.variables import MAX_SETTINGS, TooTangled
 from unilab_migrate.operations.mappings import ByHand
 from unilab_migrate.syntax.excerpt import Excerpt
@@ -40,7 +40,7 @@ class RouterReplay(Rule):
         )
 
     def prepare(self, files: Sequence[SourceFile]) -> None:
-        self._config_index = ConfigIndex(self.project)
+        self._config_index = ConfigIndex(self.project, _read_base)
         self._layers = Layers(self._config_index)
         self._mentions: dict[Mention, None] = {}
         self._scripts_read: set[Fragment] = set()
@@ -267,3 +267,10 @@ class RouterReplay(Rule):
 
 def _is_before_0_8(sighting: Sighting) -> bool | None:
     return sighting.within("<0.8")
+
+
+def _read_base(config_index: ConfigIndex, file: SourceFile) -> list[Setting]:
+    """The YAML parser loads only if some command names a config."""
+    from unilab_migrate.migrations.router_replay.yaml_configs import settings_of_file
+
+    return settings_of_file(config_index, file)

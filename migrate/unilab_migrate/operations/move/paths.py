@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from functools import lru_cache
 from typing import TYPE_CHECKING
 
-from unilab_migrate.dotted import leaf, root
+from unilab_migrate.dotted import is_file_name, leaf, root
 from unilab_migrate.operations.keywords import TARGET_KEYS, report_config_keys
 from unilab_migrate.operations.migration import Migration, untraced
 from unilab_migrate.operations.table import Name
@@ -31,10 +31,6 @@ _BEFORE_VALUE = re.compile(
 )
 _AFTER_VALUE = re.compile(r"""\\?["']|[,\])}]|\(\)$|[ \t]*(?:$|#|\\$)""", re.MULTILINE)
 _COMPUTED = re.compile(r"""[.:]?[${%*<]|[.:]["']|[.:]$""")
-_FILE_SUFFIX = re.compile(
-    r"\.(py[ic]?|ipynb|ya?ml|jsonl?|toml|cfg|ini|conf|lock|txt|md|rst|pdf|html|log|out|err|pid|csv|db"
-    r"|pth?|ckpt|pkl|np[yz]|onnx|png|gif|mp4|sh|slurm|sbatch|cpp|sif|zip|tar|t?gz|whl|egg|git)$"
-)
 # Their settings name the project's own source folders, not what it imports.
 _SOURCE_TOOLS = {"mypy", "ruff", "isort", "coverage", "setuptools", "hatch"}
 
@@ -48,10 +44,6 @@ def language_of(snippet: str) -> str | None:
     if re.match(r"from [\w.]+ import |import [\w.]+", snippet):
         return "python"
     return "shell" if re.match(r"(pip3?|uv|python3?|poetry|conda) ", snippet) else None
-
-
-def is_file_name(path: str) -> bool:
-    return bool(_FILE_SUFFIX.search(path))
 
 
 def paths_in(migration: Migration, text: str) -> Iterator[re.Match[str]]:

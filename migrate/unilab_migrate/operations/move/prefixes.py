@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from functools import cache, cached_property
 from typing import TYPE_CHECKING, NamedTuple
 
-from unilab_migrate.operations.move.paths import is_file_name
+from unilab_migrate.dotted import is_file_name
 from unilab_migrate.syntax.kinds import DOCS
 
 if TYPE_CHECKING:

@@ -5,7 +5,7 @@ import re
 from collections.abc import Collection, Iterator
 from typing import cast
 
-from unilab_migrate.dotted import root
+from unilab_migrate.dotted import is_file_name, root
 from unilab_migrate.operations.keywords import TARGET_KEYS, report_config_keys
 from unilab_migrate.operations.migration import Migration, untraced
 from unilab_migrate.operations.move import paths
@@ -82,7 +82,7 @@ class Strings:
         is_path = re.fullmatch(rf"{migration.stem_pattern}(\.\w+)*(:\w+(\.\w+)*)?", value)
         if value in migration.retired:
             self._package_name(node, value, start, end)
-        elif is_path and not paths.is_file_name(value):
+        elif is_path and not is_file_name(value):
             self._path(node, value, start, end)
         else:
             parts = getattr(node, "values", ())

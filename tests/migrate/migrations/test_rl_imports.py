@@ -139,7 +139,7 @@ def test_whether_a_pin_lets_the_target_in(pin, wanted, expected):
 
 
 def test_the_pins_that_are_checked_are_this_library_s():
-    project = tomlkit.parse((Path(__file__).parents[2] / "pyproject.toml").read_text())["project"]
+    project = tomlkit.parse((Path(__file__).parents[3] / "pyproject.toml").read_text())["project"]
     assert {name + needed for name, needed in NEEDS["here"].items()} <= {*project["dependencies"]}
 
 

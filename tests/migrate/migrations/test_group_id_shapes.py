@@ -9,8 +9,8 @@ import textwrap
 
 import pytest
 
-from tests.migrate.rules import group_id_detours as detours
-from tests.migrate.rules import group_id_shapes as shapes
+from tests.migrate.migrations import group_id_detours as detours
+from tests.migrate.migrations import group_id_shapes as shapes
 from tests.migrate.support import migrate
 
 HEAD = """\
