@@ -9,6 +9,7 @@ import pytest
 import tomlkit
 
 from tests.migrate.support import migrate
+from tools import api_reference
 from unilab_migrate.catalog import RULES, RuleEntry
 
 ROOT = Path(__file__).parent.parent
@@ -26,6 +27,10 @@ def test_links_lead_somewhere(page):
         target = page.parent / path if path else page
         assert target.exists()
         assert not anchor or anchor in anchors(target)
+
+
+def test_the_api_reference_matches_the_docstrings():
+    assert api_reference.PAGE.read_text() == api_reference.render()
 
 
 def test_the_worked_rule_passes_its_case(tmp_path, monkeypatch):

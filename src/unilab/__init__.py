@@ -5,7 +5,7 @@ import os
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from unilab.training.compare import compare
+    from unilab.training.compare import compare, compare_many
     from unilab.training.deploy.export import export
     from unilab.training.deploy.policy import Policy, load
     from unilab.training.evaluate import evaluate
@@ -13,10 +13,11 @@ if TYPE_CHECKING:
     from unilab.training.train import train
 
 __version__ = "1.4.0+rl"
-__all__ = ["Policy", "Progress", "compare", "evaluate", "export", "load", "train"]
+__all__ = ["Policy", "Progress", "compare", "compare_many", "evaluate", "export", "load", "train"]
 
 # Imported at first use: collectors and `unilab --help` import this package too.
 _MODULES = {
+    "compare_many": "compare",
     "Progress": "monitor",
     "Policy": "deploy.policy",
     "load": "deploy.policy",

@@ -4,9 +4,9 @@ import math
 import pytest
 import torch
 
-from tests.training.support import RUNS, unilab
+from tests.training.support import RUNS, train_tiny, unilab
 from unilab.rl.logging.events import EventWriter
-from unilab.training.compare import compare
+from unilab.training.compare import compare, compare_many
 
 RETURN = "Train/mean_reward"
 
@@ -54,6 +54,7 @@ def test_the_first_difference_of_each_kind_is_given(run):
     assert result.stdout.splitlines()[3:] == [
         "config   1 of 2 settings differ; 1 in one run only",
         "         first: algo.gamma: 0.9 in A, 0.8 in B",
+        "         then:  algo.tau: 1 in A, absent in B",
         "curves   2 of 2 curves differ",
         "         first: Loss/value at iteration 1: 0 in A, 0.5 in B",
         "weights  1 of 1 tensors differ in model_6.pt",
@@ -181,3 +182,35 @@ def test_what_cannot_be_compared_exits_with_2(run, tmp_path):
     ]:
         result = unilab("compare", *words)
         assert (result.exit_code, message in result.stderr) == (2, True), result.stderr
+
+
+def test_many_runs_are_grouped_by_config_and_measured_in_env_steps(run, tmp_path):
+    def ppo(name, seed, returns, gamma=0.9):
+        algo = {"algo": "ppo", "seed": seed, "gamma": gamma, "num_envs": 2, "num_steps_per_env": 5}
+        return run(name, {RETURN: returns}, config={"algo": algo})
+
+    curves, config = (
+        {RETURN: [1, 5], "Train/iteration": [1, 2]},
+        {"algo": {"algo": "sac", "tau": 1}},
+    )
+    sac = run("d", curves, config=config, steps=[7, 14])
+    runs = [ppo("a", 1, [0, 2, 4]), ppo("b", 2, [2, 8]), ppo("c", 1, [1], gamma=0.5), sac]
+    overview = compare_many(runs)
+    assert [group.final_returns for group in overview.groups] == [[4, 8], [1], [5]]
+    assert [(v[0], v[-1]) for v in overview.groups[0].band()] == [(10, 20), (1, 5), (0, 2), (2, 8)]
+    assert overview.groups[2].curves[0].x.tolist() == [7, 14]
+    assert overview.differences == {
+        "algo.algo": {"A": "ppo", "B": "ppo", "C": "sac"},
+        "algo.gamma": {"A": 0.9, "B": 0.5},
+    }
+    result = unilab("compare", *runs, "--plot", tmp_path / "all.svg")
+    assert "algo.gamma: 0.9 in A, 0.5 in B" in result.stdout
+    assert "A: ppo (2 runs)" in (tmp_path / "all.svg").read_text()
+    assert unilab("compare", *runs, "--tolerance", 1).exit_code == 2
+
+
+def test_ppos_env_steps_follow_a_resume_with_more_envs(tmp_path):
+    train_tiny("ppo", tmp_path)
+    more = [f"training.log_dir={tmp_path}", "algo.num_envs=4", "algo.max_iterations=6"]
+    unilab("train", "--resume", tmp_path, *more)
+    assert compare_many([tmp_path]).groups[0].curves[0].x.tolist() == [16, 32, 48, 64, 96, 128]

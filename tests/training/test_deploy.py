@@ -20,6 +20,7 @@ from tests.training.support import ALGORITHMS, RUNS, tiny, train_tiny
 from tests.training.support import unilab as command
 from tests.training.test_evaluate import LEGACY
 from unilab.rl.contracts.errors import UnilabError
+from unilab.training.config.spaces import IMAGE_MODEL
 from unilab.training.deploy import export as exporting
 
 SUFFIXES = (".onnx", ".pt2", ".pt")
@@ -58,6 +59,19 @@ class Nested(Arm):
 
     def observe(self):
         return {"joints": self.position[None].copy(), "mode": (self.age + 2, np.int8([0, 1]))}
+
+
+class Switches(Arm):
+    action_space = spaces.MultiDiscrete([3, 4], start=[-1, 5])
+
+
+class Camera(Arm):
+    observation_space = spaces.Box(0, 255, (36, 40, 3), np.uint8)
+
+    def observe(self):
+        return np.random.default_rng(self.age).integers(
+            60 * self.age + 1, size=(36, 40, 3), dtype=np.uint8
+        )
 
 
 def episode(env, act):
@@ -103,6 +117,13 @@ CASES = {
     "appo": ("appo", Nested, ["algo.actor.activation=tanh"], []),
     "sac": ("sac", Arm, [*_LEARNING, "algo.actor_hidden_dim=32"], []),
     "flashsac": ("flashsac", Arm, _LEARNING, []),
+    "discrete": ("appo", Switches, [], []),
+    "images": (
+        "ppo",
+        Camera,
+        [f"algo.actor.class_name={IMAGE_MODEL}", "algo.actor.activation=tanh"],
+        [],
+    ),
     "lstm": ("ppo", Arm, recurrent("lstm"), [(2, 1, 5)] * 2),
     "gru": ("ppo", Arm, recurrent("gru"), [(2, 1, 5)]),
 }

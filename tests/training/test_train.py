@@ -130,7 +130,6 @@ def test_runs_go_under_logs_by_default(tmp_path, monkeypatch):
 @pytest.mark.parametrize(
     ("words", "message"),
     [
-        (["--env", "CartPole-v1"], "continuous actions"),
         (["--env", "Nothing-v0"], "cannot make the env"),
         (["--env", "nowhere:make"], "cannot import"),
         (["--env", "a:b:c"], "cannot make the env"),

@@ -17,7 +17,7 @@ from unilab.rl.runtime.distributed.context import current_dp_rank
 from unilab.rl.runtime.process.startup import exit_quickly
 
 _PATH = click.Path(path_type=Path)
-_ENV_HELP = "A Gymnasium id with continuous actions, or an env factory as module:name."
+_ENV_HELP = "A Gymnasium id, or an env factory as module:name."
 _TASK = click.option("--task", metavar="NAME/SIM", help="A simulator's task, in place of --env.")
 _CONFIG_DIR = click.option(
     "--config-dir", type=_PATH, metavar="DIR", help="A project's own Hydra configs, for --task."
@@ -169,9 +169,9 @@ def export(**request: Any) -> None:
         _say(f"Wrote {export(**request)}, which takes the same actions as the policy")
 
 
-@main.command(short_help="Check whether two runs gave the same results.")
-@click.argument("run_a", type=_PATH)
-@click.argument("run_b", type=_PATH)
+@main.command(short_help="Check whether two runs agree, or compare many.")
+@click.argument("runs", type=_PATH, nargs=-1, required=True, metavar="RUN RUN...")
+@click.option("--many", is_flag=True, help="Compare returns by group, even of one or two runs.")
 @click.option("--plot", type=_PATH, metavar="FILE", help="Draw the curves as PNG, SVG or PDF.")
 @click.option(
     "--tolerance",
@@ -185,23 +185,46 @@ def export(**request: Any) -> None:
     type=float,
     help="Judge only by final returns, which may be this far apart. For asynchronous runs.",
 )
-def compare(plot: Path | None, **request: Any) -> None:
-    """Check whether two runs gave the same results.
+def compare(runs: tuple[Path, ...], many: bool, plot: Path | None, **request: Any) -> None:
+    """Check whether two runs gave the same results, or compare the returns of many.
 
-    Shows the first difference in config, curves and weights. Exits with 0 if the results agree,
-    1 if they differ, and 2 if they cannot be compared.
+    For two, shows the differences in config, and the first in curves and weights. Exits with 0
+    if the results agree, 1 if they differ, and 2 if they cannot be compared.
+
+    More are grouped by config, seeds aside, and compared by return against env steps.
     """
+    if many or len(runs) > 2:
+        source = click.get_current_context().get_parameter_source
+        if any(source(name) is not click.core.ParameterSource.DEFAULT for name in request):
+            raise click.UsageError("a tolerance applies only to the verdict on two runs")
+        _compare_many(runs, plot)
+        return
+    if len(runs) < 2:
+        raise click.UsageError("name a second run, or add --many")
     with _plain_errors(status=2):
         from unilab.training.compare import compare
         from unilab.training.compare.report import print_comparison
 
-        comparison = compare(**request)
+        comparison = compare(*runs, **request)
         print_comparison(comparison)
         if plot:
             from unilab.training.compare.plot import plot_comparison
 
             plot_comparison(comparison, plot)
     sys.exit(0 if comparison.same else 1)
+
+
+def _compare_many(runs: tuple[Path, ...], plot: Path | None) -> None:
+    with _plain_errors(status=2):
+        from unilab.training.compare import compare_many
+        from unilab.training.compare.report import print_overview
+
+        overview = compare_many(runs)
+        print_overview(overview)
+        if plot:
+            from unilab.training.compare.plot import plot_overview
+
+            plot_overview(overview, plot)
 
 
 def _import_from_working_folder(*opened: Path | None) -> None:

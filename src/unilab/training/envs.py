@@ -8,7 +8,8 @@ from unilab.rl.contracts.dotted import make_named_env
 from unilab.rl.contracts.env import EnvFactory
 from unilab.rl.contracts.errors import SettingError
 from unilab.training import simulator
-from unilab.training.config.merge import Config
+from unilab.training.config.merge import Config, value_at
+from unilab.training.config.spaces import make_fitting_env
 
 if TYPE_CHECKING:
     import gymnasium as gym
@@ -41,6 +42,11 @@ def vector_size(env: Any) -> int | None:
 
 
 def env_factory_of(plan: "Plan", device: str) -> EnvFactory:
+    distribution = value_at(plan.cfg, "algo.actor.distribution_cfg")
+    return partial(make_fitting_env, _factory(plan, device), distribution)
+
+
+def _factory(plan: "Plan", device: str) -> EnvFactory:
     training = plan.cfg["training"]
     name = training["task_name"]
     if simulator.is_task(plan.cfg):

@@ -42,6 +42,7 @@ from unilab.training.config.sources import (
     stored_settings,
     task_source,
 )
+from unilab.training.config.spaces import is_image_model, settings_for_spaces
 from unilab.training.config.tasks import compose_task
 
 _ENV_KEYS = ("task_name", "sim_backend", "collector_tensor_device")
@@ -135,6 +136,14 @@ def plan_run(
     if env_object is not None:
         layers.append(_settings_for_object(env_object, layers[1 + len(before) :]))
     cfg = load_config(algo, layers)
+    if algo == "appo" and is_image_model(cfg, "actor"):
+        raise SettingError("ImageModel is for PPO: APPO trains only MLPs")
+    is_gymnasium = env_object is not None or envs.is_gymnasium_id(cfg)
+    if algo in ("ppo", "appo") and is_gymnasium and not checkpoint:
+        named = cfg["training"]["task_name"] if env_object is None else env_object
+        if implied := settings_for_spaces(cfg, merged(layers), named):
+            layers.insert(0, implied)
+            cfg = load_config(algo, layers)
     cfg["algo"]["algo"] = algo
     if algo == "grpo":
         grpo_settings.complete(cfg, schema.GRPOTraining())

@@ -155,7 +155,7 @@ def test_structured_observations_are_flattened(registered):
 @pytest.mark.parametrize(
     ("env_id", "overrides", "error", "message"),
     [
-        ("CartPole-v1", {}, EnvContractError, "continuous actions"),
+        ("CartPole-v1", {"action_scale": 2}, SettingError, "discrete actions"),
         ("Pendulm-v1", {}, SettingError, "Did you mean: `Pendulum`"),
         ("Pendulum-v1", {"gravity": 1}, SettingError, "gravity"),
         ("no_such_module:Thing-v0", {}, SettingError, "no_such_module"),

@@ -1,4 +1,4 @@
-"""Gymnasium envs with continuous actions, behind the env contract."""
+"""Gymnasium envs, behind the env contract."""
 
 import inspect
 from collections.abc import Callable, Mapping
@@ -17,7 +17,7 @@ from gymnasium.vector.utils import CloudpickleWrapper
 from torch import Tensor
 
 from unilab.rl.adapters import gymnasium_wrappers as wrappers
-from unilab.rl.adapters.gymnasium_spaces import actions_of, describe_observations
+from unilab.rl.adapters.gymnasium_spaces import actions_of, choice_counts, describe_observations
 from unilab.rl.contracts.env import REPORTED_REWARD
 from unilab.rl.contracts.errors import EnvContractError, SettingError
 from unilab.rl.runtime.seed import check_seed
@@ -39,7 +39,8 @@ class GymnasiumVecEnv:
     """A Gymnasium `VectorEnv` in any autoreset mode, as an env that resets in the same step.
 
     Policies act in [-1, 1], which is stretched over each bounded action, and times `action_scale`
-    for any other. Anything beyond the bounds is clipped. Without a `seed`, one is drawn from
+    for any other. Anything beyond the bounds is clipped, and a discrete action is one-hot.
+    Without a `seed`, one is drawn from
     NumPy's global generator, so that each seeded worker gets episodes of its own.
     """
 
@@ -74,6 +75,9 @@ class GymnasiumVecEnv:
         self.has_unrecorded_returns = False
         self._returns, self._ages = np.zeros(self.num_envs), np.zeros(self.num_envs, int)
         self.action_space = self._actions.policy_space
+        self.action_counts = choice_counts(envs.single_action_space)
+        is_image = observations.dtype == np.uint8 and len(observations.shape) > 1
+        self._dtype = np.uint8 if is_image else np.float32
 
     def describe_spaces(self) -> dict[str, Any]:
         """What a checkpoint needs in order to act in the env's own units, as plain data."""
@@ -182,7 +186,7 @@ class GymnasiumVecEnv:
         self.envs.close()
 
     def _rows(self, observations: Any) -> Tensor:
-        return torch.from_numpy(np.array(observations, np.float32).reshape(self.num_envs, -1))
+        return torch.from_numpy(np.array(observations, self._dtype).reshape(self.num_envs, -1))
 
     def _restart(self, chosen: np.ndarray, before: Tensor) -> Tensor:
         with wrappers.partial_reset(self.envs, chosen):

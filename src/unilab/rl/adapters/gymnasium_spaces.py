@@ -42,10 +42,42 @@ class ContinuousActions:
         return {"dtype": str(space.dtype)} | {k: np.asarray(v).tolist() for k, v in arrays.items()}
 
 
-def actions_of(space: Space, scale: float | None) -> ContinuousActions:
+class DiscreteActions:
+    """The policy gives a one-hot row for each choice."""
+
+    needs_scale = False
+
+    def __init__(self, space: spaces.Discrete | spaces.MultiDiscrete) -> None:
+        self._space, self._choices = space, _choices(space)
+        self._ends = np.cumsum(self._choices["counts"])
+        self.policy_space = Box(0, 1, (int(self._ends[-1]),))
+
+    def for_env(self, outputs: np.ndarray) -> np.ndarray:
+        picks = [part.argmax(1) for part in np.split(outputs, self._ends[:-1], axis=1)]
+        actions = np.stack(picks, axis=1) + self._choices["starts"]
+        return actions.reshape(-1, *self._space.shape or ()).astype(self._space.dtype)
+
+    def describe(self) -> dict[str, Any]:
+        shape = [int(size) for size in self._space.shape or ()]
+        return {"dtype": str(self._space.dtype), "shape": shape, **self._choices}
+
+
+def actions_of(space: Space, scale: float | None) -> ContinuousActions | DiscreteActions:
+    if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
+        if scale is not None:
+            raise SettingError("env.action_scale does not apply to discrete actions")
+        return DiscreteActions(space)
     if not isinstance(space, Box) or not np.issubdtype(space.dtype, np.floating):
-        raise EnvContractError(f"the env needs continuous actions, but it has {space}")
+        raise EnvContractError(
+            f"actions must be a Box of floats, Discrete or MultiDiscrete, and the env has {space}"
+        )
     return ContinuousActions(space, scale)
+
+
+def choice_counts(space: Space) -> list[int] | None:
+    """How many options each choice has, if the space is discrete."""
+    is_discrete = isinstance(space, spaces.Discrete | spaces.MultiDiscrete)
+    return _choices(space)["counts"] if is_discrete else None  # type: ignore[arg-type]
 
 
 def describe_observations(space: Space) -> list[dict[str, Any]]:

@@ -31,6 +31,7 @@ from unilab.rl.runtime.offpolicy.thread_budget import learner_threads
 from unilab.rl.runtime.process.watchdog import StallAlarm
 from unilab.training.algorithms.rsl_rl_actor import RslRlActor
 from unilab.training.config.merge import Config
+from unilab.training.config.spaces import is_image_model
 from unilab.training.job import Job
 from unilab.training.plan import Plan
 from unilab.training.playback import Actor
@@ -126,6 +127,7 @@ def _build_runner(
     cfg["save_interval"] = cfg["save_interval"] or cfg["max_iterations"]
     with during_reset:
         wrapped = runtime.wrapper_cls(env, device=device)
+    wrapped.keeps_bytes = all(is_image_model({"algo": cfg}, role) for role in ("actor", "critic"))
     try:
         with redirect_stdout(io.StringIO()):  # rsl-rl prints both networks.
             return runner_cls(wrapped, cfg, log_dir, device)

@@ -9,7 +9,7 @@ import numpy as np
 
 from unilab.rl.logging.events import read_points, read_scalars
 from unilab.rl.logging.metric_schema import RSL_RL_6_TAGS
-from unilab.rl.runtime.checkpoint import RENAMED_TAGS, load_record
+from unilab.rl.runtime.checkpoint import RENAMED_TAGS, load_checkpoint, load_record
 from unilab.training import run_folder
 from unilab.training.config.merge import leaves, value_at
 
@@ -92,6 +92,39 @@ class Run:
             x, newest = np.unique(x[::-1], return_index=True)
             curves[tag] = Curve(x, np.array(list(points.values()))[::-1][newest])
         return curves
+
+    def returns_by_env_steps(self) -> Curve:
+        scalars = self.scalars
+        if self.is_old:  # Their steps have been replaced with iterations.
+            stored = read_scalars(self.path) or read_scalars(self.path / "tb")
+            scalars = {RENAMED_TAGS.get(tag, tag): points for tag, points in stored.items()}
+        points = sorted(
+            item for item in scalars.get(RETURN_TAG, {}).items() if np.isfinite(item[1])
+        )
+        if not points:
+            raise run_folder.RunFolderError(f"{self.path} has logged no return")
+        x, y = map(np.array, zip(*points, strict=True))
+        return Curve(x if self.counts_env_steps or self.is_old else self._ppo_steps(x), y)
+
+    def _ppo_steps(self, iterations: np.ndarray) -> np.ndarray:
+        """PPO logs by iteration. A resume may change their size, so count from checkpoints."""
+        last_of_record = {run_folder.record_of(path): n for n, path in self.checkpoints.items()}
+        parts = [(n, load_record(r) if r else {}) for r, n in last_of_record.items()]
+        steps = np.zeros(len(iterations), np.int64)
+        for index, (last, record) in enumerate(reversed(parts or [(-1, _read_record(self.path))])):
+            total = last >= 0 and load_checkpoint(self.checkpoints[last]).get("total_env_steps")
+            sizes = [
+                value_at(record, f"config.algo.{k}") for k in ("num_envs", "num_steps_per_env")
+            ]
+            if all(isinstance(size, int) for size in sizes):
+                each = sizes[0] * sizes[1] * (value_at(record, "config.training.world_size") or 1)
+            elif total:
+                each = total // (last + 1)
+            else:
+                raise run_folder.RunFolderError(f"{self.path} does not show its env steps")
+            counted = (total or each * (last + 1)) + each * (iterations - last)
+            steps = np.where(iterations <= last, counted, steps) if index else counted
+        return steps
 
 
 def _read_record(folder: Path) -> dict[str, Any]:

@@ -1,6 +1,7 @@
-"""Two runs' curves on shared axes, as a picture to put in a pull request."""
+"""Runs' curves on shared axes, as a picture to put in a pull request."""
 
 import math
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,7 @@ from matplotlib.ticker import EngFormatter, MaxNLocator
 from unilab.rl.contracts.errors import SettingError
 from unilab.rl.logging.files import written_whole
 from unilab.rl.logging.progress import format_number, printable
+from unilab.training.compare.groups import Overview
 from unilab.training.compare.history import RETURN_TAG, Curve
 from unilab.training.compare.verdict import Comparison
 from unilab.training.run_folder import user_path
@@ -47,13 +49,44 @@ _STYLE: Any = {
 
 def plot_comparison(comparison: Comparison, path: str | Path) -> None:
     """Draw the return above the main losses. The file's suffix picks the format."""
+    if not comparison.shared_curves:
+        raise SettingError("there is nothing to plot: the runs share no curve")
+    _save(lambda: _draw(comparison), path)
+
+
+def plot_overview(overview: Overview, path: str | Path) -> None:
+    """Draw each group's mean return against env steps, in a band from its lowest to its highest."""
+    _save(lambda: _draw_groups(overview), path)
+
+
+def _save(draw: Callable[[], Figure], path: str | Path) -> None:
     path = user_path(path)
     if path.suffix.lower() not in (".png", ".svg", ".pdf"):
         raise SettingError(f"{path} needs the suffix of a picture: .png, .svg or .pdf")
-    if not comparison.shared_curves:
-        raise SettingError("there is nothing to plot: the runs share no curve")
     with mpl.rc_context(_STYLE), written_whole(path) as file:
-        _draw(comparison).savefig(file, format=path.suffix[1:].lower(), dpi=150, facecolor="white")
+        draw().savefig(file, format=path.suffix[1:].lower(), dpi=150, facecolor="white")
+
+
+def _draw_groups(overview: Overview) -> Figure:
+    """One panel for each env."""
+    envs = list(dict.fromkeys(group.env for group in overview.groups))
+    columns = min(len(envs), _COLUMNS)
+    rows = math.ceil(len(envs) / columns)
+    figure = Figure(figsize=(6 + 2 * columns, 1.5 + 3 * rows), layout="constrained")
+    for index, env in enumerate(envs, 1):
+        axes = figure.add_subplot(rows, columns, index, xlabel="env steps", title=_shorten(env))
+        axes.set_ylabel("Mean episode return")
+        for group in (group for group in overview.groups if group.env == env):
+            steps, mean, low, high = group.band()
+            runs = f" ({len(group.paths)} runs)" * (len(group.paths) > 1)
+            label = _shorten(
+                f"{group.label}: {group.config.get('algo.algo', group.paths[0])}{runs}"
+            )
+            [line] = axes.plot(steps, mean, label=label, marker="o" if len(steps) == 1 else "")
+            axes.fill_between(steps, low, high, color=line.get_color(), alpha=0.2, linewidth=0)
+        axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+        axes.legend(framealpha=0.9, edgecolor="none")
+    return figure
 
 
 def _draw(comparison: Comparison) -> Figure:

@@ -13,7 +13,7 @@ from unilab.training.compare.history import RETURN_TAG, Curve, Run
 from unilab.training.config.merge import leaves
 from unilab.training.run_folder import RunFolderError
 
-_BOOKKEEPING_KEYS = ("training.log_dir", "training.log_root", "training.wandb_", "algo.algo_log")
+BOOKKEEPING_KEYS = ("training.log_dir", "training.log_root", "training.wandb_", "algo.algo_log")
 _NOT_WEIGHTS = ("optimizer", "scheduler", "rng", "infos")
 _EPISODE_TAGS = (RETURN_TAG, "Train/mean_episode_length")
 # Parts that unilab-rl did not save, so that a run is no different for lacking them.
@@ -26,11 +26,21 @@ class Finding(NamedTuple):
     same: bool | None
     summary: str
     first: str = ""
+    others: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
 class Comparison:
-    """`same` is the verdict. A difference in config alone does not change it."""
+    """What `compare` finds.
+
+    Attributes:
+        same: The verdict. A difference in config alone does not change it.
+        verdict: The same in a sentence.
+        config: Whether it is the `same`, a `summary`, the `first` difference and the `others`.
+        curves: Likewise, with the first difference only.
+        weights: Likewise.
+        final_returns: Each run's mean return over its last tenth.
+    """
 
     paths: tuple[Path, Path]
     config: Finding
@@ -78,7 +88,7 @@ def compare(
     weights = _compare_weights(a, b, tolerance)
     returns = None
     if RETURN_TAG in shared:
-        returns = _final_value(curves_a[RETURN_TAG]), _final_value(curves_b[RETURN_TAG])
+        returns = final_value(curves_a[RETURN_TAG]), final_value(curves_b[RETURN_TAG])
     if return_tolerance is None:
         same, verdict = _judge_numbers({"curves": curves, "weights": weights}, tolerance)
     else:
@@ -107,7 +117,7 @@ def _judge_returns(returns: tuple[float, float] | None, tolerance: float) -> tup
     return False, f"Different: final returns are {gap:.4g} apart, more than {tolerance:g}"
 
 
-def _final_value(curve: Curve) -> float:
+def final_value(curve: Curve) -> float:
     """The mean over the last tenth of a run, which one unlucky moment cannot move far."""
     return float(curve.y[curve.x >= 0.9 * curve.x[-1]].mean())
 
@@ -115,7 +125,7 @@ def _final_value(curve: Curve) -> float:
 def _compare_configs(a: Run, b: Run) -> Finding:
     if not (a.config and b.config):
         return Finding(None, f"not compared: no run_config.json in {_lacking(a.config, b.config)}")
-    keys = [key for key in a.config | b.config if not key.startswith(_BOOKKEEPING_KEYS)]
+    keys = [key for key in a.config | b.config if not key.startswith(BOOKKEEPING_KEYS)]
     shared = [key for key in keys if key in a.config and key in b.config]
     changed = [key for key in shared if not _equal(a.config[key], b.config[key])]
     lone = [key for key in keys if (key in a.config) != (key in b.config)]
@@ -124,9 +134,14 @@ def _compare_configs(a: Run, b: Run) -> Finding:
         summary += f"; {len(lone)} in one run only"
     if not (changed or lone):
         return Finding(True, summary)
-    key = (changed + lone)[0]
-    in_a, in_b = (repr(run.config[key]) if key in run.config else "absent" for run in (a, b))
-    return Finding(False, summary, f"{key}: {in_a} in A, {in_b} in B")
+    first, *others = (
+        f"{key}: {_shown(a, key)} in A, {_shown(b, key)} in B" for key in changed + lone
+    )
+    return Finding(False, summary, first, tuple(others))
+
+
+def _shown(run: Run, key: str) -> str:
+    return repr(run.config[key]) if key in run.config else "absent"
 
 
 def _equal(a: Any, b: Any) -> bool:

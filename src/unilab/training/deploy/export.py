@@ -162,6 +162,8 @@ def _observations(network: PolicyNetwork, rows: int, generator: torch.Generator)
     widths = [part.width for part in network.parts]
     values = torch.randn(rows, sum(widths), generator=generator)
     for module in network.modules():
+        if type(module).__name__ == "ImageModel":
+            values = (64 * values + 128).clamp(0, 255)
         mean, std = getattr(module, "_mean", None), getattr(module, "_std", None)
         if isinstance(mean, Tensor) and isinstance(std, Tensor) and mean.numel() == sum(widths):
             values = values * std + mean

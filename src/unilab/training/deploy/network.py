@@ -56,8 +56,9 @@ class PolicyNetwork(nn.Module):
         self.action_dtype = np.dtype(np.float32)
         if self._spaces:
             self.parts = [Part(**part) for part in self._spaces["observation"]]
-            self.to_env = _Stretch(self._spaces["action"])
-            self.action_dtype = np.dtype(self._spaces["action"]["dtype"])
+            action = self._spaces["action"]
+            self.to_env = _Choose(action) if "counts" in action else _Stretch(action)
+            self.action_dtype = np.dtype(action["dtype"])
         else:
             is_alone = list(actor.groups) == ["obs"]
             self.parts = [Part([] if is_alone else [n], [env["groups"][n]]) for n in actor.groups]
@@ -72,6 +73,21 @@ class PolicyNetwork(nn.Module):
             groups = dict(zip(self.actor.groups, rows, strict=True))
         outputs, *state = self.actor(groups, *inputs[count:])
         return (self.to_env(outputs), *state) if state else self.to_env(outputs)
+
+
+class _Choose(nn.Module):
+    """What the Gymnasium adapter does to discrete actions."""
+
+    starts: Tensor
+
+    def __init__(self, action: Mapping[str, Any]) -> None:
+        super().__init__()
+        self.counts, self.shape = list(action["counts"]), tuple(action["shape"])
+        self.register_buffer("starts", torch.tensor(action["starts"]))
+
+    def forward(self, outputs: Tensor) -> Tensor:
+        picks = torch.stack([part.argmax(1) for part in outputs.split(self.counts, 1)], dim=1)
+        return (picks + self.starts).reshape(-1, *self.shape)
 
 
 class _Stretch(nn.Module):

@@ -32,6 +32,9 @@ class RslRlVecEnvAdapter:
     every group but `critic` side by side or, with `policy_obs_mode="actor"`, `obs` alone.
     """
 
+    #: Whether a group of bytes stays so, for models that convert it themselves.
+    keeps_bytes = False
+
     def __init__(self, env: Any, device: str = "cpu", policy_obs_mode: str = "flat") -> None:
         if policy_obs_mode not in ("flat", "actor", "auto"):
             raise SettingError(f"policy_obs_mode must be flat or actor, not {policy_obs_mode!r}")
@@ -125,6 +128,11 @@ class RslRlVecEnvAdapter:
     def _current_groups(self) -> Mapping[str, Any]:
         return self._reset_groups or self.env.state.obs
 
+    def _observation(self, group: Any) -> Tensor:
+        if self.keeps_bytes and isinstance(group, Tensor) and group.dtype == torch.uint8:
+            return group.to(self.device, copy=True)
+        return self._driver.observation(group)
+
     def _converted(self, obs: Mapping[str, Any], info: Mapping[str, Any]) -> TensorDict:
         convert = self._obs_to_tensordict
         return convert(obs, info) if self._passes_info else convert(obs)
@@ -136,13 +144,13 @@ class RslRlVecEnvAdapter:
 
     def _policy_obs(self, obs: Mapping[str, Any]) -> Tensor:
         names = ["obs"] if self.policy_obs_mode == "actor" else [n for n in obs if n != "critic"]
-        parts = [self._driver.observation(obs[name]) for name in names]
+        parts = [self._observation(obs[name]) for name in names]
         return parts[0] if len(parts) == 1 else torch.cat(parts, dim=1)
 
     def _obs_to_tensordict(
         self, obs: Mapping[str, Any], info: Mapping[str, Any] | None = None
     ) -> TensorDict:
-        groups = {"actor": self._driver.observation(obs["obs"]), "policy": self._policy_obs(obs)}
+        groups = {"actor": self._observation(obs["obs"]), "policy": self._policy_obs(obs)}
         if "critic" in obs:
-            groups["critic"] = self._driver.observation(obs["critic"])
+            groups["critic"] = self._observation(obs["critic"])
         return TensorDict(groups, batch_size=[self.num_envs], device=self.device)

@@ -191,6 +191,7 @@ class APPOLearner(Learner):
 
     _gaussian_log_prob = staticmethod(objectives.gaussian_log_prob)
     _gaussian_entropy = staticmethod(objectives.gaussian_entropy)
+    _gaussian_kl = staticmethod(objectives.gaussian_kl)
 
     def _minibatch_loss_tensors(
         self,
@@ -229,7 +230,7 @@ class APPOLearner(Learner):
             value_loss = objectives.clipped_value_error(value, returns, old_values, self.clip_param)
         else:
             value_loss = (value - returns).square().mean()
-        kl = objectives.gaussian_kl(old_mean, old_std, mean, std)
+        kl = self._gaussian_kl(old_mean, old_std, mean, std)
         loss = surrogate.add(value_loss, alpha=self.value_loss_coef)
         loss = loss.sub(entropy, alpha=self.entropy_coef)
         return loss, surrogate, value_loss, entropy, kl, log_prob, ratio

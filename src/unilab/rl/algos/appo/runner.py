@@ -100,12 +100,15 @@ class APPORunner(AsyncRunner):
         return bool(options["enable_compile"] if asked is None else asked)
 
     def _build_learner(self) -> Any:
-        from unilab.rl.algos.appo import learner, models
+        from unilab.rl.algos.appo import discrete, learner, models
+        from unilab.rl.algos.common.discrete import CategoricalDistribution
 
         apply_training_seed(self.seed)
         dims = (self.obs_dim, self.critic_dim, self.action_dim)
         actor, critic = models.build_models(self.rl_cfg, *dims, self.device)
-        return learner.APPOLearner(actor, critic, device=self.device, **self._algorithm())
+        is_discrete = isinstance(getattr(actor, "distribution", None), CategoricalDistribution)
+        learner_cls = discrete.DiscreteAPPOLearner if is_discrete else learner.APPOLearner
+        return learner_cls(actor, critic, device=self.device, **self._algorithm())
 
     def _algorithm(self) -> dict[str, Any]:
         """The learner's keywords: the `algorithm:` section, or without one, those beside it."""
