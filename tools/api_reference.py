@@ -15,7 +15,8 @@ _INTRODUCTION = """\
 # API reference
 
 This page is generated from docstrings by `python -m tools.api_reference`. Bad input raises
-`unilab.rl.contracts.errors.UnilabError`. With the add-on, import each name from the module given under it.
+`unilab.rl.contracts.errors.UnilabError`. With the add-on, import each name from the
+module given under it.
 """
 _FIRST = ("train", "Progress", "load", "Policy", "export", "evaluate", "compare")
 
@@ -41,11 +42,12 @@ def _signature(function: Any) -> str:
     """From the source, so that types keep the names that they were written with."""
     node: Any = ast.parse(textwrap.dedent(inspect.getsource(function))).body[0]
     arguments = re.sub(r"^self(, )?", "", ast.unparse(node.args))
-    line = f"{node.name}({arguments}) -> {ast.unparse(node.returns)}"
+    arguments, result = arguments.replace("=", " = "), ast.unparse(node.returns).strip("'")
+    line = f"{node.name}({arguments}) -> {result}"
     if len(line) <= 100:
         return line
     rows = "".join(f"    {one},\n" for one in re.split(r", (?=\*|\w+:)", arguments))
-    return f"{node.name}(\n{rows}) -> {ast.unparse(node.returns)}"
+    return f"{node.name}(\n{rows}) -> {result}"
 
 
 def _prose(thing: Any) -> str:

@@ -216,9 +216,28 @@ def test_a_policy_of_several_groups_takes_them_by_name(tmp_path):
     assert action == pytest.approx([unilab.evaluate(tmp_path, episodes=1)["mean_return"]])
 
 
-def test_a_policy_that_would_lack_a_wrappers_statistics_is_refused(tmp_path):
-    train_tiny("sac", tmp_path, "env.normalize=true", env="tests.training.plugins:wrapped")
-    assert "does not keep its" in command("export", tmp_path, "-o", tmp_path / "a.pt").stderr
+@pytest.mark.parametrize(
+    ("words", "message"), [(["env.normalize=true"], "does not keep its"), ([], "units are unknown")]
+)
+def test_a_policy_that_would_lack_a_part_is_refused(tmp_path, words, message):
+    train_tiny("sac", tmp_path, *words, env="tests.training.plugins:wrapped")
+    assert message in command("export", tmp_path, "-o", tmp_path / "a.pt").stderr
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        lambda state: state.update(unilab_env="text"),
+        lambda state: state["unilab_env"]["gymnasium"]["action"].update(low="text"),
+        lambda state: state["unilab_env"]["gymnasium"]["observation"][0].update(shape=[10**12]),
+        lambda state: state.update(unilab_settings=[]),
+    ],
+)
+def test_a_damaged_checkpoint_is_refused(tmp_path, damage):
+    state = torch.load(train_tiny("sac", tmp_path / "run")["last_checkpoint"])
+    damage(state)
+    torch.save(state, tmp_path / "alone.pt")
+    assert "damaged" in command("export", tmp_path / "alone.pt", "-o", tmp_path / "a.pt").stderr
 
 
 def test_a_file_that_acts_differently_is_not_written(tmp_path, monkeypatch):

@@ -84,6 +84,7 @@ def test_a_callback_sees_each_iteration_and_may_stop(tmp_path, algo):
     def callback(progress):
         seen.append((progress.iteration, progress.policy()([1, 0, 0]).item()))
         if progress.iteration == 3:
+            assert algo == "sac" or progress.mean_return < 0
             progress.stop()
 
     summary = train_unlimited(algo, tmp_path, callback=callback)

@@ -71,6 +71,8 @@ def test_ppo_gives_the_numbers_of_the_suites_script_and_goes_on_from_its_run(pro
         ["train", "--algo", "ppo", *TASK, *words, "training.log_dir=ours"],
         ["compare", "theirs", "ours", "--tolerance", "1e-6"],
         ["train", "--resume", "theirs", "algo.max_iterations=12", "training.log_dir=on"],
+        ["export", "theirs", "-o", "theirs.pt"],
+        ["export", "on", "-o", "on.pt"],
         ["eval", "theirs", "--json"],
         ["eval", "on", "--json"],
     )

@@ -89,6 +89,7 @@ class GymnasiumVecEnv:
             "observation": describe_observations(space),
             "action": self._actions.describe(),
             "is_normalized": wrappers.running_statistics(self.envs, "obs_rms"),
+            "has_own_step": type(self).step is not GymnasiumVecEnv.step,
         }
 
     def init_state(self) -> GymnasiumState:

@@ -127,7 +127,12 @@ def _onnx(network: PolicyNetwork, example: tuple[Tensor, ...]) -> Exported:
         dynamo=True,
         verbose=False,
     )
-    data = program.model_proto.SerializeToString()
+    model = program.model_proto
+    for value in (*model.graph.input, *model.graph.output, *model.graph.value_info):
+        for axis in value.type.tensor_type.shape.dim:
+            if axis.dim_param.isidentifier():  # torch makes up a name for the one free axis.
+                axis.dim_param = "batch"
+    data = model.SerializeToString()
     session = onnxruntime.InferenceSession(data, providers=["CPUExecutionProvider"])
 
     def run(*inputs: Tensor) -> tuple[Tensor, ...]:

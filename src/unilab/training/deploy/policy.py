@@ -1,7 +1,7 @@
 """A checkpoint as a function from observations to actions."""
 
-from collections.abc import Mapping, Sequence
-from contextlib import closing
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
@@ -105,33 +105,46 @@ def policy_of(plan: Plan, *, measure_env: bool = False) -> Policy:
     """The plan's checkpoint, for the env that it describes, or else for the plan's."""
     if plan.cfg["algo"]["algo"] == "grpo":
         raise SettingError(
-            f"{plan.checkpoint} is of a language model: load the run's model folder with "
+            f"{plan.checkpoint} is of a language model: load the run's model_<n> folder with "
             "transformers' from_pretrained"
         )
     with kept_generators():  # Building a network draws its first weights.
         described = None if measure_env else (plan.state or {}).get(ENV_KEY)
         described = described or _measure_env(plan)
-        try:
-            stand_in = _StandIn(described)
-        except (LookupError, TypeError, ValueError, AttributeError, RuntimeError) as error:
-            raise _damaged(plan, error) from error
+        with _as_damage(plan):
+            stand_in, spaces = _StandIn(described), dict(described["gymnasium"] or {})
         actor = algorithm_of(plan.cfg).actor_of(plan, stand_in)
-    if described.get("gymnasium") and list(actor.groups) != ["obs"]:
-        raise SettingError(f"the policy reads {actor.groups}, and a Gymnasium env has only obs")
+    if spaces:
+        _refuse_missing_parts(spaces, actor.groups)
+    with _as_damage(plan):
+        network = PolicyNetwork(actor, described)
+        if spaces and sum(part.width for part in network.parts) != described["groups"]["obs"]:
+            raise ValueError("the observation's parts do not add up")
+    return Policy(network)
+
+
+def _refuse_missing_parts(spaces: Mapping[str, Any], groups: Sequence[str]) -> None:
+    if spaces.get("is_normalized"):
+        raise EnvContractError(
+            "a wrapper normalised this policy's observations, and a run does not keep its "
+            "statistics. Train without it, as the networks can normalise, or name an env "
+            "whose wrapper has loaded and frozen them"
+        )
+    if spaces.get("has_own_step") or list(groups) != ["obs"]:
+        raise EnvContractError(
+            "the env overrides GymnasiumVecEnv.step, so its units are unknown. If that leaves "
+            "observations and actions as they are, name the Gymnasium env itself with --env"
+        )
+
+
+@contextmanager
+def _as_damage(plan: Plan) -> Iterator[None]:
     try:
-        if (described.get("gymnasium") or {}).get("is_normalized"):
-            raise EnvContractError(
-                "a wrapper normalised this policy's observations, and a run does not keep its "
-                "statistics. Train without it, as the networks can normalise, or name an env "
-                "whose wrapper has loaded and frozen them"
-            )
-        return Policy(PolicyNetwork(actor, described))
-    except (LookupError, TypeError, AttributeError) as error:
-        raise _damaged(plan, error) from error
-
-
-def _damaged(plan: Plan, error: Exception) -> CheckpointError:
-    return CheckpointError(f"{plan.checkpoint} has a damaged description of its env: {error!r}")
+        yield
+    except (LookupError, TypeError, ValueError, AttributeError, RuntimeError) as error:
+        raise CheckpointError(
+            f"{plan.checkpoint} has a damaged description of its env: {error!r}"
+        ) from error
 
 
 def _measure_env(plan: Plan) -> dict[str, Any]:

@@ -36,13 +36,17 @@ def test_the_command_works_at_both_ends_of_the_declared_range(tmp_path, release)
     program = (
         "import sys, rsl_rl\n"
         f"assert rsl_rl.__file__.startswith({str(release)!r})\n"
-        "from tests.training.support import train, train_tiny\n"
-        "from unilab.training.evaluate import evaluate\n"
+        "from tests.training.support import tiny, train, train_tiny\n"
+        "from unilab import evaluate, load\n"
         "for algo in ('ppo', 'appo'):\n"
         "    train_tiny(algo, folder := f'{sys.argv[1]}/{algo}')\n"
         "    more = ['algo.max_iterations=5', f'training.log_dir={folder}']\n"
         "    assert train(resume=folder, overrides=more)['completed_iterations'] == 5\n"
-        "    evaluate(folder, episodes=1)"
+        "    evaluate(folder, episodes=1)\n"
+        "    assert load(folder)([1, 0, 0]).shape == (1,)\n"
+        "seen, words = [], tiny('ppo', f'{sys.argv[1]}/wrapped')\n"
+        "train('ppo', 'tests.training.plugins:wrapped', overrides=words, callback=seen.append)\n"
+        "assert abs(seen[-1].mean_return - 3) < 1e-4"
     )
     variables = {**os.environ, "PYTHONPATH": f"{release}{os.pathsep}{HERE.parents[3]}"}
     subprocess.run([sys.executable, "-c", program, tmp_path], env=variables, check=True)

@@ -22,6 +22,8 @@ from unilab.rl.runtime.nan_guard import NonFiniteError, require_finite
 from unilab.rl.runtime.process.stop import StopSignals
 from unilab.rl.runtime.process.watchdog import StallAlarm
 
+_RSL_RL_6_REWARD = "Training/mean_reward"
+
 
 class _EndedByHook(Exception):
     """The only way out of rsl-rl's loop."""
@@ -74,21 +76,23 @@ def _checked_step(runner: Any, watch: Callable[[], Any]) -> Callable[[Tensor], A
     return checked
 
 
-def _tally_reported_reward(
-    tally: Callable[..., None],
-    rewards: Tensor,
-    dones: Tensor,
-    extras: Any,
-    *more: Any,
-    **named: Any,
-) -> None:
-    if "log" in extras:  # rsl-rl would fail on text.
-        numbers = logged_numbers(extras).items()
-        extras = {
-            **extras,
-            "log": {k: torch.as_tensor(v) if isinstance(v, np.ndarray) else v for k, v in numbers},
-        }
-    tally(extras.get(REPORTED_REWARD, rewards), dones, extras, *more, **named)
+def _tally_reported_reward(tally: Callable[..., None], *given: Any, **named: Any) -> None:
+    if isinstance(given[1], Tensor):
+        rewards, dones, extras, *more = given
+        tally(extras.get(REPORTED_REWARD, rewards), dones, _loggable(extras), *more, **named)
+    else:  # rsl-rl 6 passes the reward last, among other sums.
+        dones, extras, sums, *more = given
+        if REPORTED_REWARD in extras:
+            sums = {**sums, _RSL_RL_6_REWARD: extras[REPORTED_REWARD]}
+        tally(dones, _loggable(extras), sums, *more, **named)
+
+
+def _loggable(extras: dict[str, Any]) -> dict[str, Any]:
+    if "log" not in extras:
+        return extras
+    numbers = logged_numbers(extras).items()  # rsl-rl would fail on text.
+    log = {k: torch.as_tensor(v) if isinstance(v, np.ndarray) else v for k, v in numbers}
+    return {**extras, "log": log}
 
 
 def _only(group: Tensor, rows: Tensor) -> Tensor:
@@ -123,7 +127,9 @@ def _end_iteration(
 def _hook_ends_run(runner: Any, last: int) -> bool:
     if runner.after_iteration is None:
         return False
-    done, returns = runner.completed_iterations, runner.logger.rewbuffer
+    done, logger = runner.completed_iterations, runner.logger
+    is_rsl_rl_6 = hasattr(logger, "step_buffers")
+    returns = logger.step_buffers.get(_RSL_RL_6_REWARD) if is_rsl_rl_6 else logger.rewbuffer
     mean_return = fmean(returns) if returns else None
     return runner.after_iteration(
         IterationEnd(done, runner.total_env_steps, mean_return, done == last, runner.checkpoint)
