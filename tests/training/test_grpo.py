@@ -67,6 +67,8 @@ def test_a_run_learns_and_leaves_a_model_that_transformers_opens(inputs, tmp_pat
     result = command(inputs, tmp_path, "algo.max_iterations=12", "actor.kl_loss_coef=0.01")
     assert result.exit_code == 0, result.output
 
+    assert "from_pretrained" in unilab("export", tmp_path, "-o", tmp_path / "a.pt").stderr
+
     scalars = read_scalars(tmp_path)
     for tag in ("entropy", "reference_kl", "rollout_kl", "clip_fraction"):
         assert list(scalars[f"Policy/{tag}"]) == list(range(12))
