@@ -53,7 +53,7 @@ class Calls:
                         keyword, _refusal(migration, "", migration.library, name)
                     )
             if not paths and lineage.may_be_library:
-                self._report_untraced(code, call)
+                self._report_untraced(code, call, origins, bool(sees_library))
         while self._refusals:
             node, message = self._refusals.popitem()
             self._migration.rule.manual(code, code.span(node)[0], message)
@@ -65,7 +65,7 @@ class Calls:
         changed = {p: c for p, c in self._changes.items() if origins & {p, parent(p)}}
         refused = self._migration.refused_keywords
         present, nowhere = words_of(code.text), set(refused.findall(code.text) if refused else ())
-        renamed = present & {old for c in changed.values() for old in c.get("renamed", ())}
+        renamed = present & {old for c in changed.values() for old in edited_keywords(c)}
         affected = nowhere | (present & {old for c in changed.values() for old in _affected(c)})
         unpacked: dict[Hashable, bool] = {}
         methods = {leaf(path) for path in changed} if spellings else set()
@@ -91,8 +91,16 @@ class Calls:
             if is_refused or (named in words and (unpacks or any(doubts))):
                 yield call
 
-    def _report_untraced(self, code: PythonFragment, call: ast.Call) -> None:
-        """A renamed keyword, given to something that is only called like the function."""
+    def _report_untraced(
+        self, code: PythonFragment, call: ast.Call, origins: set[str], sees_library: bool
+    ) -> None:
+        """A dropped keyword, or a renamed one given to something that has the function's name."""
+        changed = (c for path, c in self._changes.items() if origins & {path, parent(path)})
+        dropped = {keyword for changes in changed for keyword in changes.get("dropped", ())}
+        for node, old in self._keywords(code, call, "") if dropped else ():
+            if old in dropped and (sees_library or "_" in old):
+                why = f"{untraced(old)}: if it goes to {self._migration.library}, stop passing it."
+                self._refusals.setdefault(node, why)
         named, names = last_name(through_partial(call)), self._migration.names
         for path, changes in self._changes.items():
             owner = path.removesuffix(".__init__")
@@ -152,7 +160,7 @@ class Calls:
         caught = {node.arg for node in parameters if isinstance(node, ast.arg)}
         # Where the library is imported from either package, the call must serve both.
         is_sure = not (own or lineage.stays_old or (lineage.old and lineage.new)) and all(
-            any(self._changes_of(origin, path) == changes for origin in origins)
+            any(_edits(self._changes_of(origin, path)) == _edits(changes) for origin in origins)
             for origins in lineage.alternatives
         )
         for node, keyword in self._keywords(code, call, path):
@@ -173,9 +181,9 @@ class Calls:
                 misfit += f": {_remedy(self._migration, path, parameter, is_gone)}"
             self._migration.rule.manual(code, code.span(call)[0], f"{label} {misfit}.")
 
-    def _changes_of(self, origin: str, path: str) -> dict[str, Any] | None:
+    def _changes_of(self, origin: str, path: str) -> dict[str, Any]:
         """The changes to `origin`'s own counterpart of the callable at `path`."""
-        return self._changes.get(origin) or self._changes.get(f"{origin}.{leaf(path)}")
+        return self._changes.get(origin) or self._changes.get(f"{origin}.{leaf(path)}", {})
 
     def _drop(
         self, code: PythonFragment, call: ast.Call, node: ast.AST, dropped: Collection[str]
@@ -252,9 +260,17 @@ def _is_refused(migration: Migration, keyword: str) -> bool:
     return bool(migration.refused_keywords and migration.refused_keywords.fullmatch(keyword))
 
 
+def edited_keywords(changes: dict[str, Any]) -> set[str]:
+    return {*changes.get("renamed", ()), *changes.get("dropped", ())}
+
+
 def _affected(changes: dict[str, Any]) -> set[str]:
     """The keywords that are gone, dropped or renamed."""
-    return {*changes.get("gone", ()), *changes.get("renamed", ()), *changes.get("dropped", ())}
+    return {*changes.get("gone", ()), *edited_keywords(changes)}
+
+
+def _edits(changes: dict[str, Any]) -> object:
+    return changes.get("renamed"), changes.get("dropped")
 
 
 def _is_inert(value: ast.expr) -> bool:

@@ -11,7 +11,7 @@ from unilab_migrate.analysis.python.importers import words_of
 from unilab_migrate.analysis.python.values import Definition
 from unilab_migrate.dotted import leaf, parent
 from unilab_migrate.engine.rule import Edit
-from unilab_migrate.operations.keywords import Calls
+from unilab_migrate.operations.keywords import Calls, edited_keywords
 from unilab_migrate.operations.migration import Migration
 from unilab_migrate.operations.receivers import Lineage, Receivers, own_binding
 from unilab_migrate.syntax.nodes import FUNCTIONS, bound_name, called_name, enclosing, text_of
@@ -49,7 +49,7 @@ class Members:
         overridden = {leaf(path) for path in changed if parent(path) in origins}
         used = {*self._renamed, *gone}
         words = {*used, *overridden, *self._renamed.values()} - {"__init__"}
-        keywords = (old for changes in changed.values() for old in changes.get("renamed", ()))
+        keywords = (old for changes in changed.values() for old in edited_keywords(changes))
         for code in dict.fromkeys([*fragments, *self._holding([*self._sought(), *keywords])]):
             if code.file.editable:
                 with self._migration.guarding(code):
