@@ -60,7 +60,6 @@ class DoubleBufferOffPolicyRunner(OffPolicyRunner):
     def __init__(
         self,
         *,
-        replay_prefetch_mode: str = "one_tick",
         learner_prepare_hook: Callable[[Any, warmup.OffPolicyWarmupContext], None] | None = None,
         replay_pipeline_factory: Callable[..., DeviceReplayPipeline] | None = None,
         target_frequency: int = 1,
@@ -73,8 +72,6 @@ class DoubleBufferOffPolicyRunner(OffPolicyRunner):
         scale_rewards: bool = False,
         **kwargs: Any,
     ) -> None:
-        if replay_prefetch_mode != "one_tick":
-            raise SettingError(f"replay_prefetch_mode must be one_tick, not {replay_prefetch_mode}")
         kwargs["device"] = require_offpolicy_replay_device(kwargs.get("device"))
         for name in ("num_envs", "batch_size", "updates_per_step"):
             if tensor_runtime_settings is not None:
