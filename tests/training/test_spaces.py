@@ -68,6 +68,7 @@ def test_discrete_actions_are_learned_and_resumed(tmp_path, algo):
         ("ppo", ["algo.actor.distribution_cfg.init_std=2"], "has discrete actions"),
         ("ppo", [f"algo.actor.class_name={IMAGE_MODEL}"], "needs images of bytes"),
         ("appo", [f"algo.actor.class_name={IMAGE_MODEL}"], "is for PPO"),
+        ("appo", ["algo.critic.class_name=RNNModel"], "is for PPO"),
     ],
 )
 def test_a_policy_that_does_not_fit_the_spaces_is_refused(tmp_path, algo, words, message):

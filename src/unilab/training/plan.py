@@ -42,7 +42,7 @@ from unilab.training.config.sources import (
     stored_settings,
     task_source,
 )
-from unilab.training.config.spaces import is_image_model, settings_for_spaces
+from unilab.training.config.spaces import settings_for_spaces
 from unilab.training.config.tasks import compose_task
 
 _ENV_KEYS = ("task_name", "sim_backend", "collector_tensor_device")
@@ -136,8 +136,8 @@ def plan_run(
     if env_object is not None:
         layers.append(_settings_for_object(env_object, layers[1 + len(before) :]))
     cfg = load_config(algo, layers)
-    if algo == "appo" and is_image_model(cfg, "actor"):
-        raise SettingError("ImageModel is for PPO: APPO trains only MLPs")
+    if algo == "appo" and not cfg["algo"]["runtime_resolver"]:
+        _refuse_ppos_models(cfg)
     is_gymnasium = env_object is not None or envs.is_gymnasium_id(cfg)
     if algo in ("ppo", "appo") and is_gymnasium and not checkpoint:
         named = cfg["training"]["task_name"] if env_object is None else env_object
@@ -288,6 +288,13 @@ def _without_a_record(algo: str, checkpoint: Path, layers: list[Config]) -> Conf
         stacklevel=3,
     )
     return settings
+
+
+def _refuse_ppos_models(cfg: Config) -> None:
+    for role in ("actor", "critic"):
+        name = cfg["algo"][role]["class_name"]
+        if name.replace(":", ".").rpartition(".")[2] in ("RNNModel", "CNNModel", "ImageModel"):
+            raise SettingError(f"algo.{role}.class_name={name} is for PPO: APPO trains only MLPs")
 
 
 def _settings_for_object(env: Any, given: list[Config]) -> Config:
