@@ -22,6 +22,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from unilab.rl.contracts.errors import SettingError
+from unilab.rl.runtime.process.startup import import_quickly
 from unilab.training.config.merge import Config, value_at
 from unilab.training.config.record import dotted, walk
 
@@ -139,6 +140,8 @@ def _objection(named: Named, run: Path) -> str | None:
     if named.job in ("gymnasium_id", "actor_adapter_modules"):
         return unfit if top.name in _LIBRARY else None
     _reach(name)
+    if top.name == "rsl_rl":
+        import_quickly(["rsl_rl.models"])  # A plain import takes most of a second longer.
     try:
         found = pkgutil.resolve_name(name)
     except (ImportError, AttributeError) as error:
