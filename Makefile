@@ -73,7 +73,8 @@ gpu-wheels: setup
 gpu:
 	@test -d .wheels || { echo "Run 'make gpu-wheels' first, on a machine with a network."; exit 2; }
 	$(PYTHON) -m pip install --quiet --no-index --no-deps --upgrade --target .gpu/site .wheels/*.whl
-	PYTHONPATH=$(CURDIR)/src:$(CURDIR)/migrate:$(CURDIR)/.gpu/site $(PYTHON) -m benchmarks.gpu
+	PYTHONPATH=$(CURDIR)/src:$(CURDIR)/migrate:$(CURDIR)/.gpu/site $(PYTHON) -m benchmarks.gpu \
+		$(if $(LIMIT),--limit $(LIMIT))
 
 gpu-rehearsal: setup
 	OMP_NUM_THREADS=1 $(BIN)/python -m benchmarks.gpu --rehearse --limit 1800

@@ -6,6 +6,7 @@ one at a time. A rehearsal uses the stand-in GPU and tiny sizes, and its times m
 
 import argparse
 import importlib.util
+import math
 import shutil
 import sys
 import tempfile
@@ -21,6 +22,8 @@ from benchmarks.gpu.jobs import Job
 from benchmarks.gpu.race import ALGORITHMS, SIDES, Races
 
 LIMIT_S = 450
+# The share of the time in which jobs must get ready. unilab-rl's autotuning can outlast all of it.
+READY_SHARE = 0.5
 STAND_IN = harness.ROOT / "tests/standin_cuda"
 
 
@@ -50,6 +53,7 @@ class Session(ExitStack):
         super().__init__()
         self._scratch, self._logs, self._path = scratch, logs, path
         self._deadline = time.monotonic() + limit_s
+        self.ready_by = self._deadline - (1 - READY_SHARE) * limit_s
 
     def start(self, name: str, command: Sequence[str | Path], cache: str) -> Job:
         kernels = self._scratch / "kernels" / cache
@@ -65,15 +69,17 @@ class Session(ExitStack):
             TORCHINDUCTOR_COMPILE_THREADS="2",
             PYTHONUNBUFFERED="1",
         )
+        if name.startswith("updates"):  # Untimed, so autotuning would only slow the others.
+            env["TORCHINDUCTOR_MAX_AUTOTUNE_GEMM_BACKENDS"] = "ATEN"
         job = Job(command, self._logs / f"{name}.log", env, self._deadline)
         self.callback(job.kill)
         return job
 
 
-def finish_one_by_one(jobs: Iterable[Job]) -> bool:
+def finish_one_by_one(jobs: Iterable[Job], ready_by: float = math.inf) -> bool:
     jobs = list(jobs)
     for job in jobs:
-        job.wait_until_idle()
+        job.wait_until_idle(ready_by)
     succeeded = [job.finish() for job in jobs]
     return all(succeeded)
 
@@ -90,11 +96,14 @@ def run_all(session: Session, scratch: Path, is_rehearsal: bool) -> tuple[bool, 
     tests = {
         name: session.start(name, [*pytest, *args], name) for name, args in test_groups().items()
     }
-    passed = finish_one_by_one([*tests.values(), *races.updates.values(), *races.runs.values()])
+    passed = finish_one_by_one(
+        [*tests.values(), *races.updates.values(), *races.runs.values()], session.ready_by
+    )
 
     # These find their kernels compiled, as a user's second run does.
-    for algorithm, _, side in list(races.runs):
-        races.start_runs("cpu", algorithm, [side])
+    for (algorithm, _, side), job in list(races.runs.items()):
+        if job.finish():
+            races.start_runs("cpu", algorithm, [side])
     passed &= finish_one_by_one(races.runs.values())
 
     device = "cpu" if is_rehearsal else "cuda"

@@ -1,5 +1,6 @@
 """Commands that start together, and that may pause themselves to be timed one by one."""
 
+import math
 import os
 import signal
 import subprocess
@@ -20,6 +21,7 @@ class Job:
         self, command: Sequence[str | Path], log: Path, env: Mapping[str, str], deadline: float
     ) -> None:
         self.log, self._deadline = log, deadline
+        self._is_late = False
         with log.open("w") as output:
             self._process = psutil.Popen(
                 list(map(str, command)),
@@ -31,10 +33,11 @@ class Job:
                 start_new_session=True,
             )
 
-    def wait_until_idle(self) -> None:
-        """Wait until it has ended or paused. At the deadline, end it."""
+    def wait_until_idle(self, cutoff: float = math.inf) -> None:
+        """Wait until it has ended or paused. At `cutoff` or the deadline, end it."""
         while self._process.poll() is None and self._process.status() != psutil.STATUS_STOPPED:
-            if time.monotonic() > self._deadline:
+            if time.monotonic() > min(cutoff, self._deadline):
+                self._is_late = True
                 self.kill()
             time.sleep(0.05)
 
@@ -43,8 +46,10 @@ class Job:
         self.wait_until_idle()
         if self._process.poll() is None:
             os.killpg(self._process.pid, signal.SIGCONT)
-            with suppress(psutil.TimeoutExpired):
+            try:
                 self._process.wait(max(self._deadline - time.monotonic(), 0))
+            except psutil.TimeoutExpired:
+                self._is_late = True
         succeeded = self._process.poll() == 0
         self.kill()
         return succeeded
@@ -56,5 +61,7 @@ class Job:
 
     @property
     def last_line(self) -> str:
+        if self._is_late:
+            return "it ran out of time, which a higher LIMIT allows for"
         lines = self.log.read_text(errors="replace").strip().splitlines()
         return lines[-1] if lines else "no output"
