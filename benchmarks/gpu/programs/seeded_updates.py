@@ -1,9 +1,8 @@
-"""Seeded fp32 updates on a GPU, compiled and replayed, written for unilab-rl. Prints JSON.
+"""Seeded fp32 updates on a GPU with the learner's defaults, written for unilab-rl. Prints JSON.
 
 Usage: seeded_updates.py ALGORITHM
 """
 
-import inspect
 import json
 import sys
 from collections.abc import Iterator
@@ -21,12 +20,6 @@ OBS, ACTIONS, WIDTH, ROUNDS = 8, 4, 32, 5
 
 def noise(*shape: int) -> torch.Tensor:
     return torch.randn(*shape).cuda()
-
-
-def graphs(learner: type) -> dict[str, bool]:
-    """Asks for CUDA graphs where a learner has that option."""
-    name = "use_whole_cycle_cuda_graph"
-    return {name: True} if name in inspect.signature(learner).parameters else {}
 
 
 def off_policy(learner: Any) -> Iterator[dict[str, float]]:
@@ -49,9 +42,7 @@ def appo() -> Iterator[dict[str, float]]:
     gaussian = {"class_name": "rsl_rl.modules.distribution.GaussianDistribution"}
     actor = MLPModel(example, groups, "all", ACTIONS, [WIDTH], "elu", True, gaussian)
     critic = MLPModel(example, groups, "all", 1, [WIDTH], "elu", True)
-    learner = APPOLearner(
-        actor, critic, 1, schedule="adaptive", device="cuda", **graphs(APPOLearner)
-    )
+    learner = APPOLearner(actor, critic, 1, schedule="adaptive", device="cuda")
     for _ in range(ROUNDS):
         actions = noise(24, 16, ACTIONS)
         batch = {"observations": noise(24, 16, OBS), "last_obs": noise(16, OBS), "actions": actions}
@@ -67,8 +58,8 @@ if __name__ == "__main__":
     if sys.argv[1] == "appo":
         rounds = appo()
     elif sys.argv[1] == "sac":
-        rounds = off_policy(SACLearner(OBS, ACTIONS, OBS, "cuda", **sizes, **graphs(SACLearner)))
+        rounds = off_policy(SACLearner(OBS, ACTIONS, OBS, "cuda", **sizes))
     else:
-        blocks = {"actor_num_blocks": 1, "critic_num_blocks": 1, **graphs(FlashSACLearner)}
+        blocks = {"actor_num_blocks": 1, "critic_num_blocks": 1}
         rounds = off_policy(FlashSACLearner(OBS, ACTIONS, OBS, "cuda", **sizes, **blocks))
     print(json.dumps(list(rounds)))

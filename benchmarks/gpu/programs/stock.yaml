@@ -1,5 +1,4 @@
-# The settings of the G1 walking task in unilab 1.3.5. They gain one key for SAC and APPO,
-# use_whole_cycle_cuda_graph, which unilab-rl does not read there.
+# The settings of the G1 walking task in unilab 1.3.5.
 training: &training
   task_name: Walker
   sim_backend: mujoco
@@ -19,8 +18,7 @@ sac:
      actor_lr: 3.0e-4, critic_lr: 3.0e-4, actor_hidden_dim: 512, critic_hidden_dim: 768,
      num_atoms: 101, obs_normalization: false, use_layer_norm: true,
      algo_params: {alpha_lr: 3.0e-4, alpha_init: 0.001, target_entropy_ratio: 0.0,
-                   max_grad_norm: 0.0, amp_dtype: auto, use_compile: true,
-                   use_whole_cycle_cuda_graph: true}}
+                   max_grad_norm: 0.0, amp_dtype: auto, use_compile: true}}
 
 flashsac:
   training: *training
@@ -50,4 +48,4 @@ appo:
       activation: elu
       distribution_cfg: {class_name: rsl_rl.modules.distribution.GaussianDistribution}
     critic: {class_name: rsl_rl.models.MLPModel, hidden_dims: [512, 256, 128], activation: elu}
-    algorithm: {schedule: adaptive, enable_compile: false, use_whole_cycle_cuda_graph: true}
+    algorithm: {schedule: adaptive, enable_compile: false}

@@ -101,7 +101,7 @@ def test_appo_saves_the_rate_that_it_has_adapted_to(method):
 @off_policy
 def test_a_cycle_takes_the_host_about_as_few_calls_as_unilab_rls_nine(kind):
     device = sys.modules["standin_cuda"].STATE
-    learner, batch = on_gpu(kind), replayed(64, "cuda")
+    learner, batch = build(kind, device="cuda"), replayed(64, "cuda")
     for _ in range(4):
         before = device.launches
         learner.update_cycle(batch, **CYCLE)

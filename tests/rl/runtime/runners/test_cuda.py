@@ -16,7 +16,6 @@ pytestmark = pytest.mark.cuda
 
 # Compiling is the learners' affair, and takes minutes.
 EAGER = {"use_compile": False}
-GRAPHS = {"use_whole_cycle_cuda_graph": True}
 ON_GPU = {"device": "cuda:0"}
 each_algorithm = pytest.mark.parametrize("algo", ["appo", "sac", "flashsac"])
 
@@ -85,7 +84,12 @@ def on_gpu(algo, transport, env, graphs=True, **options):
     if algo == "appo":
         return appo(transport, env, graphs, **options)
     return make_runner(
-        algo, transport, env, algo=EAGER | (GRAPHS if graphs else {}), device="cuda", **options
+        algo,
+        transport,
+        env,
+        algo=EAGER | {"use_whole_cycle_cuda_graph": graphs},
+        device="cuda",
+        **options,
     )
 
 

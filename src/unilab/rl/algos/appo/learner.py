@@ -157,8 +157,6 @@ class APPOLearner(Learner):
         self.enable_compile = self._compile(
             "enable_compile", bool(enable_compile), "_minibatch_loss_tensors", dynamic=None
         )
-        if use_whole_cycle_cuda_graph is None:
-            use_whole_cycle_cuda_graph = self.enable_compile
         if self._cuda_option("use_whole_cycle_cuda_graph", use_whole_cycle_cuda_graph):
             self._enable_graphs()
 

@@ -95,9 +95,7 @@ class APPORunner(AsyncRunner):
         return [one.type for one in devices] == ["cuda"] and self.collection.allows_in_process
 
     def _uses_graphs(self) -> bool:
-        options = self._algorithm()
-        asked = options.get("use_whole_cycle_cuda_graph")
-        return bool(options["enable_compile"] if asked is None else asked)
+        return self._algorithm().get("use_whole_cycle_cuda_graph") is not False
 
     def _build_learner(self) -> Any:
         from unilab.rl.algos.appo import discrete, learner, models

@@ -82,9 +82,9 @@ class OffPolicyLearner(Learner):
 
     @contextlib.contextmanager
     def _held_fixed(self, critic: nn.Module) -> Iterator[None]:
-        """Compiled code finds every gradient that it can, though the actor's step drops some."""
+        """Compiled code would find the critic's gradients, and a graph tie them to a stream."""
         trained = []
-        if self.use_compile:
+        if self.use_compile or self._graphs:
             shared = set(parameters_of(self.actor))
             trained = [p for p in parameters_of(critic) if p.requires_grad and p not in shared]
         for param in trained:
@@ -99,7 +99,7 @@ class OffPolicyLearner(Learner):
         # The fp16 loss scaler keeps its books on the host.
         if wanted and self.scaler:
             raise LearnerOptionError("use_whole_cycle_cuda_graph needs fp32 or bf16, not fp16")
-        if self._cuda_option("use_whole_cycle_cuda_graph", bool(wanted)):
+        if self._cuda_option("use_whole_cycle_cuda_graph", wanted) and not self.scaler:
             self._enable_graphs()
 
     def normalize_obs(self, obs: Tensor, update: bool = False) -> Tensor:

@@ -21,7 +21,7 @@ _OPAQUE_CODE = ("torch.jit.", "torch.fx.", "unittest.")
 _UNSEEN = "unknown."
 _OUTSIDE_UPDATES = ("__init__", "get_state_dict", "load_state_dict")
 # Attributes that change between updates, and that no recording holds.
-_NOT_FROZEN = frozenset(("update_count", "_update_counter", "_gradient_sync", "g_r"))
+_NOT_FROZEN = frozenset(("update_count", "_update_counter", "_gradient_sync", "g_r", "_log_probs"))
 _PLAIN_VALUES = (int, float, str, np.generic, type(None))
 _requires_grad = attrgetter("requires_grad")
 

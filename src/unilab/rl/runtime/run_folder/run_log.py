@@ -99,8 +99,9 @@ class RunLog:
             now, seconds = time.perf_counter(), statistics["seconds"]
             if self._last_read is not None:
                 pace = (now - self._last_read[1]) / (number - self._last_read[0])
-                seconds["train_time"] += max(pace - seconds["iteration_time"], 0.0)
-                seconds["iteration_time"] = pace
+                backlog = max(pace - seconds["iteration_time"], 0.0)
+                seconds["train_time"] += backlog
+                seconds["iteration_time"] += backlog
             self._last_read = number, now
 
     def _write(self, iteration: int, statistics: Statistics, is_timed: bool = True) -> None:
