@@ -1,6 +1,7 @@
 """Dense layers on the quickest kernels that torch has for their device and size."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -70,10 +71,14 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
 
 
 class QuickLinear(TorchFunctionMode):
-    """Inside this context, any module's `F.linear` goes through `linear`."""
+    """Inside this context, any module's `F.linear` goes through `route`."""
+
+    def __init__(self, route: Callable[..., Tensor] = linear) -> None:
+        super().__init__()
+        self._route = route
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        return (linear if func is F.linear and not kwargs else func)(*args, **kwargs or {})
+        return (self._route if func is F.linear and not kwargs else func)(*args, **kwargs or {})
 
 
 def ensemble_linear(x: Tensor, weight: Tensor) -> Tensor:

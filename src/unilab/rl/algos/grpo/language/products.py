@@ -1,12 +1,10 @@
 """A language model's float32 matrix products on a CPU, through oneDNN where that is faster."""
 
 from contextlib import AbstractContextManager, nullcontext
-from typing import Any
 
 import torch
 from torch import Tensor
 from torch.nn import functional as F
-from torch.overrides import TorchFunctionMode
 
 from unilab.rl.algos.common import layers
 
@@ -28,13 +26,8 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
 def quick_products(embeddings: Tensor) -> AbstractContextManager:
     """A context in which the linear layers of a model with these embeddings use `linear`."""
     gains = _suits(embeddings) and embeddings.shape[1] >= _NARROWEST_MODEL
-    return _QuickProducts() if gains else nullcontext()
+    return layers.QuickLinear(linear) if gains else nullcontext()
 
 
 def _suits(weight: Tensor) -> bool:
     return layers._HAS_ONEDNN and weight.is_cpu and weight.dtype == torch.float32
-
-
-class _QuickProducts(TorchFunctionMode):
-    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        return (linear if func is F.linear and not kwargs else func)(*args, **kwargs or {})
