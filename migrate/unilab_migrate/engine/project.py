@@ -4,16 +4,17 @@ from __future__ import annotations
 
 import copy
 import os
-import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from unilab_migrate.catalog import RuleEntry
+from unilab_migrate.engine.configs import hand_written, reads_like_a_record
 from unilab_migrate.engine.find import UNDO_FOLDER, Foreign, Walk, kind_of
 from unilab_migrate.engine.ignores import Globs
 from unilab_migrate.engine.options import Options, read_options
+from unilab_migrate.syntax.search import search_for
 from unilab_migrate.syntax.source import SourceFile
 
 if TYPE_CHECKING:
@@ -63,6 +64,7 @@ class Project:
             self._configured_excludes.append(own.__contains__)
         self._walks: dict[str, Walk] = {}
         self._kept_bytes = 0
+        self._holders: dict[frozenset[str], list[SourceFile]] = {}
         #: For each file that may be edited, the base of the PATH that it was found under.
         self.bases: dict[str, Path] = {}
         #: Folders that could not be listed, with the cause.
@@ -90,14 +92,17 @@ class Project:
 
     def configs_holding(self, *words: str) -> list[SourceFile]:
         """The hand-written files under the PATHs that have no reader and hold any of the words."""
-        found = {}
-        for path in self.paths:
-            if not (path.is_dir() and (folders := self._walk(self._name(path)).with_unparsed)):
-                continue
-            from unilab_migrate.engine.configs import hand_written
+        search = search_for(words)
+        found = self.scan(self._configs, lambda file: search(file.searchable()))
+        # Each rule gets files of its own, since what it notes on them is its own.
+        return [file.with_data(file.data) for file in found if not reads_like_a_record(file)]
 
+    @cached_property
+    def _configs(self) -> list[SourceFile]:
+        found = {}
+        for path in filter(Path.is_dir, self.paths):
             excludes = self._excludes_for(path)
-            for file in hand_written(self.root, folders, _search_for(words)):
+            for file in hand_written(self.root, self._walk(self._name(path)).with_unparsed):
                 if not any(exclude(file.name) for exclude in excludes):
                     found[file.name] = file
         return [found[name] for name in sorted(found)]
@@ -173,7 +178,7 @@ class Project:
         self, progress: Callable[[str, int, int], None]
     ) -> dict[RuleEntry, list[SourceFile]]:
         """For each rule that has any, the files that hold one of its trigger words."""
-        searches = {entry: _search_for(entry.triggers) for entry in self.rules}
+        searches = {entry: search_for(entry.triggers) for entry in self.rules}
         found: dict[RuleEntry, list[SourceFile]] = {entry: [] for entry in searches}
         numbers = iter(range(len(self.files)))
 
@@ -190,8 +195,10 @@ class Project:
 
     def containing(self, *words: str) -> list[SourceFile]:
         """The files of the whole project that hold any of these case-sensitive words."""
-        search = _search_for(words)
-        return self.scan(self.everything, lambda file: search(file.searchable()))
+        if (key := frozenset(words)) not in self._holders:
+            search = search_for(words)
+            self._holders[key] = self.scan(self.everything, lambda file: search(file.searchable()))
+        return self._holders[key]
 
     def scan(
         self, files: Iterable[SourceFile], matters: Callable[[SourceFile], bool]
@@ -219,7 +226,8 @@ class Project:
 
     def close(self) -> None:
         """Free the files' bytes, once the project is planned."""
-        for name in ("files", "context", "everything", "unread"):
+        self._holders = {}
+        for name in ("files", "context", "everything", "unread", "_configs"):
             vars(self).pop(name, None)
 
     def _excludes_for(self, path: Path) -> list[Callable[[str], bool | None]]:
@@ -233,24 +241,6 @@ class Project:
         if start not in self._walks:
             self._walks[start] = Walk(self.root, start)
         return self._walks[start]
-
-
-def _search_for(words: Sequence[str]) -> Callable[[bytes], bool]:
-    """One pass for each run of words that start alike. One pattern for all is five times slower."""
-    by_start: dict[bytes, list[bytes]] = {}
-    for word in map(str.encode, words):
-        by_start.setdefault(word[:3], []).append(word)
-    groups = [
-        (os.path.commonprefix(alike) or b"", re.compile(b"|".join(map(re.escape, alike))))  # noqa: RUF071
-        for alike in by_start.values()
-    ]
-
-    def search(data: bytes) -> bool:
-        return any(
-            (at := data.find(start)) >= 0 and any_of.search(data, at) for start, any_of in groups
-        )
-
-    return search
 
 
 def _excludes(patterns: Sequence[str], below: str) -> list[Callable[[str], bool | None]]:

@@ -15,6 +15,7 @@ from unilab_migrate.analysis.python.modules import Modules, imported_module, mod
 from unilab_migrate.syntax.kinds import DOCS
 from unilab_migrate.syntax.nodes import text_of
 from unilab_migrate.syntax.python import PythonFragment, python_in
+from unilab_migrate.syntax.search import search_for
 
 if TYPE_CHECKING:
     from unilab_migrate.analysis.python.tracer import Tracer
@@ -43,8 +44,8 @@ class _WordIndex:
     def holding(self, name: str, word: str) -> set[SourceFile]:
         if name not in self._asked:
             self._asked.add(name)
-            needle = name.encode()
-            for file in self._project.scan(self._unsplit, lambda f: needle in f.data):
+            search = search_for([name])
+            for file in self._project.scan(self._unsplit, lambda f: search(f.searchable())):
                 del self._unsplit[file]
                 star = ["import *"] if b"import *" in file.data else []
                 for found in (*words_of(file.data), *star):
@@ -96,11 +97,9 @@ class Importers:
 
     def _audience(self, package: str) -> list[SourceFile]:
         """The files that are inside a top-level package or name it; all of them for no package."""
-        files = self._project.everything
-        return self._project.scan(
-            (f for f in files if f.kind not in _PROSE and not self._is_foreign(f)),
-            lambda f: package in f.rooted_name or package.encode() in f.data,
-        )
+        naming = set(self._project.containing(package))
+        files = (f for f in self._project.everything if f in naming or package in f.rooted_name)
+        return [file for file in files if file.kind not in _PROSE and not self._is_foreign(file)]
 
     def is_used_elsewhere(self, code: PythonFragment, name: str) -> bool:
         """Whether another file takes the module-level `name` from this one."""

@@ -12,6 +12,7 @@ from unilab_migrate.migrations.rl_imports.strings import RlStrings
 from unilab_migrate.migrations.rl_imports.target import Simulator
 from unilab_migrate.operations.rule import MigrationRule, may_list_requirements
 from unilab_migrate.syntax.kinds import DOCS
+from unilab_migrate.syntax.search import search_for
 
 if TYPE_CHECKING:
     from unilab_migrate.catalog import RuleEntry
@@ -22,7 +23,7 @@ if TYPE_CHECKING:
     from unilab_migrate.syntax.yaml import YamlFragment
 
 # Projects on upstream say "unilab" in nearly every file, so more is asked before a parse.
-_OLD_WORDS = (b"uni_rl", b"uni-rl", b"dp_initial_sync_tensors", b"inference_request_timeout_sec")
+_HAS_OLD_WORD = search_for(("uni_rl", "uni-rl", "dp_initial_sync_tensors", settings.TIMEOUT_KEY))
 _OLD_DISTRIBUTION = re.compile(rb"unilab[-_]+rl")
 _PINNED = re.compile(rb"""unilab["']?[ \t]*(?:[\[<>~!@(]|=[= "'{\d])""")
 _UNPINNED = re.compile(
@@ -50,7 +51,7 @@ class RlImports(MigrationRule):
             return False
         self._mentioning.append(file)
         data = file.searchable().lower()
-        if any(word in data for word in _OLD_WORDS) or _OLD_DISTRIBUTION.search(data):
+        if _HAS_OLD_WORD(data) or _OLD_DISTRIBUTION.search(data):
             return True
         if not self._layout.owns_unilab_rl:
             if _PATH_OF_1_3.search(data):
@@ -60,6 +61,8 @@ class RlImports(MigrationRule):
                 return True
         if not may_list_requirements(file):
             return False
+        if file.kind == "yaml":  # Requirements stand in lists, and not in labels or comments.
+            data = re.sub(rb"""(?m): +["']?unilab["']?\r?$|(?:^| )#.*""", b"", data)
         return bool(_PINNED.search(data) or (file.kind not in DOCS and _UNPINNED.search(data)))
 
     def prepare(self, files: Sequence[SourceFile]) -> None:
