@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable
 
 from unilab_migrate.engine.errors import UsageError
+from unilab_migrate.syntax.specifiers import overlap, within
 
 #: For each library, the releases that the rules treat differently from the rest, and one of them.
 DECISIVE = {
@@ -19,10 +20,6 @@ def parse_assumptions(statements: Iterable[str]) -> dict[str, str]:
 
 
 def _parse(statement: str) -> tuple[str, str]:
-    from packaging.specifiers import SpecifierSet
-
-    from unilab_migrate.syntax.specifiers import within
-
     parts = re.fullmatch(r"(?s)\s*([\w.-]*)\s*(.*?)\s*", statement)
     library, specifier = (parts[1].lower(), parts[2]) if parts else ("", "")
     if library not in DECISIVE:
@@ -31,20 +28,11 @@ def _parse(statement: str) -> tuple[str, str]:
             f"{', '.join(DECISIVE)} only, as in 'slime==0.3.0'"
         )
     decisive, example = DECISIVE[library]
-    if not _is_specifier(specifier):
+    if not re.match(r"[<>!~]|==", specifier) or overlap(specifier, decisive) is None:
         raise UsageError(f"cannot assume {statement!r}: write it as '{library}=={example}'")
-    if re.search(r"\d{20}", specifier) or within(SpecifierSet(specifier), decisive) is None:
+    if within(specifier, decisive) is None:
         raise UsageError(
             f"cannot assume {statement!r}: it does not settle whether {library}{decisive}. "
             f"Name one release, as in '{library}=={example}'"
         )
     return library, specifier
-
-
-def _is_specifier(text: str) -> bool:
-    from packaging.specifiers import InvalidSpecifier, SpecifierSet
-
-    try:
-        return bool(SpecifierSet(text))
-    except InvalidSpecifier:
-        return False

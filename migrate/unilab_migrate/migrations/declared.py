@@ -22,7 +22,7 @@ from unilab_migrate.operations.migration import Migration, untraced
 from unilab_migrate.operations.move import paths
 from unilab_migrate.operations.move.renames import is_type_expression
 from unilab_migrate.operations.move_setting import MoveSettings
-from unilab_migrate.operations.rule import MigrationRule, may_list_requirements
+from unilab_migrate.operations.rule import MigrationRule
 from unilab_migrate.operations.rule_table import RuleTable
 from unilab_migrate.syntax.fragment import Spans
 from unilab_migrate.syntax.nodes import text_of
@@ -110,7 +110,7 @@ class Declared(MigrationRule):
         if not any(word in data.lower() for word in self._library_words):
             is_program = file.kind in ("python", "notebook")
             return is_program and self._is_in_use and not self._renamed.isdisjoint(words_of(data))
-        if may_list_requirements(file) or self._renamed:
+        if file.may_list_requirements() or self._renamed:
             return True
         return not self._words.isdisjoint(words_of(data))
 

@@ -19,15 +19,10 @@ if TYPE_CHECKING:
     from unilab_migrate.syntax.fragment import Damage, Fragment
     from unilab_migrate.syntax.python import PythonFragment
     from unilab_migrate.syntax.shell import ShellFragment
-    from unilab_migrate.syntax.source import SourceFile
     from unilab_migrate.syntax.toml import TomlFragment
     from unilab_migrate.syntax.yaml import YamlFragment
 
 _NOT_EDITED = "files of this type are not edited (--exclude it if it is the record of a run)"
-
-
-def may_list_requirements(file: SourceFile) -> bool:
-    return file.kind != "python" or file.name.endswith("setup.py") or b"# /// script" in file.data
 
 
 class MigrationRule(Rule):
@@ -60,7 +55,7 @@ class MigrationRule(Rule):
     def visit_python(self, code: PythonFragment) -> None:
         self._python.append(code)
         followed = move_imports(self._migration, code)
-        listed = self._collect(code) if may_list_requirements(code.file) else Spans([])
+        listed = self._collect(code) if code.file.may_list_requirements() else Spans([])
         for program in self._strings(self._migration, code, followed, listed).move():
             self.visit_python(program)
 

@@ -32,7 +32,11 @@ _BARE_URL = re.compile(
     r"(?:(?:-e|--editable)[ =]+)?(?P<url>[\w+]+://\S+)(?:\s+;\s*(?P<marker>.+))?"
 )
 _NAME_IN_URL = re.compile(
-    r"[#&]egg=([\w.-]+)|/(\w+)-\d[^/]*\.(?:whl|tar\.gz)$|^git\+.*/([\w-]+)(?:\.git)?/?(?:@[^#]*)?$"
+    r"[#&]egg=([\w.-]+)|/([\w-]+)/archive/|/(\w+)-\d[^/]*\.(?:whl|tar\.gz)$"
+    r"|^git\+.*/([\w-]+)(?:\.git)?/?(?:@[^#]*)?$"
+)
+_REF_IN_URL = (
+    r"^git\+(?:\w+://)?[^/]*/[^@#]*(?:@([^#]+))?|/archive/(?:refs/\w+/)?(.+)\.(?:zip|tar\.gz)"
 )
 _LINE = re.compile(r"(?m)^[ \t\ufeff]*(?P<entry>[^\s#](?:\\\n|\S|[ \t]+[^\s#\\]|[ \t]+\\\n)*)")
 _INI_OPTION = re.compile(r"(?m)^\[(.+)\]|^([\w.-]+)[ \t]*[=:](.*(?:\n(?:[ \t#;].*|$))*)")
@@ -64,6 +68,8 @@ class Dependency(NamedTuple):
     hashed: bool = False
     #: The option that leads this one entry, such as `--with `, as it is written.
     flag: str = ""
+    #: The git tag, branch or commit that it installs. "HEAD" if a git URL names none.
+    ref: str | None = None
 
 
 def normalised(name: str) -> str:
@@ -74,6 +80,15 @@ def dependencies(fragment: Fragment) -> list[Dependency]:
     """The requirements in `fragment` itself; its children have their own."""
     reader = _READERS.get(fragment.language)
     return [found for found in reader(fragment) if found] if reader and fragment.readable else []
+
+
+def uv_sources(document: Fragment) -> Iterator[Dependency]:
+    """Where uv takes some requirements from. These install nothing by themselves."""
+    from unilab_migrate.syntax.toml_spans import toml_entries
+
+    for entry in toml_entries(document.text) if document.readable else ():
+        if entry.path[:-1] == ("tool", "uv", "sources") and entry.kind in ("table", "section"):
+            yield _table_entry(entry, document.text)
 
 
 def embedded_lists(code: Fragment) -> Iterator[Fragment]:
@@ -120,7 +135,8 @@ def _content(code: PythonFragment, string: ast.expr) -> Excerpt | None:
     return part if part.text == text_of(string) else None
 
 
-def _parse(text: str, span: Span, layout: str, group: Hashable) -> Dependency | None:
+def parse_entry(text: str, span: Span, layout: str, group: Hashable) -> Dependency | None:
+    """One requirement, as pip or conda spells it."""
     text, hashed, _ = " ".join(text.replace("\\\n", " ").split()).partition("--hash")
     if bare := _BARE_URL.fullmatch(text.strip()):
         named = _NAME_IN_URL.search(bare["url"])
@@ -135,7 +151,9 @@ def _parse(text: str, span: Span, layout: str, group: Hashable) -> Dependency | 
     extras = tuple(re.findall(r"[\w.-]+", fields.get("extras") or ""))
     url, marker = fields.get("url") or "", fields.get("marker") or ""
     name = normalised(fields["name"])
-    return Dependency(name, extras, specifier, url, marker, *span, layout, group, bool(hashed))
+    found = Dependency(name, extras, specifier, url, marker, *span, layout, group, bool(hashed))
+    ref = re.search(_REF_IN_URL, url) if url else None
+    return found._replace(ref=ref[1] or ref[2] or "HEAD") if ref else found
 
 
 def _from_conda(specifier: str) -> str:
@@ -150,7 +168,7 @@ def _from_conda(specifier: str) -> str:
 def _lines(text: str, start: int, group: Hashable) -> Iterator[Dependency | None]:
     for line in _LINE.finditer(text):
         span = start + line.start("entry"), start + line.end("entry")
-        yield _parse(line["entry"], span, "line", group)
+        yield parse_entry(line["entry"], span, "line", group)
 
 
 def _in_requirements(fragment: Fragment) -> Iterator[Dependency | None]:
@@ -180,7 +198,7 @@ def _in_python(code: PythonFragment) -> Iterator[Dependency | None]:
         if _LIST_NAME.search(" ".join(labels)):
             for item in node.elts:
                 if isinstance(item, ast.Constant) and isinstance(item.value, str):
-                    yield _parse(item.value, code.span(item), "comma", code.span(node))
+                    yield parse_entry(item.value, code.span(item), "comma", code.span(node))
 
 
 def _in_yaml(document: YamlFragment) -> Iterator[Dependency | None]:
@@ -194,7 +212,7 @@ def _in_yaml(document: YamlFragment) -> Iterator[Dependency | None]:
             layout = "comma" if vars(node)["flow_style"] else "yaml"
             for item in node.value:
                 if isinstance(item.value, str):
-                    yield _parse(item.value, document.span(item), layout, document.span(node))
+                    yield parse_entry(item.value, document.span(item), layout, document.span(node))
 
 
 def _in_shell(script: ShellFragment) -> Iterator[Dependency | None]:
@@ -220,7 +238,7 @@ def _in_command(text: str, words: Sequence[Word], layout: str) -> Iterator[Depen
             flag = text[before.start : word.start] if before.value == "--with" else ""
             # What `uv run --with` adds lasts for one command, so it is no part of an install.
             group = words[0].start, installing
-            found = _parse(word.value + meant, (start, word.end + len(meant)), layout, group)
+            found = parse_entry(word.value + meant, (start, word.end + len(meant)), layout, group)
             yield found and found._replace(flag=flag)
 
 
@@ -234,7 +252,7 @@ def _in_toml(document: TomlFragment) -> Iterator[Dependency | None]:
             listed = any(re.search(r"dependenc|^requires$|^deps$", key) for key in path[-2:])
             if listed and not path[-1].startswith("exclude"):
                 written = entry.string(text).replace('\\"', '"')
-                yield _parse(written, (entry.start, entry.end), "comma", path)
+                yield parse_entry(written, (entry.start, entry.end), "comma", path)
         elif len(path) > 1 and entry.kind in ("string", "table", "section") and not entry.in_array:
             keyed = re.fullmatch(r"([\w-]+-)?dependencies|(dev-)?packages", path[-2])
             if keyed and (entry.parent or entry).kind == "section":
@@ -255,7 +273,10 @@ def _table_entry(entry: Entry, text: str) -> Dependency:
     name, marker = normalised(entry.path[-1]), strings.get("markers", "")
     span = entry.start, max(item.end for item in (entry, *entry.items))
     layout = "section" if entry.kind == "section" else "table"
-    return Dependency(name, extras, _pep440(version), url, marker, *span, layout, entry.path[:-1])
+    refs = (strings[key] for key in ("tag", "rev", "branch", "ref") if key in strings)
+    ref = next(refs, "HEAD" if "git" in strings and not version else None)
+    group = entry.path[:-1]
+    return Dependency(name, extras, _pep440(version), url, marker, *span, layout, group, ref=ref)
 
 
 def _pep440(constraint: str) -> str:

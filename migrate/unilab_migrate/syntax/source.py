@@ -11,6 +11,8 @@ from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from unilab_migrate.syntax.search import search_for
+
 if TYPE_CHECKING:
     from unilab_migrate.syntax.excerpt import Edit
     from unilab_migrate.syntax.fragment import Fragment
@@ -22,6 +24,7 @@ _TOKENS_PER_CHILD = 20
 _TOKEN = r"\w+|\S|\n\s*"
 #: Of these kinds only parts are parsed, or nothing.
 _NOT_PARSED_WHOLE = ("python", "notebook", "lock")
+_HAS_SCRIPT_METADATA = search_for(["# /// script"])
 OUT_OF_MEMORY = "there is not enough memory for it"
 
 #: Replace the bytes from one offset up to another.
@@ -91,6 +94,12 @@ class SourceFile:
                 return bool(re.search(pattern, mapped))
         except (OSError, ValueError):
             return True
+
+    def may_list_requirements(self) -> bool:
+        """Of Python files, only `setup.py` and scripts with inline metadata do."""
+        if self.kind != "python" or self.name.endswith("setup.py"):
+            return True
+        return _HAS_SCRIPT_METADATA(self.searchable())
 
     def searchable(self) -> bytes:
         """The bytes, in a form where an ASCII word can be found even in UTF-16."""

@@ -2,38 +2,47 @@
 
 import re
 
-from packaging.specifiers import InvalidSpecifier, SpecifierSet
-
 FAR_FUTURE = "99999"
+_VERSION = r"(\d+)(?:\.(\d+))?(?:\.(\d+))?(\.\d+)*(\.?(a|b|rc|post|dev)\d+)*(\+\w+(\.\w+)*)?"
 
 
-def within(allowed: SpecifierSet, specifier: str) -> bool | None:
-    """Whether all (True) or none (False) of the allowed releases match `specifier`."""
-    wanted = SpecifierSet(specifier)
-    probes = {probe for each in (*allowed, *wanted) for probe in _around(each.version)}
-    answers = {probe in wanted for probe in probes if probe in allowed}
+def within(allowed: str, wanted: str) -> bool | None:
+    """Whether all (True) or none (False) of the allowed releases are wanted."""
+    answers = _answers(allowed, wanted) or set()
     return answers.pop() if len(answers) == 1 else None
 
 
-def overlap(specifier: str, wanted: str) -> bool | None:
-    """Whether some version meets both. None when `specifier` cannot be read."""
-    if len(alternatives := re.split(r" *\|+ *", specifier)) > 1:  # Conda's and Poetry's "or".
-        answers = {overlap(re.sub(r"^=?(?=\d)", "==", each), wanted) for each in alternatives}
-        return True if True in answers else None if None in answers else False
+def overlap(allowed: str, wanted: str) -> bool | None:
+    """Whether some version meets both. None when `allowed` cannot be read."""
+    answers = _answers(allowed, wanted)
+    return None if answers is None else True in answers
+
+
+def _answers(allowed: str, wanted: str) -> set[bool] | None:
+    """Try `wanted` on the allowed releases. Its answer can only change next to a bound."""
+    from packaging.specifiers import InvalidSpecifier, SpecifierSet
+
+    if re.search(r"\d{20}", allowed):
+        return None
+    alternatives = re.split(r" *\|+ *", allowed)  # Conda's and Poetry's "or".
     try:
-        both = SpecifierSet(specifier) & SpecifierSet(wanted)
+        sets = [SpecifierSet(re.sub(r"^=?(?=\d)", "==", each)) for each in alternatives]
     except InvalidSpecifier:
         return None
-    # If any version fits, then so does one of the bounds, or a release just above one.
-    bounds = re.findall(r"\d+(?:\.\d+)*(?:[a-z]+\d+)?(?:\+[\w.]+)?", f"{specifier},{wanted}")
-    plain = [bound for bound in bounds if re.fullmatch(r"[\d.]+", bound)]
-    candidates = [*bounds, *(f"{bound}.0.1" for bound in plain), *(f"{b}.99" for b in plain), "999"]
-    return any(both.contains(candidate, prereleases=True) for candidate in candidates)
+    goal = SpecifierSet(wanted)
+    probes = {probe for each in (*sets, goal) for bound in each for probe in _around(bound.version)}
+    return {
+        goal.contains(probe, prereleases=True)
+        for probe in {*probes, "0", FAR_FUTURE}
+        if any(each.contains(probe, prereleases=True) for each in sets)
+    }
 
 
 def _around(version: str) -> set[str]:
-    """A release and its neighbours. Specifiers can only change their answer at these."""
-    numbers = re.match(r"(\d+)(?:\.(\d+))?(?:\.(\d+))?", version)
-    major, minor, patch = map(int, numbers.groups("0")) if numbers else (0, 0, 0)
+    """A version, and the releases next to it."""
+    numbers = re.match(_VERSION, version)
+    if numbers is None:
+        return set()
+    major, minor, patch = map(int, numbers.groups("0")[:3])
     near = {f"{major}.{minor}.{each}" for each in (max(patch - 1, 0), patch, patch + 1, 999)}
-    return near | {"0", FAR_FUTURE, f"{major}.{max(minor - 1, 0)}.999", f"{major}.{minor + 1}"}
+    return near | {numbers[0], f"{major}.{max(minor - 1, 0)}.999", f"{major}.{minor + 1}"}

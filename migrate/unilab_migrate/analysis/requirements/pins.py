@@ -1,21 +1,30 @@
-"""Finds where a file asks for a version of a library: requirements, git refs and image tags.
+"""Finds where a project asks for a version of a library.
 
-These are read with patterns, not parsers: a project names its library in hundreds of files.
+Requirements come from `syntax.dependencies`. Lock files, clones and image tags are no requirements,
+and are found with patterns: a project names its library in hundreds of files.
 """
 
 import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from unilab_migrate.syntax.dependencies import (
+    Dependency,
+    dependencies,
+    embedded_lists,
+    parse_entry,
+    uv_sources,
+)
+from unilab_migrate.syntax.fragment import Fragment
 from unilab_migrate.syntax.kinds import DOCS
 from unilab_migrate.syntax.source import SourceFile, Unreadable
 
-_COMMENT = re.compile(r"(?m)(?:^|(?<=[ \t]))#.*")
-_ASSIGNMENT = re.compile(r"""(?m)^[ \t]*(?:(?:ARG|ENV|export) +)?(\w+) *[=:] *["']?([^\s"']+)""")
-_VARIABLE = re.compile(r"\$\{(\w+)(?::?[-=]([^{}\n]*))?\}|\$\((\w+)\)|\$(\w+)")
+_COMMENT = r"(?m)(?:^|(?<=[ \t]))#.*"
+_ASSIGNMENT = r"""(?m)^[ \t]*(?:(?:ARG|ENV|export) +)?(\w+) *[=:] *["']?([^\s"']+)"""
+_VARIABLE = r"\$\{(\w+)(?::?[-=]([^{}\n]*))?\}|\$\((\w+)\)|\$(\w+)"
 _CLAUSE = r"[<>=!~]=?=? *\d[\w.*+]*"
 _REF = r"[\w$][\w./${}+-]*"
-_SETTING = re.compile(r"""\b([a-z_-]+)"? *[=:] *["']?([^\s"'#&]+)""")
+_SETTING = r"""\b([a-z_-]+)"? *[=:] *["']?([^\s"'#&]+)"""
 _REF_SETTINGS = ("tag", "rev", "branch", "reference", "requested-revision", "ref", "commit-id")
 _LONGEST_ENTRY = 600
 
@@ -29,26 +38,55 @@ class Pin(NamedTuple):
     ref: str | None
 
 
-def read(file: SourceFile, library: str) -> Iterator[Pin]:
+def requirements_in(file: SourceFile, *names: str) -> Iterator[tuple[Fragment, Dependency]]:
+    """A file's requirements on these distributions. It is parsed only if it seems to have one."""
+    if file.kind in (*DOCS, "lock") or not file.may_list_requirements():
+        return
+    name = "(?:{})".format("|".join(each.replace("-", "[-_]") for each in names))
+    listed = (
+        rf"""(?m)(?<![\w.$-]){name}(?:\.git|-\d|/archive|["']?[ \t]*(?:[\[(<>=!~@;,#&\\\]]|\r?$))"""
+        rf"""|(?:install|add|--with) .*(?<![\w.$-]){name}["']?[ \t]|\.{name}\]"""
+    )
+    data = file.searchable().lower()
+    is_named = any(each.partition("-")[0].encode() in data for each in names)
+    for fragment in file.fragments() if is_named and re.search(listed.encode(), data) else ():
+        for listing in (fragment, *embedded_lists(fragment)):
+            yield from ((listing, entry) for entry in dependencies(listing) if entry.name in names)
+
+
+def pins_in(file: SourceFile, library: str) -> list[Pin]:
     """Docs are left out: they tell of other set-ups as often as of this one."""
     hint = rf"""{library}(?:\.git|\[|["']? *[<>=!~@]|": *\{{|:[\w$]|\]|/archive|["'\s]*$| )"""
-    is_program = file.kind in ("python", "notebook") and not file.name.endswith("setup.py")
-    if is_program:
+    if file.kind == "notebook" or not file.may_list_requirements():
         hint = rf"{library}(?:\.git|@|:[\w$]|==)"
     if file.kind in DOCS or not re.search(hint.encode(), file.searchable().lower(), re.M):
-        return
+        return []
     try:
-        text = _expanded(_COMMENT.sub("", file.root.text.replace("\r", "")))
+        text = _expanded(re.sub(_COMMENT, "", file.root.text))
     except Unreadable:
-        return
-    name = re.escape(library)
-    found = [*_entries(text, name)] if file.kind in ("lock", "toml") else []
-    if file.kind != "lock":
-        found += [*_git_urls(text, name), *_clones(text, name), *_images(text, name)]
-        found += _requirements(text, name, file.kind in ("shell", "make") or is_program)
+        return []
+    pins = list(_required(file, library))
+    name, taken = re.escape(library), {pin.line for pin in pins}
+    if file.kind == "lock":
+        found = [*_locked(text, name)]
+    else:
+        needs_install = (
+            file.kind in ("shell", "make", "notebook") or not file.may_list_requirements()
+        )
+        found = [*_clones(text, name), *_images(text, name), *_unlisted(text, name, needs_install)]
     for offset, kind, version, ref in found:
-        kind = "lock" if file.kind == "lock" else kind
-        yield Pin(text.count("\n", 0, offset) + 1, kind, version, ref)
+        if (line := text.count("\n", 0, offset) + 1) not in taken or kind != "pin":
+            pins.append(Pin(line, kind, version, ref))
+    return pins
+
+
+def _required(file: SourceFile, library: str) -> Iterator[Pin]:
+    found = list(requirements_in(file, library))
+    if file.kind == "toml" and b"sources" in file.data:
+        found += [(file.root, entry) for entry in uv_sources(file.root) if entry.name == library]
+    for listing, entry in found:
+        if (entry.specifier or entry.ref) and "$" not in f"{entry.specifier}{entry.ref}":
+            yield Pin(listing.position(entry.start)[0], "pin", entry.specifier, entry.ref)
 
 
 def _expanded(text: str) -> str:
@@ -56,34 +94,27 @@ def _expanded(text: str) -> str:
     if "$" not in text:
         return text
     values: dict[str, set[str]] = {}
-    for name, value in _ASSIGNMENT.findall(text):
-        values.setdefault(name, set()).add(_VARIABLE.sub(lambda use: use[2] or use[0], value))
+    for name, value in re.findall(_ASSIGNMENT, text):
+        values.setdefault(name, set()).add(re.sub(_VARIABLE, lambda use: use[2] or use[0], value))
 
     def fill(use: re.Match[str]) -> str:
         known = values.get(use[1] or use[3] or use[4], set())
         return next(iter(known))[:100] if len(known) == 1 else use[2] or use[0]
 
-    return _VARIABLE.sub(fill, text)
+    return re.sub(_VARIABLE, fill, text)
 
 
-def _requirements(text: str, name: str, only_installs: bool) -> Iterator[_Found]:
-    pattern = rf"(?<![\w./$-]){name}(?:\[[^\]\n]*\])? *\(?({_CLAUSE}(?: *, *{_CLAUSE})*)"
-    for match in re.finditer(pattern, text, re.IGNORECASE):
+def _unlisted(text: str, name: str, needs_install: bool) -> Iterator[_Found]:
+    """Requirements outside any list: in a variable, a program's string, or a broken script."""
+    url = rf"(?:git\+|https://)\S{{1,200}}/{name}(?:\.git)?(?:(?:@|/archive/){_REF})?(?![\w/.-])"
+    pinned = rf"(?<![\w./$-]){name}(?:\[[^\]\n]*\])? *\(?{_CLAUSE}(?: *, *{_CLAUSE})*"
+    for match in re.finditer(f"({url})|(?i:{pinned})", text):
         before = text[max(match.start() - _LONGEST_ENTRY, 0) : match.start()]
-        if not only_installs or re.search(r"install|uv add", _last_command(before)):
-            yield match.start(), "pin", match[1], None
-
-
-def _last_command(text: str) -> str:
-    return text.replace("\\\n", " ").rpartition("\n")[2]
-
-
-def _git_urls(text: str, name: str) -> Iterator[_Found]:
-    """A URL with no ref means the default branch."""
-    for match in re.finditer(rf"git\+\S{{1,200}}/{name}(?:\.git)?(?:@({_REF}))?(?![\w/.-])", text):
-        yield match.start(), "pin", "", match[1] or "HEAD"
-    for match in re.finditer(rf"/{name}/archive/(?:refs/\w+/)?({_REF})\.(?:zip|tar\.gz)", text):
-        yield match.start(), "pin", "", match[1]
+        command = before.replace("\\\n", " ").rpartition("\n")[2]
+        entry = parse_entry(match[0], match.span(), "word", None)
+        is_meant = match[1] or not needs_install or re.search(r"install|uv add", command)
+        if entry and is_meant and (entry.specifier or entry.ref):
+            yield match.start(), "pin", entry.specifier, entry.ref
 
 
 def _clones(text: str, name: str) -> Iterator[_Found]:
@@ -105,18 +136,17 @@ def _images(text: str, name: str) -> Iterator[_Found]:
         yield match.start(), "image", "", "latest"
 
 
-def _entries(text: str, name: str) -> Iterator[_Found]:
-    """The library's table in a lock file, or its line or table in a project file."""
+def _locked(text: str, name: str) -> Iterator[_Found]:
+    """The library's table in a lock file."""
     rest = rf"[\s\S]{{0,{_LONGEST_ENTRY}}}?"
     forms = (
-        rf"""^(?:name = "{name}"|\[[\w.-]+\.{name}\])$({rest})(?=^\[\[|^\[tool|^dependencies|\Z)""",
-        rf"""^name = "{name}"$((?:\n.+){{1,2}})""",
-        rf"""^[ -]*name: {name}$((?:\n.+){{1,2}})""",
+        rf"""^name = "{name}"$({rest})(?=^\[\[|^\[tool|^dependencies|\Z)""",
+        rf"""^(?:name = "{name}"|[ -]*name: {name})$((?:\n.+){{1,2}})""",
         rf"""^ *"?{name}"? *[=:] *(\{{[^{{}}]*\}}|["'].*)""",
     )
     for match in re.finditer("|".join(forms), text, re.MULTILINE):
         body = match[match.lastindex or 0].replace("?", " ")
-        settings = dict(reversed(_SETTING.findall(body if body[:1] not in "\"'" else "")))
+        settings = dict(reversed(re.findall(_SETTING, body if body[:1] not in "\"'" else "")))
         version = settings.get("version", "") if settings else body.strip("\"' ")
         ref = next((settings[key] for key in _REF_SETTINGS if key in settings), None)
         commit = re.search(r'(?:#|resolved_reference = ")([0-9a-f]{7,40})"', body)
@@ -124,7 +154,5 @@ def _entries(text: str, name: str) -> Iterator[_Found]:
             ref = commit[1]
         elif "git" in settings and not version:
             ref = ref or "HEAD"
-        # Poetry's `^0.3.0` and `~0.3.0` both mean any 0.3 release.
-        version = re.sub(r"^[~^](?=\d)", "~=", version)
         if version or ref:
-            yield match.start(), "pin", version, ref
+            yield match.start(), "lock", version, ref

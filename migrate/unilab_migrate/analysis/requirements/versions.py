@@ -7,17 +7,15 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
-from packaging.specifiers import InvalidSpecifier, SpecifierSet
-
 from unilab_migrate.analysis.requirements import pins
 from unilab_migrate.engine import copies
 from unilab_migrate.engine.project import Project
-from unilab_migrate.syntax.kinds import DOCS
 from unilab_migrate.syntax.specifiers import FAR_FUTURE, within
 
 if TYPE_CHECKING:
     from unilab_migrate.syntax.dependencies import Dependency
     from unilab_migrate.syntax.fragment import Fragment
+    from unilab_migrate.syntax.source import SourceFile
 
 # The user's word comes first. Then what is in the tree outranks what is asked for, and that
 # outranks what happens to be around.
@@ -58,19 +56,11 @@ class Sighting(NamedTuple):
 
     def within(self, specifier: str) -> bool | None:
         """Whether all (True) or none (False) of the versions that it allows match."""
-        allowed = self._allowed()
-        return None if allowed is None else within(allowed, specifier)
-
-    def _allowed(self) -> SpecifierSet | None:
         if self.is_branch:
-            return SpecifierSet(f"=={FAR_FUTURE}")
-        if re.search(r"\d{20}", self.version + ("" if self.commit else self.ref or "")):
-            return None
+            return within(FAR_FUTURE, specifier)
         exact = _RELEASE.match(self.ref or "") or _RELEASE.match(self.version.lstrip("= "))
-        try:
-            return SpecifierSet(f"=={exact[1]}" if exact else self.version) or None
-        except InvalidSpecifier:
-            return None
+        allowed = exact[1] if exact and "|" not in self.version else self.version
+        return within(allowed, specifier) if allowed else None
 
 
 class Verdict(NamedTuple):
@@ -90,24 +80,8 @@ def sightings(project: Project, library: str) -> list[Sighting]:
 
 def requirements_on(project: Project, *names: str) -> Iterator[tuple[Fragment, Dependency]]:
     """The project's own requirements on these distributions, with a version or without."""
-    from unilab_migrate.syntax.dependencies import dependencies, embedded_lists
-
-    spellings = "|".join(name.replace("-", "[-_]") for name in names)
-    listed = re.compile(
-        rf"""(?m)(?<![\w.$-])(?:{spellings})(?:\.git|-\d|["']?[ \t]*(?:[\[(<>=!~@;,#&\\\]]|\r?$))"""
-        rf"""|(?:install|add|--with) .*(?<![\w.$-])(?:{spellings})["']?[ \t]""".encode()
-    )
-    vendored = tuple(f"{f}/" for name in names for f in copies.vendored_folders(project, name))
-    for file in project.everything:
-        is_program = file.kind == "python" and not file.name.endswith("setup.py")
-        if file.kind in (*DOCS, "lock") or (is_program and b"# /// script" not in file.data):
-            continue
-        data = file.searchable().lower()
-        is_named = any(name.partition("-")[0].encode() in data for name in names)
-        if is_named and listed.search(data) and not str(file.path).startswith(vendored):
-            for fragment in file.fragments():
-                for listing in (fragment, *embedded_lists(fragment)):
-                    yield from ((listing, e) for e in dependencies(listing) if e.name in names)
+    for file in _own_files(project, project.everything, *names):
+        yield from pins.requirements_in(file, *names)
 
 
 def settle(found: Sequence[Sighting], judge: Callable[[Sighting], bool | None]) -> Verdict:
@@ -135,8 +109,13 @@ def _copies(project: Project, library: str) -> Iterator[Sighting]:
 
 
 def _written(project: Project, library: str) -> Iterator[Sighting]:
-    vendored = tuple(f"{folder}/" for folder in copies.vendored_folders(project, library))
-    for file in project.containing(library, library.capitalize()):
-        if not (vendored and str(file.path).startswith(vendored)):
-            for pin in pins.read(file, library):
-                yield Sighting(library, pin.kind, f"{file.name}:{pin.line}", pin.version, pin.ref)
+    for file in _own_files(project, project.containing(library, library.capitalize()), library):
+        for pin in pins.pins_in(file, library):
+            yield Sighting(library, pin.kind, f"{file.name}:{pin.line}", pin.version, pin.ref)
+
+
+def _own_files(project: Project, files: list[SourceFile], *libraries: str) -> list[SourceFile]:
+    """Less those of a vendored copy, whose requirements are the library's own."""
+    folders = (folder for name in libraries for folder in copies.vendored_folders(project, name))
+    vendored = tuple(f"{folder.as_posix()}/" for folder in folders)
+    return [file for file in files if not file.full_name.startswith(vendored)]

@@ -10,7 +10,7 @@ from unilab_migrate.migrations.rl_imports import evidence, probes, settings
 from unilab_migrate.migrations.rl_imports.migration import RlMigration
 from unilab_migrate.migrations.rl_imports.strings import RlStrings
 from unilab_migrate.migrations.rl_imports.target import Simulator
-from unilab_migrate.operations.rule import MigrationRule, may_list_requirements
+from unilab_migrate.operations.rule import MigrationRule
 from unilab_migrate.syntax.kinds import DOCS
 from unilab_migrate.syntax.search import search_for
 
@@ -59,7 +59,7 @@ class RlImports(MigrationRule):
             may_call = file.kind in ("python", "notebook") or b"_target_" in data
             if may_call and _NEW_MODULE.search(data):
                 return True
-        if not may_list_requirements(file):
+        if not file.may_list_requirements():
             return False
         if file.kind == "yaml":  # Requirements stand in lists, and not in labels or comments.
             data = re.sub(rb"""(?m): +["']?unilab["']?\r?$|(?:^| )#.*""", b"", data)
