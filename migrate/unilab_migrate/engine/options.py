@@ -90,14 +90,15 @@ def read_options(pyproject: Path) -> Options:
         raise UsageError(f"{pyproject} could not be read: {error.strerror}") from None
     if b"unilab-migrate" not in data:
         return Options()
-    import tomlkit
+    from unilab_migrate.syntax.toml import BadToml, parse_toml
 
     try:
-        table = tomlkit.parse(data.decode("utf-8-sig")).unwrap()["tool"]["unilab-migrate"]
+        table = parse_toml(data.decode("utf-8-sig"))["tool"]["unilab-migrate"]
     except (KeyError, TypeError):
         return Options()
-    except (ValueError, RecursionError, tomlkit.exceptions.TOMLKitError) as error:
-        raise UsageError(f"{pyproject} is not valid TOML: {error}") from None
+    except (UnicodeError, BadToml) as error:
+        line = getattr(error, "line", 1)
+        raise UsageError(f"{pyproject} is not valid TOML at line {line}: {error}") from None
     if not isinstance(table, dict):
         raise UsageError(f"{pyproject}: [tool.unilab-migrate] must be a table")
     values = {key.replace("-", "_"): value for key, value in table.items()}

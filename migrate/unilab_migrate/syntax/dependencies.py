@@ -151,9 +151,9 @@ def parse_entry(text: str, span: Span, layout: str, group: Hashable) -> Dependen
     extras = tuple(re.findall(r"[\w.-]+", fields.get("extras") or ""))
     url, marker = fields.get("url") or "", fields.get("marker") or ""
     name = normalised(fields["name"])
-    found = Dependency(name, extras, specifier, url, marker, *span, layout, group, bool(hashed))
+    entry = Dependency(name, extras, specifier, url, marker, *span, layout, group, bool(hashed))
     ref = re.search(_REF_IN_URL, url) if url else None
-    return found._replace(ref=ref[1] or ref[2] or "HEAD") if ref else found
+    return entry._replace(ref=ref[1] or ref[2] or "HEAD") if ref else entry
 
 
 def _from_conda(specifier: str) -> str:

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from unilab_migrate.dotted import is_within, root
+from unilab_migrate.syntax.toml import BadToml, parse_toml
 
 MAX_BYTES = 2_000_000
 Step = dict[str, Any]
@@ -103,21 +104,18 @@ class RuleFile:
 
 
 def read_rule_file(path: Path) -> RuleFile:
-    import tomlkit
-
     try:
         if not path.is_file() or path.stat().st_size > MAX_BYTES:
             raise BadRuleFile(f"{path}: there is no such file of at most {MAX_BYTES // 10**6} MB")
         data = path.read_bytes()
         text = data.decode(json.detect_encoding(data)).replace("\r\n", "\n")
-        document = tomlkit.parse(text).unwrap()
+        document = parse_toml(text)
     except OSError as error:
         raise BadRuleFile(f"{path}: {error.strerror}") from None
     except UnicodeError:
         raise BadRuleFile(f"{path}: it is not UTF-8; save it as that") from None
-    except (ValueError, RecursionError, tomlkit.exceptions.TOMLKitError) as error:
-        line = getattr(error, "line", 1)
-        raise BadRuleFile(f"{path}:{line}: this is not valid TOML: {error}") from None
+    except BadToml as error:
+        raise BadRuleFile(f"{path}:{error.line}: this is not valid TOML: {error}") from None
     for place, fault in _faults(document):
         raise BadRuleFile(f"{path}:{_line_of(text, *place)}: {fault}")
     steps = {operation: document.get(operation, []) for operation in OPERATIONS}

@@ -1,4 +1,4 @@
-"""Where each key and value of a valid TOML document stands, which tomlkit does not tell."""
+"""Where each key and value of a valid TOML document stands, which no parser tells."""
 
 from __future__ import annotations
 
