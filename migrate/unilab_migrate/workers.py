@@ -30,7 +30,8 @@ class Workers:
     def __init__(self) -> None:
         method = "fork" if sys.platform == "linux" else "spawn"
         self._context: Any = multiprocessing.get_context(method)
-        self._limit = cores()
+        # Pieces differ in length. With one more than there are cores, a long one starts early.
+        self._limit = min(cores() + 1, _MOST_AT_ONCE) if cores() > 1 else 1
         self._running: dict[Connection, multiprocessing.Process] = {}
         self._results: dict[Connection, Any] = {}
 

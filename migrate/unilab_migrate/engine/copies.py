@@ -10,7 +10,7 @@ from urllib.parse import unquote
 from unilab_migrate.engine.project import Project
 from unilab_migrate.syntax.source import SourceFile
 
-_PACKAGING = ("setup.py", "pyproject.toml", "setup.cfg")
+PACKAGING = ("setup.py", "pyproject.toml", "setup.cfg")
 _VERSION = re.compile(r"""(?m)^(?:[ \t]*(?:__)?version(?:__)? *= *["']?)?(\d+\.\d[\w.+]*)""")
 
 
@@ -36,7 +36,7 @@ def is_the_project(project: Project, package: Path) -> bool:
     if _checkout(package) != project.root:
         return False
     named = re.compile(rf"""\bname *= *["']?{package.name}(?![\w.-])""")
-    if any(named.search(text_of(project.root / name)) for name in _PACKAGING):
+    if any(named.search(text_of(project.root / name)) for name in PACKAGING):
         return True
     programs = (file for file in project.everything if file.kind == "python")
     return all(file.path.is_relative_to(package) for file in programs)
@@ -130,6 +130,6 @@ def _checkout(package: Path) -> Path:
 def _version_in(package: Path) -> str:
     places = [package / name for name in ("version/version", "version.py", "__init__.py")]
     if package.name in _checkout(package).name.lower():
-        places += [_checkout(package) / name for name in _PACKAGING]
+        places += [_checkout(package) / name for name in PACKAGING]
     found = (_VERSION.search(text_of(place)) for place in places)
     return next((match[1] for match in found if match), "")

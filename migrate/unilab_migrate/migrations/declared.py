@@ -142,19 +142,10 @@ class Declared(MigrationRule):
             self._check_members(Members(migration))
         self._report_untraced(self._visited)
         for step in self._rules.steps["requirement"]:
-            from unilab_migrate.operations.requirement import replace_requirement
+            from unilab_migrate.operations.entries import Wanted
+            from unilab_migrate.operations.requirement import Requirements
 
-            self._note_unread_users()
-            replace_requirement(migration, self._listings, step["old"], step["new"])
-
-    def _note_unread_users(self) -> None:
-        """A file that this run does not edit keeps its imports, and so needs the old package."""
-        project = self.project
-        unread = (file for place in project.unread for file in place.files)
-        for file in (*project.context, *unread, *self.failures):
-            for package in self._migration.retired if file.kind in ("python", "notebook") else ():
-                if file.may_match(rb'(?m)^[ \t"]*(from|import) +%b\b' % package.encode()):
-                    self._migration.remaining.append(file.name)
+            Requirements(migration, self._listings, Wanted.parse(step["new"])).replace(step["old"])
 
     def _report_untraced(self, fragments: Sequence[Fragment]) -> None:
         """Report each old path that is left outside prose, on a line that has no finding yet."""

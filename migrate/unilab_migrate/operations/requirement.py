@@ -2,64 +2,136 @@
 
 from __future__ import annotations
 
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cached_property
 from typing import TYPE_CHECKING
 
-from unilab_migrate.analysis.requirements.versions import Sighting
 from unilab_migrate.operations import entries
 from unilab_migrate.operations.entries import Wanted
 from unilab_migrate.syntax.dependencies import Dependency, normalised
-from unilab_migrate.syntax.excerpt import CannotEmbed
+from unilab_migrate.syntax.excerpt import CannotEmbed, Edit
+from unilab_migrate.syntax.kinds import DOCS
+from unilab_migrate.syntax.specifiers import within
 
 if TYPE_CHECKING:
     from unilab_migrate.operations.migration import Migration
     from unilab_migrate.syntax.fragment import Fragment
 
-
-def replace_requirement(
-    migration: Migration, listings: dict[Fragment, list[Dependency]], old: str, new: str
-) -> None:
-    wanted = Wanted.parse(new)
-    for fragment, found in listings.items():
-        for entry in (entry for entry in found if entry.name == normalised(old)):
-            try:
-                _replace(migration, fragment, found, entry, wanted)
-            except CannotEmbed as reason:
-                migration.rule.manual(fragment, entry.start, f"require {wanted} by hand: {reason}")
+Listings = dict["Fragment", list[Dependency]]
+_USE_IN_CODE = rb"""(?m)^[ \t"]*(?:from|import) +%b\b|(?:import_module|__import__)\(f?["']%b\b"""
+_USE_IN_CONFIG = rb"(?m)^[^#\n]*(?:(?<![\w./-])%b\.\w|import %b\b)"
+_ALLOW_URLS = "allow-direct-references"
 
 
-def _replace(
-    migration: Migration,
-    fragment: Fragment,
-    found: list[Dependency],
-    entry: Dependency,
-    wanted: Wanted,
-) -> None:
-    name = normalised(wanted.name)
-    is_same = entry.name == name
-    if is_same and _is_met(entry, wanted):
-        return
-    if entry.hashed or entry.url or "::" in fragment.text[entry.start : entry.end]:
-        raise CannotEmbed("this entry has hashes, a URL or a channel")
-    new = wanted.in_place_of(entry, entry.extras)
-    is_listed = not is_same and any(
-        (other.name, other.group) == (name, entry.group) and other.marker in ("", entry.marker)
-        for other in found
-    )
-    if migration.remaining and not is_same:
-        why = f"{entry.name} stays required, as {migration.remaining[0]} uses it"
-        migration.rule.note(fragment, entry.start, why)
-        edits = [] if is_listed else [entries.adding(fragment, entry, new)]
-    elif is_listed:
-        edits = [entries.removing(fragment, entry.start - len(entry.flag), entry.end, entry.layout)]
-    else:
-        edits = [entries.replacing(fragment, entry, new)]
-    migration.rule.edit(fragment, entry.start, f"require {new}", *edits)
+class Requirements:
+    """Writes `wanted` into the lists of requirements that a rule has visited."""
 
+    def __init__(self, migration: Migration, listings: Listings, wanted: Wanted) -> None:
+        self._migration, self._rule = migration, migration.rule
+        self._listings, self._wanted = listings, wanted
+        self._allowing_urls: set[Fragment] = set()
 
-def _is_met(entry: Dependency, wanted: Wanted) -> bool:
-    if not {*wanted.extras} <= {*entry.extras}:
-        return False
-    if not wanted.version or wanted.version.startswith("@"):
-        return wanted.version in ("", f"@ {entry.url}")
-    allowed = Sighting(entry.name, "pin", "", entry.specifier)
-    return entry.specifier == wanted.version or bool(allowed.within(wanted.version))
+    def replace(self, old: str) -> None:
+        """Put it in place of each requirement on `old` that does not meet it yet."""
+        name = normalised(self._wanted.name)
+        for fragment, found in self._listings.items():
+            for entry in found:
+                if entry.name != normalised(old) or (entry.name == name and self._is_met(entry)):
+                    continue
+                with self._or_by_hand(fragment, entry):
+                    if entry.hashed or entry.url or "::" in fragment.text[entry.start : entry.end]:
+                        raise CannotEmbed("this entry has hashes, a URL or a channel")
+                    new = self._wanted.in_place_of(entry, entry.extras)
+                    if entry.name == name:
+                        edit = entries.replacing(fragment, entry, new)
+                        self._edit(fragment, entry, f"require {new}", edit)
+                        continue
+                    is_listed = any(
+                        (other.name, other.group) == (name, entry.group)
+                        and other.marker in ("", entry.marker)
+                        for other in found
+                    )
+                    self._succeed(fragment, entry, new, is_listed)
+
+    @cached_property
+    def still_needed(self) -> str | None:
+        """A place that may still need a retired package, be it excluded or unread."""
+        migration, project = self._migration, self._migration.project
+        if migration.remaining or not migration.retired:
+            return next(iter(migration.remaining), None)
+        package = f"(?:{'|'.join(migration.retired)})".encode()
+        unread = (file for place in project.unread for file in place.files)
+        faulty = (file for file in project.files if file.fault or file in self._rule.failures)
+        for file in (*faulty, *project.context, *unread):
+            use = _USE_IN_CODE if file.kind in ("python", "notebook") else _USE_IN_CONFIG
+            may_run = file.kind not in (*DOCS, "lock") and not migration.is_foreign(file)
+            if may_run and file.may_match(use % (package, package)):
+                return file.name
+        return next((name for name, _ in project.faults), None)
+
+    def _succeed(self, fragment: Fragment, entry: Dependency, new: Wanted, is_listed: bool) -> None:
+        """Put `new` in place of another distribution, or beside it while that is still needed."""
+        if self.still_needed:
+            message = (
+                f"{entry.name} stays required, so that the project still starts: "
+                f"{self.still_needed} uses it. Run the codemod again once nothing does."
+            )
+            self._rule.note(fragment, entry.start, message)
+            if not is_listed:
+                addition = entries.adding(fragment, entry, new)
+                self._edit(fragment, entry, f"require {new} too", addition)
+        elif is_listed:
+            start = entry.start - len(entry.flag)
+            removal = entries.removing(fragment, start, entry.end, entry.layout)
+            self._edit(fragment, entry, self._describe(entry, new.name), removal)
+        else:
+            replacement = entries.replacing(fragment, entry, new)
+            self._edit(fragment, entry, self._describe(entry, str(new)), replacement)
+
+    def _describe(self, old: Dependency, new: str) -> str:
+        return f"require {new}"
+
+    def _is_met(self, entry: Dependency) -> bool:
+        version = self._wanted.version
+        if not {*self._wanted.extras} <= {*entry.extras}:
+            return False
+        if not version or version.startswith("@"):
+            return version in ("", f"@ {entry.url}")
+        return entry.specifier == version or bool(within(entry.specifier, version))
+
+    @contextmanager
+    def _or_by_hand(self, fragment: Fragment, entry: Dependency) -> Iterator[None]:
+        try:
+            yield
+        except CannotEmbed as reason:
+            message = f"require {self._wanted} here by hand: {reason}"
+            self._rule.manual(fragment, entry.start, message)
+
+    def _edit(self, fragment: Fragment, entry: Dependency, message: str, *edits: Edit) -> None:
+        if entry.hashed:
+            message += ". This list has hashes, so change its source and compile it again."
+            self._rule.manual(fragment, entry.start, message)
+        elif self._migration.edit(fragment, entry.start, message, *edits):
+            has_url = any(" @ " in edit.text for edit in edits)
+            if has_url and isinstance(entry.group, tuple) and entry.group[0] == "project":
+                self._allow_urls(fragment)
+
+    def _allow_urls(self, pyproject: Fragment) -> None:
+        """Hatchling refuses to build a project that requires a URL, unless it is told to."""
+        text = pyproject.text
+        backend = re.search(r"""build-backend *= *["']hatchling""", text)
+        if not backend or pyproject in self._allowing_urls or _ALLOW_URLS in text:
+            return
+        self._allowing_urls.add(pyproject)
+        message = f"Hatchling needs {_ALLOW_URLS} = true in [tool.hatch.metadata] for a URL"
+        if table := re.search(r"(?m)^\[tool\.hatch\.metadata\].*\n", text):
+            edit = Edit(table.end(), table.end(), f"{_ALLOW_URLS} = true\n")
+        elif re.search(r"(?m)^ *(tool\.)?(hatch\.)?(metadata|hatch) *[.=]", text):
+            self._rule.manual(pyproject, backend.start(), message)
+            return
+        else:
+            gap = "\n" if text.endswith("\n") else "\n\n"
+            edit = Edit(len(text), len(text), f"{gap}[tool.hatch.metadata]\n{_ALLOW_URLS} = true\n")
+        self._rule.edit(pyproject, backend.start(), message, edit)

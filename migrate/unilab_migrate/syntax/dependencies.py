@@ -32,7 +32,7 @@ _BARE_URL = re.compile(
     r"(?:(?:-e|--editable)[ =]+)?(?P<url>[\w+]+://\S+)(?:\s+;\s*(?P<marker>.+))?"
 )
 _NAME_IN_URL = re.compile(
-    r"[#&]egg=([\w.-]+)|/([\w-]+)/archive/|/(\w+)-\d[^/]*\.(?:whl|tar\.gz)$"
+    r"[#&]egg=([\w.-]+)|/([\w-]+)/archive/(?!\w+-\d)[^#]*$|/(\w+)-\d[^/]*\.(?:whl|tar\.gz)$"
     r"|^git\+.*/([\w-]+)(?:\.git)?/?(?:@[^#]*)?$"
 )
 _REF_IN_URL = (

@@ -9,7 +9,7 @@ import tomlkit
 from tests.migrate.support import migrate, run, write_tree
 from unilab.rl.logging.metric_schema import metric_spec
 from unilab_migrate.migrations.rl_imports.metrics import NEW_TAGS
-from unilab_migrate.migrations.rl_imports.pins import NEEDS
+from unilab_migrate.migrations.rl_imports.requirements import NEEDS
 from unilab_migrate.operations.keywords import Calls
 from unilab_migrate.syntax.specifiers import overlap
 

@@ -200,5 +200,5 @@ class Extras:
 
 def _is_live(fragment: Fragment, offset: int) -> bool:
     """Not in a comment, nor in embedded code, which is read by itself."""
-    line = fragment.text[fragment.line_span(offset)[0] : offset]
-    return not re.search(r"(^|\s)#|^;", line) and not fragment.covered(offset)
+    is_ini_comment = fragment.text.startswith(";", fragment.line_span(offset)[0])
+    return not (is_ini_comment or fragment.in_comment(offset) or fragment.covered(offset))

@@ -7,20 +7,24 @@ import re
 from typing import TYPE_CHECKING
 
 from unilab_migrate.dotted import is_within
-from unilab_migrate.migrations.rl_imports import settings
 from unilab_migrate.names import NEW_PACKAGE, OLD_PACKAGE, NameMap, name_map, public_names
 from unilab_migrate.operations.migration import Migration
 from unilab_migrate.syntax.nodes import called_name
 
 if TYPE_CHECKING:
     from unilab_migrate.engine.rule import Rule
-    from unilab_migrate.migrations.rl_imports.evidence import Layout
-    from unilab_migrate.migrations.rl_imports.target import Simulator
+    from unilab_migrate.migrations.rl_imports.target import Layout, Simulator
     from unilab_migrate.operations.table import Name
     from unilab_migrate.syntax.fragment import Fragment
     from unilab_migrate.syntax.python import PythonFragment
     from unilab_migrate.syntax.source import SourceFile
 
+TIMEOUT_KEY = "inference_request_timeout_sec"
+_TIMEOUT_ADVICE = (
+    f"training.{TIMEOUT_KEY} is rejected now, as collectors no longer time out on it: delete it."
+)
+_TIMEOUT_OVERRIDE = re.compile(rf"""(?<![~\w])training\.{TIMEOUT_KEY}(?=["']?(?:=|$))""")
+_OLD_VARIABLE = re.compile(r"\bUNI_RL_[A-Z0-9_]+")
 _WRAPPER = "uni_rl.algos.rsl_rl.RslRlVecEnvWrapper"
 _UPSTREAM_ADAPTER = (
     "upstream's RslRlVecEnvAdapter takes no NumPy envs and gives no final observation, so "
@@ -77,23 +81,23 @@ class RlMigration(Migration):
         return self.layout.is_copied(file)
 
     def matters(self, text: str) -> bool:
-        return OLD_PACKAGE in text.lower() or NEW_PACKAGE in text or settings.TIMEOUT_KEY in text
+        return OLD_PACKAGE in text.lower() or NEW_PACKAGE in text or TIMEOUT_KEY in text
 
     def check_value(self, fragment: Fragment, start: int, end: int) -> None:
         if fragment.language == "inline":
             return
-        for hit in settings.TIMEOUT_OVERRIDE.finditer(fragment.text, start, end):
-            self.rejects_setting(fragment, hit.start(), settings.TIMEOUT_ADVICE)
-        for hit in settings.OLD_VARIABLE.finditer(fragment.text, start, end):
+        for hit in _TIMEOUT_OVERRIDE.finditer(fragment.text, start, end):
+            self.report_timeout(fragment, hit.start())
+        for hit in _OLD_VARIABLE.finditer(fragment.text, start, end):
             message = f"unilab reads no UNI_RL_* variable, so it ignores {hit[0]}"
             self.rule.note(fragment, hit.start(), message)
 
-    def rejects_setting(self, fragment: Fragment, offset: int, message: str) -> None:
-        """Report a setting that is gone. Beside the simulators, their scripts still take it."""
+    def report_timeout(self, fragment: Fragment, offset: int) -> None:
+        """Report the setting that is gone. Beside the simulators, their scripts still take it."""
         if self.target == "beside":
-            self.rejected_by_builders.append((fragment, offset, message))
+            self.rejected_by_builders.append((fragment, offset, _TIMEOUT_ADVICE))
         else:
-            self.rule.manual(fragment, offset, message)
+            self.rule.manual(fragment, offset, _TIMEOUT_ADVICE)
 
     def check_override(
         self, code: PythonFragment, method: ast.AST, offset: int, origin: str

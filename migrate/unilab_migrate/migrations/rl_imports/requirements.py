@@ -3,20 +3,20 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from unilab_migrate.migrations.rl_imports import pins
-from unilab_migrate.migrations.rl_imports.addon import is_installed_as_unilab, places_for
-from unilab_migrate.migrations.rl_imports.distribution import ADDON, default_requirement
-from unilab_migrate.migrations.rl_imports.evidence import IMPORTS_OLD_PACKAGE
+from unilab_migrate.migrations.rl_imports.distribution import (
+    ADDON,
+    default_requirement,
+    is_installed_as_unilab,
+    places_for,
+)
 from unilab_migrate.migrations.rl_imports.extras import OLD, OLD_EXTRA, REVISION_ADVICE, Extras
 from unilab_migrate.operations import entries
 from unilab_migrate.operations.entries import Wanted
+from unilab_migrate.operations.requirement import Listings, Requirements
 from unilab_migrate.syntax.dependencies import Dependency, dependencies, embedded_lists, normalised
-from unilab_migrate.syntax.excerpt import CannotEmbed, Edit
 from unilab_migrate.syntax.fragment import Fragment
 from unilab_migrate.syntax.kinds import DOCS
 from unilab_migrate.syntax.specifiers import overlap
@@ -24,8 +24,25 @@ from unilab_migrate.syntax.specifiers import overlap
 if TYPE_CHECKING:
     from unilab_migrate.migrations.rl_imports.migration import RlMigration
 
-_USE_IN_CODE = IMPORTS_OLD_PACKAGE.pattern + rb"""|(?:import_module|__import__)\(f?["']uni_rl\b"""
-_USE_IN_CONFIG = rb"(?m)^[^#\n]*(?:(?<![\w./-])uni_rl\.\w|import uni_rl\b)"
+#: What each target requires of the packages that its users also tend to pin.
+NEEDS = {
+    "here": {
+        "gymnasium": ">=1.1",
+        "numpy": ">=1.26",
+        "rsl-rl-lib": ">=5.0,<7",
+        "tensordict": ">=0.7",
+        "torch": ">=2.7",
+        "wandb": ">=0.22.3",
+    },
+    "upstream": {
+        "rsl-rl-lib": ">=5.0",
+        "tensorboard": ">=2.21",
+        "torch": ">=2.9,<2.15",
+        "unisim-core": ">=2.0",
+        "wandb": ">=0.22.3",
+    },
+}
+NEEDS["beside"] = NEEDS["here"]
 _REFRESH = {
     "uv.lock": "uv lock",
     "poetry.lock": "poetry lock",
@@ -36,7 +53,6 @@ _REFRESH = {
     "conda-lock.yaml": "conda-lock",
 }
 _LISTS_PINS = re.compile(r"(setup\.py|(env|conda)[^/]*\.ya?ml)$")
-_ALLOW_URLS = "allow-direct-references"
 _PIN_BY_HAND = {
     "upstream": (
         "raise this pin to {} once your envs are ported. {}, and in 1.4 the simulators went from "
@@ -58,17 +74,18 @@ _RENAMED_FORK = (
 )
 
 
-class Requirements:
-    def __init__(
-        self, migration: RlMigration, found: dict[Fragment, list[Dependency]], locks: list[Fragment]
-    ) -> None:
-        self._migration, self._rule = migration, migration.rule
-        self._found, self._locks = found, locks
-        self._allowing_urls: set[Fragment] = set()
+class RlRequirements(Requirements):
+    _migration: RlMigration
+
+    def __init__(self, migration: RlMigration, listings: Listings, locks: list[Fragment]) -> None:
+        given = migration.project.options.requirement
+        wanted = Wanted.parse(given) if given else default_requirement(migration.target)
+        super().__init__(migration, listings, wanted)
+        self._locks = locks
 
     def rewrite(self) -> None:
         migration = self._migration
-        old_extra = Extras(migration, self._found)
+        old_extra = Extras(migration, self._listings)
         if migration.target != "beside":
             self._replace_old(old_extra)
         elif migration.has_moved_code or migration.simulator.has_moved_paths:
@@ -76,9 +93,7 @@ class Requirements:
         else:
             return
         for lock in self._locks:
-            is_dropped = (
-                OLD in lock.text and migration.target != "beside" and not self._still_needed
-            )
+            is_dropped = OLD in lock.text and migration.target != "beside" and not self.still_needed
             if migration.first_edit or is_dropped:
                 command = _REFRESH.get(lock.file.path.name.lower(), "the tool that wrote it")
                 message = f"lock files are not edited: refresh this one with `{command}`"
@@ -99,7 +114,7 @@ class Requirements:
         self._check_neighbours(was_in_use=False)
         if self._would_replace_fork:
             return
-        for fragment, found in self._found.items():
+        for fragment, found in self._listings.items():
             is_fork = bool(found) and old_extra.is_unilab(fragment)
             for entry in places_for(ADDON if name == "unilab" else name, fragment, found, is_fork):
                 if name == "unilab":
@@ -130,10 +145,10 @@ class Requirements:
 
     def _replace_old(self, old_extra: Extras) -> None:
         was_in_use = self._migration.first_edit is not None or any(
-            entry.name == OLD for found in self._found.values() for entry in found
+            entry.name == OLD for found in self._listings.values() for entry in found
         )
-        for fragment, found in self._found.items():
-            keep = bool(found) and bool(self._still_needed)
+        for fragment, found in self._listings.items():
+            keep = bool(found) and bool(self.still_needed)
             lists: dict[object, list[Dependency]] = {}
             for entry in found:
                 if keep or not old_extra.is_in_dropped_extra(fragment, entry):
@@ -141,36 +156,12 @@ class Requirements:
             is_unilab = old_extra.is_unilab(fragment)
             for members in lists.values():
                 self._rewrite_list(fragment, members, keep, is_unilab)
-        if self._still_needed:
+        if self.still_needed:
             old_extra.keep()
         else:
             old_extra.remove()
         old_extra.report_revisions()
         self._check_neighbours(was_in_use or self._migration.first_edit is not None)
-
-    @cached_property
-    def _still_needed(self) -> str | None:
-        """A place that may still need the old package, be it excluded or unread."""
-        migration, project = self._migration, self._migration.project
-
-        def others() -> Iterator[str]:
-            unread = (file for place in project.unread for file in place.files)
-            faulty = (file for file in project.files if file.fault)
-            for file in (*faulty, *project.context, *unread):
-                is_code = file.kind in ("python", "notebook")
-                may_run = file.kind not in (*DOCS, "lock") and not migration.layout.is_copied(file)
-                if may_run and file.may_match(_USE_IN_CODE if is_code else _USE_IN_CONFIG):
-                    yield file.name
-            yield from (name for name, _ in project.faults)
-
-        return next(iter(migration.remaining), None) or next(others(), None)
-
-    @cached_property
-    def _wanted(self) -> Wanted:
-        given = self._migration.project.options.requirement
-        if given is None:
-            return default_requirement(self._migration.target)
-        return Wanted.parse(given)
 
     def _rewrite_list(
         self, fragment: Fragment, members: list[Dependency], keep: bool, is_unilab: bool
@@ -186,37 +177,8 @@ class Requirements:
                         self._raise_pin(fragment, entry, bool(old), keep and not old, is_unilab)
                     continue
                 covered = is_unilab or any(other.marker in ("", entry.marker) for other in new)
-                self._replace(fragment, entry, keep, covered)
+                self._succeed(fragment, entry, self._wanted.in_place_of(entry), covered)
                 new += [] if covered else [entry]
-
-    @contextmanager
-    def _or_by_hand(self, fragment: Fragment, entry: Dependency) -> Iterator[None]:
-        try:
-            yield
-        except CannotEmbed as reason:
-            message = f"require {self._wanted} here by hand: {reason}"
-            self._rule.manual(fragment, entry.start, message)
-
-    def _replace(self, fragment: Fragment, entry: Dependency, keep: bool, covered: bool) -> None:
-        new = self._wanted.in_place_of(entry)
-        if keep:
-            message = (
-                f"unilab-rl stays required, so that the project still starts: {self._still_needed} "
-                "uses it. Run the codemod again once nothing does."
-            )
-            self._rule.note(fragment, entry.start, message)
-            if not covered:
-                self._edit(
-                    fragment, entry, f"require {new} too", entries.adding(fragment, entry, new)
-                )
-        elif covered:
-            removal = entries.removing(
-                fragment, entry.start - len(entry.flag), entry.end, entry.layout
-            )
-            self._edit(fragment, entry, "unilab-rl is now part of unilab", removal)
-        else:
-            replacement = entries.replacing(fragment, entry, new)
-            self._edit(fragment, entry, f"unilab-rl is now part of {new}", replacement)
 
     def _raise_pin(
         self, fragment: Fragment, entry: Dependency, takes_over: bool, add_old: bool, is_own: bool
@@ -254,44 +216,20 @@ class Requirements:
             return
         if add_old:
             # Before 1.4, unilab or its extra brought unilab-rl along.
-            releases = self._migration.last_releases - {"1.4.15"}
-            version = f"<={pins.earliest(releases)}" if releases else ""
+            releases = sorted(self._migration.last_releases - {"1.4.15"}, key=_as_numbers)
+            version = f"<={releases[0]}" if releases else ""
             edits.insert(0, entries.adding(fragment, entry, Wanted(OLD, (), version, entry.marker)))
-            message += f", and unilab-rl{version} for as long as {self._still_needed} uses it"
+            message += f", and unilab-rl{version} for as long as {self.still_needed} uses it"
         self._edit(fragment, entry, message, *edits)
 
-    def _edit(self, fragment: Fragment, entry: Dependency, message: str, *edits: Edit) -> None:
-        if entry.hashed:
-            message += ". This list has hashes, so change its source and compile it again."
-            self._rule.manual(fragment, entry.start, message)
-        elif self._migration.edit(fragment, entry.start, message, *edits):
-            has_url = any(" @ " in edit.text for edit in edits)
-            if has_url and isinstance(entry.group, tuple) and entry.group[0] == "project":
-                self._allow_urls(fragment)
-
-    def _allow_urls(self, pyproject: Fragment) -> None:
-        """Hatchling refuses to build a project that requires a URL, unless it is told to."""
-        text = pyproject.text
-        backend = re.search(r"""build-backend *= *["']hatchling""", text)
-        if not backend or pyproject in self._allowing_urls or _ALLOW_URLS in text:
-            return
-        self._allowing_urls.add(pyproject)
-        message = f"Hatchling needs {_ALLOW_URLS} = true in [tool.hatch.metadata] for a URL"
-        if table := re.search(r"(?m)^\[tool\.hatch\.metadata\].*\n", text):
-            edit = Edit(table.end(), table.end(), f"{_ALLOW_URLS} = true\n")
-        elif re.search(r"(?m)^ *(tool\.)?(hatch\.)?(metadata|hatch) *[.=]", text):
-            self._rule.manual(pyproject, backend.start(), message)
-            return
-        else:
-            gap = "\n" if text.endswith("\n") else "\n\n"
-            edit = Edit(len(text), len(text), f"{gap}[tool.hatch.metadata]\n{_ALLOW_URLS} = true\n")
-        self._rule.edit(pyproject, backend.start(), message, edit)
+    def _describe(self, old: Dependency, new: str) -> str:
+        return f"unilab-rl is now part of {new}"
 
     def _check_neighbours(self, was_in_use: bool) -> None:
         """The pins that would keep the target from being installed."""
         ours = {
             f.file
-            for f, found in self._found.items()
+            for f, found in self._listings.items()
             if any(e.name in (OLD, "unilab") for e in found)
         }
         folders = {file.path.parent for file in ours if file.kind not in DOCS}
@@ -305,7 +243,7 @@ class Requirements:
                         self._check_pins(listing, was_in_use)
 
     def _check_pins(self, fragment: Fragment, was_in_use: bool) -> None:
-        needs = pins.NEEDS[self._migration.target]
+        needs = NEEDS[self._migration.target]
         for entry in dependencies(fragment):
             name = "torch" if re.fullmatch("pytorch(-[cg]pu)?", entry.name) else entry.name
             if name in needs and overlap(entry.specifier, needs[name]) is False:
@@ -319,3 +257,7 @@ class Requirements:
             r"[^/]/[^/@]+@(?!main\b|master\b|v?1\.[4-9])[^/]+$|unilab-(0|1\.[0-3])\.", url
         )
         return bool(pinned) and f"@ {url}" != self._wanted.version
+
+
+def _as_numbers(release: str) -> list[int]:
+    return [int(part) for part in release.split(".")]

@@ -3,13 +3,17 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
-from unilab_migrate.migrations.rl_imports import evidence, probes, settings
-from unilab_migrate.migrations.rl_imports.migration import RlMigration
-from unilab_migrate.migrations.rl_imports.strings import RlStrings
-from unilab_migrate.migrations.rl_imports.target import Simulator
+from unilab_migrate.migrations.rl_imports.migration import TIMEOUT_KEY, RlMigration
+from unilab_migrate.migrations.rl_imports.strings import (
+    RlStrings,
+    move_guards,
+    report_version_tests,
+)
+from unilab_migrate.migrations.rl_imports.target import IMPORTS_OLD_PACKAGE, Layout, Simulator
+from unilab_migrate.names import DATA, UPSTREAM_RELEASES
 from unilab_migrate.operations.rule import MigrationRule
 from unilab_migrate.syntax.kinds import DOCS
 from unilab_migrate.syntax.search import search_for
@@ -23,7 +27,7 @@ if TYPE_CHECKING:
     from unilab_migrate.syntax.yaml import YamlFragment
 
 # Projects on upstream say "unilab" in nearly every file, so more is asked before a parse.
-_HAS_OLD_WORD = search_for(("uni_rl", "uni-rl", "dp_initial_sync_tensors", settings.TIMEOUT_KEY))
+_HAS_OLD_WORD = search_for(("uni_rl", "uni-rl", "dp_initial_sync_tensors", TIMEOUT_KEY))
 _OLD_DISTRIBUTION = re.compile(rb"unilab[-_]+rl")
 _PINNED = re.compile(rb"""unilab["']?[ \t]*(?:[\[<>~!@(]|=[= "'{\d])""")
 _UNPINNED = re.compile(
@@ -42,7 +46,7 @@ class RlImports(MigrationRule):
 
     def __init__(self, entry: RuleEntry, project: Project) -> None:
         super().__init__(entry, project)
-        self._layout = evidence.Layout(project)
+        self._layout = Layout(project)
         self._mentioning: list[SourceFile] = []
         self._locks: list[Fragment] = []
 
@@ -73,12 +77,12 @@ class RlImports(MigrationRule):
 
     def visit_python(self, code: PythonFragment) -> None:
         super().visit_python(code)
-        probes.report_version_tests(self._migration, code)
+        report_version_tests(self._migration, code)
 
     def visit_yaml(self, document: YamlFragment) -> None:
         super().visit_yaml(document)
-        for offset in settings.timeout_keys(document):
-            self._migration.rejects_setting(document, offset, settings.TIMEOUT_ADVICE)
+        for offset in _timeout_keys(document):
+            self._migration.report_timeout(document, offset)
 
     def visit_lock(self, fragment: Fragment) -> None:
         self._locks.append(fragment)
@@ -93,20 +97,50 @@ class RlImports(MigrationRule):
             self._check_members(RlMembers(migration))
         for file in self._mentioning:
             is_left = file in self.failures or file.fault
-            if is_left and evidence.IMPORTS_OLD_PACKAGE.search(file.searchable()):
+            if is_left and IMPORTS_OLD_PACKAGE.search(file.searchable()):
                 migration.remaining.append(file.name)
-        probes.move_guards(migration)
+        move_guards(migration)
         if migration.target == "beside" and migration.has_moved_code:
             from unilab_migrate.migrations.rl_imports.plugins import Plugins
 
             Plugins(migration).report(self._python)
         if migration.target == "upstream" and not migration.simulator.fork:
-            from unilab_migrate.migrations.rl_imports.simulators import follow_simulators
-
-            follow_simulators(migration, self._mentioning)
+            self._follow_simulators()
         if migration.first_edit or self._listings or self._locks:
-            from unilab_migrate.migrations.rl_imports.requirements import Requirements
+            from unilab_migrate.migrations.rl_imports.requirements import RlRequirements
 
-            Requirements(migration, self._listings, self._locks).rewrite()
+            RlRequirements(migration, self._listings, self._locks).rewrite()
         if self.findings and self._why:
             self.summary = f"target {migration.target}: {self._why}"
+
+    def _follow_simulators(self) -> None:
+        """Carry the project over the changes to upstream's own API, which `derive` has listed."""
+        from unilab_migrate.engine.user_rules import from_rule_file
+        from unilab_migrate.migrations.declared import Declared
+
+        entry = from_rule_file(DATA / f"upstream-{self._upstream_release()}.toml")
+        part = Declared(entry._replace(name=self.name), self.project)
+        part.findings, part.edits, part.failures = self.findings, self.edits, self.failures
+        part.run(self._mentioning, lambda *_: None)
+
+    def _upstream_release(self) -> str:
+        """The newest, which `unilab>=1.4` installs, unless the project names an earlier one."""
+        from packaging.requirements import Requirement
+
+        first, newest = UPSTREAM_RELEASES
+        if given := self.project.options.requirement:
+            return newest if newest in Requirement(given).specifier else first
+        return first if self._migration.simulator.is_within(f">={first},<{newest}") else newest
+
+
+def _timeout_keys(document: YamlFragment) -> Iterator[int]:
+    """Where a config sets the timeout."""
+    if TIMEOUT_KEY not in document.text:
+        return
+    is_training_group = "training" in document.file.name.split("/")[:-1] or bool(
+        re.search(r"(?m)^# *@package +training *$", document.text)
+    )
+    for path, key, _ in document.walk():
+        in_training = path[-2:-1] == ("training",) or (len(path) == 1 and is_training_group)
+        if key and key.value in (f"training.{TIMEOUT_KEY}", TIMEOUT_KEY if in_training else None):
+            yield document.span(key)[0]

@@ -1,4 +1,4 @@
-"""Chooses the target, from whether the project uses upstream's simulators and which release."""
+"""Chooses the target, from which old packages the project holds, and its use of the simulators."""
 
 from __future__ import annotations
 
@@ -11,14 +11,16 @@ from typing import TYPE_CHECKING
 from unilab_migrate.names import NEW_PACKAGE, public_names, read_derived
 from unilab_migrate.syntax.kinds import DOCS
 from unilab_migrate.syntax.python import PythonFragment
+from unilab_migrate.syntax.specifiers import within
 
 if TYPE_CHECKING:
     from unilab_migrate.analysis.requirements.versions import Sighting
     from unilab_migrate.engine.project import Project
-    from unilab_migrate.migrations.rl_imports.evidence import Layout
+    from unilab_migrate.engine.rule import Rule
     from unilab_migrate.syntax.dependencies import Dependency
     from unilab_migrate.syntax.source import SourceFile
 
+IMPORTS_OLD_PACKAGE = re.compile(rb"(?m)^[ \t\"]*(?:from|import) +uni_rl\b")
 _OUR_EXTRAS = {"ray"}
 _IMPORTED_BY_NAME = re.compile(
     rb"""(?m)(?:^[ -]*(?:_target_|func): *["']?|^[^#\n]*(?:(?:import|run)_module\(["']|-m +))"""
@@ -27,6 +29,53 @@ _IMPORTED_BY_NAME = re.compile(
 _MAY_IMPORT = re.compile(rb"(?:from|import) +(unilab[\w.]*)(?: +import +(\([^)]*|[\w, ]*))?")
 _MOVED_PATH = re.compile(rb"unilab\.rl\.(?:adapters|algos|contracts|logging|runtime)\b")
 _OUR_VERSION = "+rl"
+
+
+class Layout:
+    """The old packages that the project's tree holds itself."""
+
+    def __init__(self, project: Project) -> None:
+        self._project = project
+
+    @cached_property
+    def sources(self) -> dict[str, SourceFile]:
+        """The whole project's Python files, by their path from the root's parent."""
+        return {f.rooted_name: f for f in self._project.everything if f.kind == "python"}
+
+    @cached_property
+    def owns_unilab_rl(self) -> bool:
+        return any("/unilab/rl/" in name or name.endswith("/unilab/rl.py") for name in self.sources)
+
+    def is_copied(self, file: SourceFile) -> bool:
+        return file.rooted_name.startswith(self._copies)
+
+    def report_copies(self, rule: Rule) -> None:
+        for folder in self._copies:
+            file = self.sources[f"{folder}__init__.py"]
+            if file.editable and (whole := next(file.fragments(), None)):
+                message = (
+                    "this is the project's own copy of uni_rl, which is left as it is while its "
+                    "importers move. Carry over any changes that you made to it, then delete it."
+                )
+                rule.manual(whole, 0, message)
+
+    @cached_property
+    def _copies(self) -> tuple[str, ...]:
+        """Folders that are imported as `uni_rl`, which `pkg/uni_rl` usually is not."""
+        folders = (
+            n[: -len("__init__.py")] for n in self.sources if n.endswith("/uni_rl/__init__.py")
+        )
+        if self._project.root.name == "uni_rl" and "uni_rl/__init__.py" in self.sources:
+            return ("uni_rl/",)
+        return tuple(
+            folder
+            for folder in folders
+            if f"{folder.removesuffix('uni_rl/')}__init__.py" not in self.sources
+            or any(
+                name.startswith(f"{folder}algos/") and IMPORTS_OLD_PACKAGE.search(file.data)
+                for name, file in self.sources.items()
+            )
+        )
 
 
 class Simulator:
@@ -111,7 +160,6 @@ class Simulator:
 
     def _is_upstreams(self, entry: Dependency, has_old: bool) -> bool:
         """Both projects are called `unilab`, and a URL or a bare name may stand for either."""
-        from unilab_migrate.analysis.requirements.versions import Sighting
         from unilab_migrate.migrations.rl_imports.distribution import is_own_repository
         from unilab_migrate.syntax.dependencies import normalised
 
@@ -119,7 +167,7 @@ class Simulator:
             return False
         if extras := set(map(normalised, entry.extras)):
             return extras.isdisjoint(_OUR_EXTRAS)
-        is_older = Sighting("unilab", "pin", "", entry.specifier).within("<1.4")
+        is_older = within(entry.specifier, "<1.4") if entry.specifier else None
         if is_older:
             return True
         given = (self._project.options.requirement or "").replace(" ", "")
