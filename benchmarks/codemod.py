@@ -10,6 +10,7 @@ import sys
 import tempfile
 from collections import Counter
 from collections.abc import Callable, Sequence
+from itertools import islice
 from pathlib import Path
 
 import unilab_migrate
@@ -17,14 +18,22 @@ from benchmarks import harness
 
 TOOL = Path(sys.executable).with_name("unilab-migrate")
 PROJECTS = ("unilab==1.3.5", "verl==0.9.1")
+#: Projects that need no change. They are added, in this order, until the tree is large enough.
+FILLERS = ("peft==0.17.1", "torchtune==0.6.1", "tianshou==1.2.0")
+LINES = 300_000
 OLD, NEW = "uni_rl.ipc.dp_launcher", "unilab.rl.runtime.distributed.launcher"
 
 
 def build_tree(folder: Path, checkouts: list[Path]) -> Path:
     skipped = shutil.ignore_patterns("__pycache__", "*.dist-info", ".git", "bin")
-    for source in [*map(harness.install, PROJECTS), *checkouts]:
-        shutil.copytree(source, folder / source.name, symlinks=True, ignore=skipped)
-    lines = sum(path.read_bytes().count(b"\n") for path in folder.rglob("*.py"))
+    lines, fillers = 0, map(harness.install, FILLERS)
+    sources = [*map(harness.install, PROJECTS), *checkouts]
+    while sources:
+        source = sources.pop()
+        copy = shutil.copytree(source, folder / source.name, symlinks=True, ignore=skipped)
+        lines += sum(path.read_bytes().count(b"\n") for path in copy.rglob("*.py"))
+        if not sources and lines < 0.97 * LINES:
+            sources += islice(fillers, 1)
     print(f"{lines:,} lines of Python")
     return folder
 
