@@ -131,7 +131,7 @@ def test_runs_are_undone_latest_first_across_their_paths(tmp_path):
 def test_undo_data_of_format_1_still_opens(tmp_path):
     write_tree(tmp_path, {"pkg/a.py": NEW})
     shutil.copytree(Path(__file__).parent / "undo_v1", tmp_path / ".unilab-migrate")
-    assert run("undo", tmp_path).exit_code == 0
+    assert run("undo", tmp_path, "--yes").exit_code == 0
     assert read_tree(tmp_path) == {"pkg/a.py": OLD.encode()}
 
 

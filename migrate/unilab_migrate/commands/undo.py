@@ -9,10 +9,11 @@ from typing import TYPE_CHECKING
 
 import click
 
+from unilab_migrate.engine.errors import UsageError
 from unilab_migrate.terminal import count, paint, plain
 
 if TYPE_CHECKING:
-    from unilab_migrate.engine.journal import Run
+    from unilab_migrate.engine.journal import Entry, Run
 
 
 @click.command(short_help="Take back the latest codemod run.")
@@ -20,7 +21,8 @@ if TYPE_CHECKING:
 @click.option(
     "--skip", is_flag=True, help="Give up on files that cannot be restored, and keep a copy."
 )
-def undo(path: Path, skip: bool) -> None:
+@click.option("--yes", is_flag=True, help="Apply undo data that was copied here, without asking.")
+def undo(path: Path, skip: bool, yes: bool) -> None:
     """Restore what the latest codemod run changed at or under PATH.
 
     A file that was edited, moved or deleted since is left as it is, and the exit status is then 1.
@@ -38,7 +40,8 @@ def undo(path: Path, skip: bool) -> None:
             return
         *earlier, latest = sorted({run.number for run in runs})
         runs = [run for run in runs if run.number == latest]
-        _confirm_unsealed(runs, path)
+        if not yes:
+            _confirm_unsealed(runs, path)
         elsewhere = {other for run in runs for other in run.companions()}
         restored, refused, copies = journal.undo(runs, path, skip)
         unfinished = [run for run in {*runs, *elsewhere} if run.folder.exists()]
@@ -76,11 +79,26 @@ def _own_runs(folders: list[Path], path: Path) -> list[Run]:
 
 
 def _confirm_unsealed(runs: list[Run], path: Path) -> None:
-    """A person should see what data of unknown origin would write. A script has asked for it."""
-    files = [entry.path for run in runs if not run.is_sealed() for entry in run.entries()]
-    if files and sys.stdin.isatty():
-        click.echo("This undo data was copied here, or is from an earlier release. It rewrites:")
-        for file in files:
-            if file.is_relative_to(path):
-                click.echo(f"  {plain(str(file))}")
-        click.confirm("Did you run that migration yourself?", abort=True)
+    """Show what data of unknown origin would write, and go on only with the user's word."""
+    can_ask = bool(sys.stdin) and sys.stdin.isatty()
+    doubtful = (run for run in runs if not run.is_sealed() and (can_ask or not run.is_in_place()))
+    entries = [each for run in doubtful for each in run.entries() if each.path.is_relative_to(path)]
+    if not entries:
+        return
+    click.echo("This undo data was copied here, or is from an earlier release. It would write:")
+    for entry in entries:
+        for line in _preview(entry):
+            click.echo(plain(line.expandtabs()))
+    if not can_ask:
+        raise UsageError("nothing was restored. If you ran that migration yourself, add --yes")
+    click.confirm("Did you run that migration yourself?", abort=True)
+
+
+def _preview(entry: Entry) -> list[str]:
+    from difflib import unified_diff
+
+    if not entry.is_as_migrated():
+        return [f"{entry.path} is not as that run left it, and stays as it is."]
+    versions = (entry.path.read_bytes(), entry.original)
+    now, then = (data.decode(errors="backslashreplace").split("\n") for data in versions)
+    return list(unified_diff(now, then, str(entry.path), str(entry.path), n=1, lineterm=""))

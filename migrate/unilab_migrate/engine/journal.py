@@ -29,6 +29,7 @@ from unilab_migrate.engine.git import Tracked
 
 FORMAT_VERSION = 1
 ARCHIVE, _DONE, _SEAL, _MANIFEST = "originals.zip", "done", "seal", "manifest.json"
+_MINUTE_NS = 60 * 10**9
 
 
 class Entry(NamedTuple):
@@ -36,6 +37,9 @@ class Entry(NamedTuple):
     original: bytes
     #: The digest of what the run wrote there.
     after: str
+
+    def is_as_migrated(self) -> bool:
+        return os.path.isfile(self.path) and _digest(self.path.read_bytes()) == self.after
 
 
 class Undone(NamedTuple):
@@ -63,8 +67,8 @@ class Run(NamedTuple):
         """Whether one of this user's runs may have been stopped while it wrote."""
         if os.path.exists(self.folder / _DONE) or self.why_foreign():
             return False
-        present = (entry for entry in self.entries() if os.path.isfile(entry.path))
-        return self.is_sealed() or any(_digest(e.path.read_bytes()) == e.after for e in present)
+        entries = self.entries()  # Data that cannot be read stops the run here.
+        return self.is_sealed() or any(entry.is_as_migrated() for entry in entries)
 
     def is_sealed(self) -> bool:
         """Whether this user's run wrote the archive, right here. No copy keeps its seal."""
@@ -74,6 +78,14 @@ class Run(NamedTuple):
             return is_mine and seal.read_bytes() == self._fingerprint()
         except OSError:
             return False
+
+    def is_in_place(self) -> bool:
+        """Whether the archive was written here during the run, which is named after its time.
+
+        That is all that data from before seals can show. No copy keeps the time of a file's change.
+        """
+        archive = self.folder / ARCHIVE
+        return archive.exists() and abs(archive.lstat().st_ctime_ns - self.number) < _MINUTE_NS
 
     def why_foreign(self) -> str | None:
         """Why this data cannot be from one of this user's runs."""
@@ -289,6 +301,8 @@ def _inside(base: Path, name: str) -> Path:
         raise ValueError(f"{name} leads out of the folder")
     if _is_in_repository_data(path):
         raise ValueError(f"{name} is version control's own")
+    if not NEVER_ENTERED.isdisjoint(PurePosixPath(name).parts[:-1]):
+        raise ValueError(f"{name} is in a folder that the codemod never edits")
     return path
 
 

@@ -5,6 +5,7 @@ import json
 import os
 import pty
 import shutil
+import time
 import zipfile
 
 import pytest
@@ -61,7 +62,7 @@ def test_a_copy_loses_its_seal_and_can_still_be_undone(tmp_path):
     command("codemod", tmp_path / "a", prelude=signal_at_replace(4, "SIGKILL"))
     shutil.copytree(tmp_path / "a", tmp_path / "b")
     assert run("codemod", tmp_path / "b").exit_code == 2
-    assert run("undo", tmp_path / "b").exit_code == 0
+    assert run("undo", tmp_path / "b", "--yes").exit_code == 0
     assert read_tree(tmp_path / "b") == before
 
 
@@ -72,8 +73,32 @@ def test_a_person_is_asked_before_unsealed_data_is_applied(tmp_path):
     os.write(keyboard, b"\n")
     asked = command("undo", tmp_path, stdin=terminal)
     os.close(keyboard), os.close(terminal)
-    assert (asked.returncode, "b.py" in asked.stdout) == (1, True)
+    assert (asked.returncode, "+# shipped" in asked.stdout) == (1, True)
     assert (tmp_path / "b.py").read_text() == "x = 1\n"
+
+
+@pytest.mark.parametrize("hours", [-1, 1])
+def test_a_script_must_vouch_for_downloaded_data(tmp_path, hours):
+    write_tree(tmp_path, {"b.py": "x = 1\n"})
+    folder = ship(tmp_path, "b.py", is_done=True)
+    claimed = time.time_ns() + hours * 3600 * 10**9
+    os.utime(folder / "originals.zip", ns=(claimed, claimed))
+    folder.rename(folder.with_name(str(claimed)))
+
+    refused = run("undo", tmp_path)
+    assert (refused.exit_code, "--yes" in refused.stderr) == (2, True)
+    assert "-x = 1\n+# shipped\n" in refused.stdout
+    assert (tmp_path / "b.py").read_text() == "x = 1\n"
+    assert run("undo", tmp_path, "--yes").exit_code == 0
+    assert (tmp_path / "b.py").read_text() == "# shipped\n"
+
+
+def test_a_script_undoes_what_a_release_without_seals_wrote_here(tmp_path):
+    write_tree(tmp_path, {"a.py": OLD})
+    run("codemod", tmp_path)
+    next(tmp_path.rglob("seal")).unlink()
+    assert run("undo", tmp_path).exit_code == 0
+    assert read_tree(tmp_path) == {"a.py": OLD.encode()}
 
 
 @pytest.mark.skipif(os.geteuid() != 0, reason="only root can give a folder away")
@@ -85,8 +110,10 @@ def test_another_user_s_data_is_ignored(tmp_path):
     assert (tmp_path / "b.py").read_text() == "x = 1\n"
 
 
-@pytest.mark.parametrize("name", [".git/config", "sub/.GIT/hooks/x", "sub/.git", ".hg/hgrc"])
-def test_version_control_s_files_are_never_written(tmp_path, name):
+@pytest.mark.parametrize(
+    "name", [".git/config", "sub/.GIT/hooks/x", "sub/.git", ".hg/hgrc", "env/site-packages/a.py"]
+)
+def test_version_control_s_and_installed_files_are_never_written(tmp_path, name):
     write_tree(tmp_path, {name: "mine\n"})
     ship(tmp_path, name)
     assert [run(verb, tmp_path).exit_code for verb in ("codemod", "undo")] == [2, 2]
