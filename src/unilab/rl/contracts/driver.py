@@ -36,25 +36,34 @@ class EnvDriver:
     """Gives an env the actions it wants, and returns float32 and bool tensors on `device`.
 
     Values are copied both ways, so an env may reuse its buffers or clip its actions in place.
+    With `initialize=False`, the caller starts the env with `initialize` or with `reset`.
     """
 
-    def __init__(self, env: Any, device: str | torch.device = "cpu") -> None:
+    def __init__(
+        self, env: Any, device: str | torch.device = "cpu", initialize: bool = True
+    ) -> None:
         self.env = env
         self.device = torch.device(device)
         self.num_envs = int(env.num_envs)
         self.action_dim = get_action_dim(env)
         self.obs_dim, self.critic_dim = get_obs_dims(env.obs_groups_spec)
-        state = env.init_state() if env.state is None else env.state
-        if "obs" not in state.obs:
-            raise EnvContractError(f"the env has no 'obs' group, only {sorted(state.obs)}")
-        sample = state.obs["obs"]
-        self.is_numpy = not isinstance(sample, Tensor)
-        self._env_device = "cpu" if self.is_numpy else getattr(env, "device", sample.device)
+        self.is_numpy = not hasattr(env, "device")  # Until its first observation settles it.
+        self.is_initialized = False
         self._latest: tuple[Tensor, Tensor] | None = None
+        if initialize or env.state is not None:
+            self.initialize()
+
+    def initialize(self) -> None:
+        """Call the env's `init_state`, unless it has a state already."""
+        self.is_initialized = True
+        state = self.env.init_state() if self.env.state is None else self.env.state
+        self._note_kind(state.obs)
 
     def reset(self) -> tuple[Tensor, Tensor]:
         """Restart every env, and return the actor's and the critic's input."""
-        self._latest = self._inputs(self.restart()[0])
+        groups, _ = self.restart()
+        self._note_kind(groups)
+        self._latest = self._inputs(groups)
         return self._latest
 
     def step(self, actions: Tensor) -> EnvStep:
@@ -109,6 +118,13 @@ class EnvDriver:
         """A copy of `value` of the kind, and on the device, that the env takes."""
         tensor = _copy(value, self._env_device, dtype)
         return tensor.numpy() if self.is_numpy else tensor
+
+    def _note_kind(self, groups: Mapping[str, Any]) -> None:
+        if "obs" not in groups:
+            raise EnvContractError(f"the env has no 'obs' group, only {sorted(groups)}")
+        sample = groups["obs"]
+        self.is_numpy = not isinstance(sample, Tensor)
+        self._env_device = "cpu" if self.is_numpy else getattr(self.env, "device", sample.device)
 
     def _inputs(self, groups: Mapping[str, Any]) -> tuple[Tensor, Tensor]:
         obs, critic = split_obs_dict(groups)

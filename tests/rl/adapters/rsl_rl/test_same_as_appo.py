@@ -8,8 +8,50 @@ import torch
 from tests.rl.adapters.rsl_rl.support import STEPS, config, make_runner
 from tests.rl.contracts.envs import Counter, make_counter
 from unilab.rl.algos.appo.behaviour import PolicyBehaviour
-from unilab.rl.algos.appo.models import weights_of
+from unilab.rl.algos.appo.models import build_models, weights_of
 from unilab.rl.runtime.collect.collector import Collector, CollectorJob
+
+
+class Choosy(Counter):
+    """Notes the calls that succeed. The method named by `needy` fails until `init_state`."""
+
+    def __init__(self, num_envs, overrides):
+        super().__init__(num_envs, overrides["kind"])
+        self.calls, self.needy = overrides["calls"], overrides["needy"]
+
+    def note(self, name):
+        assert self.state is not None or name != self.needy
+        self.calls.append(name)
+
+    def init_state(self):
+        self.note("init_state")
+        return super().init_state()
+
+    def reset(self, rows):
+        self.note("reset")
+        return super().reset(rows)
+
+    def step(self, actions):
+        self.note("step")
+        return super().step(actions)
+
+
+@pytest.mark.parametrize("kind", ["tensor", "numpy"])
+@pytest.mark.parametrize(
+    ("needy", "start"),
+    [
+        (None, ["reset"]),  # As every release of unilab-rl does.
+        ("reset", ["init_state", "reset"]),
+        ("step", ["reset", "init_state", "reset"]),
+    ],
+)
+def test_appo_starts_with_a_reset_alone_if_the_env_can(kind, needy, start):
+    overrides = {"kind": kind, "needy": needy, "calls": []}
+    job = CollectorJob(Choosy, overrides, partial(PolicyBehaviour, config(), 0.9), 3, 2, 2, 1, 3)
+    weights = weights_of(*build_models(config(), 2, 3, 1, "cpu"))
+    rollout = Collector(job).collect(weights).tensors
+    assert overrides["calls"] == [*start, "step", "step"]
+    assert rollout["obs"][1].tolist() == [[1, 0], [1, 1]]
 
 
 @pytest.mark.parametrize("kind", ["tensor", "numpy"])

@@ -29,7 +29,7 @@ class Behaviour(Protocol):
     """An algorithm's part in collecting. What its methods return as `Tensors` is delivered too."""
 
     def start(self, driver: EnvDriver) -> tuple[Tensor, Tensor]:
-        """The first input of the actor and of the critic."""
+        """Initialise or reset the env, and return the first input of the actor and the critic."""
 
     def load(self, inputs: Tensors) -> None:
         """Take what the learner published."""
@@ -125,14 +125,18 @@ class Collector:
         self._env = job.env_factory(job.num_envs, job.env_cfg_override)
         try:
             attach_nan_guard(self._env, job.nan_guard_cfg, job.nan_guard_factory)
-            self._driver = EnvDriver(self._env, device)
+            self._driver = EnvDriver(self._env, device, initialize=False)
             if self._driver.num_envs != job.num_envs:
                 raise EnvContractError(
                     f"the env factory was asked for {job.num_envs} envs, "
                     f"and made {self._driver.num_envs}"
                 )
-            self._obs, self._critic = self._behaviour.start(self._driver)
-            self._info: Mapping[str, Any] = getattr(self._env.state, "info", {})
+            try:
+                self._start()
+            except Exception:
+                if not self._may_need_init_state():
+                    raise
+                self._start(after_init_state=True)
             start = {"observation": self._obs, "critic_observation": self._critic}
             self._check(self._steps, start)
             self._reporter = Reporter(self._env)
@@ -168,6 +172,20 @@ class Collector:
             self._late_check.read(wait)
             self._reporter.complete(wait)
 
+    def _start(self, after_init_state: bool = False) -> None:
+        if after_init_state:
+            self._driver.initialize()
+        self._obs, self._critic = self._behaviour.start(self._driver)
+        self._info: Mapping[str, Any] = getattr(self._env.state, "info", {})
+
+    def _may_need_init_state(self) -> bool:
+        """APPO starts an env with `reset` alone, as a seed's episodes in unilab-rl depend on that.
+
+        An env that then cannot reset or take its first step is given `init_state` first.
+        """
+        is_at_start = self._steps <= self._job.first_step + 1
+        return is_at_start and self._env.state is None and not self._driver.is_initialized
+
     def _step(self) -> tuple[Tensors, EnvStep]:
         self._steps += 1
         began = time.perf_counter()
@@ -177,7 +195,14 @@ class Collector:
         else:
             self._check(self._steps, {"policy_action": (actions := row["actions"])}, row)
         acted = time.perf_counter()
-        step = self._driver.step(actions)
+        try:
+            step = self._driver.step(actions)
+        except Exception:
+            if not self._may_need_init_state():
+                raise
+            self._steps -= 1
+            self._start(after_init_state=True)
+            return self._step()
         self._reporter.add(step, acted - began, time.perf_counter() - acted)
         if not self._late_check:
             self._check(self._steps, _outcome(step), row)

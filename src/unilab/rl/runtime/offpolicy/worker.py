@@ -100,6 +100,7 @@ class GivenActions:
 
     def start(self, driver: EnvDriver) -> tuple[Tensor, Tensor]:
         # No reset: an env may have staggered its episodes as it initialised.
+        driver.initialize()
         obs, critic = split_obs_dict(driver.env.state.obs)
         return driver.observation(obs), driver.observation(critic)
 
