@@ -57,6 +57,7 @@ def snapshot(
             click.echo(f"Run {number} of 2: {shared.spelled(command)}", err=True)
             runs.append(job.record())
             _check_finite(runs[-1])
+            job = job.with_other_timing(runs[-1])
     first, second = runs
     comparison = compare(first, second)
     spread = spread_of(comparison, first.updates)

@@ -69,17 +69,22 @@ def _say_what_changed(snapshot: Snapshot, verdict: Verdict) -> None:
     from unilab_migrate.snapshots import causes
 
     before, now = snapshot.recording, verdict.now
-    versions = ", ".join(causes.changed_versions(before, now))
-    say(f"Packages: {versions or 'no version changed'}.")
+    for line in list(causes.changed_versions(before, now)) or ["No package's version changed"]:
+        say(f"{line}.")
     if before.device != now.device:
         say(f"Device: {before.device} -> {now.device}.")
     if deliberate := list(causes.deliberate_differences(before, now)):
         later = "" if verdict.status else " later in the run"
         say(f"Deliberate differences from unilab-rl that could apply{later}:")
-        for line in deliberate:
-            say(f"  - {line}.")
-    if verdict.difference:
-        say(f"Look at {causes.where_to_look(verdict.difference)}.")
+        for each in deliberate:
+            say(f"  - {each.description}.")
+    if not (gap := verdict.difference):
+        return
+    if likely := next((each for each in deliberate if each.explains(gap)), None):
+        say(f"Likely cause: {likely.description}.")
+        say(f"If you changed more than the library, also look at {causes.where_to_look(gap)}.")
+    else:
+        say(f"Look at {causes.where_to_look(gap)}.")
 
 
 def _conclusion(snapshot: Snapshot, verdict: Verdict) -> str:

@@ -6,6 +6,7 @@ import csv
 import re
 from collections.abc import Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 from packaging.specifiers import SpecifierSet
 from packaging.version import InvalidVersion
@@ -70,15 +71,26 @@ def why_runs_differ(first: Recording, second: Recording, gap: Gap | None) -> str
 
 
 def changed_versions(before: Recording, now: Recording) -> Iterator[str]:
-    for name in sorted({*before.versions, *now.versions}):
-        old, new = before.versions.get(name), now.versions.get(name)
-        if old and new and old != new:
-            yield f"{name} {old} -> {new}"
-        elif old != new:
-            yield f"{name} {old} no longer imported" if old else f"{name} {new} now imported"
+    old, new = before.versions, now.versions
+    if changed := sorted(name for name in old.keys() & new.keys() if old[name] != new[name]):
+        yield "Changed: " + ", ".join(f"{name} {old[name]} -> {new[name]}" for name in changed)
+    for label, one, other in (("Now imported", new, old), ("No longer imported", old, new)):
+        if names := sorted(one.keys() - other.keys()):
+            yield f"{label}: " + ", ".join(f"{name} {one[name]}" for name in names)
 
 
-def deliberate_differences(before: Recording, now: Recording) -> Iterator[str]:
+class Deliberate(NamedTuple):
+    description: str
+    #: Where it is sure to show: in the first "weights", the "first" gradient or a "later" one.
+    shows: str
+
+    def explains(self, gap: Gap) -> bool:
+        if gap.part == "weights":
+            return self.shows == "weights" and gap.is_first_step and not gap.only
+        return gap.part == "gradient" and self.shows == ("first" if gap.update == 1 else "later")
+
+
+def deliberate_differences(before: Recording, now: Recording) -> Iterator[Deliberate]:
     """Those fixes of `unilab-rl` that concern this algorithm and that release."""
     release = before.versions.get("unilab-rl")
     if release is None or not any(
@@ -89,7 +101,7 @@ def deliberate_differences(before: Recording, now: Recording) -> Iterator[str]:
         for row in csv.DictReader(stream, delimiter="\t"):
             is_used = any(re.search(row["trainers"], name) for name in before.trainers)
             if is_used and _is_among(release, row["releases"]):
-                yield f"{row['who']}: {row['now']}"
+                yield Deliberate(f"{row['who']}: {row['now']}", row["shows"])
 
 
 def _is_among(release: str, specifier: str) -> bool:

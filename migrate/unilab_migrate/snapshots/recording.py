@@ -28,6 +28,7 @@ _POLLS_PER_CENSUS = 20
 #: process that has made none, as a collector never does.
 _LINGER_SECONDS, _STRAGGLER_SECONDS = 2, 20
 _PATIENCE_SECONDS = 30
+_PAUSE_SECONDS = 1
 _SHOWN_LINES, _SHOWN_BYTES = 15, 4000
 # A package, a module or, as an editable install lists neither, the distribution's own name.
 _TOP_LEVEL_NAME = re.compile(r"\n(\w+)(?=/__init__\.py,|\.py,|-[^/\n]*/METADATA,|\n|$)")
@@ -50,6 +51,12 @@ class Job(NamedTuple):
     #: Seconds to wait for each update.
     timeout: float
     warn: Callable[[str], None]
+    #: Seconds for which each trainer is held up after its first update.
+    pause: float = 0
+
+    def with_other_timing(self, earlier: Recording) -> Job:
+        """Two runs of a race often end alike, so let any collector run ahead in the next one."""
+        return self._replace(pause=_PAUSE_SECONDS) if earlier.has_workers else self
 
     def record(self, noise: float = 0, noise_from: int = 1) -> Recording:
         """Raises `Failed`.
@@ -59,6 +66,7 @@ class Job(NamedTuple):
         probe = {
             "UPDATES": self.updates,
             "NOISE": f"{noise} {noise_from}",
+            "PAUSE": self.pause,
             "PROJECT": self.directory,
         }
         variables = {f"UNILAB_PROBE_{name}": str(value) for name, value in probe.items()}

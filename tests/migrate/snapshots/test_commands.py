@@ -176,7 +176,7 @@ def test_what_a_shell_deletes_or_overwrites_is_not_lost(project):
 
 
 def test_the_environment_s_own_sitecustomize_still_runs(project, monkeypatch):
-    write_tree(project, {"site/sitecustomize.py": "print('theirs ran')"})
+    write_tree(project, {"site/sitecustomize.py": "import torch; print('theirs ran')"})
     monkeypatch.setenv("PYTHONPATH", "site")
     assert "| theirs ran" in run("snapshot", sys.executable, "-c", "pass").stderr
 

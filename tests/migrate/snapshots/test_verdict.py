@@ -13,7 +13,7 @@ from torch import nn
 from unilab.rl.algos.common.optim import FusedAdam
 from unilab_migrate.engine.errors import UsageError
 from unilab_migrate.snapshots import causes
-from unilab_migrate.snapshots.comparison import compare, judge, spread_of
+from unilab_migrate.snapshots.comparison import Gap, compare, judge, spread_of
 from unilab_migrate.snapshots.recording import Log
 from unilab_migrate.snapshots.stored import Snapshot
 from unilab_migrate.snapshots.verdict import CANNOT_TELL, DIFFERENT, SAME, verdict_on
@@ -134,6 +134,15 @@ def test_a_real_change_is_found_at_its_update(job, change, update, words, roundi
     assert words in causes.describe(verdict.difference)
 
 
+def test_a_learners_warm_up_is_no_training(job):
+    def prepare_for_collection():
+        train(seed=5, updates=6)
+
+    before = snapshot_of(job(lambda: (prepare_for_collection(), train())))
+    verdict = verdict_on(before, job())
+    assert (verdict.status, verdict.agreeing) == (SAME, UPDATES)
+
+
 def test_a_run_that_ends_early_proves_nothing(job):
     verdict = verdict_on(snapshot_of(job()), job(updates=UPDATES - 1))
     assert (verdict.status, verdict.agreeing) == (CANNOT_TELL, UPDATES - 1)
@@ -211,16 +220,20 @@ def test_a_damaged_snapshot_is_refused(job, tmp_path, change, cause):
 def test_deliberate_differences_follow_the_algorithm_and_the_release(job):
     run = job(updates=1).record()
 
-    def listed(release, trainer):
+    def listed(release, trainer, explaining=None):
         before = run._replace(versions={"unilab-rl": release}, trainers=[trainer])
-        return " ".join(
-            causes.deliberate_differences(before, run._replace(versions={"unilab": "1"}))
-        )
+        found = causes.deliberate_differences(before, run._replace(versions={"unilab": "1"}))
+        gap = explaining and Gap(*explaining, "weight", 0.01, True)
+        return " ".join(each.description for each in found if not gap or each.explains(gap))
 
     assert "not from zeros" in listed("1.4.15", "uni_rl.algos.appo.runner")
     assert "not from zeros" not in listed("1.4.6", "uni_rl.algos.appo.runner")
     assert "recurrent" not in listed("1.4.6", "uni_rl.algos.appo.runner")
     assert "recurrent" in listed("1.2.1", "uni_rl.algos.rsl_rl_ppo")
+    appo = "uni_rl.algos.appo.runner"
+    assert listed("1.4.15", appo, (1, "gradient")).endswith("not from zeros")
+    assert listed("1.4.15", appo, (21, "gradient")).startswith("APPO: the collector waits")
+    assert listed("1.4.15", appo, (1, "step")) == listed("1.4.6", appo, (1, "gradient")) == ""
 
 
 def test_each_deliberate_difference_is_in_the_docs():

@@ -6,7 +6,7 @@ probe runs in the user's environment: it needs only Python 3.8 and, once they im
 
 from __future__ import annotations
 
-import contextlib
+import importlib.machinery
 import importlib.util
 import os
 import sys
@@ -70,16 +70,14 @@ def _start(folder: str) -> None:
 
 
 def _run_hidden_sitecustomize() -> None:
-    """The environment may have a module of this name too."""
+    """The environment may have a module of this name too, which may even import torch."""
     here = os.path.dirname(__file__)
-    sys.path[:] = [entry for entry in sys.path if entry != here]
-    this = sys.modules.pop(__name__)
-    try:
-        with contextlib.suppress(ModuleNotFoundError):
-            importlib.import_module(__name__)
-    finally:
-        sys.modules.setdefault(__name__, this)
-        sys.path.append(here)
+    others = [entry for entry in sys.path if entry != here]
+    sys.path[:] = [*others, here]
+    spec = importlib.machinery.PathFinder.find_spec(__name__, others)
+    if spec and spec.loader:
+        sys.modules[__name__] = module = importlib.util.module_from_spec(spec)
+        spec.loader.exec_module(module)
 
 
 if __name__ == "sitecustomize":

@@ -24,6 +24,8 @@ if TYPE_CHECKING:
 #: Of a larger tensor, at most this many evenly spaced elements are read.
 _MAX_ELEMENTS = 65_536
 _MAX_WAIT_SECONDS = 60
+#: Off-policy learners rehearse their updates on zeros in this method, and then take them back.
+_WARM_UP = "prepare_for_collection"
 
 
 def install(module: Any, folder: str) -> list[Any]:
@@ -56,6 +58,7 @@ class _Recorder:
         self._limit = int(os.environ["UNILAB_PROBE_UPDATES"])
         #: In a control run, the share by which weights move, and the first update that sees it.
         self.noise, self._noise_from = map(float, os.environ["UNILAB_PROBE_NOISE"].split())
+        self._pause = float(os.environ.get("UNILAB_PROBE_PAUSE", 0))
         self.reset()
 
     def reset(self) -> None:
@@ -76,6 +79,8 @@ class _Recorder:
         if params[0].is_cuda and torch.cuda.is_current_stream_capturing():
             self.write(fault="it records a CUDA graph, whose steps cannot be seen: turn that off")
             self._wait_and_exit()
+        if not self._updates and any(frame.f_code.co_name == _WARM_UP for frame in _callers()):
+            return
         # An optimiser may call its base class's step, or that of another which it wraps.
         if step := self._open.get(id(params[0])):
             step[0] += 1
@@ -117,6 +122,8 @@ class _Recorder:
             self.write(setting=_setting(frames, new[0]))
         self._updates += 1
         self.write(update=[[self._numbers[id(param)][0], *values] for param, values in stepped])
+        if self._updates == 1:
+            time.sleep(self._pause)
         if self._updates == self._limit:
             self._wait_and_exit()
 
