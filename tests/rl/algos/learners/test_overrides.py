@@ -83,12 +83,27 @@ def test_sacs_action_is_never_nan():
 def test_an_exported_actor_takes_any_batch(kind, rows):
     learner = build(kind, width=64)
     train(learner)
-    policy, example = learner.actor.as_export_module(), torch.randn(rows, support.OBS)
+    policy, example = learner.as_export_module(), torch.randn(rows, support.OBS)
     any_batch = ({0: torch.export.Dim("batch")},)
     exported = torch.export.export(policy, (example,), dynamic_shapes=any_batch).module()
     for copy in (exported, torch.jit.trace(policy, example)):
         for obs in (torch.randn(7, support.OBS), torch.randn(4000, support.OBS)):
-            torch.testing.assert_close(copy(obs), learner.actor.explore(obs, True))
+            expected = learner.actor.explore(learner.normalize_obs(obs), True)
+            torch.testing.assert_close(copy(obs), expected)
+
+
+@off_policy
+def test_no_export_leaves_the_normaliser_out(kind):
+    learner = build(kind, obs_normalization=True)
+    train(learner)
+    with pytest.raises(ValueError, match=r"learner\.as_export_module"):
+        learner.actor.as_export_module()
+    obs, count = 5 * torch.randn(7, support.OBS), int(learner.obs_normalizer.count)
+    exported = torch.export.export(learner.as_export_module(), (obs,)).module()
+    expected = learner.actor.explore(learner.normalize_obs(obs), True)
+    torch.testing.assert_close(exported(obs), expected)
+    assert not torch.allclose(expected, learner.actor.explore(obs, True))
+    assert learner.obs_normalizer.count == count
 
 
 @each_size

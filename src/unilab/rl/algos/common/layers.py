@@ -11,6 +11,7 @@ from torch.nn import functional as F
 from torch.overrides import TorchFunctionMode
 
 from unilab.rl.algos.common import kernels
+from unilab.rl.contracts.errors import SettingError
 
 _HAS_ONEDNN = torch.backends.mkldnn.is_available() and "AVX" in get_cpu_capability()
 # Below these, a kernel's set-up costs more than it saves.
@@ -151,9 +152,16 @@ def run_layers(layers: Any, x: Tensor, exact: bool = False) -> Tensor:
 class ExportedPolicy(nn.Module):
     """An actor as a function from observations to deterministic actions, for ONNX and tracing."""
 
-    def __init__(self, actor: Any) -> None:
+    def __init__(self, actor: Any, normalizer: nn.Module | None = None) -> None:
         super().__init__()
-        self.base = actor
+        if normalizer is None and getattr(actor, "needs_normalizer", False):
+            raise SettingError(
+                "this actor was trained on normalised observations, and would be exported without "
+                "its normaliser. Use learner.as_export_module(), which takes raw observations"
+            )
+        self.base, self.normalizer = actor, normalizer
 
     def forward(self, obs: Tensor) -> Tensor:
+        if self.normalizer is not None:
+            obs = self.normalizer(obs, update=False)
         return self.base._exported_action(obs)

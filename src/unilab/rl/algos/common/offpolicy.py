@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from unilab.rl.algos.common import ranks
+from unilab.rl.algos.common.layers import ExportedPolicy
 from unilab.rl.algos.common.learner_base import Learner, LearnerOptionError, parameters_of
 from unilab.rl.algos.common.normalization import EmpiricalNormalization, batch_moments
 from unilab.rl.algos.common.recording import Tensors
@@ -101,6 +102,11 @@ class OffPolicyLearner(Learner):
             raise LearnerOptionError("use_whole_cycle_cuda_graph needs fp32 or bf16, not fp16")
         if self._cuda_option("use_whole_cycle_cuda_graph", wanted) and not self.scaler:
             self._enable_graphs()
+
+    def as_export_module(self) -> nn.Module:
+        """The whole policy, from raw observations to deterministic actions."""
+        normalizes = not isinstance(self.obs_normalizer, nn.Identity)
+        return ExportedPolicy(self.actor, self.obs_normalizer if normalizes else None)
 
     def normalize_obs(self, obs: Tensor, update: bool = False) -> Tensor:
         """The actor's view of `obs`, which with `update` first joins the running statistics."""

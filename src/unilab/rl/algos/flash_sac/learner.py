@@ -96,6 +96,7 @@ class FlashSACLearner(OffPolicyLearner):
         self.actor = network.FlashSACActor(
             actor_num_blocks, obs_dim, actor_hidden_dim, action_dim, *noise, device
         )
+        self.actor.needs_normalizer = obs_normalization
         head = (num_atoms, critic_min_v, critic_max_v)
         self.critic = network.FlashSACDoubleCritic(
             critic_num_blocks, critic_obs_dim + action_dim, critic_hidden_dim, *head, device=device

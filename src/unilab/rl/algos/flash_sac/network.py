@@ -41,6 +41,8 @@ class FlashSACActor(_Residual):
 
     zeta_cdf: Tensor
 
+    needs_normalizer = False
+
     def __init__(
         self,
         num_blocks: int,

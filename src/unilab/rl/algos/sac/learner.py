@@ -79,6 +79,7 @@ class SACLearner(OffPolicyLearner):
 
         policy = (actor_hidden_dim, log_std_max, log_std_min, use_tanh, use_layer_norm)
         self.actor = SACActor(obs_dim, action_dim, *policy, device)
+        self.actor.needs_normalizer = obs_normalization
         critic = (num_atoms, v_min, v_max, critic_hidden_dim, use_layer_norm, num_q_networks)
         # The target is initialised, not copied, because seeded runs count those random draws.
         self.qnet, self.qnet_target = (

@@ -33,6 +33,8 @@ class SACActor(nn.Module):
     action_scale: Tensor
     action_bias: Tensor
 
+    needs_normalizer = False
+
     def __init__(
         self,
         obs_dim: int,
