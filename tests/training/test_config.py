@@ -1,11 +1,13 @@
 import json
 
 import pytest
+import torch
 import yaml
 from hydra import compose, initialize
 from omegaconf import OmegaConf
 
-from tests.training.support import ALGORITHMS, RUNS, unilab
+from tests.training.support import ALGORITHMS, RUNS, tiny, train, unilab
+from unilab import load
 from unilab.rl.contracts.errors import UnilabError
 from unilab.training.config.merge import value_at
 from unilab.training.plan import plan_run
@@ -117,7 +119,12 @@ def test_the_printed_config_reads_back_the_same(tmp_path, algo):
         ("sac", "env=Hopper-v5", "env is a section"),
         ("sac", "algo.algo=ppo", "two algorithms: ppo and sac"),
         ("sac", "algo.algo_params.v_min=900", "v_min must be below v_max"),
-        ("sac", "algo.policy_frequency=2", "has no effect with algo.updates_per_step=1"),
+        ("sac", "algo.policy_frequency=2", "no effect without algo.updates_per_step above 1"),
+        ("sac", "algo.algo_params.amp_dtype=bf16", "no effect without training.use_amp=true"),
+        ("sac", "training.trace_thread_time=true", "no effect without training.trace_enabled"),
+        ("flashsac", "training.nvtx_profile_ranges=true", "no effect without --algo sac"),
+        ("ppo", "training.wandb_project=mine", "no effect without training.logger=wandb"),
+        ("appo", "training.nan_guard.buffer_size=3", "no effect without training.nan_guard.en"),
         ("sac", "training.replay_ingress_depth=3", "no longer does anything"),
         ("sac", "training.logger=csv", "one of tensorboard, wandb"),
         ("ppo", "algo.actor.hidden_dims=[4,0]", "above zero"),
@@ -297,10 +304,38 @@ def test_values_parse_as_hydras_do(text):
 
 
 @pytest.mark.parametrize(
-    "policy", [{"class_name": "ActorCriticRecurrent"}, {"actor_obs_normalization": True}]
+    "policy", [{"class_name": "StudentTeacher"}, {"actor_obs_normalization": True}]
 )
 def test_a_policy_section_that_was_never_obeyed_is_refused_but_its_old_run_opens(tmp_path, policy):
     with pytest.raises(UnilabError, match=f"policy.{next(iter(policy))} is"):
         config("ppo", config={"algo": {"policy": policy}})
     actor = old_config(tmp_path, algo="ppo", policy=policy)["actor"]
     assert (actor["class_name"], actor["obs_normalization"]) == ("rsl_rl.models.MLPModel", False)
+
+
+@pytest.mark.parametrize(("rnn_type", "gates"), [("gru", 3), ("lstm", 4)])
+def test_a_recurrent_policy_section_trains_recurrent_models_with_normalisers(
+    tmp_path, rnn_type, gates
+):
+    policy = {"class_name": "ActorCriticRecurrent", "actor_hidden_dims": [4], "rnn_type": rnn_type}
+    policy |= {"rnn_hidden_dim": 6, "rnn_num_layers": 2, "noise_std_type": "log"}
+    policy |= {"critic_obs_normalization": False}
+    algo = {"policy": policy, "empirical_normalization": True, "algorithm": {"num_mini_batches": 2}}
+    with pytest.warns(UserWarning, match="unilab-rl built MLPs"):
+        words = tiny("ppo", tmp_path / "run")
+        summary = train("ppo", "Pendulum-v1", config={"algo": algo}, overrides=words)
+    state = torch.load(summary["last_checkpoint"])
+    actor, critic = state["actor_state_dict"], state["critic_state_dict"]
+    assert actor["rnn.rnn.weight_hh_l1"].shape == (gates * 6, 6)
+    assert critic["rnn.rnn.weight_ih_l0"].shape == (gates * 6, 3)
+    assert actor["obs_normalizer.count"] > 0 and "obs_normalizer.count" not in critic
+    assert "distribution.log_std_param" in actor
+
+    del state["unilab_settings"]  # As a script saves it.
+    torch.save(state, tmp_path / "alone.pt")
+    with pytest.warns(UserWarning, match="no run_config.json"):
+        alone = load(tmp_path / "alone.pt")
+    assert alone([1, 0, 0]) == load(tmp_path / "run")([1, 0, 0])
+    assert old_config(tmp_path, algo="ppo", policy=policy)["actor"]["class_name"].endswith(
+        "MLPModel"
+    )

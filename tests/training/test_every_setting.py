@@ -9,7 +9,7 @@ import torch
 from tests.training.support import ALGORITHMS, tiny
 from unilab.rl.contracts.errors import UnilabError
 from unilab.training.config import schema
-from unilab.training.config.merge import leaves, setting_types, value_at
+from unilab.training.config.merge import leaves, merged, nested, setting_types, value_at
 from unilab.training.train import train
 
 # These say where or how a run is carried out. They must not change its numbers, and each has a
@@ -21,8 +21,8 @@ ELSEWHERE = (
     *("training.saved_replay_mb", "training.world_size", "training.transport", "training.ray"),
     *("training.collector_metrics_interval", "training.max_", "training.eval_"),
 )
-# A GPU's, which are off elsewhere, with a warning.
-FOR_CUDA = ("compile", "cuda_graph", "use_amp", "nvtx")
+# rsl-rl compiles on a CPU too, which takes minutes.
+ELSEWHERE += ("algo.torch_compile_mode",)
 # Under these, no setting lies idle behind another.
 _ON_POLICY = [
     f"algo.algorithm.{word}"
@@ -98,7 +98,7 @@ def test_every_setting_takes_effect_or_is_refused(tmp_path, algo):
     cfg = json.loads((first / "run_config.json").read_text())["config"]
     idle, effective = [], []
     for key, kind in setting_types(schema.root(algo)):
-        if key.startswith(ELSEWHERE) or key in ("env", "reward") or any(w in key for w in FOR_CUDA):
+        if key.startswith(ELSEWHERE) or key in ("env", "reward"):
             continue
         value = another(key, value_at(cfg, key))
         if value is None:
@@ -112,3 +112,31 @@ def test_every_setting_takes_effect_or_is_refused(tmp_path, algo):
     assert idle == EXPECTED_IDLE[algo], idle
     assert {"algo.seed on a fresh run", "algo.seed on a resume"} <= set(effective)
     assert len(effective) > 30
+
+
+@pytest.mark.parametrize(
+    ("algo", "key"),
+    [
+        ("ppo", "algo.algorithm.enable_compile"),
+        ("appo", "algo.algorithm.use_whole_cycle_cuda_graph"),
+        ("sac", "training.use_amp"),
+        ("flashsac", "algo.algo_params.use_compile"),
+    ],
+)
+def test_on_a_cpu_ones_own_cuda_switch_is_refused_and_an_inherited_one_is_off(tmp_path, algo, key):
+    def run(name, *words, **request):
+        return train(algo, "Pendulum-v1", overrides=tiny(algo, tmp_path / name, *words), **request)
+
+    for request in ({"config": nested({key: True})}, {}):
+        with pytest.raises(UnilabError, match=f"{key} needs CUDA, and this run is on cpu"):
+            run("refused", *[f"{key}=true"] * (not request), **request)
+    assert not (tmp_path / "refused").exists()
+
+    with pytest.warns(UserWarning, match=f"off on cpu, as they need CUDA: {key}"):
+        run("stock", config=nested({key: True, "defaults_from": "unilab-rl"}))
+    record = json.loads((path := tmp_path / "stock/run_config.json").read_text())
+    assert value_at(record["config"], key) is False
+
+    path.write_text(json.dumps(merged([record, nested({f"config.{key}": True})])))
+    with pytest.warns(UserWarning, match=f"off on cpu, as they need CUDA: {key}"):
+        assert run("more", "algo.max_iterations=5", resume=path.parent)["status"] == "completed"

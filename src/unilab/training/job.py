@@ -64,7 +64,7 @@ class Job:
         )
         resume = str(plan.checkpoint) if plan.checkpoint else None
         done = (plan.state or {}).get("iteration", 0)
-        device = _device(cfg["training"])
+        device = device_of(cfg["training"])
         return cls(cfg, folder, resume, done, rank, device, plan.changed, plan, callback)
 
     @cached_property
@@ -142,7 +142,8 @@ class Job:
         return {"dp_sync": sync, "collector_cpu_ids": pinned}
 
 
-def _device(training: Config) -> str:
+def device_of(training: Config) -> str:
+    """The device that this process learns on."""
     device = resolve_torch_device_alias(training["device"] or get_default_device())
     if training["world_size"] == 1 or device == "cpu":
         return device

@@ -21,6 +21,7 @@ from unilab.rl.runtime.process.startup import import_quickly
 from unilab.training import simulator
 from unilab.training.config import trust
 from unilab.training.config.budgets import refuse_spent_budget
+from unilab.training.config.effect import turn_off_cuda_switches
 from unilab.training.config.grpo import Function
 from unilab.training.config.record import record_entries
 from unilab.training.envs import Env, vector_size
@@ -81,8 +82,9 @@ def train(
     _refuse_what_cannot_be_watched(plan, callback)
     _choose_transport(plan)
     import_quickly(["torch"])  # Only now, so that a mistyped key is reported at once.
-    from unilab.training.job import Job
+    from unilab.training.job import Job, device_of
 
+    turn_off_cuda_switches([plan.cfg, plan.public], plan.own_keys, device_of(plan.cfg["training"]))
     summary: dict[str, Any] = {"status": "failed"}
     if context.current_dp_rank():
         with open(os.devnull, "w") as nowhere, redirect_stdout(nowhere):

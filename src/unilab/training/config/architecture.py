@@ -24,6 +24,11 @@ def settings_from_weights(algo: str, state: State) -> Config:
     return {"algo": models}
 
 
+def recurrent_models(state: State) -> Config:
+    """rsl-rl's recurrent models in a PPO checkpoint, which only a record could name otherwise."""
+    return {"algo": {role: _rnn(state[f"{role}_state_dict"]) for role in ("actor", "critic")}}
+
+
 def rates_from_optimizers(algo: str, state: State) -> Config:
     """The learning rates and weight decay that the run was given, or else has come to."""
 
@@ -52,6 +57,18 @@ def _mlp(weights: State) -> Config:
     return {
         "hidden_dims": [len(layer) for layer in _matching(weights, r"mlp\.\d+\.weight")[:-1]],
         "obs_normalization": "obs_normalizer._mean" in weights,
+    }
+
+
+def _rnn(weights: State) -> Config:
+    if not (layers := _matching(weights, r"rnn\.rnn\.weight_hh_l\d+")):
+        return {}
+    rows, width = layers[0].shape
+    return {
+        "class_name": "rsl_rl.models.RNNModel",
+        "rnn_type": "lstm" if rows == 4 * width else "gru",  # Four gates, or three.
+        "rnn_hidden_dim": width,
+        "rnn_num_layers": len(layers),
     }
 
 

@@ -74,14 +74,3 @@ def check_combinations(cfg: Mapping[str, Any]) -> None:
                 f"a rollout of {rows} steps is too small for "
                 f"algo.algorithm.num_mini_batches={algo['algorithm']['num_mini_batches']}"
             )
-
-
-def refuse_idle_frequencies(cfg: Mapping[str, Any], asked: Mapping[str, Any]) -> None:
-    """These count the updates within one iteration, so one update leaves them nothing to skip."""
-    for name in ("policy_frequency", "target_frequency"):
-        algo = cfg["algo"]
-        if name in (asked.get("algo") or {}) and algo.get(name, 1) > 1 == algo["updates_per_step"]:
-            raise SettingError(
-                f"algo.{name}={algo[name]} has no effect with algo.updates_per_step=1, as it "
-                "counts the updates within an iteration: raise that too"
-            )

@@ -24,6 +24,12 @@ UNUSED_ALGORITHM_KEYS = (
     "warmup_strict_iters",
 )
 POLICY_KEYS_READ = ("actor_hidden_dims", "critic_hidden_dims", "activation", "init_noise_std")
+_RNN_KEYS = ("rnn_type", "rnn_hidden_dim", "rnn_num_layers")
+_DISTRIBUTIONS = "rsl_rl.modules.distribution"
+_RECURRENT_NOTE = (
+    "policy.class_name ActorCriticRecurrent builds recurrent models. unilab-rl built MLPs for it: "
+    "to repeat such a run or load its checkpoints, write ActorCritic"
+)
 
 
 def normalize_ppo_train_cfg(train_cfg: Mapping[str, Any]) -> dict[str, Any]:
@@ -38,8 +44,12 @@ def normalize_ppo_train_cfg(train_cfg: Mapping[str, Any]) -> dict[str, Any]:
 
     if not ("actor" in cfg and "critic" in cfg) and (policy := cfg.pop("policy", None)) is not None:
         normalize = bool(cfg.get("empirical_normalization"))
-        _refuse_other_models(policy, normalize)
-        cfg.update(_take_models(policy, normalize))
+        if str(policy.get("class_name")).rpartition(".")[2] == "ActorCriticRecurrent":
+            cfg.update(_take_recurrent_models(policy, normalize))
+            warnings.warn(_RECURRENT_NOTE, stacklevel=2)
+        else:
+            _refuse_other_models(policy, normalize)
+            cfg.update(_take_models(policy, normalize))
         dropped += [f"policy.{key}" for key, value in policy.items() if value != "ActorCritic"]
         groups = cfg.get("obs_groups") or {}
         if "actor" not in groups and (default := groups.pop("default", None)):
@@ -79,7 +89,7 @@ def _take_models(policy: dict[str, Any], normalize: bool) -> dict[str, dict[str,
     }
     actor_dims = policy.pop("actor_hidden_dims", [512, 256, 128])
     distribution = {
-        "class_name": "rsl_rl.modules.distribution.GaussianDistribution",
+        "class_name": f"{_DISTRIBUTIONS}.GaussianDistribution",
         "init_std": float(policy.pop("init_noise_std", 1.0)),
         "std_type": "scalar",
     }
@@ -87,3 +97,21 @@ def _take_models(policy: dict[str, Any], normalize: bool) -> dict[str, dict[str,
         "actor": shared | {"hidden_dims": actor_dims, "distribution_cfg": distribution},
         "critic": shared | {"hidden_dims": policy.pop("critic_hidden_dims", list(actor_dims))},
     }
+
+
+def _take_recurrent_models(policy: dict[str, Any], normalize: bool) -> dict[str, dict[str, Any]]:
+    """The same for `ActorCriticRecurrent`, with each key read as rsl-rl 2 and 3 read it."""
+    models = _take_models(policy, normalize)
+    del policy["class_name"]
+    if "rnn_hidden_size" in policy and "rnn_hidden_dim" not in policy:  # Its name up to rsl-rl 2.2.
+        policy["rnn_hidden_dim"] = policy.pop("rnn_hidden_size")
+    memory = {key: policy.pop(key) for key in _RNN_KEYS if key in policy}
+    for role, model in models.items():
+        model.update(memory, class_name="rsl_rl.models.RNNModel")
+        if isinstance(own := policy.pop(f"{role}_obs_normalization", None), bool):
+            model["obs_normalization"] = own
+    distribution = models["actor"]["distribution_cfg"]
+    distribution["std_type"] = policy.pop("noise_std_type", None) or "scalar"
+    if policy.pop("state_dependent_std", False):
+        distribution["class_name"] = f"{_DISTRIBUTIONS}.HeteroscedasticGaussianDistribution"
+    return models
