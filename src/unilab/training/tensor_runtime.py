@@ -1,4 +1,4 @@
-"""Checks an off-policy config's queue and batch sizes before anything is built."""
+"""Checks an off-policy config's batch sizes before anything is built."""
 
 from typing import Any
 

@@ -10,16 +10,10 @@ from unilab.rl.logging.runtime_manifest_schema import (
     validate_runtime_manifest,
 )
 
-INGRESS_COUNTERS = """ingress_depth ingress_slot_rows published_sequence release_sequence occupancy
-high_water_occupancy backpressure_waits early_returns dropped_batches closed_returns stop_returns"""
-FLIGHT_COUNTERS = "queue_depth publication_lag max_in_flight max_publication_lag"
 MANIFEST = {
     "schema_version": RUNTIME_MANIFEST_SCHEMA_VERSION,
-    "inference_ring_capacity": 1,
     "collector_metrics_interval": 1,
     "collector_backend_device": None,
-    "inference_flight": dict.fromkeys(FLIGHT_COUNTERS.split(), 0),
-    "replay_ingress": dict.fromkeys(INGRESS_COUNTERS.split(), 0) | {"backpressure_wait_s": 0.5},
     "backend_diagnostics": {
         "available": True,
         "backend_type": "mujoco",
@@ -47,7 +41,7 @@ def test_other_tags_are_refused(tag):
 def test_only_a_completed_run_needs_every_section():
     validate_runtime_manifest(MANIFEST, completed=True)
     validate_runtime_manifest({"schema_version": 2, "anything": object()})
-    with pytest.raises(ValueError, match="inference_ring_capacity is required"):
+    with pytest.raises(ValueError, match="collector_metrics_interval is required"):
         validate_runtime_manifest({"schema_version": 2}, completed=True)
 
 
@@ -55,13 +49,8 @@ def test_only_a_completed_run_needs_every_section():
     ("path", "value"),
     [
         ("schema_version", 1),
-        ("inference_ring_capacity", 0),
         ("collector_metrics_interval", True),
         ("collector_backend_device", ""),
-        ("inference_flight", []),
-        ("inference_flight.queue_depth", -1),
-        ("replay_ingress.occupancy", None),
-        ("replay_ingress.backpressure_wait_s", float("nan")),
         ("backend_diagnostics.available", "yes"),
         ("backend_diagnostics.diagnostics.graph.disable_reason", None),
     ],

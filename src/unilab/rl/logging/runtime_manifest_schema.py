@@ -1,6 +1,5 @@
 """The fields of a runtime manifest that tools may rely on. Any others are free-form."""
 
-import math
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -24,29 +23,12 @@ _KINDS: dict[str, Callable[[Any], bool]] = {
     "a non-empty string": _is_name,
     "a non-empty string or null": lambda value: value is None or _is_name(value),
     "a positive integer": lambda value: type(value) is int and value > 0,
-    "a non-negative integer": lambda value: type(value) is int and value >= 0,
-    "a finite non-negative number": lambda value: (
-        isinstance(value, int | float) and not isinstance(value, bool) and 0 <= value < math.inf
-    ),
 }
 
 # A run that failed early may lack these.
 _FIELDS_OF_COMPLETED_RUNS = {
-    "inference_ring_capacity": "a positive integer",
     "collector_metrics_interval": "a positive integer",
     "collector_backend_device": "a non-empty string or null",
-    "inference_flight": "a mapping",
-    "replay_ingress": "a mapping",
-}
-
-_COUNTERS = {
-    "inference_flight": ("queue_depth", "publication_lag", "max_in_flight", "max_publication_lag"),
-    "inference_memory_budget": ("ipc_event_count",),
-    "replay_ingress": (
-        *("ingress_depth", "ingress_slot_rows", "published_sequence", "release_sequence"),
-        *("occupancy", "high_water_occupancy", "backpressure_waits", "dropped_batches"),
-        *("early_returns", "closed_returns", "stop_returns"),
-    ),
 }
 
 
@@ -60,12 +42,6 @@ def validate_runtime_manifest(manifest: Mapping[str, Any], *, completed: bool = 
             raise ManifestError(f"runtime_manifest.{key} is required")
         if completed or manifest.get(key) is not None:
             _field(manifest, kind, key)
-    for section, counters in _COUNTERS.items():
-        if isinstance(manifest.get(section), Mapping):
-            for counter in counters:
-                _field(manifest, "a non-negative integer", section, counter)
-    if manifest.get("replay_ingress") is not None:
-        _field(manifest, "a finite non-negative number", "replay_ingress", "backpressure_wait_s")
     if manifest.get("backend_diagnostics") is not None:
         _check_backend(manifest, "backend_diagnostics")
 

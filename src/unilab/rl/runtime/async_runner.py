@@ -243,7 +243,10 @@ class AsyncRunner(ABC):
 
     def _claim_folder(self, run: Run) -> None:
         folder, done = Path(run.log_dir), self.completed_iterations
-        log_folder.claim(folder, None if run.resumed is None else done)
+        # An off-policy runner has its settings in its learner's attributes, not in `rl_cfg`.
+        learner = getattr(getattr(self, "learner", None), "__dict__", {})
+        settings = self.env_name, self.env_cfg_overrides, self.num_envs, self.seed, self.rl_cfg
+        log_folder.claim(folder, None if run.resumed is None else done, (*settings, learner))
         if run.log.earlier_steps:
             from unilab.rl.logging.events import discard_from  # Collectors never need protobuf.
 

@@ -11,12 +11,7 @@ from typing import Any
 from unilab.rl.contracts.errors import SettingError
 
 TRANSPORTS = ("shared_memory", "in_process")
-# Each `training.` limit's name in the manifest, its default and its maximum.
-_LIMITS = {
-    "inference_slot_capacity": ("inference_ring_capacity", 1, 16),
-    "collector_metrics_interval": ("collector_metrics_interval", 1, 10_000),
-    "replay_ingress_depth": ("replay_ingress_depth", 2, 16),
-}
+_MAX_METRICS_INTERVAL = 10_000
 
 
 def _is_node(section: Any) -> bool:
@@ -98,49 +93,28 @@ class CollectionOptions:
         )
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class RuntimeSettings:
-    """The sizes of an off-policy run's queues and batches. `configured_*` is what a config gave."""
+    """The sizes of an off-policy run's batches, and the steps between its episode statistics."""
 
-    inference_slot_capacity: int
-    collector_metrics_interval: int
-    replay_ingress_depth: int
-    replay_ingress_slot_rows: int
     batch_size: int
     updates_per_step: int
     num_envs: int
-    configured_batch_size: int | None = None
-    configured_updates_per_step: int | None = None
-    configured_inference_slot_capacity: int | None = None
-    configured_collector_metrics_interval: int | None = None
-    configured_replay_ingress_depth: int | None = None
-    configured_replay_ingress_slot_rows: int | None = None
+    collector_metrics_interval: int = 1
 
     def __post_init__(self) -> None:
         for name in ("num_envs", "batch_size", "updates_per_step"):
             positive_int(getattr(self, name), f"algo.{name}")
-        for name, (_, _, maximum) in self._limits(self.num_envs).items():
-            positive_int(getattr(self, name), f"training.{name}", maximum)
-        for name in (*self._limits(self.num_envs), "batch_size", "updates_per_step"):
-            configured = getattr(self, f"configured_{name}")
-            if configured not in (None, getattr(self, name)):
-                raise SettingError(f"{name} is {getattr(self, name)}, but was set to {configured}")
-
-    @staticmethod
-    def _limits(num_envs: int) -> dict[str, tuple[str, int, int]]:
-        rows = "replay_ingress_slot_rows"
-        return {**_LIMITS, rows: (rows, num_envs, num_envs)}
+        interval = self.collector_metrics_interval
+        positive_int(interval, "training.collector_metrics_interval", _MAX_METRICS_INTERVAL)
 
     @classmethod
     def from_sections(
         cls, algo: Mapping[str, Any], training: Mapping[str, Any], num_envs: Any
     ) -> RuntimeSettings:
-        values: dict[str, Any] = {}
-        for name in ("batch_size", "updates_per_step"):
-            values[name] = values[f"configured_{name}"] = algo.get(name)
-        for name, (_, default, _) in cls._limits(num_envs).items():
-            given = values[f"configured_{name}"] = training.get(name)
-            values[name] = default if given is None else given
+        values: dict[str, Any] = {key: algo.get(key) for key in ("batch_size", "updates_per_step")}
+        if (interval := training.get("collector_metrics_interval")) is not None:
+            values["collector_metrics_interval"] = interval
         return cls(num_envs=num_envs, **values)
 
     @property
@@ -148,18 +122,10 @@ class RuntimeSettings:
         return self.batch_size * self.updates_per_step
 
     def manifest(self) -> dict[str, dict[str, Any]]:
-        limits: dict[str, dict[str, Any]] = {
-            label: {
-                "configured": getattr(self, f"configured_{name}"),
-                "default": default,
-                "effective": getattr(self, name),
-                "maximum": maximum,
+        return {
+            "learner_sampling": {
+                "effective_batch_size": self.batch_size,
+                "effective_updates_per_step": self.updates_per_step,
+                "effective_rows_per_sync": self.learner_sample_count,
             }
-            for name, (label, default, maximum) in self._limits(self.num_envs).items()
         }
-        limits["learner_sampling"] = {
-            "effective_batch_size": self.batch_size,
-            "effective_updates_per_step": self.updates_per_step,
-            "effective_rows_per_sync": self.learner_sample_count,
-        }
-        return limits

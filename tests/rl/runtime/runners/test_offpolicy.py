@@ -257,7 +257,7 @@ def test_values_reach_the_learner_and_unread_keys_are_named():
         ({}, {"devices": [0, 1]}, "CUDA_VISIBLE_DEVICES"),
         ({}, {"inference_request_timeout_sec": 30}, "use training.stall_timeout_s"),
         ({}, {"inference_transport": "cuda"}, "CUDA inference needs"),
-        ({}, {"replay_ingress_slot_rows": 5}, "no greater than 4"),
+        ({}, {"collector_metrics_interval": 10**5}, "no greater than 10000"),
         ({}, {"nan_guard": {"enable": True}}, "no setting enable"),
         ({}, {"torch_threads": {"threads": 2}}, "no setting threads"),
     ],

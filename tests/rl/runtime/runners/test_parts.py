@@ -87,9 +87,9 @@ def test_a_contradictory_placement_is_refused(request_):
 def test_runtime_settings_fill_in_defaults_and_check_bounds():
     config = OmegaConf.create({"algo": {"batch_size": 32, "updates_per_step": 4}, "training": {}})
     settings = resolve_runtime_settings(config, algo_name="SAC", num_envs=10)
-    assert (settings.learner_sample_count, settings.replay_ingress_slot_rows) == (128, 10)
-    config.training.replay_ingress_depth = 17
-    with pytest.raises(SettingError, match=r"SAC: training\.replay_ingress_depth .* 16, not 17"):
+    assert (settings.learner_sample_count, settings.collector_metrics_interval) == (128, 1)
+    config.training.collector_metrics_interval = 10_001
+    with pytest.raises(SettingError, match=r"SAC: training\.collector_metrics_\w+ .* 10000, not"):
         resolve_runtime_settings(config, algo_name="SAC", num_envs=10)
 
 
@@ -163,28 +163,39 @@ def test_a_new_run_in_a_used_folder_keeps_each_earlier_run_whole(tmp_path, name,
     assert (list(curves["Train/iteration"].values()), curves["mine"]) == ([1, 2], {0: 1})
 
 
-@pytest.mark.parametrize("rewritten", [None, "first", "second"])
+@pytest.mark.parametrize(
+    ("rewritten", "rate", "expected"),
+    [
+        (None, 0.2, None),  # Another script, which writes no config.
+        ("first", 0.1, "first"),  # The same command again.
+        (None, 0.1, "first"),
+        ("second", 0.2, "second"),
+        ("second", 0.1, "second"),
+    ],
+)
 @pytest.mark.parametrize("age", [-9e4, 0, 9e4])
-def test_a_scripts_config_stays_with_its_run_whatever_the_clock_says(tmp_path, age, rewritten):
+def test_a_scripts_config_stays_with_its_run_whatever_the_clock_says(
+    tmp_path, age, rewritten, rate, expected
+):
     config = tmp_path / "run_config.json"
     config.write_text("first")
-    os.utime(config, (time.time() - 5,) * 2)
-    log_folder.claim(tmp_path, None)
+    log_folder.claim(tmp_path, None, {"rate": 0.1, "env": object()})
     (tmp_path / "git").mkdir()
     for name in ("model_1.pt", "git/code.diff"):
         (tmp_path / name).touch()
         os.utime(tmp_path / name, (time.time() - age,) * 2)
     if rewritten:
         config.write_text(rewritten)
-    log_folder.claim(tmp_path, None)
+    os.utime(config, (time.time() + age,) * 2)
+    log_folder.claim(tmp_path, None, {"rate": rate, "env": object()})
     assert (tmp_path / "earlier_run_1/run_config.json").read_text() == "first"
     assert (tmp_path / "earlier_run_1/git/code.diff").exists()
-    assert (config.read_text() if config.exists() else None) == rewritten
+    assert (config.read_text() if config.exists() else None) == expected
 
 
 def test_a_config_of_unknown_origin_is_kept_on_both_sides(tmp_path):
     (tmp_path / "model_1.pt").touch()
     (tmp_path / "run_config.json").write_text("{}")
-    log_folder.claim(tmp_path, None)
+    log_folder.claim(tmp_path, None, {})
     kept = sorted(str(path.relative_to(tmp_path)) for path in tmp_path.rglob("run_config*"))
     assert kept == ["earlier_run_1/run_config.uncertain.json", "run_config.json"]

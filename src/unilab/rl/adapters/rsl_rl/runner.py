@@ -134,7 +134,8 @@ class TrainingStateOnPolicyRunner(OnPolicyRunner):
                 folder = Path(self.logger.log_dir)
                 stack.enter_context(locked(folder))
                 continues_from = started_at - 1 if started_at else None
-                log_folder.claim(folder, continues_from, self._saved_since_load)
+                settings = self.cfg, self.env.num_envs, getattr(self.env, "env", self.env)
+                log_folder.claim(folder, continues_from, settings, self._saved_since_load)
                 if started_at:
                     discard_from(folder, started_at)
             if not self._trains_after_counter:

@@ -9,6 +9,7 @@ from typing import Any
 from unilab.rl.contracts.env import EnvFactory
 from unilab.rl.contracts.errors import SettingError
 from unilab.rl.contracts.probe import probe_env_contract
+from unilab.rl.runtime.checkpoint import without_retired
 from unilab.rl.runtime.distributed.context import refuse_device_list
 from unilab.rl.runtime.ipc.replay_pipelines.device import require_offpolicy_replay_device
 from unilab.rl.runtime.nan_guard import NanGuardCfg
@@ -31,9 +32,7 @@ _READ_ELSEWHERE = {
     "actor_adapter_modules algo algo_log_name max_iterations save_interval load_run checkpoint "
     "resume",
     "training": "transport stall_timeout_s ray nan_guard torch_threads inference_transport "
-    "inference_slot_capacity collector_metrics_interval replay_ingress_depth "
-    "replay_ingress_slot_rows device logger log_dir log_root dp_collector_cpu_ids "
-    "replay_prefetch_mode",
+    "collector_metrics_interval device logger log_dir log_root dp_collector_cpu_ids",
 }
 
 
@@ -41,7 +40,8 @@ class OffPolicyConfig:
     """Hands out a config's values, and remembers which it has not been asked for."""
 
     def __init__(self, cfg: Any) -> None:
-        self.algo, self.training = as_plain(cfg.get("algo")), as_plain(cfg.get("training"))
+        sections = without_retired({name: as_plain(cfg.get(name)) for name in ("algo", "training")})
+        self.algo, self.training = sections["algo"], sections["training"]
         refuse_device_list(self.training.get("devices"))
         if self.training.get("inference_request_timeout_sec"):
             raise SettingError(

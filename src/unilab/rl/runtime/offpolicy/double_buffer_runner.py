@@ -44,9 +44,6 @@ from unilab.rl.runtime.streams import MetricsReadback, Readback, upload
 
 TRACE_FILE = "perfetto_offpolicy_timeline.json"
 _DISPLAY_NAMES = {"sac": "SAC", "flashsac": "FlashSAC"}
-# Lock step leaves one request in flight, and nothing queued behind it.
-_FLIGHT: dict[str, float] = {"queue_depth": 0, "action_backlog": 0, "max_action_backlog": 0}
-_FLIGHT |= {"in_flight": 1, "max_in_flight": 1, "publication_lag": 1, "max_publication_lag": 1}
 
 
 class DoubleBufferOffPolicyRunner(OffPolicyRunner):
@@ -124,7 +121,6 @@ class DoubleBufferOffPolicyRunner(OffPolicyRunner):
             "schema_version": RUNTIME_MANIFEST_SCHEMA_VERSION,
             "inference_owner": "learner",
             "inference_transport": placement.manifest(),
-            "inference_ring_capacity": _FLIGHT["max_in_flight"],
             "collector_transport": self.collection.describe(),
             "collector_backend_device": placement.env_device if on_gpu else None,
             "collector_tensor_native": on_gpu,
@@ -379,8 +375,6 @@ class DoubleBufferOffPolicyRunner(OffPolicyRunner):
             names = (path.with_suffix(f".{n}.json") if n > 1 else path for n in itertools.count(1))
             trace_path = str(run.log.trace.write_json(next(p for p in names if not p.exists())))
         manifest = self.runtime_manifest
-        manifest["inference_flight"] = dict(_FLIGHT)
-        manifest["replay_ingress"] = self._replay.ingress_diagnostics()
         if run.log.collected.backend_diagnostics is not None:
             manifest["backend_diagnostics"] = run.log.collected.backend_diagnostics
         validate_runtime_manifest(manifest, completed=True)
