@@ -18,10 +18,10 @@ from unilab_migrate.dotted import (
     prefixes_of,
     root,
 )
-from unilab_migrate.operations.migration import Migration, untraced
+from unilab_migrate.operations.findings import untraced
+from unilab_migrate.operations.migration import Migration
 from unilab_migrate.operations.move import paths
 from unilab_migrate.operations.move.renames import is_type_expression
-from unilab_migrate.operations.move_setting import MoveSettings
 from unilab_migrate.operations.rule import MigrationRule
 from unilab_migrate.operations.rule_table import RuleTable
 from unilab_migrate.syntax.fragment import Spans
@@ -32,6 +32,7 @@ if TYPE_CHECKING:
     from unilab_migrate.catalog import RuleEntry
     from unilab_migrate.engine.project import Project
     from unilab_migrate.engine.rule import Rule
+    from unilab_migrate.operations.move_setting import MoveSettings
     from unilab_migrate.syntax.fragment import Damage, Fragment
     from unilab_migrate.syntax.rule_file import RuleFile
     from unilab_migrate.syntax.source import SourceFile
@@ -96,12 +97,11 @@ class Declared(MigrationRule):
         super().__init__(entry, project)
         self._rules: RuleFile = entry.source
         self._migration = DeclaredMigration(self, self._rules)
-        settings = {step["old"]: step["new"] for step in self._rules.steps["move_setting"]}
-        self._settings = MoveSettings(self, settings)
+        self._moves_settings = bool(self._rules.settings)
         self._visited: list[Fragment] = []
         self._library_words = [word.encode() for word in self._rules.triggers]
         self._renamed, names = self._rules.renamed, self._migration.names
-        self._words = {leaf(old) for old in (*names.moves, *settings)}
+        self._words = {leaf(old) for old in (*names.moves, *self._rules.settings)}
         self._words.update(word for origin in names.homes for word in names.spellings(origin))
 
     def wants(self, file: SourceFile) -> bool:
@@ -113,6 +113,13 @@ class Declared(MigrationRule):
         if file.may_list_requirements() or self._renamed:
             return True
         return not self._words.isdisjoint(words_of(data))
+
+    @cached_property
+    def _settings(self) -> MoveSettings:
+        from unilab_migrate.analysis.config.schema import Schema
+        from unilab_migrate.operations.move_setting import MoveSettings
+
+        return MoveSettings(self, Schema(self.project, self._rules.settings))
 
     @cached_property
     def _is_in_use(self) -> bool:
@@ -128,13 +135,14 @@ class Declared(MigrationRule):
         self._migration.names.forget_modules()
         self._visited.append(fragment)
         super().read(fragment)
-        if fragment.language not in ("notebook", "cell", "markdown", "rst", "lock"):
-            self._settings.visit(fragment)
+        if self._moves_settings:
+            self._settings.reader.read(fragment)
 
     def finish(self) -> None:
         migration = self._migration
-        dotted_keys = (step["old"] for step in self._rules.steps["move_setting"])
-        self._visit_configs(*migration.stems, *(old for old in dotted_keys if "." in old))
+        self._visit_configs(*migration.stems, *(old for old in self._rules.settings if "." in old))
+        if self._moves_settings:
+            self._settings.finish()
         migration.names.forget_modules()
         if self._python:
             from unilab_migrate.operations.members import Members

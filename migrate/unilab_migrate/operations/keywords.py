@@ -7,12 +7,13 @@ from typing import Any
 from unilab_migrate.analysis.python.accesses import spelling
 from unilab_migrate.analysis.python.importers import words_of
 from unilab_migrate.dotted import is_class_name, leaf, parent
-from unilab_migrate.operations.mappings import remove_item
-from unilab_migrate.operations.migration import Migration, untraced
+from unilab_migrate.operations.findings import untraced
+from unilab_migrate.operations.migration import Migration
 from unilab_migrate.operations.positions import misfits
 from unilab_migrate.operations.receivers import Lineage, Receivers
 from unilab_migrate.syntax.excerpt import Edit
 from unilab_migrate.syntax.fragment import Fragment
+from unilab_migrate.syntax.mappings import remove_item
 from unilab_migrate.syntax.nodes import (
     FUNCTIONS,
     called_name,

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 
 from unilab_migrate.analysis.python.importers import Importers
 from unilab_migrate.dotted import leaf, root
+from unilab_migrate.operations.findings import untraced
 
 if TYPE_CHECKING:
     import ast
@@ -187,7 +188,3 @@ class Migration:
             f"{module} {fate}. Import each name that you need from its new module; "
             f"`unilab-migrate explain {module}.NAME` says which."
         )
-
-
-def untraced(old: str) -> str:
-    return f"the old name {old} still occurs here, and could not be traced"

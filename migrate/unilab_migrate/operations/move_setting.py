@@ -1,146 +1,203 @@
-"""Gives settings a new key in YAML, in interpolations and in Hydra overrides."""
+"""Moves and drops settings: in YAML, interpolations, Hydra overrides and Python."""
 
 from __future__ import annotations
 
-import ast
-import re
-from collections.abc import Iterator
-from functools import cache, cached_property
-from typing import TYPE_CHECKING, cast
+from collections.abc import Hashable, Iterable
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
-from unilab_migrate.analysis.config.keys import INTERPOLATION, Key, Mounts
-from unilab_migrate.dotted import is_within, leaf
-from unilab_migrate.operations.mappings import ByHand
-from unilab_migrate.operations.migration import untraced
-from unilab_migrate.syntax.excerpt import Edit
-from unilab_migrate.syntax.fragment import Spans
-from unilab_migrate.syntax.python import PythonFragment
+from unilab_migrate.analysis.config.reader import Reader
+from unilab_migrate.analysis.config.schema import PLACEHOLDER, OldKey, Schema
+from unilab_migrate.analysis.config.settings import Context, Site
+from unilab_migrate.dotted import is_within, parent
+from unilab_migrate.operations.findings import untraced
+from unilab_migrate.operations.setting_edits import Move, edits_for
+from unilab_migrate.syntax.mappings import ByHand
 
 if TYPE_CHECKING:
+    from unilab_migrate.analysis.config.mentions import Mention
     from unilab_migrate.engine.rule import Rule
-    from unilab_migrate.syntax.fragment import Fragment
-    from unilab_migrate.syntax.yaml import YamlFragment
+    from unilab_migrate.syntax.excerpt import Edit
 
-_BEFORE_OVERRIDE = re.compile(r"""(?:\A|[\s"'`(\[,])(\+\+?|~|)\Z""")
-#: Between two steps of a key, as code spells it: `a.b`, `a["b"]` or `a.get("b")`.
-_STEP = r"""(?:["'][\])])?(?:\.|\[["']|\.get\(["'])"""
+
+class Refusal(Exception):
+    """A site is left to a person. Unlike that of `ByHand`, the message says what to do."""
+
+
+@dataclass
+class Decision:
+    """A move, or with `move` None a deletion."""
+
+    move: Move | None
+    reason: str
+    notes: list[str] = field(default_factory=list)
 
 
 class MoveSettings:
-    def __init__(self, rule: Rule, moves: dict[str, str]) -> None:
-        self._rule = rule
-        self._strings = cache(_strings)
-        self._moves = dict(sorted(moves.items(), key=lambda move: -len(move[0])))
+    """`reader` is given every fragment first. A subclass may override the public methods."""
 
-    @cached_property
-    def _mounts(self) -> Mounts:
-        return Mounts(self._rule.project)
+    def __init__(self, rule: Rule, schema: Schema) -> None:
+        self.rule, self.schema, self.reader = rule, schema, Reader(schema)
+        self.index = self.reader.index
 
-    def visit(self, fragment: Fragment) -> None:
-        moves = {old: new for old, new in self._moves.items() if leaf(old) in fragment.text}
-        if not moves:
-            return
-        is_yaml = fragment.language == "yaml"
-        done = self._in_keys(cast("YamlFragment", fragment), moves) if is_yaml else set()
-        done |= self._in_interpolations(fragment, moves)
-        for old, new in moves.items():
-            for start in self._spellings(fragment, old):
-                if start not in done:
-                    done.add(start)
-                    self._in_text(fragment, start, old, new)
+    def finish(self) -> None:
+        mentions = self.reader.finish()
+        sites = [site for site in self.index.old_sites if self.is_ours(site)]
+        sites.sort(key=lambda site: (site.fragment.file.name, site.fragment.position(site.offset)))
+        self.apply(sites)
+        for mention in filter(self.is_ours, mentions):
+            self.handle_mention(mention)
 
-    def _in_keys(self, config: YamlFragment, moves: dict[str, str]) -> set[int]:
-        """Move a config's own keys. Returns where those that were dealt with start."""
-        from unilab_migrate.operations.yaml_moves import YamlMove, relocated
+    def is_ours(self, place: Site | Mention) -> bool:
+        return place.fragment.file.editable and not place.fragment.skipped(place.offset)
 
-        mount, done = self._mounts.of(config), set()
-        folders, planned = (*config.file.name.split("/")[:-1],), list[YamlMove]()
-        for path, key in config.keys().items():
-            own, start = _split(path), config.span(key)[0]
-            for old, new in moves.items():
-                is_named = _ends_with((*folders, *own), old) or _ends_with((*mount, *own), old)
-                if (*mount, *own) == _split(old) and _split(new)[: len(mount)] == mount:
-                    if not config.skipped(start):
-                        planned.append(YamlMove(path, _split(new)[len(mount) :], start, old, new))
-                elif (*mount, *own) == _split(old) or (
-                    is_named and "." in old and not _ends_with((*mount, *own), new)
-                ):
-                    self._report(config, start, old, new)
-                else:
-                    continue
-                done.add(start)
-        try:
-            edits = relocated(config, planned)
-        except ByHand as reason:
-            for move in planned:
-                message = f"move {move.old} to {move.new} by hand, as {reason}."
-                self._rule.manual(config, move.offset, message)
+    def advice(self, old: str) -> str:
+        """What a person should do about an old key."""
+        return f"write {new}" if (new := self.schema.moves[old]) else "delete it"
+
+    def tied_to(self, site: Site) -> Iterable[Site]:
+        """The sites that must stay as they are if this one does."""
+        return ()
+
+    def is_sure(self, site: Site, key: OldKey) -> bool:
+        """Whether the site is the setting, and no label or key of another config."""
+        language = site.fragment.language
+        if key.scope or site.kind == "name" or language in ("toml", "ini"):
+            return False
+        if site.kind == "entry":
+            return language == "yaml"
+        return "." in key.old or (site.kind, language) == ("interpolation", "yaml")
+
+    def decide(self, context: Context, key: OldKey) -> Decision:
+        """What becomes of a site in one config. Raises `ByHand` or `Refusal`."""
+        first, new = context.own[0], self.schema.moves[key.old]
+        if new is None:
+            if first.is_read or not context.site.can_delete:
+                raise Refusal(f"{key.old} is gone, and has no successor: remove this")
+            return Decision(None, f"{key.old} has no effect any more")
+        for selector in PLACEHOLDER.findall(new):
+            if not (value := context.last_value(selector) or "").isidentifier():
+                raise ByHand(f"this config does not settle the value of {selector}")
+            new = new.replace(f"{{{selector}}}", value)
+        if not (first.is_read or first.is_removal or context.is_tangled):
+            own = {new + setting.key[len(key.old) :]: setting.spelling for setting in context.own}
+            for other, _ in context.neighbours:
+                is_rival = other.key in own and not (other.is_read or other.is_inherited)
+                if is_rival and other.spelling != own[other.key]:
+                    raise ByHand("the new key is set here too")
+        return Decision(Move(key.old, new), f"{key.old} is now {new}")
+
+    def handle_mention(self, mention: Mention) -> None:
+        """An override is rewritten even where no command is seen to take it."""
+        fragment, offset, old, _, is_plain = mention
+        site, new = Site(fragment, offset, "override"), self.schema.moves[old]
+        if is_plain and new and "{" not in new and self.is_sure(site, OldKey("", old, "")):
+            edits = edits_for({site: Move(old, new)}, ())
+            self.rule.edit(fragment, offset, f"{old} is now {new}", *edits)
         else:
-            message = ", ".join(f"{move.old} is now {move.new}" for move in planned)
-            if planned:
-                self._rule.edit(config, planned[0].offset, message, *edits)
-        return done
+            self.report_mention(mention)
 
-    def _in_interpolations(self, fragment: Fragment, moves: dict[str, str]) -> set[int]:
-        done = set()
-        for hit in INTERPOLATION.finditer(fragment.text):
-            start, key = hit.start("key"), hit["key"]
-            if fragment.in_comment(start) or fragment.covered(start):
-                continue
-            for old, new in moves.items():
-                # Outside YAML, `${name}` is the shell's.
-                is_read = "." in old or fragment.language == "yaml"
-                if hit["dots"] and leaf(old) in key.split("."):
-                    self._report(fragment, start, old, new)
-                elif is_read and not hit["dots"] and is_within(key, old):
-                    self._rename(fragment, start, old, new)
-                else:
-                    continue
-                done.add(start)
-                break
-        return done
+    def report_mention(self, mention: Mention) -> None:
+        report = self.rule.note if mention.is_prose else self.rule.manual
+        report(mention.fragment, mention.offset, self._untraced(mention.old))
 
-    def _spellings(self, fragment: Fragment, old: str) -> Iterator[int]:
-        """Where the text spells the key. One of a single word must be followed by its value."""
-        steps = _STEP.join(map(re.escape, old.split(".")))
-        pattern = rf"(?<!\w){steps}(?!\w)" if "." in old else rf"(?<![\w.]){steps}(?==[^=])"
-        strings = self._strings(fragment, leaf(old)) if "." not in old else None
-        for hit in re.finditer(pattern, fragment.text):
-            is_live = not (fragment.in_comment(hit.start()) or fragment.covered(hit.start()))
-            if is_live and (strings is None or hit.start() in strings):
-                yield hit.start()
+    def apply(self, sites: list[Site]) -> list[Site]:
+        """Edit or report each site. Returns those that were edited."""
+        decisions, refused = {}, []
+        for site in sites:
+            try:
+                decisions[site] = self._agreed_decision(site)
+            except (ByHand, Refusal) as reason:
+                self._refuse(site, reason)
+                refused.append(site)
+        for site in refused:
+            for other in self.tied_to(site) if decisions else ():
+                if decisions.pop(other, None):
+                    self._hold_back(other, site)
+                    refused.append(other)
+        deleted = {
+            s for site, d in decisions.items() for s in (d.move.replaced if d.move else [site])
+        }
+        return [
+            site
+            for group in _interlocking(decisions)
+            for site in self._edit({site: decisions[site] for site in group}, deleted)
+        ]
 
-    def _in_text(self, fragment: Fragment, start: int, old: str, new: str) -> None:
-        text, end = fragment.text, start + len(old)
-        before = text[max(fragment.line_span(start)[0], start - 200) : start]
-        prefix = _BEFORE_OVERRIDE.search(before)
-        is_set = re.compile(r"(?:\.\w+)*=(?!=)").match(text, end) or (prefix and prefix[1] == "~")
-        strings = self._strings(fragment, leaf(old))
-        is_override = prefix and is_set and "." in old and (strings is None or start in strings)
-        if is_override and text.startswith(old, start) and fragment.language not in ("toml", "ini"):
-            self._rename(fragment, start, old, new)
-        elif not f"{before}{old}".endswith(new):
-            self._report(fragment, start, old, new)
+    def key_of(self, site: Site) -> OldKey:
+        keys = (self.schema.old_key(s.key) for c in self.index.contexts[site] for s in c.own)
+        return next(filter(None, keys))
 
-    def _rename(self, fragment: Fragment, start: int, old: str, new: str) -> None:
-        self._rule.edit(fragment, start, f"{old} is now {new}", Edit(start, start + len(old), new))
+    def _agreed_decision(self, site: Site) -> Decision:
+        contexts, key = self.index.contexts, self.key_of(site)
+        if site.is_doubtful or not self.is_sure(site, key):
+            raise Refusal(self._untraced(key.old))
+        if site.obstacle:
+            raise ByHand(site.obstacle)
+        first, *others = [
+            self.decide(context, old)
+            for context in contexts[site]
+            if (old := self.schema.old_key(context.own[0].key))
+        ]
+        replaced = first.move.replaced if first.move else ()
+        is_shared = any(len(contexts[other]) != len(contexts[site]) for other in replaced)
+        if is_shared or any(other.move != first.move for other in others):
+            raise Refusal(
+                "several commands share this key, and need different new ones or differ in what "
+                "they set there: give each its own"
+            )
+        if first.move and site.is_in_literal:
+            held = (s.key for context in contexts[site] for s in context.config if s.is_inherited)
+            # An old entry brings the block with it as it moves.
+            if not any(is_within(k, parent(first.move.new)) or is_within(k, key.old) for k in held):
+                raise ByHand("this config is built here with no block for the new key")
+        first.notes += [note for other in others for note in other.notes]
+        edits_for({site: first.move}, ())  # A refusal must come before its neighbours are edited.
+        return first
 
-    def _report(self, fragment: Fragment, start: int, old: str, new: str) -> None:
-        report = self._rule.note if fragment.language == "inline" else self._rule.manual
-        report(fragment, start, f"{untraced(old)}: if it is that setting, it is now {new}.")
+    def _edit(self, group: dict[Site, Decision], deleted: set[Site]) -> list[Site]:
+        """Rewrite all of these sites, or none."""
+        first = next(iter(group))
+        try:
+            edits: list[Edit] = edits_for({s: d.move for s, d in group.items()}, deleted)
+        except ByHand as reason:
+            for site in group:
+                self._refuse(site, reason)
+            return []
+        for site, decision in group.items():
+            message = decision.reason if decision.move else f"deleted: {decision.reason}"
+            if not self.rule.edit(site.fragment, site.offset, message, *edits):
+                for other in group.keys() - {first}:
+                    self._hold_back(other, first)
+                return []
+            edits = edits[:1]  # They are all made. One repeat gives each further site its finding.
+            for note in decision.notes:
+                self.rule.note(site.fragment, site.offset, note)
+        return list(group)
+
+    def _refuse(self, site: Site, reason: Exception) -> None:
+        old = self.key_of(site).old
+        by_hand = f"{old} cannot be changed here, as {reason}: {self.advice(old)} by hand"
+        message = by_hand if isinstance(reason, ByHand) else str(reason)
+        self.rule.manual(site.fragment, site.offset, message)
+
+    def _hold_back(self, site: Site, cause: Site) -> None:
+        where = f"{cause.fragment.file.name}:{cause.fragment.position(cause.offset)[0]}"
+        self.rule.manual(site.fragment, site.offset, f"change this together with {where}")
+
+    def _untraced(self, old: str) -> str:
+        return f"{untraced(old)}: if it is that setting, {self.advice(old)}."
 
 
-def _split(key: str | tuple[str | int, ...]) -> Key:
-    return (*(key if isinstance(key, str) else ".".join(map(str, key))).split("."),)
-
-
-def _ends_with(key: Key, dotted: str) -> bool:
-    return key[-len(_split(dotted)) :] == _split(dotted)
-
-
-def _strings(fragment: Fragment, word: str) -> Spans | None:
-    """The strings near a word, if the fragment is Python."""
-    if not isinstance(fragment, PythonFragment):
-        return None
-    nodes = fragment.near(word)
-    return Spans(fragment.span(n) for n in nodes if isinstance(n, ast.Constant | ast.JoinedStr))
+def _interlocking(sites: Iterable[Site]) -> Iterable[list[Site]]:
+    """Group the entries of each mapping, with the sites in their values."""
+    tops: dict[Site, Hashable] = {}
+    for site in sites:
+        if mapping := site.entry and site.entry.owner:
+            while mapping.holder:
+                mapping = mapping.holder.owner
+            tops |= dict.fromkeys([site, *site.inner], mapping)
+    groups: dict[Hashable, list[Site]] = {}
+    for site in sites:
+        groups.setdefault(tops.get(site, site), []).append(site)
+    return groups.values()

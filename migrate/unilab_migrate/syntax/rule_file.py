@@ -40,6 +40,7 @@ _NAME: _Kind = "one Python name", _is_name
 _PATH: _Kind = "a dotted path such as shapes.flat.Box", lambda t: all(map(_is_name, t.split(".")))
 _FULL: _Kind = _PATH[0], lambda text: "." in text and _PATH[1](text)
 _KEY: _Kind = "a key such as trainer.lr", re.compile(r"[A-Za-z_]\w*(\.\w+)*").fullmatch
+_NEW_KEY: _Kind = _KEY[0], lambda text: _KEY[1](re.sub(r"\{\w+(\.\w+)*\}(?=\.)", "x", text))
 _TEXT: _Kind = "some text", str.strip
 _FLAG: _Kind = "true or false", bool
 #: The keys of each operation.
@@ -48,13 +49,16 @@ OPERATIONS: dict[str, dict[str, _Kind]] = {
     "rename_member": {"class": _FULL, "old": _NAME, "new": _NAME},
     "rename_keyword": {"function": _FULL, "old": _NAME, "new": _NAME},
     "drop_keyword": {"function": _FULL, "name": _NAME},
-    "move_setting": {"old": _KEY, "new": _KEY},
+    "move_setting": {"old": _KEY, "new": _NEW_KEY},
+    "drop_setting": {"name": _KEY},
     "removed": {"name": _PATH, "keyword": _NAME, "advice": _TEXT},
     "requirement": {
         "old": ("a distribution's name", re.compile(r"[A-Za-z0-9][\w.-]*").fullmatch),
         "new": ("a requirement such as shapes>=2", _is_requirement),
     },
 }
+#: Each of these settles the fate of the same names as another operation.
+_RIVALS = {"removed": "move", "drop_keyword": "rename_keyword", "drop_setting": "move_setting"}
 _OPTIONAL = ("keyword", "advice", "keep_name")
 
 
@@ -85,9 +89,15 @@ class RuleFile:
         return {step.get("old") or step["name"] for step in steps}
 
     @property
+    def settings(self) -> dict[str, str | None]:
+        """The new key for each old one, or None for one that is dropped."""
+        steps = (*self.steps["move_setting"], *self.steps["drop_setting"])
+        return {step.get("old") or step["name"]: step.get("new") for step in steps}
+
+    @property
     def triggers(self) -> tuple[str, ...]:
         """A file that holds none of these lower-case words, and nothing `renamed`, is not read."""
-        words = [*self.packages, *(s["old"].split(".")[-1] for s in self.steps["move_setting"])]
+        words = [*self.packages, *(old.split(".")[-1] for old in self.settings)]
         words += [re.split(r"[-_.]", step["old"])[0] for step in self.steps["requirement"]]
         if self.renamed:
             words += [root(step["new"]) for step in self.steps["move"]]
@@ -167,9 +177,7 @@ def _conflicts(document: dict[str, Any]) -> Iterator[tuple[_Place, str]]:
     keyed = [
         (operation, number, step, (kind, step.get("class") or step.get("function") or ""))
         for operation in OPERATIONS
-        for kind in [
-            {"removed": "move", "drop_keyword": "rename_keyword"}.get(operation, operation)
-        ]
+        for kind in [_RIVALS.get(operation, operation)]
         for number, step in enumerate(document.get(operation, []))
     ]
     for operation, number, step, scope in keyed:

@@ -1,7 +1,8 @@
-"""The ways in which code takes an attribute from an object."""
+"""The ways in which code takes an attribute or an item from an object."""
 
 import ast
 from collections.abc import Hashable
+from typing import NamedTuple
 
 from unilab_migrate.syntax.nodes import attribute_chain, called_name, text_of
 from unilab_migrate.syntax.python import PythonFragment
@@ -12,13 +13,66 @@ BY_NAME = (
     *("getattr", "hasattr", "setattr", "delattr", "__setattr__", "__getattribute__"),
     *("object", "spy"),
 )
+#: OmegaConf's functions, which take a config and a dotted key.
+BY_DOTTED_KEY = ("select", "update", "is_missing")
+_ITEM_METHODS = ("get", "pop", "setdefault")
+
+
+class Access(NamedTuple):
+    """`node` reads, writes or tests for the part of `owner` that `key` names."""
+
+    node: ast.expr
+    owner: ast.expr
+    #: None for a plain attribute.
+    key: ast.expr | None = None
+    is_item: bool = False
+
+    @property
+    def name(self) -> str | None:
+        """None if it is computed."""
+        return self.node.attr if isinstance(self.node, ast.Attribute) else text_of(self.key)
+
+
+def as_access(node: ast.AST | None) -> Access | None:
+    match node:
+        case ast.Attribute():
+            return Access(node, node.value)
+        case ast.Subscript():
+            return Access(node, node.value, node.slice, is_item=True)
+        case ast.Compare(ops=[ast.In() | ast.NotIn()], comparators=[owner]):
+            return Access(node, owner, node.left, is_item=True)
+        case ast.Call(args=[_, *_]):
+            return _as_call(node)
+    return None
+
+
+def _as_call(call: ast.Call) -> Access | None:
+    name, (first, *rest) = called_name(call), call.args
+    if name in BY_NAME and len(rest) > (name == "__setattr__"):
+        return Access(call, first, rest[0])
+    if name in BY_DOTTED_KEY and rest:
+        return Access(call, first, rest[0], is_item=True)
+    if isinstance(call.func, ast.Attribute) and name in (
+        *BY_NAME,
+        *_ITEM_METHODS,
+        "register_buffer",
+    ):
+        return Access(call, call.func.value, first, is_item=name in _ITEM_METHODS)
+    return None
+
+
+def access_named_by(code: PythonFragment, node: ast.AST) -> Access | None:
+    """The access that takes its key from this expression."""
+    access = as_access(code.parent_of(node))
+    return access if access and access.key is node else None
 
 
 def reflected(call: ast.AST | None) -> tuple[ast.expr, ast.expr] | None:
     """The object and the attribute's name in `getattr(object, "name")` and its like."""
-    if not isinstance(call, ast.Call) or called_name(call) not in BY_NAME or len(call.args) < 2:
-        return None
-    return (call.args[0], call.args[1]) if text_of(call.args[1]) else None
+    access = as_access(call)
+    if access and access.key and access.name and not access.is_item:
+        return access.owner, access.key
+    return None
 
 
 def spelling(code: PythonFragment, expression: ast.AST) -> Hashable:

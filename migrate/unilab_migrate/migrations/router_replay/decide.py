@@ -1,77 +1,53 @@
 """What becomes of one site in one config."""
 
 import re
-from dataclasses import dataclass, field
+from itertools import takewhile
 
-from unilab_migrate.migrations.router_replay.engines import AT_RUN_TIME, Neighbours, selected_engine
+from unilab_migrate.analysis.config.schema import OldKey, Schema
+from unilab_migrate.analysis.config.settings import Context, Neighbours, Setting, Site
+from unilab_migrate.migrations.router_replay.engines import AT_RUN_TIME, ENGINES, selected_engine
 from unilab_migrate.migrations.router_replay.layers import Layers
-from unilab_migrate.migrations.router_replay.settings import (
+from unilab_migrate.migrations.router_replay.schema import (
     DEFAULTS,
-    ENGINES,
     NAME,
     ROLLOUT_FLAG,
-    Move,
-    OldKey,
-    Setting,
-    Site,
-    old_key,
+    WORKER_SWITCH,
+    is_default,
 )
-from unilab_migrate.operations.mappings import ByHand
+from unilab_migrate.operations.move_setting import Decision, Refusal
+from unilab_migrate.operations.setting_edits import Move
+from unilab_migrate.syntax.mappings import ByHand
 
 ADVICE = "use actor.megatron.router_replay or actor.veomni.router_replay"
-
-
-@dataclass
-class Decision:
-    """A move, or with `move` None a deletion."""
-
-    move: Move | None
-    reason: str
-    notes: list[str] = field(default_factory=list)
+_ENGINE_KEY = re.compile(rf"actor\.\w+\.{NAME}")
 
 
 class Case:
-    """A site's own settings, among the others of the config that are in force with them."""
+    """A site of `actor.router_replay` in one config, and the engine which that selects."""
 
     def __init__(
-        self, site: Site, config: list[Setting], default_engine: str | None, layers: Layers
+        self, context: Context, schema: Schema, default_engine: str | None, layers: Layers
     ) -> None:
-        self.site, self._config, self._layers = site, config, layers
-        self.own = [setting for setting in config if setting.site is site]
-        self.key, self._file = _key_of(self.own[0]), site.fragment.file
-        self.neighbours: Neighbours = []
-        self._earlier: set[int] = set()
-        for setting in config:
-            if setting is self.own[0]:
-                self._earlier = {id(other) for other, _ in self.neighbours}
-            elif (
-                setting.site is not site and (sure := setting.holds_with(self.own[0])) is not False
-            ):
-                self.neighbours.append((setting, sure))
+        self._context, self._schema, self._layers = context, schema, layers
+        self.site, self.own, self.neighbours = context.site, context.own, context.neighbours
+        self.key = schema.old_key(self.own[0].key) or OldKey("", "", "")
+        self._block = self.key.scope + self.key.old
+        self._earlier = set(map(id, takewhile(lambda s: s is not self.own[0], context.config)))
         self.engine = selected_engine(self.neighbours, self.key.scope) or default_engine
 
     @property
     def uses_new_workers(self) -> bool | None:
         """What verl 0.7's switch between its two kinds of worker says. None when it is not set."""
-        key = f"{self.key.scope}trainer.use_legacy_worker_impl"
+        key = self.key.scope + WORKER_SWITCH
         choices = [(s.spelling, sure) for s, sure in self.neighbours if s.key == key]
         return choices[-1] == ("disable", True) if choices else None
 
-    def _last_value(self, key: str, default: str) -> str | None:
-        """A key's value in lower case, or None when it is not the same in every run."""
-        values = [(s.value, sure) for s, sure in self.neighbours if s.key == key]
-        value, is_sure = values[-1] if values else (default, True)
-        return value.lower() if value and is_sure else None
-
     def decide(self) -> Decision:
-        """Raises `ByHand`."""
         site, first = self.site, self.own[0]
-        if site.obstacle:
-            raise ByHand(site.obstacle)
-        if self.key.role == "ref":
-            if first.is_read or not site.can_delete:
-                raise ByHand("verl 0.9.1 has no ref.router_replay, and no successor: remove this")
-            return Decision(None, "ref.router_replay never had an effect, and verl 0.9.1 drops it")
+        if site.anchors:
+            raise ByHand("it shares a YAML anchor with other places")
+        if site.inner:
+            raise ByHand("its value refers to the old key itself")
         if first.is_read:
             return self._decide_read()
         wanted = [setting for setting in self.own if not self._is_idle(setting)]
@@ -82,9 +58,9 @@ class Case:
         if not wanted and site.can_delete:
             return Decision(None, "actor.router_replay asked for nothing, and verl 0.9.1 drops it")
         if first.is_removal:
-            raise ByHand("verl 0.9.1 has no actor.router_replay to remove: delete this override")
+            raise Refusal("verl 0.9.1 has no actor.router_replay to remove: delete this override")
         if not wanted and self.engine not in ENGINES:
-            raise ByHand(
+            raise Refusal(
                 "this asks for nothing, and verl 0.9.1 rejects it, but cutting it out could shift "
                 "or empty an argument, or break a lookup: delete it by hand"
             )
@@ -93,13 +69,13 @@ class Case:
     def _check_nothing_moved_under(self) -> None:
         """What this overrode in another file may have been moved already, by a run or by hand."""
         for own in self.own:
-            rivals = [
-                s for s, _ in self._on_engine(self.engine, _key_of(own).field) if not s.is_read
-            ]
+            rivals = [s for s, _ in self._on_engine(self.engine, self._field(own)) if not s.is_read]
             last = rivals[-1] if rivals else None
-            is_elsewhere = last and not (last.site and last.site.fragment.file is self._file)
-            if last and is_elsewhere and not last.is_default and _key_of(own).field != "_target_":
-                raise ByHand(
+            is_elsewhere = last and not (
+                last.site and last.site.fragment.file is self.site.fragment.file
+            )
+            if last and is_elsewhere and not is_default(last) and self._field(own) != "_target_":
+                raise Refusal(
                     f"another file sets {last.key} to {last.spelling or 'some value'}, and this "
                     "key no longer overrides it. If it is meant to, write it under "
                     f"actor.{self.engine}.router_replay. If not, delete it"
@@ -110,10 +86,10 @@ class Case:
         modes = [s for s in self.own if s.key == f"{self._block}.mode" and not s.is_removal]
         if not modes or self.engine not in (*ENGINES, AT_RUN_TIME, None):
             return None
-        if not (lower := self._layers.replay_under(self.site, self._config)):
+        if not (lower := self._layers.replay_under(self.site, self._context.config)):
             return None
         if self.engine not in ENGINES:
-            raise ByHand(
+            raise Refusal(
                 f"this may turn off the replay that {lower} turns on. If it does, {ADVICE}, or run "
                 "again with --engine. If not, delete it"
             )
@@ -123,29 +99,37 @@ class Case:
 
     def _decide_read(self) -> Decision:
         engine = self._target("a read with a default stops working, in silence, on verl 0.9.1")
-        for setting, _ in self._on_engine(engine):
-            if setting.is_read or re.search(rf"[.'\"]{NAME}\b", setting.spelling):
-                raise ByHand(
-                    f"actor.{engine}.router_replay is used beside the old key, which verl 0.9.1 "
-                    "drops: keep only the engine's"
-                )
-        return Decision(Move(engine), f"now uses actor.{engine}.router_replay")
+        is_listed = self.site.kind == "name" and _ENGINE_KEY.search(self.site.fragment.text)
+        if is_listed or any(
+            setting.is_read or re.search(rf"[.'\"]{NAME}\b", setting.spelling)
+            for setting, _ in self._on_engine(engine)
+        ):
+            raise Refusal(
+                f"actor.{engine}.router_replay is used beside the old key, which verl 0.9.1 "
+                "drops: keep only the engine's"
+            )
+        new = self._new(engine)
+        return Decision(Move(self.key.old, new), f"now uses {new}")
 
     def _decide_move(self, wanted: list[Setting]) -> Decision:
         engine = self._target("verl 0.8 and later do not obey actor.router_replay")
         if caller := self._layers.other_engine(self.site, engine):
-            raise ByHand(
+            raise Refusal(
                 f"several commands share this key: {caller} runs it on an engine other than "
                 f"{engine}. Give each its own actor.<engine>.router_replay"
             )
         if self.uses_new_workers is False:
-            raise ByHand(
+            raise Refusal(
                 "trainer.use_legacy_worker_impl is verl 0.7's, whose old workers obey this key: "
                 f"when you leave them, use actor.{engine}.router_replay"
             )
+        names_a_class = any(self._field(setting) == "_target_" for setting in self.own)
+        is_built = not self.key.field and self.own[0].spelling.endswith(")")
+        if not self.site.entry and (names_a_class or (self.site.lookup and is_built)):
+            raise ByHand("the engine's key takes another class, EngineRouterReplayConfig")
         fields, replaced = [], []
         for setting in wanted:
-            name = _key_of(setting).field
+            name = self._field(setting)
             self._check_field(name, setting, engine)
             rivals = [pair for pair in self._on_engine(engine, name) if not pair[0].is_read]
             if self.site.can_delete and self._is_duplicate(setting, rivals, engine):
@@ -156,21 +140,27 @@ class Case:
         notes = self._rollout_notes()
         if not fields:
             return Decision(None, f"actor.{engine}.router_replay already says the same", notes)
-        is_repeated = self.key.field.endswith("_file") and any(
-            s.key == self.own[0].key or s.key == self._new_key(engine, self.key.field)
-            for s, _ in self.neighbours
-            if s.site not in replaced
-        )
-        move = Move(
-            engine, tuple(dict.fromkeys(fields)), tuple(dict.fromkeys(replaced)), is_repeated
-        )
-        if engine != "torch" and any(not setting.is_default for setting in wanted):
+        prefix = self._prefix(engine, fields, replaced)
+        fields, replaced = list(dict.fromkeys(fields)), list(dict.fromkeys(replaced))
+        move = Move(self.key.old, self._new(engine), (*fields,), (*replaced,), "_target_", prefix)
+        if engine != "torch" and any(not is_default(setting) for setting in wanted):
             notes.insert(
                 0,
                 "verl 0.8.0 and 0.9.0 ignored the old key, so this setting now takes effect: "
                 "with R2 or R3, results will differ from runs on those releases",
             )
-        return Decision(move, f"actor.router_replay is now actor.{engine}.router_replay", notes)
+        return Decision(move, f"{move.old} is now {move.new}", notes)
+
+    def _prefix(self, engine: str, fields: list[str], replaced: list[Site]) -> str | None:
+        """An override's `+` fails on a key that exists, and no prefix on one that does not."""
+        if self.site.prefix is None or self.site.fragment.text[slice(*self.site.prefix)] == "++":
+            return None
+        if engine != "veomni" or not any(name.endswith("_file") for name in fields):
+            return ""
+        keys = (self.own[0].key, self._new_key(engine, self.key.field))
+        is_repeated = any(s.key in keys for s, _ in self.neighbours if s.site not in replaced)
+        is_block = self.site.fragment.text.startswith(f"{NAME}=", self.site.offset)
+        return "++" if is_repeated or is_block else "+"
 
     def _target(self, stake: str) -> str:
         if self.engine in ENGINES:
@@ -184,36 +174,36 @@ class Case:
                 f"the engine is {self.engine}, which has no router replay: remove the key, or "
                 "switch to Megatron or VeOmni"
             )
-        raise ByHand(f"{stake}, and {why}")
+        raise Refusal(f"{stake}, and {why}")
 
     def _is_idle(self, setting: Setting) -> bool:
         """Whether nothing is lost with it: a default that overrides nothing, and is not read."""
-        name = _key_of(setting).field
+        name = self._field(setting)
         if name == "_target_":
             return True
-        if not setting.is_default:
+        if not is_default(setting):
             return False
         for other, _ in self.neighbours:
             if not f"{other.key}.".startswith(f"{setting.key}.") and other.key != self._block:
                 continue
-            is_live = id(other) in self._earlier and not other.is_default
+            is_live = id(other) in self._earlier and not is_default(other)
             if not self._on_engine(self.engine, name) if other.is_read else is_live:
                 return False
         # What it overrode may have been moved already, to an engine that cannot be told here.
         return self.engine != AT_RUN_TIME or not any(
-            s.is_inherited and not s.is_default
+            s.is_inherited and not is_default(s)
             for engine in ENGINES
             for s, _ in self._on_engine(engine, name)
         )
 
     def _check_field(self, name: str, setting: Setting, engine: str) -> None:
         if name not in DEFAULTS and (name or setting.value is not None):
-            raise ByHand(
+            raise Refusal(
                 "this is not the shape of verl's actor.router_replay (mode, record_file, "
                 f"replay_file). If verl reads it, set actor.{engine}.router_replay.mode instead"
             )
-        if engine == "torch" and name.endswith("_file") and not setting.is_default:
-            raise ByHand(f"the torch engine keeps routes in memory and refuses {name}: remove it")
+        if engine == "torch" and name.endswith("_file") and not is_default(setting):
+            raise Refusal(f"the torch engine keeps routes in memory and refuses {name}: remove it")
 
     def _is_duplicate(self, setting: Setting, rivals: Neighbours, engine: str) -> bool:
         if f"{engine}.{NAME}" in setting.spelling:  # it only mirrors the engine's value
@@ -225,14 +215,14 @@ class Case:
         """What must be deleted for `setting` to win over the engine's own `rival`."""
         if _same(setting, rival):
             return []
-        if rival.is_default and not rival.is_removal:
+        if is_default(rival) and not rival.is_removal:
             site, is_paired = rival.site, rival.when == setting.when
             is_near = site and site.fragment is self.site.fragment and not rival.is_inherited
             if site and site.can_delete and is_near and is_paired and rival.key.endswith(name):
                 return [site]
             if id(rival) in self._earlier:
                 return []
-        raise ByHand(
+        raise Refusal(
             f"{self._new_key(engine, name)} is set too, to {rival.spelling or 'another value'}, "
             f"and that is the value in effect, not {setting.spelling or 'this one'}. Keep the "
             "one that you mean on the engine's key, and delete the old key"
@@ -240,19 +230,21 @@ class Case:
 
     def _rollout_notes(self) -> list[str]:
         mode = next((s.value for s in self.own if s.key == f"{self._block}.mode"), None)
-        flag = self._last_value(self.key.scope + ROLLOUT_FLAG, "false")
+        flag = (self._context.last_value(self.key.scope + ROLLOUT_FLAG, "false") or "").lower()
         if (mode, flag) == ("R3", "false"):
             return [f"R3 replays the rollout's routes, and {ROLLOUT_FLAG}=True is not set here"]
         if (mode, flag) == ("R2", "true"):
             return [f"R2 records its own routes, so those from {ROLLOUT_FLAG}=True go unused"]
         return []
 
-    @property
-    def _block(self) -> str:
-        return f"{self.key.scope}actor.{NAME}"
+    def _field(self, setting: Setting) -> str:
+        return setting.key[len(self._block) + 1 :]
+
+    def _new(self, engine: str | None) -> str:
+        return (self._schema.moves[self.key.old] or "").format(model_engine=engine)
 
     def _new_key(self, engine: str | None, name: str) -> str:
-        return f"{self.key.scope}actor.{engine}.{NAME}.{name}".rstrip(".")
+        return f"{self.key.scope}{self._new(engine)}.{name}".rstrip(".")
 
     def _on_engine(self, engine: str | None, name: str = "") -> Neighbours:
         """The settings of one field on an engine's key, or with no `name`, of all."""
@@ -262,12 +254,6 @@ class Case:
             for setting, sure in self.neighbours
             if f"{setting.key}.".startswith(f"{key}.") or setting.key == block
         ]
-
-
-def _key_of(setting: Setting) -> OldKey:
-    key = old_key(setting.key)
-    assert key, "only the sites of old keys are decided"
-    return key
 
 
 def _same(first: Setting, second: Setting) -> bool:

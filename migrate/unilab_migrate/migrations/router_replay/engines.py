@@ -3,14 +3,15 @@
 import re
 from collections.abc import Iterator
 
-from unilab_migrate.migrations.router_replay.settings import BASE_CONFIG, DEFAULT_ENGINE, Setting
+from unilab_migrate.analysis.config.settings import BASE_CONFIG, Config, Neighbours
 
+#: Those that have router replay.
+ENGINES = ("megatron", "veomni", "torch")
 AT_RUN_TIME = "?"
+#: The key of a setting that gives the engine when nothing else does.
+DEFAULT_ENGINE = "--default-engine"
 _ALIASES = {"dp": "fsdp", "fsdp2": "fsdp", "fsdp_config": "fsdp"}
-_BLOCKS = ("megatron", "veomni", "torch", "fsdp_config", "torchtitan", "mindspeed")
-
-#: A setting, and whether it is sure to be in force (None when only at times).
-Neighbours = list[tuple[Setting, bool | None]]
+BLOCKS = (*ENGINES, "fsdp_config", "torchtitan", "mindspeed")
 _Clues = list[tuple[str, bool | None]]
 
 
@@ -19,6 +20,10 @@ def engine_in_name(config_name: str) -> str | None:
     words = re.split(r"[\W_]+", config_name.rpartition("/")[2])
     engines = {"megatron", "veomni", "torchtitan", "mindspeed", "fsdp", "dp"}.intersection(words)
     return engines.pop() if len(engines) == 1 and {"trainer", "actor"} & set(words) else None
+
+
+def names_an_engine(config: Config) -> bool:
+    return selected_engine([(setting, True) for setting in config], "") is not None
 
 
 def selected_engine(neighbours: Neighbours, scope: str) -> str | None:
@@ -38,12 +43,12 @@ def _clues_by_rank(neighbours: Neighbours, scope: str) -> Iterator[_Clues]:
 
     yield values_of("model_engine", f"{scope}model_engine")
     named = [(engine_in_name(n) or n, sure) for n, sure in values_of(BASE_CONFIG)]
-    yield [clue for clue in named if clue[0] in (AT_RUN_TIME, "fsdp", "dp", *_BLOCKS)]
+    yield [clue for clue in named if clue[0] in (AT_RUN_TIME, "fsdp", "dp", *BLOCKS)]
     yield values_of(f"{scope}actor.strategy")
     siblings = [
         (block, sure)
         for setting, sure in neighbours
-        for block in _BLOCKS
+        for block in BLOCKS
         if f"{setting.key}.".startswith(f"{scope}actor.{block}.") and not setting.is_removal
     ]
     # Among siblings the last does not win: they must all agree.

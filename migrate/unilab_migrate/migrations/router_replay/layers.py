@@ -12,10 +12,10 @@ from collections.abc import Iterator
 from functools import cache, cached_property
 from typing import TYPE_CHECKING
 
-from unilab_migrate.migrations.router_replay.config_index import Config, ConfigIndex
-from unilab_migrate.migrations.router_replay.engines import selected_engine
-from unilab_migrate.migrations.router_replay.entry_sites import EntrySite
-from unilab_migrate.migrations.router_replay.settings import NAME, Site
+from unilab_migrate.analysis.config.index import Index
+from unilab_migrate.analysis.config.settings import Config, Site
+from unilab_migrate.migrations.router_replay.engines import names_an_engine
+from unilab_migrate.migrations.router_replay.schema import NAME, is_default
 from unilab_migrate.syntax.kinds import DOCS
 
 if TYPE_CHECKING:
@@ -28,8 +28,8 @@ _ENGINE = re.compile(r"""\bmodel_engine(?:=|: +)["']?([^\s"']+)""")
 
 
 class Layers:
-    def __init__(self, config_index: ConfigIndex) -> None:
-        self._config_index, self._project = config_index, config_index.project
+    def __init__(self, index: Index) -> None:
+        self._index, self._project = index, index.schema.project
         self._names_in, self._extends_replay = cache(_names_in), cache(_extends_replay)
 
     def replay_under(self, site: Site, config: Config) -> str | None:
@@ -37,8 +37,8 @@ class Layers:
         if _turns_on(config):
             return None  # its layers were followed
         file = site.fragment.file
-        is_partial = not selected_engine([(setting, True) for setting in config], "")
-        if isinstance(site, EntrySite) and site.fragment.language == "yaml":
+        is_partial = not names_an_engine(config)
+        if site.entry and site.fragment.language == "yaml":
             is_overlay = b"@package" in file.searchable() or (
                 is_partial and file.path.name in self._named_beside_configs
             )
@@ -64,7 +64,7 @@ class Layers:
                 found[file.path.name].append(file)
         for app in self._project.containing("hydra.main") if found else ():
             name = re.search(r"""config_name *= *["']([^"']+)""", _code_of(app))
-            if name and _turns_on(self._config_index.base_config(name[1], app)):
+            if name and _turns_on(self._index.base_config(name[1], app)):
                 found[app.path.name].append(app)
         return found
 
@@ -94,7 +94,7 @@ class Layers:
 
 def _turns_on(config: Config) -> bool:
     modes = (s for s in config if s.key.endswith(f"{NAME}.mode") and "ref." not in s.key)
-    return any(not (s.is_read or s.is_default) for s in modes)
+    return any(not (s.is_read or is_default(s)) for s in modes)
 
 
 def _extends_replay(file: SourceFile) -> bool:

@@ -10,7 +10,7 @@ from unilab_migrate.syntax.fragment import Fragment, Span
 
 
 class ByHand(Exception):
-    """A site has no safe edit. The message says why, and what to do."""
+    """A site has no safe edit. The message says why."""
 
 
 @dataclass(eq=False)
@@ -20,15 +20,23 @@ class Mapping:
     has_braces: bool
     holder: Entry | None
     entries: list[Entry] = field(default_factory=list)
-    #: It takes further keys from elsewhere, through `<<` or `**`.
+    #: A `<<`, and the keys that it takes from elsewhere through that.
+    merged: set[str] = field(default_factory=set)
+    #: It takes unknown keys from elsewhere, as through `**`.
     is_open: bool = False
+    #: Entries are about to be moved into it.
+    receives: bool = False
 
     def get(self, name: str) -> Entry | None:
         return next((entry for entry in reversed(self.entries) if entry.name == name), None)
 
+    def may_inherit(self, name: str) -> bool:
+        return self.is_open or name in self.merged
+
     @property
     def is_emptied(self) -> bool:
-        return not self.is_open and all(entry.is_leaving for entry in self.entries)
+        is_kept = self.is_open or self.merged or self.receives
+        return not is_kept and all(entry.is_leaving for entry in self.entries)
 
 
 @dataclass(eq=False)
@@ -39,19 +47,16 @@ class Entry:
     value: Span
     mapping: Mapping | None = None
     is_deleted: bool = False
-    #: Code looks it up by name, so it has to stay even when it is empty.
+    #: Code looks it up by name, so it may move but not go.
     is_looked_up: bool = False
-
-    @property
-    def is_structure(self) -> bool:
-        """Whether it goes too once it is empty, rather than stay as `{}`."""
-        return True
+    #: It goes too once it is empty, rather than stay as `{}`.
+    is_structure: bool = False
 
     @property
     def is_leaving(self) -> bool:
         if self.is_deleted or not (self.mapping and self.mapping.entries):
             return self.is_deleted
-        return self.is_structure and not self.is_looked_up and self.mapping.is_emptied
+        return self.is_structure and self.mapping.is_emptied
 
     @property
     def margin(self) -> str | None:
@@ -69,6 +74,9 @@ class Entry:
             if not fragment.text.startswith(f"{margin}#", above):
                 break
             start = above
+        is_header = start == 0 or "@package" in fragment.text[start : self.start]
+        if is_header:  # Comments at the top speak for the file.
+            start = fragment.line_span(self.start)[0]
         below = re.compile(rf"(?:\n{margin} +#.*)*").match(fragment.text, end)
         return start, below.end() if below else end
 
@@ -85,8 +93,10 @@ def remove_item(fragment: Fragment, span: Span, is_last: bool = False) -> list[E
     if after["rest"] and not before.strip():
         return [Edit(line_start, after.end(), "")]
     separator = re.search(r",[ \t]*\Z", before)
-    if separator and (is_last or after["rest"] or not after["comma"]):
+    if separator and (is_last or not after["comma"]):
         return [Edit(start - len(separator[0]), end, "")]
+    if separator and after["rest"]:
+        return [Edit(start - len(separator[0]) + 1, after.start("comma") + 1, "")]
     return [Edit(start, after.end("comma") if after["comma"] else end, "")]
 
 
@@ -112,9 +122,7 @@ def remove_entry(entry: Entry) -> list[Edit]:
         following = re.compile(r"\s*").match(fragment.text, entry.lines()[1])
         edits = [Edit(entry.start, following.end(), "")] if following else None
     if edits is None:
-        raise ByHand(
-            "this entry is written in a way that cannot be cut out safely: edit it by hand"
-        )
+        raise ByHand("it is written in a way that cannot be cut out safely")
     return edits
 
 

@@ -4,23 +4,20 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from unilab_migrate.analysis.config.keys import INTERPOLATION
-from unilab_migrate.migrations.router_replay.config_index import NEXT_COMMAND, ConfigIndex
-from unilab_migrate.migrations.router_replay.settings import (
+from unilab_migrate.analysis.config.index import Index
+from unilab_migrate.analysis.config.settings import (
     ALWAYS,
-    NAME,
-    Move,
+    NEXT_COMMAND,
     Setting,
     Site,
     branch,
-    matters,
-    old_key,
-    short_key,
     under,
 )
+from unilab_migrate.dotted import leaf
 from unilab_migrate.syntax.excerpt import Edit
 from unilab_migrate.syntax.fragment import Fragment
 
+INTERPOLATION = re.compile(r"""\$\{\{?(?:oc\.select: *['"]?)?(?P<dots>\.*)(?P<key>\w[\w.]*)""")
 _VALUE = (
     r"""(?:\\?\$?\{\{?[^{}\n]*\}\}?|\$\([^()\n]*\)|\\?"[^"\s]*?\\?"|'[^'\s]*'|[^\s"'`;|&()\\}])*"""
 )
@@ -29,29 +26,12 @@ _TOKEN = re.compile(
     | (?P<read>\$\{{\{{?(?:oc\.select:|\w*\.)[^}}]*)
     | (?P<launch>(?<![\w.])python[\d.]*(?:\s|\\\n)+(?=-\w|\S+\.py\b))
     | (?P<flag>(?<![\w-])(?:--config-name|-cn)(?![\w-]))
-    | (?P<prefix>(?<!:)\+\+?|~|(?<![\w.])|(?<=\\[nt]))(?!(?<=\\)[nt])
+    | (?P<prefix>(?<!:)\+\+?|~|(?<![\w./])|(?<=\\[nt]))(?!(?<=\\)[nt])
       (?P<key>[A-Za-z_][\w.]*)(?:=(?!=)(?P<value>{_VALUE}))?
     | \$(?P<variable>[@*\d]|\w+|\{{(?:\w+|[@*])(?=[\[}}:+-]))"""
 )
 _FLAG_VALUE = re.compile(rf"""(?:=|["']?,?(?:\s|\\\n)+(?:-\ +)?)(?P<value>{_VALUE})""")
 _COMMAND_WORD = re.compile(r"=|^[-$~{\\]|^python|\.py$")
-
-
-class OverrideSite(Site):
-    """`[+]path.router_replay.field=value`, which starts at `start`."""
-
-    def __init__(self, fragment: Fragment, token: re.Match[str]) -> None:
-        super().__init__(fragment, token.start("key") + token["key"].index(NAME))
-        self.start, self._prefix = token.start(), token["prefix"]
-
-    def move(self, move: Move) -> list[Edit]:
-        # `+` fails on a key that exists, and no prefix on one that does not.
-        is_new = move.engine == "veomni" and any(name.endswith("_file") for name in move.fields)
-        prefix = "++" if self._prefix == "++" else ""
-        if is_new and not prefix:
-            is_block = self.fragment.text[self.offset + len(NAME)] == "="
-            prefix = "++" if move.is_repeated or is_block else "+"
-        return [Edit(self.start, self.start + len(self._prefix), prefix), *super().move(move)]
 
 
 def literal(spelling: str) -> str | None:
@@ -63,7 +43,7 @@ def literal(spelling: str) -> str | None:
 class Scanner:
     """Reads settings out of text. A language supplies what its variables stand for."""
 
-    config_index: ConfigIndex
+    index: Index
     fragment: Fragment
     resolve: Callable[[str], str | None] = literal
     expand: Callable[[str], list[Setting]] = lambda name: []
@@ -111,47 +91,38 @@ class Scanner:
         return settings
 
     def reads(self, start: int, end: int, holder: tuple[str, ...] = ()) -> list[Setting]:
-        """The interpolations of the old key, in a value whose own path is `holder`."""
-        settings = []
+        """The interpolations of old keys, in a value whose own path is `holder`."""
+        settings, schema = [], self.index.schema
         for match in INTERPOLATION.finditer(self.fragment.text, start, end):
             above = holder[: -len(match["dots"])] if match["dots"] else ()
-            key = short_key(".".join([*above, match["key"]]))
-            if NAME in match["key"] and old_key(key):
-                offset = match.start("key") + match["key"].index(NAME)
-                site = self.config_index.site(Site(self.fragment, offset))
-                settings.append(Setting(key, None, site=site, is_read=True))
+            key = schema.canonical(".".join([*above, match["key"]]))
+            site = Site(self.fragment, match.start("key"), "interpolation")
+            if schema.old_key(key) and (found := self.index.site(key, match["key"], site)):
+                settings.append(Setting(key, None, site=found, is_read=True))
         return settings
 
     def _config_name(self, after_flag: int) -> list[Setting]:
         match = _FLAG_VALUE.match(self.fragment.text, after_flag)
         name = self.resolve(_unquoted(match["value"].rstrip(",]"))) if match else None
-        return self.config_index.base_config(name, self.fragment.file, is_final=True)
+        return self.index.base_config(name, self.fragment.file, is_final=True)
 
     def _override(
         self, token: re.Match[str], removal: list[Edit] | None, written: str | None = None
     ) -> list[Setting]:
-        key, is_removal = short_key(token["key"]), token["prefix"] == "~"
+        schema = self.index.schema
+        key, is_removal = schema.canonical(token["key"]), token["prefix"] == "~"
         reads = self.reads(*token.span("value")) if token["value"] else []
-        if not matters(key) or (token["value"] is None and not is_removal):
+        if not schema.matters(key) or (token["value"] is None and not is_removal):
             return reads
         spelling = _unquoted(token["value"] or "" if written is None else written)
-        site = None
-        if f".{NAME}." in f"{key}.":
-            site = self.config_index.site(OverrideSite(self.fragment, token))
-            site.allow_deletion(removal)
-            if old_key(key) and reads:
-                self.config_index.claimed.update(
-                    (self.fragment, r.site.offset) for r in reads if r.site
-                )
-                reads = []
-                if "ref." not in key:
-                    site.obstacle = "this value refers to the old key itself: rewrite it by hand"
+        new = Site(self.fragment, token.start("key"), "override", prefix=token.span("prefix"))
+        if site := self.index.site(key, token["key"], new):
+            site.removal = removal
+        reads = self.index.reads_within(site, key, reads)
         fields = {"": spelling}
-        if key.endswith(NAME) and re.fullmatch(r"\{[\w\s:,./-]*:[\w\s:,./-]*\}", spelling):
+        if leaf(key) in schema.words and re.fullmatch(r"\{[\w\s:,./-]*:[\w\s:,./-]*\}", spelling):
             pairs = (pair.partition(":") for pair in spelling[1:-1].split(","))
             fields = {f".{name.strip()}": value.strip() for name, _, value in pairs}
-            if site and "._target_" in fields:
-                site.obstacle = "drop `_target_`, which names the old class, and run again"
         return reads + [
             Setting(key + name, self.resolve(value), value, site, is_removal=is_removal)
             for name, value in fields.items()
@@ -159,7 +130,7 @@ class Scanner:
 
     def _cut(self, token: re.Match[str], start: int, end: int) -> list[Edit] | None:
         """Take an override out of a longer text, with the gap on one side of it."""
-        if NAME not in token["key"]:
+        if not self.index.schema.occurs_in(token["key"]):
             return None
         text = self.fragment.text
         before, after = text[start : token.start()], text[token.end() : end]

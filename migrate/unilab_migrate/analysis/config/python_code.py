@@ -1,40 +1,31 @@
 """Follow Python code, without running it, to learn which settings end up in which config."""
 
 import ast
-import re
 from collections import defaultdict
-from collections.abc import Callable
-from functools import cache, partial
 
-from unilab_migrate.migrations.router_replay.config_index import ConfigIndex, is_old
-from unilab_migrate.migrations.router_replay.entry_sites import EntrySite
-from unilab_migrate.migrations.router_replay.python_chains import (
+from unilab_migrate.analysis.config.index import Index
+from unilab_migrate.analysis.config.python_chains import (
     Chain,
-    ChainSite,
-    actor_holders,
-    chain_of,
-    is_config,
-    role_of,
+    Chains,
+    as_step,
+    names_in,
     sole_value,
-    step_of,
 )
-from unilab_migrate.migrations.router_replay.python_literals import Literals
-from unilab_migrate.migrations.router_replay.settings import (
+from unilab_migrate.analysis.config.python_literals import Literals
+from unilab_migrate.analysis.config.settings import (
     ALWAYS,
-    DEFAULTS,
-    ENGINES,
-    NAME,
+    Config,
     Guard,
     Setting,
+    Site,
     branch,
     inherited,
-    matters,
-    old_key,
 )
-from unilab_migrate.migrations.router_replay.variables import Variables
-from unilab_migrate.operations.mappings import remove_lines
+from unilab_migrate.analysis.config.variables import Variables
+from unilab_migrate.dotted import leaf
 from unilab_migrate.syntax.excerpt import Edit
-from unilab_migrate.syntax.nodes import called_name, enclosing
+from unilab_migrate.syntax.mappings import remove_lines
+from unilab_migrate.syntax.nodes import called_name
 from unilab_migrate.syntax.python import PythonFragment
 
 _Function = ast.FunctionDef | ast.AsyncFunctionDef
@@ -43,10 +34,6 @@ _BUILDERS = {
     *("list", "tuple", "dict", "copy", "deepcopy", "create", "from_dotlist", "merge"),
     *("split", "join", "format", "dedent", "strip"),
 }
-_DOUBT = (
-    "if this is verl's actor config, use its megatron.router_replay or veomni.router_replay, as "
-    "verl 0.9.1 drops the key. If it is not, nothing changes"
-)
 _EXTENDERS = ("append", "extend", "insert", "update")
 
 
@@ -54,14 +41,12 @@ class PythonReader:
     """Reads one scope. A function is read after the scope that defines it, with its variables."""
 
     def __init__(
-        self, config_index: ConfigIndex, code: PythonFragment, outer: "PythonReader | None" = None
+        self, index: Index, code: PythonFragment, outer: "PythonReader | None" = None
     ) -> None:
-        self._config_index, self._code = config_index, code
+        self._index, self._schema, self._code = index, index.schema, code
         self._variables: Variables = Variables(outer._variables if outer else None)
-        self._actor_holders: Callable[[], set[tuple[str, ...]]] = (
-            outer._actor_holders if outer else cache(partial(actor_holders, code))
-        )
-        self._literals = Literals(config_index, code, self._variables)
+        self._chains: Chains = outer._chains if outer else Chains(index.schema, code)
+        self._literals = Literals(index, code, self._variables)
         self._functions: list[_Function] = []
         #: What is read from and written to each config object, by the name that holds it.
         self._touched: dict[str, list[Setting]] = defaultdict(list)
@@ -72,12 +57,11 @@ class PythonReader:
         for root in list(self._touched):
             self._close(root)
         for function in self._functions:
-            start, end = self._code.span(function)
-            if self._code.text.find(NAME, start, end) >= 0 or self._holds_old_keys():
-                PythonReader(self._config_index, self._code, self)._function(function)
+            if self._schema.occurs_in(self._code.source(function)) or self._holds_old_keys():
+                PythonReader(self._index, self._code, self)._function(function)
 
     def _holds_old_keys(self) -> bool:
-        return any(is_old(s) for held in self._variables.held.values() for s in held)
+        return any(self._index.is_old(s) for held in self._variables.held.values() for s in held)
 
     def _function(self, function: _Function) -> None:
         names = [node.arg for node in ast.walk(function.args) if isinstance(node, ast.arg)]
@@ -88,7 +72,7 @@ class PythonReader:
             settings = self._literals.collect(decorator, ALWAYS)
             if names and isinstance(decorator, ast.Call) and called_name(decorator) == "main":
                 self._variables.assign(names[0], settings, ALWAYS)
-            self._config_index.add_if_unused(settings)
+            self._index.add_if_unused(settings)
         self.read(function.body)
 
     def _block(self, body: list[ast.stmt], guard: Guard) -> None:
@@ -106,16 +90,20 @@ class PythonReader:
         choice = object()
         arms = guard | {(choice, 0)}, guard | {(choice, 1)}
         self._uses(statement.test, guard)
-        self._learn_strategy(statement.test, *arms)
+        self._learn_from(statement.test, *arms)
         self._block(statement.body, arms[0])
         self._block(statement.orelse, arms[1])
 
-    def _learn_strategy(self, test: ast.expr, if_true: Guard, if_false: Guard | None) -> None:
-        """Inside `if config.actor.strategy == "megatron":` the engine is known."""
+    def _learn_from(self, test: ast.expr, if_true: Guard, if_false: Guard | None) -> None:
+        """Inside `if config.actor.strategy == "megatron":` that setting's value is known."""
         is_conjunction = isinstance(test, ast.BoolOp) and isinstance(test.op, ast.And)
         for part in test.values if isinstance(test, ast.BoolOp) else [test]:
-            chain = chain_of(self._code, part.left) if isinstance(part, ast.Compare) else None
-            if not isinstance(part, ast.Compare) or not chain or chain.key != "actor.strategy":
+            chain = self._chains.of(part.left) if isinstance(part, ast.Compare) else None
+            if (
+                not isinstance(part, ast.Compare)
+                or not chain
+                or chain.key not in self._schema.selectors
+            ):
                 continue
             name = self._literals.spelled(part.comparators[0])[0]
             is_equal = isinstance(part.ops[0], ast.Eq) and (is_conjunction or part is test)
@@ -127,7 +115,7 @@ class PythonReader:
 
     def _other(self, statement: ast.AST, guard: Guard) -> None:
         if isinstance(statement, ast.Assert):
-            self._learn_strategy(statement.test, guard, None)
+            self._learn_from(statement.test, guard, None)
         runs_once = isinstance(statement, ast.With | ast.AsyncWith | ast.ClassDef | ast.Try)
         for name, value in ast.iter_fields(statement):
             children = value if isinstance(value, list) else [value]
@@ -156,20 +144,20 @@ class PythonReader:
         for target in (
             statement.targets if isinstance(statement, ast.Assign) else [statement.target]
         ):
-            chain = chain_of(self._code, target)
-            if step_of(target) and matters(chain.key):
-                self._write(chain, value, self._removal(statement, body), guard)
+            chain = self._chains.of(target)
+            if as_step(target) and self._schema.matters(chain.key):
+                self._write(chain, value, statement, body, guard)
                 continue
             name = self._code.source(target)
-            settings = self._literals.collect(value, guard, path=_base(chain))
+            settings = self._literals.collect(value, guard, path=self._base(chain))
             if isinstance(value, ast.Call) and called_name(value) not in _BUILDERS:
-                self._config_index.add(settings)
+                self._index.add(settings)
             if isinstance(statement, ast.AugAssign):
                 self._variables.extend(name, settings, guard)
             else:
                 self._close(name)
                 self._variables.assign(name, settings, guard)
-            self._config_index.add_if_unused(self._variables.settings(name, ALWAYS))
+            self._index.add_if_unused(self._variables.settings(name, ALWAYS))
 
     def _call(self, statement: ast.Expr, body: list[ast.stmt], guard: Guard) -> bool:
         """Take `overrides.append(...)` or `OmegaConf.update(...)` as the assignment that it is."""
@@ -178,56 +166,49 @@ class PythonReader:
             return False
         if called_name(call) not in _EXTENDERS or not call.args:
             return False
-        removal, chain = self._removal(statement, body), chain_of(self._code, call)
-        if chain.steps and len(call.args) > 2 and matters(chain.key):
-            self._write(chain, call.args[2], removal, guard)
+        chain = self._chains.of(call)
+        if chain.steps and len(call.args) > 2 and self._schema.matters(chain.key):
+            self._write(chain, call.args[2], statement, body, guard)
             return True
         self._uses(call, guard)
         name, path = (
             self._code.source(call.func.value),
-            _base(chain_of(self._code, call.func.value)),
+            self._base(self._chains.of(call.func.value)),
         )
+        removal = self._removal(statement)
         settings = self._literals.collect(call.args[-1], guard, removal, path)
+        for site in (s.site for s in settings if s.site and removal and s.site.removal is removal):
+            site.statement = statement, body
         is_whole = isinstance(call.args[-1], ast.List | ast.Dict | ast.Name)
         if is_whole and called_name(call) == "append":
-            self._config_index.add_if_unused(settings)  # one more command, not one more argument
+            self._index.add_if_unused(settings)  # one more command, not one more argument
         else:
             self._variables.extend(name, settings, guard)
-            self._config_index.add_if_unused(self._variables.settings(name, ALWAYS))
+            self._index.add_if_unused(self._variables.settings(name, ALWAYS))
         return True
 
+    def _base(self, chain: Chain) -> tuple[str, ...]:
+        """Where in a config a value lands when it is assigned to `chain`."""
+        return chain.path[-1:] if chain.path[-1] in self._schema.sections else ()
+
     def _write(
-        self, chain: Chain, value: ast.expr, removal: list[Edit] | None, guard: Guard
+        self, chain: Chain, value: ast.expr, statement: ast.stmt, body: list[ast.stmt], guard: Guard
     ) -> None:
         site = self._site(chain)
         if site:
-            site.allow_deletion(removal)
-            if isinstance(value, ast.Call) and chain.key.endswith(NAME):
-                site.obstacle = (
-                    "the engine's key takes an EngineRouterReplayConfig: move it by hand"
-                )
-            elif self._lacks_engine_block(chain):
-                site.obstacle = "this config is built here with no engine block: add one by hand"
-        elif old_key(chain.key):
+            site.removal, site.statement = self._removal(statement), (statement, body)
+            whole = sole_value(self._code, chain.steps[-1].owner)
+            whole = whole.args[0] if isinstance(whole, ast.Call) and whole.args else whole
+            site.is_in_literal = isinstance(whole, ast.Dict)
+        elif self._schema.old_key(chain.key):
             return
         fields = {"": value}
-        if isinstance(value, ast.Dict) and value.keys and chain.key.endswith(NAME):
+        if isinstance(value, ast.Dict) and value.keys and chain.path[-1] in self._schema.words:
             names = [f".{getattr(key, 'value', '?')}" for key in value.keys]
             fields = dict(zip(names, value.values, strict=True))
         for name, field in fields.items():
             setting = Setting(chain.key + name, *self._literals.spelled(field), site, when=guard)
             self._touched[chain.root].append(setting)
-
-    def _lacks_engine_block(self, chain: Chain) -> bool:
-        """Whether the object is a dict literal, in which `["megatron"]` would be a KeyError."""
-        root = chain.steps[-1].receiver
-        value = sole_value(self._code, root) if isinstance(root, ast.Name) else None
-        if isinstance(value, ast.Call) and value.args:
-            value = value.args[0]
-        # An old entry brings the block with it as it moves.
-        blocks = tuple(f"actor.{name}" for name in (*ENGINES, NAME))
-        held = self._variables.settings(chain.root, ALWAYS)
-        return isinstance(value, ast.Dict) and not any(s.key.startswith(blocks) for s in held)
 
     def _uses(self, expression: ast.expr, guard: Guard) -> None:
         """Note each read of a config in an expression."""
@@ -237,10 +218,10 @@ class PythonReader:
             if isinstance(node, ast.IfExp):
                 choice = object()
                 arms = guard | {(choice, 0)}, guard | {(choice, 1)}
-                self._learn_strategy(node.test, *arms)
+                self._learn_from(node.test, *arms)
                 stack += [(node.test, guard), (node.body, arms[0]), (node.orelse, arms[1])]
-            elif isinstance(node, ast.expr) and step_of(node):
-                chain = chain_of(self._code, node)
+            elif isinstance(node, ast.expr) and as_step(node):
+                chain = self._chains.of(node)
                 self._read(chain, guard)
                 inside = {
                     part
@@ -251,86 +232,66 @@ class PythonReader:
                     stack += [
                         (c, guard) for c in ast.iter_child_nodes(step.node) if c not in inside
                     ]
-                if chain.steps[-1].receiver not in ast.iter_child_nodes(chain.steps[-1].node):
-                    stack.append((chain.steps[-1].receiver, guard))
+                if chain.steps[-1].owner not in ast.iter_child_nodes(chain.steps[-1].node):
+                    stack.append((chain.steps[-1].owner, guard))
             else:
                 stack += [(child, guard) for child in ast.iter_child_nodes(node)]
 
     def _read(self, chain: Chain, guard: Guard) -> None:
-        site = self._site(chain)
-        if not matters(chain.key) or (old_key(chain.key) and not site):
+        site, is_old = self._site(chain), self._schema.old_key(chain.key)
+        if not self._schema.matters(chain.key) or (is_old and not site):
             return
-        # A lookup with a default, or of the strategy, works on any engine and so tells nothing.
+        # A lookup with a default works on any config, and so does not show what this one has.
         is_probe = any(isinstance(step.node, ast.Call) for step in chain.steps)
-        if NAME in chain.path or (chain.key.count(".") > 1 and not is_probe):
-            when = branch(guard) if is_probe and not old_key(chain.key) else guard
+        has_word = not self._schema.words.isdisjoint(chain.path)
+        if has_word or (chain.key.count(".") > 1 and not is_probe):
+            when = branch(guard) if is_probe and not is_old else guard
             self._touched[chain.root].append(Setting(chain.key, None, "", site, True, when=when))
 
-    def _site(self, chain: Chain) -> ChainSite | None:
-        step = next((step for step in chain.steps if NAME in step.names), None)
-        if step and not matters(chain.key) and self._may_be_actors(chain, step.node):
-            doubt = self._config_index.site(ChainSite(self._code, step))
-            doubt.obstacle = _DOUBT
-            self._config_index.add([Setting(f"actor.{NAME}", None, site=doubt, is_read=True)])
-        if step is None or not matters(chain.key):
+    def _site(self, chain: Chain) -> Site | None:
+        """The step of a chain that looks up an old key, or the same word in a new one."""
+        schema, code = self._schema, self._code
+        old = schema.old_key(chain.key)
+        words = {leaf(old.old)} if old else schema.words
+        step = next((step for step in chain.steps if words.intersection(names_in(step))), None)
+        if step is None:
             return None
-        site = self._config_index.site(ChainSite(self._code, step))
-        if old_key(chain.key) and not is_config(chain, step):
-            is_likely = chain.path[-1] in DEFAULTS or isinstance(step.node, ast.Call)
-            if not is_likely or not chain.key.startswith("actor."):
-                return None
-            site.obstacle = _DOUBT
-        return site
-
-    def _may_be_actors(self, chain: Chain, node: ast.AST) -> bool:
-        """Whether `router_replay` is looked up in something that may hold the actor's config."""
-        holder = chain.path[: chain.path.index(NAME)]
-        if role_of(holder[-1]) == "actor" or holder in self._actor_holders():
-            return True
-        # In verl's own `MegatronPPOActor`, `self.config` is the actor's.
-        cls = enclosing(self._code, node, ast.ClassDef)
-        classes = [cls.name, *map(self._code.source, cls.bases)] if cls else []
-        return holder == ("self", "config") and any(name.endswith("PPOActor") for name in classes)
+        word = min(words.intersection(names_in(step)))
+        start, end = code.span(step.key or step.node)
+        offset = max(code.text.rfind(word, start, end), start)
+        site = Site(code, offset, "lookup", lookup=step)
+        if not schema.matters(chain.key):
+            section = self._chains.section_held_by(
+                chain.path[: chain.path.index(word, 1)], step.node
+            )
+            self._index.add_doubt(f"{section}.{word}", site)
+            return None
+        is_config = self._chains.is_config(chain, step) if old else True
+        if is_config is False:
+            self._index.claimed.add((code, offset))
+            return None
+        site.is_doubtful = not is_config
+        return self._index.unique(site)
 
     def _close(self, root: str) -> None:
         if touched := self._touched.pop(root, None):
             held = inherited(self._variables.settings(root, ALWAYS))
-            self._config_index.add([*held, *touched])
-            _keep_entries_in_use(held, touched)
+            self._index.add([*held, *touched])
+            self._keep_entries_in_use(held, touched)
 
-    def _removal(self, statement: ast.stmt, body: list[ast.stmt]) -> list[Edit] | None:
-        """Delete a statement that has its lines to itself. A block left empty gets `pass`."""
+    def _keep_entries_in_use(self, held: Config, touched: Config) -> None:
+        """A dict has no defaults to fall back on, so its only entry for a lookup must not go."""
+        keys = {s.site: self._schema.old_key(s.key) for s in held if s.site}
+        used = {key.old for s in touched if s.site and (key := self._schema.old_key(s.key))}
+        for site, key in keys.items() if all(keys.values()) else ():
+            if site.entry and key and key.old in used:
+                site.entry.is_looked_up = True
+
+    def _removal(self, statement: ast.stmt) -> list[Edit] | None:
+        """Delete a statement that has its lines to itself."""
         code = self._code
         start, end = code.span(statement)
-        if code.text.find(NAME, start, end) < 0:
-            return None
         lines = code.line_span(start)[0], code.line_span(end)[1]
         around = (code.text[lines[0] : start] + code.text[end : lines[1]]).strip()
         is_simple = len(getattr(statement, "targets", ())) < 2 and around[:1] in ("", "#")
-        if not is_simple or not code.allows_newline(start):
-            return None
-        is_needed = statement is body[0] and all(_may_go(code.source(other)) for other in body)
-        return [Edit(start, end, "pass") if is_needed else remove_lines(code, lines)]
-
-
-def _keep_entries_in_use(held: list[Setting], touched: list[Setting]) -> None:
-    """A dict has no defaults to fall back on, so its only entry for a lookup must move, not go."""
-    if any(NAME in setting.key and not old_key(setting.key) for setting in held):
-        return
-    blocks = {setting.key.partition(NAME)[0] for setting in touched if is_old(setting)}
-    for setting in held:
-        if isinstance(setting.site, EntrySite) and setting.key.partition(NAME)[0] in blocks:
-            setting.site.can_delete = False
-
-
-def _may_go(statement: str) -> bool:
-    """Whether this rule might delete it: an old key, or an engine's key at its default."""
-    is_on_engine = re.search(rf"({'|'.join(ENGINES)})\W+{NAME}", statement)
-    return NAME in statement and (
-        not is_on_engine or bool(re.search("disabled|None|null", statement))
-    )
-
-
-def _base(chain: Chain) -> tuple[str, ...]:
-    """Where in a config a value lands when it is assigned to `chain`."""
-    return (chain.path[-1],) if chain.path[-1] in ("actor", "ref") else ()
+        return [remove_lines(code, lines)] if is_simple and code.allows_newline(start) else None

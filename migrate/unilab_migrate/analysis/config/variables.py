@@ -4,9 +4,8 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from unilab_migrate.migrations.router_replay.settings import Guard, Setting, under
+from unilab_migrate.analysis.config.settings import MAX_SETTINGS, Guard, Setting, under
 
-MAX_SETTINGS = 1000
 _MAX_BRANCHES = 64
 
 

@@ -7,17 +7,16 @@ from bisect import bisect_left
 from functools import cache
 from typing import TYPE_CHECKING
 
-from unilab_migrate.migrations.router_replay.config_index import ConfigIndex, is_old
-from unilab_migrate.migrations.router_replay.overrides import Scanner, is_option, literal
-from unilab_migrate.migrations.router_replay.settings import (
+from unilab_migrate.analysis.config.index import Index
+from unilab_migrate.analysis.config.overrides import Scanner, is_option, literal
+from unilab_migrate.analysis.config.settings import (
     ALWAYS,
-    NAME,
     Guard,
     Setting,
     branch,
     under,
 )
-from unilab_migrate.migrations.router_replay.variables import TooTangled, Variables, bounded
+from unilab_migrate.analysis.config.variables import TooTangled, Variables, bounded
 from unilab_migrate.syntax.excerpt import Edit
 from unilab_migrate.syntax.fragment import Fragment, Word
 from unilab_migrate.syntax.shell import ShellFragment
@@ -38,8 +37,9 @@ def _start_of(fragment: Fragment) -> int:
 
 
 class ShellReader:
-    def __init__(self, config_index: ConfigIndex, script: ShellFragment) -> None:
-        self._config_index, self._script = config_index, script
+    def __init__(self, index: Index, script: ShellFragment) -> None:
+        self._index, self._script = index, script
+        self._has_word = index.schema.occurs_in
         self._variables = Variables()
         self._functions: dict[str, tuple[ShellFragment, Node]] = {}
         self._called: set[str] = set()
@@ -130,7 +130,7 @@ class ShellReader:
             is_quoted = source[0] in "\"'" and source[-1] == source[0]
             return scanner.text(start + is_quoted, end - is_quoted), None
         # Emptied, a variable that is used in quotes would pass Hydra an empty argument.
-        is_used_whole = NAME not in source or re.search(
+        is_used_whole = not self._has_word(source) or re.search(
             rf'"\$\{{?{re.escape(name)}\}}?"', self._script.text
         )
         emptied = None if is_used_whole else [Edit(start, end, '""')]
@@ -148,7 +148,7 @@ class ShellReader:
             self._variables.extend(name, settings, guard)
         else:
             self._variables.assign(name, settings, guard, text)
-        self._config_index.add_if_unused(self._variables.settings(name, ALWAYS))
+        self._index.add_if_unused(self._variables.settings(name, ALWAYS))
 
     def _command(self, node: Node, guard: Guard) -> None:
         script = self._script
@@ -162,7 +162,7 @@ class ShellReader:
         body = self._functions.get(name, (script, None))
         takes_all = body[1] is None or re.search(r"\$\{?[@*]", body[0].source(body[1]))
         # A page's snippet may start with an override. In a script, a backslash has gone missing.
-        has_program = NAME not in name or (script.in_docs and len(words) > 1)
+        has_program = not self._has_word(name) or (script.in_docs and len(words) > 1)
         may_delete = bool(takes_all) and has_program and name not in _PRINTERS
         settings = self._arguments(words, guard, may_delete) + self._input(node, guard)
         if name in _READERS or (name == "printf" and "-v" in [word.value for word in words]):
@@ -175,21 +175,22 @@ class ShellReader:
             self._called.add(name)
             self._enter(body[0], body[1], settings, guard)
         elif name in _PRINTERS:
-            self._config_index.add_if_unused(settings)
+            self._index.add_if_unused(settings)
         elif not self._run_script(words, settings, guard):
-            self._config_index.add(settings)
+            self._index.add(settings)
 
     def _arguments(self, words: list[Word], guard: Guard, may_delete: bool = True) -> list[Setting]:
         script, scanner = self._script, self._scanner(guard)
         settings: list[Setting] = []
-        for index, (start, end, value) in enumerate(words):
+        for at, (start, end, value) in enumerate(words):
             if script.covered(start + 1):
                 self._run_children(start, end, guard)
             elif not may_delete and len(value.split()) > 1:
                 settings += scanner.text(start, end, may_delete=False)
             else:
-                is_free = may_delete and not (index and is_option(words[index - 1].value))
-                removal = [script.remove_word(start, end)] if is_free and NAME in value else None
+                is_free = may_delete and not (at and is_option(words[at - 1].value))
+                is_free = is_free and bool(self._has_word(value))
+                removal = [script.remove_word(start, end)] if is_free else None
                 settings += scanner.argument(start, end, removal)
         return under(guard, bounded(settings))
 
@@ -216,13 +217,13 @@ class ShellReader:
                 self._enter_script(child, [], guard)
 
     def _run_script(self, words: list[Word], settings: list[Setting], guard: Guard) -> bool:
-        """Follow `source`, or a call that hands the old key to one of the project's scripts."""
+        """Follow `source`, or a call that hands a script of the project a key that moves."""
         is_sourced = words[0].value in ("source", ".")
         paths = [word.value for word in words[is_sourced:]]
         path = next((path for path in paths if is_sourced or path.endswith((".sh", ".bash"))), None)
-        if not path or not (is_sourced or any(is_old(s) and "actor." in s.key for s in settings)):
+        if not path or not (is_sourced or any(map(self._index.moves, settings))):
             return False
-        file = self._config_index.find(path, self._script.file)
+        file = self._index.find(path, self._script.file)
         script = next(file.fragments(), None) if file else None
         if not isinstance(script, ShellFragment) or not script.readable:
             return False
@@ -241,7 +242,7 @@ class ShellReader:
     def _enter(
         self, script: ShellFragment, body: Node, arguments: list[Setting], guard: Guard
     ) -> None:
-        self._config_index.add_if_unused(arguments)
+        self._index.add_if_unused(arguments)
         if len(self._locals) >= _MAX_CALL_DEPTH:
             return
         self._locals.append({"@": self._variables.held.pop("@", [])})
@@ -261,7 +262,7 @@ class ShellReader:
         def resolve(spelling: str) -> str | None:
             return literal(self._text(spelling, guard) or "")
 
-        return Scanner(self._config_index, self._script, resolve, expand)
+        return Scanner(self._index, self._script, resolve, expand)
 
     def _text(self, word: str, guard: Guard) -> str | None:
         """A word with its variables filled in, when each of them has one literal value."""

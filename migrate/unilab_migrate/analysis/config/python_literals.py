@@ -4,24 +4,14 @@ import ast
 import re
 from functools import lru_cache
 
-from unilab_migrate.migrations.router_replay.config_index import ConfigIndex
-from unilab_migrate.migrations.router_replay.entry_sites import EntrySite, VerlEntry
-from unilab_migrate.migrations.router_replay.overrides import Scanner, is_option, literal
-from unilab_migrate.migrations.router_replay.python_chains import sole_value, step_of
-from unilab_migrate.migrations.router_replay.settings import (
-    DEFAULTS,
-    NAME,
-    Guard,
-    Setting,
-    Site,
-    matters,
-    old_key,
-    short_key,
-    under,
-)
-from unilab_migrate.migrations.router_replay.variables import Variables, bounded
-from unilab_migrate.operations.mappings import Entry, Mapping, remove_item
+from unilab_migrate.analysis.config.index import Index
+from unilab_migrate.analysis.config.overrides import Scanner, is_option, literal
+from unilab_migrate.analysis.config.python_chains import as_step, names_in, sole_value
+from unilab_migrate.analysis.config.settings import Guard, Setting, Site, under
+from unilab_migrate.analysis.config.variables import Variables, bounded
+from unilab_migrate.analysis.python.accesses import access_named_by
 from unilab_migrate.syntax.excerpt import Edit
+from unilab_migrate.syntax.mappings import Entry, Mapping, remove_item
 from unilab_migrate.syntax.nodes import called_name
 from unilab_migrate.syntax.python import PythonFragment
 
@@ -32,20 +22,19 @@ _CONTAINERS = (ast.List, ast.Tuple, ast.Set, ast.Dict)
 
 
 class Literals:
-    def __init__(
-        self, config_index: ConfigIndex, code: PythonFragment, variables: Variables
-    ) -> None:
-        self._config_index, self._code, self._variables = config_index, code, variables
+    def __init__(self, index: Index, code: PythonFragment, variables: Variables) -> None:
+        self._index, self._code, self._variables = index, code, variables
+        self._schema = index.schema
 
     def consume(self, node: ast.expr, guard: Guard, is_looped: bool = False) -> None:
         """Read an expression whose value goes where it cannot be followed."""
         if is_looped and isinstance(node, ast.List | ast.Tuple):
             for item in node.elts:
-                self._config_index.add_if_unused(self.collect(item, guard))
+                self._index.add_if_unused(self.collect(item, guard))
         elif isinstance(node, ast.Call) and not _PRINTERS.fullmatch(called_name(node)):
-            self._config_index.add(self.collect(node, guard))
+            self._index.add(self.collect(node, guard))
         else:
-            self._config_index.add_if_unused(self.collect(node, guard))
+            self._index.add_if_unused(self.collect(node, guard))
 
     def collect(
         self, node: ast.expr, guard: Guard, removal: _Removal = None, path: _Path = ()
@@ -74,7 +63,7 @@ class Literals:
             case _:
                 for child in ast.iter_child_nodes(node):
                     if isinstance(child, ast.expr):
-                        self._config_index.add_if_unused(self.collect(child, guard))
+                        self._index.add_if_unused(self.collect(child, guard))
         return under(guard, bounded(found))
 
     def spelled(self, node: ast.expr) -> tuple[str | None, str]:
@@ -88,7 +77,7 @@ class Literals:
     def _string(self, node: ast.expr, guard: Guard, removal: _Removal) -> list[Setting]:
         start, end = self._code.span(node)
         text = getattr(node, "value", "")
-        if re.fullmatch(r"[\w.]+", text) and f".{NAME}" in text:
+        if re.fullmatch(r"[\w.]+", text) and "." in text and self._schema.occurs_in(text):
             return self._bare_key(node, text)
         holes = {
             f"{{{self._code.source(part.value)}}}": part.value
@@ -99,25 +88,22 @@ class Literals:
         def resolve(spelling: str) -> str | None:
             return self.spelled(holes[spelling])[0] if spelling in holes else literal(spelling)
 
-        scanner = Scanner(self._config_index, self._code, resolve)
+        scanner = Scanner(self._index, self._code, resolve)
         spliced = [s for hole in holes.values() for s in self.collect(hole, guard)]
         return scanner.argument(start, end, removal) + spliced
 
     def _bare_key(self, node: ast.expr, text: str) -> list[Setting]:
         """A key with no value, as in a table of keys. Those in a lookup belong to its chain."""
-        parent = self._code.parent_of(node)
-        step = step_of(parent) if isinstance(parent, ast.expr) else None
-        if (step and step.key is node) or not matters(short_key(text)):
+        key = self._schema.canonical(text)
+        if access_named_by(self._code, node) or not self._schema.matters(key):
             return []
-        offset = self._code.text.find(NAME, *self._code.span(node))
-        site = self._config_index.site(Site(self._code, offset))
-        if _names_an_engine_key(self._code.text):
-            site.obstacle = "this file names both the old key and the engine's: update it by hand"
-        return [Setting(short_key(text), None, site=site, is_read=True)] if offset >= 0 else []
+        site = self._index.site(key, text, Site(self._code, self._code.span(node)[0], "name"))
+        return [Setting(key, None, site=site, is_read=True)] if site else []
 
     def _sequence(self, node: ast.List | ast.Tuple | ast.Set, guard: Guard) -> list[Setting]:
         sources = [self._code.source(item) for item in node.elts]
-        old_keys = [source.partition("=")[0] for source in sources if NAME in source]
+        has_word = self._schema.occurs_in
+        old_keys = [source.partition("=")[0] for source in sources if has_word(source)]
         # A tuple's items may be told by position, and one key twice is a list of alternatives.
         may_delete = len(set(old_keys)) == len(old_keys) and (
             isinstance(node, ast.List)
@@ -125,18 +111,13 @@ class Literals:
         )
         found: list[Setting] = []
         for index, item in enumerate(node.elts):
-            if isinstance(item, _CONTAINERS) or (
-                isinstance(item, ast.Name) and self._is_list(item)
-            ):
-                self._config_index.add_if_unused(self.collect(item, guard))
+            if isinstance(sole_value(self._code, item) or item, _CONTAINERS):
+                self._index.add_if_unused(self.collect(item, guard))
                 continue
             is_free = may_delete and not (index and is_option(sources[index - 1].strip("\"'")))
-            removal = self._removal(node, item) if is_free and NAME in sources[index] else None
+            removal = self._removal(node, item) if is_free and has_word(sources[index]) else None
             found += self.collect(item, guard, removal)
         return found
-
-    def _is_list(self, name: ast.Name) -> bool:
-        return isinstance(sole_value(self._code, name), _CONTAINERS)
 
     def _removal(self, sequence: ast.expr, item: ast.expr) -> _Removal:
         start, end = self._code.span(item)
@@ -155,25 +136,26 @@ class Literals:
         for keyword in call.keywords:
             if keyword.arg == "config_name":
                 name = self.spelled(keyword.value)[0]
-                whole.insert(0, self._config_index.base_config(name, self._code.file))
+                whole.insert(0, self._index.base_config(name, self._code.file))
             else:
-                base = (keyword.arg,) if keyword.arg in ("actor", "ref") else ()
+                base = (keyword.arg,) if keyword.arg in self._schema.sections else ()
                 parts.append(self.collect(keyword.value, guard, path=base))
                 self._keyword(call, keyword, path)
         parts = [part for part in parts if part]
         may_be_separate = len(parts) > 1 and called_name(call) not in ("merge", "dict")
         if may_be_separate:
             for part in parts:
-                self._config_index.add_if_unused(part)
+                self._index.add_if_unused(part)
             parts = []
         return [setting for part in (*whole, *parts) for setting in part]
 
     def _keyword(self, call: ast.Call, keyword: ast.keyword, path: _Path) -> None:
-        is_actor = called_name(call).endswith("ActorConfig") or path[-1:] in (("actor",), ("ref",))
-        if keyword.arg == NAME and is_actor:
-            why = "verl 0.9.1 raises TypeError for this: pass it to the engine's config, or drop it"
-            site = self._config_index.site(Site(self._code, self._code.span(keyword)[0], why))
-            self._config_index.add([Setting(f"actor.{NAME}", None, site=site)])
+        """A keyword of `ActorConfig(...)`, or of a call whose result becomes a section."""
+        callee = called_name(call).lower()
+        for section in self._schema.sections if keyword.arg in self._schema.words else ():
+            if callee.endswith(f"{section}config") or path[-1:] == (section,):
+                site = Site(self._code, self._code.span(keyword)[0], "name")
+                self._index.add_doubt(f"{section}.{keyword.arg}", site)
 
     def _dict(
         self, node: ast.Dict, guard: Guard, path: _Path, holder: Entry | None, site: Site | None
@@ -191,14 +173,17 @@ class Literals:
             if not (isinstance(key, ast.Constant) and isinstance(key.value, str)):
                 mapping.is_open = True
                 if site:
-                    found.append(Setting(short_key(".".join((*path, "?"))), None, site=site))
+                    found.append(
+                        Setting(self._schema.canonical(".".join((*path, "?"))), None, site=site)
+                    )
                 elif key is None:
                     found += self.collect(value, guard, path=path)
                 else:
-                    self._config_index.add_if_unused(self.collect(value, guard))
+                    self._index.add_if_unused(self.collect(value, guard))
                 continue
-            entry = VerlEntry(key.value, mapping, self._code.span(key)[0], self._code.span(value))
-            entry.is_looked_up = entry.is_structure and _is_looked_up(self._code, key.value)
+            entry = Entry(key.value, mapping, self._code.span(key)[0], self._code.span(value))
+            if self._schema.is_structure(key.value):
+                entry.is_structure = not _is_looked_up(self._code, key.value)
             mapping.entries.append(entry)
             inner = (*path, *key.value.lstrip("+").split("."))
             found += self._entry(entry, value, guard, inner, site)
@@ -207,34 +192,27 @@ class Literals:
     def _entry(
         self, entry: Entry, value: ast.expr, guard: Guard, path: _Path, outer: Site | None
     ) -> list[Setting]:
-        key = short_key(".".join(path))
-        site = outer if old_key(key) else None
-        if not site and NAME in path and matters(key) and (old_key(key) or path[-1] in DEFAULTS):
-            offset = self._code.text.find(NAME, entry.start, entry.value[0])
-            site = self._config_index.site(EntrySite(entry, max(offset, entry.start)))
+        key = self._schema.canonical(".".join(path))
+        old = self._schema.old_key(key)
+        # A key of one word, such as "lr", is in many dicts that are no configs.
+        site = None if old and "." not in old.old else self._index.entry_site(entry, path, outer)
         if site and "(" in self._code.text[entry.start : entry.value[0]]:
-            site.obstacle = "drop the brackets around this value and run again, or move it by hand"
+            site.obstacle = "its value stands in brackets"
         if isinstance(value, ast.Dict) and value.keys:
             return self._dict(value, guard, path, entry, site)
         if isinstance(value, ast.Dict):
             self._dict(value, guard, path, entry, site)
-        if matters(key):
+        if self._schema.matters(key):
             return [Setting(key, *self.spelled(value), site)]
-        base = path[-1:] if path[-1] in ("actor", "ref") else ()
-        self._config_index.add_if_unused(self.collect(value, guard, path=base))
+        base = path[-1:] if path[-1] in self._schema.sections else ()
+        self._index.add_if_unused(self.collect(value, guard, path=base))
         return []
 
 
 @lru_cache(maxsize=8)
 def _is_looked_up(code: PythonFragment, name: str) -> bool:
     """Whether the code takes a key or attribute of this name from any object."""
-    steps = (step_of(node) for node in code.near(name) if isinstance(node, ast.expr))
-    return any(name in step.names for step in steps if step)
-
-
-@lru_cache(maxsize=1)
-def _names_an_engine_key(text: str) -> bool:
-    return re.search(rf"actor\.\w+\.{NAME}", text) is not None
+    return any(name in names_in(step) for step in map(as_step, code.near(name)) if step)
 
 
 def _terms(node: ast.expr) -> list[ast.expr]:

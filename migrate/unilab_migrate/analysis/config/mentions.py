@@ -1,0 +1,124 @@
+"""The safety net: spellings of an old key, found by text, whether or not a reader follows them."""
+
+import ast
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from unilab_migrate.analysis.config.schema import Schema
+from unilab_migrate.dotted import leaf, parent
+from unilab_migrate.syntax.fragment import Fragment, Span, Spans
+from unilab_migrate.syntax.python import PythonFragment
+
+#: Between two steps of a key, as code spells it: `a.b`, `a["b"]` or `a.get("b")`.
+_STEP = r"""(?:["'][\])])?(?:\.|\[["']|\.get\(["'])"""
+_COMPUTED = r"""(?<!\$)(?:\$?\{[\w,]*\}|\$\w+|%s|\+ *f?["'])\.\Z"""
+_OPENS = r"""\\?["']?[:=] *(?:\{|\\n)"""
+_BEFORE_OVERRIDE = r"""(?:\A|[\s"'`(\[,])(?:\+\+?|(~))?"""
+_LINE_LIKE_YAML = re.compile(r" *(?:[\w.@/ -]+:(?: .*)?|- .*|#.*)?")
+
+
+class Mention(NamedTuple):
+    fragment: Fragment
+    #: Where the old key's last part starts.
+    offset: int
+    old: str
+    is_prose: bool = False
+    #: It is written as a Hydra override or an interpolation of the whole key.
+    is_plain: bool = False
+
+
+def mentions_in(schema: Schema, fragment: Fragment) -> Iterator[Mention]:
+    for old in schema.moves:
+        if leaf(old) in fragment.text:
+            yield from _mentions_of(schema, fragment, old)
+
+
+def _mentions_of(schema: Schema, fragment: Fragment, old: str) -> Iterator[Mention]:
+    text, word, above = fragment.text, leaf(old), parent(old)
+    strings, sentences = _strings(fragment, word)
+    blocks = {key.end(1) for key in _block_keys(fragment, old)}
+    for hit in re.finditer(rf"\b{word}\b(?:\.(\w+))?", text):
+        offset, end = hit.start(), hit.start() + len(word)
+        before = text[max(fragment.line_span(offset)[0], offset - 300) : offset]
+        is_comment = re.search(r"(?:^|\s)#", before) and fragment.language != "inline"
+        if is_comment or fragment.covered(offset):
+            continue
+        is_text = fragment.language != "python" or offset in strings
+        is_set = re.compile(r"(?:\.\w+)*=(?!=)").match(text, end)
+        if not above:  # One word is too common to report, unless a value follows it.
+            if is_text and is_set and not before.endswith("."):
+                yield Mention(fragment, offset, old)
+        elif (
+            offset in blocks
+            or (is_text and _is_nested(before, above, text, end))
+            or (hit[1] in schema.fields and schema.moves[old] and _is_computed(schema, before))
+        ):
+            yield Mention(fragment, offset, old)
+        elif re.search(rf"(?<!\w){above.replace('.', _STEP)}{_STEP}\Z", before):
+            if f"{before}{word}".endswith(f"{schema.moves[old]}") or _is_import(fragment, before):
+                continue
+            override = re.search(rf"{_BEFORE_OVERRIDE}{re.escape(above)}\.\Z", before)
+            is_plain = bool(override and (is_set or override[1])) or before.endswith(f"${{{above}.")
+            is_prose = is_text and not is_set and (fragment.in_docs or offset in sentences)
+            yield Mention(fragment, offset, old, is_prose, is_plain and is_text)
+
+
+def _is_import(fragment: Fragment, before: str) -> bool:
+    return fragment.language == "python" and before.lstrip().startswith(("from ", "import "))
+
+
+def _is_computed(schema: Schema, before: str) -> bool:
+    """As in `${prefix}.` or `{actor,ref}.`, but not the new key's `actor.${engine}.`."""
+    hole = re.search(_COMPUTED, before)
+    sections = "|".join(schema.sections)
+    return hole is not None and not re.search(rf"\b(?:{sections})\.\Z", before[: hole.start()])
+
+
+def _is_nested(before: str, above: str, text: str, end: int) -> bool:
+    """A key of a mapping on one line: `actor={router_replay:...}`, JSON, or escaped YAML."""
+    if not re.compile(r"""\\?["']?:""").match(text, end):
+        return False
+    is_deeper = re.search(rf"(?<!{leaf(above)})(?<=\w){_OPENS}\W*\Z", before)
+    return not is_deeper and all(re.search(rf"\b{n}{_OPENS}", before) for n in above.split("."))
+
+
+def nested_blocks(schema: Schema, fragment: Fragment) -> Iterator[Span]:
+    """Runs of lines that look like a YAML config with an old key, as in a string or a heredoc."""
+    keys = (key for old in schema.moves for key in _block_keys(fragment, old))
+    text, end = fragment.text, 0
+    for key in sorted(keys, key=re.Match.start):
+        if key.start() < end or fragment.covered(key.end(1)):
+            continue
+        start, end = fragment.line_span(key.start())
+        while start and _LINE_LIKE_YAML.fullmatch(text, *(above := fragment.line_span(start - 1))):
+            start = above[0]
+        while end < len(text) and _LINE_LIKE_YAML.fullmatch(
+            text, *(below := fragment.line_span(end + 1))
+        ):
+            end = below[1]
+        if not re.search(r"\"\"\"|'''|\{\{", text[start:end]):
+            yield start, min(end + 1, len(text))
+
+
+def _block_keys(fragment: Fragment, old: str) -> Iterator[re.Match[str]]:
+    """Outside YAML, each line that has the key's last part, indented under the part before it."""
+    text, above = fragment.text, leaf(parent(old))
+    if fragment.language == "yaml" or not above or f"{above}:" not in text:
+        return
+    for key in re.finditer(rf"(?m)^( +){leaf(old)}:(?= |$)", text):
+        start = key.start()
+        outer = re.compile(rf" {{0,{len(key[1]) - 1}}}[^\s#]")
+        while start and not outer.match(text, start := fragment.line_span(start - 1)[0]):
+            pass
+        if re.compile(rf"""(?m)(?: *|.*["']){above}: *(?:#.*)?$""").match(text, start):
+            yield key
+
+
+def _strings(fragment: Fragment, word: str) -> tuple[Spans, Spans]:
+    """The strings of Python code that are near a word, and those of them that are sentences."""
+    spans: list[Span] = []
+    if isinstance(fragment, PythonFragment):
+        nodes = (n for n in fragment.near(word) if isinstance(n, ast.Constant | ast.JoinedStr))
+        spans = list(map(fragment.span, nodes))
+    return Spans(spans), Spans((a, b) for a, b in spans if " " in fragment.text[a:b])

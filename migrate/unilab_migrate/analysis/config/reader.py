@@ -1,0 +1,108 @@
+"""Fills the index of settings from fragments of any language. Each parser loads on first use."""
+
+from __future__ import annotations
+
+import re
+from typing import TYPE_CHECKING, cast
+
+from unilab_migrate.analysis.config.index import Index
+from unilab_migrate.analysis.config.mentions import Mention, mentions_in, nested_blocks
+from unilab_migrate.analysis.config.overrides import Scanner
+from unilab_migrate.analysis.config.variables import TooTangled
+from unilab_migrate.syntax.excerpt import Excerpt
+
+if TYPE_CHECKING:
+    from unilab_migrate.analysis.config.schema import Schema
+    from unilab_migrate.analysis.config.settings import Config
+    from unilab_migrate.syntax.fragment import Fragment
+    from unilab_migrate.syntax.python import PythonFragment
+    from unilab_migrate.syntax.shell import ShellFragment
+    from unilab_migrate.syntax.source import SourceFile
+    from unilab_migrate.syntax.yaml import YamlFragment
+
+#: Their settings are in the fragments inside them, or are a record and never change.
+_NOT_READ = ("notebook", "cell", "markdown", "rst", "lock", "requirements")
+
+
+class Reader:
+    def __init__(self, schema: Schema) -> None:
+        self.index = Index(schema, _read_base)
+        #: The files that could not be followed to their end.
+        self.tangled: set[SourceFile] = set()
+        self._mentions: dict[tuple[Fragment, int], Mention] = {}
+        self._scripts_read: set[Fragment] = set()
+
+    def read(self, fragment: Fragment) -> None:
+        """Read one fragment, without those inside it."""
+        schema = self.index.schema
+        is_repeat = fragment.parent and fragment.parent.language == "inline"
+        if fragment.language in _NOT_READ or is_repeat or not schema.occurs_in(fragment.text):
+            return
+        self._mentions |= {mention[:2]: mention for mention in mentions_in(schema, fragment)}
+        for start, end in nested_blocks(schema, fragment):
+            config = fragment.child("yaml", Excerpt(fragment.text, start, end))
+            if config.readable:
+                self.read(config)
+                hits = schema.word_pattern.finditer(fragment.text, start, end)
+                self.index.claimed.update((fragment, hit.start()) for hit in hits)
+        if fragment.language == "shell":
+            self._read_shell(fragment)
+        elif fragment.language == "python":
+            self._read_python(cast("PythonFragment", fragment))
+        elif fragment.language == "yaml":
+            from unilab_migrate.analysis.config.yaml_configs import YamlReader
+
+            YamlReader(self.index, cast("YamlFragment", fragment)).read()
+        else:
+            self._read_text(fragment)
+
+    def finish(self) -> list[Mention]:
+        """Complete the index. Returns the spellings of old keys that it does not account for."""
+        self.index.close()
+        return [m for place, m in self._mentions.items() if place not in self.index.claimed]
+
+    def _read_shell(self, script: Fragment) -> None:
+        if script.parent and script.parent.language == "shell":
+            return  # It was read with the variables of the script around it.
+        self._follow(script)
+        # Another script may source this one, and use the variables that it sets.
+        if script.parent is None and self.index.has_unused(script):
+            name = script.file.path.name.encode(errors="replace")
+            for file in self.index.scripts:
+                other = next(file.fragments(), None) if name in file.data else None
+                if other and other.readable:
+                    self._follow(other)
+
+    def _follow(self, script: Fragment) -> None:
+        from unilab_migrate.analysis.config.shell_scripts import ShellReader
+
+        if script not in self._scripts_read:
+            self._scripts_read.add(script)
+            try:
+                ShellReader(self.index, cast("ShellFragment", script)).read()
+            except TooTangled:
+                self.tangled.add(script.file)
+
+    def _read_python(self, code: PythonFragment) -> None:
+        from unilab_migrate.analysis.config.python_code import PythonReader
+
+        try:
+            PythonReader(self.index, code).read(code.body())
+        except (TooTangled, RecursionError):
+            self.tangled.add(code.file)
+
+    def _read_text(self, fragment: Fragment) -> None:
+        """Text that no parser of ours knows. A paragraph, or a line of a file, is one command."""
+        command = r"(?:.*\S.*\n?)+" if fragment.in_docs else r"(?:.*\\\n)*.+"
+        for match in re.finditer(command, fragment.text):
+            word = self.index.schema.occurs_in(match[0])
+            if word and not fragment.covered(match.start() + word.start()):
+                end = match.start() + len(match[0].rstrip())
+                may_delete = len(match[0].split()) > 1
+                self.index.add(Scanner(self.index, fragment).text(match.start(), end, may_delete))
+
+
+def _read_base(index: Index, file: SourceFile) -> Config:
+    from unilab_migrate.analysis.config.yaml_configs import settings_of_file
+
+    return settings_of_file(index, file)

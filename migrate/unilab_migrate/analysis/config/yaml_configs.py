@@ -1,0 +1,202 @@
+"""The settings of a YAML document: nested and dotted keys, `defaults`, and lists of overrides."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+from typing import TYPE_CHECKING
+
+from yaml import MappingNode, Node, ScalarNode, SequenceNode
+
+from unilab_migrate.analysis.config.index import Index
+from unilab_migrate.analysis.config.overrides import Scanner, is_option, literal
+from unilab_migrate.analysis.config.settings import Setting, Site
+from unilab_migrate.dotted import leaf
+from unilab_migrate.syntax.excerpt import Edit
+from unilab_migrate.syntax.mappings import Entry, Mapping, remove_item, remove_lines
+from unilab_migrate.syntax.yaml import YamlFragment
+
+if TYPE_CHECKING:
+    from unilab_migrate.syntax.source import SourceFile
+
+_SHARED = "it shares a YAML anchor with other places, which an edit would change too"
+_HEADER = re.compile(r"(?:\s*#.*\n)*?\s*# *@package +([\w.]+)")
+_Path = tuple[str, ...]
+
+
+def settings_of_file(index: Index, file: SourceFile) -> list[Setting]:
+    """What a config that builds on `file` inherits."""
+    root = next(file.fragments(), None)
+    if not isinstance(root, YamlFragment) or not root.documents:
+        return []
+    return YamlReader(index, root, is_evidence=True).settings(root.documents[0])
+
+
+class YamlReader:
+    def __init__(self, index: Index, config: YamlFragment, is_evidence: bool = False) -> None:
+        self._index, self._config, self._is_evidence = index, config, is_evidence
+        self._schema, self._scanner = index.schema, Scanner(index, config)
+        uses = Counter(node for _, _, node in config.walk())
+        self._shared = {node for node, count in uses.items() if count > 1}
+        self._found: list[Setting] = []
+        self._commands_seen: set[Node] = set()
+
+    def read(self) -> None:
+        for document in self._config.documents:
+            self._index.add(self.settings(document))
+
+    def settings(self, document: Node) -> list[Setting]:
+        self._found = []
+        self._value(document, self._package(document), None, None, False)
+        own = self._found
+        settings: list[Setting] = []
+        defaults = _entries(document).get("defaults")
+        for entry in defaults.value if isinstance(defaults, SequenceNode) else ():
+            if entry.value == "_self_":
+                settings, own = settings + own, []
+            else:
+                settings += self._default(entry)
+        return list(dict.fromkeys(settings + own))
+
+    def _package(self, document: Node) -> _Path:
+        """Where Hydra mounts this file."""
+        header = _HEADER.match(self._config.text)
+        if header and header[1] != "_group_":
+            return tuple(part for part in header[1].split(".") if part != "_global_")
+        if self._config.parent:
+            return ()
+        top = {name: node.value for name, node in _entries(document).items()}
+        return self._schema.mount(self._config.file, top)
+
+    def _default(self, entry: Node) -> list[Setting]:
+        if isinstance(entry, ScalarNode):
+            return self._index.base_config(entry.value.partition("@")[0], self._config.file)
+        if not isinstance(entry, MappingNode) or not entry.value:
+            return []
+        group, choice = (
+            node.value if isinstance(node, ScalarNode) else "" for node in entry.value[0]
+        )
+        name, _, package = group.split()[-1].partition("@") if group.strip() else ("", "", "")
+        name = name.rpartition("/")[2]
+        if said := self._schema.group_choice(name, package, literal(choice)):
+            return [said]
+        if name in self._schema.sections:
+            is_at_home = leaf(package) in ("", name)
+            chosen = literal(f"{name}/{choice}")
+            return self._index.base_config(chosen, self._config.file) if is_at_home else []
+        option = self._index.find(f"{name}/{choice}.yaml", self._config.file)
+        if option and option.path.parent.name == name and b"@package _global_" in option.data:
+            return self._index.base_config(f"{name}/{choice}", self._config.file)
+        return []
+
+    def _value(
+        self, node: Node, path: _Path, entry: Entry | None, site: Site | None, is_shared: bool
+    ) -> None:
+        schema = self._schema
+        key = schema.canonical(".".join(path))
+        if site and node in self._shared:
+            site.anchors.append(node.start_mark.index)
+        is_shared = is_shared or node in self._shared
+        if isinstance(node, MappingNode) and not (site and path[-1] in schema.fields):
+            self._mapping(node, path, entry, site, is_shared)
+            if node.value:
+                return
+        if schema.matters(key):
+            self._found.append(Setting(key, *self._spelled(node), site))
+        if isinstance(node, SequenceNode):
+            self._command([item for item in node.value if isinstance(item, ScalarNode)], node)
+            for index, item in enumerate(node.value):
+                self._value(item, (*path, str(index)), None, site, is_shared)
+        elif isinstance(node, ScalarNode) and schema.occurs_in(node.value):
+            if self._config.covered(self._config.scalar(node).start):
+                return
+            reads = self._scanner.reads(*self._config.span(node), path)
+            self._found += self._index.reads_within(site, key, reads)
+            self._command([node], None)
+
+    def _mapping(
+        self,
+        node: MappingNode,
+        path: _Path,
+        holder: Entry | None,
+        site: Site | None,
+        is_shared: bool,
+    ) -> None:
+        start, end = self._config.span(node)
+        if node.flow_style:  # Its anchor or tag comes before the brace.
+            start = max(self._config.text.find("{", start, end), start)
+        mapping = Mapping(self._config, (start, end), bool(node.flow_style), holder)
+        if holder and not is_shared:
+            holder.mapping = mapping
+        for key, value in sorted(node.value, key=lambda pair: pair[0].value != "<<"):
+            if key.value == "<<":
+                for merged in value.value if isinstance(value, SequenceNode) else [value]:
+                    mapping.merged |= {"<<", *(k.value for k, _ in self._config.entries(merged))}
+                    self._value(merged, path, None, site, True)
+            elif isinstance(key, ScalarNode):
+                extent = self._config.extent(key, value)
+                entry = Entry(key.value, mapping, key.start_mark.index, extent)
+                entry.is_structure = self._schema.is_structure(key.value)
+                mapping.entries.append(entry)
+                inner = (*path, *key.value.lstrip("+").split("."))
+                here = None if self._is_evidence else self._site(entry, inner, site, is_shared)
+                self._value(value, inner, entry, here, is_shared)
+
+    def _site(self, entry: Entry, path: _Path, outer: Site | None, is_shared: bool) -> Site | None:
+        site = self._index.entry_site(entry, path, outer)
+        if site and site is not outer and is_shared:
+            site.obstacle = _SHARED
+        elif site is None and path[-1] in self._schema.words:
+            # Its folder may be a config group, though no `defaults` list shows that.
+            in_group = ".".join((*self._config.file.name.split("/")[:-1], *path))
+            if key := self._schema.old_key(in_group):
+                self._index.add_doubt(key.old, Site(self._config, entry.start, "name"))
+        return site
+
+    def _spelled(self, node: Node) -> tuple[str | None, str]:
+        if not isinstance(node, ScalarNode):
+            return None, "" if node.value else "{}"
+        spelling = "null" if node.tag.endswith(":null") else node.value
+        return literal(spelling), spelling
+
+    def _command(self, items: list[ScalarNode], sequence: SequenceNode | None) -> None:
+        """Read a string, or a list of strings, as the arguments of one command."""
+        fresh = [item for item in items if item not in self._commands_seen]
+        self._commands_seen.update(fresh)
+        has_word = self._schema.occurs_in
+        if self._is_evidence or not any(has_word(item.value) for item in fresh):
+            return
+        settings = []
+        for index, item in enumerate(fresh):
+            start, end = self._config.span(item)
+            if item.style in ("|", ">"):
+                start = self._config.line_span(start)[1] + 1
+            if start >= end or self._config.covered(self._config.scalar(item).start):
+                continue
+            if len(item.value.split()) > 1 and item.style not in ("'", '"'):
+                settings += self._scanner.text(start, end)
+            else:
+                is_value = index and is_option(fresh[index - 1].value)
+                is_free = has_word(item.value) and not is_value
+                removal = self._removal(item, sequence) if sequence and is_free else None
+                settings += self._scanner.argument(start, end, removal)
+        if any(setting.site and not setting.is_read for setting in settings):
+            self._index.add(settings)
+
+    def _removal(self, item: ScalarNode, sequence: SequenceNode) -> list[Edit] | None:
+        start, end = self._config.span(item)
+        if item in self._shared:
+            return None
+        if sequence.flow_style:
+            return remove_item(self._config, (start, end))
+        line_start = self._config.line_span(start)[0]
+        # A block list with no items would be null.
+        has_other = any(not self._schema.occurs_in(str(other.value)) for other in sequence.value)
+        if not has_other or self._config.text[line_start:start].strip() != "-":
+            return None
+        return [remove_lines(self._config, (line_start, self._config.line_span(end)[1]))]
+
+
+def _entries(node: Node) -> dict[str, Node]:
+    pairs = node.value if isinstance(node, MappingNode) else ()
+    return {key.value: value for key, value in pairs if isinstance(key, ScalarNode)}
