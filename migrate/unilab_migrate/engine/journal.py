@@ -12,7 +12,6 @@ import io
 import json
 import os
 import shutil
-import tempfile
 import time
 import zipfile
 import zlib
@@ -243,6 +242,8 @@ def undo(runs: Sequence[Run], path: Path, skip: bool = False) -> Undone:
 
 
 def _copy_out(run: Run, entries: Sequence[Entry]) -> Path:
+    import tempfile
+
     folder = Path(tempfile.mkdtemp(prefix="skipped-", dir=run.folder.parent))
     for entry in entries:
         copy = folder / entry.path.relative_to(run.base)

@@ -56,6 +56,8 @@ def plan_projects(projects: Sequence[Project], progress: ProgressHook) -> Plan:
         checks = [planner.start_checks(*each) for each in started]
         for finish in checks:
             finish()
+    if any(project.has_gaps for project in projects):  # Trial runs follow.
+        planner.sweep()
     return planner.plan
 
 
@@ -72,11 +74,12 @@ class _Planner:
         jobs, triggered = [], project.triggered(self._progress)
         self._has_several |= len(triggered) > 1
         for entry, files in triggered.items():
+            self.sweep()
             module, name = entry.implementation.split(":")
             kind = getattr(import_module(f"unilab_migrate.migrations.{module}"), name)
             work = partial(_run_rule, kind, entry, project, files)
             jobs.append(_Job(entry.name, project.root, files[0].path, self._start(work, files)))
-            self._sweep(project)
+            self._unswept_bytes += sum(file.release_trees() for file in project.opened())
         self.plan.files_read += len(project.files)
         for name, fault in project.faults:
             self.plan.error(project.root / name, f"this folder could not be listed: {fault}")
@@ -95,6 +98,8 @@ class _Planner:
                 if first.file.data != edited.file.data:
                     failures[edited.file.path] = "something else changed it during this run"
         safe = [edited for path, edited in files.items() if path not in failures]
+        if sum(len(edited.file.data) for edited in safe) > _SWEEP_BYTES:
+            self.sweep()
         checked = self._start(partial(_check_all, safe), [edited.file for edited in safe])
 
         def finish() -> None:
@@ -136,8 +141,8 @@ class _Planner:
 
         return self._cleanup.enter_context(Workers())
 
-    def _sweep(self, project: Project) -> None:
-        self._unswept_bytes += sum(file.release_trees() for file in project.opened())
+    def sweep(self) -> None:
+        """Free the trees of earlier rules. That is slow, so it waits until more is to be parsed."""
         if self._unswept_bytes > _SWEEP_BYTES:
             self._unswept_bytes = 0
             gc.collect()

@@ -20,32 +20,28 @@ if TYPE_CHECKING:
     from unilab_migrate.syntax.toml_spans import Entry
     from unilab_migrate.syntax.yaml import YamlFragment
 
-_REQUIREMENT = re.compile(
-    r"""(?x) (?P<name>[A-Za-z0-9][\w.-]*) \s* (?:\[(?P<extras>[\w\s,.-]*)\])? \s*
+_REQUIREMENT = r"""(?x) (?P<name>[A-Za-z0-9][\w.-]*) \s* (?:\[(?P<extras>[\w\s,.-]*)\])? \s*
     (?: @\s*(?P<url>\S+?) | \(?(?P<specifier>[<>=!~][^;()]*?)\)? )? \s* (?:;\s*(?P<marker>.+))?"""
-)
 # Conda's `channel::name`, and its `name 1.2.* build` with no operator.
-_CONDA_SPEC = re.compile(
+_CONDA_SPEC = (
     r"(?:[\w./-]+::|(?=[\w.-]+ \d))(?P<name>\w[\w.-]*) ?(?P<specifier>(?:[<>=!~]|(?<= )\d).*)?"
 )
-_BARE_URL = re.compile(
-    r"(?:(?:-e|--editable)[ =]+)?(?P<url>[\w+]+://\S+)(?:\s+;\s*(?P<marker>.+))?"
-)
-_NAME_IN_URL = re.compile(
+_BARE_URL = r"(?:(?:-e|--editable)[ =]+)?(?P<url>[\w+]+://\S+)(?:\s+;\s*(?P<marker>.+))?"
+_NAME_IN_URL = (
     r"[#&]egg=([\w.-]+)|/([\w-]+)/archive/(?!\w+-\d)[^#]*$|/(\w+)-\d[^/]*\.(?:whl|tar\.gz)$"
     r"|^git\+.*/([\w-]+)(?:\.git)?/?(?:@[^#]*)?$"
 )
 _REF_IN_URL = (
     r"^git\+(?:\w+://)?[^/]*/[^@#]*(?:@([^#]+))?|/archive/(?:refs/\w+/)?(.+)\.(?:zip|tar\.gz)"
 )
-_LINE = re.compile(r"(?m)^[ \t\ufeff]*(?P<entry>[^\s#](?:\\\n|\S|[ \t]+[^\s#\\]|[ \t]+\\\n)*)")
-_INI_OPTION = re.compile(r"(?m)^\[(.+)\]|^([\w.-]+)[ \t]*[=:](.*(?:\n(?:[ \t#;].*|$))*)")
-_LIST_NAME = re.compile(r"(?i)requir|depend|extra|deps|reqs")
-_INSTALLER = re.compile(r"(.*/)?(pip[\d.x]*|uvx?|poetry|pdm|pipenv|pixi|conda|(micro)?mamba|\$.*)")
+_LINE = r"(?m)^[ \t\ufeff]*(?P<entry>[^\s#](?:\\\n|\S|[ \t]+[^\s#\\]|[ \t]+\\\n)*)"
+_INI_OPTION = r"(?m)^\[(.+)\]|^([\w.-]+)[ \t]*[=:](.*(?:\n(?:[ \t#;].*|$))*)"
+_LIST_NAME = r"(?i)requir|depend|extra|deps|reqs"
+_INSTALLER = r"(.*/)?(pip[\d.x]*|uvx?|poetry|pdm|pipenv|pixi|conda|(micro)?mamba|\$.*)"
 # To the shell `name>=1.2` is a redirection, but people mean a version.
 _UNQUOTED_BOUNDS = re.compile(r"[<>]=\d[\w.*,<>=!]*")
 _SETUP_KEYWORDS = ("install_requires", "setup_requires", "tests_require", "extras_require")
-_SCRIPT_METADATA = re.compile(r"(?m)^# /// script(\n(?:#(?: .*)?\n)+?)# ///$")
+_SCRIPT_METADATA = r"(?m)^# /// script(\n(?:#(?: .*)?\n)+?)# ///$"
 
 
 class Dependency(NamedTuple):
@@ -95,7 +91,7 @@ def embedded_lists(code: Fragment) -> Iterator[Fragment]:
     """A Python script's `# /// script` comment, and the strings that `setup()` reads by line."""
     if code.language != "python":
         return
-    if "# /// script" in code.text and (block := _SCRIPT_METADATA.search(code.text)):
+    if "# /// script" in code.text and (block := re.search(_SCRIPT_METADATA, code.text)):
         part = Excerpt(code.text, *block.span(1), r"\n# ?", lambda _: "\n", newline="\n# ")
         yield code.child("toml", part)
     if code.file.path.name == "setup.py":
@@ -138,12 +134,13 @@ def _content(code: PythonFragment, string: ast.expr) -> Excerpt | None:
 def parse_entry(text: str, span: Span, layout: str, group: Hashable) -> Dependency | None:
     """One requirement, as pip or conda spells it."""
     text, hashed, _ = " ".join(text.replace("\\\n", " ").split()).partition("--hash")
-    if bare := _BARE_URL.fullmatch(text.strip()):
-        named = _NAME_IN_URL.search(bare["url"])
+    text = text.strip()
+    if bare := re.fullmatch(_BARE_URL, text):
+        named = re.search(_NAME_IN_URL, bare["url"])
         if named is None:
             return None
         fields = {**bare.groupdict(), "name": named[named.lastindex or 0]}
-    elif found := _REQUIREMENT.fullmatch(text.strip()) or _CONDA_SPEC.fullmatch(text.strip()):
+    elif found := re.fullmatch(_REQUIREMENT, text) or re.fullmatch(_CONDA_SPEC, text):
         fields = found.groupdict()
     else:
         return None
@@ -166,7 +163,7 @@ def _from_conda(specifier: str) -> str:
 
 
 def _lines(text: str, start: int, group: Hashable) -> Iterator[Dependency | None]:
-    for line in _LINE.finditer(text):
+    for line in re.finditer(_LINE, text):
         span = start + line.start("entry"), start + line.end("entry")
         yield parse_entry(line["entry"], span, "line", group)
 
@@ -177,7 +174,7 @@ def _in_requirements(fragment: Fragment) -> Iterator[Dependency | None]:
 
 def _in_ini(fragment: Fragment) -> Iterator[Dependency | None]:
     section = ""
-    for option in _INI_OPTION.finditer(fragment.text):
+    for option in re.finditer(_INI_OPTION, fragment.text):
         if option[1]:
             section = option[1]
         elif section.endswith("extras_require") or re.search(r"requires?$|^deps$", option[2]):
@@ -195,7 +192,7 @@ def _in_python(code: PythonFragment) -> Iterator[Dependency | None]:
             holder = code.parent_of(holder)
             if isinstance(holder, ast.keyword | ast.stmt):
                 labels.append(re.split(r"[=(]", code.source(holder))[0])
-        if _LIST_NAME.search(" ".join(labels)):
+        if re.search(_LIST_NAME, " ".join(labels)):
             for item in node.elts:
                 if isinstance(item, ast.Constant) and isinstance(item.value, str):
                     yield parse_entry(item.value, code.span(item), "comma", code.span(node))
@@ -226,7 +223,7 @@ def _in_dockerfile(recipe: DockerfileFragment) -> Iterator[Dependency | None]:
 
 
 def _in_command(text: str, words: Sequence[Word], layout: str) -> Iterator[Dependency | None]:
-    starts = (i for i, word in enumerate(words) if _INSTALLER.fullmatch(word.value))
+    starts = (i for i, word in enumerate(words) if re.fullmatch(_INSTALLER, word.value))
     installing = False
     for before, word in pairwise(words[next(starts, len(words)) :]):
         installing = installing or before.value in ("install", "add")

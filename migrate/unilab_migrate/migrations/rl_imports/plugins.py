@@ -25,13 +25,13 @@ if TYPE_CHECKING:
     from unilab_migrate.syntax.python import PythonFragment
 
 _KEYS = ("runtime_resolver", "actor_adapter_modules")
-_SETS_PLUGIN = re.compile(
+_SETS_PLUGIN = (
     rf"""(?m)^[^#\n]*?\b({"|".join(_KEYS)})["']?[ \t]*[:=]"""
     r"""(?:[ \t\["']*|\s*- +["']?)(?!null\b|None\b)\w"""
 )
-_TASK_CONFIG = re.compile(r"(?:(?P<folder>.*)/)?task/(?P<task>[^/]+/[^/]+)\.ya?ml")
-_ALGORITHM = re.compile(r"(?<![a-z])(flashsac|sac|td3|appo|ppo)(?![a-z])")
-_RUNS_SCRIPTS = re.compile(
+_TASK_CONFIG = r"(?:(?P<folder>.*)/)?task/(?P<task>[^/]+/[^/]+)\.ya?ml"
+_ALGORITHM = r"(?<![a-z])(flashsac|sac|td3|appo|ppo)(?![a-z])"
+_RUNS_SCRIPTS = (
     rb"unilab[./](?:scripts|cli)\b|train_(?:rsl_rl|appo|sac|flashsac|td3)\b"
     rb"""|(?<!unilab )train --algo|["']unilab\.tasks["']|UNILAB_EXTRA_REGISTRY_PACKAGES"""
 )
@@ -50,7 +50,7 @@ class _Config(NamedTuple):
 
     @property
     def task(self) -> re.Match[str] | None:
-        return _TASK_CONFIG.fullmatch(self.fragment.file.name)
+        return re.fullmatch(_TASK_CONFIG, self.fragment.file.name)
 
     def command(self, default_algorithm: str) -> str:
         if (task := self.task) is None:
@@ -160,7 +160,7 @@ class Plugins:
         if self._migration.simulator.fork:
             return False
         files = self._migration.project.containing("unilab", "UNILAB", "train")
-        return any(_RUNS_SCRIPTS.search(file.searchable()) for file in files)
+        return any(re.search(_RUNS_SCRIPTS, file.searchable()) for file in files)
 
     @cached_property
     def _configs(self) -> list[_Config]:
@@ -168,9 +168,9 @@ class Plugins:
         for file in self._migration.project.containing(*_KEYS):
             is_config = file.kind not in (*DOCS, "lock") and not _TEST_FILE.search(file.name)
             fragment = next(file.fragments(), None) if is_config else None
-            if fragment and (hit := _SETS_PLUGIN.search(fragment.text)):
+            if fragment and (hit := re.search(_SETS_PLUGIN, fragment.text)):
                 # A project may be named after one algorithm, so the innermost folder decides.
                 folder = file.name.partition("/task/")[0]
-                named = _ALGORITHM.findall(folder) or _ALGORITHM.findall(hit[0])
+                named = re.findall(_ALGORITHM, folder) or re.findall(_ALGORITHM, hit[0])
                 found.append(_Config(fragment, hit.start(1), named[-1] if named else None))
         return found

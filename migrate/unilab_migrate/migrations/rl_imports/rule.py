@@ -28,16 +28,19 @@ if TYPE_CHECKING:
 
 # Projects on upstream say "unilab" in nearly every file, so more is asked before a parse.
 _HAS_OLD_WORD = search_for(("uni_rl", "uni-rl", "dp_initial_sync_tensors", TIMEOUT_KEY))
-_OLD_DISTRIBUTION = re.compile(rb"unilab[-_]+rl")
+_MAY_BE_OLD = search_for(
+    ("unilab-", "unilab_", "unilab.rl", "unilab import", "dp_config", "process_device")
+)
+_OLD_DISTRIBUTION = rb"unilab[-_]+rl"
 _PINNED = re.compile(rb"""unilab["']?[ \t]*(?:[\[<>~!@(]|=[= "'{\d])""")
 _UNPINNED = re.compile(
     rb"""(?m)(?:^|[\s"'])unilab(?:[-_]addon\b|["']|[ \t;]|\r?$)|/unilab(?:\.git|@)"""
 )
-_PATH_OF_1_3 = re.compile(
+_PATH_OF_1_3 = (
     rb"unilab(?:\.rl\b(?!\.(?:adapters|algos|contracts|logging|runtime)\b)| import [^\n]*\brl\b)"
 )
 # Code whose imports have moved may still override or pass what the target lacks.
-_NEW_MODULE = re.compile(rb"unilab\.(?:rl\.|training\b.*dp_config|base\b.*process_device)")
+_NEW_MODULE = rb"unilab\.(?:rl\.|training\b.*dp_config|base\b.*process_device)"
 
 
 class RlImports(MigrationRule):
@@ -55,19 +58,20 @@ class RlImports(MigrationRule):
             return False
         self._mentioning.append(file)
         data = file.searchable().lower()
-        if _HAS_OLD_WORD(data) or _OLD_DISTRIBUTION.search(data):
+        if _HAS_OLD_WORD(data) or (_MAY_BE_OLD(data) and self._is_old(file, data)):
             return True
-        if not self._layout.owns_unilab_rl:
-            if _PATH_OF_1_3.search(data):
-                return True
-            may_call = file.kind in ("python", "notebook") or b"_target_" in data
-            if may_call and _NEW_MODULE.search(data):
-                return True
         if not file.may_list_requirements():
             return False
         if file.kind == "yaml":  # Requirements stand in lists, and not in labels or comments.
             data = re.sub(rb"""(?m): +["']?unilab["']?\r?$|(?:^| )#.*""", b"", data)
         return bool(_PINNED.search(data) or (file.kind not in DOCS and _UNPINNED.search(data)))
+
+    def _is_old(self, file: SourceFile, data: bytes) -> bool:
+        if re.search(_OLD_DISTRIBUTION, data):
+            return True
+        may_call = file.kind in ("python", "notebook") or b"_target_" in data
+        found = re.search(_PATH_OF_1_3, data) or (may_call and re.search(_NEW_MODULE, data))
+        return bool(found) and not self._layout.owns_unilab_rl
 
     def prepare(self, files: Sequence[SourceFile]) -> None:
         simulator = Simulator(self.project, self._layout, self._mentioning)

@@ -19,12 +19,12 @@ if TYPE_CHECKING:
     from unilab_migrate.operations.migration import Migration
     from unilab_migrate.syntax.fragment import Fragment
 
-_BEFORE_VALUE = re.compile(r"""(?:\A\s*-?|[=:\[,"']|:-|--[\w-]+)\s*\Z""")
+_BEFORE_VALUE = r"""(?:\A\s*-?|[=:\[,"']|:-|--[\w-]+)\s*\Z"""
 _AFTER_VALUE = re.compile(r"""\s*(?:$|["',\]}:#\\])| +(?:-|[\w.+]+=)""")
-_OWNER = re.compile(r"(?:\{[^{}]*\}|\$\(\w+\)|[\w$%.]|(?<=\w):(?=\w))*[.:]\Z")
-_COMPUTED_OWNER = re.compile(r"(?:[})]|\$\w+|%s|\A)[.:]\Z")
+_OWNER = r"(?:\{[^{}]*\}|\$\(\w+\)|[\w$%.]|(?<=\w):(?=\w))*[.:]\Z"
+_COMPUTED_OWNER = r"(?:[})]|\$\w+|%s|\A)[.:]\Z"
 # In `f"{cls.__name__}"` the name is only shown.
-_READS_OWN_NAME = re.compile(rb"\.__(?:qual)?name__(?![}!]|:[<>^\d])")
+_READS_OWN_NAME = rb"\.__(?:qual)?name__(?![}!]|:[<>^\d])"
 _FINDERS = (
     *("eval(", "exec(", "globals(", "locals(", "vars(", "__dict__"),
     *("getattr(", "hasattr(", "setattr(", "delattr(", "patch", "spy("),
@@ -76,7 +76,7 @@ class Lookups:
     @cached_property
     def _reads_own_names(self) -> bool:
         files = self._migration.project.containing(".__name__", ".__qualname__")
-        return any(_READS_OWN_NAME.search(file.data) for file in files)
+        return any(re.search(_READS_OWN_NAME, file.data) for file in files)
 
     @cached_property
     def _finds_by_name(self) -> bool:
@@ -86,12 +86,12 @@ class Lookups:
         """Where the name is a value. After a path that is written out, that says whose it is."""
         for hit in re.finditer(rf"{old}\b", text):
             before = text[max(0, hit.start() - 200) : hit.start()]
-            if owner := _OWNER.search(before):
+            if owner := re.search(_OWNER, before):
                 is_moved = root(owner[0]) in map(root, self._migration.stems)
-                if is_moved or not (old in self._hooks or _COMPUTED_OWNER.search(owner[0])):
+                if is_moved or not (old in self._hooks or re.search(_COMPUTED_OWNER, owner[0])):
                     continue
                 before = before[: owner.start()]
-            if _BEFORE_VALUE.search(before) and _AFTER_VALUE.match(text, hit.end()):
+            if re.search(_BEFORE_VALUE, before) and _AFTER_VALUE.match(text, hit.end()):
                 yield hit.start()
 
     def _in_lines(self, fragment: Fragment, old: str) -> Iterator[int]:

@@ -23,12 +23,10 @@ if TYPE_CHECKING:
 
 _REST_OF_PATH = r"(?:\.\w+)*(?::[A-Za-z_][\w.]*\w)?(?![\w/\\-])"
 # After `key=`, `-m`, a resolver's or a tag's colon, a path is a value whatever follows it.
-_INTRODUCED = re.compile(r"""(?:[\w\]]=|-m |\$\{[\w.]+:-?|!!python/[\w/]+:)\\?["']?\Z""")
+_INTRODUCED = r"""(?:[\w\]]=|-m |\$\{[\w.]+:-?|!!python/[\w/]+:)\\?["']?\Z"""
 # Elsewhere it must stand alone: on its line, after a key, or in a list.
-_BEFORE_VALUE = re.compile(
-    r"""(?x) (?: (?:\A|\n)\s*(?:-\ )? | [=\[({] | [\[({][^\])}]*[,:] | ["'][,:]
+_BEFORE_VALUE = r"""(?x) (?: (?:\A|\n)\s*(?:-\ )? | [=\[({] | [\[({][^\])}]*[,:] | ["'][,:]
     | (?:\n\s*(?:-\ )?\w+|class_name|_target_|runtime_resolver): ) \s* \\?["']? \Z"""
-)
 _AFTER_VALUE = re.compile(r"""\\?["']|[,\])}]|\(\)$|[ \t]*(?:$|#|\\$)""", re.MULTILINE)
 _COMPUTED = re.compile(r"""[.:]?[${%*<]|[.:]["']|[.:]$""")
 # Their settings name the project's own source folders, not what it imports.
@@ -94,8 +92,8 @@ def in_value(
         if fields and start + hit.start() in fields:
             continue
         before = text[max(0, hit.start() - 400) : hit.start()]
-        is_introduced = _INTRODUCED.search(before)
-        if not (is_introduced or _BEFORE_VALUE.search(before)) or is_file_name(hit[0]):
+        is_introduced = re.search(_INTRODUCED, before)
+        if not (is_introduced or re.search(_BEFORE_VALUE, before)) or is_file_name(hit[0]):
             continue
         if _COMPUTED.match(text, hit.end()):
             is_label = hit[0] == root(hit[0]) and text[hit.end()] == "<"  # As in `name<2`.

@@ -12,9 +12,9 @@ from unilab_migrate.syntax.nodes import called_name, enclosing, text_of
 from unilab_migrate.syntax.python import PythonFragment
 from unilab_migrate.syntax.scopes import Scope
 
-_DYNAMIC = re.compile(r"(?<![\w.])((globals|locals|vars)\(\)|(eval|exec)\()|modules\[__name__")
+_DYNAMIC = r"(?<![\w.])((globals|locals|vars)\(\)|(eval|exec)\()|modules\[__name__"
 _TAKE_TYPES = ("cast", "TypeVar", "ForwardRef", "NewType", "assert_type")
-_GENERICS = re.compile(
+_GENERICS = (
     r"(\w+\.)*(Optional|Union|Callable|Sequence|Iterable|Iterator|Generator|Mapping|Annotated"
     r"|(?i:type|list|tuple|dict|set))"
 )
@@ -72,7 +72,7 @@ class Renames:
 
     @cached_property
     def _is_dynamic(self) -> bool:
-        return bool(_DYNAMIC.search(self._code.text))
+        return bool(re.search(_DYNAMIC, self._code.text))
 
     def _feeds_all(self, string: ast.AST) -> bool:
         """Whether a string goes into a variable that `__all__` is made from."""
@@ -129,7 +129,7 @@ def is_type_expression(code: PythonFragment, string: ast.AST) -> bool:
             in_metadata = generic.endswith("Annotated") and string not in ast.walk(first)
             if generic.endswith("Literal") or in_metadata:
                 return False
-            if _GENERICS.fullmatch(generic):
+            if re.fullmatch(_GENERICS, generic):
                 return True
         elif isinstance(holder, ast.Call):
             is_value = called_name(holder) == "cast" and node not in holder.args[:1]
