@@ -44,3 +44,11 @@ _ENTRIES = (
     ),
 )
 RULES = {entry.name: entry for entry in _ENTRIES}
+#: For each library, the releases that the rules treat differently from the rest, and one of them.
+DECISIVE = {
+    "slime": ("==0.3.0", "0.3.0"),
+    "verl": ("<0.8", "0.7.1"),
+    "unilab": ("<1.4", "1.3.1"),
+}
+#: The libraries of which a project may carry a copy, which is not the user's to change.
+VENDORED = ("slime", "miles", "vime", "verl")

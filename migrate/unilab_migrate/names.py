@@ -47,6 +47,13 @@ def _library_of(target: str) -> str:
     return "here" if target == "beside" else target
 
 
+@cache
+def needs_of(target: str) -> dict[str, str]:
+    """What a target requires of the packages that its users also tend to pin."""
+    column = _library_of(target)
+    return {row["package"]: row[column] for row in read_table("needs") if row[column] != "-"}
+
+
 def _home(row: dict[str, str], target: str) -> str | None:
     home = row[_library_of(target)]
     if target == "beside" and parent(home) in ADDON_MODULES:

@@ -6,7 +6,8 @@ from pathlib import Path
 
 import click
 
-from unilab_migrate.engine.assumptions import DECISIVE, parse_assumptions
+from unilab_migrate.catalog import DECISIVE
+from unilab_migrate.engine.assumptions import parse_assumptions
 from unilab_migrate.engine.errors import UsageError
 from unilab_migrate.engine.project import Project
 from unilab_migrate.terminal import plain

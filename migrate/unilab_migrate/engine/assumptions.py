@@ -3,15 +3,9 @@
 import re
 from collections.abc import Iterable
 
+from unilab_migrate.catalog import DECISIVE
 from unilab_migrate.engine.errors import UsageError
 from unilab_migrate.syntax.specifiers import overlap, within
-
-#: For each library, the releases that the rules treat differently from the rest, and one of them.
-DECISIVE = {
-    "slime": ("==0.3.0", "0.3.0"),
-    "verl": ("<0.8", "0.7.1"),
-    "unilab": ("<1.4", "1.3.1"),
-}
 
 
 def parse_assumptions(statements: Iterable[str]) -> dict[str, str]:

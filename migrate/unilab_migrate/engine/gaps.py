@@ -9,12 +9,12 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from unilab_migrate.catalog import VENDORED
 from unilab_migrate.engine.findings import Finding, Plan
 from unilab_migrate.engine.plan import ProgressHook, plan_projects
 from unilab_migrate.engine.project import Project
 from unilab_migrate.syntax.source import SourceFile
 
-_LIBRARIES = ("slime", "miles", "vime", "verl")
 _NOT_EDITED = {
     "submodule": "a submodule is not edited",
     "link": "a symbolic link is not followed",
@@ -40,7 +40,7 @@ def _report_unread(plan: Plan, project: Project, progress: ProgressHook) -> None
     from unilab_migrate.engine.copies import vendored_folders
 
     # A library's own source has the old names for good reason, and is not the user's to change.
-    copies = [folder for name in _LIBRARIES for folder in vendored_folders(project, name)]
+    copies = [folder for name in VENDORED for folder in vendored_folders(project, name)]
     changed = {change.path for change in plan.changes}
     place_of = {
         file: place
@@ -98,7 +98,8 @@ def _compare_with_whole_run(plan: Plan, project: Project, progress: ProgressHook
         reached = ours | {change.path: change.after for change in later.changes}
         differing = {path for path in {*wanted, *reached} if wanted.get(path) != reached.get(path)}
         asked = {(f.path, f.message) for f in whole.findings}
-        reported = {f.path for f in _to_do(later) if (f.path, f.message) not in asked}
+        to_do = (f for f in later.findings if f.kind in ("manual", "error"))
+        reported = {f.path for f in to_do if (f.path, f.message) not in asked}
         if silent := differing - reported:
             cause = (
                 f"on its own, this run would change how {_names(project, silent)} ends up. "
@@ -114,10 +115,6 @@ def _compare_with_whole_run(plan: Plan, project: Project, progress: ProgressHook
             told.add(found.path)
             message = f"only a run on all of {project.root} makes this edit: {found.message}"
             plan.findings.append(found._replace(kind="manual", message=message))
-
-
-def _to_do(plan: Plan) -> list[Finding]:
-    return [finding for finding in plan.findings if finding.kind in ("manual", "error")]
 
 
 def _names(project: Project, paths: set[Path]) -> str:

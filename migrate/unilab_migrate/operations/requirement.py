@@ -1,23 +1,18 @@
 """Replaces the requirements on one distribution."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cached_property
-from typing import TYPE_CHECKING
 
 from unilab_migrate.operations import entries
 from unilab_migrate.operations.entries import Wanted
+from unilab_migrate.operations.migration import Migration
 from unilab_migrate.syntax.dependencies import Dependency, normalised
 from unilab_migrate.syntax.excerpt import CannotEmbed, Edit
+from unilab_migrate.syntax.fragment import Fragment
 from unilab_migrate.syntax.kinds import DOCS
 from unilab_migrate.syntax.specifiers import within
-
-if TYPE_CHECKING:
-    from unilab_migrate.operations.migration import Migration
-    from unilab_migrate.syntax.fragment import Fragment
 
 Listings = dict["Fragment", list[Dependency]]
 _USE_IN_CODE = rb"""(?m)^[ \t"]*(?:from|import) +%b\b|(?:import_module|__import__)\(f?["']%b\b"""

@@ -7,32 +7,30 @@ constructs here. They are overwritten with older ones of the same length, for `a
 import faulthandler
 import re
 import sys
+from collections.abc import Callable
 from functools import partial
 from itertools import accumulate
 
 import libcst as cst
 from libcst.metadata import MetadataWrapper, PositionProvider
 
-from unilab_migrate.syntax.native_parser import TOO_DEEP, parse
 from unilab_migrate.workers import Workers
 
+Parser = Callable[[str], object]
 _RECURSION_LIMIT = 15_000
 
 
-def in_older_syntax(source: str) -> str:
-    """`source` as this interpreter can parse it; empty if it is not Python of any version."""
+def in_older_syntax(source: str, parse: Parser) -> str | None:
+    """`source` as `parse` can read it. Empty if it is no Python at all, and None if too deep."""
     # Deep nesting overflows the stack of libcst's native parser, so it gets its own process.
     with Workers() as workers:
-        older = workers.start(partial(_respell, source))()
-    if older is None:
-        raise SyntaxError(TOO_DEEP)
-    return older
+        return workers.start(partial(_respell, source, parse))()
 
 
-def _respell(source: str) -> str | None:
+def _respell(source: str, parse: Parser) -> str | None:
     faulthandler.disable()  # The parent reports a crash.
     sys.setrecursionlimit(_RECURSION_LIMIT)
-    respeller = _Respeller(source)
+    respeller = _Respeller(source, parse)
     try:
         MetadataWrapper(cst.parse_module(source), unsafe_skip_copy=True).visit(respeller)
     except (cst.ParserSyntaxError, cst.CSTValidationError, cst.CSTLogicError):
@@ -45,8 +43,8 @@ def _respell(source: str) -> str | None:
 class _Respeller(cst.CSTVisitor):
     METADATA_DEPENDENCIES = (PositionProvider,)
 
-    def __init__(self, source: str) -> None:
-        self._source = source
+    def __init__(self, source: str, parse: Parser) -> None:
+        self._source, self._parse = source, parse
         self.characters = list(source)
         self._line_starts = [0, *accumulate(len(line) + 1 for line in source.split("\n"))]
 
@@ -108,7 +106,7 @@ class _Respeller(cst.CSTVisitor):
         if re.match("[tT]|[rR][tT]", text):
             text = re.sub("[tT]", "f", text, count=1)
         try:
-            parse(f"({text})")
+            self._parse(f"({text})")
         except SyntaxError:
             self._blank(start, end)
             self._write(start, "(")

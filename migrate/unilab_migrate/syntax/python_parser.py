@@ -1,13 +1,13 @@
 """Parses Python of any version with this interpreter's `ast`."""
 
 import ast
+import contextlib
 import re
 import symtable
 import sys
 import warnings
 
-from unilab_migrate.syntax.native_parser import TOO_DEEP, parse
-
+TOO_DEEP = "it nests deeper than Python allows: 200 brackets, or a few thousand operators"
 #: What each release's new syntax looks like. Only these are worth the cost of asking libcst.
 _NEW_IN = {
     (3, 11): r"\bexcept\s*\*|[\[:,]\s*\*",
@@ -16,6 +16,17 @@ _NEW_IN = {
     (3, 14): r"""\bexcept\b|\b[rR]?[tT][rR]?["']""",
     (3, 15): r"\blazy\s",
 }
+
+
+def parse(source: str) -> ast.Module:
+    """`ast.parse`, without the warnings that the project's own escapes would print."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        if sys.version_info < (3, 11):
+            # There `ast.parse` crashes on very deep trees, where this raises RecursionError.
+            with contextlib.suppress(SyntaxError):
+                symtable.symtable(source, "", "exec")
+        return ast.parse(source)
 
 
 def parses(source: str) -> bool:
@@ -47,7 +58,9 @@ def parse_any_version(source: str) -> ast.Module:
             raise
         from unilab_migrate.syntax.newer_syntax import in_older_syntax
 
-        older = in_older_syntax(source)
+        older = in_older_syntax(source, parse)
+        if older is None:
+            raise SyntaxError(TOO_DEEP) from None
         if not older:
             raise
         return parse(older)

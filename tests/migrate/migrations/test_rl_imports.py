@@ -9,7 +9,7 @@ import tomlkit
 from tests.migrate.support import migrate, run, write_tree
 from unilab.rl.logging.metric_schema import metric_spec
 from unilab_migrate.migrations.rl_imports.metrics import NEW_TAGS
-from unilab_migrate.migrations.rl_imports.requirements import NEEDS
+from unilab_migrate.names import needs_of
 from unilab_migrate.operations.keywords import Calls
 from unilab_migrate.syntax.specifiers import overlap
 
@@ -140,7 +140,9 @@ def test_whether_a_pin_lets_the_target_in(pin, wanted, expected):
 
 def test_the_pins_that_are_checked_are_this_library_s():
     project = tomlkit.parse((Path(__file__).parents[3] / "pyproject.toml").read_text())["project"]
-    assert {name + needed for name, needed in NEEDS["here"].items()} <= {*project["dependencies"]}
+    assert {name + needed for name, needed in needs_of("here").items()} <= {
+        *project["dependencies"]
+    }
 
 
 def test_old_metric_keys_point_at_tags_that_exist():

@@ -1,21 +1,17 @@
 """Which version of a library a project uses, from what is written down. Nothing is run."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from unilab_migrate.analysis.requirements import pins
 from unilab_migrate.engine import copies
 from unilab_migrate.engine.project import Project
+from unilab_migrate.syntax.dependencies import Dependency
+from unilab_migrate.syntax.fragment import Fragment
+from unilab_migrate.syntax.source import SourceFile
 from unilab_migrate.syntax.specifiers import FAR_FUTURE, within
-
-if TYPE_CHECKING:
-    from unilab_migrate.syntax.dependencies import Dependency
-    from unilab_migrate.syntax.fragment import Fragment
-    from unilab_migrate.syntax.source import SourceFile
 
 # The user's word comes first. Then what is in the tree outranks what is asked for, and that
 # outranks what happens to be around.

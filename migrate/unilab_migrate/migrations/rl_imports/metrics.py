@@ -3,44 +3,14 @@
 import ast
 import re
 
+from unilab_migrate.names import read_table
 from unilab_migrate.operations.migration import Migration
 from unilab_migrate.operations.receivers import Receivers
 from unilab_migrate.syntax.nodes import assigned_value, called_name, last_name, text_of
 from unilab_migrate.syntax.python import PythonFragment
 
 #: Each old key, and today's tag, if the learners still report it.
-NEW_TAGS = {
-    "qf_loss": "Loss/critic",
-    "critic_loss": "Loss/critic",
-    "actor_loss": "Loss/actor",
-    "alpha_loss": "Loss/temperature",
-    "temperature_loss": "Loss/temperature",
-    "alpha": "Policy/temperature",
-    "temperature": "Policy/temperature",
-    "policy_entropy": "Loss/entropy",
-    "actor_entropy": "Loss/entropy",
-    "entropy": "Loss/entropy",
-    "policy/entropy": "Loss/entropy",
-    "critic_grad_norm": "Train/critic_gradient_norm",
-    "actor_grad_norm": "Train/actor_gradient_norm",
-    "target_q_max": "Train/target_q_max",
-    "target_q_min": "Train/target_q_min",
-    "reward_scale_std": "Train/reward_scale_std",
-    "surrogate_loss": "Loss/surrogate",
-    "loss/policy_loss": "Loss/surrogate",
-    "value_loss": "Loss/value",
-    "loss/value_loss": "Loss/value",
-    "kl": "Train/approx_kl",
-    "ppo/approx_kl": "Train/approx_kl",
-    "ppo/clip_fraction": "Train/clip_fraction",
-    "grad/global_norm": "Train/global_gradient_norm",
-    "optim/learning_rate": "Loss/learning_rate",
-    "policy_kl/behavior_to_current_kl": "Train/behavior_to_current_log_prob_delta",
-    "vtrace/rho_clip_fraction": "Train/vtrace_rho_clip_fraction",
-    "vtrace/rho_raw_p99": "Train/vtrace_rho_p99",
-    "appo/updates_executed": None,
-    "action_std": None,
-}
+NEW_TAGS = {row["old"]: None if row["new"] == "-" else row["new"] for row in read_table("metrics")}
 #: Configs and checkpoints have these keys too, so they count only on the result of an update.
 _COMMON = ("alpha", "temperature", "entropy", "kl", "action_std")
 _UPDATES = ("update", "update_critic", "update_actor")

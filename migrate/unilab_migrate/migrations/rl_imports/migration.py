@@ -1,23 +1,18 @@
 """What is particular to the move from `uni_rl`, as the general operations ask for it."""
 
-from __future__ import annotations
-
 import ast
 import re
-from typing import TYPE_CHECKING
 
 from unilab_migrate.dotted import is_within
+from unilab_migrate.engine.rule import Rule
+from unilab_migrate.migrations.rl_imports.target import Layout, Simulator
 from unilab_migrate.names import NEW_PACKAGE, OLD_PACKAGE, NameMap, name_map, public_names
 from unilab_migrate.operations.migration import Migration
+from unilab_migrate.operations.table import Name
+from unilab_migrate.syntax.fragment import Fragment
 from unilab_migrate.syntax.nodes import called_name
-
-if TYPE_CHECKING:
-    from unilab_migrate.engine.rule import Rule
-    from unilab_migrate.migrations.rl_imports.target import Layout, Simulator
-    from unilab_migrate.operations.table import Name
-    from unilab_migrate.syntax.fragment import Fragment
-    from unilab_migrate.syntax.python import PythonFragment
-    from unilab_migrate.syntax.source import SourceFile
+from unilab_migrate.syntax.python import PythonFragment
+from unilab_migrate.syntax.source import SourceFile
 
 TIMEOUT_KEY = "inference_request_timeout_sec"
 _TIMEOUT_ADVICE = (

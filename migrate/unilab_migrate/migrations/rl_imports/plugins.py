@@ -3,26 +3,22 @@
 Before 1.4 those scripts import `uni_rl`. Their PPO and APPO accept any class of the right shape.
 """
 
-from __future__ import annotations
-
 import ast
 import re
 import shlex
 from collections.abc import Iterator, Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from unilab_migrate.analysis.python.accesses import reflected
 from unilab_migrate.analysis.python.values import Imported
 from unilab_migrate.dotted import is_within, leaf
+from unilab_migrate.migrations.rl_imports.migration import RlMigration
 from unilab_migrate.names import OLD_PACKAGE
+from unilab_migrate.syntax.fragment import Fragment
 from unilab_migrate.syntax.kinds import DOCS
 from unilab_migrate.syntax.nodes import called_name, text_of
-
-if TYPE_CHECKING:
-    from unilab_migrate.migrations.rl_imports.migration import RlMigration
-    from unilab_migrate.syntax.fragment import Fragment
-    from unilab_migrate.syntax.python import PythonFragment
+from unilab_migrate.syntax.python import PythonFragment
 
 _KEYS = ("runtime_resolver", "actor_adapter_modules")
 _SETS_PLUGIN = (

@@ -1,10 +1,7 @@
 """Requires the target, once it is known what has moved and whether `unilab-rl` is still in use."""
 
-from __future__ import annotations
-
 import re
 from functools import cached_property
-from typing import TYPE_CHECKING
 
 from unilab_migrate.migrations.rl_imports.distribution import (
     ADDON,
@@ -13,6 +10,8 @@ from unilab_migrate.migrations.rl_imports.distribution import (
     places_for,
 )
 from unilab_migrate.migrations.rl_imports.extras import OLD, OLD_EXTRA, REVISION_ADVICE, Extras
+from unilab_migrate.migrations.rl_imports.migration import RlMigration
+from unilab_migrate.names import needs_of
 from unilab_migrate.operations import entries
 from unilab_migrate.operations.entries import Wanted
 from unilab_migrate.operations.requirement import Listings, Requirements
@@ -21,28 +20,6 @@ from unilab_migrate.syntax.fragment import Fragment
 from unilab_migrate.syntax.kinds import DOCS
 from unilab_migrate.syntax.specifiers import overlap
 
-if TYPE_CHECKING:
-    from unilab_migrate.migrations.rl_imports.migration import RlMigration
-
-#: What each target requires of the packages that its users also tend to pin.
-NEEDS = {
-    "here": {
-        "gymnasium": ">=1.1",
-        "numpy": ">=1.26",
-        "rsl-rl-lib": ">=5.0,<7",
-        "tensordict": ">=0.7",
-        "torch": ">=2.7",
-        "wandb": ">=0.22.3",
-    },
-    "upstream": {
-        "rsl-rl-lib": ">=5.0",
-        "tensorboard": ">=2.21",
-        "torch": ">=2.9,<2.15",
-        "unisim-core": ">=2.0",
-        "wandb": ">=0.22.3",
-    },
-}
-NEEDS["beside"] = NEEDS["here"]
 _REFRESH = {
     "uv.lock": "uv lock",
     "poetry.lock": "poetry lock",
@@ -243,7 +220,7 @@ class RlRequirements(Requirements):
                         self._check_pins(listing, was_in_use)
 
     def _check_pins(self, fragment: Fragment, was_in_use: bool) -> None:
-        needs = NEEDS[self._migration.target]
+        needs = needs_of(self._migration.target)
         for entry in dependencies(fragment):
             name = "torch" if re.fullmatch("pytorch(-[cg]pu)?", entry.name) else entry.name
             if name in needs and overlap(entry.specifier, needs[name]) is False:

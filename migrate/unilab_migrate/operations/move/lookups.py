@@ -1,23 +1,18 @@
 """Reports a renamed class, function or hook that a string still calls by its old name."""
 
-from __future__ import annotations
-
 import ast
 import re
 from collections.abc import Iterator
 from functools import cached_property
-from typing import TYPE_CHECKING
 
 from unilab_migrate.analysis.python.accesses import reflected
 from unilab_migrate.dotted import root
+from unilab_migrate.operations.migration import Migration
 from unilab_migrate.operations.move.renames import is_type_expression
+from unilab_migrate.syntax.fragment import Fragment
 from unilab_migrate.syntax.kinds import DOCS
 from unilab_migrate.syntax.nodes import attribute_chain, enclosing, text_of
 from unilab_migrate.syntax.python import PythonFragment
-
-if TYPE_CHECKING:
-    from unilab_migrate.operations.migration import Migration
-    from unilab_migrate.syntax.fragment import Fragment
 
 _BEFORE_VALUE = r"""(?:\A\s*-?|[=:\[,"']|:-|--[\w-]+)\s*\Z"""
 _AFTER_VALUE = re.compile(r"""\s*(?:$|["',\]}:#\\])| +(?:-|[\w.+]+=)""")

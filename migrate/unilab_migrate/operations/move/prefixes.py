@@ -1,19 +1,15 @@
 """Finds out whether an old module's path is only the start of one, as in `${package}.learner`."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterator
 from functools import cache, cached_property
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from unilab_migrate.dotted import is_file_name
+from unilab_migrate.operations.migration import Migration
+from unilab_migrate.syntax.fragment import Fragment
 from unilab_migrate.syntax.kinds import DOCS
-
-if TYPE_CHECKING:
-    from unilab_migrate.operations.migration import Migration
-    from unilab_migrate.syntax.fragment import Fragment
-    from unilab_migrate.syntax.source import SourceFile
+from unilab_migrate.syntax.source import SourceFile
 
 # A variable's end in each language. One pattern for all of them is several times slower.
 _VARIABLE_ENDS = (rb"\}", rb"\$\(?\w+\)?", rb"%(?:\(\w+\))?s", rb"\+ *f?(?=[\"'])")
