@@ -4,17 +4,19 @@ import ast
 import re
 from collections.abc import Collection, Iterable
 from functools import cache
+from itertools import chain
 from typing import cast
 
-from unilab_migrate.analysis.python.accesses import reflected
 from unilab_migrate.analysis.python.importers import words_of
+from unilab_migrate.analysis.python.member_uses import MemberUses, Use, offset_of
+from unilab_migrate.analysis.python.structure import spells
 from unilab_migrate.analysis.python.values import Definition
 from unilab_migrate.dotted import leaf, parent
 from unilab_migrate.engine.rule import Edit
 from unilab_migrate.operations.keywords import Calls, edited_keywords
 from unilab_migrate.operations.migration import Migration
 from unilab_migrate.operations.receivers import Lineage, Receivers, own_binding
-from unilab_migrate.syntax.nodes import FUNCTIONS, bound_name, called_name, enclosing, text_of
+from unilab_migrate.syntax.nodes import FUNCTIONS, bound_name, called_name, enclosing, last_name
 from unilab_migrate.syntax.python import PythonFragment, python_in
 
 _REFERENCES = (ast.Name, ast.Attribute, ast.IfExp)
@@ -27,6 +29,7 @@ class Members:
         self._receivers = Receivers(migration)
         self._calls = Calls(migration, self._receivers)
         self._givers = cache(_givers)
+        self._uses = cache(lambda word: MemberUses(migration.tracer, word))
         #: The old classes and functions that the project names, and that differ in the target.
         self._origins: set[str] = set()
         #: Their renamed methods whose old names are too particular to be anything else.
@@ -141,7 +144,7 @@ class Members:
         owner = enclosing(code, node, (ast.ClassDef, *FUNCTIONS))
         if not isinstance(owner, ast.ClassDef):
             return
-        start = _start_of(code, node, word)
+        start = offset_of(code, node, word)
         if word in self._sought() or owner in self._receivers.related:
             lineage = self._receivers.of_class(code, owner)
             self._member(code, node, word, start, lineage)
@@ -167,54 +170,38 @@ class Members:
             self._migration.rule.manual(code, start, f"{message} Move what it does, or delete it.")
 
     def _use(self, code: PythonFragment, node: ast.AST, word: str) -> None:
-        access = _named_by_string(code.parent_of(node))
-        if isinstance(node, ast.Attribute) and node.attr == word:
-            receiver, start = node.value, code.span(node)[1] - len(word)
-        elif access and access[1] is node and text_of(node) == word:
-            receiver, start = access[0], _start_of(code, node, word)
-        else:
-            self._indirect_use(code, node, word)
-            return
-        lineage = self._receivers.of_object(code, receiver)
-        self._member(code, node, word, start, lineage)
-        is_inherited = code.source(receiver) == "super()"
-        is_own = lineage.is_known and (not lineage.own or lineage.definition(word))
-        if word in self.hooks and not lineage.origins and (is_inherited or not is_own):
-            self._report_possible(code, start, word)
-        elif lineage.may_be_library:
-            self._note_untraced(code, start, word, lineage)
-
-    def _indirect_use(self, code: PythonFragment, node: ast.AST, word: str) -> None:
-        """A use that names no object: in a class's body, a pattern, a template or a keyword."""
-        holder, text = code.parent_of(node), text_of(node) or ""
-        is_keyword = isinstance(node, ast.keyword) and node.arg == word
-        if word in self.hooks and (text == word or is_keyword):
+        use = self._uses(word).at(code, node)
+        if (
+            use
+            and use.kind == "member"
+            and (word in self._renamed or not isinstance(node, ast.Name))
+        ):
+            lineage, start = self._receivers.of_use(use), offset_of(code, node, word)
+            self._member(code, node, word, start, lineage)
+            is_inherited = called_name(use.subject) == "super"
+            is_own = lineage.is_known and (not lineage.own or lineage.definition(word))
+            if word in self.hooks and not lineage.origins and (is_inherited or not is_own):
+                self._report_possible(code, start, word)
+            elif lineage.may_be_library:
+                self._note_untraced(code, start, word, lineage)
+        elif word in self.hooks and spells(node, word):
             self._report_possible(code, code.span(node)[0], word)
-        elif isinstance(node, ast.Name) and node.id == word:  # As in `@name.setter`.
-            owner = code.scopes.owner_of(node)
-            if owner and isinstance(owner.node, ast.ClassDef) and word in self._renamed:
-                lineage = self._receivers.of_class(code, owner.node)
-                self._member(code, node, word, code.span(node)[0], lineage)
-        elif (
-            (text == word and called_name(holder) in ("attrgetter", "methodcaller"))
-            or (text and re.search(rf"\{{[\w.\[\]]*\.{word}\b|[A-Z]\w*\.{word}$", text))
-            or (isinstance(node, ast.MatchClass) and word in node.kwd_attrs)
-            or (is_keyword and self._may_set_field(code, cast(ast.Call, holder), word))
-        ) and not isinstance(holder, ast.Expr):
-            self._note_untraced(code, _start_of(code, node, word), word)
+        elif word in self._sought():
+            uses = chain([use] if use else [], self._uses(word).elsewhere(code, node))
+            if any(self._may_be_member(each, word) for each in uses):
+                self._note_untraced(code, offset_of(code, node, word), word)
 
-    def _may_set_field(self, code: PythonFragment, call: ast.Call, word: str) -> bool:
-        """Whether a keyword may fill a dataclass's field, and no rule renames that keyword."""
-        if word not in self._sought() or not isinstance(call, ast.Call):
-            return False
-        if called_name(call) in ("replace", "_replace", "evolve"):
-            return True
-        lineage, names = self._receivers.of_callee(code, call.func), self._migration.names
-        return not lineage.definition("__init__") and any(
-            names.member(origin, word) != word
-            and word not in names.derived["calls"].get(f"{origin}.__init__", {}).get("renamed", ())
-            for origin in lineage.origins
-        )
+    def _may_be_member(self, use: Use, word: str) -> bool:
+        """Whether a use that cannot be edited may mean a member that is renamed."""
+        lineage, names = self._receivers.of_use(use), self._migration.names
+        origins = [origin for origin in lineage.origins if names.member(origin, word) != word]
+        if use.kind == "argument":  # It may fill a dataclass's field, unless a rule renames it.
+            changes = (names.derived["calls"].get(f"{origin}.__init__", {}) for origin in origins)
+            is_field = any(word not in each.get("renamed", ()) for each in changes)
+            return is_field and not lineage.definition("__init__")
+        if use.kind == "keyword":
+            return last_name(use.subject) in ("replace", "evolve")
+        return bool(origins) or (use.kind in ("member", "template") and lineage.may_be_library)
 
     def _report_possible(self, code: PythonFragment, start: int, word: str) -> None:
         message = self._migration.rename_advice(word, self.hooks[word])
@@ -267,7 +254,8 @@ class Members:
                 )
                 migration.rule.manual(code, start, message)
             elif new and new != word:
-                obstacle = _obstacle(lineage, new)
+                is_whole = code.text.startswith(word, start)
+                obstacle = _obstacle(lineage, new) if is_whole else "it is written in pieces"
                 is_sure = word in self.hooks or self._is_renamed_in_all(lineage, word, new)
                 if not (obstacle or is_sure):
                     obstacle = "this object may also be of another class"
@@ -309,21 +297,6 @@ class Members:
             if new == word and parent(old) == origin and not lineage.definition(leaf(old)):
                 message = f"{leaf(old)} is now {word}, so this method would override it: rename it."
                 self._migration.rule.manual(code, start, message)
-
-
-def _start_of(code: PythonFragment, node: ast.AST, word: str) -> int:
-    """Where a node spells the word, which for a function is after `def`."""
-    start, end = code.span(node)
-    found = re.compile(rf"\b{word}\b").search(code.text, start, end)
-    return found.start() if found else start
-
-
-def _named_by_string(call: ast.AST | None) -> tuple[ast.expr, ast.expr] | None:
-    """An object and a member's name, in `getattr` and its like or in torch's `register_buffer`."""
-    match call:
-        case ast.Call(func=ast.Attribute(attr="register_buffer", value=module), args=[name, *_]):
-            return module, name
-    return reflected(call)
 
 
 def _obstacle(lineage: Lineage, new: str) -> str:

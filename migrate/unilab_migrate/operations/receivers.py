@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from unilab_migrate.analysis.python import values as v
 from unilab_migrate.analysis.python.importers import words_of
+from unilab_migrate.analysis.python.member_uses import Use
 from unilab_migrate.analysis.python.values import Definition, Value
 from unilab_migrate.dotted import is_class_name, root
 from unilab_migrate.operations.migration import Migration
@@ -145,7 +146,17 @@ class Receivers:
         owner = enclosing(code, value, ast.ClassDef) if is_self else None
         if owner and (called_name(value) or v.Instance(Definition(code, owner)) in traced):
             return self.of_class(code, owner)
-        classes = (_class_of(each, code) for each in traced if not isinstance(each, v.Lookalike))
+        return self._of_value(code, traced)
+
+    def of_use(self, use: Use) -> Lineage:
+        if isinstance(use.subject, ast.ClassDef):
+            return self.of_class(use.code, use.subject)
+        if isinstance(use.subject, ast.expr) and use.kind != "argument":
+            return self.of_object(use.code, use.subject)
+        return self._of_value(use.code, use.owner - v.CIRCULAR)
+
+    def _of_value(self, code: PythonFragment, value: Value) -> Lineage:
+        classes = (_class_of(each, code) for each in value if not isinstance(each, v.Lookalike))
         return self._lineage(_ordered(frozenset(classes)), with_mixins=True)
 
     def _lineage(self, alternatives: list[object], with_mixins: bool = False) -> Lineage:

@@ -9,7 +9,7 @@ from unilab_migrate.syntax.python import PythonFragment
 
 IMPORTERS = ("import_module", "importorskip")
 #: Their first two arguments are an object and an attribute's name. `object` is `patch.object`.
-BY_NAME = (
+_BY_NAME = (
     *("getattr", "hasattr", "setattr", "delattr", "__setattr__", "__getattribute__"),
     *("object", "spy"),
 )
@@ -48,12 +48,12 @@ def as_access(node: ast.AST | None) -> Access | None:
 
 def _as_call(call: ast.Call) -> Access | None:
     name, (first, *rest) = called_name(call), call.args
-    if name in BY_NAME and len(rest) > (name == "__setattr__"):
+    if name in _BY_NAME and len(rest) > (name == "__setattr__"):
         return Access(call, first, rest[0])
     if name in BY_DOTTED_KEY and rest:
         return Access(call, first, rest[0], is_item=True)
     if isinstance(call.func, ast.Attribute) and name in (
-        *BY_NAME,
+        *_BY_NAME,
         *_ITEM_METHODS,
         "register_buffer",
     ):
@@ -65,6 +65,26 @@ def access_named_by(code: PythonFragment, node: ast.AST) -> Access | None:
     """The access that takes its key from this expression."""
     access = as_access(code.parent_of(node))
     return access if access and access.key is node else None
+
+
+def holder_of(code: PythonFragment, key: ast.AST) -> ast.expr | None:
+    """The dict that is read or written with this key."""
+    if (access := access_named_by(code, key)) and access.is_item:
+        return access.owner
+    match code.parent_of(key):
+        case ast.Call(func=ast.Attribute(attr="update", value=holder)):
+            return holder
+    return None
+
+
+def dict_of(code: PythonFragment, key: ast.AST) -> ast.expr | None:
+    """The same, or the `{...}` or `dict(...)` that spells the key."""
+    parent = code.parent_of(key)
+    if isinstance(parent, ast.Dict) and key in parent.keys:
+        return parent
+    if isinstance(parent, ast.Call) and called_name(parent) in ("dict", "OrderedDict"):
+        return parent if isinstance(key, ast.keyword) else None
+    return holder_of(code, key)
 
 
 def reflected(call: ast.AST | None) -> tuple[ast.expr, ast.expr] | None:

@@ -181,7 +181,7 @@ class ForwardFlow:
 
     def _find_importers(self, home: PythonFragment) -> list[SourceFile]:
         """The files that name this module, or a package that passes its names on."""
-        containing = self.tracer.parameters.containing
+        containing = self.tracer.project.containing
         files = containing(module_parts(home.file)[-1])
         packages = [f for f in (home.file, *files) if f.name.endswith("__init__.py")]
         if packages:

@@ -9,6 +9,7 @@ from __future__ import annotations
 import ast
 import os
 from collections.abc import Collection, Iterable
+from functools import cache
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -39,13 +40,16 @@ class Modules:
 
     def __init__(self, files: Iterable[SourceFile], outside: Collection[str]) -> None:
         self._outside = outside
-        self._by_last_name: dict[str, list[tuple[Parts, SourceFile]]] = {}
+        by_last_name: dict[str, list[SourceFile]] = {}
         self._packages: set[Parts] = set()
         for file in files:
-            parts = module_parts(file)
-            self._by_last_name.setdefault(parts[-1], []).append((parts, file))
-            if file.full_name.endswith("/__init__.py"):
-                self._packages.add(parts)
+            stem = file.name.rpartition("/")[2].rsplit(".", 1)[0]
+            if stem == "__init__":
+                self._packages.add(parts := module_parts(file))
+                stem = parts[-1]
+            by_last_name.setdefault(stem, []).append(file)
+        # Few names are ever asked for, so their paths are split only then.
+        self._named = cache(lambda name: [(module_parts(f), f) for f in by_last_name.get(name, ())])
 
     def matches(self, module: str, importer: SourceFile) -> list[SourceFile]:
         """The files that `module` may name, the nearest to the importer first."""
@@ -59,7 +63,7 @@ class Modules:
 
     def _ranked(self, module: str, importer: SourceFile) -> list[tuple[int, SourceFile]]:
         wanted = tuple(module.lstrip("/").replace("/", ".").split("."))
-        namesakes = self._by_last_name.get(wanted[-1], [])
+        namesakes = self._named(wanted[-1])
         if module.startswith("/"):
             return [(0, file) for parts, file in namesakes if parts == wanted]
         folder, ranked = _split(importer.full_name)[:-1], []

@@ -12,7 +12,6 @@ from unilab_migrate.analysis.python.annotations import annotated, is_informative
 from unilab_migrate.analysis.python.calls import returned
 from unilab_migrate.analysis.python.structure import Function, decorators, parameters, user_of
 from unilab_migrate.analysis.python.values import UNKNOWN, Value
-from unilab_migrate.engine.project import Project
 from unilab_migrate.syntax.nodes import FUNCTIONS, called_name
 from unilab_migrate.syntax.python import PythonFragment, python_in
 
@@ -24,10 +23,8 @@ MAX_CALLER_FILES = 12
 
 
 class Parameters:
-    def __init__(self, tracer: Tracer, project: Project) -> None:
+    def __init__(self, tracer: Tracer) -> None:
         self.tracer = tracer
-        self.project = project
-        self.containing = cache(project.containing)
         self._calls_to = cache(lambda function: list(self._references(function)))
 
     def value(self, code: PythonFragment, parameter: ast.arg) -> Value:
@@ -47,7 +44,10 @@ class Parameters:
 
     def _undeclared(self, code: PythonFragment, function: Function, parameter: ast.arg) -> Value:
         if isinstance(function, ast.Lambda):
-            return self._of_lambda(code, function)
+            is_unary = len(function.args.args) == 1
+            return (
+                items_given_to(self.tracer, code, user_of(code, function)) if is_unary else UNKNOWN
+            )
         listed = parameters(function)
         owner = code.parent_of(function)
         if isinstance(owner, ast.ClassDef) and "staticmethod" not in decorators(function):
@@ -66,12 +66,6 @@ class Parameters:
             return frozenset(v.UNTRACED if isinstance(e, v.Lookalike) else e for e in found)
 
         return self.tracer.model.parameter(definition, names, place, passed) or passed()
-
-    def _of_lambda(self, code: PythonFragment, function: ast.Lambda) -> Value:
-        call = user_of(code, function)
-        if not isinstance(call, ast.Call) or len(function.args.args) != 1:
-            return UNKNOWN
-        return items_given_to(self.tracer, code, call)
 
     def _of_fixture(self, code: PythonFragment, name: str) -> Value:
         for each in self.tracer.variables.top_level(code, name):
@@ -122,7 +116,7 @@ class Parameters:
             name = owner.name
         fragments = [home]
         if not isinstance(owner, FUNCTIONS) and not name.startswith("_"):
-            users = self.containing(home.file.path.stem)
+            users = self.tracer.project.containing(home.file.path.stem)
             users = [file for file in users if file.kind == "python" and file is not home.file]
             files = [file for file in users if f"{name}(".encode() in file.data]
             if len(files) > MAX_CALLER_FILES:
@@ -150,8 +144,10 @@ def _given(call: ast.Call, name: str, place: int | None) -> list[ast.expr]:
     return named if named or place is None else call.args[place : place + 1]
 
 
-def items_given_to(tracer: Tracer, code: PythonFragment, call: ast.Call) -> Value:
+def items_given_to(tracer: Tracer, code: PythonFragment, call: ast.AST | None) -> Value:
     """What `sorted`, `map` and their like pass to the function that they are given."""
+    if not isinstance(call, ast.Call):
+        return UNKNOWN
     name = called_name(call)
     if name == "sort" and isinstance(call.func, ast.Attribute):
         return v.iterated(tracer.value(code, call.func.value))

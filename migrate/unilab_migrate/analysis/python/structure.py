@@ -55,37 +55,14 @@ def user_of(code: PythonFragment, node: ast.AST) -> ast.AST | None:
     return code.parent_of(parent) if isinstance(parent, ast.keyword) else parent
 
 
-def holder_of(code: PythonFragment, key: ast.AST) -> ast.expr | None:
-    """The dict that is read or written with this key."""
-    match code.parent_of(key):
-        case (
-            ast.Subscript(value=holder)
-            | ast.Compare(ops=[ast.In() | ast.NotIn()], comparators=[holder])
-        ):
-            return None if holder is key else holder
-        case ast.Call(
-            func=ast.Attribute(attr="get" | "pop" | "setdefault" | "update", value=holder)
-        ):
-            return holder
-    return None
-
-
-def dict_of(code: PythonFragment, key: ast.AST) -> ast.expr | None:
-    """The same, or the `{...}` or `dict(...)` that spells the key."""
-    parent = code.parent_of(key)
-    if isinstance(parent, ast.Dict) and key in parent.keys:
-        return parent
-    if isinstance(parent, ast.Call) and called_name(parent) in ("dict", "OrderedDict"):
-        return parent if isinstance(key, ast.keyword) else None
-    return holder_of(code, key)
-
-
 def parameters(function: Function) -> list[ast.arg]:
     return [*function.args.posonlyargs, *function.args.args, *function.args.kwonlyargs]
 
 
-def takes(function: Function, name: str) -> bool:
-    return any(parameter.arg == name for parameter in parameters(function))
+def takes(function: ast.AST, name: str) -> bool:
+    return isinstance(function, Function) and any(
+        parameter.arg == name for parameter in parameters(function)
+    )
 
 
 def decorators(function: ast.AST) -> set[str]:

@@ -25,10 +25,10 @@ from unilab_migrate.syntax.python import PythonFragment, python_in
 class Tracer:
     def __init__(self, project: Project, modules: Modules, model: Model) -> None:
         self.model, model.tracer = model, self
-        self._modules = modules
+        self.project, self._modules = project, modules
         self.variables = Variables(self)
         self.classes = Classes(self)
-        self.parameters = Parameters(self, project)
+        self.parameters = Parameters(self)
         self.forward = ForwardFlow(self)
         self.flow = cache(Flow)
         #: Does one step of a trace, and remembers its answer.
@@ -39,6 +39,11 @@ class Tracer:
 
     def either(self, code: PythonFragment, nodes: list[ast.expr]) -> Value:
         return v.union(self.value(code, node) for node in nodes)
+
+    def functions(self, code: PythonFragment, callee: ast.expr) -> list[v.Definition]:
+        """The project's functions, not its classes, that an expression may be."""
+        found = (each for each in self.value(code, callee) if isinstance(each, v.Definition))
+        return [each for each in found if not isinstance(each.node, ast.ClassDef)]
 
     def paths(self, code: PythonFragment, node: ast.expr) -> list[str]:
         """The dotted paths of the modules, or names from outside, that an expression may be."""

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from unilab_migrate.syntax.python import PythonFragment
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Definition:
     """A class, function or lambda of the project."""
 
@@ -41,14 +41,14 @@ class Modelled:
         return UNKNOWN
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Instance:
     """An instance of one of the project's classes."""
 
     of: Definition
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Other:
     """An instance of a built-in class, or of another library's."""
 
@@ -56,14 +56,14 @@ class Other:
     is_frozen: bool = field(default=False, compare=False)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Lookalike:
     """An object that may take the place of another class's: a mock, or a namesake."""
 
     name: str
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Imported:
     """A module, or a name from outside the project."""
 
@@ -73,7 +73,7 @@ class Imported:
     is_frozen: bool = field(default=False, compare=False)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Text:
     """A string literal that the model asked to have traced."""
 
@@ -81,7 +81,7 @@ class Text:
     node: ast.Constant
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class TypeAlias:
     """An expression such as `list[Box]`, held as a value."""
 
@@ -89,26 +89,32 @@ class TypeAlias:
     node: ast.expr
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Many:
+    """A collection whose items are all alike."""
+
     items: Value
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Row:
     """A tuple whose places differ."""
 
     places: tuple[Value, ...]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Table:
+    """A dict."""
+
     keys: Value
     items: Value
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Untraced:
+    """It may be anything."""
+
     why: str = "unknown"
 
 

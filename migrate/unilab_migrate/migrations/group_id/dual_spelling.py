@@ -4,6 +4,7 @@ import ast
 import re
 from collections import defaultdict
 
+from unilab_migrate.analysis.python.accesses import access_named_by
 from unilab_migrate.analysis.python.structure import encloses, function_of, spells, statement_of
 from unilab_migrate.analysis.python.tracer import Tracer
 from unilab_migrate.analysis.python.values import CIRCULAR
@@ -15,23 +16,16 @@ _MOST_TWINS = 16
 
 def _subject_of(code: PythonFragment, node: ast.AST) -> ast.expr | None:
     """What an attribute, key or keyword belongs to; None for a bare string."""
-    parent = code.parent_of(node)
     if isinstance(node, ast.Attribute):
         return node.value
-    if isinstance(parent, ast.Subscript):
-        return parent.value
-    if isinstance(parent, ast.Compare) and isinstance(parent.ops[0], (ast.In, ast.NotIn)):
-        return parent.comparators[0]
-    if isinstance(parent, ast.Call):
-        if isinstance(node, ast.keyword):
-            return (
-                parent.args[0] if called_name(parent) == "replace" and parent.args else parent.func
-            )
-        if parent.args[1:2] == [node]:
-            return parent.args[0]
-        if isinstance(parent.func, ast.Attribute):
-            return parent.func.value
-    return None
+    if access := access_named_by(code, node):
+        return access.owner
+    call = code.parent_of(node)
+    if not isinstance(call, ast.Call):
+        return None
+    if isinstance(node, ast.keyword):
+        return call.args[0] if called_name(call) == "replace" and call.args else call.func
+    return call.args[0] if call.args[1:2] == [node] else getattr(call.func, "value", None)
 
 
 class NewSpelling:

@@ -1,35 +1,50 @@
-"""Finds the field itself, wherever a fragment spells it."""
+"""Turns each use of the field's name into an edit, a question, or silence."""
+
+from __future__ import annotations
 
 import ast
 import re
 from collections.abc import Iterator, Sequence
 from functools import cache, cached_property
+from typing import TYPE_CHECKING
 
 from unilab_migrate.analysis.python import values as v
+from unilab_migrate.analysis.python.accesses import as_access
 from unilab_migrate.analysis.python.annotations import instance_of
-from unilab_migrate.analysis.python.structure import spells
+from unilab_migrate.analysis.python.calls import FROM_DICT, is_class
+from unilab_migrate.analysis.python.member_uses import MemberUses, Use
+from unilab_migrate.analysis.python.structure import takes
 from unilab_migrate.analysis.python.tracer import Tracer
-from unilab_migrate.migrations.group_id.indirect_uses import IndirectUses
-from unilab_migrate.migrations.group_id.keywords import keyword_site
-from unilab_migrate.migrations.group_id.receivers import Receivers
-from unilab_migrate.migrations.group_id.samples import samples_in
-from unilab_migrate.migrations.group_id.sites import Site
-from unilab_migrate.migrations.group_id.spelling import Spelling
-from unilab_migrate.migrations.group_id.strings import indirect_sites, string_site, template_site
-from unilab_migrate.syntax.nodes import FUNCTIONS, enclosing, text_of
+from unilab_migrate.analysis.python.values import UNKNOWN, Value
+from unilab_migrate.migrations.group_id import hints
+from unilab_migrate.migrations.group_id.dual_spelling import NewSpelling
+from unilab_migrate.migrations.group_id.model import Fields, Sample, samples_in
+from unilab_migrate.migrations.group_id.sites import THE_PROJECTS, Site, question, rename
+from unilab_migrate.migrations.group_id.spelling import SAMPLE_ATTRIBUTES, Spelling
+from unilab_migrate.operations.findings import untraced
+from unilab_migrate.syntax.nodes import FUNCTIONS, enclosing, last_name, text_of
 from unilab_migrate.syntax.python import PythonFragment, python_in
 from unilab_migrate.syntax.source import SourceFile
 
+if TYPE_CHECKING:
+    from unilab_migrate.syntax.yaml import YamlFragment
+
+TARGET = "_target_"
 _ALIAS_HOOKS = ("__getattr__", "__getattribute__", "__setattr__")
+_COMPUTED_NAME = re.compile(r"""attr\([^,]*,\s*[^\s"']""")
 
 
-class Fields:
+class FieldSites:
     def __init__(
         self, tracer: Tracer, old: Spelling, new: Spelling, files: Sequence[SourceFile]
     ) -> None:
         self.tracer, self.old, self.new, self._files = tracer, old.field, new.field, files
-        self._judge_of = cache(self._new_judge)
-        self._indirect = IndirectUses(self._judge_of)
+        self._uses = MemberUses(tracer, self.old)
+        self._already = cache(lambda code: NewSpelling(tracer, code, self.new))
+        self._is_sample_dict = cache(
+            lambda code, holder: hints.is_sample_dict(tracer, code, holder)
+        )
+        self._untraced = f"{untraced(self.old)}: if it is a Sample's field, write {self.new}."
         self._may_be_site = re.compile(
             rf"""\.[\s\\]*{self.old}\b|["']{self.old}["']|\b{self.old}\s*[:=]|def +{self.old}\b"""
         )
@@ -50,68 +65,170 @@ class Fields:
         return found
 
     def find(self, code: PythonFragment) -> Iterator[Site]:
-        if not self._may_be_site.search(code.text):
-            return
-        judge = self._judge_of(code)
-        for node, site in self._candidates(judge):
-            if site and not self._serves_both(judge, node):
-                yield site
+        if self._may_be_site.search(code.text):
+            for node in code.near(self.old):
+                if (site := self._site(code, node)) and not self._serves_both(code, node):
+                    yield site
+            yield from self._computed_names(code)
 
-    def _new_judge(self, code: PythonFragment) -> Receivers:
-        return Receivers(self.tracer, code, (self.old, self.new), lambda: self.rivals)
+    def in_config(self, config: YamlFragment) -> Iterator[Site]:
+        """A key beside Hydra's `_target_`. Overrides elsewhere may name it, so it is not edited."""
+        for _, _, mapping in config.walk() if TARGET in config.text else ():
+            entries = {key.value: (key, value) for key, value in config.entries(mapping)}
+            if TARGET in entries and self.old in entries:
+                found = self.tracer.imported(str(entries[TARGET][1].value), config)
+                made = samples_in(instance_of(self.tracer, frozenset(filter(is_class, found))))
+                samples = tuple(each for each in made if not self._init_takes(each))
+                functions = (each for each in found if isinstance(each, v.Definition))
+                if samples or any(hints.collects(each, self.old) for each in functions):
+                    offset = config.span(entries[self.old][0])[0]
+                    yield Site(config, offset, self._untraced, samples or THE_PROJECTS)
 
-    def _candidates(self, judge: Receivers) -> Iterator[tuple[ast.AST, Site | None]]:
-        code = judge.code
-        for node in code.near(self.old):
-            if isinstance(node, ast.ClassDef):
-                yield from self._declarations(judge, v.Definition(code, node))
-            elif isinstance(node, ast.MatchClass) and self.old in node.kwd_attrs:
-                yield node, self._pattern(judge, node)
-            elif spells(node, self.old):
-                yield node, self._site(judge, node) or self._indirect.site(judge, node)
-            elif f".{self.old}" in (text_of(node) or ""):
-                yield node, template_site(judge, node)
-        yield from indirect_sites(judge)
+    def _site(self, code: PythonFragment, node: ast.AST) -> Site | None:
+        use = self._uses.at(code, node)
+        if use and ((site := self._judged(use)) or use.kind == "member"):
+            return site
+        if text_of(node) == self.old and hints.stands_among_fields(self.tracer, code, node):
+            return self._ask(code, node)
+        # The same string or dict may serve the step counter too, so it is never edited.
+        for far in self._uses.elsewhere(code, node):
+            if (met := self._judged(far)) and not met.is_note and not self._may_be_new(far):
+                where = f"{far.code.file.name}:{far.code.position(met.offset)[0]}"
+                why = f"{self._untraced} It may reach one at {where}."
+                return question(code, node, self.old, why, met.samples)
+        return None
 
-    def _site(self, judge: Receivers, node: ast.AST) -> Site | None:
-        if isinstance(node, ast.Attribute):
-            return judge.of_expression(node, node.value)
-        if isinstance(node, ast.keyword):
-            call = judge.code.parent_of(node)
-            return keyword_site(judge, node, call) if isinstance(call, ast.Call) else None
-        return string_site(judge, node)
+    def _judged(self, use: Use) -> Site | None:
+        kind, code, node, owner, subject = use
+        if kind == "member":
+            return self._of_object(use, self._object(use))
+        if kind == "argument":
+            return self._of_argument(use)
+        if kind == "item" and isinstance(subject, ast.expr):
+            is_likely = self._is_sample_dict(code, subject)
+        elif kind == "keyword" and isinstance(subject, ast.expr):
+            is_likely = hints.may_be_factory(self.tracer, code, subject, self.old)
+        else:
+            is_unknown = kind == "template" and v.UNTRACED in owner
+            is_likely = is_unknown or bool(samples_in(v.leaves(owner)))
+        return self._ask(code, node) if is_likely else None
 
-    def _pattern(self, judge: Receivers, node: ast.MatchClass) -> Site | None:
-        """`case Sample(field=...)`, whose keyword has no node of its own."""
-        inner = node.kwd_patterns[node.kwd_attrs.index(self.old)]
-        first, last = judge.code.span(node)[0], judge.code.span(inner)[0]
-        at = judge.code.text.rfind(self.old, first, last)
-        value = instance_of(self.tracer, self.tracer.value(judge.code, node.cls))
-        site = judge.of_value(node, value, judge.quoted(node.cls))
-        if not site or self.new in node.kwd_attrs:
+    def _object(self, use: Use) -> Value:
+        """What a member's owner may be, with what its name and its other attributes suggest."""
+        if not isinstance(use.subject, ast.expr):
+            return use.owner
+        name = last_name(use.subject)
+        value = self.tracer.model.by_name(name, v.union(map(self._as_object, use.owner)))
+        if _is_plain_mock(value) and not hints.names_a_sample(name):
+            return v.one(v.Other("mock"))
+        is_unsure = v.UNTRACED in value or any(each.by_name for each in samples_in(value))
+        if is_unsure and (rival := self._rival_used_alike(use.code, use.subject)):
+            return value - UNKNOWN | v.one(v.Instance(rival))
+        return value
+
+    def _as_object(self, each: object) -> Value:
+        """A class has its instances' fields. Of an imported name, only a module is known."""
+        if is_class(each):
+            return instance_of(self.tracer, v.one(each))
+        if isinstance(each, v.Imported):
+            is_module = self.tracer.module(each.dotted, each.importer)
+            return v.one(v.Other(each.dotted)) if is_module else UNKNOWN
+        return v.one(each)
+
+    def _rival_used_alike(self, code: PythonFragment, owner: ast.expr) -> v.Definition | None:
+        """A class with every attribute used on this variable, if a Sample lacks one of them."""
+        if not isinstance(owner, ast.Name):
             return None
-        moved = (edit._replace(start=at, end=at + len(self.old)) for edit in site.edits)
-        return site._replace(offset=at, edits=tuple(moved))
+        classes, used = self.tracer.classes, self.tracer.flow(code).attributes_used_on(owner)
+        for rival in self.rivals if used - SAMPLE_ATTRIBUTES else ():
+            lineage = classes.lineage(rival)
+            if all(any(classes.declarations(cls, name) for cls in lineage) for name in used):
+                return rival
+        return None
 
-    def _declarations(
-        self, judge: Receivers, cls: v.Definition
-    ) -> Iterator[tuple[ast.AST, Site | None]]:
+    def _of_argument(self, use: Use) -> Site | None:
+        made, method = use.owner - UNKNOWN, last_name(use.subject)
+        if method not in FROM_DICT and any(map(self._init_takes, samples_in(made))):
+            return None
+        call = use.subject and use.code.parent_of(use.subject)
+        if _is_plain_mock(made) and isinstance(call, ast.Call):
+            is_sample_like = hints.has_telling_keyword(call) or self._is_sample_dict(use.code, call)
+            return self._of_object(use, made) if is_sample_like else None
+        is_constructor = method not in (*FROM_DICT, "__init__")
+        return self._of_object(use, made) if made or is_constructor else None
+
+    def _init_takes(self, sample: Sample) -> bool:
+        """A hand-written `__init__` keeps its parameter, like every other function."""
+        inits = self.tracer.attribute(v.one(sample), "__init__")
+        return any(isinstance(each, v.Definition) and takes(each.node, self.old) for each in inits)
+
+    def _of_object(self, use: Use, value: Value) -> Site | None:
+        """The site for the field of an object that may be any of `value`."""
+        objects = {each for each in value - v.CIRCULAR if not isinstance(each, v.CONTAINERS)}
+        samples = samples_in(value)
+        if samples and len(samples) == len(objects):
+            return self._rename(use.code, use.node, samples)
+        if samples or objects & {v.UNTRACED, *v.GAVE_UP, Fields()} or not value - v.CIRCULAR:
+            return self._ask(use.code, use.node, samples)
+        if any(isinstance(each, v.Lookalike) for each in objects):
+            why = f"this stays, as it is of another class: if it mocks a Sample, write {self.new}."
+            return question(use.code, use.node, self.old, why)._replace(is_note=True)
+        return None
+
+    def _rename(self, code: PythonFragment, node: ast.AST, samples: list[Sample]) -> Site:
+        if clash := next(filter(None, map(self._clash, samples)), None):
+            return question(code, node, self.old, clash, samples)
+        if not isinstance(node, ast.keyword) and self._already(code).on_same_subject(node):
+            why = (
+                f"this function uses both `{self.old}` and `{self.new}` on one Sample, and they"
+                " would become one field: merge them, or give the other use its own name"
+            )
+            return question(code, node, self.old, why, samples)
+        return rename(code, [node], (self.old, self.new), "the Sample field", samples)
+
+    def _ask(self, code: PythonFragment, node: ast.AST, samples: Sequence[Sample] = ()) -> Site:
+        return question(code, node, self.old, self._untraced, samples)
+
+    def _clash(self, sample: Sample) -> str | None:
+        """Why the rename is unsafe on this subclass, if it is."""
         classes = self.tracer.classes
-        nodes = classes.declarations(cls, self.old)
-        if any(isinstance(node, ast.Name) for node in nodes):
-            # The class's body may use its own field, as attrs' `@name.validator` does.
-            scopes = cls.code.scopes
-            nodes = [*dict.fromkeys([*nodes, *scopes.uses(self.old, scopes.inside(cls.node))])]
-        for node in nodes:
-            if isinstance(node, (ast.Name, *FUNCTIONS)):
-                yield node, judge.of_value(node, classes.instance(cls), f"`{cls.name}`")
+        for cls in classes.lineage(sample.subclass) if sample.subclass else ():
+            old, new = (classes.declarations(cls, name) for name in (self.old, self.new))
+            is_computed = any(isinstance(each, FUNCTIONS) for each in old)
+            has_both = old and any(isinstance(each, ast.Name) for each in new)
+            if cls != sample.origin and (is_computed or has_both):
+                name = self.old if is_computed else self.new
+                return f"`{cls.name}` defines its own `{name}`: merge it with the Sample field"
+        return None
 
-    def _serves_both(self, judge: Receivers, node: ast.AST) -> bool:
-        code = judge.code
+    def _computed_names(self, code: PythonFragment) -> Iterator[Site]:
+        """Strings that are traced back from `getattr(sample, name)`, as through an attribute."""
+        for call in code.near("attr(") if _COMPUTED_NAME.search(code.text) else ():
+            access = as_access(call)
+            if access and access.key and not (access.name or access.is_item):
+                texts = self._texts(code, access.key)
+                use = Use(
+                    "member", code, access.key, self.tracer.value(code, access.owner), access.owner
+                )
+                if {text.node.value for text in texts} == {self.old} and self._judged(use):
+                    nodes = (text.node if text.code is code else access.key for text in texts)
+                    yield from (self._ask(code, n) for n in nodes if not self._serves_both(code, n))
+
+    def _texts(self, code: PythonFragment, node: ast.AST) -> list[v.Text]:
+        value = self.tracer.value(code, node) if isinstance(node, ast.expr) else ()
+        return [each for each in value if isinstance(each, v.Text)]
+
+    def _may_be_new(self, use: Use) -> bool:
+        """Whether the code tries both spellings here, in turn or side by side."""
+        is_either = any(text.node.value == self.new for text in self._texts(use.code, use.node))
+        return is_either or self._already(use.code).is_served_too(use.node, self.old)
+
+    def _serves_both(self, code: PythonFragment, node: ast.AST) -> bool:
         cls = enclosing(code, node, ast.ClassDef)
         if cls and self._keeps_an_alias(v.Definition(code, cls)):
             return True
-        return judge.already.is_served_too(node, self.old)
+        is_matched = self.new in getattr(node, "kwd_attrs", ())
+        return is_matched or self._already(code).is_served_too(node, self.old)
 
     def _keeps_an_alias(self, cls: v.Definition) -> bool:
         """Whether this Sample class has the new name, and code that serves the old one."""
@@ -120,3 +237,9 @@ class Fields:
             return False
         serving = (classes.declarations(cls, name) for name in (self.old, *_ALIAS_HOOKS))
         return any(isinstance(node, FUNCTIONS) for nodes in serving for node in nodes)
+
+
+def _is_plain_mock(value: Value) -> bool:
+    """A `SimpleNamespace` or a `Mock`, which may stand for anything."""
+    mocks = [each for each in value if isinstance(each, v.Lookalike) and "Sample" not in each.name]
+    return bool(mocks) and len(mocks) == len(value)

@@ -9,9 +9,15 @@ from unilab_migrate.analysis.python.structure import parameters, spells, takes
 from unilab_migrate.analysis.python.tracer import Tracer
 from unilab_migrate.dotted import leaf
 from unilab_migrate.migrations.group_id.dual_spelling import NewSpelling
-from unilab_migrate.migrations.group_id.samples import Sample, library_of
+from unilab_migrate.migrations.group_id.model import Sample, library_of
 from unilab_migrate.migrations.group_id.sites import THE_PROJECTS, Site, question, rename
-from unilab_migrate.migrations.group_id.spelling import FAN_OUT, ROLLOUT, SCHEDULER, Spelling
+from unilab_migrate.migrations.group_id.spelling import (
+    FAN_OUT,
+    REMOVED,
+    ROLLOUT,
+    SCHEDULER,
+    Spelling,
+)
 from unilab_migrate.syntax.nodes import (
     FUNCTIONS,
     called_name,
@@ -125,11 +131,8 @@ class Functions:
             yield site._replace(has_moved_since=is_slimes and self.new is ROLLOUT and not is_use)
 
     def _fan_out(self) -> Iterator[Site]:
-        code, name = self.code, self.old.field
-        why = (
-            f"`{FAN_OUT}` no longer takes `{name}`: drop the keyword, and set"
-            f" `{self.new.field}` on the Sample that you pass"
-        )
+        code, name = self.code, REMOVED["keyword"]
+        why = f"`{FAN_OUT}` no longer takes `{name}`: {REMOVED['advice']}"
         for node in code.near(name):
             is_keyword = isinstance(node, ast.keyword) and node.arg == name
             if is_keyword and (owners := self._callee(code.parent_of(node), FAN_OUT)):

@@ -7,14 +7,15 @@ import ast
 import re
 from collections.abc import Iterator
 from enum import IntEnum
-from functools import cache
+from functools import cache, partial
 
 from unilab_migrate.analysis.python import values as v
-from unilab_migrate.analysis.python.structure import SEQUENCES, dict_of, holder_of, statement_of
+from unilab_migrate.analysis.python.accesses import dict_of, holder_of
+from unilab_migrate.analysis.python.structure import SEQUENCES, statement_of
 from unilab_migrate.analysis.python.tracer import Tracer
 from unilab_migrate.migrations.group_id.dual_spelling import NewSpelling
-from unilab_migrate.migrations.group_id.external_data import ExternalData
-from unilab_migrate.migrations.group_id.samples import samples_in
+from unilab_migrate.migrations.group_id.external_data import is_external
+from unilab_migrate.migrations.group_id.model import samples_in
 from unilab_migrate.migrations.group_id.sites import Site, question, rename
 from unilab_migrate.migrations.group_id.spelling import FIELDS, SCHEDULER, TRAIN_KEYS, Spelling
 from unilab_migrate.syntax.nodes import called_name, last_name, text_of
@@ -96,7 +97,7 @@ class Keys:
         self._siblings = cache(self._keys_beside)
         self._goes_with_samples = cache(self._holds_samples)
         self._has_other_meaning = False
-        self._external = ExternalData(tracer)
+        self._is_external = cache(partial(is_external, tracer))
         #: For a key whose evidence is its dict's name, the expressions that stand for that dict.
         self._named_dicts: dict[Site, list[ast.AST]] = {}
         #: The expressions that stand for a dict whose key was shown to be something else.
@@ -178,7 +179,7 @@ class Keys:
         if whole is None or weight is Weight.AGAINST or self._has_train_keys(whole):
             return weight
         is_other = weight is not Weight.SURE and self._is_given_something_else(node)
-        if not is_other and not self._external.crosses(self.code, whole):
+        if not is_other and not self._is_external(self.code, whole):
             return weight
         self._other_dicts.update(self._aliases(whole))
         return Weight.AGAINST

@@ -25,8 +25,7 @@ from unilab_migrate.migrations.group_id.history import (
     REVERTED_ON,
     ROLLOUT_COMMITS,
 )
-from unilab_migrate.migrations.group_id.model import SampleModel
-from unilab_migrate.migrations.group_id.samples import Origin, Sample
+from unilab_migrate.migrations.group_id.model import Origin, Sample, SampleModel
 from unilab_migrate.migrations.group_id.spelling import (
     GROUP,
     LIBRARIES,

@@ -1,27 +1,19 @@
-"""Teaches the tracer where Samples come from, and what is made of them."""
+"""What counts as a Sample: teaches the tracer where one comes from, and what is made of it."""
 
 import ast
 import re
 from collections.abc import Callable
+from dataclasses import dataclass
 
 from unilab_migrate.analysis.python import values as v
 from unilab_migrate.analysis.python.annotations import instance_of, words
 from unilab_migrate.analysis.python.calls import constructed
 from unilab_migrate.analysis.python.model import Model
-from unilab_migrate.analysis.python.values import UNKNOWN, Definition, Value
+from unilab_migrate.analysis.python.values import UNKNOWN, Definition, Modelled, Value
 from unilab_migrate.dotted import leaf
 from unilab_migrate.engine.project import Project
 from unilab_migrate.migrations.group_id.hooks import Hooks
-from unilab_migrate.migrations.group_id.samples import (
-    FieldName,
-    Sample,
-    SampleDict,
-    SampleFrame,
-    library_of,
-    named,
-    samples_in,
-)
-from unilab_migrate.migrations.group_id.spelling import FAN_OUT, FIELDS
+from unilab_migrate.migrations.group_id.spelling import FAN_OUT, FIELDS, LIBRARIES
 from unilab_migrate.syntax.nodes import text_of
 from unilab_migrate.syntax.python import PythonFragment
 
@@ -29,13 +21,57 @@ STAND_IN = re.compile(
     r"_+Sample|_*(Fake|Stub|Mock|Dummy)\w*Sample|_*Sample(Like|Stub|Mock|Protocol|Mixin)"
 )
 _HOMES = (".types", ".sample")
-_FIELD_TABLES = ("__dataclass_fields__", "model_fields", "__fields__")
-_TO_DICT = words("builtins.vars dataclasses.asdict attr.asdict attrs.asdict")
-_FRAME_MAKERS = words("DataFrame json_normalize from_records from_dicts from_list from_pylist")
+_FIELD_TABLES = words("__dict__ __dataclass_fields__ model_fields model_fields_set __fields__")
+_BY_FIELD = words("""
+    vars asdict fields DataFrame json_normalize from_records from_dicts from_list from_pylist
+""")
 _LIBRARY_SOURCES = words(f"""
     generate generate_streaming generate_and_rm generate_and_rm_group pop_first filter_long_prompt
     {FAN_OUT}
 """)
+#: Whose Sample it is: a library's name, the project's class, or None for the one that it uses.
+Origin = str | Definition | None
+
+
+@dataclass(frozen=True)
+class Sample(Modelled):
+    origin: Origin = None
+    subclass: Definition | None = None
+    #: Nothing but a variable's name says that it is a Sample.
+    by_name: bool = False
+    #: It may also be a list of Samples, to any depth.
+    nested: bool = False
+
+    @property
+    def is_guess(self) -> bool:
+        return self.by_name
+
+    def iterated(self, beside_container: bool) -> Value:
+        if self.nested:
+            return v.one(self)
+        return v.NOTHING if beside_container else v.UNKNOWN
+
+
+@dataclass(frozen=True)
+class Fields(Modelled):
+    """Something that is keyed by a Sample's fields: a dict, a data frame, or one of their names."""
+
+    is_mapping = True
+
+    def iterated(self, beside_container: bool) -> Value:
+        return _FIELDS_OR_UNKNOWN
+
+
+_FIELDS = v.one(Fields())
+_FIELDS_OR_UNKNOWN = _FIELDS | UNKNOWN
+
+
+def library_of(dotted: str) -> str | None:
+    return next((part for part in dotted.split(".")[:-1] if part in LIBRARIES), None)
+
+
+def samples_in(value: Value) -> list[Sample]:
+    return [each for each in value if isinstance(each, Sample)]
 
 
 class SampleModel(Model):
@@ -67,12 +103,10 @@ class SampleModel(Model):
 
     def attribute(self, owner: object, name: str) -> Value | None:
         match owner:
-            case Sample() if name in ("__dict__", "model_fields_set", *_FIELD_TABLES):
-                return v.one(SampleDict())
-            case SampleFrame() if name in ("loc", "iloc", "at", "columns"):
-                return v.one(owner)
-            case FieldName() if name == "name":
-                return v.one(owner)
+            case Sample() if name in _FIELD_TABLES:
+                return _FIELDS
+            case Fields():
+                return _FIELDS
             case v.Imported() | Definition() if name in _FIELD_TABLES:
                 instance = next(iter(instance_of(self.tracer, v.one(owner))))
                 return self.tracer.attribute(v.one(instance), name)
@@ -83,34 +117,26 @@ class SampleModel(Model):
         return None
 
     def subscript(self, whole: Value, index: ast.expr) -> Value | None:
-        return v.one(SampleFrame()) if SampleFrame() in whole and text_of(index) is None else None
+        return _FIELDS_OR_UNKNOWN if Fields() in whole and text_of(index) is None else None
 
     def function_result(self, code: PythonFragment, call: ast.Call, dotted: str) -> Value | None:
-        tracer, first = self.tracer, call.args[:1]
-        if dotted == "dataclasses.fields":
-            owner = constructed(tracer, code, first[0]) if first else v.NOTHING
-            has_fields = samples_in(owner | tracer.either(code, first))
-            return v.many(v.one(FieldName())) if has_fields else UNKNOWN
-        if dotted in _TO_DICT:
-            return v.one(SampleDict()) if samples_in(tracer.either(code, first)) else UNKNOWN
-        if leaf(dotted) in _FRAME_MAKERS:
-            rows = tracer.either(code, [*first, *(each.value for each in call.keywords)])
-            if any(isinstance(each, (Sample, SampleDict)) for each in v.leaves(rows)):
-                return v.one(SampleFrame())
+        if leaf(dotted) in _BY_FIELD:
+            given = [*call.args[:1], *(each.value for each in call.keywords)]
+            classes = v.union(constructed(self.tracer, code, each) for each in given)
+            held = v.leaves(self.tracer.either(code, given) | classes)
+            if any(isinstance(each, (Sample, Fields)) for each in held):
+                return _FIELDS
         if library_of(dotted) and leaf(dotted) in _LIBRARY_SOURCES:
             return v.one(Sample(library_of(dotted), nested=True))
         return None
 
     def method_result(self, owner: Value, name: str) -> Value | None:
-        if SampleFrame() in owner:
-            return v.one(SampleFrame())
+        if Fields() in owner and name not in ("get", "pop"):
+            return _FIELDS
         if name == "get_samples":  # slime's data sources
             return v.one(Sample(by_name=True, nested=True))
         if name in ("to_dict", "_asdict", "model_dump", "dict") and samples_in(owner):
-            return v.one(SampleDict())
-        if SampleDict() in owner and name in ("keys", "items"):
-            keys = v.iterated(owner)
-            return v.many(keys if name == "keys" else v.one(v.Row((keys, UNKNOWN))))
+            return _FIELDS
         return None
 
     def parameter(
@@ -132,4 +158,26 @@ class SampleModel(Model):
         return value - frozenset(samples) - UNKNOWN | (lists or v.one(v.Other("not a Sample")))
 
     def by_name(self, name: str, value: Value) -> Value:
-        return named(name, value)
+        """Fall back on the variable's name when its type cannot be inferred."""
+        if name == "args" and value == UNKNOWN:
+            return v.one(v.Other("argparse.Namespace"))
+        if name not in ("sample", "samples"):
+            return value
+        value = value - _FIELDS if v.UNTRACED in value else value
+        known = v.leaves(value) - v.UNKNOWN - v.CIRCULAR
+        if not all(isinstance(each, Sample) for each in known):
+            return value
+        origins = {each.origin for each in samples_in(known)}
+        guess = Sample(origins.pop() if len(origins) == 1 else None, None, True, name == "samples")
+        return _guessed(value, v.one(guess))
+
+
+def _guessed(value: Value, guess: Value) -> Value:
+    def inside(each: object) -> Value:
+        if isinstance(each, v.Many):
+            return v.many(_guessed(each.items, guess))
+        if isinstance(each, v.Table):
+            return v.one(v.Table(each.keys, _guessed(each.items, guess)))
+        return guess if each == v.UNTRACED else v.one(each)
+
+    return v.union(map(inside, value)) if value else guess

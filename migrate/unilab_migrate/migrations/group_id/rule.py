@@ -10,12 +10,11 @@ from typing import TYPE_CHECKING
 
 from unilab_migrate.analysis.python.values import Definition
 from unilab_migrate.engine.rule import Rule
-from unilab_migrate.migrations.group_id.configs import TARGET, config_sites
-from unilab_migrate.migrations.group_id.fields import Fields
+from unilab_migrate.migrations.group_id.fields import TARGET, FieldSites
 from unilab_migrate.migrations.group_id.functions import Functions
 from unilab_migrate.migrations.group_id.keys import Keys
 from unilab_migrate.migrations.group_id.libraries import REWRITE, Decision, Libraries
-from unilab_migrate.migrations.group_id.samples import (
+from unilab_migrate.migrations.group_id.model import (
     Sample,
 )
 from unilab_migrate.migrations.group_id.sites import Site
@@ -65,7 +64,7 @@ class _Rename(Rule):
     def prepare(self, files: Sequence[SourceFile]) -> None:
         self._sites: list[Site] = []
         tracer = self._libraries.tracer
-        self._fields = Fields(tracer, self.old, self.new, files)
+        self._fields = FieldSites(tracer, self.old, self.new, files)
         self._keys = Keys(tracer, self.old, self.new)
         self._functions = Functions(tracer, self.old, self.new)
 
@@ -74,7 +73,7 @@ class _Rename(Rule):
             self._sites += finder.find(code)
 
     def visit_yaml(self, config: YamlFragment) -> None:
-        self._sites += config_sites(self._libraries.tracer, config, self.old, self.new)
+        self._sites += self._fields.in_config(config)
 
     def unreadable(self, fragment: Fragment, damage: Damage) -> None:
         """Docs are full of bare signatures, which do not parse and need no edit."""

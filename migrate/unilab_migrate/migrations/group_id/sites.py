@@ -1,11 +1,12 @@
-"""What the finders report, and the base that they share."""
+"""What the finders report: a place to rewrite, or to ask about."""
 
 import ast
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from unilab_migrate.analysis.python.member_uses import offset_of
 from unilab_migrate.engine.rule import Edit
-from unilab_migrate.migrations.group_id.samples import Sample
+from unilab_migrate.migrations.group_id.model import Sample
 from unilab_migrate.syntax.fragment import Fragment
 from unilab_migrate.syntax.python import PythonFragment
 
@@ -24,13 +25,6 @@ class Site(NamedTuple):
     is_note: bool = False
     #: It names a function of slime's that moved again after 0.3.1.
     has_moved_since: bool = False
-
-
-def offset_of(code: PythonFragment, node: ast.AST, name: str) -> int:
-    """Where the node spells the name, or else where it starts."""
-    start, end = code.span(node)
-    search = code.text.rfind if isinstance(node, (ast.Attribute, ast.Constant)) else code.text.find
-    return max(search(name, start, end), start)
 
 
 def rename(

@@ -1,6 +1,14 @@
 """The names that the rename changed, and the ones around them that it did not."""
 
+from pathlib import Path
 from typing import NamedTuple
+
+from unilab_migrate.dotted import leaf
+from unilab_migrate.syntax.rule_file import read_rule_file
+
+_STEPS = read_rule_file(Path(__file__).with_name("rules.toml")).steps
+[_FIELD], [_KEYWORD], [_MOVE] = (_STEPS[op] for op in ("rename_member", "rename_keyword", "move"))
+[REMOVED] = _STEPS["removed"]
 
 
 class Spelling(NamedTuple):
@@ -13,24 +21,16 @@ class Spelling(NamedTuple):
     validator: str
 
 
-ROLLOUT = Spelling(
-    field="rollout_id",
-    ids_key="rollout_ids",
-    sums_key="rollout_mask_sums",
-    indices="rollout_indices",
-    validator="_validate_rollout_id_annotated",
-)
-GROUP = Spelling(
-    field="group_id",
-    ids_key="group_ids",
-    sums_key="group_mask_sums",
-    indices="group_indices",
-    validator="_validate_group_id_annotated",
-)
+def _spelling(side: str, ids_key: str, sums_key: str) -> Spelling:
+    return Spelling(_FIELD[side], ids_key, sums_key, _KEYWORD[side], leaf(_MOVE[side]))
+
+
+ROLLOUT = _spelling("old", "rollout_ids", "rollout_mask_sums")
+GROUP = _spelling("new", "group_ids", "group_mask_sums")
 FIELDS = frozenset({ROLLOUT.field, GROUP.field})
 
-SCHEDULER = "build_dp_schedule"
-FAN_OUT = "fan_out_sample_segments"
+SCHEDULER = leaf(_KEYWORD["function"])
+FAN_OUT = leaf(REMOVED["name"])
 
 SLIME_FAMILY = ("slime", "miles", "vime")
 LIBRARIES = ("unilab", *SLIME_FAMILY)
@@ -39,19 +39,10 @@ LIBRARIES = ("unilab", *SLIME_FAMILY)
 TELLING_FIELDS = frozenset({"group_index", "loss_mask", "remove_sample", "response_length"})
 
 # Keys that few dicts but the train data have.
-TRAIN_KEYS = frozenset(
-    {
-        "loss_masks",
-        "raw_reward",
-        "response_lengths",
-        "rollout_log_probs",
-        "sample_indices",
-        "tokens",
-        "total_lengths",
-        ROLLOUT.sums_key,
-        GROUP.sums_key,
-    }
-)
+TRAIN_KEYS = {
+    *("loss_masks", "raw_reward", "response_lengths", "rollout_log_probs", "sample_indices"),
+    *("tokens", "total_lengths", ROLLOUT.sums_key, GROUP.sums_key),
+}
 
 # The rest of what a Sample offers, in slime, its forks and unilab.
 SAMPLE_ATTRIBUTES = TELLING_FIELDS | {

@@ -1,0 +1,104 @@
+"""Signs that an untraced key or keyword is a Sample's field. They report, and never edit."""
+
+import ast
+import re
+
+from unilab_migrate.analysis.python import values as v
+from unilab_migrate.analysis.python.accesses import as_access
+from unilab_migrate.analysis.python.backward_flow import sources
+from unilab_migrate.analysis.python.calls import returned
+from unilab_migrate.analysis.python.forward_flow import Place
+from unilab_migrate.analysis.python.structure import SEQUENCES, takes, user_of
+from unilab_migrate.analysis.python.tracer import Tracer
+from unilab_migrate.migrations.group_id.model import Fields, Sample, samples_in
+from unilab_migrate.migrations.group_id.spelling import FAN_OUT, TELLING_FIELDS
+from unilab_migrate.syntax.nodes import FUNCTIONS, enclosing, last_name, text_of
+from unilab_migrate.syntax.python import PythonFragment
+
+_SAMPLE_NAME = re.compile(r"(?i)(\w+_)?samples?(_?(dicts?|data|fields|json|kwargs))?")
+_FACTORY = re.compile(
+    r"(?i)(\w*_)?(make|mk|build|create|new|clone|copy|fake|dummy|to)_?\w*samples?"
+    r"|_?sample|\w*sample_?(factory|cls|class|type)"
+)
+
+
+def names_a_sample(name: str | None) -> bool:
+    return bool(_SAMPLE_NAME.fullmatch(name or ""))
+
+
+def is_sample_dict(tracer: Tracer, code: PythonFragment, holder: ast.expr) -> bool:
+    """Whether the dict is made from a Sample or in its class, or is anywhere named as one."""
+    if any(isinstance(each, (Sample, Fields)) for each in tracer.value(code, holder)):
+        return True
+    cls = enclosing(code, holder, ast.ClassDef)
+    if cls and samples_in(tracer.classes.instance(v.Definition(code, cls))):
+        return "metadata" not in code.source(holder).partition("{")[0]
+    trail = (node for _, node in sources(tracer, (code, holder), stops_at=_key_taken))
+    if any(names_a_sample(_key_taken(node) or last_name(node)) for node in trail):
+        return True
+    return any(names_a_sample(_label(place)) for place in tracer.forward.places(code, holder))
+
+
+def _key_taken(node: ast.AST) -> str | None:
+    access = as_access(node)
+    return access.name if access and access.is_item else None
+
+
+def _label(place: Place) -> str:
+    """The name that a dict has at a place: its key, or that of a variable, keyword or function."""
+    if keys := [key for key in place.keys if isinstance(key, str)]:
+        return keys[-1]
+    match parent := place.code.parent_of(place.node):
+        case ast.Assign(targets=[target, *_]) | ast.AnnAssign(target=target) if (
+            target is not place.node
+        ):
+            return last_name(target)
+        case ast.keyword(arg=str(name)):
+            return name
+        case ast.Return():
+            return getattr(enclosing(place.code, parent, FUNCTIONS), "name", "")
+    return last_name(place.node)
+
+
+def stands_among_fields(tracer: Tracer, code: PythonFragment, node: ast.AST) -> bool:
+    """Whether a string is listed with a Sample's other fields, or meets something keyed by them."""
+    parent = code.parent_of(node)
+    if any(text_of(each) in TELLING_FIELDS for each in getattr(parent, "elts", ())):
+        return True
+    match user_of(code, parent if parent and isinstance(parent, (*SEQUENCES, ast.Dict)) else node):
+        case ast.Subscript(value=other) | ast.Call(func=ast.Attribute(value=other)):
+            return Fields() in tracer.value(code, other)
+        case ast.Compare(left=left, comparators=others):
+            return Fields() in v.leaves(tracer.either(code, [left, *others]))
+    return False
+
+
+def has_telling_keyword(call: ast.AST | None) -> bool:
+    return any(each.arg in TELLING_FIELDS for each in getattr(call, "keywords", ()))
+
+
+def may_be_factory(tracer: Tracer, code: PythonFragment, callee: ast.expr, keyword: str) -> bool:
+    """Whether a function may pass a keyword that it does not declare on to a Sample."""
+    name, call = last_name(callee), code.parent_of(callee)
+    if functions := tracer.functions(code, callee):
+        return any(
+            _FACTORY.fullmatch(each.name) or samples_in(v.leaves(returned(tracer, each)))
+            for each in functions
+            if collects(each, keyword)
+        )
+    if name in (FAN_OUT, "format"):
+        return False
+    targets = getattr(code.parent_of(call or callee), "targets", ())
+    owner = tracer.value(code, callee.value) if isinstance(callee, ast.Attribute) else v.NOTHING
+    return bool(
+        _FACTORY.fullmatch(name)
+        or has_telling_keyword(call)
+        or any(last_name(target) == "sample" for target in targets)
+        or any(not each.nested for each in samples_in(owner))
+    )
+
+
+def collects(function: v.Definition, keyword: str) -> bool:
+    """Whether it takes the keyword in `**kwargs`."""
+    node = function.node
+    return not isinstance(node, ast.ClassDef) and bool(node.args.kwarg) and not takes(node, keyword)
