@@ -67,13 +67,13 @@ def pins_in(file: SourceFile, library: str) -> list[Pin]:
         return []
     pins = list(_required(file, library))
     name, taken = re.escape(library), {pin.line for pin in pins}
-    if file.kind == "lock":
-        found = [*_locked(text, name)]
-    else:
+    is_broken_toml = file.kind == "toml" and not file.root.readable
+    found = [*_locked(text, name)] if file.kind == "lock" or is_broken_toml else []
+    if file.kind != "lock":
         needs_install = (
             file.kind in ("shell", "make", "notebook") or not file.may_list_requirements()
         )
-        found = [*_clones(text, name), *_images(text, name), *_unlisted(text, name, needs_install)]
+        found += [*_clones(text, name), *_images(text, name), *_unlisted(text, name, needs_install)]
     for offset, kind, version, ref in found:
         if (line := text.count("\n", 0, offset) + 1) not in taken or kind != "pin":
             pins.append(Pin(line, kind, version, ref))
@@ -137,7 +137,7 @@ def _images(text: str, name: str) -> Iterator[_Found]:
 
 
 def _locked(text: str, name: str) -> Iterator[_Found]:
-    """The library's table in a lock file."""
+    """The library's table in a lock file, or in a project file that does not parse."""
     rest = rf"[\s\S]{{0,{_LONGEST_ENTRY}}}?"
     forms = (
         rf"""^name = "{name}"$({rest})(?=^\[\[|^\[tool|^dependencies|\Z)""",
