@@ -22,13 +22,15 @@ if TYPE_CHECKING:
     from unilab_migrate.syntax.yaml import YamlFragment
 
 _REST_OF_PATH = r"(?:\.\w+)*(?::[A-Za-z_][\w.]*\w)?(?![\w/\\-])"
-# After `key=`, `-m`, a resolver's or a tag's colon, a path is a value whatever follows it.
-_INTRODUCED = r"""(?:[\w\]]=|-m |\$\{[\w.]+:-?|!!python/[\w/]+:)\\?["']?\Z"""
+# After `key=`, an option, a resolver's or a tag's colon, a path is a value whatever follows it.
+_INTRODUCED = r"""(?:[\w\]]=|-m |--\w[\w-]* |\$\{[\w.]+:-?|!!python/[\w/]+:)\\?["']?\Z"""
 # Elsewhere it must stand alone: on its line, after a key, or in a list.
 _BEFORE_VALUE = r"""(?x) (?: (?:\A|\n)\s*(?:-\ )? | [=\[({] | [\[({][^\])}]*[,:] | ["'][,:]
     | (?:\n\s*(?:-\ )?\w+|class_name|_target_|runtime_resolver): ) \s* \\?["']? \Z"""
 _AFTER_VALUE = re.compile(r"""\\?["']|[,\])}]|\(\)$|[ \t]*(?:$|#|\\$)""", re.MULTILINE)
 _COMPUTED = re.compile(r"""[.:]?[${%*<]|[.:]["']|[.:]$""")
+_WORD_BEFORE = r"""(?:^|[\s(])[^\W\d_]+[:,;.]?\s+(?:[\w.`]+,\s+)*[(`'"]*\Z"""
+_WORD_AFTER = r"""[()`'"]*[:,;.]?\s+\(?[^\W\d_]+(?![\w=/]|\.\w)"""
 # Their settings name the project's own source folders, not what it imports.
 _SOURCE_TOOLS = {"mypy", "ruff", "isort", "coverage", "setuptools", "hatch"}
 
@@ -93,9 +95,11 @@ def in_value(
             continue
         before = text[max(0, hit.start() - 400) : hit.start()]
         is_introduced = re.search(_INTRODUCED, before)
-        if not (is_introduced or re.search(_BEFORE_VALUE, before)) or is_file_name(hit[0]):
+        if is_file_name(hit[0]):
             continue
-        if _COMPUTED.match(text, hit.end()):
+        if not (is_introduced or re.search(_BEFORE_VALUE, before)):
+            _leave_unless_prose(migration, fragment, start, hit)
+        elif _COMPUTED.match(text, hit.end()):
             is_label = hit[0] == root(hit[0]) and text[hit.end()] == "<"  # As in `name<2`.
             if (
                 not is_label
@@ -108,6 +112,23 @@ def in_value(
                 move_path(migration, fragment, start + hit.start(), hit[0], any_home=is_module)
             elif hit[0] in migration.retired:
                 _left_as_prefix(migration, fragment, start + hit.start(), hit[0])
+        else:
+            _leave_unless_prose(migration, fragment, start, hit)
+
+
+def _leave_unless_prose(
+    migration: Migration, fragment: Fragment, start: int, hit: re.Match[str]
+) -> None:
+    """Report a path among other text, such as a command's arguments. Plain words make it prose."""
+    path, text, start = hit[0], hit.string, start + hit.start()
+    before, after = text[max(0, hit.start() - 200) : hit.start()], text[hit.end() : hit.end() + 40]
+    if fragment.in_docs or re.search(_WORD_BEFORE, before) or re.match(_WORD_AFTER, after):
+        return
+    name = migration.find(path.replace(":", ".")) if path != root(path) else None
+    if name and migration.is_certain(fragment, start, path):
+        new = migration.names.resolve(path)
+        fate = f"it is now {new}." if new else migration.names.advice(path)
+        migration.leave(fragment, start, f"{untraced(path)}: {fate}", name)
 
 
 def _left_as_prefix(migration: Migration, fragment: Fragment, start: int, module: str) -> bool:
