@@ -32,10 +32,9 @@ _MAY_BE_OLD = search_for(
     ("unilab-", "unilab_", "unilab.rl", "unilab import", "dp_config", "process_device")
 )
 _OLD_DISTRIBUTION = rb"unilab[-_]+rl"
-_PINNED = re.compile(rb"""unilab["']?[ \t]*(?:[\[<>~!@(]|=[= "'{\d])""")
-_UNPINNED = re.compile(
-    rb"""(?m)(?:^|[\s"'])unilab(?:[-_]addon\b|["']|[ \t;]|\r?$)|/unilab(?:\.git|@)"""
-)
+_NOT_A_PATH = re.compile(rb"unilab(?!/|\.(?!git))")
+_PINNED = rb"""unilab["']?[ \t]*(?:[\[<>~!@(]|=[= "'{\d])"""
+_UNPINNED = rb"""(?m)(?:^|[\s"'])unilab(?:[-_]addon\b|["']|[ \t;]|\r?$)|/unilab(?:\.git|@)"""
 _PATH_OF_1_3 = (
     rb"unilab(?:\.rl\b(?!\.(?:adapters|algos|contracts|logging|runtime)\b)| import [^\n]*\brl\b)"
 )
@@ -60,11 +59,13 @@ class RlImports(MigrationRule):
         data = file.searchable().lower()
         if _HAS_OLD_WORD(data) or (_MAY_BE_OLD(data) and self._is_old(file, data)):
             return True
-        if not file.may_list_requirements():
+        if not (file.may_list_requirements() and _NOT_A_PATH.search(data)):
             return False
         if file.kind == "yaml":  # Requirements stand in lists, and not in labels or comments.
             data = re.sub(rb"""(?m): +["']?unilab["']?\r?$|(?:^| )#.*""", b"", data)
-        return bool(_PINNED.search(data) or (file.kind not in DOCS and _UNPINNED.search(data)))
+        if re.search(_PINNED, data):
+            return True
+        return file.kind not in DOCS and bool(re.search(_UNPINNED, data))
 
     def _is_old(self, file: SourceFile, data: bytes) -> bool:
         if re.search(_OLD_DISTRIBUTION, data):
