@@ -18,7 +18,6 @@ from unilab_migrate.dotted import (
     prefixes_of,
     root,
 )
-from unilab_migrate.operations.findings import untraced
 from unilab_migrate.operations.migration import Migration
 from unilab_migrate.operations.move import paths
 from unilab_migrate.operations.move.renames import is_type_expression
@@ -169,9 +168,7 @@ class Declared(MigrationRule):
                 place = fragment.file.path, fragment.position(start)[0]
                 if place not in told and live_text(fragment, self._migration.stems)(start):
                     told.add(place)
-                    new = names.resolve(hit[0])
-                    fate = f"it is now {new}." if new else names.advice(hit[0])
-                    self.manual(fragment, start, f"{untraced(hit[0])}: {fate}")
+                    self.manual(fragment, start, paths.untraced_advice(self._migration, hit[0]))
 
 
 def _live_text(fragment: Fragment, packages: Sequence[str]) -> Callable[[int], bool]:

@@ -91,14 +91,6 @@ class PythonFragment(Fragment):
                 return False
         return True
 
-    def release(self) -> None:
-        """Free the syntax tree. Its nodes keep their spans, but are no longer part of it."""
-        if scopes := vars(self).pop("scopes", None):
-            vars(scopes).clear()  # It refers to itself, and would wait for the collector.
-        vars(self).pop("nodes", None)
-        for table in (self.parents, self.parsed_pieces, self._statements_by_line):
-            table.clear()
-
     @cached_property
     def nodes(self) -> list[ast.AST]:
         """Every node, parents before their children. `near` costs far less."""

@@ -57,18 +57,6 @@ class YamlFragment(Fragment):
             elif isinstance(node, yaml.SequenceNode):
                 stack += [((*path, i), None, item) for i, item in enumerate(node.value)][::-1]
 
-    def keys(self) -> dict[KeyPath, yaml.Node]:
-        """The key at each path, with aliases and merges expanded as a loader would."""
-        found: dict[KeyPath, yaml.Node] = {}
-        pending: list[tuple[KeyPath, yaml.Node]] = [((), document) for document in self.documents]
-        for path, node in pending:
-            if isinstance(node, yaml.SequenceNode):
-                pending += [((*path, index), item) for index, item in enumerate(node.value)]
-            for key, value in self.entries(node):
-                found[(*path, key.value)] = key
-                pending.append(((*path, key.value), value))
-        return found
-
     def entries(self, mapping: yaml.Node) -> Iterator[tuple[yaml.Node, yaml.Node]]:
         """A mapping's named entries, those that it merges with `<<` first."""
         pairs = mapping.value if isinstance(mapping, yaml.MappingNode) else []

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import ast
 import re
 from collections.abc import Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING
 
 from unilab_migrate.names import NEW_PACKAGE, public_names, read_derived
+from unilab_migrate.operations.move.imports import imported_paths
 from unilab_migrate.syntax.kinds import DOCS
 from unilab_migrate.syntax.python import PythonFragment
 from unilab_migrate.syntax.specifiers import within
@@ -203,11 +203,9 @@ def _upstream_import(file: SourceFile) -> str | None:
         return None
     for code in file.fragments():
         for node in code.near("unilab") if isinstance(code, PythonFragment) else ():
-            if isinstance(node, ast.Import | ast.ImportFrom) and not getattr(node, "level", 0):
-                prefix = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
-                for path in (prefix + alias.name for alias in node.names):
-                    if _only_upstream_has(path):
-                        return f"imports {path}, which only upstream has"
+            for _, path in imported_paths(node):
+                if _only_upstream_has(path):
+                    return f"imports {path}, which only upstream has"
     return None
 
 

@@ -56,7 +56,7 @@ def _describe(moved: list[Site]) -> str:
     )
 
 
-def _aliases(statement: ast.AST) -> Iterator[tuple[ast.alias, str]]:
+def imported_paths(statement: ast.AST) -> Iterator[tuple[ast.alias, str]]:
     if isinstance(statement, ast.Import):
         yield from ((alias, alias.name) for alias in statement.names)
     elif isinstance(statement, ast.ImportFrom) and not statement.level:
@@ -79,7 +79,7 @@ def _sites(migration: Migration, code: PythonFragment) -> list[Site]:
     return [
         Site(statement, alias, path)
         for statement in statements
-        for alias, path in _aliases(statement)
+        for alias, path in imported_paths(statement)
         if path in migration.holders or migration.find(path)
     ]
 
@@ -125,7 +125,7 @@ class Fallbacks:
         for branch in branches:
             others = [node for other in branches if other is not branch for node in other]
             others += [inner for node in others if isinstance(node, ast.Try) for inner in node.body]
-            pairs = (pair for node in others for pair in _aliases(node))
+            pairs = (pair for node in others for pair in imported_paths(node))
             offers = {(bound_name(a), path) for a, path in pairs if self._migration.is_new(path)}
             found.update(dict.fromkeys(branch, offers))
         return found

@@ -126,9 +126,13 @@ def _leave_unless_prose(
         return
     name = migration.find(path.replace(":", ".")) if path != root(path) else None
     if name and migration.is_certain(fragment, start, path):
-        new = migration.names.resolve(path)
-        fate = f"it is now {new}." if new else migration.names.advice(path)
-        migration.leave(fragment, start, f"{untraced(path)}: {fate}", name)
+        migration.leave(fragment, start, untraced_advice(migration, path), name)
+
+
+def untraced_advice(migration: Migration, path: str) -> str:
+    new = migration.names.resolve(path)
+    fate = f"it is now {new}." if new else migration.names.advice(path)
+    return f"{untraced(path)}: {fate}"
 
 
 def _left_as_prefix(migration: Migration, fragment: Fragment, start: int, module: str) -> bool:
