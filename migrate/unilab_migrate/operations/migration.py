@@ -65,7 +65,9 @@ class Migration:
         from unilab_migrate.analysis.python.model import Model
         from unilab_migrate.analysis.python.tracer import Tracer
 
-        return Tracer(self.project, self.importers.modules, Model(exports=self._exports))
+        model, renamed = Model(exports=self._exports), self.names.derived["renamed"]
+        model.strings = {*map(leaf, renamed), *renamed.values()}
+        return Tracer(self.project, self.importers.modules, model)
 
     def _exports(self, module: str, name: str) -> bool:
         path = f"{module}.{name}"

@@ -43,8 +43,8 @@ class Lineage(NamedTuple):
 
     def keeps(self, attribute: str) -> bool:
         """Whether the project's classes both set and read an attribute, which so is their own."""
-        contexts = {kind for own in self.own for kind in _contexts(own.node).get(attribute, ())}
-        return {ast.Store, ast.Load} <= contexts
+        uses = (use for own in self.own for use in _attributes(own.node).get(attribute, ()))
+        return {ast.Store, ast.Load} <= {type(use.ctx) for use in uses}
 
     def reads(self, member: str) -> bool:
         """Whether one of the project's classes takes `member` from itself."""
@@ -86,11 +86,6 @@ def own_binding(cls: Definition, name: str) -> ast.AST | None:
         if not isinstance(code.parent_of(node), ast.AnnAssign) or assigned_value(code, node):
             return node
     return None
-
-
-@lru_cache(maxsize=1024)
-def _contexts(holder: ast.AST) -> dict[str, set[type]]:
-    return {name: {type(n.ctx) for n in nodes} for name, nodes in _attributes(holder).items()}
 
 
 class Receivers:

@@ -1,4 +1,4 @@
-"""Turns each use of the field's name into an edit, a question, or silence."""
+"""The policy for `rename_member`: which uses of the field's name are a Sample's."""
 
 from __future__ import annotations
 
@@ -9,19 +9,19 @@ from functools import cache, cached_property
 from typing import TYPE_CHECKING
 
 from unilab_migrate.analysis.python import values as v
-from unilab_migrate.analysis.python.accesses import as_access
 from unilab_migrate.analysis.python.annotations import instance_of
 from unilab_migrate.analysis.python.calls import FROM_DICT, is_class
-from unilab_migrate.analysis.python.member_uses import MemberUses, Use
+from unilab_migrate.analysis.python.member_uses import Use
 from unilab_migrate.analysis.python.structure import takes
 from unilab_migrate.analysis.python.tracer import Tracer
 from unilab_migrate.analysis.python.values import UNKNOWN, Value
 from unilab_migrate.migrations.group_id import hints
 from unilab_migrate.migrations.group_id.dual_spelling import NewSpelling
 from unilab_migrate.migrations.group_id.model import Fields, Sample, samples_in
-from unilab_migrate.migrations.group_id.sites import THE_PROJECTS, Site, question, rename
 from unilab_migrate.migrations.group_id.spelling import SAMPLE_ATTRIBUTES, Spelling
 from unilab_migrate.operations.findings import untraced
+from unilab_migrate.operations.rename_member import RenameMember
+from unilab_migrate.operations.sites import Site, question, rename
 from unilab_migrate.syntax.nodes import FUNCTIONS, enclosing, last_name, text_of
 from unilab_migrate.syntax.python import PythonFragment, python_in
 from unilab_migrate.syntax.source import SourceFile
@@ -31,20 +31,19 @@ if TYPE_CHECKING:
 
 TARGET = "_target_"
 _ALIAS_HOOKS = ("__getattr__", "__getattribute__", "__setattr__")
-_COMPUTED_NAME = re.compile(r"""attr\([^,]*,\s*[^\s"']""")
 
 
-class FieldSites:
+class SampleField(RenameMember):
     def __init__(
         self, tracer: Tracer, old: Spelling, new: Spelling, files: Sequence[SourceFile]
     ) -> None:
-        self.tracer, self.old, self.new, self._files = tracer, old.field, new.field, files
-        self._uses = MemberUses(tracer, self.old)
+        advice = f"{untraced(old.field)}: if it is a Sample's field, write {new.field}."
+        super().__init__(tracer, old.field, new.field, advice)
+        self._files = files
         self._already = cache(lambda code: NewSpelling(tracer, code, self.new))
         self._is_sample_dict = cache(
             lambda code, holder: hints.is_sample_dict(tracer, code, holder)
         )
-        self._untraced = f"{untraced(self.old)}: if it is a Sample's field, write {self.new}."
         self._may_be_site = re.compile(
             rf"""\.[\s\\]*{self.old}\b|["']{self.old}["']|\b{self.old}\s*[:=]|def +{self.old}\b"""
         )
@@ -66,10 +65,8 @@ class FieldSites:
 
     def find(self, code: PythonFragment) -> Iterator[Site]:
         if self._may_be_site.search(code.text):
-            for node in code.near(self.old):
-                if (site := self._site(code, node)) and not self._serves_both(code, node):
-                    yield site
-            yield from self._computed_names(code)
+            yield from filter(None, (self.site(code, node) for node in code.near(self.old)))
+            yield from self.computed_names(code)
 
     def in_config(self, config: YamlFragment) -> Iterator[Site]:
         """A key beside Hydra's `_target_`. Overrides elsewhere may name it, so it is not edited."""
@@ -82,23 +79,14 @@ class FieldSites:
                 functions = (each for each in found if isinstance(each, v.Definition))
                 if samples or any(hints.collects(each, self.old) for each in functions):
                     offset = config.span(entries[self.old][0])[0]
-                    yield Site(config, offset, self._untraced, samples or THE_PROJECTS)
+                    yield Site(config, offset, self.untraced, samples)
 
-    def _site(self, code: PythonFragment, node: ast.AST) -> Site | None:
-        use = self._uses.at(code, node)
-        if use and ((site := self._judged(use)) or use.kind == "member"):
-            return site
+    def indirect_site(self, code: PythonFragment, node: ast.AST) -> Site | None:
         if text_of(node) == self.old and hints.stands_among_fields(self.tracer, code, node):
-            return self._ask(code, node)
-        # The same string or dict may serve the step counter too, so it is never edited.
-        for far in self._uses.elsewhere(code, node):
-            if (met := self._judged(far)) and not met.is_note and not self._may_be_new(far):
-                where = f"{far.code.file.name}:{far.code.position(met.offset)[0]}"
-                why = f"{self._untraced} It may reach one at {where}."
-                return question(code, node, self.old, why, met.samples)
-        return None
+            return self.ask(code, node)
+        return super().indirect_site(code, node)
 
-    def _judged(self, use: Use) -> Site | None:
+    def judge(self, use: Use) -> Site | None:
         kind, code, node, owner, subject = use
         if kind == "member":
             return self._of_object(use, self._object(use))
@@ -111,7 +99,7 @@ class FieldSites:
         else:
             is_unknown = kind == "template" and v.UNTRACED in owner
             is_likely = is_unknown or bool(samples_in(v.leaves(owner)))
-        return self._ask(code, node) if is_likely else None
+        return self.ask(code, node) if is_likely else None
 
     def _object(self, use: Use) -> Value:
         """What a member's owner may be, with what its name and its other attributes suggest."""
@@ -169,7 +157,7 @@ class FieldSites:
         if samples and len(samples) == len(objects):
             return self._rename(use.code, use.node, samples)
         if samples or objects & {v.UNTRACED, *v.GAVE_UP, Fields()} or not value - v.CIRCULAR:
-            return self._ask(use.code, use.node, samples)
+            return self.ask(use.code, use.node, samples)
         if any(isinstance(each, v.Lookalike) for each in objects):
             why = f"this stays, as it is of another class: if it mocks a Sample, write {self.new}."
             return question(use.code, use.node, self.old, why)._replace(is_note=True)
@@ -184,10 +172,7 @@ class FieldSites:
                 " would become one field: merge them, or give the other use its own name"
             )
             return question(code, node, self.old, why, samples)
-        return rename(code, [node], (self.old, self.new), "the Sample field", samples)
-
-    def _ask(self, code: PythonFragment, node: ast.AST, samples: Sequence[Sample] = ()) -> Site:
-        return question(code, node, self.old, self._untraced, samples)
+        return rename(code, [node], self.old, self.new, samples)
 
     def _clash(self, sample: Sample) -> str | None:
         """Why the rename is unsafe on this subclass, if it is."""
@@ -201,29 +186,7 @@ class FieldSites:
                 return f"`{cls.name}` defines its own `{name}`: merge it with the Sample field"
         return None
 
-    def _computed_names(self, code: PythonFragment) -> Iterator[Site]:
-        """Strings that are traced back from `getattr(sample, name)`, as through an attribute."""
-        for call in code.near("attr(") if _COMPUTED_NAME.search(code.text) else ():
-            access = as_access(call)
-            if access and access.key and not (access.name or access.is_item):
-                texts = self._texts(code, access.key)
-                use = Use(
-                    "member", code, access.key, self.tracer.value(code, access.owner), access.owner
-                )
-                if {text.node.value for text in texts} == {self.old} and self._judged(use):
-                    nodes = (text.node if text.code is code else access.key for text in texts)
-                    yield from (self._ask(code, n) for n in nodes if not self._serves_both(code, n))
-
-    def _texts(self, code: PythonFragment, node: ast.AST) -> list[v.Text]:
-        value = self.tracer.value(code, node) if isinstance(node, ast.expr) else ()
-        return [each for each in value if isinstance(each, v.Text)]
-
-    def _may_be_new(self, use: Use) -> bool:
-        """Whether the code tries both spellings here, in turn or side by side."""
-        is_either = any(text.node.value == self.new for text in self._texts(use.code, use.node))
-        return is_either or self._already(use.code).is_served_too(use.node, self.old)
-
-    def _serves_both(self, code: PythonFragment, node: ast.AST) -> bool:
+    def is_deliberate(self, code: PythonFragment, node: ast.AST) -> bool:
         cls = enclosing(code, node, ast.ClassDef)
         if cls and self._keeps_an_alias(v.Definition(code, cls)):
             return True

@@ -1,7 +1,6 @@
 """Finds the three functions that the rename touched, where they are defined and used."""
 
 import ast
-import re
 from collections.abc import Iterator
 
 from unilab_migrate.analysis.python import values as v
@@ -9,8 +8,7 @@ from unilab_migrate.analysis.python.structure import parameters, spells, takes
 from unilab_migrate.analysis.python.tracer import Tracer
 from unilab_migrate.dotted import leaf
 from unilab_migrate.migrations.group_id.dual_spelling import NewSpelling
-from unilab_migrate.migrations.group_id.model import Sample, library_of
-from unilab_migrate.migrations.group_id.sites import THE_PROJECTS, Site, question, rename
+from unilab_migrate.migrations.group_id.model import THE_PROJECTS, Sample, library_of
 from unilab_migrate.migrations.group_id.spelling import (
     FAN_OUT,
     REMOVED,
@@ -18,6 +16,7 @@ from unilab_migrate.migrations.group_id.spelling import (
     SCHEDULER,
     Spelling,
 )
+from unilab_migrate.operations.sites import Site, question, rename
 from unilab_migrate.syntax.nodes import (
     FUNCTIONS,
     called_name,
@@ -27,7 +26,10 @@ from unilab_migrate.syntax.nodes import (
 )
 from unilab_migrate.syntax.python import PythonFragment
 
-_SLIMES = re.compile(r"slime\.")
+_VALIDATOR_MOVED = (
+    "this is the name in slime 0.3.1. Since commit 624b824 the function is "
+    "slime.observability.rollout_data_utils.validate_rollout_id_annotated: there, use that."
+)
 
 
 class Functions:
@@ -86,7 +88,7 @@ class Functions:
             elif not spells(node, names[0]) or already.is_served_too(node, names[0]):
                 continue
             elif isinstance(node, ast.keyword) and (owners := self._callee(parent, SCHEDULER)):
-                yield rename(code, [node], names, f"`{SCHEDULER}`'s keyword", owners)
+                yield rename(code, [node], *names, owners)
             elif SCHEDULER in code.text and self._is_dict_key(node, parent):
                 why = f"if this dict is passed to `{SCHEDULER}`, rename the key to `{names[1]}`"
                 yield question(code, node, names[0], why)
@@ -107,7 +109,7 @@ class Functions:
             yield question(code, parameter, old, why)
         else:
             uses = code.scopes.uses(old, code.scopes.inside(function))
-            yield rename(code, [parameter, *uses], (old, new), f"`{SCHEDULER}`'s parameter")
+            yield rename(code, [parameter, *uses], old, new)
 
     def _validators(self, name: str) -> Iterator[ast.AST]:
         for node in self.code.near(name):
@@ -125,10 +127,11 @@ class Functions:
                 found = self.tracer.value(code, node)
             paths = [each.dotted for each in found if isinstance(each, v.Imported)]
             owners = [Sample(library_of(path)) for path in paths]
-            site = rename(code, [node], names, "the function", owners or THE_PROJECTS)
-            is_slimes = any(map(_SLIMES.match, [*paths, text_of(node) or ""]))
+            site = rename(code, [node], *names, owners)
+            is_slimes = any(path.startswith("slime.") for path in [*paths, text_of(node) or ""])
             is_use = isinstance(node, ast.Name)  # Its import is asked about.
-            yield site._replace(has_moved_since=is_slimes and self.new is ROLLOUT and not is_use)
+            has_moved = is_slimes and self.new is ROLLOUT and not is_use
+            yield site._replace(follow_up=_VALIDATOR_MOVED) if has_moved else site
 
     def _fan_out(self) -> Iterator[Site]:
         code, name = self.code, REMOVED["keyword"]

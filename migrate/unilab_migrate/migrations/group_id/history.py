@@ -1,14 +1,14 @@
-"""Which name slime's Sample had at each commit and date, from the history of THUDM/slime."""
+"""slime's forks, and which name its Sample had at each commit and date of THUDM/slime."""
 
-from unilab_migrate.analysis.python.annotations import words
+SLIME_FAMILY = ("slime", "miles", "vime")
 
-# From the rename to just before its revert. bf14dc2 is v0.3.0.
-GROUP_COMMITS = words("""
+# Abbreviated hashes. From the rename to just before its revert. bf14dc2 is v0.3.0.
+GROUP_COMMITS = """
     a3c5462 ac3c6d6 0778217 988ac77 106ec33 0975e42 e40b823 05370bf b4bff4a 5f25874 53cb739
     d9d149d d527ba8 7a7aba4 bf14dc2 d3912f4 d719f03
-""")
+"""
 # From the field's first day to the rename, and from the revert to past v0.3.1 (a6272da).
-ROLLOUT_COMMITS = words("""
+ROLLOUT_COMMITS = """
     7405851 ae818a3 e51aaab e713457 3b19068 fda7075 f3309c1 9922917 987b314 38eb362 5674012
     875ab40 b676413 d84dad7 e239113 223ef1f d349071 b5625a6 ad3b874 5007e32 7ee0c14 8210124
     39a7719 afc323f 09c7045 b5994e6 a5770f8 def718c aeb0a29 4bb3136 c01b647 dbfcda9 3c5d203
@@ -24,5 +24,5 @@ ROLLOUT_COMMITS = words("""
     78156c5 95df894 df3d293 38d99de 2c6323b fb735f1 19abf05 3b3bce8 aed9321 916b33a 68a7347
     fcbd428 c1dd9ab dd7f037 b91f59e fb393e5 7e02052 d3c0e79 d38dc29 681b3ad 2fa9a44 876cd89
     00986d7 41014d1 1494c50 e593fa0 8f20503 a0d6d26 045310b 1da1bb1 16c15fc 624b824
-""")
+"""
 RENAMED_ON, REVERTED_ON = "20260530", "20260604"

@@ -16,8 +16,8 @@ from unilab_migrate.analysis.python.tracer import Tracer
 from unilab_migrate.migrations.group_id.dual_spelling import NewSpelling
 from unilab_migrate.migrations.group_id.external_data import is_external
 from unilab_migrate.migrations.group_id.model import samples_in
-from unilab_migrate.migrations.group_id.sites import Site, question, rename
 from unilab_migrate.migrations.group_id.spelling import FIELDS, SCHEDULER, TRAIN_KEYS, Spelling
+from unilab_migrate.operations.sites import Site, question, rename
 from unilab_migrate.syntax.nodes import called_name, last_name, text_of
 from unilab_migrate.syntax.python import PythonFragment
 
@@ -144,7 +144,7 @@ class Keys:
         is_clash = self._holds_something_else(node, names[1])
         if not is_clash and already.is_served_too(node, names[0]):
             return None
-        site = rename(self.code, [node], names, "the train-data key")
+        site = rename(self.code, [node], *names)
         weight = Weight.SURE if names[0] == self.old.sums_key else self._weight(node)
         if weight is Weight.AGAINST:
             # A bare argument of an unknown function says nothing about the other uses.

@@ -24,13 +24,13 @@ from unilab_migrate.migrations.group_id.history import (
     RENAMED_ON,
     REVERTED_ON,
     ROLLOUT_COMMITS,
+    SLIME_FAMILY,
 )
 from unilab_migrate.migrations.group_id.model import Origin, Sample, SampleModel
 from unilab_migrate.migrations.group_id.spelling import (
     GROUP,
     LIBRARIES,
     ROLLOUT,
-    SLIME_FAMILY,
     Spelling,
 )
 from unilab_migrate.syntax.fragment import Fragment
@@ -58,15 +58,15 @@ REWRITE = Decision(True)
 
 
 class Libraries:
-    def __init__(self, project: Project, old: Spelling, new: Spelling) -> None:
-        self.project, self.old, self.new = project, old, new
+    def __init__(
+        self, project: Project, old: Spelling, new: Spelling, vendored: tuple[str, ...]
+    ) -> None:
+        self.project, self.old, self.new, self._vendored = project, old, new, vendored
         self._decisions: dict[Origin, Decision] = {}
         self._own = {name for name in SLIME_FAMILY if copies.own_package(project, name)}
-        folders = (path for name in SLIME_FAMILY for path in copies.vendored_folders(project, name))
-        self._vendored = tuple(f"{path.relative_to(project.root).as_posix()}/" for path in folders)
 
-    def vendored_in(self, file: SourceFile) -> str | None:
-        return next((folder for folder in self._vendored if file.name.startswith(folder)), None)
+    def vendored_in(self, file: SourceFile) -> bool:
+        return file.name.startswith(self._vendored)
 
     @cached_property
     def tracer(self) -> Tracer:
@@ -223,7 +223,7 @@ class Libraries:
         if sighting.library != "slime":
             return None
         ref = sighting.ref or ""
-        if ref[:7] in GROUP_COMMITS | ROLLOUT_COMMITS:
+        if ref[:7] in (GROUP_COMMITS + ROLLOUT_COMMITS).split():
             return (ref[:7] in GROUP_COMMITS) == (self.new is GROUP)
         if built := re.match(r"nightly\D*(\d{8})", ref):
             if built[1] > REVERTED_ON:

@@ -62,6 +62,8 @@ class Fields(Modelled):
         return _FIELDS_OR_UNKNOWN
 
 
+#: The Sample that the project uses, whichever that is.
+THE_PROJECTS = (Sample(),)
 _FIELDS = v.one(Fields())
 _FIELDS_OR_UNKNOWN = _FIELDS | UNKNOWN
 

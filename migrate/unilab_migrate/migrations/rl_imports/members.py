@@ -7,7 +7,8 @@ from collections.abc import Collection
 from unilab_migrate.migrations.rl_imports.metrics import report_old_keys
 from unilab_migrate.operations.members import Members
 from unilab_migrate.operations.migration import Migration
-from unilab_migrate.syntax.nodes import FUNCTIONS, enclosing, text_of
+from unilab_migrate.operations.sites import rename
+from unilab_migrate.syntax.nodes import FUNCTIONS, bound_name, enclosing, text_of
 from unilab_migrate.syntax.python import PythonFragment
 
 # Runners look this up on whatever learner they are given, so its class does not matter.
@@ -33,19 +34,16 @@ class RlMembers(Members):
         super()._check_calls(code, spellings)
         report_old_keys(self._migration, self._receivers, code)
 
-    def _definition(self, code: PythonFragment, node: ast.AST, word: str) -> None:
+    def _check_node(self, code: PythonFragment, node: ast.AST, word: str) -> None:
         if word != _SYNC:
-            super()._definition(code, node, word)
-        elif isinstance(enclosing(code, node, (ast.ClassDef, *FUNCTIONS)), ast.ClassDef):
-            self._rename_sync(code, code.text.index(word, code.span(node)[0]))
-
-    def _use(self, code: PythonFragment, node: ast.AST, word: str) -> None:
-        if word != _SYNC:
-            super()._use(code, node, word)
-        elif word in (text_of(node), getattr(node, "attr", None)):
-            self._rename_sync(code, code.text.rindex(word, *code.span(node)))
-
-    def _rename_sync(self, code: PythonFragment, start: int) -> None:
-        self.hooks[_SYNC] = _NEW_SYNC
-        both = re.search(rf"def {_NEW_SYNC}\b", code.text)
-        self._rename(code, start, _SYNC, _NEW_SYNC, "this file defines that too" if both else "")
+            super()._check_node(code, node, word)
+            return
+        owner = enclosing(code, node, (ast.ClassDef, *FUNCTIONS))
+        is_method = bound_name(node) == word and isinstance(owner, ast.ClassDef)
+        if is_method or word in (text_of(node), getattr(node, "attr", None)):
+            self.hooks[_SYNC] = _NEW_SYNC
+            site = rename(code, [node], _SYNC, _NEW_SYNC)
+            if re.search(rf"def {_NEW_SYNC}\b", code.text):
+                why = f"but this file defines that too. Make sure that {_NEW_SYNC} runs your code."
+                site = site._replace(message=f"{site.message}, {why}", edits=())
+            self._apply([site], word)

@@ -46,8 +46,6 @@ class RouterReplay(Rule):
 
     def read(self, fragment: Fragment) -> None:
         self._moves.reader.read(fragment)
-        if release := getattr(fragment, "release", None):
-            release()
 
     def finish(self) -> None:
         if self._has_work:

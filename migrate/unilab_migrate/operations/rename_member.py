@@ -1,0 +1,74 @@
+"""Renames one field or method wherever code names it. A subclass knows whose member it is."""
+
+import ast
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from unilab_migrate.analysis.python import values as v
+from unilab_migrate.analysis.python.accesses import as_access
+from unilab_migrate.analysis.python.member_uses import MemberUses, Use
+from unilab_migrate.analysis.python.tracer import Tracer
+from unilab_migrate.operations.sites import Site, question
+from unilab_migrate.syntax.python import PythonFragment
+
+_COMPUTED_NAME = re.compile(r"""attr\([^,]*,\s*[^\s"']""")
+
+
+class RenameMember(ABC):
+    """`untraced` is the finding for a use that may be the member's, and cannot be edited."""
+
+    def __init__(self, tracer: Tracer, old: str, new: str, untraced: str) -> None:
+        self.tracer, self.old, self.new, self.untraced = tracer, old, new, untraced
+        self.uses = MemberUses(tracer, old)
+
+    @abstractmethod
+    def judge(self, use: Use) -> Site | None:
+        """An edit or a question, or None if the use is of something else."""
+
+    def is_deliberate(self, code: PythonFragment, node: ast.AST) -> bool:
+        """Whether the old name is meant to stay here, as in code that serves both releases."""
+        return False
+
+    def ask(self, code: PythonFragment, node: ast.AST, owners: Iterable[Any] = ()) -> Site:
+        return question(code, node, self.old, self.untraced, owners)
+
+    def site(self, code: PythonFragment, node: ast.AST) -> Site | None:
+        """What becomes of a node, if it spells the old name."""
+        use = self.uses.at(code, node)
+        site = self.judge(use) if use else None
+        if site is None and not (use and use.kind == "member"):
+            site = self.indirect_site(code, node)
+        return None if site is None or self.is_deliberate(code, node) else site
+
+    def indirect_site(self, code: PythonFragment, node: ast.AST) -> Site | None:
+        """A string or a dict may serve something else too, so it is reported and never edited."""
+        for use in self.uses.elsewhere(code, node):
+            if not (met := self.judge(use)) or met.is_note or self.new in self._spellings(use):
+                continue
+            if not self.is_deliberate(use.code, use.node):
+                return self.ask(code, node, met.owners)
+        return None
+
+    def computed_names(self, code: PythonFragment) -> Iterator[Site]:
+        """The strings that `getattr(x, name)` is traced back to, as through an attribute."""
+        for call in code.near("attr(") if _COMPUTED_NAME.search(code.text) else ():
+            access = as_access(call)
+            if access is None or access.key is None or access.name or access.is_item:
+                continue
+            use = Use("member", code, access.key, v.NOTHING, access.owner)
+            if self._spellings(use) != {self.old}:
+                continue
+            if met := self.judge(use._replace(owner=self.tracer.value(code, access.owner))):
+                nodes = (text.node if text.code is code else use.node for text in self._texts(use))
+                wanted = (node for node in nodes if not self.is_deliberate(code, node))
+                yield from (self.ask(code, node, met.owners) for node in wanted)
+
+    def _texts(self, use: Use) -> list[v.Text]:
+        value = self.tracer.value(use.code, use.node) if isinstance(use.node, ast.expr) else ()
+        return [each for each in value if isinstance(each, v.Text)]
+
+    def _spellings(self, use: Use) -> set[str]:
+        """Which of the two names a variable may hold. Code that tries both needs no change."""
+        return {str(text.node.value) for text in self._texts(use)} & {self.old, self.new}
