@@ -99,7 +99,7 @@ def deliberate_differences(before: Recording, now: Recording) -> Iterator[Delibe
         return
     with _DIFFERENCES.open(encoding="utf-8") as stream:
         for row in csv.DictReader(stream, delimiter="\t"):
-            is_used = any(re.search(row["trainers"], name) for name in before.trainers)
+            is_used = re.search(row["trainers"], " ".join(before.trainers))
             if is_used and _is_among(release, row["releases"]):
                 yield Deliberate(f"{row['who']}: {row['now']}", row["shows"])
 

@@ -7,6 +7,7 @@ import os
 import shlex
 import shutil
 import subprocess
+import threading
 import time
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
@@ -53,16 +54,25 @@ class Command:
         except OSError as error:
             hint = f"; write `python {words[0]}`" if words[0].endswith(".py") else ""
             raise UsageError(f"{words[0]} could not be started: {error.strerror}{hint}") from None
-        self._known = {psutil.Process(self._first.pid)}
+        self._known = {first := psutil.Process(self._first.pid)}
+        self._began = first.create_time()
         self._strangers: set[psutil.Process] = set()
+        self._waiter = threading.Thread(target=self._first.wait, daemon=True)
+        self._waiter.start()
 
     @property
     def status(self) -> int | None:
-        return self._first.poll()
+        return self._first.returncode
+
+    def rest(self, seconds: float) -> None:
+        """Sleep, but wake if the command ends."""
+        if self._waiter.is_alive():
+            self._waiter.join(seconds)
+        else:
+            time.sleep(seconds)
 
     def processes(self) -> list[psutil.Process]:
         """Those that still run, including any that left the session or lost their parent."""
-        self._first.poll()
         for process in psutil.process_iter():
             if process not in self._known and process not in self._strangers:
                 (self._known if self._is_ours(process) else self._strangers).add(process)
@@ -100,7 +110,7 @@ class Command:
 
     def _is_ours(self, process: psutil.Process) -> bool:
         with contextlib.suppress(psutil.Error, OSError):
-            return (
+            return process.create_time() >= self._began - 1 and (
                 (os.name == "posix" and os.getsid(process.pid) == self._first.pid)
                 or not self._known.isdisjoint(process.parents())
                 or process.environ().get("UNILAB_PROBE") == str(self._folder)

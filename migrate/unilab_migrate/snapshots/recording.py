@@ -5,18 +5,15 @@ from __future__ import annotations
 import contextlib
 import itertools
 import json
-import re
 import signal
 import time
 from collections.abc import Callable, Iterator, Sequence
-from importlib.metadata import distributions
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from packaging.utils import canonicalize_name
-
 from unilab_migrate.engine.errors import UsageError
 from unilab_migrate.engine.lock import exclusive
+from unilab_migrate.snapshots.packages import Packages
 from unilab_migrate.snapshots.processes import Command
 from unilab_migrate.snapshots.stored import Recording, Step, Tensor
 from unilab_migrate.snapshots.workspace import Workspace
@@ -30,8 +27,6 @@ _LINGER_SECONDS, _STRAGGLER_SECONDS = 2, 20
 _PATIENCE_SECONDS = 30
 _PAUSE_SECONDS = 1
 _SHOWN_LINES, _SHOWN_BYTES = 15, 4000
-# A package, a module or, as an editable install lists neither, the distribution's own name.
-_TOP_LEVEL_NAME = re.compile(r"\n(\w+)(?=/__init__\.py,|\.py,|-[^/\n]*/METADATA,|\n|$)")
 _STOP_SIGNALS = [getattr(signal, n) for n in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, n)]
 
 
@@ -122,7 +117,7 @@ class Job(NamedTuple):
             elif quiet > _PATIENCE_SECONDS and not has_warned:
                 has_warned = True
                 self.warn(f"no update for {quiet:.0f} s; waiting up to {self.timeout:g} s")
-            time.sleep(_POLL_SECONDS)
+            command.rest(_POLL_SECONDS)
         return f"interrupted {log.progress()}"
 
 
@@ -134,6 +129,7 @@ class Log:
         self._offsets: dict[Path, int] = {}
         self.events: dict[int, dict[str, list[Any]]] = {}
         self.fault: str | None = None
+        self._packages = Packages()
 
     def read(self) -> bool:
         """Take in what is new, and say whether that includes an update."""
@@ -146,7 +142,11 @@ class Log:
             for event in map(json.loads, whole_lines):
                 for key, value in event.items():
                     self.events.setdefault(int(path.stem), {}).setdefault(key, []).append(value)
-                has_news |= "update" in event
+                if "update" in event:
+                    has_news, update = True, self.count(int(path.stem))
+                    event["update"][:] = [(n, Step.rounded(update, v)) for n, *v in event["update"]]
+                if "imported" in event:  # Now, while the program has work of its own.
+                    self._packages.versions(event["imported"], ())
                 self.fault = event.get("fault", self.fault)
         return has_news
 
@@ -178,39 +178,29 @@ class Log:
         trainers = [events for events in self.events.values() if "update" in events]
         trainers.sort(key=lambda events: (events["setting"][0]["rank"], events["update"][0]))
         # Data-parallel ranks hold the same numbers, which are kept once.
-        distinct = list({str(each["update"]): each for each in reversed(trainers)}.values())[::-1]
+        updates = [events["update"] for events in trainers]
+        distinct = [each for i, each in enumerate(trainers) if updates[i] not in updates[:i]]
         tensors = []
         for index, events in enumerate(distinct):
             label = f" in process {index + 1}" if len(distinct) > 1 else ""
             named = zip(events["tensor"], events["shape"], strict=True)
             own = [Tensor(name + label, tuple(shape), []) for name, shape in named]
-            for update, rows in enumerate(events["update"], 1):
-                for number, *values in rows:
-                    own[number].steps.append(Step.rounded(update, values))
+            for number, step in itertools.chain.from_iterable(events["update"]):
+                own[number].steps.append(step)
             tensors += [tensor for tensor in own if tensor.steps]
         settings = [setting for events in trainers for setting in events["setting"]]
         return Recording(
             tensors,
-            versions={"python": settings[0]["python"]} | _versions(settings),
+            versions={"python": settings[0]["python"]} | self._versions(settings),
             device=settings[0]["device"],
             trainers=sorted({name for setting in settings for name in setting["trainers"]}),
             seeds=sorted({setting["seed"] for setting in settings}),
             has_workers=len(self.events) > len(trainers),
         )
 
-
-def _versions(settings: list[dict[str, Any]]) -> dict[str, str]:
-    """The version of each distribution that the program imported."""
-    modules = {name for setting in settings for name in setting["modules"]}
-    path = list(dict.fromkeys(entry for setting in settings for entry in setting["path"]))
-    found: dict[str, str] = {}
-    for package in distributions(path=path):
-        files = package.read_text("RECORD") or package.read_text("top_level.txt") or ""
-        if not modules.isdisjoint(_TOP_LEVEL_NAME.findall(f"\n{files}")):
-            metadata = package.metadata
-            if metadata["Name"] and metadata["Version"]:
-                found.setdefault(canonicalize_name(metadata["Name"]), metadata["Version"])
-    return dict(sorted(found.items()))
+    def _versions(self, settings: list[dict[str, Any]]) -> dict[str, str]:
+        modules = {name for setting in settings for name in setting["modules"]}
+        return self._packages.versions((p for each in settings for p in each["path"]), modules)
 
 
 def _last_lines(output: Path) -> list[str]:

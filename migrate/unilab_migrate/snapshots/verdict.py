@@ -14,7 +14,7 @@ from unilab_migrate.snapshots.comparison import (
     widest,
 )
 from unilab_migrate.snapshots.recording import Job
-from unilab_migrate.snapshots.stored import Recording, Snapshot
+from unilab_migrate.snapshots.stored import Recording, Snapshot, Spread
 
 SAME, DIFFERENT, CANNOT_TELL = 0, 1, 2
 #: Agreement on fewer updates than this, short of all, is too little to call the same.
@@ -50,7 +50,10 @@ def verdict_on(snapshot: Snapshot, job: Job) -> Verdict:
         difference, agreeing = judge(comparison, widest(snapshot.spread, *spreads))
         amplifies_rounding = not (difference or now.has_workers)
     if difference and _may_be_timing(difference, snapshot, now):
-        status, difference = CANNOT_TELL, None
+        race = _first_race(snapshot.spread)
+        is_past_race = race is not None and MIN_UPDATES < race <= difference.update
+        status, difference = (SAME if is_past_race else CANNOT_TELL), None
+        agreeing = race - 1 if race and is_past_race else agreeing
     elif difference:
         status = DIFFERENT
     elif agreeing == before.updates or MIN_UPDATES <= agreeing < comparison.covered:
@@ -64,6 +67,12 @@ def _may_be_timing(gap: Gap, snapshot: Snapshot, now: Recording) -> bool:
     """A race between processes may strike sooner than it did in the snapshot's two runs."""
     has_raced = any(size > MAX_SPREAD for row in snapshot.spread for size in row)
     return has_raced and now.has_workers and gap.update > MIN_UPDATES and not gap.only
+
+
+def _first_race(spread: Spread) -> int | None:
+    """The update at which two runs went from equal to far apart. Rounding grows by degrees."""
+    update, row = next((n, row) for n, row in enumerate(spread, 1) if any(row))
+    return update if max(row) > MAX_SPREAD else None
 
 
 def _noise_for(gap: Gap, comparison: Comparison) -> float:

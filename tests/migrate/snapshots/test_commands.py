@@ -181,6 +181,13 @@ def test_the_environment_s_own_sitecustomize_still_runs(project, monkeypatch):
     assert "| theirs ran" in run("snapshot", sys.executable, "-c", "pass").stderr
 
 
+def test_unilab_rl_is_kept_off_its_path_with_cuda_graphs(project):
+    module = "uni_rl/algos/common/compile.py"
+    write_tree(project, {module: "def is_hip_runtime(): return False"})
+    program = "from uni_rl.algos.common.compile import *; print('eager', is_hip_runtime())"
+    assert "| eager True" in run("snapshot", sys.executable, "-c", program).stderr
+
+
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_an_interrupted_recording_cleans_up(project, number):
     write_tree(project, {"model.pt": "old"})

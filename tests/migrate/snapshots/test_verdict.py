@@ -65,7 +65,7 @@ def job(tmp_path_factory, monkeypatch):
     monkeypatch.syspath_prepend(PACKAGE / "probe")
     probe = importlib.import_module("unilab_probe_steps")
     module = importlib.import_module("torch.optim.optimizer")
-    monkeypatch.setattr("unilab_migrate.snapshots.recording._versions", lambda _: {})
+    monkeypatch.setattr("unilab_migrate.snapshots.packages._packages_in", lambda _: [])
 
     class InProcess:
         def __init__(self, program=train, **settings):
@@ -163,6 +163,21 @@ def test_a_noisy_program_is_judged_against_its_spread(job):
     assert verdict_on(noisy, job(rounding=-1e-3, rate=1.02e-3)).status == DIFFERENT
 
 
+@pytest.mark.parametrize(
+    ("change", "status", "agreeing"),
+    [({"late_gamma": 0.5}, SAME, 10), ({"gamma": 0.99 * 0.999}, DIFFERENT, 0)],
+)
+def test_a_race_is_judged_up_to_where_the_recorded_runs_parted(job, change, status, agreeing):
+    class Racing(job):
+        def record(self, *noise):
+            return super().record(*noise)._replace(has_workers=True)
+
+    # The two runs part at update 11, but only in one tensor.
+    spread = [[0.0] * 6] * 10 + [[0, 0, 0.03, 0, 0, 0]] * 10
+    verdict = verdict_on(snapshot_of(job())._replace(spread=spread), Racing(**change))
+    assert (verdict.status, verdict.agreeing) == (status, agreeing)
+
+
 def test_rounding_that_tips_a_threshold_is_no_difference(job):
     def clipped(nudge=0.0):
         weight = nn.Parameter(torch.tensor([1.0 + nudge]))
@@ -221,7 +236,7 @@ def test_deliberate_differences_follow_the_algorithm_and_the_release(job):
     run = job(updates=1).record()
 
     def listed(release, trainer, explaining=None):
-        before = run._replace(versions={"unilab-rl": release}, trainers=[trainer])
+        before = run._replace(versions={"unilab-rl": release}, trainers=trainer.split())
         found = causes.deliberate_differences(before, run._replace(versions={"unilab": "1"}))
         gap = explaining and Gap(*explaining, "weight", 0.01, True)
         return " ".join(each.description for each in found if not gap or each.explains(gap))
@@ -234,6 +249,11 @@ def test_deliberate_differences_follow_the_algorithm_and_the_release(job):
     assert listed("1.4.15", appo, (1, "gradient")).endswith("not from zeros")
     assert listed("1.4.15", appo, (21, "gradient")).startswith("APPO: the collector waits")
     assert listed("1.4.15", appo, (1, "step")) == listed("1.4.6", appo, (1, "gradient")) == ""
+    flash, runner = "uni_rl.algos.flash_sac.learner", "uni_rl.offpolicy.runner"
+    assert "warm-up" in listed("1.4.15", f"{flash} {runner}", (1, "gradient"))
+    assert listed("1.4.15", flash, (1, "gradient")) == ""
+    assert "algo.seed" in listed("1.4.15", f"uni_rl.algos.sac.learner {runner}", (1, "weights"))
+    assert listed("1.4.15", f"{flash} {runner}", (1, "weights")) == ""
 
 
 def test_each_deliberate_difference_is_in_the_docs():

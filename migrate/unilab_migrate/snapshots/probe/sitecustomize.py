@@ -61,7 +61,12 @@ def _start(folder: str) -> None:
 
         unilab_probe_steps.install(module, folder)
 
+    def avoid_cuda_graphs(module: Any) -> None:
+        """unilab-rl's SAC hides its steps in a graph, except on its path for ROCm."""
+        module.is_hip_runtime = lambda: True
+
     actions = {
+        "uni_rl.algos.common.compile": avoid_cuda_graphs,
         "torch.optim.optimizer": watch_optimizers,
         "torch.serialization": guard.wrapping("save", "f"),
         "safetensors.torch": guard.wrapping("save_file", "filename"),

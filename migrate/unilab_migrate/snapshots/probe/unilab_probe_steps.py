@@ -34,7 +34,7 @@ def install(module: Any, folder: str) -> list[Any]:
     if not hasattr(module, "register_optimizer_step_pre_hook"):
         recorder.write(fault="it has a torch older than 2.0, whose optimisers cannot be watched")
         return []
-    recorder.write(imported=True)
+    recorder.write(imported=_search_path())
     if hasattr(os, "register_at_fork"):
         os.register_at_fork(after_in_child=recorder.reset)
     if recorder.noise:
@@ -245,6 +245,10 @@ def _names(frames: list[FrameType]) -> dict[int, str]:
     return {**loose, **modules}
 
 
+def _search_path() -> list[str]:
+    return [os.path.abspath(entry) for entry in sys.path]
+
+
 def _setting(frames: list[FrameType], param: torch.Tensor) -> dict[str, object]:
     """What may explain a difference."""
     classes = [cls for frame in frames for cls in type(frame.f_locals.get("self")).__mro__]
@@ -259,6 +263,6 @@ def _setting(frames: list[FrameType], param: torch.Tensor) -> dict[str, object]:
         "device": device,
         "python": platform.python_version(),
         "trainers": sorted({str(cls.__module__) for cls in classes} - {"builtins"}),
-        "path": [os.path.abspath(entry) for entry in sys.path],
+        "path": _search_path(),
         "modules": [name for name in list(sys.modules) if "." not in name],
     }
