@@ -2,9 +2,12 @@ PYTHON ?= python3
 BIN := .venv/bin
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
-.PHONY: setup lint test demo demo-sim oracle bench gpu gpu-wheels gpu-rehearsal
+.PHONY: setup lint test test-oldest test-newest demo demo-sim oracle bench gpu gpu-wheels gpu-rehearsal
 
 setup: .venv/ready
+
+# `make test` also trains and migrates on the oldest releases of these. `make test-oldest` has all.
+LIGHT_DEPENDENCIES := click gymnasium hydra-core omegaconf pathspec rsl-rl-lib tomlkit
 
 # torch goes first and pinned, so that nothing else pulls in a larger build.
 .venv/ready: pyproject.toml
@@ -12,7 +15,8 @@ setup: .venv/ready
 	$(BIN)/pip install --quiet torch==2.13.0
 	$(BIN)/pip install --quiet --editable ".[deploy,llm,ray,dev]" "rsl-rl-lib==5.5.2" "transformers==5.17.0"
 	$(BIN)/pip install --quiet --upgrade --no-deps --target .venv/rsl-rl-6 rsl-rl-lib==6.1.0
-	$(BIN)/pip install --quiet --upgrade --no-deps --target .venv/rsl-rl-oldest rsl-rl-lib==5.0.0
+	$(BIN)/pip install --quiet --upgrade --no-deps --no-compile --target .venv/oldest \
+		$$($(BIN)/python tools/floors.py $(LIGHT_DEPENDENCIES))
 	$(BIN)/pip install --quiet --upgrade --no-deps --ignore-requires-python --target .venv/verl verl==0.9.1
 	touch $@
 
@@ -48,6 +52,19 @@ CUDA_TESTS = $(shell grep -rl --include='test_*.py' mark.cuda tests)
 test: lint .venv/unilab-rl/ready .venv/simulator-wheels/ready .venv/simulator/ready
 	OMP_NUM_THREADS=1 PYTHONPATH=tests/standin_cuda $(BIN)/pytest -n 2 -m cuda $(CUDA_TESTS)
 	$(BIN)/pytest -n 2 --dist loadfile -m "not cuda"
+
+# Each end of every declared range, in an environment of its own. Their torch is a CUDA build of
+# several GB. `TESTS=tests/training` picks some tests.
+TESTS ?= tests/golden/test_training.py tests/golden/test_codemod.py tests/migrate tests/rl tests/training
+TEST_TOOLS := hypothesis pytest pytest-timeout pytest-xdist syrupy uvloop
+.venv/ends/oldest/ready: PINS = $$($(BIN)/python tools/floors.py)
+.venv/ends/%/ready: pyproject.toml | .venv/ready
+	$(PYTHON) -m venv --clear $(@D)
+	$(@D)/bin/pip install --quiet --editable ".[deploy,llm,ray]" $(PINS) $(TEST_TOOLS)
+	touch $@
+
+test-oldest test-newest: test-%: .venv/ends/%/ready
+	PATH="$(CURDIR)/$(<D)/bin:$$PATH" $(<D)/bin/pytest -n 2 --dist loadfile -m "not cuda" $(TESTS)
 
 demo: setup .venv/unilab-rl/ready
 	$(BIN)/python examples/demo.py

@@ -6,6 +6,7 @@ import pytest
 import torch
 from gymnasium.spaces import Box, Dict, Discrete
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
+from packaging.version import Version
 
 from unilab.rl.adapters.gymnasium import GymnasiumEnvFactory, GymnasiumVecEnv
 from unilab.rl.contracts.env import EnvProtocol
@@ -170,6 +171,8 @@ def test_an_env_that_cannot_be_used_says_why(env_id, overrides, error, message):
 @pytest.mark.parametrize("as_list", [False, True])
 @pytest.mark.parametrize("inside", [False, True])
 def test_endings_and_recorded_returns_are_found_in_any_layout_of_info(mode, as_list, inside):
+    if as_list and not inside and Version(gym.__version__) < Version("1.2.2"):
+        pytest.skip("Gymnasium's own DictInfoToList fails on its vector recorder's info")
     record = gym.wrappers.RecordEpisodeStatistics if inside else lambda env: env
     envs = SyncVectorEnv(
         [lambda: record(Counter()), lambda: record(Counter(3))], autoreset_mode=mode

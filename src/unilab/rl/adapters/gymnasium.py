@@ -125,6 +125,7 @@ class GymnasiumVecEnv:
             if (ends := wrappers.final_observations(info)) is not None:
                 last = [ends[i] if done[i] else o for i, o in enumerate(observations)]
                 final = {"obs": self._rows(last)}
+                wrappers.restart_tallies(self.envs, done)
             else:
                 final, obs = {"obs": obs}, self._restart(done, obs)
         self.state = GymnasiumState(

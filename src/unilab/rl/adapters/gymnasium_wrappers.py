@@ -30,11 +30,18 @@ def recorded_return(info: Info, index: int, steps: int) -> float | None:
     for place in (own.get("final_info", {}), own):
         episode: Any = place.get("episode")
         row = 0 if isinstance(info, list) else index
-        # Gymnasium 1.1's vector wrapper misses a step of each episode under SAME_STEP.
         is_recorded = isinstance(episode, Mapping) and {"r", "l"} <= episode.keys()
         if is_recorded and np.ravel(episode["l"])[row] >= steps:
             return float(np.ravel(episode["r"])[row])
     return None
+
+
+def restart_tallies(envs: VectorEnv, restarted: np.ndarray) -> None:
+    """After a SAME_STEP reset. The vector recorder of older releases would skip a step."""
+    for layer in _layers(envs):
+        if isinstance(layer, RecordEpisodeStatistics):
+            layer.episode_returns[restarted] = layer.episode_lengths[restarted] = 0
+            layer.prev_dones = np.zeros_like(restarted)
 
 
 def running_statistics(envs: VectorEnv, name: str) -> bool:

@@ -9,7 +9,7 @@ import pytest
 
 HERE = Path(__file__).parent
 RSL_RL_6 = Path(sys.prefix, "rsl-rl-6")
-OLDEST = Path(sys.prefix, "rsl-rl-oldest")
+OLDEST = Path(sys.prefix, "oldest")
 
 
 @pytest.mark.skipif(not RSL_RL_6.is_dir(), reason="`make setup` installs rsl-rl 6")
@@ -30,7 +30,7 @@ def test_ppo_works_on_rsl_rl_6():
     assert result.returncode == 0, result.stdout + result.stderr
 
 
-@pytest.mark.skipif(not OLDEST.is_dir(), reason="`make setup` installs the oldest rsl-rl")
+@pytest.mark.skipif(not OLDEST.is_dir(), reason="`make setup` installs the oldest releases")
 @pytest.mark.parametrize("release", [OLDEST, RSL_RL_6], ids=lambda path: path.name)
 def test_the_command_works_at_both_ends_of_the_declared_range(tmp_path, release):
     program = (

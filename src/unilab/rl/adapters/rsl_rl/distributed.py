@@ -10,7 +10,7 @@ import torch.distributed as dist
 
 from unilab.rl.contracts.errors import SettingError
 from unilab.rl.runtime.distributed import context
-from unilab.rl.runtime.distributed.sync import DpParameterSync, backend_for
+from unilab.rl.runtime.distributed.sync import DpParameterSync, backend_for, leave_process_group
 from unilab.rl.runtime.seed import check_seed
 
 # Rank 0 saves and logs while the others wait for it in a collective.
@@ -88,7 +88,7 @@ def finish_rsl_rl_distributed(*, training_succeeded: bool) -> None:
             if training_succeeded:
                 dist.barrier()
         finally:
-            dist.destroy_process_group()
+            leave_process_group()
 
 
 def rsl_rl_single_process_topology() -> AbstractContextManager[None]:

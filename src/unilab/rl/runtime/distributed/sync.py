@@ -18,6 +18,12 @@ from unilab.rl.runtime.process.reaper import wait_until
 _LAST_COLLECTIVE_S = 0.2
 
 
+def leave_process_group() -> None:
+    # torch 2.7 holds the GIL as it joins gloo's threads, which need it to drop a tensor.
+    time.sleep(_LAST_COLLECTIVE_S)
+    dist.destroy_process_group()
+
+
 def backend_for(device: str) -> str:
     return "nccl" if torch.device(device).type == "cuda" else "gloo"
 
@@ -94,9 +100,7 @@ class DpParameterSync:
 
     def close(self) -> None:
         if self._started and dist.is_initialized():
-            # torch 2.7 holds the GIL as it joins gloo's threads, which need it to drop a tensor.
-            time.sleep(_LAST_COLLECTIVE_S)
-            dist.destroy_process_group()
+            leave_process_group()
         self._started = False
 
     @torch.no_grad()
