@@ -12,11 +12,11 @@ from unilab_migrate.dotted import leaf, parent
 from unilab_migrate.operations.keywords import Calls, edited_keywords
 from unilab_migrate.operations.migration import Migration
 from unilab_migrate.operations.reach import Reach
-from unilab_migrate.operations.receivers import Lineage, Receivers, own_binding
+from unilab_migrate.operations.receivers import Lineage, Receivers
 from unilab_migrate.operations.sites import Site, see_lines
 from unilab_migrate.operations.table_rename import TableRename
 from unilab_migrate.syntax.fragment import Fragment
-from unilab_migrate.syntax.nodes import FUNCTIONS, bound_name, enclosing
+from unilab_migrate.syntax.nodes import FUNCTIONS, assigned_value, bound_name, enclosing
 from unilab_migrate.syntax.python import PythonFragment, python_in
 
 
@@ -164,13 +164,25 @@ class Members:
         lineage = self._receivers.of_class(code, cast(ast.ClassDef, subclass.node))
         for origin in () if lineage.stays_old else lineage.old:
             for name in names.derived["gains"].get(origin, ()):
-                if binding := own_binding(subclass, name):
+                if binding := self._first_value(subclass, name):
                     message = (
                         f"{leaf(names.homes[origin] or origin)} now has its own {name}, which "
                         "this would replace: give yours another name."
                     )
                     start = code.text.index(name, code.span(binding)[0])
                     self._migration.rule.manual(code, start, message)
+
+    def _first_value(self, cls: Definition, name: str) -> ast.AST | None:
+        """The first place where a class gives `name` a value, in its body or else on `self`."""
+        code, declared = cls.code, self._migration.tracer.classes.declarations(cls, name)
+        on_self = sorted((n for n in declared if isinstance(n, ast.Attribute)), key=code.span)
+        for node in (*code.scopes.bound_in(code.scopes.inside(cls.node), name), *on_self):
+            is_bare = isinstance(code.parent_of(node), ast.AnnAssign) and not assigned_value(
+                code, node
+            )
+            if not is_bare and enclosing(code, node, ast.ClassDef) is cls.node:
+                return node
+        return None
 
     def _check_clash(
         self, code: PythonFragment, start: int, word: str, origin: str, lineage: Lineage

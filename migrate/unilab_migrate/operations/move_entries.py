@@ -72,6 +72,7 @@ class Copy:
 
     @property
     def is_cut(self) -> bool:
+        """Whether a patch deletes the entry."""
         return any(
             edit.start <= self.entry.start < edit.end - len(self.entry.name)
             for edit in self.patches
@@ -212,11 +213,7 @@ def _deeper_interpolations(move: Relocation, keeps_parent: bool) -> Iterator[Edi
     """Keep each `${..key}` that leaves the entry pointing at the same key."""
     entry = move.copy.entry
     text, leaves = entry.owner.fragment.text, entry.mapping.entries if entry.mapping else [entry]
-    is_flat = not any(
-        leaf.mapping or text[leaf.value[0] :].startswith(("-", "["))
-        for leaf in leaves
-        if leaf.value[0] < leaf.value[1]
-    )
+    is_flat = not any(leaf.mapping or text.startswith(("-", "["), *leaf.value) for leaf in leaves)
     for match in _RELATIVE.finditer(text, *entry.value):
         if len(match[1]) > bool(entry.mapping):
             if not (keeps_parent and is_flat):

@@ -15,6 +15,8 @@ from unilab_migrate.operations.setting_edits import Move, edits_for
 from unilab_migrate.syntax.mappings import ByHand
 
 if TYPE_CHECKING:
+    import ast
+
     from unilab_migrate.analysis.config.mentions import Mention
     from unilab_migrate.engine.rule import Rule
     from unilab_migrate.syntax.excerpt import Edit
@@ -64,9 +66,11 @@ class MoveSettings:
         language = site.fragment.language
         if key.scope or site.kind == "name" or language in ("toml", "ini"):
             return False
-        if site.kind == "entry":
-            return language == "yaml"
-        return "." in key.old or (site.kind, language) == ("interpolation", "yaml")
+        if "." not in key.old:  # One word is too common to delete, or to take from a command.
+            return (
+                language == "yaml" and site.kind != "override" and bool(self.schema.moves[key.old])
+            )
+        return site.kind != "entry" or language == "yaml"
 
     def decide(self, context: Context, key: OldKey) -> Decision:
         """What becomes of a site in one config. Raises `ByHand` or `Refusal`."""
@@ -81,9 +85,11 @@ class MoveSettings:
             new = new.replace(f"{{{selector}}}", value)
         if not (first.is_read or first.is_removal or context.is_tangled):
             own = {new + setting.key[len(key.old) :]: setting.spelling for setting in context.own}
-            for other, _ in context.neighbours:
-                is_rival = other.key in own and not (other.is_read or other.is_inherited)
-                if is_rival and other.spelling != own[other.key]:
+            for other in (setting for setting in context.config if setting.key in own):
+                is_rival = (
+                    not (other.is_read or other.is_inherited) and other.spelling != own[other.key]
+                )
+                if is_rival and other.holds_with(first) is not False:
                     raise ByHand("the new key is set here too")
         return Decision(Move(key.old, new), f"{key.old} is now {new}")
 
@@ -92,7 +98,7 @@ class MoveSettings:
         fragment, offset, old, _, is_plain = mention
         site, new = Site(fragment, offset, "override"), self.schema.moves[old]
         if is_plain and new and "{" not in new and self.is_sure(site, OldKey("", old, "")):
-            edits = edits_for({site: Move(old, new)}, ())
+            edits = edits_for({site: Move(old, new)})
             self.rule.edit(fragment, offset, f"{old} is now {new}", *edits)
         else:
             self.report_mention(mention)
@@ -115,9 +121,8 @@ class MoveSettings:
                 if decisions.pop(other, None):
                     self._hold_back(other, site)
                     refused.append(other)
-        deleted = {
-            s for site, d in decisions.items() for s in (d.move.replaced if d.move else [site])
-        }
+        gone = (s for site, d in decisions.items() for s in (d.move.replaced if d.move else [site]))
+        deleted = {site.statement[0] for site in gone if site.statement}
         return [
             site
             for group in _interlocking(decisions)
@@ -152,10 +157,10 @@ class MoveSettings:
             if not any(is_within(k, parent(first.move.new)) or is_within(k, key.old) for k in held):
                 raise ByHand("this config is built here with no block for the new key")
         first.notes += [note for other in others for note in other.notes]
-        edits_for({site: first.move}, ())  # A refusal must come before its neighbours are edited.
+        edits_for({site: first.move})  # A refusal must come before its neighbours are edited.
         return first
 
-    def _edit(self, group: dict[Site, Decision], deleted: set[Site]) -> list[Site]:
+    def _edit(self, group: dict[Site, Decision], deleted: set[ast.stmt]) -> list[Site]:
         """Rewrite all of these sites, or none."""
         first = next(iter(group))
         try:

@@ -3,16 +3,17 @@
 import ast
 import re
 from collections.abc import Callable, Iterator
-from functools import cached_property, lru_cache
+from functools import cached_property
 from typing import NamedTuple
 
 from unilab_migrate.analysis.python import values as v
+from unilab_migrate.analysis.python.classes import mentions
 from unilab_migrate.analysis.python.importers import words_of
 from unilab_migrate.analysis.python.member_uses import Use
 from unilab_migrate.analysis.python.values import Definition, Value
 from unilab_migrate.dotted import is_class_name, root
 from unilab_migrate.operations.migration import Migration
-from unilab_migrate.syntax.nodes import assigned_value, bound_name, called_name, enclosing
+from unilab_migrate.syntax.nodes import called_name, enclosing
 from unilab_migrate.syntax.python import PythonFragment
 
 _NAME_AND_BASES = rb"\([^(),]*,\s*\(([^()]*)"
@@ -43,49 +44,19 @@ class Lineage(NamedTuple):
 
     def keeps(self, attribute: str) -> bool:
         """Whether the project's classes both set and read an attribute, which so is their own."""
-        uses = (use for own in self.own for use in _attributes(own.node).get(attribute, ()))
+        uses = (node for node in self._mentions(attribute) if isinstance(node, ast.Attribute))
         return {ast.Store, ast.Load} <= {type(use.ctx) for use in uses}
 
     def reads(self, member: str) -> bool:
         """Whether one of the project's classes takes `member` from itself."""
-        uses = (use for own in self.own for use in _attributes(own.node).get(member, ()))
-        return any(getattr(use.value, "id", "") in ("self", "cls") for use in uses)
+        return any(isinstance(node, ast.Attribute) for node in self._mentions(member))
 
     def definition(self, member: str) -> ast.AST | None:
-        """The statement by which one of the project's classes defines `member`."""
-        return next(filter(None, (_members(own.node).get(member) for own in self.own)), None)
+        """The node by which the body of one of the project's classes defines `member`."""
+        return next((n for n in self._mentions(member) if not isinstance(n, ast.Attribute)), None)
 
-
-@lru_cache(maxsize=1024)
-def _members(holder: ast.AST) -> dict[str | None, ast.AST]:
-    body = holder.body[::-1] if isinstance(holder, ast.ClassDef) else ()
-    return {bound_name(name): node for node in body for name in getattr(node, "targets", [node])}
-
-
-@lru_cache(maxsize=1024)
-def _attributes(holder: ast.AST) -> dict[str, list[ast.Attribute]]:
-    found: dict[str, list[ast.Attribute]] = {}
-    for node in ast.walk(holder):
-        if isinstance(node, ast.Attribute):
-            found.setdefault(node.attr, []).append(node)
-    return found
-
-
-def own_binding(cls: Definition, name: str) -> ast.AST | None:
-    """The first place where a class gives `name` a value, in its body or else on `self`."""
-    code, scopes = cls.code, cls.code.scopes
-    on_self = (
-        node
-        for node in _attributes(cls.node).get(name, ())
-        if type(node.ctx) is ast.Store
-        and getattr(node.value, "id", "") == "self"
-        and enclosing(code, node, ast.ClassDef) is cls.node
-    )
-    in_body = scopes.bound_in(scopes.inside(cls.node), name)
-    for node in (*in_body, *sorted(on_self, key=code.span)):
-        if not isinstance(code.parent_of(node), ast.AnnAssign) or assigned_value(code, node):
-            return node
-    return None
+    def _mentions(self, name: str) -> Iterator[ast.AST]:
+        return (node for own in self.own for node in reversed(mentions(own.node).get(name, ())))
 
 
 class Receivers:

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Collection
+from collections.abc import Set
 from typing import NamedTuple
 
 from unilab_migrate.analysis.config.settings import Site
 from unilab_migrate.analysis.python.accesses import BY_DOTTED_KEY, Access
+from unilab_migrate.dotted import is_within
 from unilab_migrate.operations.move_entries import Copy, Relocation, rearranged
 from unilab_migrate.syntax.excerpt import Edit
 from unilab_migrate.syntax.mappings import ByHand, remove_entry
@@ -36,19 +37,20 @@ class Move(NamedTuple):
         return old, new
 
 
-def edits_for(fates: dict[Site, Move | None], deleted: Collection[Site]) -> list[Edit]:
+def edits_for(fates: dict[Site, Move | None], deleted: Set[ast.stmt] = frozenset()) -> list[Edit]:
     """Move these sites of one fragment, or delete those whose fate is None. Raises `ByHand`.
 
-    `deleted` holds every site that is deleted in this run.
+    `deleted` holds every statement that this run deletes.
     """
     edits: list[Edit] = []
     relocations, gone = [], []
+    _check_new_names(fates)
     for site, move in fates.items():
         if move and _is_relocated(site, move):
             relocations.append(_relocation(site, move))
             continue
         if move:
-            edits += _respelled(site, move, fates)
+            edits += _respelled(site, move)
         for each in move.replaced if move else [site]:
             if each.entry:
                 gone.append(each.entry)
@@ -59,6 +61,15 @@ def edits_for(fates: dict[Site, Move | None], deleted: Collection[Site]) -> list
         relocation.copy.patches += [edit for edit in edits if start <= edit.start < end]
         edits = [edit for edit in edits if not start <= edit.start < end]
     return edits + rearranged(relocations, gone)
+
+
+def _check_new_names(fates: dict[Site, Move | None]) -> None:
+    """A key that is renamed where it stands cannot take in what other moves put at its new name."""
+    moves = {move[:2]: site for site, move in fates.items() if move and site.entry}
+    for (old, new), site in moves.items():
+        is_shared = any(other != old and is_within(there, new) for other, there in moves)
+        if is_shared and not _is_relocated(site, Move(old, new)):
+            raise ByHand("another setting moves to the same key")
 
 
 def _is_relocated(site: Site, move: Move) -> bool:
@@ -88,7 +99,7 @@ def _omission(site: Site, move: Move) -> list[Edit]:
     return remove_entry(field) if field else []
 
 
-def _respelled(site: Site, move: Move, fates: dict[Site, Move | None]) -> list[Edit]:
+def _respelled(site: Site, move: Move) -> list[Edit]:
     old, new = move.changed_parts
     step = site.lookup
     takes_dots = step and (called_name(step.node) in BY_DOTTED_KEY or "." in (step.name or ""))
@@ -99,12 +110,7 @@ def _respelled(site: Site, move: Move, fates: dict[Site, Move | None]) -> list[E
     if entry := site.entry:
         name = entry.name.replace(".".join(old), ".".join(new), 1)
         twin, replaced = entry.owner.get(name), [other.entry for other in move.replaced]
-        others = (
-            m.changed_parts[1][0]
-            for s, m in fates.items()
-            if m and s.entry and s is not site and m.new.startswith(move.new)
-        )
-        is_taken = (twin and twin not in replaced) or name in (*entry.owner.merged, *others)
+        is_taken = (twin and twin not in replaced) or name in entry.owner.merged
         if is_taken or any(other and other.owner is not entry.owner for other in replaced):
             raise ByHand("the new key is set here too")
     end = site.offset + len(old[-1])
@@ -132,10 +138,9 @@ def _nested_lookup(site: Site, step: Access, old: list[str], new: list[str]) -> 
     raise ByHand("this kind of lookup has no safe rewrite")
 
 
-def _removal(site: Site, deleted: Collection[Site]) -> list[Edit]:
+def _removal(site: Site, deleted: Set[ast.stmt]) -> list[Edit]:
     """A block of Python that loses all of its statements gets a `pass`."""
-    if site.statement and site.statement[0] is site.statement[1][0]:
-        gone = {other.statement[0] for other in deleted if other.statement}
-        if gone.issuperset(site.statement[1]) and isinstance(site.fragment, PythonFragment):
-            return [Edit(*site.fragment.span(site.statement[0]), "pass")]
+    code, (statement, block) = site.fragment, site.statement or (None, [])
+    if isinstance(code, PythonFragment) and block[:1] == [statement] and deleted >= {*block}:
+        return [Edit(*code.span(block[0]), "pass")]
     return site.removal or []

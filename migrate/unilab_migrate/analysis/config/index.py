@@ -62,14 +62,11 @@ class Index:
     def entry_site(self, entry: Entry, path: Sequence[str], outer: Site | None) -> Site | None:
         """An old key is one site with all that is under it. A new key has one for each field."""
         key = self.schema.canonical(".".join(path))
-        if not (
-            self.schema.old_key(key)
-            or (self.schema.matters(key) and path[-1] in self.schema.fields)
-        ):
+        is_new_field = path[-1] in self.schema.fields and self.schema.matters(key)
+        if not (is_new_field or self.schema.old_key(key)):
             return None
-        site = self.site(
-            key, entry.name, Site(entry.owner.fragment, entry.start, "entry", entry=entry)
-        )
+        written = Site(entry.owner.fragment, entry.start, "entry", entry=entry)
+        site = self.site(key, entry.name, written)
         if site and entry.name.startswith("+"):
             site.obstacle = "its `+` may no longer apply"
         if site and outer:

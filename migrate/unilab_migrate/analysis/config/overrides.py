@@ -97,7 +97,12 @@ class Scanner:
             above = holder[: -len(match["dots"])] if match["dots"] else ()
             key = schema.canonical(".".join([*above, match["key"]]))
             site = Site(self.fragment, match.start("key"), "interpolation")
-            if schema.old_key(key) and (found := self.index.site(key, match["key"], site)):
+            is_read = "." in key or self.fragment.language == "yaml"  # `${name}` is the shell's.
+            if (
+                is_read
+                and schema.old_key(key)
+                and (found := self.index.site(key, match["key"], site))
+            ):
                 settings.append(Setting(key, None, site=found, is_read=True))
         return settings
 

@@ -85,8 +85,10 @@ class Chains:
         code = self._code
         match code.scopes.bindings(variable) if isinstance(variable, ast.Name) else []:
             case [ast.arg() as parameter]:
-                marks = getattr(enclosing(code, parameter, FUNCTIONS), "decorator_list", ())
-                return any(code.source(mark).startswith("hydra.main(") for mark in marks)
+                function = enclosing(code, parameter, FUNCTIONS)
+                marks = map(code.source, function.decorator_list if function else ())
+                is_main = any(mark.startswith("hydra.main(") for mark in marks)
+                return is_main and function.args.args[:1] == [parameter]
         return "hydra" in code.text and called_name(sole_value(code, variable)) == "compose"
 
     def section_held_by(self, holder: Path, place: ast.AST) -> str | None:

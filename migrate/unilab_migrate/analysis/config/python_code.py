@@ -3,6 +3,7 @@
 import ast
 from collections import defaultdict
 
+from unilab_migrate.analysis.config.held_settings import Variables
 from unilab_migrate.analysis.config.index import Index
 from unilab_migrate.analysis.config.python_chains import (
     Chain,
@@ -21,7 +22,6 @@ from unilab_migrate.analysis.config.settings import (
     branch,
     inherited,
 )
-from unilab_migrate.analysis.config.variables import Variables
 from unilab_migrate.dotted import leaf
 from unilab_migrate.syntax.excerpt import Edit
 from unilab_migrate.syntax.mappings import remove_lines
@@ -196,7 +196,8 @@ class PythonReader:
     ) -> None:
         site = self._site(chain)
         if site:
-            site.removal, site.statement = self._removal(statement), (statement, body)
+            if not any(isinstance(node, ast.Call) for node in ast.walk(value)):
+                site.removal, site.statement = self._removal(statement), (statement, body)
             whole = sole_value(self._code, chain.steps[-1].owner)
             whole = whole.args[0] if isinstance(whole, ast.Call) and whole.args else whole
             site.is_in_literal = isinstance(whole, ast.Dict)

@@ -4,11 +4,11 @@ import ast
 import re
 from functools import lru_cache
 
+from unilab_migrate.analysis.config.held_settings import Variables, bounded
 from unilab_migrate.analysis.config.index import Index
 from unilab_migrate.analysis.config.overrides import Scanner, is_option, literal
 from unilab_migrate.analysis.config.python_chains import as_step, names_in, sole_value
 from unilab_migrate.analysis.config.settings import Guard, Setting, Site, under
-from unilab_migrate.analysis.config.variables import Variables, bounded
 from unilab_migrate.analysis.python.accesses import access_named_by
 from unilab_migrate.syntax.excerpt import Edit
 from unilab_migrate.syntax.mappings import Entry, Mapping, remove_item

@@ -5,10 +5,10 @@ from __future__ import annotations
 import re
 from typing import TYPE_CHECKING, cast
 
+from unilab_migrate.analysis.config.held_settings import TooTangled
 from unilab_migrate.analysis.config.index import Index
 from unilab_migrate.analysis.config.mentions import Mention, mentions_in, nested_blocks
 from unilab_migrate.analysis.config.overrides import Scanner
-from unilab_migrate.analysis.config.variables import TooTangled
 from unilab_migrate.syntax.excerpt import Excerpt
 
 if TYPE_CHECKING:

@@ -7,6 +7,7 @@ from bisect import bisect_left
 from functools import cache
 from typing import TYPE_CHECKING
 
+from unilab_migrate.analysis.config.held_settings import TooTangled, Variables, bounded
 from unilab_migrate.analysis.config.index import Index
 from unilab_migrate.analysis.config.overrides import Scanner, is_option, literal
 from unilab_migrate.analysis.config.settings import (
@@ -16,7 +17,6 @@ from unilab_migrate.analysis.config.settings import (
     branch,
     under,
 )
-from unilab_migrate.analysis.config.variables import TooTangled, Variables, bounded
 from unilab_migrate.syntax.excerpt import Edit
 from unilab_migrate.syntax.fragment import Fragment, Word
 from unilab_migrate.syntax.shell import ShellFragment

@@ -166,6 +166,13 @@ class YamlReader:
         has_word = self._schema.occurs_in
         if self._is_evidence or not any(has_word(item.value) for item in fresh):
             return
+        # A block list with no items would be null.
+        if (
+            sequence
+            and not sequence.flow_style
+            and all(has_word(str(i.value)) for i in sequence.value)
+        ):
+            sequence = None
         settings = []
         for index, item in enumerate(fresh):
             start, end = self._config.span(item)
@@ -190,9 +197,7 @@ class YamlReader:
         if sequence.flow_style:
             return remove_item(self._config, (start, end))
         line_start = self._config.line_span(start)[0]
-        # A block list with no items would be null.
-        has_other = any(not self._schema.occurs_in(str(other.value)) for other in sequence.value)
-        if not has_other or self._config.text[line_start:start].strip() != "-":
+        if self._config.text[line_start:start].strip() != "-":
             return None
         return [remove_lines(self._config, (line_start, self._config.line_span(end)[1]))]
 

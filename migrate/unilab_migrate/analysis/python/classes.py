@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 from collections import defaultdict
-from functools import cache
+from functools import cache, lru_cache
 from typing import TYPE_CHECKING
 
 from unilab_migrate.analysis.python import values as v
@@ -23,19 +23,10 @@ MAX_BASES = 32
 class Classes:
     def __init__(self, tracer: Tracer) -> None:
         self.tracer = tracer
-        self.mentions = cache(self._mentions)
         self.declarations = cache(self._declarations)
 
-    def _mentions(self, cls: Definition) -> dict[str, list[ast.AST]]:
-        """By name: what the class's body binds, and each `self.name` in its methods."""
-        found = defaultdict(list)
-        for statement in vars(cls.node)["body"]:
-            for name, node in _members(statement):
-                found[name].append(node)
-        return found
-
     def _declarations(self, cls: Definition, name: str) -> list[ast.AST]:
-        nodes = self.mentions(cls).get(name, [])
+        nodes = mentions(cls.node).get(name, [])
         return [node for node in nodes if not isinstance(getattr(node, "ctx", None), ast.Load)]
 
     def has_field(self, cls: Definition, name: str) -> bool:
@@ -64,7 +55,7 @@ class Classes:
             return known
         if any(isinstance(each, v.Lookalike) for each in inherited):
             return v.one(v.Lookalike(cls.name))
-        borrows = cls.name.endswith("Mixin") or "__getattr__" in self.mentions(cls)
+        borrows = cls.name.endswith("Mixin") or "__getattr__" in mentions(cls.node)
         return v.one(v.Instance(cls)) | (UNKNOWN if borrows else v.NOTHING)
 
     def member(self, cls: Definition, name: str) -> Value:
@@ -86,7 +77,17 @@ class Classes:
                     return declared
         variables = self.tracer.variables
         value = v.union(variables.bound(code, node) for node in nodes)
-        return variables.with_additions(code, value, self.mentions(owner)[name]) or UNKNOWN
+        return variables.with_additions(code, value, mentions(owner.node)[name]) or UNKNOWN
+
+
+@lru_cache(maxsize=1024)
+def mentions(cls: ast.AST) -> dict[str, list[ast.AST]]:
+    """By name: what a class's body binds, and each `self.name` in its methods."""
+    found = defaultdict(list)
+    for statement in cls.body if isinstance(cls, ast.ClassDef) else ():
+        for name, node in _members(statement):
+            found[name].append(node)
+    return found
 
 
 def _members(statement: ast.stmt) -> list[tuple[str, ast.AST]]:

@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, cast
 
+from unilab_migrate.analysis.python.classes import mentions
 from unilab_migrate.analysis.python.values import Definition
 from unilab_migrate.engine.rule import Rule
 from unilab_migrate.migrations.group_id.fields import SampleField
@@ -96,9 +97,8 @@ class Renaming:
         """An edit made on a name alone needs confirming if another record has the same field."""
         if decisions != {REWRITE} or not all(each.by_name for each in site.owners or THE_PROJECTS):
             return decisions
-        classes = self._libraries.tracer.classes
         for rival in self._fields.rivals:
-            if "sample" in rival.name.lower() or TELLING_FIELDS & classes.mentions(rival).keys():
+            if "sample" in rival.name.lower() or TELLING_FIELDS & mentions(rival.node).keys():
                 why = (
                     f"variables called `sample` were taken for Samples, but `{rival.name}` has a"
                     f" `{self.old.field}` too: check those edits, or run `unilab-migrate undo`"
