@@ -6,7 +6,8 @@ from contextlib import suppress
 import pytest
 import torch
 
-from tests.training.support import ALGORITHMS, tiny
+from tests.training.support import ALGORITHMS, tiny, train_tiny
+from unilab import evaluate
 from unilab.rl.contracts.errors import UnilabError
 from unilab.training.config import schema
 from unilab.training.config.merge import leaves, merged, nested, setting_types, value_at
@@ -140,3 +141,33 @@ def test_on_a_cpu_ones_own_cuda_switch_is_refused_and_an_inherited_one_is_off(tm
     path.write_text(json.dumps(merged([record, nested({f"config.{key}": True})])))
     with pytest.warns(UserWarning, match=f"off on cpu, as they need CUDA: {key}"):
         assert run("more", "algo.max_iterations=5", resume=path.parent)["status"] == "completed"
+
+
+@pytest.mark.parametrize(
+    ("algo", "off", "idle"),
+    [
+        ("ppo", "algorithm.schedule=fixed", "algorithm.desired_kl"),
+        ("appo", "algorithm.schedule=fixed", "algorithm.adaptive_lr_factor"),
+        ("sac", "algo_params.use_autotune=false", "algo_params.alpha_lr"),
+        ("flashsac", "algo_params.normalize_reward=false", "algo_params.normalized_g_max"),
+        ("flashsac", "algo_params.temp_target_entropy=-3", "algo_params.temp_target_sigma"),
+    ],
+)
+def test_a_word_that_another_setting_makes_idle_is_refused(tmp_path, algo, off, idle):
+    with pytest.raises(UnilabError, match=f"{idle} has no effect unless algo.{off.split('=')[0]}"):
+        train(algo, "Pendulum-v1", overrides=tiny(algo, tmp_path, f"algo.{off}", f"algo.{idle}=2"))
+
+
+def test_rsl_rls_curiosity_reward_trains_resumes_and_plays(tmp_path):
+    def state(name, weight):
+        rnd = f"weight:{weight},num_outputs:2,predictor_hidden_dims:[4],target_hidden_dims:[4]"
+        words = f"algo.algorithm.rnd_cfg={{{rnd}}}", "algo.obs_groups.rnd_state=[policy]"
+        return torch.load(train_tiny("ppo", tmp_path / name, *words)["last_checkpoint"])
+
+    plain, curious = (state(f"{w}", w)["critic_state_dict"]["mlp.0.weight"] for w in (0, 100))
+    assert not plain.equal(curious)
+    more = ["algo.max_iterations=5", f"training.log_dir={tmp_path / 'more'}"]
+    assert "rnd_state_dict" in torch.load(
+        train(resume=tmp_path / "100", overrides=more)["last_checkpoint"]
+    )
+    assert evaluate(tmp_path / "more", episodes=1)["episodes"] == 1

@@ -103,6 +103,8 @@ def _check_archive(file: BinaryIO) -> None:
         raise RecordError(f"the archive is cut short or damaged ({error})") from None
     if is_inflated:
         raise RecordError(f"the archive unpacks to more than {MAX_INFLATION} times its size")
+    if not any(entry.filename.endswith("/data.pkl") for entry in entries):
+        raise RecordError("a zip archive, but no checkpoint. If it holds one, unpack it first")
 
 
 def _why_refused(error: Exception) -> str:

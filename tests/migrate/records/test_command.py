@@ -188,8 +188,10 @@ def test_damaged_tensor_files_are_refused(tmp_path):
     flipped = data[:3000] + b"\x55" + data[3001:]
     files = {"cut.pt": data[:-200], "flipped.pt": flipped, "plain.pt": pickle.dumps({})}
     write_tree(tmp_path, {**files, "text.pt": "{}"})
+    with zipfile.ZipFile("zipped.pt", "w") as zipped:
+        zipped.write("good.pt")
     causes = {"cut": "cut short", "flipped": "CRC", "plain": "cannot read", "text": "torch.save"}
-    for name, cause in {**causes, "bomb": "100 times"}.items():
+    for name, cause in {**causes, "bomb": "100 times", "zipped": "unpack it"}.items():
         with pytest.raises(RecordError, match=cause):
             read_pt(f"{name}.pt")
 

@@ -4,49 +4,41 @@ import dataclasses
 import re
 import warnings
 from collections.abc import Callable, Collection, Iterator
+from typing import Any
 
 from unilab.rl.contracts.errors import SettingError
 from unilab.training import simulator
 from unilab.training.config import schema
-from unilab.training.config.merge import Config, leaves, value_at
+from unilab.training.config.merge import Config, leaves, setting_types, value_at
 from unilab.training.config.stack import ENV_KEYS
 
-_SEVERAL_UPDATES = "algo.updates_per_step above 1, as it counts the updates within an iteration"
-# Keys, what they have no effect without, and the test for that.
-_NEEDS: list[tuple[str, str, Callable[[Config], object]]] = [
-    (
-        r"algo\.(policy|target)_frequency",
-        _SEVERAL_UPDATES,
-        lambda cfg: cfg["algo"]["updates_per_step"] > 1,
-    ),
-    (
-        r"training\.eval_episodes",
-        "training.eval_interval",
-        lambda cfg: cfg["training"]["eval_interval"],
-    ),
-    (r".*\.amp_dtype", "training.use_amp=true", lambda cfg: cfg["training"]["use_amp"]),
-    (
-        r".*\.compile_full_objectives",
-        "algo.algo_params.use_compile",
-        lambda cfg: cfg["algo"]["algo_params"]["use_compile"] is not False,
-    ),
-    (r"training\.nvtx_profile_ranges", "--algo sac", lambda cfg: cfg["algo"]["algo"] == "sac"),
-    (
-        r"training\.trace_(output_dir|thread_time)",
-        "training.trace_enabled=true",
-        lambda cfg: cfg["training"]["trace_enabled"],
-    ),
-    (
-        r"training\.nan_guard\.(buffer_size|max_envs_to_dump)",
-        "training.nan_guard.enabled=true",
-        lambda cfg: cfg["training"]["nan_guard"]["enabled"],
-    ),
-    (
-        r"training\.wandb_\w+",
-        "training.logger=wandb",
-        lambda cfg: cfg["training"]["logger"] == "wandb",
-    ),
+_UPDATE, _PARAMS = "algo.algorithm.", "algo.algo_params."
+# The last parts of keys, the setting that they depend on, and what that must be for them to act.
+_NEEDS: list[tuple[str, str, str]] = [
+    ("policy_frequency target_frequency", "algo.updates_per_step", "above 1"),
+    ("desired_kl adaptive_kl_factor adaptive_lr_factor", f"{_UPDATE}schedule", "adaptive"),
+    ("share_cnn_encoders", "algo.actor.class_name", "a CNN"),
+    ("alpha_lr target_entropy_ratio", f"{_PARAMS}use_autotune", "true"),
+    ("normalized_g_max", f"{_PARAMS}normalize_reward", "true"),
+    ("replay_min_weight replay_num_buckets", f"{_PARAMS}decay_step", "set"),
+    ("temp_target_sigma", f"{_PARAMS}temp_target_entropy", "null"),
+    ("compile_full_objectives", f"{_PARAMS}use_compile", "true or null"),
+    ("amp_dtype", "training.use_amp", "true"),
+    ("nvtx_profile_ranges", "algo.algo", "sac"),
+    ("eval_episodes", "training.eval_interval", "set"),
+    ("trace_output_dir trace_thread_time", "training.trace_enabled", "true"),
+    ("buffer_size max_envs_to_dump", "training.nan_guard.enabled", "true"),
+    ("wandb_project wandb_entity wandb_group wandb_job_type", "training.logger", "wandb"),
+    ("wandb_name wandb_tags wandb_notes wandb_mode", "training.logger", "wandb"),
 ]
+_TESTS: dict[str, Callable[[Any], bool]] = {
+    "true": bool,
+    "set": bool,
+    "null": lambda value: value is None,
+    "true or null": lambda value: value is not False,
+    "above 1": lambda value: value > 1,
+    "a CNN": lambda name: not name.endswith(("MLPModel", "RNNModel")),
+}
 _CUDA_SWITCHES = (
     r"algo\.(algo_params|algorithm)\."
     r"(use_compile|enable_compile|compile_full_objectives|use_whole_cycle_cuda_graph)"
@@ -56,14 +48,20 @@ _CUDA_SWITCHES = (
 
 def refuse_idle_words(cfg: Config, typed: Config) -> None:
     """A file may hold the settings of a feature that is off. A `KEY=VALUE` word is meant to act."""
-    defaults = dataclasses.asdict(schema.root(cfg["algo"]["algo"])())
-    for key, _ in leaves(typed):
-        value = value_at(cfg, key)
-        if not value or value == (1 if key.endswith("_frequency") else value_at(defaults, key)):
+    if cfg["algo"]["runtime_resolver"]:  # Its classes may read any setting in their own way.
+        return
+    root = schema.root(cfg["algo"]["algo"])
+    defaults, known = dataclasses.asdict(root()), dict(setting_types(root))
+    for key in (key for key, _ in leaves(typed) if key in known):
+        name, value = key.rpartition(".")[2], value_at(cfg, key)
+        if not value or value == (1 if name.endswith("_frequency") else value_at(defaults, key)):
             continue
-        for keys, needed, is_met in _NEEDS:
-            if re.fullmatch(keys, key) and not is_met(cfg):
-                raise SettingError(f"{key} has no effect without {needed}")
+        for names, other, wanted in _NEEDS:
+            if name not in names.split() or other not in known:
+                continue
+            actual = value_at(cfg, other)
+            if not (_TESTS[wanted](actual) if wanted in _TESTS else actual == wanted):
+                raise SettingError(f"{key} has no effect unless {other} is {wanted}")
 
 
 def turn_off_cuda_switches(configs: list[Config], own_keys: Collection[str], device: str) -> None:

@@ -39,6 +39,7 @@ _RULES: list[tuple[str, Callable[[Any], bool], str]] = [
     (*_one_of("fixed", "adaptive"), "schedule"),
     (*_one_of("adam", "adamw", "sgd", "rmsprop"), "optimizer"),
     (*_one_of("scalar", "log"), "std_type"),
+    (*_one_of("default", "lite", "max-autotune-no-cudagraphs"), "torch_compile_mode"),
     (*_one_of(*TRANSPORTS), "transport"),
     (*_one_of(*LOG_BACKENDS), "logger"),
     (*_one_of("online", "offline", "disabled", "shared"), "wandb_mode"),

@@ -69,8 +69,11 @@ def export(
         raise ExportError(
             f"{path} was not written: this policy cannot be exported as {path.suffix}: {cause}"
         ) from error
-    with written_whole(path) as file:
-        file.write(data)
+    try:
+        with written_whole(path) as file:
+            file.write(data)
+    except OSError as error:
+        raise ExportError(f"cannot write to the folder {path.parent}: {error.strerror}") from None
     return path
 
 

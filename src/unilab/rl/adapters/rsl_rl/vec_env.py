@@ -3,6 +3,8 @@
 import inspect
 import math
 from collections.abc import Mapping
+from functools import cached_property
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -66,6 +68,12 @@ class RslRlVecEnvAdapter:
     def env(self, env: Any) -> None:
         self._driver = EnvDriver(env, self.device)
         self._reset_groups: Mapping[str, Any] | None = None
+
+    @cached_property
+    def unwrapped(self) -> Any:
+        """rsl-rl scales the weight of its curiosity reward by this object's `step_dt`."""
+        has_step = hasattr(self.env, "step_dt")
+        return self.env if has_step else SimpleNamespace(step_dt=self.cfg.ctrl_dt)
 
     @property
     def episode_length_buf(self) -> Tensor:
