@@ -65,15 +65,19 @@ def pins_in(file: SourceFile, library: str) -> list[Pin]:
         text = _expanded(re.sub(_COMMENT, "", file.root.text))
     except Unreadable:
         return []
-    pins = list(_required(file, library))
-    name, taken = re.escape(library), {pin.line for pin in pins}
+    name = re.escape(library)
+    # Scripts name the library's folder all the time, and are slow to parse.
+    sign = r"""["']?[ \t]*[\[(<>=!~@]|\.git|/archive| \d"""
+    forms = (rf"{name}(?:{sign})", rf"\.{name}\]", rf"git\+\S{{1,200}}/{name}")
+    is_versioned = any(re.search(form, text.lower()) for form in forms)
+    pins = list(_required(file, library)) if is_versioned else []
+    taken = {pin.line for pin in pins}
     is_broken_toml = file.kind == "toml" and not file.root.readable
     found = [*_locked(text, name)] if file.kind == "lock" or is_broken_toml else []
     if file.kind != "lock":
-        needs_install = (
-            file.kind in ("shell", "make", "notebook") or not file.may_list_requirements()
-        )
-        found += [*_clones(text, name), *_images(text, name), *_unlisted(text, name, needs_install)]
+        found += [*_clones(text, name), *_images(text, name)] if f"/{library}" in text else []
+        is_program = file.kind in ("shell", "make", "notebook") or not file.may_list_requirements()
+        found += _unlisted(text, name, needs_install=is_program) if is_versioned else []
     for offset, kind, version, ref in found:
         if (line := text.count("\n", 0, offset) + 1) not in taken or kind != "pin":
             pins.append(Pin(line, kind, version, ref))
