@@ -1,5 +1,6 @@
 """What a user's own package might hold: envs, models, learners and resolvers."""
 
+import errno
 import os
 import signal
 import time
@@ -144,3 +145,31 @@ def wrapped(num_envs, overrides=None):
         return gym.wrappers.NormalizeReward(env)
 
     return Logging(SyncVectorEnv([make] * num_envs))
+
+
+def dropped_connection(num_envs, overrides):
+    """An env whose link to its simulator breaks at step 20, with the token in the message."""
+    env = countdowns(num_envs)
+    step, steps = env.step, iter(range(99))
+
+    def failing_step(actions):
+        if next(steps) == 20:
+            raise BrokenPipeError(errno.EPIPE, f"lost sim://{overrides['token']}")
+        return step(actions)
+
+    env.step = failing_step
+    return env
+
+
+def rare_term(num_envs, overrides=None):
+    """Logs one term at step 10 only."""
+    env = countdowns(num_envs)
+    step, steps = env.step, iter(range(999))
+
+    def logging_step(actions):
+        state = step(actions)
+        state.info["log"] = {"rare/term": 7.0} if next(steps) == 10 else {}
+        return state
+
+    env.step = logging_step
+    return env

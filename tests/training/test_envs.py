@@ -93,3 +93,10 @@ def test_stored_runs_and_scripts_keep_their_own_rewards():
     script = {"algo": "sac", "env": "Pendulum-v1", "overrides": ["defaults_from=unilab-rl"]}
     for request in ({"resume": RUNS / "sac"}, {"config": record}, script):
         assert plan_run(**request).cfg["algo"]["scale_rewards"] is False
+
+
+@pytest.mark.parametrize("algo", ALGORITHMS)
+def test_a_term_from_between_two_logged_iterations_is_kept(tmp_path, algo):
+    words = "training.log_interval=4", "algo.max_iterations=9"
+    train_tiny(algo, tmp_path, *words, env="tests.training.plugins:rare_term")
+    assert list(read_scalars(tmp_path)["rare/term"].values()) == [7]

@@ -49,6 +49,17 @@ def test_a_variables_value_is_never_written(tmp_path, monkeypatch):
         plan_run(resume=tmp_path)
 
 
+@pytest.mark.parametrize("algo", ALGORITHMS)
+def test_an_envs_broken_pipe_is_reported_and_its_token_is_not_stored(tmp_path, monkeypatch, algo):
+    monkeypatch.setenv("SIM_TOKEN", "dummy-value")
+    words = tiny(algo, tmp_path, "env.token=${oc.env:SIM_TOKEN}", "algo.max_iterations=30")
+    env = "tests.training.plugins:dropped_connection"
+    result = unilab("train", "--algo", algo, "--env", env, *words)
+    assert (result.exit_code, "lost sim://" in result.stderr) == (1, True)
+    assert "lost sim://${oc.env:SIM_TOKEN}" in (tmp_path / "run_summary.json").read_text()
+    assert all(b"dummy-value" not in path.read_bytes() for path in tmp_path.iterdir())
+
+
 def test_text_stays_text_beside_a_users_own_keys():
     algo = {"runtime_resolver": "tests.training.plugins:offpolicy_runtime", "flavour": 1}
     config = {"algo": algo, "env": literal({"x": "${y}"})}

@@ -246,9 +246,11 @@ def _plain_errors(status: int = 1) -> Iterator[None]:
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_, **__: _say(f"Warning: {message}")
             yield
-    except BrokenPipeError:
-        raise  # click ends quietly on this.
     except (UnilabError, OSError) as error:
+        from unilab.rl.logging.progress import closed_outputs
+
+        if isinstance(error, BrokenPipeError) and closed_outputs():
+            raise  # click ends quietly on this. Any other broken pipe may be the env's.
         _say(f"Error: {error}")
         sys.exit(2 if isinstance(error, SettingError) else status)
     except (MemoryError, RuntimeError) as error:

@@ -23,7 +23,7 @@ from unilab.training.config import trust
 from unilab.training.config.budgets import refuse_spent_budget
 from unilab.training.config.effect import turn_off_cuda_switches
 from unilab.training.config.grpo import Function
-from unilab.training.config.record import record_entries
+from unilab.training.config.record import record_entries, without_values
 from unilab.training.envs import Env, vector_size
 from unilab.training.monitor import Callback
 from unilab.training.plan import Plan, plan_run
@@ -161,7 +161,7 @@ def _recorded(plan: Plan, folder: RunFolder, summary: dict[str, Any]) -> Iterato
         stopped = isinstance(error, KeyboardInterrupt | SystemExit)
         if summary["status"] in ("completed", "failed"):
             summary["status"] = "interrupted" if stopped else "failed"
-        summary["error"] = None if stopped else str(error)
+        summary["error"] = None if stopped else without_values(str(error), plan.variables)
         raise
     finally:
         ending = {"end_time_utc": _now(), "wall_time_sec": time.monotonic() - started}

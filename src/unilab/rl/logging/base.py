@@ -62,6 +62,7 @@ class BaseTrainingLogger:
         self.mean_episode_length = 0.0
         self.progress = Progress(f"{algo_name} {env_name}".strip(), max_iterations)
         self._log_interval = max(1, int(log_interval))
+        self._unwritten: dict[str, float] = {}
         self._refresh_per_second = refresh_per_second
         self._fixed_terminal_refresh = fixed_terminal_refresh
         self._silent = backend == "no_print"
@@ -140,10 +141,15 @@ class BaseTrainingLogger:
         return scalars
 
     def _record(self, scalars: dict[str, float], *, step: int, iteration: int, done: int) -> None:
-        """Show the scalars of an iteration, and write them if it is due or is the last."""
+        """Show the scalars of an iteration, and write them if it is due or is the last.
+
+        A tag that only a skipped iteration had is written with the next.
+        """
+        self._unwritten |= scalars
         if iteration % self._log_interval == 0 or done >= self.max_iterations:
             for writer in self._writers:
-                writer.write(scalars, step)
+                writer.write(self._unwritten, step)
+            self._unwritten = {}
         self.progress.scalars.update(scalars)
         self.progress.status = ""
         self.progress.advance(done)

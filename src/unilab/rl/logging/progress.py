@@ -88,6 +88,14 @@ def say(text: str) -> None:
         print(printable(text), flush=True)
 
 
+def closed_outputs() -> list[int]:
+    """Those of stdout and stderr whose other end has closed. Only such have an error to poll."""
+    watch = select.poll()
+    for stream in filter(None, (sys.__stdout__, sys.__stderr__)):
+        watch.register(stream.fileno(), 0)
+    return [descriptor for descriptor, _ in watch.poll(0)]
+
+
 @contextmanager
 def surviving_closed_output() -> Iterator[None]:
     """If the terminal or pipe has gone, write nowhere from now on, and ask a run to stop."""
@@ -97,12 +105,8 @@ def surviving_closed_output() -> Iterator[None]:
         if error.errno not in (errno.EPIPE, errno.EIO):
             raise
         nowhere = os.open(os.devnull, os.O_WRONLY)
-        for stream in (sys.__stdout__, sys.__stderr__):
-            # Only a stream that was closed at the other end has an error to poll.
-            watch = select.poll()
-            watch.register(descriptor := stream.fileno() if stream else nowhere, 0)
-            if watch.poll(0):
-                os.dup2(nowhere, descriptor)
+        for descriptor in closed_outputs():
+            os.dup2(nowhere, descriptor)
         os.close(nowhere)
         if callable(signal.getsignal(signal.SIGHUP)):
             signal.raise_signal(signal.SIGHUP)

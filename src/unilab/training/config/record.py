@@ -69,6 +69,14 @@ def hide_variables(written: Any, resolved: Any) -> tuple[Any, list[str]]:
     return with_text(resolved, hide), sorted(hidden)
 
 
+def without_values(text: str, variables: Collection[str]) -> str:
+    """`text`, such as an env's error, with references in place of these variables' values."""
+    for name in sorted(variables, key=lambda name: -len(os.environ.get(name, ""))):
+        if len(value := os.environ.get(name, "")) >= _SHORTEST_SECRET:
+            text = text.replace(value, f"${{oc.env:{name}}}")
+    return text
+
+
 def record_entries(settings: Mapping[str, Any], variables: list[str]) -> dict[str, Any]:
     """The part of a record that `settings_in` reads."""
     typed = [
