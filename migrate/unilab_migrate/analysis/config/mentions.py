@@ -52,7 +52,7 @@ def _mentions_of(schema: Schema, fragment: Fragment, old: str) -> Iterator[Menti
         elif (
             offset in blocks
             or (is_text and _is_nested(before, above, text, end))
-            or (hit[1] in schema.fields and schema.moves[old] and _is_computed(schema, before))
+            or (hit[1] in schema.fields and schema.moves[old] and _is_computed(before, above))
         ):
             yield Mention(fragment, offset, old)
         elif re.search(rf"(?<!\w){above.replace('.', _STEP)}{_STEP}\Z", before):
@@ -68,11 +68,10 @@ def _is_import(fragment: Fragment, before: str) -> bool:
     return fragment.language == "python" and before.lstrip().startswith(("from ", "import "))
 
 
-def _is_computed(schema: Schema, before: str) -> bool:
+def _is_computed(before: str, above: str) -> bool:
     """As in `${prefix}.` or `{actor,ref}.`, but not the new key's `actor.${engine}.`."""
     hole = re.search(_COMPUTED, before)
-    sections = "|".join(schema.sections)
-    return hole is not None and not re.search(rf"\b(?:{sections})\.\Z", before[: hole.start()])
+    return hole is not None and not re.search(rf"\b{above}\.\Z", before[: hole.start()])
 
 
 def _is_nested(before: str, above: str, text: str, end: int) -> bool:
