@@ -48,7 +48,7 @@ _CUDA_SWITCHES = (
 
 def refuse_idle_words(cfg: Config, typed: Config) -> None:
     """A file may hold the settings of a feature that is off. A `KEY=VALUE` word is meant to act."""
-    if cfg["algo"]["runtime_resolver"]:  # Its classes may read any setting in their own way.
+    if cfg["algo"].get("runtime_resolver"):  # Its classes may read any setting in their own way.
         return
     root = schema.root(cfg["algo"]["algo"])
     defaults, known = dataclasses.asdict(root()), dict(setting_types(root))
