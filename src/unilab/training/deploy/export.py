@@ -104,7 +104,7 @@ def _torchscript(network: PolicyNetwork, example: tuple[Tensor, ...]) -> Exporte
 
 
 def _program(network: PolicyNetwork, example: tuple[Tensor, ...]) -> Any:
-    batch = torch.export.Dim("batch")
+    batch = torch.export.Dim("batch", max=2**31 - 1)  # With no limit, torch 2.7 cannot slice rows.
     axes = [{0 if index < len(network.parts) else 1: batch} for index in range(len(example))]
     program = torch.export.export(network, example, dynamic_shapes=(tuple(axes),), strict=False)
     for node in program.graph.nodes:

@@ -4,7 +4,10 @@ import json
 import os
 import signal
 import sys
+from importlib.metadata import version
 from pathlib import Path
+
+from packaging.version import Version
 
 sys.path.insert(0, str(Path(__file__).parents[4]))
 
@@ -12,6 +15,8 @@ from tests.rl.adapters.rsl_rl.support import config, make_runner, weights
 from tests.rl.contracts.envs import Counter
 from unilab.rl.adapters.rsl_rl import distributed
 from unilab.rl.runtime.distributed import context
+
+SHARES_NORMALIZERS = Version(version("rsl-rl-lib")) >= Version("5.5")
 
 
 def train(device, fault=None):
@@ -28,7 +33,7 @@ def train(device, fault=None):
         configured_device=device, world_size=2, local_rank=rank, default_device="cpu"
     )
     env, log_dir = Counter(on_step=misbehave), folder / f"log{rank}"
-    runner = make_runner(env, config(normalize=True), log_dir, device, seed=rank)
+    runner = make_runner(env, config(normalize=SHARES_NORMALIZERS), log_dir, device, seed=rank)
     try:
         runner.learn(3)
     finally:
@@ -37,7 +42,7 @@ def train(device, fault=None):
         distributed.finish_rsl_rl_distributed(training_succeeded=sys.exc_info()[0] is None)
     if rank == 0:
         with distributed.rsl_rl_single_process_topology():
-            player = make_runner(cfg=config(normalize=True), device=device)
+            player = make_runner(cfg=config(normalize=SHARES_NORMALIZERS), device=device)
             player.load(runner.last_checkpoint)
         assert not player.is_distributed
         assert weights(player) == weights(runner)
