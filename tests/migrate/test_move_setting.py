@@ -75,3 +75,57 @@ def test_a_config_resolves_to_the_same_values_under_the_new_keys(seed, tmp_path)
     for name in files.keys() - reported:
         wanted = {new_key(k): value for k, value in resolved(files[name]).items() if k != DROPPED}
         assert resolved(outcome.files[name]) == wanted, f"{files[name]}\n{outcome.files[name]}"
+
+
+def moved(tmp_path, files):
+    """The files after a run, and the places that it leaves to a person."""
+    (tmp_path / "lib.toml").write_text(RULES)
+    outcome = migrate(tmp_path / "project", files, "--rules", tmp_path / "lib.toml")
+    assert not outcome.messages("error")
+    manual = (finding for finding in outcome.findings if finding["kind"] == "manual")
+    return outcome.files, {f"{finding['path']}:{finding['line']}" for finding in manual}
+
+
+MAIN = "import hydra\n@hydra.main()\ndef main(cfg):\n"
+LEFT_TO_A_PERSON = {
+    "a block scalar that keeps its blank lines": (
+        "a.yaml:4",
+        "trainer:\n  optim:\n    name: a\n  lr: |+\n    a\n\n  epochs: 1\n",
+    ),
+    "a line of spaces in a block scalar": ("a.yaml:2", "trainer:\n  lr: |\n    a\n      \n    b\n"),
+    "a tag on the block that is emptied": ("a.yaml:2", "gpu: !Device\n  count: 2\n"),
+    "a value that braces cannot hold": ("a.yaml:3", "trainer:\n  optim: {name: a}\n  lr: ???\n"),
+    "an interpolation with brackets": ("a.yaml:1", "rate: ${trainer[lr]}\n"),
+    "a config group at the old key": ("a.yaml:2", "defaults:\n  - trainer/net: resnet\n"),
+    "a config group mounted there": ("a.yaml:2", "defaults:\n  - nets@trainer.net: resnet\n"),
+    "the choice of such a group": ("a.sh:1", "python t.py trainer/net=resnet\n"),
+    "a quoted dict": ("a.sh:1", "python t.py trainer='{lr:1}'\n"),
+    "a brace expansion": ("a.sh:1", "python t.py trainer.{lr,wd}=1\n"),
+    "a loop over keys": ("a.sh:1", "for key in lr wd; do\n  python t.py trainer.$key=1\ndone\n"),
+    "a variable named as its section": ("a.py:5", f"{MAIN}    gpu = cfg.gpu\n    f(gpu.count)\n"),
+    "a keyword of update": ("a.py:4", f"{MAIN}    cfg.trainer.update(epochs=1, lr=2)\n"),
+    "a TOML table": ("a.toml:3", "[trainer]\nepochs = 1\nlr = 1\n[other]\nlr = 2\n"),
+    "an INI section": ("a.ini:4", "[other]\nlr = 2\n[trainer]\nlr = 1\n"),
+    "a JSON object": ("a.json:3", '{"trainer": {\n"other": {"lr": 2},\n"lr": 1},\n"lr": 3}\n'),
+}
+
+
+@pytest.mark.parametrize(("place", "text"), LEFT_TO_A_PERSON.values(), ids=LEFT_TO_A_PERSON)
+def test_a_setting_with_no_safe_edit_is_reported(place, text, tmp_path):
+    files = {place.partition(":")[0]: text, "run.sh": "python t.py trainer.optim.lr=1\n"}
+    assert moved(tmp_path, files) == (files, {place})
+
+
+@pytest.mark.parametrize(
+    ("defaults", "group", "after", "reported"),
+    [
+        ("- recipe@trainer: base", "recipe", "optim:\n  lr: 1\n", set()),
+        ("[recipe/base@_global_.trainer]", "recipe", "optim:\n  lr: 1\n", set()),
+        ("- trainer@teacher: base", "trainer", "lr: 1\n", set()),
+        ("- trainer: base\n- trainer@teacher: base", "trainer", "lr: 1\n", {"trainer/base.yaml:1"}),
+    ],
+)
+def test_a_group_is_read_where_defaults_mount_it(defaults, group, after, reported, tmp_path):
+    gap = " " if defaults.startswith("[") else "\n"
+    files = {"main.yaml": f"defaults:{gap}{defaults}\n", f"{group}/base.yaml": "lr: 1\n"}
+    assert moved(tmp_path, files) == (files | {f"{group}/base.yaml": after}, reported)

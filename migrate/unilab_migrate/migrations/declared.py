@@ -139,7 +139,8 @@ class Declared(MigrationRule):
 
     def finish(self) -> None:
         migration = self._migration
-        self._visit_configs(*migration.stems, *(old for old in self._rules.settings if "." in old))
+        keys = (leaf(old) for old in self._rules.settings if "." in old)
+        self._visit_configs(*migration.stems, *keys)
         if self._moves_settings:
             self._settings.finish()
         migration.names.forget_modules()

@@ -4,22 +4,22 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 from unilab_migrate.analysis.config.reader import Reader
 from unilab_migrate.analysis.config.schema import PLACEHOLDER, OldKey, Schema
 from unilab_migrate.analysis.config.settings import Context, Site
 from unilab_migrate.dotted import is_within, parent
 from unilab_migrate.operations.findings import untraced
-from unilab_migrate.operations.setting_edits import Move, edits_for
+from unilab_migrate.operations.setting_edits import Fates, Move, edits_for
 from unilab_migrate.syntax.mappings import ByHand
 
 if TYPE_CHECKING:
-    import ast
-
     from unilab_migrate.analysis.config.mentions import Mention
     from unilab_migrate.engine.rule import Rule
     from unilab_migrate.syntax.excerpt import Edit
+    from unilab_migrate.syntax.fragment import Fragment
+    from unilab_migrate.syntax.yaml import YamlFragment
 
 
 class Refusal(Exception):
@@ -116,18 +116,21 @@ class MoveSettings:
             except (ByHand, Refusal) as reason:
                 self._refuse(site, reason)
                 refused.append(site)
-        for site in refused:
-            for other in self.tied_to(site) if decisions else ():
-                if decisions.pop(other, None):
-                    self._hold_back(other, site)
-                    refused.append(other)
-        gone = (s for site, d in decisions.items() for s in (d.move.replaced if d.move else [site]))
-        deleted = {site.statement[0] for site in gone if site.statement}
-        return [
-            site
-            for group in _interlocking(decisions)
-            for site in self._edit({site: decisions[site] for site in group}, deleted)
-        ]
+        while True:
+            for site in refused:
+                for other in self.tied_to(site) if decisions else ():
+                    if decisions.pop(other, None):
+                        self._hold_back(other, site)
+                        refused.append(other)
+            plans, faults = _plan({site: decision.move for site, decision in decisions.items()})
+            if not faults:
+                break
+            refused = list(faults)
+            for site, fault in faults.items():
+                self._refuse(site, fault)
+                del decisions[site]
+        groups = (({site: decisions[site] for site in fates}, edits) for fates, edits in plans)
+        return [site for group, edits in groups for site in self._edit(group, edits)]
 
     def key_of(self, site: Site) -> OldKey:
         keys = (self.schema.old_key(s.key) for c in self.index.contexts[site] for s in c.own)
@@ -160,15 +163,9 @@ class MoveSettings:
         edits_for({site: first.move})  # A refusal must come before its neighbours are edited.
         return first
 
-    def _edit(self, group: dict[Site, Decision], deleted: set[ast.stmt]) -> list[Site]:
+    def _edit(self, group: dict[Site, Decision], edits: list[Edit]) -> list[Site]:
         """Rewrite all of these sites, or none."""
         first = next(iter(group))
-        try:
-            edits: list[Edit] = edits_for({s: d.move for s, d in group.items()}, deleted)
-        except ByHand as reason:
-            for site in group:
-                self._refuse(site, reason)
-            return []
         for site, decision in group.items():
             message = decision.reason if decision.move else f"deleted: {decision.reason}"
             if not self.rule.edit(site.fragment, site.offset, message, *edits):
@@ -192,6 +189,29 @@ class MoveSettings:
 
     def _untraced(self, old: str) -> str:
         return f"{untraced(old)}: if it is that setting, {self.advice(old)}."
+
+
+def _plan(fates: Fates) -> tuple[list[tuple[Fates, list[Edit]]], dict[Site, ByHand]]:
+    """The edits for each group of sites that change together, and the sites that have none."""
+    gone = (each for site, move in fates.items() for each in (move.replaced if move else [site]))
+    deleted = {site.statement[0] for site in gone if site.statement}
+    plans: dict[Fragment, list[tuple[Fates, list[Edit]]]] = {}
+    faults: dict[Site, ByHand] = {}
+    for sites in _interlocking(fates):
+        group = {site: fates[site] for site in sites}
+        try:
+            plans.setdefault(sites[0].fragment, []).append((group, edits_for(group, deleted)))
+        except ByHand as reason:
+            faults |= dict.fromkeys(sites, reason)
+    for fragment, groups in plans.items():
+        own = {site: move for group, _ in groups for site, move in group.items()}
+        if fragment.language == "yaml" and any(site.entry for site in own):
+            from unilab_migrate.operations.reload_check import loads_as_planned
+
+            edits = [edit for _, edits in groups for edit in edits]
+            if not loads_as_planned(cast("YamlFragment", fragment), own, edits):
+                faults |= dict.fromkeys(own, ByHand("the file would not load as the same data"))
+    return [plan for groups in plans.values() for plan in groups], faults
 
 
 def _interlocking(sites: Iterable[Site]) -> Iterable[list[Site]]:

@@ -37,8 +37,12 @@ class Move(NamedTuple):
         return old, new
 
 
-def edits_for(fates: dict[Site, Move | None], deleted: Set[ast.stmt] = frozenset()) -> list[Edit]:
-    """Move these sites of one fragment, or delete those whose fate is None. Raises `ByHand`.
+#: What becomes of each site. None deletes it.
+Fates = dict[Site, Move | None]
+
+
+def edits_for(fates: Fates, deleted: Set[ast.stmt] = frozenset()) -> list[Edit]:
+    """Move or delete these sites of one fragment. Raises `ByHand`.
 
     `deleted` holds every statement that this run deletes.
     """
@@ -63,7 +67,7 @@ def edits_for(fates: dict[Site, Move | None], deleted: Set[ast.stmt] = frozenset
     return edits + rearranged(relocations, gone)
 
 
-def _check_new_names(fates: dict[Site, Move | None]) -> None:
+def _check_new_names(fates: Fates) -> None:
     """A key that is renamed where it stands cannot take in what other moves put at its new name."""
     moves = {move[:2]: site for site, move in fates.items() if move and site.entry}
     for (old, new), site in moves.items():
@@ -81,7 +85,10 @@ def _is_relocated(site: Site, move: Move) -> bool:
 
 
 def _is_spelled(site: Site, parts: list[str]) -> bool:
-    return site.fragment.text.endswith(".".join(parts), 0, site.offset + len(parts[-1]))
+    """Whether the site ends in these parts. A variable of the same name is not one of them."""
+    text, end = site.fragment.text, site.offset + len(parts[-1])
+    starts = (".", '"', "'") if site.lookup and len(parts) > 1 else ("",)
+    return text.endswith(tuple(start + ".".join(parts) for start in starts), 0, end)
 
 
 def _relocation(site: Site, move: Move) -> Relocation:

@@ -13,7 +13,7 @@ from unilab_migrate.syntax.python import PythonFragment
 #: Between two steps of a key, as code spells it: `a.b`, `a["b"]` or `a.get("b")`.
 _STEP = r"""(?:["'][\])])?(?:\.|\[["']|\.get\(["'])"""
 _COMPUTED = r"""(?<!\$)(?:\$?\{[\w,]*\}|\$\w+|%s|\+ *f?["'])\.\Z"""
-_OPENS = r"""\\?["']?[:=] *(?:\{|\\n)"""
+_OPENS = r"""\\?["']?[:=] *(?:["']?\{|\\n)"""
 _BEFORE_OVERRIDE = r"""(?:\A|[\s"'`(\[,])(?:\+\+?|(~))?"""
 _LINE_LIKE_YAML = re.compile(r" *(?:[\w.@/ -]+:(?: .*)?|- .*|#.*)?")
 
@@ -37,7 +37,9 @@ def mentions_in(schema: Schema, fragment: Fragment) -> Iterator[Mention]:
 def _mentions_of(schema: Schema, fragment: Fragment, old: str) -> Iterator[Mention]:
     text, word, above = fragment.text, leaf(old), parent(old)
     strings, sentences = _strings(fragment, word)
-    blocks = {key.end(1) for key in _block_keys(fragment, old)}
+    blocks = {key.end(1) for key in (*_block_keys(fragment, old), *_section_keys(fragment, old))}
+    # A loop or a brace expansion may fill in the last part, as in `trainer.$key=1`.
+    is_filled_in = above and re.search(rf"\b{above}\.(?:\$\w+|\$?\{{[\w,]+\}})=", text)
     for hit in re.finditer(rf"\b{word}\b(?:\.(\w+))?", text):
         offset, end = hit.start(), hit.start() + len(word)
         before = text[max(fragment.line_span(offset)[0], offset - 300) : offset]
@@ -52,6 +54,14 @@ def _mentions_of(schema: Schema, fragment: Fragment, old: str) -> Iterator[Menti
         elif (
             offset in blocks
             or (is_text and _is_nested(before, above, text, end))
+            or (is_text and before.endswith(f"{above}["))
+            or (is_set and re.search(rf"\b{above}(?:/|\.update\((?:.*, *)?)\Z", before))
+            or (
+                is_filled_in
+                and is_text
+                and not is_set
+                and not re.search(r"(?:[./-]|\$\{?)\Z", before)
+            )
             or (hit[1] in schema.fields and schema.moves[old] and _is_computed(before, above))
         ):
             yield Mention(fragment, offset, old)
@@ -112,6 +122,16 @@ def _block_keys(fragment: Fragment, old: str) -> Iterator[re.Match[str]]:
             pass
         if re.compile(rf"""(?m)(?: *|.*["']){above}: *(?:#.*)?$""").match(text, start):
             yield key
+
+
+def _section_keys(fragment: Fragment, old: str) -> Iterator[re.Match[str]]:
+    """The key's last part, in a TOML or INI section or a JSON object named as the part before."""
+    word, above = leaf(old), leaf(parent(old))
+    in_section = rf"^\[(?:.*\.)?{above}\].*\n(?:(?!\[).*\n)*?([ \t]*){word} *[=:]"
+    in_object = rf'''"{above}"\s*:\s*\{{(?:[^{{}}]|\{{[^{{}}]*\}})*?("){word}"\s*:'''
+    if above and fragment.language in ("toml", "ini", "text"):
+        for pattern in (in_section, in_object):
+            yield from re.finditer(pattern, fragment.text, re.MULTILINE)
 
 
 def _strings(fragment: Fragment, word: str) -> tuple[Spans, Spans]:

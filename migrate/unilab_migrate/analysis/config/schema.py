@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import re
 from collections.abc import Collection, Mapping
-from functools import cache, cached_property
+from functools import cache
 from typing import TYPE_CHECKING, NamedTuple
 
+from unilab_migrate.analysis.config.groups import ConfigGroups, Package
 from unilab_migrate.analysis.config.settings import BASE_CONFIG, Config, Setting
 from unilab_migrate.dotted import leaf, prefixes_of, root
 
@@ -56,6 +57,7 @@ class Schema:
         self.word_pattern = re.compile(rf"\b(?:{'|'.join(self.words)})\b")
         self.occurs_in = self.word_pattern.search
         self.old_key = cache(self._old_key)
+        self.groups = ConfigGroups(project)
 
     def _old_key(self, key: str) -> OldKey | None:
         """The longest old key that starts `key`, or else the last one inside it."""
@@ -76,18 +78,9 @@ class Schema:
         """Whether a block of this name goes once it is empty. A run's name stays, as `{}`."""
         return any(leaf(name) in old.split(".")[:-1] for old in self.moves)
 
-    def mount(self, file: SourceFile, top: Mapping[str, object]) -> tuple[str, ...]:
+    def mounts(self, file: SourceFile, top: Mapping[str, object]) -> list[Package]:
         """Where Hydra mounts a file with no `@package` header, given its top-level entries."""
-        folders = (*file.name.split("/")[:-1],)
-        depths = (depth for depth in range(len(folders)) if folders[:depth] in self._config_roots)
-        return folders[next(depths, len(folders)) :]
-
-    @cached_property
-    def _config_roots(self) -> set[tuple[str, ...]]:
-        files = (file for file in self.project.containing("defaults:") if file.kind == "yaml")
-        # A workflow's `defaults:` is a mapping, and Hydra's is a list.
-        lists = re.compile(rb"(?m)^(?:\xef\xbb\xbf)?defaults:(?:\s|#.*)*[-\[]")
-        return {(*file.name.split("/")[:-1],) for file in files if lists.search(file.data)}
+        return self.groups.packages(file)
 
     def base(self, name: str | None, settings: Config, is_final: bool) -> Config:
         """What a base config brings, given the settings of the project's file of that name.

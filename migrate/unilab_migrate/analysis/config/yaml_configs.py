@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import re
 from collections import Counter
 from typing import TYPE_CHECKING
 
 from yaml import MappingNode, Node, ScalarNode, SequenceNode
 
+from unilab_migrate.analysis.config.groups import declared_package, package_under
 from unilab_migrate.analysis.config.index import Index
 from unilab_migrate.analysis.config.overrides import Scanner, is_option, literal
 from unilab_migrate.analysis.config.settings import Setting, Site
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from unilab_migrate.syntax.source import SourceFile
 
 _SHARED = "it shares a YAML anchor with other places, which an edit would change too"
-_HEADER = re.compile(r"(?:\s*#.*\n)*?\s*# *@package +([\w.]+)")
+_MOUNTED = "`defaults` lists mount this file under other keys too, which an edit would change"
 _Path = tuple[str, ...]
 
 
@@ -47,7 +47,12 @@ class YamlReader:
 
     def settings(self, document: Node) -> list[Setting]:
         self._found = []
-        self._value(document, self._package(document), None, None, False)
+        packages = self._packages(document)
+        for package in packages:
+            self._value(document, package, None, None, False)
+        for site in (setting.site for setting in self._found) if len(packages) > 1 else ():
+            if site and site.entry:
+                site.obstacle = _MOUNTED
         own = self._found
         settings: list[Setting] = []
         defaults = _entries(document).get("defaults")
@@ -55,20 +60,19 @@ class YamlReader:
             if entry.value == "_self_":
                 settings, own = settings + own, []
             else:
-                settings += self._default(entry)
+                settings += self._default(entry, packages[0])
         return list(dict.fromkeys(settings + own))
 
-    def _package(self, document: Node) -> _Path:
+    def _packages(self, document: Node) -> list[_Path]:
         """Where Hydra mounts this file."""
-        header = _HEADER.match(self._config.text)
-        if header and header[1] != "_group_":
-            return tuple(part for part in header[1].split(".") if part != "_global_")
+        if (declared := declared_package(self._config.text)) is not None:
+            return [declared]
         if self._config.parent:
-            return ()
+            return [()]
         top = {name: node.value for name, node in _entries(document).items()}
-        return self._schema.mount(self._config.file, top)
+        return self._schema.mounts(self._config.file, top)
 
-    def _default(self, entry: Node) -> list[Setting]:
+    def _default(self, entry: Node, above: _Path) -> list[Setting]:
         if isinstance(entry, ScalarNode):
             return self._index.base_config(entry.value.partition("@")[0], self._config.file)
         if not isinstance(entry, MappingNode) or not entry.value:
@@ -77,6 +81,10 @@ class YamlReader:
             node.value if isinstance(node, ScalarNode) else "" for node in entry.value[0]
         )
         name, _, package = group.split()[-1].partition("@") if group.strip() else ("", "", "")
+        key = self._schema.old_key(".".join(package_under(above, package or name)))
+        if key and not self._is_evidence:  # The group's files would have to move with its key.
+            offset = entry.start_mark.index + group.rfind(leaf(key.old))
+            self._index.add_doubt(key.old, Site(self._config, offset, "name"))
         name = name.rpartition("/")[2]
         if said := self._schema.group_choice(name, package, literal(choice)):
             return [said]

@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import posixpath
-import re
 from collections.abc import Mapping
-from functools import cached_property
 from typing import TYPE_CHECKING
 
 from unilab_migrate.analysis.config.schema import Schema
@@ -19,6 +17,7 @@ from unilab_migrate.migrations.router_replay.engines import (
 )
 
 if TYPE_CHECKING:
+    from unilab_migrate.analysis.config.groups import Package
     from unilab_migrate.syntax.source import SourceFile
 
 NAME = "router_replay"
@@ -27,7 +26,6 @@ ROLLOUT_FLAG = "rollout.enable_rollout_routing_replay"
 WORKER_SWITCH = "trainer.use_legacy_worker_impl"
 #: verl has this above `actor` and `ref`. Other configs leave it out.
 _TOP = "actor_rollout_ref"
-_MOUNT = re.compile(rb"- (?:\w+ )?(?:[\w./]*/)?([\w-]+)@(?:[\w.]+\.)?(actor|ref):")
 
 
 def is_default(setting: Setting) -> bool:
@@ -48,24 +46,17 @@ class VerlSchema(Schema):
     def is_structure(self, name: str) -> bool:
         return leaf(name) == _TOP or super().is_structure(name)
 
-    def mount(self, file: SourceFile, top: Mapping[str, object]) -> tuple[str, ...]:
+    def mounts(self, file: SourceFile, top: Mapping[str, object]) -> list[Package]:
         """A file is an actor's or a reference's config by its group, or by its class."""
         folder = file.path.parent.name
         if folder in self.sections:
-            return (folder,)
-        if NAME in top and folder in self._mounted_groups:
-            return (self._mounted_groups[folder],)
-        return ("actor",) if str(top.get("_target_")).endswith("ActorConfig") else ()
-
-    @cached_property
-    def _mounted_groups(self) -> dict[str, str]:
-        """`actor` or `ref`, for each group that a config mounts there, as `tweaks@actor: moe`."""
-        configs = (file for file in self.project.everything if file.kind == "yaml")
-        return {
-            group.decode(): section.decode()
-            for file in self.project.scan(configs, lambda file: b"@" in file.data)
-            for group, section in _MOUNT.findall(file.data)
-        }
+            return [(folder,)]
+        # Hydra's search path may put the group anywhere, so its name is enough.
+        listed = self.groups.listed.items() if NAME in top else ()
+        packages = (p for path, each in listed if posixpath.basename(path) == folder for p in each)
+        if sections := {p[-1:] for p in packages if p and p[-1] in self.sections}:
+            return sorted(sections)
+        return [("actor",) if str(top.get("_target_")).endswith("ActorConfig") else ()]
 
     def base(self, name: str | None, settings: Config, is_final: bool) -> Config:
         """Its name is evidence only where its settings do not tell the engine."""
