@@ -1,11 +1,13 @@
 """Renames and drops keywords, and reports calls and overrides whose arguments no longer fit."""
 
 import ast
+from collections import defaultdict
 from collections.abc import Collection, Hashable, Iterator
 from typing import Any
 
 from unilab_migrate.analysis.python.accesses import spelling
 from unilab_migrate.analysis.python.importers import words_of
+from unilab_migrate.analysis.python.keyword_uses import passed_on_to
 from unilab_migrate.dotted import is_class_name, leaf, parent
 from unilab_migrate.operations.findings import untraced
 from unilab_migrate.operations.migration import Migration
@@ -35,6 +37,8 @@ class Calls:
         self._mappings_read: set[Hashable] = set()
         #: By place, the report of a keyword. One that names the callee replaces one that cannot.
         self._refusals: dict[ast.AST, str] = {}
+        #: The keywords of calls that are traced to a changed function.
+        self._settled: set[ast.AST] = set()
 
     @property
     def _changes(self) -> dict[str, dict[str, Any]]:
@@ -55,9 +59,25 @@ class Calls:
                     )
             if not paths and lineage.may_be_library:
                 self._report_untraced(code, call, origins, bool(sees_library))
+        self._report_passed_on(code)
         while self._refusals:
             node, message = self._refusals.popitem()
             self._migration.rule.manual(code, code.span(node)[0], message)
+
+    def _report_passed_on(self, code: PythonFragment) -> None:
+        """Keywords and keys that reach their function through a dict, a wrapper or an executor."""
+        migration, fates = self._migration, defaultdict[str, dict[str, str]](dict)
+        for path, changes in self._changes.items():
+            if path in migration.always_checked or parent(path) in migration.always_checked:
+                for old in edited_keywords(changes):
+                    new = changes.get("renamed", {}).get(old)
+                    fates[old][path] = f"write {new}" if new else "stop passing it"
+        for old in sorted(fates.keys() & words_of(code.text) if fates else ()):
+            for node in (node for node in code.near(old) if node not in self._settled):
+                for callee in passed_on_to(migration.tracer, code, node, old):
+                    for path in fates[old].keys() & self._callee(*callee)[1]:
+                        why = f"{untraced(old)}: where it reaches the library, {fates[old][path]}."
+                        self._refusals.setdefault(node, why)
 
     def _suspicious(
         self, code: PythonFragment, origins: set[str], spellings: set[str]
@@ -165,6 +185,7 @@ class Calls:
             for origins in lineage.alternatives
         )
         for node, keyword in self._keywords(code, call, path):
+            self._settled.add(node)
             if keyword in caught:
                 continue
             if new := changes.get("renamed", {}).get(keyword):
@@ -238,7 +259,10 @@ def report_config_keys(
         callee = origin if origin in calls else f"{origin}.__init__"
         changes = calls.get(callee, {})
         for key, offset in offsets.items():
-            if renamed := changes.get("renamed", {}).get(key):
+            member = migration.names.derived["renamed"].get(f"{origin}.{key}")
+            if member and origin in migration.always_checked and key not in _affected(changes):
+                migration.rule.manual(fragment, offset, migration.rename_advice(key, member))
+            elif renamed := changes.get("renamed", {}).get(key):
                 message = f"{dotted} now takes {key} as {renamed}: rename it, with its overrides."
                 migration.rule.manual(fragment, offset, message)
             elif key in _affected(changes) or _is_refused(migration, key):

@@ -62,17 +62,10 @@ class Migration:
 
     @cached_property
     def tracer(self) -> Tracer:
-        from unilab_migrate.analysis.python.model import Model
         from unilab_migrate.analysis.python.tracer import Tracer
+        from unilab_migrate.operations.table_model import TableModel
 
-        model, renamed = Model(exports=self._exports), self.names.derived["renamed"]
-        model.strings = {*map(leaf, renamed), *renamed.values()}
-        return Tracer(self.project, self.importers.modules, model)
-
-    def _exports(self, module: str, name: str) -> bool:
-        path = f"{module}.{name}"
-        found = self.find(path)
-        return path in self.names.origins or bool(found and self.names.is_known(found))
+        return Tracer(self.project, self.importers.modules, TableModel(self))
 
     @cached_property
     def prefixes(self) -> Prefixes:

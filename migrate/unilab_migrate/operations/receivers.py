@@ -4,7 +4,7 @@ import ast
 import re
 from collections.abc import Callable, Iterator
 from functools import cached_property
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from unilab_migrate.analysis.python import values as v
 from unilab_migrate.analysis.python.classes import mentions
@@ -47,6 +47,11 @@ class Lineage(NamedTuple):
         uses = (node for node in self._mentions(attribute) if isinstance(node, ast.Attribute))
         return {ast.Store, ast.Load} <= {type(use.ctx) for use in uses}
 
+    def sets(self, attribute: str) -> bool:
+        return any(
+            isinstance(getattr(n, "ctx", None), ast.Store) for n in self._mentions(attribute)
+        )
+
     def reads(self, member: str) -> bool:
         """Whether one of the project's classes takes `member` from itself."""
         return any(isinstance(node, ast.Attribute) for node in self._mentions(member))
@@ -75,6 +80,13 @@ class Receivers:
         parts = lineage.own if lineage.origins else []
         self.related |= {part.node: part for part in parts}
         return parts
+
+    def is_mixed_into_others(self, lineage: Lineage) -> bool:
+        """Whether it is a mixin that also serves a class with no old one among its bases."""
+        classes = self._migration.tracer.classes
+        mixins = (own for own in lineage.own[:1] if own.node in self._joined)
+        users = (user for mixin in mixins for user in classes.subclasses(mixin))
+        return any(not self.of_class(e.code, cast(ast.ClassDef, e.node)).origins for e in users)
 
     def is_open(self, lineage: Lineage) -> bool:
         """Whether a base is chosen at run time: by a factory, or in a call of `type`."""
@@ -174,6 +186,8 @@ def _class_of(each: object, code: PythonFragment) -> object:
             return v.Imported(each.name, code, each.is_frozen)
         case v.Other():  # A literal, or a class with no import.
             return each if each.name == "literal" else v.UNTRACED
+        case v.Modelled():
+            return v.UNTRACED
         case v.Imported():
             return each if is_class_name(each.dotted) else v.UNTRACED
     return each

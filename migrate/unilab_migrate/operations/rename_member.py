@@ -4,13 +4,17 @@ import ast
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
+from functools import cache
 from typing import Any
 
 from unilab_migrate.analysis.python import values as v
 from unilab_migrate.analysis.python.accesses import as_access
+from unilab_migrate.analysis.python.dual_spelling import NewSpelling
 from unilab_migrate.analysis.python.member_uses import MemberUses, Use
+from unilab_migrate.analysis.python.records import meets_fields
 from unilab_migrate.analysis.python.tracer import Tracer
-from unilab_migrate.operations.sites import Site, question
+from unilab_migrate.operations.sites import Site, question, rename
+from unilab_migrate.syntax.nodes import text_of
 from unilab_migrate.syntax.python import PythonFragment
 
 _COMPUTED_NAME = re.compile(r"""attr\([^,]*,\s*[^\s"']""")
@@ -22,6 +26,7 @@ class RenameMember(ABC):
     def __init__(self, tracer: Tracer, old: str, new: str, untraced: str) -> None:
         self.tracer, self.old, self.new, self.untraced = tracer, old, new, untraced
         self.uses = MemberUses(tracer, old)
+        self.new_spelling = cache(lambda code: NewSpelling(tracer, code, new))
 
     @abstractmethod
     def judge(self, use: Use) -> Site | None:
@@ -34,6 +39,15 @@ class RenameMember(ABC):
     def ask(self, code: PythonFragment, node: ast.AST, owners: Iterable[Any] = ()) -> Site:
         return question(code, node, self.old, self.untraced, owners)
 
+    def rename(self, code: PythonFragment, node: ast.AST, owners: Iterable[Any] = ()) -> Site:
+        if not isinstance(node, ast.keyword) and self.new_spelling(code).on_same_subject(node):
+            why = (
+                f"this function uses both `{self.old}` and `{self.new}` on one object, and they"
+                " would become one member: merge them, or give the other use its own name"
+            )
+            return question(code, node, self.old, why, owners)
+        return rename(code, [node], self.old, self.new, owners)
+
     def site(self, code: PythonFragment, node: ast.AST) -> Site | None:
         """What becomes of a node, if it spells the old name."""
         use = self.uses.at(code, node)
@@ -44,6 +58,8 @@ class RenameMember(ABC):
 
     def indirect_site(self, code: PythonFragment, node: ast.AST) -> Site | None:
         """A string or a dict may serve something else too, so it is reported and never edited."""
+        if text_of(node) == self.old and meets_fields(self.tracer, code, node):
+            return self.ask(code, node)
         for use in self.uses.elsewhere(code, node):
             if not (met := self.judge(use)) or met.is_note or self.new in self._spellings(use):
                 continue

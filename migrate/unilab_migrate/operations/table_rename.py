@@ -59,10 +59,20 @@ class TableRename(RenameMember):
             obstacle = "the class has a method of that name already"
         elif lineage.old and lineage.new:
             obstacle = "the class is imported from either package"
-        elif self._is_hook or lineage.agrees(lambda o: self._names.member(o, self.old) == new):
+        elif self._is_hook:
             return rename(use.code, [use.node], self.old, new)
-        else:
+        elif not lineage.agrees(lambda origin: self._names.member(origin, self.old) == new):
             obstacle = "this object may also be of another class"
+        elif self._receivers.is_mixed_into_others(lineage):
+            obstacle = "this class is a base of others too, which keep the old name"
+        elif lineage.sets(new):
+            obstacle = "the class sets an attribute of that name already"
+        elif self.new_spelling(use.code).is_served_too(use.node, self.old):
+            obstacle = "this code seems to serve both names"
+        elif new == self.new:
+            return self.rename(use.code, use.node)
+        else:  # Another class gives its member of this name another new name.
+            return rename(use.code, [use.node], self.old, new)
         message = f"{self.old} is now {new}, but {obstacle}. Make sure that {new} runs your code."
         return question(use.code, use.node, self.old, message)
 

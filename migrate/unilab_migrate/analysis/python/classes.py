@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import re
 from collections import defaultdict
 from functools import cache, lru_cache
 from typing import TYPE_CHECKING
@@ -12,7 +13,9 @@ from unilab_migrate.analysis.python.annotations import annotated, instance_of, i
 from unilab_migrate.analysis.python.calls import returned
 from unilab_migrate.analysis.python.structure import decorators, parameters
 from unilab_migrate.analysis.python.values import UNKNOWN, Definition, Value
+from unilab_migrate.dotted import leaf
 from unilab_migrate.syntax.nodes import FUNCTIONS, last_name
+from unilab_migrate.syntax.python import python_in
 
 if TYPE_CHECKING:
     from unilab_migrate.analysis.python.tracer import Tracer
@@ -24,6 +27,7 @@ class Classes:
     def __init__(self, tracer: Tracer) -> None:
         self.tracer = tracer
         self.declarations = cache(self._declarations)
+        self.subclasses = cache(self._subclasses)
 
     def _declarations(self, cls: Definition, name: str) -> list[ast.AST]:
         nodes = mentions(cls.node).get(name, [])
@@ -45,6 +49,22 @@ class Classes:
             new = [b for b in bases if isinstance(b.node, ast.ClassDef) and b not in found]
             found += sorted(new, key=lambda base: base.name)[: MAX_BASES - len(found)]
         return found
+
+    def _subclasses(self, cls: Definition) -> list[Definition]:
+        """The project's classes that name this one among their bases."""
+        as_base = re.compile(rb"class \w+\([^)]{0,400}\b%b\b" % cls.name.encode())
+        files = (f for f in self.tracer.project.containing(cls.name) if as_base.search(f.data))
+        named = (
+            Definition(code, node)
+            for file in files
+            for code in python_in(file)
+            for node in code.near(cls.name)
+            if isinstance(node, ast.ClassDef) and node is not cls.node
+        )
+        return [each for each in named if cls in self.bases(each)]
+
+    def is_protocol(self, cls: Definition) -> bool:
+        return any(leaf(getattr(base, "dotted", "")) == "Protocol" for base in self.bases(cls))
 
     def instance(self, cls: Definition) -> Value:
         return self.tracer.once(("instance", cls), lambda: self._instance(cls))

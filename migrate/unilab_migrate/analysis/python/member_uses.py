@@ -12,8 +12,9 @@ from unilab_migrate.analysis.python import values as v
 from unilab_migrate.analysis.python.accesses import access_named_by, dict_of
 from unilab_migrate.analysis.python.annotations import instance_of, words
 from unilab_migrate.analysis.python.calls import FROM_DICT, REPLACERS, constructed, outside_name
+from unilab_migrate.analysis.python.keyword_uses import collected_in, was_taken
 from unilab_migrate.analysis.python.parameters import items_given_to
-from unilab_migrate.analysis.python.structure import SEQUENCES, spells, statement_of, takes, user_of
+from unilab_migrate.analysis.python.structure import SEQUENCES, spells, statement_of, user_of
 from unilab_migrate.syntax.nodes import (
     FUNCTIONS,
     called_name,
@@ -25,7 +26,6 @@ from unilab_migrate.syntax.nodes import (
 from unilab_migrate.syntax.python import PythonFragment
 
 if TYPE_CHECKING:
-    from unilab_migrate.analysis.python.forward_flow import Place
     from unilab_migrate.analysis.python.tracer import Tracer
 
 # pydantic's decorators that take the names of fields, and its methods and their keywords that do.
@@ -101,11 +101,8 @@ class MemberUses:
         if holder := dict_of(code, node):
             yield from self._of_dict(code, holder)
         elif isinstance(node, ast.keyword):
-            for function in self._functions(code, code.parent_of(node)):
-                scopes, rest = function.code.scopes, vars(function.node)["args"].kwarg
-                if rest and not takes(function.node, self.name):
-                    for first in scopes.uses(rest.arg, scopes.inside(function.node))[:1]:
-                        yield from self._of_dict(function.code, first)
+            for there, rest in collected_in(self.tracer, code, code.parent_of(node), self.name):
+                yield from self._of_dict(there, rest)
         else:
             for there, use, keys, _ in self.tracer.forward.places(code, node)[1:]:
                 if len(keys) == 1:
@@ -231,7 +228,7 @@ class MemberUses:
     def _follow_dict(self, code: PythonFragment, holder: ast.expr) -> Iterator[Use]:
         for place in self.tracer.forward.places(code, holder):
             there, node = place.code, place.node
-            if place.keys or self._key_was_taken(place):
+            if place.keys or was_taken(self.tracer, place, self.name):
                 continue
             call = user_of(there, node)
             if last_name(call) == "items":
@@ -239,15 +236,6 @@ class MemberUses:
             elif use := self._as_fields(there, node, node):
                 # The trail goes on inside a function of the project, so there is no need to guess.
                 yield from () if use.kind == "keyword" and self._functions(there, call) else [use]
-
-    def _key_was_taken(self, place: Place) -> bool:
-        """Whether a parameter of that name caught the key on its way into `**kwargs`."""
-        return any(
-            takes(function.node, self.name)
-            for code, call in place.callers
-            if not all(keyword.arg for keyword in call.keywords)
-            for function in self._functions(code, call)
-        )
 
     def _set_one_by_one(self, code: PythonFragment, fields: ast.AST) -> Iterator[Use]:
         """`for name, value in fields.items(): setattr(x, name, value)`."""

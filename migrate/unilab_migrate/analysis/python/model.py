@@ -24,6 +24,10 @@ class Model:
         #: Whether `from module import *` may bring in a name.
         self.exports = exports
 
+    def is_record(self, possibility: object) -> bool:
+        """Whether it is an object of a class whose members the migration renames."""
+        return False
+
     def outside_instance(self, dotted: str) -> Value | None:
         """An instance of a class that the project imports."""
         return None

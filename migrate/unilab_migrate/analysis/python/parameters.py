@@ -37,6 +37,9 @@ class Parameters:
             return v.many(declared)
         if parameter is function.args.kwarg:
             return v.one(v.Table(UNKNOWN, declared))
+        classes = (each.of for each in v.leaves(declared) if isinstance(each, v.Instance))
+        if any(map(self.tracer.classes.is_protocol, classes)):  # Any class may fit it.
+            return declared | self._undeclared(code, function, parameter) - UNKNOWN
         if is_informative(declared):
             return declared
         found = self._undeclared(code, function, parameter)

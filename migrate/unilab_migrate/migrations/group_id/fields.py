@@ -12,16 +12,16 @@ from unilab_migrate.analysis.python import values as v
 from unilab_migrate.analysis.python.annotations import instance_of
 from unilab_migrate.analysis.python.calls import FROM_DICT, is_class
 from unilab_migrate.analysis.python.member_uses import Use
+from unilab_migrate.analysis.python.records import Fields
 from unilab_migrate.analysis.python.structure import takes
 from unilab_migrate.analysis.python.tracer import Tracer
 from unilab_migrate.analysis.python.values import UNKNOWN, Value
 from unilab_migrate.migrations.group_id import hints
-from unilab_migrate.migrations.group_id.dual_spelling import NewSpelling
-from unilab_migrate.migrations.group_id.model import Fields, Sample, samples_in
+from unilab_migrate.migrations.group_id.model import Sample, samples_in
 from unilab_migrate.migrations.group_id.spelling import SAMPLE_ATTRIBUTES, Spelling
 from unilab_migrate.operations.findings import untraced
 from unilab_migrate.operations.rename_member import RenameMember
-from unilab_migrate.operations.sites import Site, question, rename
+from unilab_migrate.operations.sites import Site, question
 from unilab_migrate.syntax.nodes import FUNCTIONS, enclosing, last_name, text_of
 from unilab_migrate.syntax.python import PythonFragment, python_in
 from unilab_migrate.syntax.source import SourceFile
@@ -40,7 +40,6 @@ class SampleField(RenameMember):
         advice = f"{untraced(old.field)}: if it is a Sample's field, write {new.field}."
         super().__init__(tracer, old.field, new.field, advice)
         self._files = files
-        self._already = cache(lambda code: NewSpelling(tracer, code, self.new))
         self._is_sample_dict = cache(
             lambda code, holder: hints.is_sample_dict(tracer, code, holder)
         )
@@ -82,7 +81,7 @@ class SampleField(RenameMember):
                     yield Site(config, offset, self.untraced, samples)
 
     def indirect_site(self, code: PythonFragment, node: ast.AST) -> Site | None:
-        if text_of(node) == self.old and hints.stands_among_fields(self.tracer, code, node):
+        if text_of(node) == self.old and hints.stands_among_fields(code, node):
             return self.ask(code, node)
         return super().indirect_site(code, node)
 
@@ -158,21 +157,23 @@ class SampleField(RenameMember):
             return self._rename(use.code, use.node, samples)
         if samples or objects & {v.UNTRACED, *v.GAVE_UP, Fields()} or not value - v.CIRCULAR:
             return self.ask(use.code, use.node, samples)
+        if joined := [sample for each in objects for sample in self._mixed_into(each)]:
+            return self.ask(use.code, use.node, joined)
         if any(isinstance(each, v.Lookalike) for each in objects):
             why = f"this stays, as it is of another class: if it mocks a Sample, write {self.new}."
             return question(use.code, use.node, self.old, why)._replace(is_note=True)
         return None
 
+    def _mixed_into(self, each: object) -> list[Sample]:
+        """The Samples that have this object's class among their bases."""
+        classes = self.tracer.classes
+        joined = classes.subclasses(each.of) if isinstance(each, v.Instance) else []
+        return samples_in(v.union(map(classes.instance, joined)))
+
     def _rename(self, code: PythonFragment, node: ast.AST, samples: list[Sample]) -> Site:
         if clash := next(filter(None, map(self._clash, samples)), None):
             return question(code, node, self.old, clash, samples)
-        if not isinstance(node, ast.keyword) and self._already(code).on_same_subject(node):
-            why = (
-                f"this function uses both `{self.old}` and `{self.new}` on one Sample, and they"
-                " would become one field: merge them, or give the other use its own name"
-            )
-            return question(code, node, self.old, why, samples)
-        return rename(code, [node], self.old, self.new, samples)
+        return self.rename(code, node, samples)
 
     def _clash(self, sample: Sample) -> str | None:
         """Why the rename is unsafe on this subclass, if it is."""
@@ -191,7 +192,7 @@ class SampleField(RenameMember):
         if cls and self._keeps_an_alias(v.Definition(code, cls)):
             return True
         is_matched = self.new in getattr(node, "kwd_attrs", ())
-        return is_matched or self._already(code).is_served_too(node, self.old)
+        return is_matched or self.new_spelling(code).is_served_too(node, self.old)
 
     def _keeps_an_alias(self, cls: v.Definition) -> bool:
         """Whether this Sample class has the new name, and code that serves the old one."""

@@ -4,10 +4,12 @@ import ast
 from collections.abc import Iterator
 
 from unilab_migrate.analysis.python import values as v
+from unilab_migrate.analysis.python.accesses import dict_of
+from unilab_migrate.analysis.python.dual_spelling import NewSpelling
+from unilab_migrate.analysis.python.keyword_uses import passed_on_to
 from unilab_migrate.analysis.python.structure import parameters, spells, takes
 from unilab_migrate.analysis.python.tracer import Tracer
 from unilab_migrate.dotted import leaf
-from unilab_migrate.migrations.group_id.dual_spelling import NewSpelling
 from unilab_migrate.migrations.group_id.model import THE_PROJECTS, Sample, library_of
 from unilab_migrate.migrations.group_id.spelling import (
     FAN_OUT,
@@ -16,10 +18,10 @@ from unilab_migrate.migrations.group_id.spelling import (
     SCHEDULER,
     Spelling,
 )
+from unilab_migrate.operations.findings import untraced
 from unilab_migrate.operations.sites import Site, question, rename
 from unilab_migrate.syntax.nodes import (
     FUNCTIONS,
-    called_name,
     last_name,
     text_of,
     through_partial,
@@ -46,11 +48,15 @@ class Functions:
             yield from self._fan_out()
 
     def _callee(self, call: ast.AST | None, name: str) -> tuple[Sample, ...]:
-        """Whose function of this name is called; empty if it is some other function."""
-        if not isinstance(call, ast.Call):
-            return ()
-        callee = through_partial(call)
-        for each in self.tracer.value(self.code, callee):
+        return (
+            self._owners(self.code, through_partial(call), name)
+            if isinstance(call, ast.Call)
+            else ()
+        )
+
+    def _owners(self, code: PythonFragment, callee: ast.expr, name: str) -> tuple[Sample, ...]:
+        """Whose function of this name it is; empty if it is some other function."""
+        for each in self.tracer.value(code, callee):
             if isinstance(each, v.Imported) and leaf(each.dotted) == name:
                 return (Sample(library_of(each.dotted)),)
             if isinstance(each, v.Definition) and each.name == name:
@@ -89,14 +95,15 @@ class Functions:
                 continue
             elif isinstance(node, ast.keyword) and (owners := self._callee(parent, SCHEDULER)):
                 yield rename(code, [node], *names, owners)
-            elif SCHEDULER in code.text and self._is_dict_key(node, parent):
-                why = f"if this dict is passed to `{SCHEDULER}`, rename the key to `{names[1]}`"
+            elif self._may_reach_scheduler(node):
+                why = f"{untraced(names[0])}: where it reaches `{SCHEDULER}`, write {names[1]}."
                 yield question(code, node, names[0], why)
 
-    def _is_dict_key(self, node: ast.AST, parent: ast.AST | None) -> bool:
-        if isinstance(node, ast.keyword):
-            return called_name(parent) in ("dict", "update")
-        return text_of(node) is not None and isinstance(parent, (ast.Dict, ast.Subscript))
+    def _may_reach_scheduler(self, node: ast.AST) -> bool:
+        if SCHEDULER in self.code.text and dict_of(self.code, node):
+            return True
+        callees = passed_on_to(self.tracer, self.code, node, self.old.indices)
+        return any(self._owners(code, callee, SCHEDULER) for code, callee in callees)
 
     def _definition(self, function: ast.FunctionDef | ast.AsyncFunctionDef) -> Iterator[Site]:
         code, (old, new) = self.code, (self.old.indices, self.new.indices)

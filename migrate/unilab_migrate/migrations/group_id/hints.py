@@ -8,9 +8,10 @@ from unilab_migrate.analysis.python.accesses import as_access
 from unilab_migrate.analysis.python.backward_flow import sources
 from unilab_migrate.analysis.python.calls import returned
 from unilab_migrate.analysis.python.forward_flow import Place
-from unilab_migrate.analysis.python.structure import SEQUENCES, takes, user_of
+from unilab_migrate.analysis.python.records import Fields
+from unilab_migrate.analysis.python.structure import takes
 from unilab_migrate.analysis.python.tracer import Tracer
-from unilab_migrate.migrations.group_id.model import Fields, Sample, samples_in
+from unilab_migrate.migrations.group_id.model import Sample, samples_in
 from unilab_migrate.migrations.group_id.spelling import FAN_OUT, TELLING_FIELDS
 from unilab_migrate.syntax.nodes import FUNCTIONS, enclosing, last_name, text_of
 from unilab_migrate.syntax.python import PythonFragment
@@ -60,17 +61,10 @@ def _label(place: Place) -> str:
     return last_name(place.node)
 
 
-def stands_among_fields(tracer: Tracer, code: PythonFragment, node: ast.AST) -> bool:
-    """Whether a string is listed with a Sample's other fields, or meets something keyed by them."""
-    parent = code.parent_of(node)
-    if any(text_of(each) in TELLING_FIELDS for each in getattr(parent, "elts", ())):
-        return True
-    match user_of(code, parent if parent and isinstance(parent, (*SEQUENCES, ast.Dict)) else node):
-        case ast.Subscript(value=other) | ast.Call(func=ast.Attribute(value=other)):
-            return Fields() in tracer.value(code, other)
-        case ast.Compare(left=left, comparators=others):
-            return Fields() in v.leaves(tracer.either(code, [left, *others]))
-    return False
+def stands_among_fields(code: PythonFragment, node: ast.AST) -> bool:
+    """Whether a string is listed with a Sample's other fields."""
+    listed = getattr(code.parent_of(node), "elts", ())
+    return any(text_of(each) in TELLING_FIELDS for each in listed)
 
 
 def has_telling_keyword(call: ast.AST | None) -> bool:

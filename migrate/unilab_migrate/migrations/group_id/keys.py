@@ -11,9 +11,9 @@ from functools import cache, partial
 
 from unilab_migrate.analysis.python import values as v
 from unilab_migrate.analysis.python.accesses import dict_of, holder_of
+from unilab_migrate.analysis.python.dual_spelling import NewSpelling
 from unilab_migrate.analysis.python.structure import SEQUENCES, statement_of
 from unilab_migrate.analysis.python.tracer import Tracer
-from unilab_migrate.migrations.group_id.dual_spelling import NewSpelling
 from unilab_migrate.migrations.group_id.external_data import is_external
 from unilab_migrate.migrations.group_id.model import samples_in
 from unilab_migrate.migrations.group_id.spelling import FIELDS, SCHEDULER, TRAIN_KEYS, Spelling

@@ -6,25 +6,19 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from unilab_migrate.analysis.python import values as v
-from unilab_migrate.analysis.python.annotations import instance_of, words
-from unilab_migrate.analysis.python.calls import constructed
-from unilab_migrate.analysis.python.model import Model
+from unilab_migrate.analysis.python.annotations import words
+from unilab_migrate.analysis.python.records import Fields, RecordModel
 from unilab_migrate.analysis.python.values import UNKNOWN, Definition, Modelled, Value
 from unilab_migrate.dotted import leaf
 from unilab_migrate.engine.project import Project
 from unilab_migrate.migrations.group_id.hooks import Hooks
 from unilab_migrate.migrations.group_id.spelling import FAN_OUT, FIELDS, LIBRARIES
-from unilab_migrate.syntax.nodes import text_of
 from unilab_migrate.syntax.python import PythonFragment
 
 STAND_IN = re.compile(
     r"_+Sample|_*(Fake|Stub|Mock|Dummy)\w*Sample|_*Sample(Like|Stub|Mock|Protocol|Mixin)"
 )
 _HOMES = (".types", ".sample")
-_FIELD_TABLES = words("__dict__ __dataclass_fields__ model_fields model_fields_set __fields__")
-_BY_FIELD = words("""
-    vars asdict fields DataFrame json_normalize from_records from_dicts from_list from_pylist
-""")
 _LIBRARY_SOURCES = words(f"""
     generate generate_streaming generate_and_rm generate_and_rm_group pop_first filter_long_prompt
     {FAN_OUT}
@@ -52,20 +46,8 @@ class Sample(Modelled):
         return v.NOTHING if beside_container else v.UNKNOWN
 
 
-@dataclass(frozen=True)
-class Fields(Modelled):
-    """Something that is keyed by a Sample's fields: a dict, a data frame, or one of their names."""
-
-    is_mapping = True
-
-    def iterated(self, beside_container: bool) -> Value:
-        return _FIELDS_OR_UNKNOWN
-
-
 #: The Sample that the project uses, whichever that is.
 THE_PROJECTS = (Sample(),)
-_FIELDS = v.one(Fields())
-_FIELDS_OR_UNKNOWN = _FIELDS | UNKNOWN
 
 
 def library_of(dotted: str) -> str | None:
@@ -76,12 +58,15 @@ def samples_in(value: Value) -> list[Sample]:
     return [each for each in value if isinstance(each, Sample)]
 
 
-class SampleModel(Model):
+class SampleModel(RecordModel):
     strings = FIELDS
 
     def __init__(self, project: Project) -> None:
         super().__init__(lambda module, name: name == "Sample" and module.endswith(_HOMES))
         self._hooks = Hooks(project)
+
+    def is_record(self, possibility: object) -> bool:
+        return isinstance(possibility, Sample)
 
     def outside_instance(self, dotted: str) -> Value | None:
         module, _, name = dotted.rpartition(".")
@@ -105,41 +90,21 @@ class SampleModel(Model):
 
     def attribute(self, owner: object, name: str) -> Value | None:
         match owner:
-            case Sample() if name in _FIELD_TABLES:
-                return _FIELDS
-            case Fields():
-                return _FIELDS
-            case v.Imported() | Definition() if name in _FIELD_TABLES:
-                instance = next(iter(instance_of(self.tracer, v.one(owner))))
-                return self.tracer.attribute(v.one(instance), name)
             case Sample() if name == "metadata":
                 return v.one(v.Table(UNKNOWN, UNKNOWN))
             case Sample(subclass=Definition() as cls):
-                return self.tracer.classes.member(cls, name)
-        return None
-
-    def subscript(self, whole: Value, index: ast.expr) -> Value | None:
-        return _FIELDS_OR_UNKNOWN if Fields() in whole and text_of(index) is None else None
+                return super().attribute(owner, name) or self.tracer.classes.member(cls, name)
+        return super().attribute(owner, name)
 
     def function_result(self, code: PythonFragment, call: ast.Call, dotted: str) -> Value | None:
-        if leaf(dotted) in _BY_FIELD:
-            given = [*call.args[:1], *(each.value for each in call.keywords)]
-            classes = v.union(constructed(self.tracer, code, each) for each in given)
-            held = v.leaves(self.tracer.either(code, given) | classes)
-            if any(isinstance(each, (Sample, Fields)) for each in held):
-                return _FIELDS
         if library_of(dotted) and leaf(dotted) in _LIBRARY_SOURCES:
             return v.one(Sample(library_of(dotted), nested=True))
-        return None
+        return super().function_result(code, call, dotted)
 
     def method_result(self, owner: Value, name: str) -> Value | None:
-        if Fields() in owner and name not in ("get", "pop"):
-            return _FIELDS
         if name == "get_samples":  # slime's data sources
             return v.one(Sample(by_name=True, nested=True))
-        if name in ("to_dict", "_asdict", "model_dump", "dict") and samples_in(owner):
-            return _FIELDS
-        return None
+        return super().method_result(owner, name)
 
     def parameter(
         self, function: Definition, names: list[str], place: int, passed: Callable[[], Value]
@@ -165,7 +130,7 @@ class SampleModel(Model):
             return v.one(v.Other("argparse.Namespace"))
         if name not in ("sample", "samples"):
             return value
-        value = value - _FIELDS if v.UNTRACED in value else value
+        value = value - {Fields()} if v.UNTRACED in value else value
         known = v.leaves(value) - v.UNKNOWN - v.CIRCULAR
         if not all(isinstance(each, Sample) for each in known):
             return value

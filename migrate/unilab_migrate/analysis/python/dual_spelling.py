@@ -1,10 +1,10 @@
 """Recognises code that serves both spellings on purpose."""
 
 import ast
-import re
 from collections import defaultdict
 
 from unilab_migrate.analysis.python.accesses import access_named_by
+from unilab_migrate.analysis.python.annotations import instance_of
 from unilab_migrate.analysis.python.structure import encloses, function_of, spells, statement_of
 from unilab_migrate.analysis.python.tracer import Tracer
 from unilab_migrate.analysis.python.values import CIRCULAR
@@ -46,7 +46,7 @@ class NewSpelling:
         if not self._by_subject or _subject_of(self.code, node) is None:
             return []
         twins = self._by_subject.get(self._place(node), [])[:_MOST_TWINS]
-        # One variable may hold a Sample here and something else there.
+        # One variable may hold a record here and something else there.
         return [twin for twin in twins if self._sorts(twin) == self._sorts(node)]
 
     def _place(self, node: ast.AST) -> tuple[ast.AST, str]:
@@ -106,7 +106,7 @@ class NewSpelling:
         return exits[0] is not exits[1] and all(isinstance(each, ast.Return) for each in exits)
 
     def _is_under_probe(self, node: ast.AST, old: str | None) -> bool:
-        """Whether a test of which name Sample has leads here. `old` counts as such a test too."""
+        """Whether a test of which name the class has leads here. A test for `old` counts too."""
         for up in ancestors(self.code, node):
             if isinstance(up, FUNCTIONS):
                 break
@@ -117,10 +117,13 @@ class NewSpelling:
         return False
 
     def _probes_class(self, test: ast.AST) -> bool:
-        """`hasattr(Sample, "new")` or `"new" in fields`."""
+        """`hasattr(Class, "new")` or `"new" in fields`."""
         if _asked_for(test) != self.name:
             return False
-        return bool(re.search(r"\bSample\b|(?i:field)", self.code.source(test)))
+        named = [node for node in ast.walk(test) if isinstance(node, (ast.Name, ast.Attribute))]
+        objects = instance_of(self.tracer, self.tracer.either(self.code, [*named]))
+        is_about_fields = "field" in self.code.source(test).lower()
+        return is_about_fields or any(map(self.tracer.model.is_record, objects))
 
 
 def _asked_for(test: ast.AST) -> str | None:

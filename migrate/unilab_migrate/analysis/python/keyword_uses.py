@@ -1,0 +1,80 @@
+"""The functions that a keyword may reach without being written in a call of theirs."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from unilab_migrate.analysis.python.accesses import dict_of
+from unilab_migrate.analysis.python.structure import spells, takes, user_of
+from unilab_migrate.syntax.nodes import assigned_value, through_partial
+from unilab_migrate.syntax.python import PythonFragment
+
+if TYPE_CHECKING:
+    from unilab_migrate.analysis.python.forward_flow import Place
+    from unilab_migrate.analysis.python.tracer import Tracer
+
+Callee = tuple[PythonFragment, ast.expr]
+
+
+def passed_on_to(
+    tracer: Tracer, code: PythonFragment, node: ast.AST, name: str
+) -> Iterator[Callee]:
+    """For a keyword or a dict's key: through `**`, wrappers, `submit(f, ...)` and their like."""
+    if isinstance(node, ast.Attribute) or not spells(node, name):
+        return
+    dicts = [(code, holder)] if (holder := dict_of(code, node)) else []
+    call = code.parent_of(node)
+    if isinstance(node, ast.keyword) and isinstance(call, ast.Call) and not holder:
+        yield from _handed_to(tracer, code, call, name)
+        dicts += collected_in(tracer, code, call, name)
+    for home, holder in dicts:
+        for place in tracer.forward.places(home, holder):
+            there, keyword = place.code, place.code.parent_of(place.node)
+            call = user_of(there, place.node)
+            if not (isinstance(call, ast.Call) and isinstance(keyword, ast.keyword)):
+                continue
+            if place.keys or was_taken(tracer, place, name):
+                continue
+            if keyword.arg is None:
+                yield there, through_partial(call)
+            if keyword.arg is None or keyword.arg.endswith("kwargs"):
+                yield from _handed_to(tracer, there, call, name)
+
+
+def collected_in(
+    tracer: Tracer, code: PythonFragment, call: ast.AST | None, name: str
+) -> Iterator[tuple[PythonFragment, ast.expr]]:
+    """The `**kwargs` of the project's functions that a keyword of this call lands in."""
+    callees = tracer.functions(code, through_partial(call)) if isinstance(call, ast.Call) else []
+    for function in callees:
+        scopes, rest = function.code.scopes, vars(function.node)["args"].kwarg
+        if rest and not takes(function.node, name):
+            uses = scopes.uses(rest.arg, scopes.inside(function.node))
+            yield from ((function.code, first) for first in uses[:1])
+
+
+def was_taken(tracer: Tracer, place: Place, name: str) -> bool:
+    """Whether a parameter of that name caught a dict's key on its way into `**kwargs`."""
+    unpacking = (pair for pair in place.callers if not all(k.arg for k in pair[1].keywords))
+    return any(_is_declared(tracer, code, call, name) for code, call in unpacking)
+
+
+def _is_declared(tracer: Tracer, code: PythonFragment, call: ast.Call, name: str) -> bool:
+    return any(takes(each.node, name) for each in tracer.functions(code, through_partial(call)))
+
+
+def _handed_to(tracer: Tracer, code: PythonFragment, call: ast.Call, name: str) -> Iterator[Callee]:
+    """What a call may run with its keywords: one of its arguments, or what its callee wraps."""
+    if _is_declared(tracer, code, call, name):
+        return
+    wrapper: ast.AST | None = call.func
+    while isinstance(wrapper, ast.Attribute):
+        wrapper = wrapper.value
+    wrappers = [wrapper]
+    if isinstance(wrapper, ast.Name):
+        wrappers = [assigned_value(code, each) for each in code.scopes.bindings(wrapper)]
+    given = [*call.args, *(each.value for each in call.keywords if each.arg != name)]
+    given += [first for each in wrappers if isinstance(each, ast.Call) for first in each.args[:1]]
+    yield from ((code, each) for each in given if isinstance(each, (ast.Name, ast.Attribute)))

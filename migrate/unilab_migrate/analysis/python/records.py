@@ -1,0 +1,72 @@
+"""Follows what is keyed by an object's fields, such as `vars(x)` or a data frame of them."""
+
+import ast
+from dataclasses import dataclass
+
+from unilab_migrate.analysis.python import values as v
+from unilab_migrate.analysis.python.annotations import instance_of, words
+from unilab_migrate.analysis.python.calls import constructed
+from unilab_migrate.analysis.python.model import Model
+from unilab_migrate.analysis.python.structure import SEQUENCES, user_of
+from unilab_migrate.analysis.python.tracer import Tracer
+from unilab_migrate.analysis.python.values import UNKNOWN, Modelled, Value
+from unilab_migrate.dotted import leaf
+from unilab_migrate.syntax.nodes import text_of
+from unilab_migrate.syntax.python import PythonFragment
+
+_ATTRIBUTES = words("__dict__ __dataclass_fields__ model_fields model_fields_set __fields__")
+_METHODS = words("to_dict _asdict model_dump dict")
+_FUNCTIONS = words("""
+    vars asdict fields DataFrame json_normalize from_records from_dicts from_list from_pylist
+""")
+
+
+@dataclass(frozen=True)
+class Fields(Modelled):
+    """Something that is keyed by a record's fields: a dict, a data frame, or one of their names."""
+
+    is_mapping = True
+
+    def iterated(self, beside_container: bool) -> Value:
+        return _FIELDS | UNKNOWN
+
+
+_FIELDS = v.one(Fields())
+
+
+class RecordModel(Model):
+    """Traces the `Fields` of whatever `is_record`."""
+
+    def attribute(self, owner: object, name: str) -> Value | None:
+        if name not in _ATTRIBUTES:
+            return _FIELDS if owner == Fields() else None
+        objects = instance_of(self.tracer, v.one(owner)) | {owner}
+        return _FIELDS if owner == Fields() or any(map(self.is_record, objects)) else None
+
+    def subscript(self, whole: Value, index: ast.expr) -> Value | None:
+        return _FIELDS | UNKNOWN if Fields() in whole and text_of(index) is None else None
+
+    def function_result(self, code: PythonFragment, call: ast.Call, dotted: str) -> Value | None:
+        if leaf(dotted) not in _FUNCTIONS:
+            return None
+        given = [*call.args[:1], *(each.value for each in call.keywords)]
+        classes = v.union(constructed(self.tracer, code, each) for each in given)
+        held = v.leaves(self.tracer.either(code, given) | classes)
+        return _FIELDS if Fields() in held or any(map(self.is_record, held)) else None
+
+    def method_result(self, owner: Value, name: str) -> Value | None:
+        if Fields() in owner and name not in ("get", "pop"):
+            return _FIELDS
+        return _FIELDS if name in _METHODS and any(map(self.is_record, owner)) else None
+
+
+def meets_fields(tracer: Tracer, code: PythonFragment, string: ast.AST) -> bool:
+    """Whether a string, or the literal that holds it, is looked up in `Fields` or compared so."""
+    parent = code.parent_of(string)
+    whole = parent if parent and isinstance(parent, (*SEQUENCES, ast.Dict)) else string
+    match user_of(code, whole):
+        case ast.Subscript(value=other) | ast.Call(func=ast.Attribute(value=other)):
+            return Fields() in tracer.value(code, other)
+        case ast.Compare(left=left, comparators=others):
+            return Fields() in v.leaves(tracer.either(code, [left, *others]))
+    return False

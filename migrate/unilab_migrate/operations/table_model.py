@@ -1,0 +1,34 @@
+"""What a table of names teaches the tracer."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from unilab_migrate.analysis.python import values as v
+from unilab_migrate.analysis.python.records import RecordModel
+from unilab_migrate.dotted import leaf, parent
+
+if TYPE_CHECKING:
+    from unilab_migrate.operations.migration import Migration
+
+
+class TableModel(RecordModel):
+    def __init__(self, migration: Migration) -> None:
+        super().__init__(self._exports)
+        self._migration, renamed = migration, migration.names.derived["renamed"]
+        self._records = set(map(parent, renamed))
+        self.strings = {*map(leaf, renamed), *renamed.values()}
+
+    def _exports(self, module: str, name: str) -> bool:
+        path, names = f"{module}.{name}", self._migration.names
+        found = self._migration.find(path)
+        return path in names.origins or bool(found and names.is_known(found))
+
+    def is_record(self, possibility: object) -> bool:
+        paths = [possibility.name] if isinstance(possibility, v.Other) else []
+        if isinstance(possibility, v.Instance):
+            classes = self.tracer.classes
+            bases = v.union(map(classes.bases, classes.lineage(possibility.of)))
+            paths = [base.dotted for base in bases if isinstance(base, v.Imported)]
+        origins = (self._migration.origins_of(path, False)[0] for path in paths)
+        return not all(map(self._records.isdisjoint, origins))

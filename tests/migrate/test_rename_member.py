@@ -1,0 +1,149 @@
+"""A rule file's members and keywords, in code that an edit would break or a reader could miss.
+
+A line that ends in `# asked` must be reported, and nothing in these programs may change.
+"""
+
+import re
+import textwrap
+
+import pytest
+
+from tests.migrate.support import migrate
+
+RULES = """
+name = "shapes-2"
+rename_member = [{ class = "shapes.Box", old = "size", new = "extent" }]
+rename_keyword = [{ function = "shapes.make", old = "colour", new = "paint" }]
+drop_keyword = [{ function = "shapes.make", name = "fast" }]
+"""
+SHAPES = {
+    "a mixin that other classes use too": """
+        class Sized:
+            size = 1  # asked
+        class Crate(Sized, Box): ...
+        class Page(Sized):
+            def double(self):
+                return 2 * self.size
+    """,
+    "a subclass with an attribute of the new name": """
+        class Crate(Box):
+            def __init__(self):
+                self.extent = 1
+            def area(self):
+                return self.size  # asked
+    """,
+    "both names on one object": """
+        def grow(box: Box):
+            box.extent = 1
+            return box.size  # asked
+    """,
+    "code for both releases": """
+        def read(box: Box):
+            if hasattr(Box, "extent"):
+                return None
+            else:
+                return box.size  # asked
+    """,
+    "a protocol that the class fits": """
+        class Sized(Protocol):
+            def area(self): ...
+        def read(thing: Sized):
+            return thing.size  # asked
+        read(Box())
+    """,
+    "the dict of an object's fields": """
+        def read(box: Box, other):
+            vars(other)["size"]
+            vars(box)["size"]  # asked
+            box.__dict__.get("size")  # asked
+            box.model_dump()["size"]  # asked
+            "size" in dataclasses.asdict(box)  # asked
+    """,
+    "keywords that are passed on": """
+        def wrapper(**kwargs):
+            return make(**kwargs)
+        def own(colour, **kwargs):
+            return make(**kwargs)
+        own(colour=1)
+        plot(colour=1)
+        wrapper(colour=1)  # asked
+        pool.submit(make, fast=True)  # asked
+        pool.submit(plot, colour=1)
+        Thread(target=make, kwargs={"colour": 1})  # asked
+        ray.remote(make).remote(colour=1)  # asked
+        red = functools.partial(make, 1)
+        red(colour=1)  # asked
+        class Factory:
+            def __init__(self):
+                self.options = {"colour": 1}  # asked
+            def build(self):
+                return make(**self.options)
+    """,
+}
+SAMPLES = {
+    "a mixin of a Sample": """
+        class Tagged:
+            def tag(self):
+                return self.rollout_id  # asked
+        class Mine(Tagged, Sample): ...
+    """,
+    "a protocol that a Sample fits": """
+        class Tagged(Protocol):
+            rollout_id: int
+        def tag(thing: Tagged):
+            return thing.rollout_id  # asked
+        tag(Sample())
+    """,
+    "the scheduler's keyword, passed on": """
+        def wrapper(**kwargs):
+            return build_dp_schedule(**kwargs)
+        wrapper(rollout_indices=[0])  # asked
+        pool.submit(build_dp_schedule, rollout_indices=[0])  # asked
+        pool.submit(print, rollout_indices=[0])
+    """,
+}
+IMPORTS = "import dataclasses, functools\nfrom typing import Protocol\n"
+
+
+def check(folder, files, *args):
+    outcome = migrate(folder, files, *args)
+    assert outcome.files == files
+    reported = set()
+    for finding in outcome.findings:
+        more = re.findall(r"\d+", finding["message"].partition("See lines")[2])
+        reported.update((finding["path"], int(line)) for line in (finding["line"], *more))
+    assert reported == {
+        (name, number)
+        for name, text in files.items()
+        for number, line in enumerate(text.splitlines(), 1)
+        if line.endswith("# asked")
+    }
+
+
+@pytest.fixture
+def rules(tmp_path):
+    (tmp_path / "shapes.toml").write_text(RULES)
+    return "--rules", tmp_path / "shapes.toml", "--select", "shapes-2"
+
+
+@pytest.mark.parametrize("name", SHAPES)
+def test_a_rule_file_reports_what_it_cannot_edit(name, rules, tmp_path):
+    code = f"{IMPORTS}from shapes import Box, make\n{textwrap.dedent(SHAPES[name])}"
+    check(tmp_path / "project", {"a.py": code}, *rules)
+
+
+def test_names_are_followed_out_of_other_files(rules, tmp_path):
+    files = {
+        "options.py": "OPTIONS = dict(colour=1)  # asked\n",
+        "a.py": "from options import OPTIONS\nfrom shapes import make\nmake(**OPTIONS)\n",
+        "a.yaml": "box:\n  _target_: shapes.Box\n  size: 1  # asked\n",
+    }
+    check(tmp_path / "project", files, *rules)
+
+
+@pytest.mark.parametrize("name", SAMPLES)
+def test_group_id_reports_the_same(name, tmp_path):
+    slime = "from slime.utils.types import Sample\n"
+    slime += "from slime.utils.dp_schedule import build_dp_schedule\n"
+    code = IMPORTS + slime + textwrap.dedent(SAMPLES[name])
+    check(tmp_path, {"a.py": code}, "--select", "group-id", "--assume", "slime==0.3.0")
