@@ -10,14 +10,19 @@ from unilab_migrate.analysis.python.classes import mentions
 from unilab_migrate.analysis.python.values import Definition
 from unilab_migrate.engine.rule import Rule
 from unilab_migrate.migrations.group_id.fields import SampleField
-from unilab_migrate.migrations.group_id.functions import Functions
-from unilab_migrate.migrations.group_id.keys import Keys
+from unilab_migrate.migrations.group_id.keys import IdsKey
 from unilab_migrate.migrations.group_id.libraries import REWRITE, Decision, Libraries
-from unilab_migrate.migrations.group_id.model import (
-    THE_PROJECTS,
-    Sample,
+from unilab_migrate.migrations.group_id.model import THE_PROJECTS, Sample, library_of
+from unilab_migrate.migrations.group_id.spelling import (
+    FAN_OUT,
+    GROUP,
+    REMOVED,
+    ROLLOUT,
+    SCHEDULER,
+    TELLING_FIELDS,
 )
-from unilab_migrate.migrations.group_id.spelling import GROUP, ROLLOUT, TELLING_FIELDS
+from unilab_migrate.operations.namesakes import RemoveKeyword, RenameFunction, RenameKeyword
+from unilab_migrate.operations.rename_key import RenameKey
 from unilab_migrate.operations.sites import Site, see_lines
 from unilab_migrate.syntax.fragment import Fragment
 from unilab_migrate.syntax.python import PythonFragment, python_in
@@ -28,6 +33,10 @@ if TYPE_CHECKING:
 
 # More questions than this with the same words in one file are asked once.
 MOST_REPEATS = 3
+_VALIDATOR_MOVED = (
+    "this is the name in slime 0.3.1. Since commit 624b824 the function is "
+    "slime.observability.rollout_data_utils.validate_rollout_id_annotated: there, use that."
+)
 
 
 class Renaming:
@@ -37,16 +46,27 @@ class Renaming:
         self.rule, self.sites = rule, list[Site]()
         self.old, self.new = (GROUP, ROLLOUT) if is_inverse else (ROLLOUT, GROUP)
         self._libraries = Libraries(rule.project, self.old, self.new, vendored)
-        tracer = self._libraries.tracer
-        self._fields = SampleField(tracer, self.old, self.new, files)
-        self._keys = Keys(tracer, self.old, self.new)
-        self._functions = Functions(tracer, self.old, self.new)
+        tracer, old, new = self._libraries.tracer, self.old, self.new
+        self._fields = SampleField(tracer, old, new, files)
+        self._ids = IdsKey(tracer, old, new)
+        self._sums = RenameKey(tracer, old.sums_key, new.sums_key)
+        self._functions: list[RenameKeyword | RenameFunction | RemoveKeyword] = [
+            RenameKeyword(tracer, SCHEDULER, old.indices, new.indices),
+            RenameFunction(tracer, old.validator, new.validator, self._validator_advice),
+        ]
+        if not is_inverse:
+            removal = RemoveKeyword(tracer, FAN_OUT, REMOVED["keyword"], REMOVED["advice"])
+            self._functions.append(removal)
         self._questions: dict[tuple[SourceFile, str], list[Site]] = defaultdict(list)
 
     def read(self, fragment: Fragment) -> None:
         if isinstance(fragment, PythonFragment):
-            for finder in (self._fields, self._keys, self._functions):
+            for finder in (self._fields, self._ids, self._sums):
                 self.sites += finder.find(fragment)
+            for site in (site for finder in self._functions for site in finder.find(fragment)):
+                # A function changes together with the Sample of its library.
+                owners = tuple(Sample(library_of(path)) for path in site.owners)
+                self.sites.append(site._replace(owners=owners))
         elif fragment.language == "yaml":
             self.sites += self._fields.in_config(cast("YamlFragment", fragment))
 
@@ -65,7 +85,7 @@ class Renaming:
             return
         said: set[Decision] = set()
         for site in sorted(sites, key=lambda s: (s.code.in_docs, s.code.file.name, s.offset)):
-            for decision in self._apply(self._keys.reconsidered(site)) - said:
+            for decision in self._apply(self._ids.reconsidered(site)) - said:
                 said.add(decision)
                 if decision.unknown:
                     self.rule.unknown_versions.add(decision.unknown)
@@ -84,7 +104,7 @@ class Renaming:
             return decisions
         if site.edits and answers == {True}:
             is_done = self.rule.edit(site.code, site.offset, site.message, *site.edits)
-            if is_done and site.follow_up and not self._libraries.is_slime_0_3_1:
+            if is_done and site.follow_up:
                 self.rule.manual(site.code, site.offset, site.follow_up)
             return self._with_doubts(site, decisions) if is_done else set()
         if site.edits:
@@ -92,6 +112,10 @@ class Renaming:
             site = site._replace(message=f"{why}; for those, {site.message}")
         self._questions[site.code.file, site.message].append(site)
         return set()
+
+    def _validator_advice(self, path: str) -> str:
+        has_moved = self.new is ROLLOUT and path.startswith("slime.")
+        return _VALIDATOR_MOVED if has_moved and not self._libraries.is_slime_0_3_1 else ""
 
     def _with_doubts(self, site: Site, decisions: set[Decision]) -> set[Decision]:
         """An edit made on a name alone needs confirming if another record has the same field."""
