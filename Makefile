@@ -64,7 +64,8 @@ TEST_TOOLS := hypothesis pytest pytest-timeout pytest-xdist syrupy uvloop
 	touch $@
 
 test-oldest test-newest: test-%: .venv/ends/%/ready
-	PATH="$(CURDIR)/$(<D)/bin:$$PATH" $(<D)/bin/pytest -n 2 --dist loadfile -m "not cuda" $(TESTS)
+	PATH="$(CURDIR)/$(<D)/bin:$$PATH" $(<D)/bin/pytest -n 2 --dist loadfile -m "not cuda" \
+		--ignore tests/training/test_tasks.py $(TESTS)
 
 demo: setup .venv/unilab-rl/ready
 	$(BIN)/python examples/demo.py

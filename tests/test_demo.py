@@ -1,3 +1,4 @@
+import re
 import subprocess
 import sys
 
@@ -20,7 +21,7 @@ def test_the_demo_migrates_a_copy_and_verifies_it(tmp_path):
         "algo.actor.hidden_dims",
         "Same for 240 updates.",
         "Different at update 1: ",
-        "unilab-rl 1.2.1 no longer imported",
     ):
         assert shown in result.stdout
+    assert re.search(r"(?s)No longer imported:.*unilab-rl\s+1\.2\.1", result.stdout)
     assert project_bytes() == before

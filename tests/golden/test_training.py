@@ -4,6 +4,7 @@ import json
 import re
 import subprocess
 import sys
+from importlib.metadata import version
 
 import pytest
 
@@ -32,13 +33,20 @@ def printed(project):
     return equivalence.run(project, ALL_CASES)
 
 
+def skip_ppo_on_rsl_rl_6(name):
+    if name.startswith("ppo") and not version("rsl-rl-lib").startswith("5."):
+        pytest.skip("the program prints what rsl-rl 5's update returns")
+
+
 @pytest.mark.parametrize("name", CASES)
 def test_a_migrated_program_prints_what_it_did_before(printed, name):
+    skip_ppo_on_rsl_rl_6(name)
     assert equivalence.differences(CASES[name], printed[name], recorded(name)) == []
 
 
 @pytest.mark.parametrize("name", ALGORITHMS)
 def test_a_discount_off_by_a_thousandth_is_caught(printed, name):
+    skip_ppo_on_rsl_rl_6(name)
     assert equivalence.differences(CASES[name], printed[f"{name}_off"], recorded(name))
 
 

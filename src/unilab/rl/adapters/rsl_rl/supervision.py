@@ -106,6 +106,9 @@ def _end_iteration(
     if bad := [name for name, loss in entry["loss_dict"].items() if not math.isfinite(loss)]:
         raise NonFiniteError(f"PPO's {bad[0]} loss is not finite at iteration {entry['it']}")
     runner.record_iteration(entry["it"])
+    if logged := getattr(runner.logger, "ep_extras", None):
+        # Early releases of rsl-rl 5 write only the names that an iteration's first step had.
+        logged.insert(0, {name: torch.empty(0) for step in logged for name in step})
     with surviving_closed_output():
         log(**entry)
     ends = _hook_ends_run(runner, last)
