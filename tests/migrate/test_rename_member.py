@@ -51,6 +51,54 @@ SHAPES = {
             return thing.size  # asked
         read(Box())
     """,
+    "a default of another class": """
+        def count(things=Array()):
+            return things.size  # asked
+        count(Box()), count()
+    """,
+    "a caller that unpacks its arguments": """
+        def count(things):
+            return things.size  # asked
+        count(Box()), count(**options)
+    """,
+    "a method that is called on its class": """
+        class Crate(Box):
+            def fits(self, things):
+                return things.size
+        Crate.fits(Crate(), Array())
+    """,
+    "callers that do not name the method": """
+        class Counter:
+            def __init__(self, things):
+                things.size  # asked
+            def __call__(self, things):
+                things.size  # asked
+        class Quick(Counter): ...
+        Counter(Box()).__call__(Box()), Quick(Array())(Array())
+    """,
+    "what a subclass puts in its place": """
+        class Shelf:
+            def __init__(self):
+                self.item = Box()
+            def new(self):
+                return Box()
+            def count(self):
+                self.item.size  # asked
+                self.new().size  # asked
+        class Buffer(Shelf):
+            def __init__(self):
+                self.item = load()
+            def new(self):
+                return Array()
+    """,
+    "an attribute that is set from outside": """
+        class Shelf:
+            def __init__(self):
+                self.item = Box()
+            def count(self):
+                return self.item.size  # asked
+        Shelf().item = load()
+    """,
     "the dict of an object's fields": """
         def read(box: Box, other):
             vars(other)["size"]
@@ -102,7 +150,7 @@ SAMPLES = {
         pool.submit(print, rollout_indices=[0])
     """,
 }
-IMPORTS = "import dataclasses, functools\nfrom typing import Protocol\n"
+IMPORTS = "import dataclasses, functools\nfrom typing import Protocol\nfrom arrays import Array\n"
 
 
 def check(folder, files, *args):

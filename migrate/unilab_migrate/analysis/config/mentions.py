@@ -12,7 +12,7 @@ from unilab_migrate.syntax.python import PythonFragment
 
 #: Between two steps of a key, as code spells it: `a.b`, `a["b"]` or `a.get("b")`.
 _STEP = r"""(?:["'][\])])?(?:\.|\[["']|\.get\(["'])"""
-_COMPUTED = r"""(?<!\$)(?:\$?\{[\w,]*\}|\$\w+|%s|\+ *f?["'])\.\Z"""
+_COMPUTED = r"""(?<!\$)(?:\$?\{[\w,]*\}|\$\w+|%s|\+ *f?["']|\[[a-z_]+\])\.\Z"""
 _OPENS = r"""\\?["']?[:=] *(?:["']?\{|\\n)"""
 _BEFORE_OVERRIDE = r"""(?:\A|[\s"'`(\[,])(?:\+\+?|(~))?"""
 _LINE_LIKE_YAML = re.compile(r" *(?:[\w.@/ -]+:(?: .*)?|- .*|#.*)?")
@@ -79,7 +79,7 @@ def _is_import(fragment: Fragment, before: str) -> bool:
 
 
 def _is_computed(before: str, above: str) -> bool:
-    """As in `${prefix}.` or `{actor,ref}.`, but not the new key's `actor.${engine}.`."""
+    """As in `${prefix}.`, `[role].` or `{actor,ref}.`, but not the new key's `actor.${engine}.`."""
     hole = re.search(_COMPUTED, before)
     return hole is not None and not re.search(rf"\b{above}\.\Z", before[: hole.start()])
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import re
 from collections import defaultdict
+from collections.abc import Iterator
 from functools import cache, lru_cache
 from typing import TYPE_CHECKING
 
@@ -82,9 +83,39 @@ class Classes:
         return self.tracer.once((cls, name), lambda: self._member(cls, name))
 
     def _member(self, cls: Definition, name: str) -> Value:
+        """Where an edit may rest on it, what subclasses and other code put there counts too."""
         owner = next((c for c in self.lineage(cls) if self.declarations(c, name)), None)
         if owner is None:
             return UNKNOWN
+        value = self._declared(owner, name)
+        nodes = self.declarations(owner, name)
+        is_method = any(isinstance(node, FUNCTIONS) for node in nodes)
+        methods = [each for each in value if is_method and isinstance(each, Definition)]
+        results = v.union(returned(self.tracer, each) for each in methods)
+        if not self.tracer.holds_record(value | results):
+            return value
+        others = [self.member(subclass, name) for subclass in self.subclasses(cls)]
+        added = v.union([*others, *self._set_from_outside(cls, name)])
+        is_annotated = any(
+            getattr(node, "returns", None) or isinstance(owner.code.parent_of(node), ast.AnnAssign)
+            for node in nodes
+        )
+        return value | (added - UNKNOWN if is_annotated else added)
+
+    def _set_from_outside(self, cls: Definition, name: str) -> Iterator[Value]:
+        """The values in `instance.name = value`, in the files that name the class."""
+        tracer, assignment = self.tracer, re.compile(rb"(?<!self)\.%b *=(?!=)" % name.encode())
+        files = (
+            file for file in tracer.project.containing(cls.name) if assignment.search(file.data)
+        )
+        for code in (code for file in files for code in python_in(file)):
+            for node in code.near(f".{name}"):
+                match node:
+                    case ast.Attribute(value=holder, ctx=ast.Store()) if node.attr == name:
+                        if v.Instance(cls) in tracer.value(code, holder):
+                            yield tracer.variables.bound(code, node)
+
+    def _declared(self, owner: Definition, name: str) -> Value:
         code, nodes = owner.code, self.declarations(owner, name)
         for node in nodes:
             if isinstance(node, FUNCTIONS):

@@ -13,7 +13,13 @@ from unilab_migrate.analysis.python import values as v
 from unilab_migrate.analysis.python.annotations import words
 from unilab_migrate.analysis.python.modules import module_parts
 from unilab_migrate.analysis.python.parameters import by_position
-from unilab_migrate.analysis.python.structure import Function, decorators, parameters, user_of
+from unilab_migrate.analysis.python.structure import (
+    Function,
+    decorators,
+    defaults,
+    parameters,
+    user_of,
+)
 from unilab_migrate.analysis.python.variables import ADDS_MANY, ADDS_ONE
 from unilab_migrate.syntax.nodes import (
     FUNCTIONS,
@@ -113,7 +119,7 @@ class ForwardFlow:
             case ast.For() | ast.AsyncFor() | ast.comprehension() if node is parent.iter:
                 return self._stored(each.at(parent.target) for each in place.taken(None))
             case ast.arguments():
-                return self._stored(place.at(each) for each in _defaulting_to(parent, node))
+                return self._stored(place.at(p) for p, d in defaults(parent).items() if d is node)
             case ast.Return() | ast.Yield() | ast.Lambda():
                 return self._returned(place.under(None) if type(parent) is ast.Yield else place)
             case ast.Attribute() if isinstance(call := code.parent_of(parent), ast.Call):
@@ -259,12 +265,6 @@ def _method_result(place: Place, call: ast.Call) -> list[Place]:
                 return [place.at(copy)]
             return [each.under(1).under(None) for each in result.taken(None)]
     return []
-
-
-def _defaulting_to(listed: ast.arguments, default: ast.AST) -> list[ast.arg]:
-    positional = zip([*listed.posonlyargs, *listed.args][::-1], listed.defaults[::-1], strict=False)
-    pairs = [*positional, *zip(listed.kwonlyargs, listed.kw_defaults, strict=True)]
-    return [parameter for parameter, value in pairs if value is default]
 
 
 def _parameter_for(

@@ -9,8 +9,14 @@ from typing import TYPE_CHECKING
 
 from unilab_migrate.analysis.python import values as v
 from unilab_migrate.analysis.python.annotations import annotated, is_informative
-from unilab_migrate.analysis.python.calls import returned
-from unilab_migrate.analysis.python.structure import Function, decorators, parameters, user_of
+from unilab_migrate.analysis.python.calls import is_class, returned
+from unilab_migrate.analysis.python.structure import (
+    Function,
+    decorators,
+    defaults,
+    parameters,
+    user_of,
+)
 from unilab_migrate.analysis.python.values import UNKNOWN, Value
 from unilab_migrate.syntax.nodes import FUNCTIONS, called_name
 from unilab_migrate.syntax.python import PythonFragment, python_in
@@ -64,7 +70,7 @@ class Parameters:
         def passed() -> Value:
             if function.name.startswith("test"):
                 return self._of_fixture(code, parameter.arg)
-            found = self._passed(definition, parameter.arg, place)
+            found = self._passed(definition, parameter, place)
             # A test may hand a mock to code that expects the real thing.
             return frozenset(v.UNTRACED if isinstance(e, v.Lookalike) else e for e in found)
 
@@ -78,18 +84,39 @@ class Parameters:
                 return v.iterated(value) if yields else value
         return UNKNOWN
 
-    def _passed(self, function: v.Definition, name: str, place: int) -> Value:
-        found = v.NOTHING
+    def _passed(self, function: v.Definition, parameter: ast.arg, place: int) -> Value:
+        tracer, found = self.tracer, v.NOTHING
+        default = defaults(vars(function.node)["args"]).get(parameter)
         for code, call in self._calls_to(function):
             if call is None or any(isinstance(each, ast.Starred) for each in call.args):
                 found |= UNKNOWN
                 continue
-            callees = self.tracer.value(code, call.func)
-            if function.name == "__init__" or function in callees:
-                found |= self.tracer.either(code, _given(call, name, place))
-            elif v.UNTRACED in callees:
+            callees = tracer.value(code, call.func)
+            if function.name != "__init__" and function not in callees:
+                found |= callees & UNKNOWN
+            elif given := _given(call, parameter.arg, place + self._selves(function, code, call)):
+                found |= tracer.either(code, given)
+            elif default and all(keyword.arg for keyword in call.keywords):
+                found |= tracer.value(function.code, default)
+            else:
                 found |= UNKNOWN
-        return found
+        is_doubtful = tracer.holds_record(found) and self._has_unnamed_callers(function)
+        return found | UNKNOWN if is_doubtful else found
+
+    def _selves(self, function: v.Definition, code: PythonFragment, call: ast.Call) -> int:
+        """1 if the call passes `self` as an argument, as `Base.method(self, x)` does."""
+        is_method = isinstance(function.code.parent_of(function.node), ast.ClassDef)
+        if not is_method or decorators(function.node) & {"staticmethod", "classmethod"}:
+            return 0
+        owner = getattr(call.func, "value", None) if called_name(call) == function.name else None
+        return int(owner is not None and any(map(is_class, self.tracer.value(code, owner))))
+
+    def _has_unnamed_callers(self, function: v.Definition) -> bool:
+        """Python calls a special method by itself, and a subclass calls the constructor."""
+        owner = function.code.parent_of(function.node)
+        if function.name == "__init__" and isinstance(owner, ast.ClassDef):
+            return bool(self.tracer.classes.subclasses(v.Definition(function.code, owner)))
+        return function.name.startswith("__") and function.name.endswith("__")
 
     def arguments_for(
         self, home: PythonFragment, parameter: ast.arg

@@ -59,6 +59,12 @@ def parameters(function: Function) -> list[ast.arg]:
     return [*function.args.posonlyargs, *function.args.args, *function.args.kwonlyargs]
 
 
+def defaults(listed: ast.arguments) -> dict[ast.arg, ast.expr]:
+    positional = zip([*listed.posonlyargs, *listed.args][::-1], listed.defaults[::-1], strict=False)
+    pairs = [*positional, *zip(listed.kwonlyargs, listed.kw_defaults, strict=True)]
+    return {parameter: value for parameter, value in pairs if value}
+
+
 def takes(function: ast.AST, name: str) -> bool:
     return isinstance(function, Function) and any(
         parameter.arg == name for parameter in parameters(function)

@@ -49,6 +49,10 @@ class Tracer:
         """The dotted paths of the modules, or names from outside, that an expression may be."""
         return sorted(e.dotted for e in self.value(code, node) if isinstance(e, v.Imported))
 
+    def holds_record(self, value: Value) -> bool:
+        """Whether an edit may rest on the value, so that costlier evidence is worth a search."""
+        return any(map(self.model.is_record, v.leaves(value)))
+
     def _narrowed(self, code: PythonFragment, node: ast.expr) -> Value:
         if not isinstance(node, (ast.Name, ast.Attribute, ast.Subscript)):
             return self._expression(code, node)
