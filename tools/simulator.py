@@ -29,7 +29,8 @@ class Environment:
         venv.create(folder, symlinks=True)
         self.bin = folder / "bin"
         self.site = next(folder.glob("lib/*/site-packages"))
-        borrowed = f"{sysconfig.get_path('purelib')}\n{DEPENDENCIES}\n"
+        # The simulator's pins come first, as this environment may have another MuJoCo.
+        borrowed = f"{DEPENDENCIES}\n{sysconfig.get_path('purelib')}\n"
         (self.site / "zz_borrowed.pth").write_text(borrowed)
 
     def run(
