@@ -106,7 +106,7 @@ LEFT_TO_A_PERSON = {
     "a keyword of update": ("a.py:4", f"{MAIN}    cfg.trainer.update(epochs=1, lr=2)\n"),
     "a TOML table": ("a.toml:3", "[trainer]\nepochs = 1\nlr = 1\n[other]\nlr = 2\n"),
     "an INI section": ("a.ini:4", "[other]\nlr = 2\n[trainer]\nlr = 1\n"),
-    "a JSON object": ("a.json:3", '{"trainer": {\n"other": {"lr": 2},\n"lr": 1},\n"lr": 3}\n'),
+    "a JSON object": ("a.json:3", '{"trainer": {\n\t"a": {"b": {"lr": 2}},\n"lr": 1},\n"lr": 3}\n'),
 }
 
 
@@ -121,6 +121,8 @@ def test_a_setting_with_no_safe_edit_is_reported(place, text, tmp_path):
     [
         ("- recipe@trainer: base", "recipe", "optim:\n  lr: 1\n", set()),
         ("[recipe/base@_global_.trainer]", "recipe", "optim:\n  lr: 1\n", set()),
+        ("  # A - B\r\n  - recipe@trainer: base\r", "recipe", "optim:\n  lr: 1\n", set()),
+        (f"  {'#' * 80}\n  run: recipe@trainer", "recipe", "lr: 1\n", set()),
         ("- trainer@teacher: base", "trainer", "lr: 1\n", set()),
         ("- trainer: base\n- trainer@teacher: base", "trainer", "lr: 1\n", {"trainer/base.yaml:1"}),
     ],

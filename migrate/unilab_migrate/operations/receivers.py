@@ -91,10 +91,8 @@ class Receivers:
     def is_open(self, lineage: Lineage) -> bool:
         """Whether a base is chosen at run time: by a factory, or in a call of `type`."""
         for own in lineage.own:
-            bases = getattr(own.node, "bases", ())
-            if any(
-                isinstance(b, ast.Call) or v.UNTRACED in self._bases(own.code, b) for b in bases
-            ):
+            is_made = any(isinstance(base, ast.Call) for base in getattr(own.node, "bases", ()))
+            if is_made or v.UNTRACED in self._bases(own):
                 return True
         return any(own.name in self._bases_in_calls for own in lineage.own)
 
@@ -168,13 +166,11 @@ class Receivers:
             seen.add(each)
             yield each
             if isinstance(each, Definition):
-                for base in reversed(getattr(each.node, "bases", [])):
-                    pending += self._bases(each.code, base)
+                pending += self._bases(each)[::-1]
 
-    def _bases(self, code: PythonFragment, base: ast.expr) -> list[object]:
-        plain = base.value if isinstance(base, ast.Subscript) else base
-        found = self._migration.tracer.value(code, plain) - v.CIRCULAR
-        return _ordered(found)
+    def _bases(self, own: Definition) -> list[object]:
+        each_base = self._migration.tracer.classes.each_base(own)
+        return [base for value in each_base for base in _ordered(value - v.CIRCULAR)]
 
 
 def _class_of(each: object, code: PythonFragment) -> object:

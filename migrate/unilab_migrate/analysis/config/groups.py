@@ -17,7 +17,7 @@ Package = tuple[str, ...]
 
 _HEADER = re.compile(r"(?:\s*#.*\n)*?\s*# *@package +([\w.]+)")
 # A workflow's `defaults:` is a mapping, and Hydra's is a list.
-_DEFAULTS = re.compile(r"(?m)^defaults:(?:\s|#.*)*(\[[^]]*|-.*(?:\n(?:[ #-].*|\r?$))*)")
+_DEFAULTS = re.compile(r"(?m)^defaults:(?:\s|#.*\n)*(\[[^]]*|-.*(?:\n(?:[ #-].*|\r?$))*)")
 _ENTRY = re.compile(r"""(?m)(?:^ *-|[\[,]) *["'{]?(?:\w+ +)*([\w./-]+)(?:@([\w.]*))?""")
 
 

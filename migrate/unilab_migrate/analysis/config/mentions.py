@@ -2,7 +2,7 @@
 
 import ast
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from unilab_migrate.analysis.config.schema import Schema
@@ -94,6 +94,9 @@ def _is_nested(before: str, above: str, text: str, end: int) -> bool:
 
 def nested_blocks(schema: Schema, fragment: Fragment) -> Iterator[Span]:
     """Runs of lines that look like a YAML config with an old key, as in a string or a heredoc."""
+    if fragment.language == "text" and fragment.file.name.endswith(".json"):
+        yield 0, len(fragment.text)  # JSON is YAML.
+        return
     keys = (key for old in schema.moves for key in _block_keys(fragment, old))
     text, end = fragment.text, 0
     for key in sorted(keys, key=re.Match.start):
@@ -124,14 +127,13 @@ def _block_keys(fragment: Fragment, old: str) -> Iterator[re.Match[str]]:
             yield key
 
 
-def _section_keys(fragment: Fragment, old: str) -> Iterator[re.Match[str]]:
-    """The key's last part, in a TOML or INI section or a JSON object named as the part before."""
+def _section_keys(fragment: Fragment, old: str) -> Iterable[re.Match[str]]:
+    """The key's last part, in a TOML or INI section that is named as the part before it."""
     word, above = leaf(old), leaf(parent(old))
-    in_section = rf"^\[(?:.*\.)?{above}\].*\n(?:(?!\[).*\n)*?([ \t]*){word} *[=:]"
-    in_object = rf'''"{above}"\s*:\s*\{{(?:[^{{}}]|\{{[^{{}}]*\}})*?("){word}"\s*:'''
-    if above and fragment.language in ("toml", "ini", "text"):
-        for pattern in (in_section, in_object):
-            yield from re.finditer(pattern, fragment.text, re.MULTILINE)
+    if not above or fragment.language not in ("toml", "ini", "text"):
+        return ()
+    in_section = rf"(?m)^\[(?:.*\.)?{above}\].*\n(?:(?!\[).*\n)*?([ \t]*){word} *[=:]"
+    return re.finditer(in_section, fragment.text)
 
 
 def _strings(fragment: Fragment, word: str) -> tuple[Spans, Spans]:

@@ -1,10 +1,9 @@
 """The ways in which code takes an attribute or an item from an object."""
 
 import ast
-from collections.abc import Hashable
 from typing import NamedTuple
 
-from unilab_migrate.syntax.nodes import attribute_chain, called_name, text_of
+from unilab_migrate.syntax.nodes import called_name, text_of
 from unilab_migrate.syntax.python import PythonFragment
 
 IMPORTERS = ("import_module", "importorskip")
@@ -93,11 +92,3 @@ def reflected(call: ast.AST | None) -> tuple[ast.expr, ast.expr] | None:
     if access and access.key and access.name and not access.is_item:
         return access.owner, access.key
     return None
-
-
-def spelling(code: PythonFragment, expression: ast.AST) -> Hashable:
-    """The same for all expressions that take the same attributes from the same variable."""
-    node, attributes = attribute_chain(expression)
-    if not isinstance(node, ast.Name):
-        return expression
-    return code.scopes.owner_of(node) or code, node.id, *attributes

@@ -38,9 +38,13 @@ class Classes:
         return any(not isinstance(node, FUNCTIONS) for node in self.declarations(cls, name))
 
     def bases(self, cls: Definition) -> Value:
-        nodes = vars(cls.node)["bases"]
-        plain = [each.value if isinstance(each, ast.Subscript) else each for each in nodes]
-        return self.tracer.either(cls.code, plain)
+        return v.union(self.each_base(cls))
+
+    def each_base(self, cls: Definition) -> Iterator[Value]:
+        for node in getattr(cls.node, "bases", ()):
+            yield self.tracer.value(
+                cls.code, node.value if isinstance(node, ast.Subscript) else node
+            )
 
     def lineage(self, cls: Definition) -> list[Definition]:
         """The class and those of its ancestors that the project defines."""

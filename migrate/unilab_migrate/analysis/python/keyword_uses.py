@@ -6,9 +6,9 @@ import ast
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from unilab_migrate.analysis.python.accesses import dict_of
+from unilab_migrate.analysis.python.accesses import access_named_by, dict_of
 from unilab_migrate.analysis.python.structure import spells, takes, user_of
-from unilab_migrate.syntax.nodes import assigned_value, through_partial
+from unilab_migrate.syntax.nodes import assigned_value, called_name, through_partial
 from unilab_migrate.syntax.python import PythonFragment
 
 if TYPE_CHECKING:
@@ -23,6 +23,9 @@ def passed_on_to(
 ) -> Iterator[Callee]:
     """For a keyword or a dict's key: through `**`, wrappers, `submit(f, ...)` and their like."""
     if isinstance(node, ast.Attribute) or not spells(node, name):
+        return
+    access = access_named_by(code, node)
+    if access and not _is_write(access.node):
         return
     dicts = [(code, holder)] if (holder := dict_of(code, node)) else []
     call = code.parent_of(node)
@@ -59,6 +62,12 @@ def was_taken(tracer: Tracer, place: Place, name: str) -> bool:
     """Whether a parameter of that name caught a dict's key on its way into `**kwargs`."""
     unpacking = (pair for pair in place.callers if not all(k.arg for k in pair[1].keywords))
     return any(_is_declared(tracer, code, call, name) for code, call in unpacking)
+
+
+def _is_write(access: ast.expr) -> bool:
+    return (
+        isinstance(getattr(access, "ctx", None), ast.Store) or called_name(access) == "setdefault"
+    )
 
 
 def _is_declared(tracer: Tracer, code: PythonFragment, call: ast.Call, name: str) -> bool:
