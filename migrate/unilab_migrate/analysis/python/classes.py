@@ -6,22 +6,25 @@ import ast
 import re
 from collections import defaultdict
 from collections.abc import Iterator
-from functools import cache, lru_cache
+from functools import cache, cached_property, lru_cache
 from typing import TYPE_CHECKING
 
 from unilab_migrate.analysis.python import values as v
 from unilab_migrate.analysis.python.annotations import annotated, instance_of, is_informative
 from unilab_migrate.analysis.python.calls import returned
+from unilab_migrate.analysis.python.importers import words_of
 from unilab_migrate.analysis.python.structure import decorators, parameters
 from unilab_migrate.analysis.python.values import UNKNOWN, Definition, Value
 from unilab_migrate.dotted import leaf
-from unilab_migrate.syntax.nodes import FUNCTIONS, last_name
-from unilab_migrate.syntax.python import python_in
+from unilab_migrate.syntax.nodes import FUNCTIONS, enclosing, last_name
+from unilab_migrate.syntax.python import PythonFragment, python_in
 
 if TYPE_CHECKING:
     from unilab_migrate.analysis.python.tracer import Tracer
+    from unilab_migrate.syntax.source import SourceFile
 
 MAX_BASES = 32
+_BASES = re.compile(rb"class \w+\(([^)]{0,400})")
 
 
 class Classes:
@@ -29,6 +32,7 @@ class Classes:
         self.tracer = tracer
         self.declarations = cache(self._declarations)
         self.subclasses = cache(self._subclasses)
+        self._classes_in, self._stores_in = cache(_classes_by_base), cache(_outside_stores)
 
     def _declarations(self, cls: Definition, name: str) -> list[ast.AST]:
         nodes = mentions(cls.node).get(name, [])
@@ -57,16 +61,18 @@ class Classes:
 
     def _subclasses(self, cls: Definition) -> list[Definition]:
         """The project's classes that name this one among their bases."""
-        as_base = re.compile(rb"class \w+\([^)]{0,400}\b%b\b" % cls.name.encode())
-        files = (f for f in self.tracer.project.containing(cls.name) if as_base.search(f.data))
-        named = (
-            Definition(code, node)
-            for file in files
-            for code in python_in(file)
-            for node in code.near(cls.name)
-            if isinstance(node, ast.ClassDef) and node is not cls.node
-        )
-        return [each for each in named if cls in self.bases(each)]
+        files = self._deriving.get(cls.name, ())
+        named = (each for file in files for each in self._classes_in(file).get(cls.name, ()))
+        return [each for each in named if each != cls and cls in self.bases(each)]
+
+    @cached_property
+    def _deriving(self) -> dict[str, list[SourceFile]]:
+        """The files with a class statement, by each word among its bases."""
+        found = defaultdict(list)
+        for file in self.tracer.project.containing("class "):
+            for word in words_of(b" ".join(_BASES.findall(file.data))):
+                found[word].append(file)
+        return found
 
     def is_protocol(self, cls: Definition) -> bool:
         return any(leaf(getattr(base, "dotted", "")) == "Protocol" for base in self.bases(cls))
@@ -108,16 +114,10 @@ class Classes:
 
     def _set_from_outside(self, cls: Definition, name: str) -> Iterator[Value]:
         """The values in `instance.name = value`, in the files that name the class."""
-        tracer, assignment = self.tracer, re.compile(rb"(?<!self)\.%b *=(?!=)" % name.encode())
-        files = (
-            file for file in tracer.project.containing(cls.name) if assignment.search(file.data)
-        )
-        for code in (code for file in files for code in python_in(file)):
-            for node in code.near(f".{name}"):
-                match node:
-                    case ast.Attribute(value=holder, ctx=ast.Store()) if node.attr == name:
-                        if v.Instance(cls) in tracer.value(code, holder):
-                            yield tracer.variables.bound(code, node)
+        for file in self.tracer.project.containing(cls.name):
+            for code, node in self._stores_in(file, name):
+                if v.Instance(cls) in self.tracer.value(code, node.value):
+                    yield self.tracer.variables.bound(code, node)
 
     def _declared(self, owner: Definition, name: str) -> Value:
         code, nodes = owner.code, self.declarations(owner, name)
@@ -133,6 +133,27 @@ class Classes:
         variables = self.tracer.variables
         value = v.union(variables.bound(code, node) for node in nodes)
         return variables.with_additions(code, value, mentions(owner.node)[name]) or UNKNOWN
+
+
+def _classes_by_base(file: SourceFile) -> dict[str, list[Definition]]:
+    found = defaultdict(list)
+    for code in python_in(file):
+        for node in (node for node in code.near("class ") if isinstance(node, ast.ClassDef)):
+            for word in words_of(" ".join(map(code.source, node.bases))):
+                found[word].append(Definition(code, node))
+    return found
+
+
+def _outside_stores(file: SourceFile, name: str) -> list[tuple[PythonFragment, ast.Attribute]]:
+    """Each `x.name = ...` where `x` is not a method's own object."""
+    has_one = re.search(rb"\.%b(?<!self\.%b) *=(?!=)" % (name.encode(), name.encode()), file.data)
+    return [
+        (code, node)
+        for code in (python_in(file) if has_one else ())
+        for node in code.near(f".{name}")
+        if isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Store) and node.attr == name
+        if node not in mentions(enclosing(code, node, ast.ClassDef)).get(name, ())
+    ]
 
 
 @lru_cache(maxsize=1024)

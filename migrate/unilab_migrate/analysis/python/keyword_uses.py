@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Iterator
+from functools import lru_cache
 from typing import TYPE_CHECKING
 
 from unilab_migrate.analysis.python.accesses import access_named_by, dict_of
-from unilab_migrate.analysis.python.structure import spells, takes, user_of
+from unilab_migrate.analysis.python.structure import function_of, spells, takes, user_of
 from unilab_migrate.syntax.nodes import assigned_value, called_name, through_partial
 from unilab_migrate.syntax.python import PythonFragment
 
@@ -33,17 +34,28 @@ def passed_on_to(
         yield from _handed_to(tracer, code, call, name)
         dicts += collected_in(tracer, code, call, name)
     for home, holder in dicts:
-        for place in tracer.forward.places(home, holder):
-            there, keyword = place.code, place.code.parent_of(place.node)
-            call = user_of(there, place.node)
-            if not (isinstance(call, ast.Call) and isinstance(keyword, ast.keyword)):
-                continue
-            if place.keys or was_taken(tracer, place, name):
-                continue
-            if keyword.arg is None:
-                yield there, through_partial(call)
-            if keyword.arg is None or keyword.arg.endswith("kwargs"):
-                yield from _handed_to(tracer, there, call, name)
+        first = tracer.flow(home).uses(holder)[0] if isinstance(holder, ast.Name) else holder
+        yield from _unpacked_into(tracer, home, first, name)
+
+
+@lru_cache(maxsize=16)  # One dict may be given the key in thousands of places.
+def _unpacked_into(
+    tracer: Tracer, home: PythonFragment, holder: ast.expr, name: str
+) -> list[Callee]:
+    found: list[Callee] = []
+    for place in tracer.forward.places(home, holder):
+        code, keyword = place.code, place.code.parent_of(place.node)
+        call = user_of(code, place.node)
+        if not (isinstance(call, ast.Call) and isinstance(keyword, ast.keyword)):
+            continue
+        if place.keys or was_taken(tracer, place, name):
+            continue
+        if keyword.arg is None:
+            found.append((code, through_partial(call)))
+        if keyword.arg is None or keyword.arg.endswith("kwargs"):
+            found += _handed_to(tracer, code, call, name)
+    distinct = {(function_of(code, f), code.source(f)): (code, f) for code, f in found}
+    return list(distinct.values())
 
 
 def collected_in(
