@@ -39,7 +39,7 @@ def _packages_in(folder: str) -> Iterator[_Package]:
     from packaging.utils import canonicalize_name
 
     for package in distributions(path=[folder]):
-        files = package.read_text("RECORD") or package.read_text("top_level.txt") or ""
+        files = package.read_text("top_level.txt") or package.read_text("RECORD") or ""
         # `package.metadata` would parse each long description too, which is slow.
         about = package.read_text("METADATA") or package.read_text("PKG-INFO") or ""
         name, version = (re.search(rf"(?m)^{key}: *(\S+)", about) for key in ("Name", "Version"))

@@ -18,9 +18,9 @@ from unilab_migrate.snapshots.processes import Command
 from unilab_migrate.snapshots.stored import Recording, Step, Tensor
 from unilab_migrate.snapshots.workspace import Workspace
 
-_POLL_SECONDS = 0.05
+_POLL_SECONDS = 0.1
 #: Listing the machine's processes costs far more than a poll.
-_POLLS_PER_CENSUS = 20
+_POLLS_PER_CENSUS = 10
 #: Once one process has made its updates, how long another may go without one. The first is for a
 #: process that has made none, as a collector never does.
 _LINGER_SECONDS, _STRAGGLER_SECONDS = 2, 20
