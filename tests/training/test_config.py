@@ -125,6 +125,7 @@ def test_the_printed_config_reads_back_the_same(tmp_path, algo):
         ("flashsac", "training.nvtx_profile_ranges=true", "no effect unless algo.algo is sac"),
         ("ppo", "training.wandb_project=mine", "no effect unless training.logger is wandb"),
         ("ppo", "algo.algorithm.share_cnn_encoders=true", "algo.actor.class_name is a CNN"),
+        ("ppo", "algo.obs_groups.critc=[policy]", "and rnd_state, not critc"),
         ("ppo", "algo.torch_compile_mode=quick", "must be one of default"),
         ("flashsac", "algo.algo_params.replay_min_weight=0.9", "decay_step is set"),
         ("appo", "training.nan_guard.buffer_size=3", "no effect unless training.nan_guard.en"),

@@ -50,6 +50,7 @@ def refuse_idle_words(cfg: Config, typed: Config) -> None:
     """A file may hold the settings of a feature that is off. A `KEY=VALUE` word is meant to act."""
     if cfg["algo"].get("runtime_resolver"):  # Its classes may read any setting in their own way.
         return
+    _refuse_unread_groups(cfg, value_at(typed, "algo.obs_groups") or {})
     root = schema.root(cfg["algo"]["algo"])
     defaults, known = dataclasses.asdict(root()), dict(setting_types(root))
     for key in (key for key, _ in leaves(typed) if key in known):
@@ -62,6 +63,15 @@ def refuse_idle_words(cfg: Config, typed: Config) -> None:
             actual = value_at(cfg, other)
             if not (_TESTS[wanted](actual) if wanted in _TESTS else actual == wanted):
                 raise SettingError(f"{key} has no effect unless {other} is {wanted}")
+
+
+def _refuse_unread_groups(cfg: Config, groups: Collection[str]) -> None:
+    """rsl-rl passes over a set that it does not know. Only a project's own class may read one."""
+    roles = ("actor", "critic", "algorithm")
+    classes = (str(value_at(cfg, f"algo.{role}.class_name")) for role in roles)
+    if all(re.fullmatch(r"\w+|(rsl_rl|unilab\.rl)\..*", name) for name in classes):
+        for name in sorted(set(groups) - {"actor", "critic", "rnd_state"}):
+            raise SettingError(f"algo.obs_groups takes actor, critic and rnd_state, not {name}")
 
 
 def turn_off_cuda_switches(configs: list[Config], own_keys: Collection[str], device: str) -> None:
