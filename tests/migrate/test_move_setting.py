@@ -104,6 +104,10 @@ LEFT_TO_A_PERSON = {
     "a loop over keys": ("a.sh:1", "for key in lr wd; do\n  python t.py trainer.$key=1\ndone\n"),
     "a variable named as its section": ("a.py:5", f"{MAIN}    gpu = cfg.gpu\n    f(gpu.count)\n"),
     "a keyword of update": ("a.py:4", f"{MAIN}    cfg.trainer.update(epochs=1, lr=2)\n"),
+    "a structured config": (
+        "a.py:2",
+        "class TrainerCfg:\n    lr: float\nclass Other:\n    lr: int\n",
+    ),
     "a TOML table": ("a.toml:3", "[trainer]\nepochs = 1\nlr = 1\n[other]\nlr = 2\n"),
     "an INI section": ("a.ini:4", "[other]\nlr = 2\n[trainer]\nlr = 1\n"),
     "a JSON object": ("a.json:3", '{"trainer": {\n\t"a": {"b": {"lr": 2}},\n"lr": 1},\n"lr": 3}\n'),

@@ -25,7 +25,7 @@ from unilab_migrate.analysis.config.settings import (
 from unilab_migrate.dotted import leaf
 from unilab_migrate.syntax.excerpt import Edit
 from unilab_migrate.syntax.mappings import remove_lines
-from unilab_migrate.syntax.nodes import called_name
+from unilab_migrate.syntax.nodes import called_name, last_name
 from unilab_migrate.syntax.python import PythonFragment
 
 _Function = ast.FunctionDef | ast.AsyncFunctionDef
@@ -137,7 +137,9 @@ class PythonReader:
         body: list[ast.stmt],
         guard: Guard,
     ) -> None:
-        value = statement.value
+        value, cls = statement.value, self._code.parent_of(statement)
+        if isinstance(statement, ast.AnnAssign) and isinstance(cls, ast.ClassDef):
+            self._literals.field(statement, last_name(statement.target), cls.name)
         if value is None:
             return
         self._uses(value, guard)

@@ -140,7 +140,7 @@ class Literals:
             else:
                 base = (keyword.arg,) if keyword.arg in self._schema.sections else ()
                 parts.append(self.collect(keyword.value, guard, path=base))
-                self._keyword(call, keyword, path)
+                self.field(keyword, keyword.arg, called_name(call), path)
         parts = [part for part in parts if part]
         may_be_separate = len(parts) > 1 and called_name(call) not in ("merge", "dict")
         if may_be_separate:
@@ -149,13 +149,13 @@ class Literals:
             parts = []
         return [setting for part in (*whole, *parts) for setting in part]
 
-    def _keyword(self, call: ast.Call, keyword: ast.keyword, path: _Path) -> None:
-        """A keyword of `ActorConfig(...)`, or of a call whose result becomes a section."""
-        callee = called_name(call).lower()
-        for section in self._schema.sections if keyword.arg in self._schema.words else ():
-            if callee.endswith(f"{section}config") or path[-1:] == (section,):
-                site = Site(self._code, self._code.span(keyword)[0], "name")
-                self._index.add_doubt(f"{section}.{keyword.arg}", site)
+    def field(self, node: ast.AST, name: str | None, owner: str, path: _Path = ()) -> None:
+        """A field or keyword of a class like `ActorConfig`, or of a call that gives a section."""
+        for section in self._schema.sections if name in self._schema.words else ():
+            is_named = re.search(rf"(?i){section}_?(config|conf|cfg)$", owner)
+            if is_named or path[-1:] == (section,):
+                site = Site(self._code, self._code.span(node)[0], "name")
+                self._index.add_doubt(f"{section}.{name}", site)
 
     def _dict(
         self, node: ast.Dict, guard: Guard, path: _Path, holder: Entry | None, site: Site | None
