@@ -127,6 +127,7 @@ def test_a_setting_with_no_safe_edit_is_reported(place, text, tmp_path):
         ("[recipe/base@_global_.trainer]", "recipe", "optim:\n  lr: 1\n", set()),
         ("  # A - B\r\n  - recipe@trainer: base\r", "recipe", "optim:\n  lr: 1\n", set()),
         (f"  {'#' * 80}\n  run: recipe@trainer", "recipe", "lr: 1\n", set()),
+        ("- recipe: base  # or, recipe@trainer", "recipe", "lr: 1\n", set()),
         ("- trainer@teacher: base", "trainer", "lr: 1\n", set()),
         ("- trainer: base\n- trainer@teacher: base", "trainer", "lr: 1\n", {"trainer/base.yaml:1"}),
     ],

@@ -13,7 +13,10 @@ from tests.migrate.support import migrate
 RULES = """
 name = "shapes-2"
 rename_member = [{ class = "shapes.Box", old = "size", new = "extent" }]
-rename_keyword = [{ function = "shapes.make", old = "colour", new = "paint" }]
+rename_keyword = [
+    { function = "shapes.make", old = "colour", new = "paint" },
+    { function = "shapes.Box", old = "colour", new = "paint" },
+]
 drop_keyword = [{ function = "shapes.make", name = "fast" }]
 """
 SHAPES = {
@@ -119,6 +122,9 @@ SHAPES = {
         pool.submit(plot, colour=1)
         Thread(target=make, kwargs={"colour": 1})  # asked
         ray.remote(make).remote(colour=1)  # asked
+        box = Box()
+        dataclasses.replace(box, colour=1)  # asked
+        plot(box, colour=1)
         red = functools.partial(make, 1)
         red(colour=1)  # asked
         class Factory:

@@ -151,7 +151,10 @@ class Calls:
 
     def _callee(self, code: PythonFragment, function: ast.expr) -> tuple[Lineage, list[str]]:
         """The old functions, constructors or methods that a call may reach."""
-        lineage = self._receivers.of_callee(code, function)
+        # `replace(x, ...)` calls the constructor of the object's class.
+        call, receivers = code.parent_of(function), self._receivers
+        is_copy = called_name(call) in ("replace", "evolve") and function in vars(call)["args"][:1]
+        lineage = (receivers.of_object if is_copy else receivers.of_callee)(code, function)
         if lineage.origins or not isinstance(function, ast.Attribute):
             return lineage, [f"{o}.__init__" if is_class_name(o) else o for o in lineage.origins]
         may_be_library = lineage.may_be_library

@@ -69,7 +69,8 @@ class ConfigGroups:
             root, group = self._split(file)
             declared = declared_package(defaults.string)
             above = group if declared is None else declared
-            for name, package in (entry.groups() for entry in _ENTRY.finditer(defaults[1])):
+            entries = _ENTRY.finditer(re.sub(r"#.*", "", defaults[1]))
+            for name, package in (entry.groups() for entry in entries):
                 folders = root if name.startswith("/") else (*root, *group)
                 path = posixpath.normpath(posixpath.join(*folders, name.lstrip("/")))
                 mount = None if package is None else package_under(above, package)
