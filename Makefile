@@ -56,7 +56,7 @@ test: lint .venv/unilab-rl/ready .venv/simulator-wheels/ready .venv/simulator/re
 # Each end of every declared range, in an environment of its own. Their torch is a CUDA build of
 # several GB. `TESTS=tests/training` picks some tests.
 TESTS ?= tests/golden/test_training.py tests/golden/test_codemod.py tests/migrate tests/rl tests/training
-TEST_TOOLS := hypothesis pytest pytest-timeout pytest-xdist syrupy uvloop
+TEST_TOOLS := hatchling hypothesis pytest pytest-timeout pytest-xdist syrupy uvloop
 .venv/ends/oldest/ready: PINS = $$($(BIN)/python tools/floors.py)
 .venv/ends/%/ready: pyproject.toml | .venv/ready
 	$(PYTHON) -m venv --clear $(@D)

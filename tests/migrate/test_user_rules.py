@@ -13,7 +13,7 @@ SECOND = f"{MOVE}\n[[move]]\n"
 @pytest.mark.parametrize(
     ("text", "line", "says"),
     [
-        ('name = "x"\n[[move]\n', 2, "not valid TOML"),
+        ('name = "x"\nold = = 1\n', 2, "not valid TOML"),
         (MOVE.replace('name = "x"', ""), 1, "must start with a name"),
         (f"{MOVE}[[rename]]\n", 6, "'rename' is not an operation"),
         ('name = "x"\n[move]\nold = "a"\nnew = "b"\n', 2, "under [[move]]"),

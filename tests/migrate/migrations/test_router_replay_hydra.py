@@ -1,7 +1,6 @@
 """Hydra composes what the rule writes against the config folder of verl 0.9.1."""
 
 import subprocess
-import sys
 from pathlib import Path
 
 import pytest
@@ -11,7 +10,7 @@ from hydra.errors import ConfigCompositionException
 from tests.migrate.support import migrate
 
 # `make install` unpacks the wheel here. verl itself is never imported.
-VERL_CONFIGS = Path(sys.prefix) / "verl" / "verl" / "trainer" / "config"
+VERL_CONFIGS = Path(__file__).parents[3] / ".venv/verl/verl/trainer/config"
 OLD = "actor_rollout_ref.actor.router_replay"
 
 
