@@ -1,4 +1,5 @@
 import json
+import re
 
 import pytest
 import torch
@@ -119,7 +120,11 @@ def test_the_printed_config_reads_back_the_same(tmp_path, algo):
         ("sac", "env=Hopper-v5", "env is a section"),
         ("sac", "algo.algo=ppo", "two algorithms: ppo and sac"),
         ("sac", "algo.algo_params.v_min=900", "v_min must be below v_max"),
-        ("sac", "algo.policy_frequency=2", "no effect unless algo.updates_per_step is above 1"),
+        (
+            "sac",
+            "algo.updates_per_step=1 algo.policy_frequency=2",
+            "no effect unless algo.updates_per_step is above 1",
+        ),
         ("sac", "algo.algo_params.amp_dtype=bf16", "no effect unless training.use_amp is true"),
         ("sac", "training.trace_thread_time=true", "no effect unless training.trace_enabled"),
         ("flashsac", "training.nvtx_profile_ranges=true", "no effect unless algo.algo is sac"),
@@ -140,7 +145,7 @@ def test_the_printed_config_reads_back_the_same(tmp_path, algo):
 )
 def test_a_bad_setting_is_named(algo, override, message):
     with pytest.raises(UnilabError) as error:
-        config(algo, override)
+        config(algo, *re.split(r" (?=algo\.)", override))
     assert message in str(error.value)
 
 

@@ -11,6 +11,8 @@ from unilab import evaluate
 from unilab.rl.contracts.errors import UnilabError
 from unilab.training.config import schema
 from unilab.training.config.merge import leaves, merged, nested, setting_types, value_at
+from unilab.training.config.sources import parse_overrides
+from unilab.training.plan import plan_run
 from unilab.training.train import train
 
 # These say where or how a run is carried out. They must not change its numbers, and each has a
@@ -28,11 +30,11 @@ ELSEWHERE += ("algo.torch_compile_mode",)
 _ON_POLICY = [
     f"algo.algorithm.{word}"
     for word in (
-        *("clip_param=0.01", "max_grad_norm=0.1", "schedule=adaptive", "learning_rate=5e-4"),
+        *("clip_param=0.004", "max_grad_norm=0.1", "schedule=adaptive", "learning_rate=5e-4"),
         *("num_learning_epochs=2", "num_mini_batches=2", "desired_kl=1.0"),
     )
 ]
-_REPLAY = ["algo.updates_per_step=2", "algo.replay_buffer_n=6"]
+_REPLAY = ["algo.updates_per_step=2", "algo.policy_frequency=1", "algo.replay_buffer_n=6"]
 _FLASH = ("learning_rate_warmup_steps=1", "learning_rate_decay_steps=6", "decay_step=4")
 AWAKE = {
     "ppo": _ON_POLICY,
@@ -41,7 +43,8 @@ AWAKE = {
     "flashsac": _REPLAY + [f"algo.algo_params.{word}" for word in _FLASH],
 }
 OTHER_VALUES = {
-    "activation": "tanh",
+    "activation": "relu",
+    "normalize_value": False,
     "optimizer": "sgd",
     "std_type": "log",
     "hidden_dims": [5],
@@ -153,9 +156,21 @@ def test_on_a_cpu_ones_own_cuda_switch_is_refused_and_an_inherited_one_is_off(tm
         ("flashsac", "algo_params.temp_target_entropy=-3", "algo_params.temp_target_sigma"),
     ],
 )
-def test_a_word_that_another_setting_makes_idle_is_refused(tmp_path, algo, off, idle):
+def test_a_setting_that_another_setting_makes_idle_is_refused(tmp_path, algo, off, idle):
     with pytest.raises(UnilabError, match=f"{idle} has no effect unless algo.{off.split('=')[0]}"):
         train(algo, "Pendulum-v1", overrides=tiny(algo, tmp_path, f"algo.{off}", f"algo.{idle}=2"))
+    in_a_file = parse_overrides([f"algo.{off}", f"algo.{idle}=2"])
+    with pytest.raises(UnilabError, match=f"{idle} has no effect"):
+        plan_run(algo, "Pendulum-v1", config=in_a_file)
+    # A word may turn a feature off for one run, and leave the file as it is.
+    plan = plan_run(algo, "Pendulum-v1", config=in_a_file, overrides=[f"algo.{off}"])
+    assert value_at(plan.cfg, f"algo.{idle}") == 2
+
+
+@pytest.mark.parametrize("algo", ALGORITHMS)
+def test_an_action_scale_for_bounded_actions_is_refused(algo):
+    with pytest.raises(UnilabError, match="action_scale has no effect"):
+        plan_run(algo, "Pendulum-v1", config={"env": {"action_scale": 2}})
 
 
 def test_rsl_rls_curiosity_reward_trains_resumes_and_plays(tmp_path):

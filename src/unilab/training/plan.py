@@ -29,7 +29,7 @@ from unilab.training.config.sources import (
     key_of,
     read_settings,
 )
-from unilab.training.config.spaces import settings_for_spaces
+from unilab.training.config.spaces import refuse_idle_action_scale, settings_for_spaces
 from unilab.training.config.stack import Stack, source_of_run, stack_sources
 
 
@@ -99,7 +99,10 @@ def plan_run(
     if not checkpoint and (implied := _settings_for_env(algo, cfg, layers, env_object)):
         layers.insert(0, implied)
         cfg = load_config(algo, layers)
-    _finish(algo, cfg, stack.typed.settings, needs_env)
+    _finish(algo, cfg, needs_env)
+    effect.refuse_idle_settings(cfg, stack.typed.settings, own_keys)
+    if "env.action_scale" in own_keys and (named := _gymnasium_env(cfg, env_object)):
+        refuse_idle_action_scale(cfg, named)
     lift_iteration_limit(cfg, layers, state or {})
     written = merged(layers)
     changed = changed_settings(before, written, cfg, checkpoint) if checkpoint else frozenset()
@@ -125,15 +128,21 @@ def _layers(
 
 def _settings_for_env(algo: str, cfg: Config, layers: list[Config], env_object: Any) -> Config:
     """What a Gymnasium env's spaces imply for a new run's models."""
-    if algo not in ("ppo", "appo") or (env_object is None and not envs.is_gymnasium_id(cfg)):
+    if algo not in ("ppo", "appo") or not (named := _gymnasium_env(cfg, env_object)):
         return {}
     if algo == "appo":
         effect.refuse_ppos_models(cfg)
-    named = cfg["training"]["task_name"] if env_object is None else env_object
     return settings_for_spaces(cfg, merged(layers), named)
 
 
-def _finish(algo: str, cfg: Config, typed: Config, needs_env: bool) -> None:
+def _gymnasium_env(cfg: Config, env_object: Any) -> Any:
+    """The env's id, function or `VectorEnv`, or None if it is not Gymnasium's."""
+    if env_object is None and envs.is_gymnasium_id(cfg):
+        return cfg["training"]["task_name"]
+    return env_object
+
+
+def _finish(algo: str, cfg: Config, needs_env: bool) -> None:
     """Fill in what follows from other settings, and refuse what would have no effect."""
     cfg["algo"]["algo"] = algo
     if algo == "grpo":
@@ -142,7 +151,6 @@ def _finish(algo: str, cfg: Config, typed: Config, needs_env: bool) -> None:
         effect.refuse_ppos_models(cfg)
     if needs_env or cfg["training"]["task_name"]:
         effect.check_env(cfg)
-    effect.refuse_idle_words(cfg, typed)
 
 
 def _settings_for_object(env: Any, given: list[Config]) -> Config:

@@ -29,6 +29,7 @@ from unilab.rl.runtime.collect.group import STARTUP_ALLOWANCE_S
 from unilab.rl.runtime.nan_guard import attach_nan_guard
 from unilab.rl.runtime.offpolicy.thread_budget import learner_threads
 from unilab.rl.runtime.process.watchdog import StallAlarm
+from unilab.rl.runtime.value_scale import head_to_normalize, normalized_values, start_at_zero
 from unilab.training.algorithms.rsl_rl_actor import RslRlActor
 from unilab.training.config.merge import Config
 from unilab.training.config.spaces import is_image_model
@@ -124,15 +125,35 @@ def _build_runner(
     critic = "critic" if "critic" in env.obs_groups_spec else "policy"
     cfg["obs_groups"] = {"actor": ["policy"], "critic": [critic]} | (cfg["obs_groups"] or {})
     _check_rsl_rl_can(cfg)
+    normalizes = cfg["algorithm"].pop("normalize_value")
     cfg["save_interval"] = cfg["save_interval"] or cfg["max_iterations"]
     with during_reset:
         wrapped = runtime.wrapper_cls(env, device=device)
     wrapped.keeps_bytes = all(is_image_model({"algo": cfg}, role) for role in ("actor", "critic"))
     try:
         with redirect_stdout(io.StringIO()):  # rsl-rl prints both networks.
-            return runner_cls(wrapped, cfg, log_dir, device)
+            runner = runner_cls(wrapped, cfg, log_dir, device)
     except (ImportError, AttributeError, LookupError, TypeError, ValueError) as error:
         raise SettingError(f"PPO cannot be built from the algo: section: {error}") from error
+    _normalize_values(runner, normalizes)
+    return runner
+
+
+def _normalize_values(runner: Any, wanted: bool | None) -> None:
+    alg, update = runner.alg, runner.alg.update
+    has_own_update = getattr(update, "__func__", None) is not PPO.update
+    if not (head := head_to_normalize(getattr(alg, "critic", None), wanted, has_own_update)):
+        return
+    start_at_zero(alg.critic, head)
+
+    def normalized_update() -> Any:
+        targets = alg.storage.returns, alg.storage.values
+        with normalized_values(head, *targets, runner.is_distributed) as scale:
+            for target in targets:
+                target /= scale
+            return update()
+
+    alg.update = normalized_update
 
 
 def _check_rsl_rl_can(algo: Config) -> None:

@@ -46,19 +46,27 @@ _CUDA_SWITCHES = (
 )
 
 
-def refuse_idle_words(cfg: Config, typed: Config) -> None:
-    """A file may hold the settings of a feature that is off. A `KEY=VALUE` word is meant to act."""
+def refuse_idle_settings(cfg: Config, typed: Config, own_keys: Collection[str]) -> None:
+    """Refuse a `KEY=VALUE` word that would not act, or such an `algo:` key of the user's own file.
+
+    That file may hold defaults, and the settings of a feature that a word turns off for this run.
+    """
     if cfg["algo"].get("runtime_resolver"):  # Its classes may read any setting in their own way.
         return
     _refuse_unread_groups(cfg, value_at(typed, "algo.obs_groups") or {})
     root = schema.root(cfg["algo"]["algo"])
     defaults, known = dataclasses.asdict(root()), dict(setting_types(root))
-    for key in (key for key, _ in leaves(typed) if key in known):
+    words = {key for key, _ in leaves(typed)}
+    for key in sorted(known.keys() & (words | {k for k in own_keys if k.startswith("algo.")})):
         name, value = key.rpartition(".")[2], value_at(cfg, key)
-        if not value or value == (1 if name.endswith("_frequency") else value_at(defaults, key)):
+        harmless = [1] if name.endswith("_frequency") else []
+        if not (harmless and key in words):
+            harmless.append(value_at(defaults, key))
+        if not value or value in harmless:
             continue
         for names, other, wanted in _NEEDS:
-            if name not in names.split() or other not in known:
+            is_off_for_this_run = other in words and key not in words
+            if name not in names.split() or other not in known or is_off_for_this_run:
                 continue
             actual = value_at(cfg, other)
             if not (_TESTS[wanted](actual) if wanted in _TESTS else actual == wanted):

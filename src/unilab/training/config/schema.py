@@ -1,4 +1,4 @@
-"""Every setting of `unilab train`, with its type and a default that learns on a laptop."""
+"""Every setting of `unilab train`, with its type and a default tuned on `benchmarks/suite`."""
 
 from dataclasses import dataclass, field, make_dataclass
 from typing import Any
@@ -31,7 +31,7 @@ class Gaussian:
 class Critic:
     class_name: str = "rsl_rl.models.MLPModel"
     hidden_dims: list[int] = field(default_factory=lambda: [64, 64])
-    activation: str = "relu"
+    activation: str = "tanh"
     obs_normalization: bool = True
 
 
@@ -42,24 +42,25 @@ class Actor(Critic):
 
 @dataclass
 class ClippedUpdate:
-    num_learning_epochs: int = 5
+    num_learning_epochs: int = 10
     num_mini_batches: int = 8
-    gamma: float = 0.95
+    clip_param: float = 0.25
+    entropy_coef: float = 0.0
+    schedule: str = "fixed"
     value_loss_coef: float = 1.0
     max_grad_norm: float = 1.0
     use_clipped_value_loss: bool = False
     desired_kl: float | None = 0.01
     optimizer: str = "adam"
+    normalize_value: bool | None = None
 
 
 @dataclass
 class PPOUpdate(ClippedUpdate):
     class_name: str = "unilab.rl.adapters.rsl_rl.bootstrap:FinalObservationAwarePPO"
-    learning_rate: float = 3e-3
-    schedule: str = "adaptive"
-    clip_param: float = 0.2
-    entropy_coef: float = 0.0
-    lam: float = 0.8
+    learning_rate: float = 1e-3
+    gamma: float = 0.995
+    lam: float = 0.95
     normalize_advantage_per_mini_batch: bool = False
     share_cnn_encoders: bool = False
     rnd_cfg: dict[str, Any] | None = None
@@ -69,34 +70,30 @@ class PPOUpdate(ClippedUpdate):
 @dataclass
 class APPOUpdate(ClippedUpdate):
     # Gentler than PPO's: rollouts are an update old, and a large step can undo a good policy.
-    learning_rate: float = 2e-3
-    schedule: str = "fixed"
-    clip_param: float = 0.15
-    entropy_coef: float = 0.01
+    learning_rate: float = 4e-4
+    gamma: float = 0.99
     adaptive_kl_factor: float = 1.2
     adaptive_lr_factor: float = 1.1
     tau: float = 1.0
     target_update_freq: int = 1
     vtrace_clip_rho: float = 1.0
-    vtrace_clip_c: float = 0.85
+    vtrace_clip_c: float = 0.95
     enable_compile: bool = False
     use_whole_cycle_cuda_graph: bool | None = None
 
 
 @dataclass
 class ActorCritic(Algo):
-    # Few envs and long rollouts. Episodes of a fixed length run in step, so a short rollout would
-    # hold only their beginnings or only their ends, and the policy would forget the rest.
-    num_envs: int = 24
-    save_interval: int = 50
+    num_envs: int = 16
     actor: Actor = field(default_factory=Actor)
     critic: Critic = field(default_factory=Critic)
 
 
 @dataclass
 class PPO(ActorCritic):
-    max_iterations: int = 40
-    num_steps_per_env: int = 200
+    max_iterations: int = 100
+    save_interval: int = 50
+    num_steps_per_env: int = 128
     obs_groups: dict[str, Any] | None = None
     check_for_nan: bool = True
     torch_compile_mode: str | None = None
@@ -105,19 +102,23 @@ class PPO(ActorCritic):
 
 @dataclass
 class APPO(ActorCritic):
-    max_iterations: int = 50
-    steps_per_env: int = 200
+    max_iterations: int = 200
+    save_interval: int = 100
+    steps_per_env: int = 64
+    actor: Actor = field(default_factory=lambda: Actor(distribution_cfg=Gaussian(init_std=0.7)))
     algorithm: APPOUpdate = field(default_factory=APPOUpdate)
 
 
 @dataclass
 class OffPolicy(Algo):
-    num_envs: int = 32
+    num_envs: int = 16
     save_interval: int = 2000
-    replay_buffer_n: int = 8192
-    learning_starts: int = 20
-    updates_per_step: int = 1
-    policy_frequency: int = 1
+    replay_buffer_n: int = 16384
+    learning_starts: int = 60
+    batch_size: int = 128
+    gamma: float = 0.99
+    updates_per_step: int = 2
+    policy_frequency: int = 2
     target_frequency: int = 1
     policy_before_critic: bool = False
     actor_adapter_modules: list[str] = field(default_factory=list)
@@ -125,9 +126,9 @@ class OffPolicy(Algo):
 
 @dataclass
 class SACParams:
-    alpha_lr: float = 1e-3
-    alpha_init: float = 0.3
-    target_entropy_ratio: float = 1.0
+    alpha_lr: float = 3e-3
+    alpha_init: float = 1.0
+    target_entropy_ratio: float = 0.5
     use_autotune: bool = True
     v_min: float = -500.0
     v_max: float = 500.0
@@ -144,14 +145,12 @@ class SACParams:
 
 @dataclass
 class SAC(OffPolicy):
-    max_iterations: int = 1600
-    batch_size: int = 256
-    gamma: float = 0.98
-    tau: float = 0.1
+    max_iterations: int = 4000
+    tau: float = 0.05
     obs_normalization: bool = True
-    actor_lr: float = 2e-3
-    critic_lr: float = 3e-3
-    actor_hidden_dim: int = 64
+    actor_lr: float = 1e-3
+    critic_lr: float = 2e-3
+    actor_hidden_dim: int = 128
     critic_hidden_dim: int = 128
     num_atoms: int = 51
     use_layer_norm: bool = True
@@ -175,11 +174,11 @@ class FlashSACParams:
     temp_initial_value: float = 0.01
     temp_target_sigma: float = 0.15
     temp_target_entropy: float | None = None
-    learning_rate_init: float = 1e-2
-    learning_rate_peak: float = 1e-2
-    learning_rate_end: float = 3e-4
+    learning_rate_init: float = 5e-3
+    learning_rate_peak: float = 5e-3
+    learning_rate_end: float = 1e-3
     learning_rate_warmup_steps: int = 0
-    learning_rate_decay_steps: int = 2000
+    learning_rate_decay_steps: int = 10000
     n_step: int = 1
     decay_step: int = 0
     replay_min_weight: float = 0.1
@@ -192,10 +191,8 @@ class FlashSACParams:
 
 @dataclass
 class FlashSAC(OffPolicy):
-    max_iterations: int = 1200
-    batch_size: int = 128
-    gamma: float = 0.95
-    tau: float = 0.3
+    max_iterations: int = 3000
+    tau: float = 0.1
     obs_normalization: bool = False
     actor_hidden_dim: int = 32
     critic_hidden_dim: int = 32

@@ -74,7 +74,7 @@ def _differences(algo: str, layers: Sequence[Config]) -> Config:
     keys = [key for key, _ in setting_types(root) if key.startswith(_KEYS_THAT_SHAPE_RESULTS)]
     if not (left_out := [key for key in keys if key not in given]):
         return {}
-    defaults = _keyword_defaults(algo)
+    defaults = {"normalize_value": False} | _keyword_defaults(algo)
     theirs = {key: defaults.get(key.rpartition(".")[2]) for key in left_out}
     if algo == "appo" and not any(key.startswith("algo.critic.") for key in given):
         # With no section of its own, the critic is shaped as the actor.

@@ -64,8 +64,7 @@ def read_settings(source: str | Path | Mapping[str, Any]) -> Source:
     settings = _in_current_layout(settings_in(record), path, has_run=is_old)
     if isinstance(training := settings.get("training"), dict):
         training.pop("log_dir", None)  # That folder is taken.
-    if value_at(settings, "algo.algo") == "sac":
-        settings["algo"].setdefault("scale_rewards", False)  # As before the setting existed.
+    _turn_off_later_features(settings)
     if is_old and (algo := value_at(settings, "algo.algo")) not in schema.ALGORITHMS:
         raise SettingError(f"{path} is of a {algo!r} run, not {', '.join(schema.ALGORITHMS)}")
     return Source(settings, str(path), is_old, path)
@@ -79,7 +78,17 @@ def stored_settings(state: Mapping[str, Any], checkpoint: Path) -> Source | None
         raise SettingError(f"{checkpoint} has damaged settings")
     settings = settings_in(_checked_size(stored, checkpoint))
     settings = _in_current_layout({"algo": settings["algo"]}, checkpoint)
+    _turn_off_later_features(settings)
     return Source(settings, str(checkpoint), record=checkpoint)
+
+
+def _turn_off_later_features(settings: Config) -> None:
+    """A run that was stored before a setting existed goes on without it."""
+    algo = value_at(settings, "algo.algo")
+    if algo == "sac":
+        settings["algo"].setdefault("scale_rewards", False)
+    elif algo in ("ppo", "appo") and isinstance(value_at(settings, "algo.algorithm"), dict):
+        settings["algo"]["algorithm"].setdefault("normalize_value", False)
 
 
 def task_source(composed: Config, name: str) -> Source:

@@ -42,6 +42,14 @@ def settings_for_spaces(cfg: Config, given: Config, env: Any) -> Config:
     return {"algo": algo} if algo else {}
 
 
+def refuse_idle_action_scale(cfg: Config, env: Any) -> None:
+    from unilab.rl.adapters.gymnasium_spaces import actions_of
+
+    spaces = cfg["env"]["action_scale"] is not None and _spaces_of(env, cfg["env"])
+    if spaces and not actions_of(spaces[1], None).needs_scale:
+        raise SettingError("env.action_scale has no effect unless an action has no bound")
+
+
 def _spaces_of(env: Any, overrides: Config) -> tuple[Any, Any] | None:
     import gymnasium as gym
 

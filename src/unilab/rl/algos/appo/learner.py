@@ -21,8 +21,9 @@ from unilab.rl.algos.common.layers import QuickLinear, run_layers
 from unilab.rl.algos.common.learner_base import Learner, LearnerOptionError, require_above
 from unilab.rl.algos.common.optim import FlatAdam, FusedAdam
 from unilab.rl.algos.common.recording import Tensors, on_host
-from unilab.rl.algos.common.state import note_settings
+from unilab.rl.algos.common.state import knows_first_rate, note_settings
 from unilab.rl.runtime.streams import Metrics, read_metrics
+from unilab.rl.runtime.value_scale import head_to_normalize, normalized_values
 
 _LOWEST_RATE, _HIGHEST_RATE = 1e-5, 1e-2
 _QUANTILE_SAMPLE = 8192
@@ -116,6 +117,7 @@ class APPOLearner(Learner):
         vtrace_clip_c: float = 1.0,
         enable_compile: bool | None = False,
         use_whole_cycle_cuda_graph: bool | None = None,
+        normalize_value: bool | None = False,
         **kwargs: Any,
     ) -> None:
         super().__init__(device)
@@ -140,6 +142,7 @@ class APPOLearner(Learner):
         self.vtrace_clip_rho, self.vtrace_clip_c = vtrace_clip_rho, vtrace_clip_c
 
         self.actor, self.critic = actor.to(device), critic.to(device)
+        self.normalize_value = normalize_value
         self.target_actor = copy.deepcopy(self.actor).eval().requires_grad_(False)
         params = dict.fromkeys((*self.actor.parameters(), *self.critic.parameters()))
         self._combined_params = list(params)
@@ -357,23 +360,38 @@ class APPOLearner(Learner):
             raise LearnerOptionError(
                 f"num_mini_batches is {self.num_mini_batches}, but a batch has only {total} steps"
             )
-        epochs = range(self.num_learning_epochs)
-        orders = (torch.randperm(total, device=self.device) for _ in epochs)
-        if self._graphs and (settings := self._graph_settings()) is not None:
-            groups = self.optimizer.param_groups
-            rates = torch.tensor([0.0 if self._adapts_rate else float(g["lr"]) for g in groups])
-            inputs = {**columns, "orders": torch.stack(list(orders)), "learning_rates": rates}
-            metrics = self._graphs.run(self._recordable_epochs, inputs, settings)
-            for group in groups if self._adapts_rate else ():
-                group["lr"] = self._rate
+        if head := self.head_to_normalize():
+            returns, values = columns["returns"], columns["values"]
+            with normalized_values(head, returns, values, self._has_ranks) as scale:
+                scaled = {"returns": returns / scale, "values": values / scale}
+                metrics = self._descend_on(columns | scaled)
         else:
-            metrics = self._run_epochs(columns, orders)
+            metrics = self._descend_on(columns)
         self._update_counter += 1
         if self._update_counter % self.target_update_freq == 0:
             self.update_target_network()
         metrics["Loss/learning_rate"] = self._rate.clone()
         metrics["Policy/mean_std"] = _action_std(self.actor).detach().mean()
         return metrics | batch.get("_appo_process_metrics", {})
+
+    def head_to_normalize(self) -> torch.nn.Linear | None:
+        """The critic's last layer, if updates scale it."""
+        losses = ("_critic_value", "_minibatch_policy_value", "_minibatch_loss_tensors")
+        is_own = any(getattr(type(self), name) is not getattr(APPOLearner, name) for name in losses)
+        return head_to_normalize(self.critic, self.normalize_value, is_own)
+
+    def _descend_on(self, columns: Tensors) -> Tensors:
+        total, epochs = len(columns["obs"]), range(self.num_learning_epochs)
+        orders = (torch.randperm(total, device=self.device) for _ in epochs)
+        if not self._graphs or (settings := self._graph_settings()) is None:
+            return self._run_epochs(columns, orders)
+        groups = self.optimizer.param_groups
+        rates = torch.tensor([0.0 if self._adapts_rate else float(g["lr"]) for g in groups])
+        inputs = {**columns, "orders": torch.stack(list(orders)), "learning_rates": rates}
+        metrics = self._graphs.run(self._recordable_epochs, inputs, settings)
+        for group in groups if self._adapts_rate else ():
+            group["lr"] = self._rate
+        return metrics
 
     def _recordable_epochs(self, inputs: Tensors) -> Tensors:
         *columns, (_, orders), (_, rates) = inputs.items()
@@ -407,7 +425,6 @@ class APPOLearner(Learner):
         super()._restore({"target_actor": state["actor"], **state})
         saved_groups = (state.get("optimizer") or {}).get("param_groups", ())
         for group, saved in zip(self.optimizer.param_groups, saved_groups, strict=False):
-            # Older files do not say what rate they began with, only what it had adapted to.
-            if self._adapts_rate and "configured_lr" not in saved:
+            if self._adapts_rate and not knows_first_rate(saved):
                 group["lr"] = saved["lr"]
         self._rate.fill_(self.optimizer.param_groups[0]["lr"])

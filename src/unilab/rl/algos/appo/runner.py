@@ -8,6 +8,7 @@ from functools import partial
 from typing import Any
 
 from unilab.rl.algos.appo.staging import TensorRolloutStagingPool
+from unilab.rl.algos.common.state import forget_first_rate
 from unilab.rl.contracts.env import EnvFactory
 from unilab.rl.contracts.errors import SettingError
 from unilab.rl.runtime.async_runner import AsyncRunner, Run
@@ -21,6 +22,7 @@ from unilab.rl.runtime.run_folder.run_log import Iteration
 from unilab.rl.runtime.seed import apply_training_seed
 from unilab.rl.runtime.settings import as_plain, positive_int
 from unilab.rl.runtime.streams import Metrics, MetricsReadback
+from unilab.rl.runtime.value_scale import start_at_zero
 
 # The learner and the models are imported late throughout: rsl-rl takes over a second to load,
 # which the learner and its collector can then spend at the same time.
@@ -106,7 +108,9 @@ class APPORunner(AsyncRunner):
         actor, critic = models.build_models(self.rl_cfg, *dims, self.device)
         is_discrete = isinstance(getattr(actor, "distribution", None), CategoricalDistribution)
         learner_cls = discrete.DiscreteAPPOLearner if is_discrete else learner.APPOLearner
-        return learner_cls(actor, critic, device=self.device, **self._algorithm())
+        built = learner_cls(actor, critic, device=self.device, **self._algorithm())
+        start_at_zero(critic, built.head_to_normalize())
+        return built
 
     def _algorithm(self) -> dict[str, Any]:
         """The learner's keywords: the `algorithm:` section, or without one, those beside it."""
@@ -127,8 +131,7 @@ class APPORunner(AsyncRunner):
         """Train for `max_iterations`, numbered on from the checkpoint if there is one."""
         resumed = self._read_checkpoint(self.resume_path)
         if resumed is not None and self.restarts_learning_rate:
-            for group in resumed["optimizer"]["param_groups"]:
-                group["configured_lr"] = None  # Whatever the learner is given is then a new one.
+            forget_first_rate(resumed["optimizer"])
         last = self.completed_iterations + max_iterations
         run = Run(last, save_interval, os.fspath(log_dir), logger_type, resumed)
         dims = (self.obs_dim, self.action_dim, self.critic_dim)

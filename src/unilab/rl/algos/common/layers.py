@@ -13,7 +13,7 @@ from torch.overrides import TorchFunctionMode
 from unilab.rl.algos.common import kernels
 from unilab.rl.contracts.errors import SettingError
 
-_HAS_ONEDNN = torch.backends.mkldnn.is_available() and "AVX" in get_cpu_capability()
+HAS_ONEDNN = torch.backends.mkldnn.is_available() and "AVX" in get_cpu_capability()
 # Below these, a kernel's set-up costs more than it saves.
 _ONEDNN_MIN_PRODUCTS, _ONEDNN_MIN_ROWS, _ONEDNN_MIN_OUTPUTS = 2**23, 128, 8
 # torch gives the convolution of an image up to this size to a slow kernel of its own.
@@ -32,7 +32,7 @@ def _is_eager_cpu(x: Tensor) -> bool:
 def _suits_onednn(x: Tensor, weight: Tensor) -> bool:
     return (
         x.numel() * weight.shape[-2] >= _ONEDNN_MIN_PRODUCTS
-        and _HAS_ONEDNN
+        and HAS_ONEDNN
         and x.dim() == weight.dim()
         and x.shape[-2] >= _ONEDNN_MIN_ROWS
         and x.shape[-2] * x.shape[-1] > _SMALL_IMAGE

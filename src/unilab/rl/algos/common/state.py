@@ -90,6 +90,17 @@ def note_settings(optimizer: torch.optim.Optimizer, *names: str) -> None:
         group.update({_SETTING + name: group[name] for name in names if name in group})
 
 
+def knows_first_rate(saved_group: Mapping[str, Any]) -> bool:
+    """Older files do not say what rate they began with, only what it had adapted to."""
+    return f"{_SETTING}lr" in saved_group
+
+
+def forget_first_rate(saved_optimizer: Mapping[str, Any]) -> None:
+    """Make whatever rate the learner is given count as a new one."""
+    for group in saved_optimizer["param_groups"]:
+        group[f"{_SETTING}lr"] = None
+
+
 def _restore_optimizer(optimizer: torch.optim.Optimizer, saved: Any) -> None:
     # torch would train on the caller's own tensors, and it does not check their shapes.
     saved = snapshot(saved)

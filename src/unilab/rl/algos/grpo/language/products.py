@@ -30,4 +30,4 @@ def quick_products(embeddings: Tensor) -> AbstractContextManager:
 
 
 def _suits(weight: Tensor) -> bool:
-    return layers._HAS_ONEDNN and weight.is_cpu and weight.dtype == torch.float32
+    return layers.HAS_ONEDNN and weight.is_cpu and weight.dtype == torch.float32
