@@ -77,8 +77,8 @@ oracle: setup
 	$(BIN)/python -m tests.golden.oracle $(if $(SEED),--seed $(SEED))
 
 # Run it on an idle machine. `make bench QUICK=1` is shorter, and `TOPICS=codemod` picks some.
-TOPICS ?= codemod records learners appo_run sac_race ppo learning replay commands \
-	snapshot dp_schedule ray_collection grpo_race
+TOPICS ?= codemod records learners appo_run ppo replay commands snapshot dp_schedule \
+	ray_collection grpo_race
 bench: setup
 	$(BIN)/python -m compileall -q src migrate
 	for topic in $(TOPICS); do $(BIN)/python -m benchmarks.$$topic $(if $(QUICK),--quick) || exit; done

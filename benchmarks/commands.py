@@ -9,10 +9,10 @@ import numpy as np
 import torch
 
 from benchmarks import harness
-from benchmarks.learning import UNILAB
 from unilab.rl.logging.events import EventWriter
 from unilab.rl.logging.metric_schema import METRIC_SPECS
 
+UNILAB = [sys.executable, "-m", "unilab.training"]
 TENSORBOARD_READER = """import sys
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 for folder in sys.argv[1:]:
