@@ -91,9 +91,12 @@ class ActorCritic(Algo):
 
 @dataclass
 class PPO(ActorCritic):
-    max_iterations: int = 100
+    max_iterations: int = 85
     save_interval: int = 50
-    num_steps_per_env: int = 128
+    # Few envs and long rollouts. Episodes of a fixed length run in step, so a short rollout would
+    # hold only their beginnings or only their ends, and the policy would forget the rest.
+    num_envs: int = 12
+    num_steps_per_env: int = 200
     obs_groups: dict[str, Any] | None = None
     check_for_nan: bool = True
     torch_compile_mode: str | None = None
