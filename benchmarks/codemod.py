@@ -10,7 +10,6 @@ import sys
 import tempfile
 from collections import Counter
 from collections.abc import Callable, Sequence
-from itertools import islice
 from pathlib import Path
 
 import unilab_migrate
@@ -26,14 +25,15 @@ OLD, NEW = "uni_rl.ipc.dp_launcher", "unilab.rl.runtime.distributed.launcher"
 
 def build_tree(folder: Path, checkouts: list[Path]) -> Path:
     skipped = shutil.ignore_patterns("__pycache__", "*.dist-info", ".git", "bin")
-    lines, fillers = 0, map(harness.install, FILLERS)
-    sources = [*map(harness.install, PROJECTS), *checkouts]
-    while sources:
-        source = sources.pop()
+
+    def add(source: Path) -> int:
         copy = shutil.copytree(source, folder / source.name, symlinks=True, ignore=skipped)
-        lines += sum(path.read_bytes().count(b"\n") for path in copy.rglob("*.py"))
-        if not sources and lines < 0.97 * LINES:
-            sources += islice(fillers, 1)
+        return sum(path.read_bytes().count(b"\n") for path in copy.rglob("*.py"))
+
+    lines = sum(map(add, [*map(harness.install, PROJECTS), *checkouts]))
+    for filler in FILLERS:
+        if lines < 0.97 * LINES:
+            lines += add(harness.install(filler))
     print(f"{lines:,} lines of Python")
     return folder
 

@@ -18,6 +18,7 @@ from unilab_migrate.syntax.mappings import (
     remove_entry,
     remove_lines,
 )
+from unilab_migrate.syntax.source import spliced
 
 _COMMENT = re.compile(r""""[^"\n]*"|'[^'\n]*'|(#.*)""")
 _RELATIVE = re.compile(r"\$\{(?:[\w.]+:)?(\.+)")
@@ -33,12 +34,10 @@ class Copy:
     patches: list[Edit] = field(default_factory=list)
 
     def text(self, span: Span) -> str:
-        text, (start, end) = self.entry.owner.fragment.text, span
-        pieces = []
-        for edit in sorted(edit for edit in self.patches if span[0] <= edit.start <= end):
-            pieces += [text[start : edit.start], edit.text]
-            start = edit.end
-        return "".join([*pieces, text[start:end]]).rstrip("\n")
+        start, end = span
+        inside = sorted(edit for edit in self.patches if start <= edit.start <= end)
+        shifted = ((edit.start - start, edit.end - start, edit.text) for edit in inside)
+        return spliced(self.entry.owner.fragment.text[start:end], shifted).rstrip("\n")
 
     def block(self, margin: str) -> str:
         """Its lines, comments included, at another indentation."""

@@ -13,7 +13,7 @@ from unilab_migrate.analysis.python.member_uses import Use
 from unilab_migrate.analysis.python.values import Definition, Value
 from unilab_migrate.dotted import is_class_name, root
 from unilab_migrate.operations.migration import Migration
-from unilab_migrate.syntax.nodes import called_name, enclosing
+from unilab_migrate.syntax.nodes import called_name, enclosing, is_stored
 from unilab_migrate.syntax.python import PythonFragment
 
 _NAME_AND_BASES = rb"\([^(),]*,\s*\(([^()]*)"
@@ -48,9 +48,7 @@ class Lineage(NamedTuple):
         return {ast.Store, ast.Load} <= {type(use.ctx) for use in uses}
 
     def sets(self, attribute: str) -> bool:
-        return any(
-            isinstance(getattr(n, "ctx", None), ast.Store) for n in self._mentions(attribute)
-        )
+        return any(map(is_stored, self._mentions(attribute)))
 
     def reads(self, member: str) -> bool:
         """Whether one of the project's classes takes `member` from itself."""

@@ -66,6 +66,10 @@ def through_partial(call: ast.Call) -> ast.expr:
     return call.args[0] if called_name(call) == "partial" and call.args else call.func
 
 
+def is_stored(node: ast.AST | None) -> bool:
+    return isinstance(getattr(node, "ctx", None), ast.Store)
+
+
 def text_of(node: ast.AST | None) -> str | None:
     return node.value if isinstance(node, ast.Constant) and isinstance(node.value, str) else None
 

@@ -5,11 +5,11 @@ from __future__ import annotations
 import codecs
 import io
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from itertools import islice
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, AnyStr
 
 from unilab_migrate.syntax.search import search_for
 
@@ -182,9 +182,11 @@ class SourceFile:
         return text, encoding
 
 
-def spliced(data: bytes, splices: Sequence[Splice]) -> bytes:
-    pieces, position = [], 0
+def spliced(data: AnyStr, splices: Iterable[tuple[int, int, AnyStr]]) -> AnyStr:
+    pieces: list[AnyStr] = []
+    position = 0
     for start, end, new in splices:
         pieces += [data[position:start], new]
         position = end
-    return b"".join([*pieces, data[position:]])
+    pieces.append(data[position:])
+    return data[:0].join(pieces)

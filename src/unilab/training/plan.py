@@ -6,9 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from unilab.rl.contracts.errors import SettingError
-from unilab.rl.runtime.checkpoint import (
-    load_checkpoint,
-)
+from unilab.rl.runtime.checkpoint import load_checkpoint
 from unilab.rl.runtime.distributed.context import current_dp_rank
 from unilab.training import envs, run_folder
 from unilab.training.config import effect, schema
@@ -16,19 +14,11 @@ from unilab.training.config import grpo as grpo_settings
 from unilab.training.config.algorithm import choose_algorithm
 from unilab.training.config.budgets import lift_iteration_limit
 from unilab.training.config.grpo import Function, Request
-from unilab.training.config.merge import (
-    Config,
-    load_config,
-    merged,
-    value_at,
-)
+from unilab.training.config.merge import Config, load_config, merged, value_at
 from unilab.training.config.record import hide_variables
 from unilab.training.config.resume import changed_settings, settings_before, without_a_record
 from unilab.training.config.script_defaults import script_defaults
-from unilab.training.config.sources import (
-    key_of,
-    read_settings,
-)
+from unilab.training.config.sources import key_of, read_settings
 from unilab.training.config.spaces import refuse_idle_action_scale, settings_for_spaces
 from unilab.training.config.stack import Stack, source_of_run, stack_sources
 
@@ -96,6 +86,8 @@ def plan_run(
     before = [] if state is None else settings_before(algo, state, stack.resumed)
     layers = _layers(algo, stack, before, checkpoint, env_object)
     cfg = load_config(algo, layers)
+    if algo == "appo":
+        effect.refuse_ppos_models(cfg)
     if not checkpoint and (implied := _settings_for_env(algo, cfg, layers, env_object)):
         layers.insert(0, implied)
         cfg = load_config(algo, layers)
@@ -130,8 +122,6 @@ def _settings_for_env(algo: str, cfg: Config, layers: list[Config], env_object: 
     """What a Gymnasium env's spaces imply for a new run's models."""
     if algo not in ("ppo", "appo") or not (named := _gymnasium_env(cfg, env_object)):
         return {}
-    if algo == "appo":
-        effect.refuse_ppos_models(cfg)
     return settings_for_spaces(cfg, merged(layers), named)
 
 
@@ -147,8 +137,6 @@ def _finish(algo: str, cfg: Config, needs_env: bool) -> None:
     cfg["algo"]["algo"] = algo
     if algo == "grpo":
         grpo_settings.complete(cfg, schema.GRPOTraining())
-    if algo == "appo":
-        effect.refuse_ppos_models(cfg)
     if needs_env or cfg["training"]["task_name"]:
         effect.check_env(cfg)
 

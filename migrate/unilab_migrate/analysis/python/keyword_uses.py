@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from unilab_migrate.analysis.python.accesses import access_named_by, dict_of
 from unilab_migrate.analysis.python.structure import function_of, spells, takes, user_of
-from unilab_migrate.syntax.nodes import assigned_value, called_name, through_partial
+from unilab_migrate.syntax.nodes import assigned_value, called_name, is_stored, through_partial
 from unilab_migrate.syntax.python import PythonFragment
 
 if TYPE_CHECKING:
@@ -26,7 +26,7 @@ def passed_on_to(
     if isinstance(node, ast.Attribute) or not spells(node, name):
         return
     access = access_named_by(code, node)
-    if access and not _is_write(access.node):
+    if access and not (is_stored(access.node) or called_name(access.node) == "setdefault"):
         return
     dicts = [(code, holder)] if (holder := dict_of(code, node)) else []
     call = code.parent_of(node)
@@ -62,8 +62,7 @@ def collected_in(
     tracer: Tracer, code: PythonFragment, call: ast.AST | None, name: str
 ) -> Iterator[tuple[PythonFragment, ast.expr]]:
     """The `**kwargs` of the project's functions that a keyword of this call lands in."""
-    callees = tracer.functions(code, through_partial(call)) if isinstance(call, ast.Call) else []
-    for function in callees:
+    for function in tracer.callees(code, call):
         scopes, rest = function.code.scopes, vars(function.node)["args"].kwarg
         if rest and not takes(function.node, name):
             uses = scopes.uses(rest.arg, scopes.inside(function.node))
@@ -76,14 +75,8 @@ def was_taken(tracer: Tracer, place: Place, name: str) -> bool:
     return any(_is_declared(tracer, code, call, name) for code, call in unpacking)
 
 
-def _is_write(access: ast.expr) -> bool:
-    return (
-        isinstance(getattr(access, "ctx", None), ast.Store) or called_name(access) == "setdefault"
-    )
-
-
 def _is_declared(tracer: Tracer, code: PythonFragment, call: ast.Call, name: str) -> bool:
-    return any(takes(each.node, name) for each in tracer.functions(code, through_partial(call)))
+    return any(takes(each.node, name) for each in tracer.callees(code, call))
 
 
 def _handed_to(tracer: Tracer, code: PythonFragment, call: ast.Call, name: str) -> Iterator[Callee]:

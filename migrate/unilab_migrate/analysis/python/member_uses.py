@@ -122,11 +122,6 @@ class MemberUses:
             return None
         return Use("member", code, node, self.tracer.classes.instance(v.Definition(code, cls)), cls)
 
-    def _functions(self, code: PythonFragment, call: ast.AST | None) -> list[v.Definition]:
-        return (
-            self.tracer.functions(code, through_partial(call)) if isinstance(call, ast.Call) else []
-        )
-
     def _string(self, code: PythonFragment, node: ast.AST) -> Use | None:
         """`node` is the name, or a variable that holds it."""
         parent = code.parent_of(node)
@@ -168,7 +163,7 @@ class MemberUses:
                 made = self._value(code, callee.value) | constructed(
                     self.tracer, code, callee.value
                 )
-            case ast.Attribute(attr="update") if not self._functions(code, call):
+            case ast.Attribute(attr="update") if not self.tracer.callees(code, call):
                 return self._on("item", code, node, callee.value)
         return Use("argument" if made else "keyword", code, node, made, callee)
 
@@ -235,7 +230,9 @@ class MemberUses:
                 yield from self._set_one_by_one(there, node)
             elif use := self._as_fields(there, node, node):
                 # The trail goes on inside a function of the project, so there is no need to guess.
-                yield from () if use.kind == "keyword" and self._functions(there, call) else [use]
+                goes_on = use.kind == "keyword" and self.tracer.callees(there, call)
+                if not goes_on:
+                    yield use
 
     def _set_one_by_one(self, code: PythonFragment, fields: ast.AST) -> Iterator[Use]:
         """`for name, value in fields.items(): setattr(x, name, value)`."""

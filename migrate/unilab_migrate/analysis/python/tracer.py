@@ -18,7 +18,7 @@ from unilab_migrate.analysis.python.variables import Variables
 from unilab_migrate.dotted import leaf
 from unilab_migrate.engine.project import Project
 from unilab_migrate.syntax.fragment import Fragment
-from unilab_migrate.syntax.nodes import last_name, text_of
+from unilab_migrate.syntax.nodes import last_name, text_of, through_partial
 from unilab_migrate.syntax.python import PythonFragment, python_in
 
 
@@ -44,6 +44,10 @@ class Tracer:
         """The project's functions, not its classes, that an expression may be."""
         found = (each for each in self.value(code, callee) if isinstance(each, v.Definition))
         return [each for each in found if not isinstance(each.node, ast.ClassDef)]
+
+    def callees(self, code: PythonFragment, call: ast.AST | None) -> list[v.Definition]:
+        """The project's functions that a node calls, or binds with `partial`, if it is a call."""
+        return self.functions(code, through_partial(call)) if isinstance(call, ast.Call) else []
 
     def paths(self, code: PythonFragment, node: ast.expr) -> list[str]:
         """The dotted paths of the modules, or names from outside, that an expression may be."""

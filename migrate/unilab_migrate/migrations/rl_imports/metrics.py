@@ -6,7 +6,7 @@ import re
 from unilab_migrate.names import read_table
 from unilab_migrate.operations.migration import Migration
 from unilab_migrate.operations.receivers import Receivers
-from unilab_migrate.syntax.nodes import assigned_value, called_name, last_name, text_of
+from unilab_migrate.syntax.nodes import assigned_value, called_name, is_stored, last_name, text_of
 from unilab_migrate.syntax.python import PythonFragment
 
 #: Each old key, and today's tag, if the learners still report it.
@@ -59,8 +59,7 @@ def _is_own(code: PythonFragment, key: str) -> bool:
     """Whether the code puts this key into a dict, other than to pass on what it read there."""
     for node in code.near(key):
         holder = code.parent_of(node)
-        is_stored = isinstance(getattr(holder, "ctx", None), ast.Store)
-        is_key = text_of(node) == key and (is_stored or isinstance(holder, ast.Dict))
+        is_key = text_of(node) == key and (is_stored(holder) or isinstance(holder, ast.Dict))
         is_key |= isinstance(node, ast.keyword) and called_name(holder) in ("dict", "update")
         if is_key and code.text[slice(*code.line_span(code.span(node)[0]))].count(key) == 1:
             return True

@@ -9,7 +9,14 @@ from unilab_migrate.names import NEW_PACKAGE, OLD_PACKAGE
 from unilab_migrate.operations.move import paths
 from unilab_migrate.operations.move.strings import LOGGERS, Strings
 from unilab_migrate.syntax.excerpt import Edit
-from unilab_migrate.syntax.nodes import ancestors, called_name, enclosing, last_name, text_of
+from unilab_migrate.syntax.nodes import (
+    ancestors,
+    called_name,
+    enclosing,
+    is_stored,
+    last_name,
+    text_of,
+)
 from unilab_migrate.syntax.python import PythonFragment
 
 _OLD_NAME = re.compile(r"[uU](?:(?i:ni[-_]rl|nilab[-_]+rl)|nilab\.rl)")
@@ -44,8 +51,8 @@ class RlStrings(Strings):
         """Report the lost setting as a dict's key, an attribute that is set, or a field."""
         holder = self._code.parent_of(node)
         if text_of(node) == TIMEOUT_KEY:
-            is_set = isinstance(holder, ast.Dict) or _is_stored(holder)
-        elif _is_stored(node) and self._code.source(node).endswith(f"training.{TIMEOUT_KEY}"):
+            is_set = isinstance(holder, ast.Dict) or is_stored(holder)
+        elif is_stored(node) and self._code.source(node).endswith(f"training.{TIMEOUT_KEY}"):
             is_set = True
         else:
             is_set = getattr(node, "id", "") == TIMEOUT_KEY and isinstance(holder, ast.AnnAssign)
@@ -151,7 +158,3 @@ def _is_tested(code: PythonFragment, node: ast.AST, follows: int) -> bool:
             reads = (use for use in uses if isinstance(use.ctx, ast.Load))
             return follows > 0 and any(_is_tested(code, use, follows - 1) for use in reads)
     return False
-
-
-def _is_stored(node: ast.AST | None) -> bool:
-    return isinstance(getattr(node, "ctx", None), ast.Store)

@@ -50,6 +50,7 @@ def train(job: Job, summary: dict[str, Any]) -> None:
             stack.callback(_close, job, env)
             attach_nan_guard(env, job.nan_guard)
             runner = _build_runner(algo, env, str(job.folder), job.device, _stall_limit(job))
+            _normalize_values(runner, algo["algorithm"]["normalize_value"])
             job.attach_to(runner)
             runner.checkpoint_entries[ENV_KEY] = describe_env(env)
             runner.stall_timeout_s = training["stall_timeout_s"]
@@ -125,18 +126,16 @@ def _build_runner(
     critic = "critic" if "critic" in env.obs_groups_spec else "policy"
     cfg["obs_groups"] = {"actor": ["policy"], "critic": [critic]} | (cfg["obs_groups"] or {})
     _check_rsl_rl_can(cfg)
-    normalizes = cfg["algorithm"].pop("normalize_value")
+    del cfg["algorithm"]["normalize_value"]  # `train` applies it, around the algorithm.
     cfg["save_interval"] = cfg["save_interval"] or cfg["max_iterations"]
     with during_reset:
         wrapped = runtime.wrapper_cls(env, device=device)
     wrapped.keeps_bytes = all(is_image_model({"algo": cfg}, role) for role in ("actor", "critic"))
     try:
         with redirect_stdout(io.StringIO()):  # rsl-rl prints both networks.
-            runner = runner_cls(wrapped, cfg, log_dir, device)
+            return runner_cls(wrapped, cfg, log_dir, device)
     except (ImportError, AttributeError, LookupError, TypeError, ValueError) as error:
         raise SettingError(f"PPO cannot be built from the algo: section: {error}") from error
-    _normalize_values(runner, normalizes)
-    return runner
 
 
 def _normalize_values(runner: Any, wanted: bool | None) -> None:

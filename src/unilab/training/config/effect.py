@@ -59,10 +59,10 @@ def refuse_idle_settings(cfg: Config, typed: Config, own_keys: Collection[str]) 
     words = {key for key, _ in leaves(typed)}
     for key in sorted(known.keys() & (words | {k for k in own_keys if k.startswith("algo.")})):
         name, value = key.rpartition(".")[2], value_at(cfg, key)
-        harmless = [1] if name.endswith("_frequency") else []
-        if not (harmless and key in words):
-            harmless.append(value_at(defaults, key))
-        if not value or value in harmless:
+        # Typed, a frequency is meant to act even at its default. At 1 it skips nothing.
+        is_frequency = name.endswith("_frequency")
+        is_default = value == value_at(defaults, key) and not (is_frequency and key in words)
+        if not value or is_default or (is_frequency and value == 1):
             continue
         for names, other, wanted in _NEEDS:
             is_off_for_this_run = other in words and key not in words

@@ -377,6 +377,7 @@ class APPOLearner(Learner):
     def head_to_normalize(self) -> torch.nn.Linear | None:
         """The critic's last layer, if updates scale it."""
         losses = ("_critic_value", "_minibatch_policy_value", "_minibatch_loss_tensors")
+        # Not `_overrides`, which would take a compiled loss for a user's.
         is_own = any(getattr(type(self), name) is not getattr(APPOLearner, name) for name in losses)
         return head_to_normalize(self.critic, self.normalize_value, is_own)
 
