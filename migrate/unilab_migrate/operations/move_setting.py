@@ -4,18 +4,20 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, field
+from functools import cache
 from typing import TYPE_CHECKING, cast
 
+from unilab_migrate.analysis.config.mentions import Mention, reads_of_section
 from unilab_migrate.analysis.config.reader import Reader
 from unilab_migrate.analysis.config.schema import PLACEHOLDER, OldKey, Schema
 from unilab_migrate.analysis.config.settings import Context, Site
-from unilab_migrate.dotted import is_within, parent
+from unilab_migrate.dotted import is_within, leaf, parent
 from unilab_migrate.operations.findings import untraced
 from unilab_migrate.operations.setting_edits import Fates, Move, edits_for
-from unilab_migrate.syntax.mappings import ByHand
+from unilab_migrate.syntax.kinds import DOCS
+from unilab_migrate.syntax.mappings import ByHand, Entry
 
 if TYPE_CHECKING:
-    from unilab_migrate.analysis.config.mentions import Mention
     from unilab_migrate.engine.rule import Rule
     from unilab_migrate.syntax.excerpt import Edit
     from unilab_migrate.syntax.fragment import Fragment
@@ -46,7 +48,7 @@ class MoveSettings:
         mentions = self.reader.finish()
         sites = [site for site in self.index.old_sites if self.is_ours(site)]
         sites.sort(key=lambda site: (site.fragment.file.name, site.fragment.position(site.offset)))
-        self.apply(sites)
+        self.report_emptied(self.apply(sites))
         for mention in filter(self.is_ours, mentions):
             self.handle_mention(mention)
 
@@ -106,6 +108,37 @@ class MoveSettings:
     def report_mention(self, mention: Mention) -> None:
         report = self.rule.note if mention.is_prose else self.rule.manual
         report(mention.fragment, mention.offset, self._untraced(mention.old))
+
+    def report_emptied(self, edited: list[Site]) -> None:
+        """Report the reads of each section that loses the last setting which a file gave it."""
+        for section, source in self._emptied(edited).items():
+            message = (
+                f"{section} is left with no setting in {source}, and is read here: read what it "
+                "held by the new keys, unless another config fills it."
+            )
+            for file in self.rule.project.containing(leaf(section)):
+                is_read = file.editable and file.kind not in DOCS
+                for fragment in file.fragments() if is_read else ():
+                    for offset in reads_of_section(self.schema, fragment, section):
+                        self.rule.manual(fragment, offset, message)
+
+    def _emptied(self, edited: list[Site]) -> dict[str, str]:
+        """The name of a file for each such section."""
+        olds = {s.entry: self.key_of(s).old for s in edited if s.entry and not s.fragment.in_docs}
+        arrivals = [self.schema.moves[old] or "" for old in olds.values()]
+
+        @cache
+        def is_gone(entry: Entry) -> bool:
+            inner = entry.mapping.entries if entry.mapping and not entry.mapping.merged else []
+            return entry in olds or (bool(inner) and all(map(is_gone, inner)))
+
+        found: dict[str, str] = {}
+        for entry, key in olds.items():
+            while (holder := entry.owner.holder) and is_gone(holder):
+                entry, key = holder, ".".join(key.split(".")[: -1 - entry.name.count(".")])
+                if key and not any(is_within(new, key) for new in arrivals):
+                    found.setdefault(key, entry.owner.fragment.file.name)
+        return found
 
     def apply(self, sites: list[Site]) -> list[Site]:
         """Edit or report each site. Returns those that were edited."""

@@ -15,6 +15,10 @@ _STEP = r"""(?:["'][\])])?(?:\.|\[["']|\.get\(["'])"""
 _COMPUTED = r"""(?<!\$)(?:\$?\{[\w,]*\}|\$\w+|%s|\+ *f?["']|\[[a-z_]+\])\.\Z"""
 _OPENS = r"""\\?["']?[:=] *(?:["']?\{|\\n)"""
 _BEFORE_OVERRIDE = r"""(?:\A|[\s"'`(\[,])(?:\+\+?|(~))?"""
+#: The variable that holds a whole config, whatever it is called.
+_COMPOSED = re.compile(
+    r"hydra\.main\([^@]*?def \w+\(\s*(\w+)|\b(\w+) = [\w.]*(?:compose|Conf\.load)\("
+)
 _LINE_LIKE_YAML = re.compile(r" *(?:[\w.@/ -]+:(?: .*)?|- .*|#.*)?")
 
 
@@ -72,6 +76,25 @@ def _mentions_of(schema: Schema, fragment: Fragment, old: str) -> Iterator[Menti
             is_plain = bool(override and (is_set or override[1])) or before.endswith(f"${{{above}.")
             is_prose = is_text and not is_set and (fragment.in_docs or offset in sentences)
             yield Mention(fragment, offset, old, is_prose, is_plain and is_text)
+
+
+def reads_of_section(schema: Schema, fragment: Fragment, section: str) -> Iterator[int]:
+    """Where a section is read or removed as a whole, or for a key that is not an old one."""
+    text, dotted = fragment.text, re.escape(section)
+    pattern = rf"~{dotted}(?![\w.])"
+    if fragment.language == "yaml":
+        pattern += rf"""|\$\{{(?:[\w.]+: *["']?)?(?:{dotted}|\.+{leaf(section)})(?![\w.])"""
+    elif fragment.language == "python":
+        composed = (given or assigned for given, assigned in _COMPOSED.findall(text))
+        config = "|".join([r"\w*(?i:cfg|conf|config|hparams)", *composed])
+        steps = section.replace(".", _STEP)
+        old_key = rf"{_STEP}(?:{'|'.join(schema.words)})\b"
+        pattern = rf"""\b(?:{config})(?:{_STEP}|, *["']){steps}\b(?!{old_key})"""
+    for hit in re.finditer(pattern, text):
+        before = text[fragment.line_span(hit.start())[0] : hit.start()]
+        is_inert = fragment.in_comment(hit.start()) or _is_import(fragment, before)
+        if not (is_inert or fragment.covered(hit.start())):
+            yield hit.start()
 
 
 def _is_import(fragment: Fragment, before: str) -> bool:

@@ -21,6 +21,7 @@ from unilab_migrate.analysis.python.structure import (
     user_of,
 )
 from unilab_migrate.analysis.python.variables import ADDS_MANY, ADDS_ONE
+from unilab_migrate.syntax.kinds import DOCS
 from unilab_migrate.syntax.nodes import (
     FUNCTIONS,
     bound_name,
@@ -73,7 +74,7 @@ class ForwardFlow:
         self._places = cache(self._follow)
         self._namesakes = cache(self._find_namesakes)
         self._key_of_value = cache(lambda whole: dict(zip(whole.values, whole.keys, strict=True)))
-        self._importers = cache(self._find_importers)
+        self.importers = cache(self._find_importers)
 
     def places(self, code: PythonFragment, node: ast.AST) -> tuple[Place, ...]:
         """Where the value goes, nearest first. A variable stands for all of its uses."""
@@ -171,7 +172,7 @@ class ForwardFlow:
         """The imports, attributes and star-imported variables that may mean `name` of `home`."""
         word = name.encode()
         taken = re.compile(rb"(?:import\b[\w\s,(]{1,2000}?\b|\.)%b\b|import \*" % word)
-        files = (f for f in self._importers(home) if word in f.data and taken.search(f.data))
+        files = (f for f in self.importers(home) if word in f.data and taken.search(f.data))
         fragments = [home] if f".{name}" in home.text else []
         fragments += [code for file in islice(files, MAX_PLACES) for code in python_in(file)]
         found: list[_Namesake] = []
@@ -192,7 +193,7 @@ class ForwardFlow:
         packages = [f for f in (home.file, *files) if f.name.endswith("__init__.py")]
         if packages:
             files = [*files, *containing("from . ", *{module_parts(f)[-1] for f in packages})]
-        programs = (file for file in files if file.kind in ("python", "notebook"))
+        programs = (file for file in files if _may_hold_python(file))
         return [file for file in dict.fromkeys(programs) if file is not home.file]
 
     def _returned(self, place: Place) -> Iterator[Place]:
@@ -208,7 +209,7 @@ class ForwardFlow:
             given = place.taken(None)[0] if is_yielded else place
             takers = (e for e in home.near(node.name) if getattr(e, "arg", None) == node.name)
             yield from self._stored(map(given.at, takers))
-        for code, call in self.tracer.parameters.sure_calls_to(v.Definition(home, node)):
+        for code, call in self.tracer.callers.sure_calls_to(v.Definition(home, node)):
             yield place.at(call, code)
 
     def _given(self, place: Place, call: ast.Call) -> Iterator[Place]:
@@ -236,6 +237,12 @@ class ForwardFlow:
             yield row.under(call.args.index(place.node)) if len(call.args) > 1 else row
         elif name == "parametrize" and call.args:
             yield from self._stored(_parametrized(place, call))
+
+
+def _may_hold_python(file: SourceFile) -> bool:
+    return file.kind in ("python", "notebook") or (
+        file.kind not in DOCS and b"import " in file.data
+    )
 
 
 def _key(node: ast.AST) -> Key:

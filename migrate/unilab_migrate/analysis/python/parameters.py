@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Iterator
-from functools import cache
 from typing import TYPE_CHECKING
 
 from unilab_migrate.analysis.python import values as v
@@ -19,19 +18,17 @@ from unilab_migrate.analysis.python.structure import (
 )
 from unilab_migrate.analysis.python.values import UNKNOWN, Value
 from unilab_migrate.syntax.nodes import FUNCTIONS, called_name
-from unilab_migrate.syntax.python import PythonFragment, python_in
+from unilab_migrate.syntax.python import PythonFragment
 
 if TYPE_CHECKING:
     from unilab_migrate.analysis.python.tracer import Tracer
 
 KEYED = ("sorted", "min", "max", "groupby")
-MAX_CALLER_FILES = 12
 
 
 class Parameters:
     def __init__(self, tracer: Tracer) -> None:
         self.tracer = tracer
-        self._calls_to = cache(lambda function: list(self._references(function)))
 
     def value(self, code: PythonFragment, parameter: ast.arg) -> Value:
         function = code.parent_of(code.parent_of(parameter) or parameter)
@@ -87,12 +84,12 @@ class Parameters:
     def _passed(self, function: v.Definition, parameter: ast.arg, place: int) -> Value:
         tracer, found = self.tracer, v.NOTHING
         default = defaults(vars(function.node)["args"]).get(parameter)
-        for code, call in self._calls_to(function):
+        for code, call in tracer.callers.references(function):
             if call is None or any(isinstance(each, ast.Starred) for each in call.args):
                 found |= UNKNOWN
                 continue
             callees = tracer.value(code, call.func)
-            if function.name != "__init__" and function not in callees:
+            if not tracer.callers.may_run(function, callees):
                 found |= callees & UNKNOWN
             elif given := _given(call, parameter.arg, place + self._selves(function, code, call)):
                 found |= tracer.either(code, given)
@@ -100,8 +97,11 @@ class Parameters:
                 found |= tracer.value(function.code, default)
             else:
                 found |= UNKNOWN
-        is_doubtful = tracer.holds_record(found) and self._has_unnamed_callers(function)
-        return found | UNKNOWN if is_doubtful else found
+        if not is_informative(found) or v.UNTRACED in found:
+            return found
+        # Most methods of a library's subclass are no overrides, so that doubt only stops an edit.
+        is_doubtful = tracer.holds_record(found) and tracer.callers.may_be_called_back(function)
+        return found | UNKNOWN if is_doubtful or tracer.callers.escapes(function) else found
 
     def _selves(self, function: v.Definition, code: PythonFragment, call: ast.Call) -> int:
         """1 if the call passes `self` as an argument, as `Base.method(self, x)` does."""
@@ -110,13 +110,6 @@ class Parameters:
             return 0
         owner = getattr(call.func, "value", None) if called_name(call) == function.name else None
         return int(owner is not None and any(map(is_class, self.tracer.value(code, owner))))
-
-    def _has_unnamed_callers(self, function: v.Definition) -> bool:
-        """Python calls a special method by itself, and a subclass calls the constructor."""
-        owner = function.code.parent_of(function.node)
-        if function.name == "__init__" and isinstance(owner, ast.ClassDef):
-            return bool(self.tracer.classes.subclasses(v.Definition(function.code, owner)))
-        return function.name.startswith("__") and function.name.endswith("__")
 
     def arguments_for(
         self, home: PythonFragment, parameter: ast.arg
@@ -127,39 +120,8 @@ class Parameters:
             return
         function, listed = v.Definition(home, node), by_position(home, node)
         place = listed.index(parameter) if parameter in listed else None
-        for code, call in self.sure_calls_to(function):
+        for code, call in self.tracer.callers.sure_calls_to(function):
             yield from ((code, each) for each in _given(call, parameter.arg, place))
-
-    def sure_calls_to(self, function: v.Definition) -> Iterator[tuple[PythonFragment, ast.Call]]:
-        """Those whose callee is traced to the function, and not only named like it."""
-        for code, call in self._calls_to(function):
-            if call and function in self.tracer.value(code, call.func):
-                yield code, call
-
-    def _references(
-        self, function: v.Definition
-    ) -> Iterator[tuple[PythonFragment, ast.Call | None]]:
-        """The calls that may be to this function; None for each use that is not a call."""
-        home, name = function.code, function.name
-        owner = home.parent_of(function.node)
-        if name == "__init__" and isinstance(owner, ast.ClassDef):
-            name = owner.name
-        fragments = [home]
-        if not isinstance(owner, FUNCTIONS) and not name.startswith("_"):
-            users = self.tracer.project.containing(home.file.path.stem)
-            users = [file for file in users if file.kind == "python" and file is not home.file]
-            files = [file for file in users if f"{name}(".encode() in file.data]
-            if len(files) > MAX_CALLER_FILES:
-                yield home, None
-            else:
-                fragments += [code for file in files for code in python_in(file)]
-        for code in fragments:
-            for node in code.scopes.spelled(name):
-                call = code.parent_of(node)
-                if isinstance(call, ast.Call) and call.func is node:
-                    yield code, call
-                elif name == function.name:
-                    yield code, None
 
 
 def by_position(code: PythonFragment, function: Function) -> list[ast.arg]:

@@ -6,6 +6,7 @@ from functools import cache
 from unilab_migrate.analysis.python import calls
 from unilab_migrate.analysis.python import values as v
 from unilab_migrate.analysis.python.annotations import instance_of
+from unilab_migrate.analysis.python.callers import Callers
 from unilab_migrate.analysis.python.classes import Classes
 from unilab_migrate.analysis.python.flow import Flow
 from unilab_migrate.analysis.python.forward_flow import ForwardFlow
@@ -28,6 +29,7 @@ class Tracer:
         self.project, self._modules = project, modules
         self.variables = Variables(self)
         self.classes = Classes(self)
+        self.callers = Callers(self)
         self.parameters = Parameters(self)
         self.forward = ForwardFlow(self)
         self.flow = cache(Flow)

@@ -60,6 +60,9 @@ class ReplayMoves(MoveSettings):
         if not self._old_release(mention.fragment).answer:
             self.report_mention(mention)
 
+    def report_emptied(self, edited: list[Site]) -> None:
+        """verl's own configs fill `actor` and `ref`."""
+
     def apply(self, sites: list[Site]) -> list[Site]:
         free: list[Site] = []
         held_back: dict[tuple[Sighting, ...], list[Site]] = {}

@@ -1,0 +1,201 @@
+"""Who calls a function, and whether it escapes to callers that cannot be seen."""
+
+from __future__ import annotations
+
+import ast
+import re
+from collections.abc import Iterator
+from functools import cache, cached_property
+from typing import TYPE_CHECKING
+
+from unilab_migrate.analysis.python import values as v
+from unilab_migrate.analysis.python.accesses import reflected
+from unilab_migrate.analysis.python.annotations import words
+from unilab_migrate.analysis.python.modules import module_parts
+from unilab_migrate.analysis.python.structure import decorators, user_of
+from unilab_migrate.analysis.python.values import Definition
+from unilab_migrate.dotted import root
+from unilab_migrate.syntax.kinds import DOCS
+from unilab_migrate.syntax.nodes import FUNCTIONS, ancestors, called_name
+from unilab_migrate.syntax.python import PythonFragment, python_in
+
+if TYPE_CHECKING:
+    from unilab_migrate.analysis.python.tracer import Tracer
+
+MAX_CALLER_FILES = 12
+#: Any other decorator may keep the function, as a registry does, or change its arguments.
+_PLAIN_DECORATORS = words("""
+    staticmethod classmethod abstractmethod override final cache lru_cache contextmanager
+    asynccontextmanager dataclass total_ordering no_grad inference_mode
+""")
+_PLAIN_BASES = ("builtins", "abc", "typing", "enum")
+#: These call no method of what they are given, other than special ones.
+_ONLY_LOOK = words("""
+    print repr str len id type super isinstance issubclass hasattr setattr cast copy deepcopy
+    replace asdict append extend
+""")
+_OWN_CLASS = ("cls", "type(self)", "self.__class__")
+# The second group is empty where the string is only the start of the name.
+_LOOKUP = re.compile(rb"""(?:getattr\([^,\n]*,|methodcaller\()\s*f?["'](\w+)(["']\s*[,)])?""")
+
+#: A call that may be to a function. None stands for a use that is no call.
+Reference = tuple[PythonFragment, ast.Call | None]
+
+
+class Callers:
+    def __init__(self, tracer: Tracer) -> None:
+        self.tracer = tracer
+        self.references = cache(lambda function: list(self._references(function)))
+        self._is_named_in_text = cache(self._find_in_text)
+
+    def sure_calls_to(self, function: Definition) -> Iterator[tuple[PythonFragment, ast.Call]]:
+        """Those whose callee is traced to the function, and not only named like it."""
+        for code, call in self.references(function):
+            if call and function in self.tracer.value(code, call.func):
+                yield code, call
+
+    def may_run(self, function: Definition, callees: v.Value) -> bool:
+        """Whether a call of these runs the function, as itself or as an override."""
+        cls, classes = _class_of(function), self.tracer.classes
+        if function in callees or function.name == "__init__":
+            return True
+        if cls is None:
+            return False
+        owners = filter(None, (_class_of(e) for e in callees if isinstance(e, Definition)))
+        return any(each in classes.lineage(cls) or classes.is_protocol(each) for each in owners)
+
+    def escapes(self, function: Definition) -> bool:
+        """Whether a decorator, a lookup by name or Python itself may call it."""
+        name, cls, home = function.name, _class_of(function), function.code
+        if any(decorators(each.node) - _PLAIN_DECORATORS for each in (function, cls) if each):
+            return True
+        if cls and name == "__init__":
+            return bool(self.tracer.classes.subclasses(cls)) or self._is_named_in_text(cls)
+        if isinstance(home.parent_of(function.node), FUNCTIONS):
+            return False
+        is_special = name.startswith("__") and name.endswith("__")
+        if is_special or f"{name}.".startswith(self._looked_up):
+            return True
+        return self._is_named_in_text(function) or (not cls and self._module_escapes(home))
+
+    def may_be_called_back(self, function: Definition) -> bool:
+        """Whether it is a method of an object that a library has: as a subclass, or as given."""
+        cls, classes = _class_of(function), self.tracer.classes
+        if cls is None or function.name == "__init__":
+            return False
+        family = [*classes.lineage(cls), *classes.subclasses(cls)]
+        bases = v.union(map(classes.bases, family)) - v.CIRCULAR
+        outside = (each for each in bases if not isinstance(each, Definition))
+        if any(root(getattr(each, "dotted", "")) not in _PLAIN_BASES for each in outside):
+            return True
+        objects = (found for each in family for found in self._objects_of(each))
+        places = (place for found in objects for place in self.tracer.forward.places(*found))
+        return any(self._is_handed_out(place.code, place.node) for place in places)
+
+    def _references(self, function: Definition) -> Iterator[Reference]:
+        home, cls = function.code, _class_of(function)
+        called = cls if cls and function.name == "__init__" else function
+        if cls and called is cls:
+            calls = (node for node in ast.walk(cls.node) if isinstance(node, ast.Call))
+            yield from ((home, call) for call in calls if home.source(call.func) in _OWN_CLASS)
+        fragments = self._users(called)
+        if fragments is None:
+            yield home, None
+        for code in fragments or [home]:
+            for node in _spellings(code, called.name):
+                call = code.parent_of(node)
+                if isinstance(call, ast.Call) and call.func is node:
+                    yield code, call
+                elif called is not cls or _is_class_as_value(code, node):
+                    yield code, None
+
+    def _users(self, definition: Definition) -> list[PythonFragment] | None:
+        """The code that may name a definition. None if there is too much of it."""
+        home, name = definition.code, definition.name
+        if isinstance(home.parent_of(definition.node), FUNCTIONS):
+            return [home]
+        if _class_of(definition):  # An object gets to files that do not import its class.
+            name = f".{name}"
+            files = self.tracer.project.containing(name)
+        else:
+            files = self.tracer.forward.importers(home)
+        word = re.compile(re.escape(name.encode()) + rb"\b")
+        files = [f for f in files if f.kind not in DOCS and f is not home.file]
+        files = [file for file in files if word.search(file.data)]
+        if len(files) > MAX_CALLER_FILES:
+            return None
+        return [home, *(code for file in files for code in python_in(file))]
+
+    def _find_in_text(self, definition: Definition) -> bool:
+        """Whether a config, a script or a string has its path, other than to patch it."""
+        project, name, cls = self.tracer.project, definition.name, _class_of(definition)
+        owners = [cls.name] if cls else module_parts(definition.code.file)
+        paths = [f"{owner}{joint}{name}" for owner in owners for joint in ".:"]
+        path = f"(?:{'|'.join(map(re.escape, paths))})"
+        for file in (*project.containing(name), *project.configs_holding(name)):
+            end = """["']""" if file.kind == "python" else r"(?![\w(.])"
+            for hit in () if file.kind in DOCS else re.finditer(f"{path}{end}".encode(), file.data):
+                before = file.data[max(hit.start() - 200, 0) : hit.start()]
+                if not re.search(rb"""(patch|setattr)\(\s*["'][\w.]*\Z""", before):
+                    return True
+        return False
+
+    @cached_property
+    def _looked_up(self) -> tuple[str, ...]:
+        """How the names start that any file looks up by a string. A whole name ends in a dot."""
+        files = self.tracer.project.containing("getattr(", "methodcaller(")
+        found = {hit for f in files if f.kind not in DOCS for hit in _LOOKUP.findall(f.data)}
+        return tuple(start.decode() + "." * bool(end) for start, end in found if start != b"_")
+
+    def _module_escapes(self, home: PythonFragment) -> bool:
+        stem = module_parts(home.file)[-1]
+        as_argument = re.compile(rf"[(.]{re.escape(stem)} *[,)]|\b{re.escape(stem)} as ".encode())
+        files = (f for f in self.tracer.forward.importers(home) if as_argument.search(f.data))
+        return bool(re.search(r"globals\(\)(\[|\.get)|modules\[__name__", home.text)) or any(
+            self._is_handed_out(code, node)
+            and any(
+                self.tracer.module(path, code) is home for path in self.tracer.paths(code, node)
+            )
+            for file in files
+            for code in python_in(file)
+            for node in _spellings(code, stem)
+        )
+
+    def _objects_of(self, cls: Definition) -> Iterator[tuple[PythonFragment, ast.AST]]:
+        """The calls of a class, and the `self` of its methods."""
+        for code in self._users(cls) or [cls.code]:
+            calls = ((node, code.parent_of(node)) for node in _spellings(code, cls.name))
+            yield from ((code, c) for node, c in calls if c and getattr(c, "func", None) is node)
+        selves = (node for node in ast.walk(cls.node) if getattr(node, "id", "") == "self")
+        yield from ((cls.code, node) for node in selves)
+
+    def _is_handed_out(self, code: PythonFragment, node: ast.AST) -> bool:
+        """Whether it is given to something that may call whichever of its members it likes."""
+        call = user_of(code, node)
+        if not isinstance(call, ast.Call) or node is call.func or reflected(call):
+            return False
+        return called_name(call) not in _ONLY_LOOK and not self.tracer.functions(code, call.func)
+
+
+def _class_of(function: Definition) -> Definition | None:
+    owner = function.code.parent_of(function.node)
+    return Definition(function.code, owner) if isinstance(owner, ast.ClassDef) else None
+
+
+def _spellings(code: PythonFragment, name: str) -> Iterator[ast.expr]:
+    """The reads of a name as a variable or an attribute, or under an import's alias."""
+    for spelled in dict.fromkeys([name, *re.findall(rf"{re.escape(name)} as (\w+)", code.text)]):
+        yield from (node for node in code.scopes.spelled(spelled) if type(node.ctx) is ast.Load)
+
+
+def _is_class_as_value(code: PythonFragment, node: ast.AST) -> bool:
+    """As opposed to a type, a base, or the owner of an attribute."""
+    for holder in ancestors(code, node):
+        if isinstance(holder, ast.Call):
+            return called_name(holder) not in _ONLY_LOOK - {"append", "extend"}
+        if isinstance(holder, (ast.Attribute, ast.Compare, ast.arg, ast.ClassDef, ast.pattern)):
+            return False
+        if isinstance(holder, ast.stmt):
+            return node not in (getattr(holder, key, None) for key in ("annotation", "returns"))
+        node = holder
+    return False
