@@ -1,6 +1,7 @@
 """Settings that every test shares: nothing leaves this machine, and property tests repeat."""
 
 import os
+import signal
 import sys
 
 import pytest
@@ -12,6 +13,8 @@ os.environ.update(
     GLOO_SOCKET_IFNAME="lo0" if os.uname().sysname == "Darwin" else "lo",
     OMP_NUM_THREADS="1",
 )
+# A background job starts with Ctrl-C ignored, which the programs under test would inherit.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 

@@ -6,6 +6,7 @@ import contextlib
 import itertools
 import json
 import signal
+import struct
 import time
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
@@ -140,11 +141,12 @@ class Log:
                 whole_lines = [line for line in stream if line.endswith(b"\n")]
             self._offsets[path] = self._offsets.get(path, 0) + sum(map(len, whole_lines))
             for event in map(json.loads, whole_lines):
+                if "update" in event:
+                    has_news, update = True, self.count(int(path.stem)) + 1
+                    rows = struct.iter_unpack("<i6d", bytes.fromhex(event["update"]))
+                    event["update"] = [(n, Step.rounded(update, values)) for n, *values in rows]
                 for key, value in event.items():
                     self.events.setdefault(int(path.stem), {}).setdefault(key, []).append(value)
-                if "update" in event:
-                    has_news, update = True, self.count(int(path.stem))
-                    event["update"][:] = [(n, Step.rounded(update, v)) for n, *v in event["update"]]
                 if "imported" in event:  # Now, while the program has work of its own.
                     self._packages.versions(event["imported"], ())
                 self.fault = event.get("fault", self.fault)

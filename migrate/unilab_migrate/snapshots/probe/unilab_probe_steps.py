@@ -11,18 +11,18 @@ import json
 import math
 import os
 import platform
+import struct
 import sys
 import time
 from typing import TYPE_CHECKING, Any
 
 import torch
+from unilab_probe_prints import GRADIENT, STEP, WEIGHTS, Table, local, sample, signs
 
 if TYPE_CHECKING:
     from collections.abc import Iterator
     from types import FrameType
 
-#: Of a larger tensor, at most this many evenly spaced elements are read.
-_MAX_ELEMENTS = 65_536
 _MAX_WAIT_SECONDS = 60
 #: Off-policy learners rehearse their updates on zeros in this method, and then take them back.
 _WARM_UP = "prepare_for_collection"
@@ -63,14 +63,18 @@ class _Recorder:
 
     def reset(self) -> None:
         self._updates = 0
+        self._log: int | None = None
         #: By `id`, each tensor's number. The tensor is kept so that its `id` is not used again.
         self._numbers: dict[int, tuple[int, torch.Tensor]] = {}
-        #: For each step under way: its depth, and the weights and gradients that it started with.
-        self._open: dict[int, list[Any]] = {}
+        #: By the `id` of an optimiser's first tensor, its table and how deep its step now is.
+        self._tables: dict[int, Table] = {}
+        self._depths: dict[int, int] = {}
 
     def write(self, **event: object) -> None:
-        with open(os.path.join(self._folder, f"{os.getpid()}.jsonl"), "a") as stream:
-            stream.write(json.dumps(event) + "\n")
+        if self._log is None:
+            path = os.path.join(self._folder, f"{os.getpid()}.jsonl")
+            self._log = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
+        os.write(self._log, f"{json.dumps(event)}\n".encode())
 
     def before_step(self, optimizer: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         params = _parameters(optimizer)
@@ -82,30 +86,31 @@ class _Recorder:
         if not self._updates and any(frame.f_code.co_name == _WARM_UP for frame in _callers()):
             return
         # An optimiser may call its base class's step, or that of another which it wraps.
-        if step := self._open.get(id(params[0])):
-            step[0] += 1
+        key = id(params[0])
+        self._depths[key] = self._depths.get(key, 0) + 1
+        if self._depths[key] > 1:
             return
-        # A closure computes the gradients inside the step.
-        has_closure = any(map(callable, (*args[1:], kwargs.get("closure"))))
-        gradients = None if has_closure else _gradients(optimizer, params)
-        self._open[id(params[0])] = [1, _joined(_samples(params)), gradients]
+        weights = _samples(params)
+        shapes = [weight.shape for weight in weights]
+        if key not in self._tables or self._tables[key].shapes != shapes:
+            self._tables[key] = Table(shapes)
+        self._tables[key].put(WEIGHTS, weights)
+        if not _has_closure(args, kwargs):
+            _put_gradients(self._tables[key], optimizer, params)
 
-    def after_step(self, optimizer: Any, _args: object, _kwargs: object) -> None:
+    def after_step(self, optimizer: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         params = _parameters(optimizer)
-        step = self._open.get(id(params[0])) if params else None
-        if not step:
+        if not params or not self._depths.get(key := id(params[0])):
             return
-        step[0] -= 1
-        if step[0]:
+        self._depths[key] -= 1
+        # With `found_inf`, loss scaling has cancelled the step.
+        if self._depths[key] or getattr(optimizer, "found_inf", 0):
             return
-        _, weights, gradients = self._open.pop(id(params[0]))
-        if getattr(optimizer, "found_inf", 0):  # Loss scaling cancelled the step.
-            return
-        if gradients is None:
-            gradients = _gradients(optimizer, params)
-        samples = _samples(params)
-        parts = weights, gradients, _joined(samples) - weights
-        prints = _fingerprints(parts, tuple(map(len, samples)))
+        table = self._tables[key]
+        if _has_closure(args, kwargs):
+            _put_gradients(table, optimizer, params)
+        table.put(STEP, _samples(params))
+        prints = table.fingerprints()
         if stepped := [(param, prints[i]) for i, param in enumerate(params) if any(prints[i][2:])]:
             self._record(stepped)
             self.add_noise(optimizer)
@@ -121,7 +126,9 @@ class _Recorder:
                 self.write(tensor=name, shape=list(param.shape))
             self.write(setting=_setting(frames, new[0]))
         self._updates += 1
-        self.write(update=[[self._numbers[id(param)][0], *values] for param, values in stepped])
+        # Packed, as printing the numbers would take as long as working them out.
+        rows = (struct.pack("<i6d", self._numbers[id(p)][0], *values) for p, values in stepped)
+        self.write(update=b"".join(rows).hex())
         if self._updates == 1:
             time.sleep(self._pause)
         if self._updates == self._limit:
@@ -130,14 +137,14 @@ class _Recorder:
     def add_noise(self, optimizer: Any) -> None:
         is_due = self.noise and self._updates + 1 >= self._noise_from
         for param in _parameters(optimizer) if is_due else ():
-            weights = _local(param.detach())
+            weights = local(param.detach())
             if weights.is_floating_point():
                 size = math.copysign(
                     max(torch.finfo(weights.dtype).eps, abs(self.noise)), self.noise
                 )
-                signs = _signs().roll(self._updates).to(weights)
-                signs = signs.repeat(weights.numel() // len(signs) + 1)[: weights.numel()]
-                weights.data.mul_(1 + size * signs.view(weights.shape))
+                noise = signs().roll(self._updates).to(weights)
+                noise = noise.repeat(weights.numel() // len(noise) + 1)[: weights.numel()]
+                weights.data.mul_(1 + size * noise.view(weights.shape))
 
     def _wait_and_exit(self) -> None:
         """Other ranks may still need this one. The exit then runs the program's own clean-up."""
@@ -153,67 +160,20 @@ def _parameters(optimizer: Any) -> list[torch.Tensor]:
     return [param for group in groups for param in group["params"] if param.requires_grad]
 
 
-def _gradients(optimizer: Any, params: list[torch.Tensor]) -> torch.Tensor:
-    joined = _joined(_samples([torch.zeros_like(p) if p.grad is None else p.grad for p in params]))
+def _has_closure(args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
+    """A closure computes the gradients inside the step."""
+    return any(map(callable, (*args[1:], kwargs.get("closure"))))
+
+
+def _put_gradients(table: Table, optimizer: Any, params: list[torch.Tensor]) -> None:
+    gradients = [torch.zeros_like(p) if p.grad is None else p.grad for p in params]
     scale = getattr(optimizer, "grad_scale", None)
-    return joined if scale is None else joined / float(scale)
-
-
-def _local(tensor: Any) -> torch.Tensor:
-    """Of a sharded tensor, the part that this process holds."""
-    return tensor.to_local() if hasattr(tensor, "to_local") else tensor
+    table.put(GRADIENT, _samples(gradients), 1 if scale is None else float(scale))
 
 
 def _samples(tensors: list[torch.Tensor]) -> list[torch.Tensor]:
     with torch.no_grad():
-        return list(map(_sample, tensors))
-
-
-def _sample(tensor: torch.Tensor) -> torch.Tensor:
-    tensor = _local(tensor)
-    tensor = tensor.to_dense() if tensor.is_sparse else tensor
-    flat = (torch.view_as_real(tensor) if tensor.is_complex() else tensor).reshape(-1)
-    if flat.numel() > _MAX_ELEMENTS:
-        stride = math.ceil(flat.numel() / _MAX_ELEMENTS)
-        while math.gcd(stride, flat.numel()) > 1:  # Or whole columns would be missed.
-            stride += 1
-        flat = flat[::stride]
-    return flat if flat.is_cpu else flat.cpu()
-
-
-def _joined(samples: list[torch.Tensor]) -> torch.Tensor:
-    """One copy of them all, as a call for each would cost as much as a small network's step."""
-    with torch.no_grad():
-        joined = torch.cat(samples)
-    return joined if joined.dtype == torch.float64 else joined.float()
-
-
-def _fingerprints(parts: tuple[torch.Tensor, ...], sizes: tuple[int, ...]) -> list[list[float]]:
-    """For each tensor and part, the norm and a random projection.
-
-    Any change moves the projection by about that change's norm.
-    """
-    rows = torch.stack([*parts, _signs_for(sizes)])
-    blocks = (block.double() for block in rows.split(list(sizes), dim=1))
-    products = torch.stack([block @ block.T for block in blocks]).tolist()
-    return [
-        [value for i in range(len(parts)) for value in (math.sqrt(dots[i][i]), dots[i][-1])]
-        for dots in products
-    ]
-
-
-@functools.lru_cache(maxsize=16)
-def _signs_for(sizes: tuple[int, ...]) -> torch.Tensor:
-    return torch.cat([_signs()[:size] for size in sizes])
-
-
-@functools.lru_cache(maxsize=1)
-def _signs() -> torch.Tensor:
-    """The same ±1 on every machine and release. Stored snapshots depend on them."""
-    import hashlib
-
-    noise = bytearray(hashlib.shake_128(b"unilab").digest(_MAX_ELEMENTS))
-    return (torch.frombuffer(noise, dtype=torch.uint8) & 1).float() * 2 - 1
+        return list(map(sample, tensors))
 
 
 def _callers() -> Iterator[FrameType]:
