@@ -12,6 +12,7 @@ from unilab_migrate.dotted import is_class_name, leaf, parent
 from unilab_migrate.operations.findings import untraced
 from unilab_migrate.operations.migration import Migration
 from unilab_migrate.operations.positions import misfits
+from unilab_migrate.operations.reach import Reach
 from unilab_migrate.operations.receivers import Lineage, Receivers
 from unilab_migrate.syntax.excerpt import Edit
 from unilab_migrate.syntax.fragment import Fragment
@@ -33,8 +34,8 @@ _Changes = dict[str, dict[str, Any]]
 
 
 class Calls:
-    def __init__(self, migration: Migration, receivers: Receivers) -> None:
-        self._migration, self._receivers = migration, receivers
+    def __init__(self, migration: Migration, receivers: Receivers, reach: Reach) -> None:
+        self._migration, self._receivers, self._reach = migration, receivers, reach
         #: By place, the report of a keyword. One that names the callee replaces one that cannot.
         self._refusals: dict[ast.AST, str] = {}
 
@@ -42,9 +43,9 @@ class Calls:
     def _changes(self) -> _Changes:
         return self._migration.names.derived["calls"]
 
-    def check(self, code: PythonFragment, origins: set[str], spellings: set[str]) -> None:
-        """`spellings` are the names that may stand for one of `origins` in this code."""
-        migration = self._migration
+    def check(self, code: PythonFragment, spellings: set[str]) -> None:
+        """`spellings` are the names that may stand for an origin in this code."""
+        migration, origins = self._migration, self._reach.origins
         sees_library = bool(spellings) or any(old in code.text for old in migration.retired)
         changed = {p: c for p, c in self._changes.items() if origins & {p, parent(p)}}
         for call in self._suspicious(code, changed, spellings):
@@ -101,10 +102,11 @@ class Calls:
         nodes = near if len(words) <= _FEW_WORDS else code.nodes
         for call in dict.fromkeys(node for node in nodes if isinstance(node, ast.Call)):
             named, keywords = last_name(through_partial(call)), {k.arg for k in call.keywords}
-            suspects = [c for p, c in changed.items() if named in p.split(".")[-2:]]
+            origins = self._reach.origins_called(named) if named in words else ()
             doubts = (
                 keywords & _affected(changes) or any(misfits(code, call, changes, True))
-                for changes in suspects or changed.values()
+                for path, changes in changed.items()
+                if leaf(path) == named or path.removesuffix(".__init__") in origins
             )
             if keywords & sought or (named in words and any(doubts)):
                 yield call

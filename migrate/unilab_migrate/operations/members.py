@@ -24,8 +24,8 @@ class Members:
     def __init__(self, migration: Migration) -> None:
         self._migration = migration
         self._receivers = Receivers(migration)
-        self._calls = Calls(migration, self._receivers)
         self._reach = Reach(migration, self._receivers)
+        self._calls = Calls(migration, self._receivers, self._reach)
         self._origins = self._reach.origins
         self._operation = cache(self._new_operation)
         #: The renamed methods whose old names are too particular to be anything else.
@@ -71,7 +71,7 @@ class Members:
                 self._apply(self._operation(word).computed_names(code), word)
 
     def _check_calls(self, code: PythonFragment, spellings: set[str]) -> None:
-        self._calls.check(code, self._origins, spellings)
+        self._calls.check(code, spellings)
 
     def _holding(self, words: Iterable[str]) -> list[PythonFragment]:
         words = list(words)

@@ -23,6 +23,8 @@ class Reach:
         self.origins: set[str] = set()
         #: The project's functions that may return an instance of an origin.
         self.factories: set[str] = set()
+        #: For each alias, subclass or factory, the names that it is made from.
+        self._made_from: dict[str, set[str]] = {}
 
     def follow(self, visited: list[PythonFragment]) -> dict[PythonFragment, set[str]]:
         """The code that can see those origins, each with the names that may stand for one."""
@@ -56,6 +58,14 @@ class Reach:
                         pending.append(other)
         return reached
 
+    def origins_called(self, name: str) -> set[str]:
+        """The origins that a name may stand for."""
+        names = [name]
+        for each in names:
+            names += self._made_from.get(each, set()).difference(names)
+        spellings = self._migration.names.spellings
+        return {origin for origin in self.origins if not spellings(origin).isdisjoint(names)}
+
     def _spread(self, code: PythonFragment, reached: dict[PythonFragment, set[str]]) -> set[str]:
         """Add a file's aliases and subclasses to its names. Returns the importable ones."""
         names = reached[code]
@@ -72,6 +82,7 @@ class Reach:
                         continue
                 elif isinstance(node, FUNCTIONS) or name in self.factories:
                     self.factories.update({new} - names)
+                self._made_from.setdefault(new, set()).add(name)
                 if is_importable:
                     exported.add(new)
                 if new not in names:

@@ -35,8 +35,11 @@ _ONLY_LOOK = words("""
     replace asdict append extend
 """)
 _OWN_CLASS = ("cls", "type(self)", "self.__class__")
-# The second group is empty where the string is only the start of the name.
-_LOOKUP = re.compile(rb"""(?:getattr\([^,\n]*,|methodcaller\()\s*f?["'](\w+)(["']\s*[,)])?""")
+# The second group is empty where the string is only the start of the name. A pattern that starts
+# with plain text is many times quicker than one with both.
+_LOOKED_UP = rb"""\s*f?["'](\w+)(["']\s*[,)])?"""
+_LOOKUPS = (rb"getattr\([^,\n]*," + _LOOKED_UP, rb"methodcaller\(" + _LOOKED_UP)
+
 
 #: A call that may be to a function. None stands for a use that is no call.
 Reference = tuple[PythonFragment, ast.Call | None]
@@ -144,7 +147,8 @@ class Callers:
     def _looked_up(self) -> tuple[str, ...]:
         """How the names start that any file looks up by a string. A whole name ends in a dot."""
         files = self.tracer.project.containing("getattr(", "methodcaller(")
-        found = {hit for f in files if f.kind not in DOCS for hit in _LOOKUP.findall(f.data)}
+        code = b"\n".join(file.data for file in files if file.kind not in DOCS)
+        found = {hit for lookup in _LOOKUPS for hit in re.findall(lookup, code)}
         return tuple(start.decode() + "." * bool(end) for start, end in found if start != b"_")
 
     def _module_escapes(self, home: PythonFragment) -> bool:

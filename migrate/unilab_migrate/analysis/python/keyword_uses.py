@@ -89,6 +89,6 @@ def _handed_to(tracer: Tracer, code: PythonFragment, call: ast.Call, name: str) 
     wrappers = [wrapper]
     if isinstance(wrapper, ast.Name):
         wrappers = [assigned_value(code, each) for each in code.scopes.bindings(wrapper)]
-    given = [*call.args, *(each.value for each in call.keywords if each.arg != name)]
+    given = [*call.args, *(each.value for each in call.keywords if each.arg not in (name, None))]
     given += [first for each in wrappers if isinstance(each, ast.Call) for first in each.args[:1]]
     yield from ((code, each) for each in given if isinstance(each, (ast.Name, ast.Attribute)))
