@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 import re
 from collections.abc import Iterator
-from functools import cache, cached_property
+from functools import cache, cached_property, lru_cache
 from typing import TYPE_CHECKING
 
 from unilab_migrate.analysis.python import values as v
@@ -14,7 +14,7 @@ from unilab_migrate.analysis.python.annotations import words
 from unilab_migrate.analysis.python.modules import module_parts
 from unilab_migrate.analysis.python.structure import decorators, user_of
 from unilab_migrate.analysis.python.values import Definition
-from unilab_migrate.dotted import root
+from unilab_migrate.dotted import leaf, root
 from unilab_migrate.syntax.kinds import DOCS
 from unilab_migrate.syntax.nodes import FUNCTIONS, ancestors, called_name
 from unilab_migrate.syntax.python import PythonFragment, python_in
@@ -49,7 +49,10 @@ class Callers:
     def __init__(self, tracer: Tracer) -> None:
         self.tracer = tracer
         self.references = cache(lambda function: list(self._references(function)))
-        self._is_named_in_text = cache(self._find_in_text)
+        # One module or class may have thousands of functions.
+        self._named_under = cache(self._find_named_under)
+        self._module_escapes = cache(self._find_module_escape)
+        self._object_escapes = cache(self._find_object_escape)
 
     def sure_calls_to(self, function: Definition) -> Iterator[tuple[PythonFragment, ast.Call]]:
         """Those whose callee is traced to the function, and not only named like it."""
@@ -83,9 +86,11 @@ class Callers:
 
     def may_be_called_back(self, function: Definition) -> bool:
         """Whether it is a method of an object that a library has: as a subclass, or as given."""
-        cls, classes = _class_of(function), self.tracer.classes
-        if cls is None or function.name == "__init__":
-            return False
+        cls = _class_of(function)
+        return cls is not None and function.name != "__init__" and self._object_escapes(cls)
+
+    def _find_object_escape(self, cls: Definition) -> bool:
+        classes = self.tracer.classes
         family = [*classes.lineage(cls), *classes.subclasses(cls)]
         bases = v.union(map(classes.bases, family)) - v.CIRCULAR
         outside = (each for each in bases if not isinstance(each, Definition))
@@ -122,26 +127,29 @@ class Callers:
             files = self.tracer.project.containing(name)
         else:
             files = self.tracer.forward.importers(home)
-        word = re.compile(re.escape(name.encode()) + rb"\b")
         files = [f for f in files if f.kind not in DOCS and f is not home.file]
-        files = [file for file in files if word.search(file.data)]
+        files = [file for file in files if re.search(re.escape(name.encode()) + rb"\b", file.data)]
         if len(files) > MAX_CALLER_FILES:
             return None
         return [home, *(code for file in files for code in python_in(file))]
 
-    def _find_in_text(self, definition: Definition) -> bool:
-        """Whether a config, a script or a string has its path, other than to patch it."""
-        project, name, cls = self.tracer.project, definition.name, _class_of(definition)
-        owners = [cls.name] if cls else module_parts(definition.code.file)
-        paths = [f"{owner}{joint}{name}" for owner in owners for joint in ".:"]
-        path = f"(?:{'|'.join(map(re.escape, paths))})"
-        for file in (*project.containing(name), *project.configs_holding(name)):
+    def _is_named_in_text(self, definition: Definition) -> bool:
+        """Whether a config, a script or a string has its path, or one through a package."""
+        file, cls = definition.code.file, _class_of(definition)
+        owners = [cls.name] if cls else file.rooted_name.rpartition(".")[0].split("/")
+        return any(definition.name in self._named_under(owner) for owner in owners)
+
+    def _find_named_under(self, owner: str) -> set[str]:
+        """Each name in a path `owner.name` or `owner:name`, less those that are patched."""
+        project, found = self.tracer.project, set()
+        for file in (*project.containing(owner), *project.configs_holding(owner)):
             end = """["']""" if file.kind == "python" else r"(?![\w(.])"
-            for hit in () if file.kind in DOCS else re.finditer(f"{path}{end}".encode(), file.data):
+            path = rf"{re.escape(owner)}[.:](\w+){end}".encode(errors="replace")
+            for hit in () if file.kind in DOCS else re.finditer(path, file.data):
                 before = file.data[max(hit.start() - 200, 0) : hit.start()]
                 if not re.search(rb"""(patch|setattr)\(\s*["'][\w.]*\Z""", before):
-                    return True
-        return False
+                    found.add(hit[1].decode())
+        return found
 
     @cached_property
     def _looked_up(self) -> tuple[str, ...]:
@@ -151,9 +159,9 @@ class Callers:
         found = {hit for lookup in _LOOKUPS for hit in re.findall(lookup, code)}
         return tuple(start.decode() + "." * bool(end) for start, end in found if start != b"_")
 
-    def _module_escapes(self, home: PythonFragment) -> bool:
+    def _find_module_escape(self, home: PythonFragment) -> bool:
         stem = module_parts(home.file)[-1]
-        as_argument = re.compile(rf"[(.]{re.escape(stem)} *[,)]|\b{re.escape(stem)} as ".encode())
+        as_argument = re.compile(re.escape(stem).encode(errors="replace") + rb"(?: *[,)]| as )")
         files = (f for f in self.tracer.forward.importers(home) if as_argument.search(f.data))
         return bool(re.search(r"globals\(\)(\[|\.get)|modules\[__name__", home.text)) or any(
             self._is_handed_out(code, node)
@@ -188,8 +196,17 @@ def _class_of(function: Definition) -> Definition | None:
 
 def _spellings(code: PythonFragment, name: str) -> Iterator[ast.expr]:
     """The reads of a name as a variable or an attribute, or under an import's alias."""
-    for spelled in dict.fromkeys([name, *re.findall(rf"{re.escape(name)} as (\w+)", code.text)]):
+    for spelled in (name, *_aliases(code).get(name, ())):
         yield from (node for node in code.scopes.spelled(spelled) if type(node.ctx) is ast.Load)
+
+
+@lru_cache(maxsize=32)
+def _aliases(code: PythonFragment) -> dict[str, list[str]]:
+    found: dict[str, list[str]] = {}
+    for node in code.near(" as "):
+        if isinstance(node, ast.alias) and node.asname:
+            found.setdefault(leaf(node.name), []).append(node.asname)
+    return found
 
 
 def _is_class_as_value(code: PythonFragment, node: ast.AST) -> bool:
