@@ -20,26 +20,26 @@ _ENTRIES = (
     RuleEntry(
         "rl-imports",
         "uni_rl.* becomes unilab.rl.*",
-        "rl_imports:RlImports",
+        "rl_imports.rule:RlImports",
         ("uni_rl", "uni-rl", "unilab", "dp_initial_sync_tensors", "inference_request_timeout_sec"),
     ),
     RuleEntry(
         "group-id",
         "Sample.rollout_id becomes group_id",
-        "group_id:GroupId",
+        "group_id.rule:GroupId",
         ("rollout_id", "rollout_mask_sums", "rollout_indices"),
     ),
     RuleEntry(
         "rollout-id",
         "Sample.group_id goes back to rollout_id",
-        "group_id:RolloutId",
+        "group_id.rule:RolloutId",
         ("group_id", "group_mask_sums", "group_indices"),
         inverse_of="group-id",
     ),
     RuleEntry(
         "router-replay",
         "actor.router_replay moves to its engine's key",
-        "router_replay:RouterReplay",
+        "router_replay.rule:RouterReplay",
         ("router_replay",),
     ),
 )

@@ -4,13 +4,11 @@ from __future__ import annotations
 
 from collections import Counter
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from unilab_migrate.engine.findings import Change
+from unilab_migrate.syntax.excerpt import Edit, Overlap, merged
 from unilab_migrate.syntax.source import OUT_OF_MEMORY, SourceFile, Unreadable, spliced
-
-if TYPE_CHECKING:
-    from unilab_migrate.syntax.excerpt import Edit
 
 
 class _Unsafe(Exception):
@@ -28,14 +26,14 @@ class Edited(NamedTuple):
         """The change, or why the file has to stay as it is."""
         file = self.file
         try:
-            splices = file.splices(_merged(self.edits))
+            splices = file.splices(merged(self.edits))
             after = spliced(file.data, splices)
             _check(file, file.with_data(after))
         except UnicodeError:
             return "its encoding cannot hold the new text"
         except MemoryError:
             return OUT_OF_MEMORY
-        except (_Unsafe, Unreadable) as cause:
+        except (_Unsafe, Overlap, Unreadable) as cause:
             return str(cause)
         return Change(file.path, self.base, file.data, after, splices)
 
@@ -57,16 +55,3 @@ def _check(original: SourceFile, result: SourceFile) -> None:
 
 def _faults(file: SourceFile) -> Counter[str]:
     return Counter(fragment.language for fragment in file.fragments() for _ in fragment.damage)
-
-
-def _merged(edits: list[Edit]) -> list[Edit]:
-    """Edits in order. Insertions at one place keep the order in which they were made."""
-    merged: list[Edit] = []
-    for edit in sorted(dict.fromkeys(edits), key=lambda edit: (edit.start, edit.end)):
-        if not merged or edit.start >= merged[-1].end:
-            merged.append(edit)
-        elif not edit.text and not merged[-1].text:
-            merged[-1] = merged[-1]._replace(end=max(edit.end, merged[-1].end))
-        else:
-            raise _Unsafe("two edits overlap; run one rule at a time with --select")
-    return merged

@@ -46,15 +46,19 @@ def own_package(project: Project, library: str) -> Path | None:
     return next((p for p in _packages(project, library) if is_the_project(project, p)), None)
 
 
-def vendored_folders(project: Project, library: str) -> list[Path]:
-    """The copies of the library that the project carries, with their examples and tests."""
-    found = []
-    for package in _packages(project, library):
-        if not is_the_project(project, package):
+class Vendored:
+    """The copies of libraries that the project carries, with their examples and tests."""
+
+    def __init__(self, project: Project, *libraries: str) -> None:
+        packages = (package for name in libraries for package in _packages(project, name))
+        self._folders = []
+        for package in (each for each in packages if not is_the_project(project, each)):
             checkout = _checkout(package)
-            named = library in checkout.name.lower()
-            found.append(checkout if named and checkout != project.root else package)
-    return found
+            is_its_own = package.name in checkout.name.lower() and checkout != project.root
+            self._folders.append(f"{(checkout if is_its_own else package).as_posix()}/")
+
+    def folder_of(self, file: SourceFile) -> str | None:
+        return next(filter(file.full_name.startswith, self._folders), None)
 
 
 def submodule_refs(project: Project, library: str) -> Iterator[str]:

@@ -47,3 +47,8 @@ class Plan:
         self.findings = [f for f in self.findings if f.kind != "edit" or f.path not in causes]
         for path, cause in causes.items():
             self.error(path, f"left unchanged: {cause}")
+
+
+def untraced(old: str) -> str:
+    """What every operation says where it cannot tell what an old name stands for."""
+    return f"the old name {old} still occurs here, and could not be traced"

@@ -37,16 +37,16 @@ def _report_unread(plan: Plan, project: Project, progress: ProgressHook) -> None
     places = [place for place in project.unread if project.asks_for(_as_entry(project, place.name))]
     if not places:
         return
-    from unilab_migrate.engine.copies import vendored_folders
+    from unilab_migrate.engine.copies import Vendored
 
     # A library's own source has the old names for good reason, and is not the user's to change.
-    copies = [folder for name in VENDORED for folder in vendored_folders(project, name)]
+    copies = Vendored(project, *VENDORED)
     changed = {change.path for change in plan.changes}
     place_of = {
         file: place
         for place in places
         for file in place.files
-        if project.asks_for(file.name) and not any(map(file.path.is_relative_to, copies))
+        if project.asks_for(file.name) and not copies.folder_of(file)
     }
     trial = project.editing(place_of, {})
     triggered = {file.path for files in trial.triggered(progress).values() for file in files}

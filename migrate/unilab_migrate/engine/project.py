@@ -118,6 +118,11 @@ class Project:
     def everything(self) -> list[SourceFile]:
         return [*self.files, *self.context]
 
+    @cached_property
+    def sources(self) -> dict[str, SourceFile]:
+        """The whole project's Python files, by their path from the root's parent."""
+        return {file.rooted_name: file for file in self.everything if file.kind == "python"}
+
     @property
     def foreign(self) -> list[Foreign]:
         return self._walk("").foreign
@@ -227,7 +232,7 @@ class Project:
     def close(self) -> None:
         """Free the files' bytes, once the project is planned."""
         self._holders = {}
-        for name in ("files", "context", "everything", "unread", "_configs"):
+        for name in ("files", "context", "everything", "sources", "unread", "_configs"):
             vars(self).pop(name, None)
 
     def _excludes_for(self, path: Path) -> list[Callable[[str], bool | None]]:

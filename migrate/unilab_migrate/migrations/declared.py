@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import ast
 import re
-from collections.abc import Callable, Sequence
-from functools import cache, cached_property
+from functools import cached_property
 from typing import TYPE_CHECKING
 
 from unilab_migrate.analysis.python.importers import words_of
@@ -20,12 +18,8 @@ from unilab_migrate.dotted import (
 )
 from unilab_migrate.operations.migration import Migration
 from unilab_migrate.operations.move import paths
-from unilab_migrate.operations.move.renames import is_type_expression
 from unilab_migrate.operations.rule import MigrationRule
 from unilab_migrate.operations.rule_table import RuleTable
-from unilab_migrate.syntax.fragment import Spans
-from unilab_migrate.syntax.nodes import text_of
-from unilab_migrate.syntax.python import PythonFragment
 
 if TYPE_CHECKING:
     from unilab_migrate.catalog import RuleEntry
@@ -97,7 +91,6 @@ class Declared(MigrationRule):
         self._rules: RuleFile = entry.source
         self._migration = DeclaredMigration(self, self._rules)
         self._moves_settings = bool(self._rules.settings)
-        self._visited: list[Fragment] = []
         self._library_words = [word.encode() for word in self._rules.triggers]
         self._renamed, names = self._rules.renamed, self._migration.names
         self._words = {leaf(old) for old in (*names.moves, *self._rules.settings)}
@@ -132,7 +125,6 @@ class Declared(MigrationRule):
 
     def read(self, fragment: Fragment) -> None:
         self._migration.names.forget_modules()
-        self._visited.append(fragment)
         super().read(fragment)
         if self._moves_settings:
             self._settings.reader.read(fragment)
@@ -148,36 +140,25 @@ class Declared(MigrationRule):
             from unilab_migrate.operations.members import Members
 
             self._check_members(Members(migration))
-        self._report_untraced(self._visited)
+        self._report_untraced()
         for step in self._rules.steps["requirement"]:
             from unilab_migrate.operations.entries import Wanted
             from unilab_migrate.operations.requirement import Requirements
 
             Requirements(migration, self._listings, Wanted.parse(step["new"])).replace(step["old"])
 
-    def _report_untraced(self, fragments: Sequence[Fragment]) -> None:
+    def _report_untraced(self) -> None:
         """Report each old path that is left outside prose, on a line that has no finding yet."""
         told = {(finding.path, finding.line) for finding in self.findings}
-        names, live_text = self._migration.names, cache(_live_text)
-        for fragment in fragments:
+        names, stems = self._migration.names, self._migration.stems
+        for fragment in self._visited:
             if fragment.in_docs or fragment.language in ("notebook", "cell", "lock"):
                 continue
             for hit in paths.paths_in(self._migration, fragment.text):
                 old, start = names.match(hit[0].replace(":", ".")) or "", hit.start()
-                if "." not in old or is_file_name(hit[0]) or fragment.covered(start):
+                if "." not in old or is_file_name(hit[0]):
                     continue
                 place = fragment.file.path, fragment.position(start)[0]
-                if place not in told and live_text(fragment, self._migration.stems)(start):
+                if place not in told and paths.live_text(fragment, *stems)(start):
                     told.add(place)
                     self.manual(fragment, start, paths.untraced_advice(self._migration, hit[0]))
-
-
-def _live_text(fragment: Fragment, packages: Sequence[str]) -> Callable[[int], bool]:
-    """Python's code is read exactly, so there only strings count, and not those that are prose."""
-    if not isinstance(fragment, PythonFragment):
-        return lambda offset: not fragment.in_comment(offset)
-    nodes = [node for package in packages for node in fragment.near(package)]
-    fields = Spans(fragment.span(n.value) for n in nodes if isinstance(n, ast.FormattedValue))
-    strings = (n for n in nodes if text_of(n) and not isinstance(fragment.parent_of(n), ast.Expr))
-    live = Spans(fragment.span(n) for n in strings if not is_type_expression(fragment, n))
-    return lambda offset: offset in live and offset not in fields

@@ -140,17 +140,3 @@ def _section(written: str, section: Entry, name: str, fields: list[str]) -> str:
     start, end = (sources[0].start, sources[0].end) if sources else (len(written),) * 2
     written = written[:start] + "\n" * (not sources) + "\n".join(fields) + written[end:]
     return re.sub(r"""["']?[\w-]+["']?(?= *\])""", name, written, count=1)
-
-
-def without_extra(fragment: Fragment, entry: Dependency) -> Edit:
-    """The entry as it is written, less the `uni_rl` extra."""
-    written = fragment.text[entry.start : entry.end]
-    return Edit(entry.start, entry.end, drop_extra(written))
-
-
-def drop_extra(written: str) -> str:
-    extra = r"""(?i:["']?uni[-_]rl["']?)"""
-    alone = rf"([,\n]\s*extras\s*=\s*)?\[\s*{extra}\s*\]"
-    return re.sub(
-        rf"{alone}|(?<![\w-]){extra}\s*,\s*|\s*,\s*{extra}(?=\s*\])", "", written, count=1
-    )

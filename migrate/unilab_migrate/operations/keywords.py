@@ -9,7 +9,7 @@ from unilab_migrate.analysis.python.importers import words_of
 from unilab_migrate.analysis.python.keyword_uses import Callee, passed_on_to
 from unilab_migrate.analysis.python.structure import takes
 from unilab_migrate.dotted import is_class_name, leaf, parent
-from unilab_migrate.operations.findings import untraced
+from unilab_migrate.engine.findings import untraced
 from unilab_migrate.operations.migration import Migration
 from unilab_migrate.operations.positions import misfits
 from unilab_migrate.operations.reach import Reach

@@ -11,9 +11,9 @@ from unilab_migrate.analysis.python.values import Definition
 from unilab_migrate.dotted import leaf, parent
 from unilab_migrate.operations.keywords import Calls, edited_keywords
 from unilab_migrate.operations.migration import Migration
+from unilab_migrate.operations.proposals import Proposal, see_lines
 from unilab_migrate.operations.reach import Reach
 from unilab_migrate.operations.receivers import Lineage, Receivers
-from unilab_migrate.operations.sites import Site, see_lines
 from unilab_migrate.operations.table_rename import TableRename
 from unilab_migrate.syntax.fragment import Fragment
 from unilab_migrate.syntax.nodes import FUNCTIONS, assigned_value, bound_name, enclosing
@@ -32,7 +32,7 @@ class Members:
         self.hooks: dict[str, str] = {}
         self._renamed: dict[str, str] = {}
         #: By old name and fragment, the uses whose object could not be traced.
-        self._untraced: dict[str, dict[Fragment, list[Site]]] = {}
+        self._untraced: dict[str, dict[Fragment, list[Proposal]]] = {}
 
     def check(self, visited: list[PythonFragment]) -> None:
         fragments = self._reach.follow(visited)
@@ -99,7 +99,7 @@ class Members:
         if use and use.kind == "member":
             self._check_member(code, node, word, self._receivers.of_use(use))
 
-    def _apply(self, sites: Iterable[Site], word: str) -> None:
+    def _apply(self, sites: Iterable[Proposal], word: str) -> None:
         for site in sites:
             if site.edits:
                 self._migration.edit(site.code, site.offset, site.message, *site.edits)

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 from unilab_migrate.analysis.python.importers import Importers
 from unilab_migrate.dotted import leaf, root
-from unilab_migrate.operations.findings import untraced
+from unilab_migrate.engine.findings import untraced
 
 if TYPE_CHECKING:
     import ast
@@ -99,9 +99,6 @@ class Migration:
 
     def matters(self, text: str) -> bool:
         return any(stem in text for stem in self.stems)
-
-    def check_value(self, fragment: Fragment, start: int, end: int) -> None:
-        """Look at a string, a word or a config's value for which `matters` holds."""
 
     def check_override(
         self, code: PythonFragment, method: ast.AST, offset: int, origin: str

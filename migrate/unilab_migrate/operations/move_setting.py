@@ -12,7 +12,7 @@ from unilab_migrate.analysis.config.reader import Reader
 from unilab_migrate.analysis.config.schema import PLACEHOLDER, OldKey, Schema
 from unilab_migrate.analysis.config.settings import Context, Site
 from unilab_migrate.dotted import is_within, leaf, parent
-from unilab_migrate.operations.findings import untraced
+from unilab_migrate.engine.findings import untraced
 from unilab_migrate.operations.setting_edits import Fates, Move, edits_for
 from unilab_migrate.syntax.kinds import DOCS
 from unilab_migrate.syntax.mappings import ByHand, Entry

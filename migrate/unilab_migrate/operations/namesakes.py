@@ -13,8 +13,8 @@ from unilab_migrate.analysis.python.keyword_uses import passed_on_to
 from unilab_migrate.analysis.python.structure import parameters, spells, takes
 from unilab_migrate.analysis.python.tracer import Tracer
 from unilab_migrate.dotted import leaf
-from unilab_migrate.operations.findings import untraced
-from unilab_migrate.operations.sites import Site, question, rename
+from unilab_migrate.engine.findings import untraced
+from unilab_migrate.operations.proposals import Proposal, question, rename
 from unilab_migrate.syntax.nodes import FUNCTIONS, last_name, text_of, through_partial
 from unilab_migrate.syntax.python import PythonFragment
 
@@ -25,7 +25,7 @@ class RenameFunction:
     def __init__(self, tracer: Tracer, old: str, new: str, follow_up: Callable[[str], str]) -> None:
         self._tracer, self._old, self._new, self._follow_up = tracer, old, new, follow_up
 
-    def find(self, code: PythonFragment) -> Iterator[Site]:
+    def find(self, code: PythonFragment) -> Iterator[Proposal]:
         if any(_spellings(code, self._new)):  # The file chooses between the names itself.
             return
         for node in _spellings(code, self._old):
@@ -81,7 +81,7 @@ class RemoveKeyword(_KeywordChange):
         super().__init__(tracer, function, old)
         self._message = f"`{function}` no longer takes `{old}`: {advice}"
 
-    def find(self, code: PythonFragment) -> Iterator[Site]:
+    def find(self, code: PythonFragment) -> Iterator[Proposal]:
         for node in code.near(self._old) if self._function in code.text else ():
             if owners := self._called_with(code, node):
                 yield question(code, node, self._old, self._message, owners)
@@ -94,7 +94,7 @@ class RenameKeyword(_KeywordChange):
         super().__init__(tracer, function, old)
         self._new = new
 
-    def find(self, code: PythonFragment) -> Iterator[Site]:
+    def find(self, code: PythonFragment) -> Iterator[Proposal]:
         old, new = self._old, self._new
         if old not in code.text:
             return
@@ -117,7 +117,7 @@ class RenameKeyword(_KeywordChange):
 
     def _definition(
         self, code: PythonFragment, function: ast.FunctionDef | ast.AsyncFunctionDef
-    ) -> Iterator[Site]:
+    ) -> Iterator[Proposal]:
         old, new, parameter = self._old, self._new, self._parameter(function)
         if parameter is None or takes(function, new):
             return

@@ -8,7 +8,8 @@ from typing import cast
 import yaml
 
 from unilab_migrate.operations.setting_edits import Fates, Move, edits_for
-from unilab_migrate.syntax.excerpt import Edit, Excerpt
+from unilab_migrate.syntax.excerpt import Edit, Excerpt, Overlap, merged
+from unilab_migrate.syntax.source import spliced
 from unilab_migrate.syntax.yaml import YamlFragment
 
 #: The keys that lead to a value. A dotted key counts as its parts.
@@ -21,7 +22,10 @@ _NULL = (f"{_PLAIN_TAG}null", "")
 def loads_as_planned(config: YamlFragment, fates: Fates, edits: list[Edit]) -> bool:
     """Whether `edits` move or delete the entries among `fates`, and change no other data."""
     in_values = edits_for({site: move for site, move in fates.items() if not site.entry})
-    before, after = _edited(config, in_values), _edited(config, edits)
+    try:
+        before, after = _edited(config, in_values), _edited(config, edits)
+    except Overlap:
+        return False
     if not (before.readable and after.readable):
         return False
     places = {at: path for path, at in _key_offsets(config, config.documents, ())}
@@ -37,11 +41,7 @@ def loads_as_planned(config: YamlFragment, fates: Fates, edits: list[Edit]) -> b
 
 
 def _edited(config: YamlFragment, edits: list[Edit]) -> YamlFragment:
-    text, pieces, position = config.masked(), [], 0
-    for start, end, new in sorted(dict.fromkeys(edits), key=lambda edit: edit[:2]):
-        pieces += [text[position:start], new]
-        position = max(position, end)
-    text = "".join([*pieces, text[position:]])
+    text = spliced(config.masked(), merged(edits))
     result = Excerpt(text, 0, len(text))
     return cast(YamlFragment, config.child("yaml", result, placeholders=config.placeholders))
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from unilab_migrate.analysis.python.dict_keys import is_key
 from unilab_migrate.analysis.python.dual_spelling import NewSpelling
 from unilab_migrate.analysis.python.tracer import Tracer
-from unilab_migrate.operations.sites import Site, question, rename
+from unilab_migrate.operations.proposals import Proposal, question, rename
 from unilab_migrate.syntax.nodes import text_of
 from unilab_migrate.syntax.python import PythonFragment
 
@@ -15,11 +15,11 @@ class RenameKey:
     def __init__(self, tracer: Tracer, old: str, new: str) -> None:
         self.tracer, self.old, self.new = tracer, old, new
 
-    def judge(self, code: PythonFragment, node: ast.AST, edit: Site) -> Site | None:
+    def judge(self, code: PythonFragment, node: ast.AST, edit: Proposal) -> Proposal | None:
         """The edit, a question, or None for another dict's key. Some names need no judging."""
         return edit
 
-    def find(self, code: PythonFragment) -> Iterator[Site]:
+    def find(self, code: PythonFragment) -> Iterator[Proposal]:
         nodes = [node for node in code.near(self.old) if is_key(code, node, self.old)]
         if not nodes:
             return

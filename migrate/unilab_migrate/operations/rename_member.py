@@ -13,7 +13,7 @@ from unilab_migrate.analysis.python.dual_spelling import NewSpelling
 from unilab_migrate.analysis.python.member_uses import MemberUses, Use
 from unilab_migrate.analysis.python.records import meets_fields
 from unilab_migrate.analysis.python.tracer import Tracer
-from unilab_migrate.operations.sites import Site, question, rename
+from unilab_migrate.operations.proposals import Proposal, question, rename
 from unilab_migrate.syntax.nodes import text_of
 from unilab_migrate.syntax.python import PythonFragment
 
@@ -29,17 +29,17 @@ class RenameMember(ABC):
         self.new_spelling = cache(lambda code: NewSpelling(tracer, code, new))
 
     @abstractmethod
-    def judge(self, use: Use) -> Site | None:
+    def judge(self, use: Use) -> Proposal | None:
         """An edit or a question, or None if the use is of something else."""
 
     def is_deliberate(self, code: PythonFragment, node: ast.AST) -> bool:
         """Whether the old name is meant to stay here, as in code that serves both releases."""
         return False
 
-    def ask(self, code: PythonFragment, node: ast.AST, owners: Iterable[Any] = ()) -> Site:
+    def ask(self, code: PythonFragment, node: ast.AST, owners: Iterable[Any] = ()) -> Proposal:
         return question(code, node, self.old, self.untraced, owners)
 
-    def rename(self, code: PythonFragment, node: ast.AST, owners: Iterable[Any] = ()) -> Site:
+    def rename(self, code: PythonFragment, node: ast.AST, owners: Iterable[Any] = ()) -> Proposal:
         if not isinstance(node, ast.keyword) and self.new_spelling(code).on_same_subject(node):
             why = (
                 f"this function uses both `{self.old}` and `{self.new}` on one object, and they"
@@ -48,7 +48,7 @@ class RenameMember(ABC):
             return question(code, node, self.old, why, owners)
         return rename(code, [node], self.old, self.new, owners)
 
-    def site(self, code: PythonFragment, node: ast.AST) -> Site | None:
+    def site(self, code: PythonFragment, node: ast.AST) -> Proposal | None:
         """What becomes of a node, if it spells the old name."""
         use = self.uses.at(code, node)
         site = self.judge(use) if use else None
@@ -56,7 +56,7 @@ class RenameMember(ABC):
             site = self.indirect_site(code, node)
         return None if site is None or self.is_deliberate(code, node) else site
 
-    def indirect_site(self, code: PythonFragment, node: ast.AST) -> Site | None:
+    def indirect_site(self, code: PythonFragment, node: ast.AST) -> Proposal | None:
         """A string or a dict may serve something else too, so it is reported and never edited."""
         if text_of(node) == self.old and meets_fields(self.tracer, code, node):
             return self.ask(code, node)
@@ -67,7 +67,7 @@ class RenameMember(ABC):
                 return self.ask(code, node, met.owners)
         return None
 
-    def computed_names(self, code: PythonFragment) -> Iterator[Site]:
+    def computed_names(self, code: PythonFragment) -> Iterator[Proposal]:
         """The strings that `getattr(x, name)` is traced back to, as through an attribute."""
         for call in code.near("attr(") if _COMPUTED_NAME.search(code.text) else ():
             access = as_access(call)

@@ -32,6 +32,7 @@ class MigrationRule(Rule):
 
     def __init__(self, entry: RuleEntry, project: Project) -> None:
         super().__init__(entry, project)
+        self._visited: list[Fragment] = []
         self._python: list[PythonFragment] = []
         #: The requirements in each fragment that has been visited and may list some.
         self._listings: dict[Fragment, list[Dependency]] = {}
@@ -46,6 +47,10 @@ class MigrationRule(Rule):
             self._collect(listing)
             spans.append((listing.parts[0].start, listing.parts[0].end))
         return Spans(spans)
+
+    def read(self, fragment: Fragment) -> None:
+        self._visited.append(fragment)
+        super().read(fragment)
 
     def unreadable(self, fragment: Fragment, damage: Damage) -> None:
         super().unreadable(fragment, damage)

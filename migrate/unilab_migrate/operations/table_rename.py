@@ -5,9 +5,9 @@ import ast
 from unilab_migrate.analysis.python.member_uses import Use
 from unilab_migrate.analysis.python.structure import spells
 from unilab_migrate.operations.migration import Migration
+from unilab_migrate.operations.proposals import Proposal, question, rename
 from unilab_migrate.operations.receivers import Lineage, Receivers
 from unilab_migrate.operations.rename_member import RenameMember
-from unilab_migrate.operations.sites import Site, question, rename
 from unilab_migrate.syntax.nodes import bound_name, called_name, last_name
 from unilab_migrate.syntax.python import PythonFragment
 
@@ -31,7 +31,7 @@ class TableRename(RenameMember):
         self._names, self._receivers = migration.names, receivers
         self._is_sought, self._is_hook = is_sought, is_hook
 
-    def judge(self, use: Use) -> Site | None:
+    def judge(self, use: Use) -> Proposal | None:
         if use.kind != "member" and (self._is_hook or not self._is_sought):
             return None
         lineage = self._receivers.of_use(use)
@@ -45,12 +45,12 @@ class TableRename(RenameMember):
             is_likely = self._is_sought and self._may_inherit(use, lineage)
         return self.ask(use.code, use.node) if is_likely else None
 
-    def indirect_site(self, code: PythonFragment, node: ast.AST) -> Site | None:
+    def indirect_site(self, code: PythonFragment, node: ast.AST) -> Proposal | None:
         if self._is_hook:
             return self.ask(code, node) if spells(node, self.old) else None
         return super().indirect_site(code, node) if self._is_sought else None
 
-    def _rename(self, use: Use, lineage: Lineage, new: str) -> Site:
+    def _rename(self, use: Use, lineage: Lineage, new: str) -> Proposal:
         if lineage.stays_old:
             obstacle = (
                 "the import of its base class is skipped or excluded, so rename both together"

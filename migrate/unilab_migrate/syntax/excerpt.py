@@ -20,6 +20,10 @@ class CannotEmbed(Exception):
     """An edit has no safe spelling in the text around it."""
 
 
+class Overlap(Exception):
+    """Two edits change the same text."""
+
+
 class Excerpt:
     """`source[start:end]`, with each match of `escapes` replaced by what it stands for.
 
@@ -117,3 +121,16 @@ def refusing(characters: str) -> Callable[[str], str]:
         return text
 
     return encode
+
+
+def merged(edits: list[Edit]) -> list[Edit]:
+    """Edits in order. Insertions at one place keep the order in which they were made."""
+    result: list[Edit] = []
+    for edit in sorted(dict.fromkeys(edits), key=lambda edit: (edit.start, edit.end)):
+        if not result or edit.start >= result[-1].end:
+            result.append(edit)
+        elif not edit.text and not result[-1].text:
+            result[-1] = result[-1]._replace(end=max(edit.end, result[-1].end))
+        else:
+            raise Overlap("two edits overlap; run one rule at a time with --select")
+    return result

@@ -115,9 +115,10 @@ class Fragment:
         """Whether `offset` lies in a child, which the rules visit by itself."""
         return offset in self._child_spans
 
-    def in_comment(self, offset: int) -> bool:
-        """Whether a `#` that starts a word stands before `offset` on its line."""
-        return bool(re.search(r"(?:^|\s)#", self.text[self.line_span(offset)[0] : offset]))
+    def is_live(self, offset: int) -> bool:
+        """Whether `offset` is in neither a comment nor a child."""
+        before = self.text[self.line_span(offset)[0] : offset]
+        return not (re.search(r"(?:^|\s)#|^;", before) or self.covered(offset))
 
     def allows_newline(self, offset: int) -> bool:
         if self.parts[self._part_at(offset)].one_line:

@@ -59,3 +59,7 @@ def kind_by_shebang(head: bytes) -> str | None:
     if re.match(rb"#!.*\b(python|uv run)", head):
         return "python"
     return "shell" if re.match(rb"#!.*\b(ba|da)?sh\b", head) else None
+
+
+def is_test(path: str) -> bool:
+    return bool(re.search(r"(^|/)(tests?/|test_|conftest\.py)|_test\.py$", path))

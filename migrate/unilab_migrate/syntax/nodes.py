@@ -94,3 +94,12 @@ def bound_name(node: ast.AST) -> str | None:
         case ast.MatchMapping():
             return node.rest
     return None
+
+
+def reads_of_targets(code: PythonFragment, statement: ast.AST | None) -> Iterator[ast.Name]:
+    """The reads of the variables that a statement assigns to."""
+    targets = getattr(statement, "targets", None) or [getattr(statement, "target", None)]
+    parts = (part for target in targets for part in getattr(target, "elts", [target]))
+    for name in (part for part in parts if isinstance(part, ast.Name)):
+        uses = code.scopes.uses(name.id, code.scopes.owner_of(name))
+        yield from (use for use in uses if isinstance(use.ctx, ast.Load))

@@ -123,6 +123,17 @@ class PythonFragment(Fragment):
                 self.parents[child] = node
                 stack.append(child)
 
+    def strings_near(self, *words: str) -> list[ast.expr]:
+        """The string literals whose lines hold any of the words. An f-string counts as one."""
+        nodes = dict.fromkeys(node for word in words for node in self.near(word))
+        return [
+            node
+            for node in nodes
+            if isinstance(node, ast.JoinedStr | ast.Constant)
+            and isinstance(getattr(node, "value", ""), str)
+            and not isinstance(self.parent_of(node), ast.JoinedStr)
+        ]
+
     def lines_matching(self, pattern: re.Pattern[str]) -> list[int]:
         return [bisect_right(self.line_starts, hit.start()) for hit in pattern.finditer(self.text)]
 

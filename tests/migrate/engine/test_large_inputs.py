@@ -158,7 +158,7 @@ def with_a_worker_that(action, folder):
     program = (
         "import os, signal, sys\n"
         "from unilab_migrate.engine import plan\n"
-        "from unilab_migrate.migrations.router_replay import RouterReplay\n"
+        "from unilab_migrate.migrations.router_replay.rule import RouterReplay\n"
         "plan.WORKER_BYTES = 0\n"
         f"RouterReplay.finish = lambda _: {action}\n"
         "from unilab_migrate.cli import main; main()"

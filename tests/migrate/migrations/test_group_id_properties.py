@@ -9,7 +9,7 @@ from hypothesis import Phase, given, note, settings
 from hypothesis import strategies as st
 
 from tests.migrate.support import migrate
-from unilab_migrate.migrations.group_id import renaming
+from unilab_migrate.migrations.group_id import rule
 
 HEAD = """\
 import copy
@@ -108,7 +108,7 @@ def test_behaviour_is_kept_and_the_inverse_restores_the_bytes(random, newline):
     program = HEAD + "\n".join(block(random)) + "\n"
     note(program)
     before = {"a.py": program.replace("\n", newline)}
-    with tempfile.TemporaryDirectory() as folder, mock.patch.object(renaming, "MOST_REPEATS", 1000):
+    with tempfile.TemporaryDirectory() as folder, mock.patch.object(rule, "MOST_REPEATS", 1000):
         root = Path(folder)
         first = migrate(root, before, "--select", "group-id")
         after = first.files["a.py"].replace(newline, "\n")

@@ -101,7 +101,7 @@ def check(tmp_path, rule, files):
 
 @pytest.fixture(autouse=True)
 def every_question_on_its_own_line(monkeypatch):
-    monkeypatch.setattr("unilab_migrate.migrations.group_id.renaming.MOST_REPEATS", 100)
+    monkeypatch.setattr("unilab_migrate.migrations.group_id.rule.MOST_REPEATS", 100)
     monkeypatch.delenv("VIRTUAL_ENV", raising=False)
     monkeypatch.delenv("CONDA_PREFIX", raising=False)
 

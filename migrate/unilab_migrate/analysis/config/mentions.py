@@ -1,6 +1,5 @@
 """The safety net: spellings of an old key, found by text, whether or not a reader follows them."""
 
-import ast
 import re
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
@@ -92,8 +91,7 @@ def reads_of_section(schema: Schema, fragment: Fragment, section: str) -> Iterat
         pattern = rf"""\b(?:{config})(?:{_STEP}|, *["']){steps}\b(?!{old_key})"""
     for hit in re.finditer(pattern, text):
         before = text[fragment.line_span(hit.start())[0] : hit.start()]
-        is_inert = fragment.in_comment(hit.start()) or _is_import(fragment, before)
-        if not (is_inert or fragment.covered(hit.start())):
+        if fragment.is_live(hit.start()) and not _is_import(fragment, before):
             yield hit.start()
 
 
@@ -163,6 +161,5 @@ def _strings(fragment: Fragment, word: str) -> tuple[Spans, Spans]:
     """The strings of Python code that are near a word, and those of them that are sentences."""
     spans: list[Span] = []
     if isinstance(fragment, PythonFragment):
-        nodes = (n for n in fragment.near(word) if isinstance(n, ast.Constant | ast.JoinedStr))
-        spans = list(map(fragment.span, nodes))
+        spans = list(map(fragment.span, fragment.strings_near(word)))
     return Spans(spans), Spans((a, b) for a, b in spans if " " in fragment.text[a:b])

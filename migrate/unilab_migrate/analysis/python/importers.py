@@ -63,12 +63,8 @@ class Importers:
         self._indexes: dict[str, _WordIndex] = {}
 
     @cached_property
-    def _sources(self) -> dict[str, SourceFile]:
-        return {f.rooted_name: f for f in self._project.everything if f.kind == "python"}
-
-    @cached_property
     def modules(self) -> Modules:
-        return Modules(self._sources.values(), {*self._outside, *sys.stdlib_module_names})
+        return Modules(self._project.sources.values(), {*self._outside, *sys.stdlib_module_names})
 
     @cached_property
     def _tracer(self) -> Tracer:
@@ -84,7 +80,7 @@ class Importers:
         folder, _, filename = code.file.name.rpartition("/")
         parts = code.file.rooted_name.split("/")[:-1]
         stem, package = module_parts(code.file)[-1], ""
-        while "/".join((*parts, "__init__.py")) in self._sources:
+        while "/".join((*parts, "__init__.py")) in self._project.sources:
             package = parts.pop()
         if package not in self._indexes:
             self._indexes[package] = _WordIndex(self._project, self._audience(package))

@@ -112,6 +112,5 @@ def _written(project: Project, library: str) -> Iterator[Sighting]:
 
 def _own_files(project: Project, files: list[SourceFile], *libraries: str) -> list[SourceFile]:
     """Less those of a vendored copy, whose requirements are the library's own."""
-    folders = (folder for name in libraries for folder in copies.vendored_folders(project, name))
-    vendored = tuple(f"{folder.as_posix()}/" for folder in folders)
-    return [file for file in files if not file.full_name.startswith(vendored)]
+    vendored = copies.Vendored(project, *libraries)
+    return [file for file in files if not vendored.folder_of(file)]

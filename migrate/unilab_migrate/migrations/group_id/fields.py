@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from functools import cache, cached_property
 from typing import TYPE_CHECKING
 
@@ -16,15 +16,15 @@ from unilab_migrate.analysis.python.records import Fields
 from unilab_migrate.analysis.python.structure import takes
 from unilab_migrate.analysis.python.tracer import Tracer
 from unilab_migrate.analysis.python.values import UNKNOWN, Value
+from unilab_migrate.engine.copies import Vendored
+from unilab_migrate.engine.findings import untraced
 from unilab_migrate.migrations.group_id import hints
 from unilab_migrate.migrations.group_id.model import Sample, samples_in
 from unilab_migrate.migrations.group_id.spelling import SAMPLE_ATTRIBUTES, Spelling
-from unilab_migrate.operations.findings import untraced
+from unilab_migrate.operations.proposals import Proposal, question
 from unilab_migrate.operations.rename_member import RenameMember
-from unilab_migrate.operations.sites import Site, question
 from unilab_migrate.syntax.nodes import FUNCTIONS, enclosing, last_name, text_of
 from unilab_migrate.syntax.python import PythonFragment, python_in
-from unilab_migrate.syntax.source import SourceFile
 
 if TYPE_CHECKING:
     from unilab_migrate.syntax.yaml import YamlFragment
@@ -34,12 +34,10 @@ _ALIAS_HOOKS = ("__getattr__", "__getattribute__", "__setattr__")
 
 
 class SampleField(RenameMember):
-    def __init__(
-        self, tracer: Tracer, old: Spelling, new: Spelling, files: Sequence[SourceFile]
-    ) -> None:
+    def __init__(self, tracer: Tracer, old: Spelling, new: Spelling, vendored: Vendored) -> None:
         advice = f"{untraced(old.field)}: if it is a Sample's field, write {new.field}."
         super().__init__(tracer, old.field, new.field, advice)
-        self._files = files
+        self._vendored = vendored
         self._is_sample_dict = cache(
             lambda code, holder: hints.is_sample_dict(tracer, code, holder)
         )
@@ -52,8 +50,9 @@ class SampleField(RenameMember):
         """The project's classes, other than Samples, that have a field of this name."""
         classes, found = self.tracer.classes, []
         declaration = re.compile(rf"(?m)^[ \t]+(self\.)?{self.old} *(:|= )".encode())
-        for file in self._files:
-            is_candidate = file.kind == "python" and declaration.search(file.data)
+        for file in self.tracer.project.containing(self.old):
+            is_ours = file.kind == "python" and file.editable and not self._vendored.folder_of(file)
+            is_candidate = is_ours and declaration.search(file.data)
             for code in python_in(file) if is_candidate else ():
                 nodes = (node for node in code.near(self.old) if isinstance(node, ast.ClassDef))
                 for cls in (v.Definition(code, node) for node in nodes):
@@ -62,12 +61,12 @@ class SampleField(RenameMember):
                         found.append(cls)
         return found
 
-    def find(self, code: PythonFragment) -> Iterator[Site]:
+    def find(self, code: PythonFragment) -> Iterator[Proposal]:
         if self._may_be_site.search(code.text):
             yield from filter(None, (self.site(code, node) for node in code.near(self.old)))
             yield from self.computed_names(code)
 
-    def in_config(self, config: YamlFragment) -> Iterator[Site]:
+    def in_config(self, config: YamlFragment) -> Iterator[Proposal]:
         """A key beside Hydra's `_target_`. Overrides elsewhere may name it, so it is not edited."""
         for _, _, mapping in config.walk() if TARGET in config.text else ():
             entries = {key.value: (key, value) for key, value in config.entries(mapping)}
@@ -78,14 +77,14 @@ class SampleField(RenameMember):
                 functions = (each for each in found if isinstance(each, v.Definition))
                 if samples or any(hints.collects(each, self.old) for each in functions):
                     offset = config.span(entries[self.old][0])[0]
-                    yield Site(config, offset, self.untraced, samples)
+                    yield Proposal(config, offset, self.untraced, samples)
 
-    def indirect_site(self, code: PythonFragment, node: ast.AST) -> Site | None:
+    def indirect_site(self, code: PythonFragment, node: ast.AST) -> Proposal | None:
         if text_of(node) == self.old and hints.stands_among_fields(code, node):
             return self.ask(code, node)
         return super().indirect_site(code, node)
 
-    def judge(self, use: Use) -> Site | None:
+    def judge(self, use: Use) -> Proposal | None:
         kind, code, node, owner, subject = use
         if kind == "member":
             return self._of_object(use, self._object(use))
@@ -133,7 +132,7 @@ class SampleField(RenameMember):
                 return rival
         return None
 
-    def _of_argument(self, use: Use) -> Site | None:
+    def _of_argument(self, use: Use) -> Proposal | None:
         made, method = use.owner - UNKNOWN, last_name(use.subject)
         if method not in FROM_DICT and any(map(self._init_takes, samples_in(made))):
             return None
@@ -149,7 +148,7 @@ class SampleField(RenameMember):
         inits = self.tracer.attribute(v.one(sample), "__init__")
         return any(isinstance(each, v.Definition) and takes(each.node, self.old) for each in inits)
 
-    def _of_object(self, use: Use, value: Value) -> Site | None:
+    def _of_object(self, use: Use, value: Value) -> Proposal | None:
         """The site for the field of an object that may be any of `value`."""
         objects = {each for each in value - v.CIRCULAR if not isinstance(each, v.CONTAINERS)}
         samples = samples_in(value)
@@ -170,7 +169,7 @@ class SampleField(RenameMember):
         joined = classes.subclasses(each.of) if isinstance(each, v.Instance) else []
         return samples_in(v.union(map(classes.instance, joined)))
 
-    def _rename(self, code: PythonFragment, node: ast.AST, samples: list[Sample]) -> Site:
+    def _rename(self, code: PythonFragment, node: ast.AST, samples: list[Sample]) -> Proposal:
         if clash := next(filter(None, map(self._clash, samples)), None):
             return question(code, node, self.old, clash, samples)
         return self.rename(code, node, samples)

@@ -13,8 +13,8 @@ from unilab_migrate.analysis.python.structure import SEQUENCES, statement_of
 from unilab_migrate.analysis.python.tracer import Tracer
 from unilab_migrate.migrations.group_id.model import samples_in
 from unilab_migrate.migrations.group_id.spelling import FIELDS, SCHEDULER, TRAIN_KEYS, Spelling
+from unilab_migrate.operations.proposals import Proposal
 from unilab_migrate.operations.rename_key import RenameKey
-from unilab_migrate.operations.sites import Site
 from unilab_migrate.syntax.nodes import called_name, last_name, text_of
 from unilab_migrate.syntax.python import PythonFragment
 
@@ -61,7 +61,7 @@ class IdsKey(RenameKey):
     def __init__(self, tracer: Tracer, old: Spelling, new: Spelling) -> None:
         super().__init__(tracer, old.ids_key, new.ids_key)
         self._field = old.field
-        self._weights: dict[Site, Weight] = {}
+        self._weights: dict[Proposal, Weight] = {}
         self._holders: dict[ast.Name, bool] = {}
         # One statement or literal may hold thousands of keys.
         self._siblings = cache(keys_beside)
@@ -69,21 +69,21 @@ class IdsKey(RenameKey):
         self._has_other_meaning = False
         self._is_external = cache(partial(is_external, tracer))
         #: For a key whose evidence is its dict's name, the expressions that stand for that dict.
-        self._named_dicts: dict[Site, list[ast.AST]] = {}
+        self._named_dicts: dict[Proposal, list[ast.AST]] = {}
         #: The expressions that stand for a dict whose key was shown to be something else.
         self._other_dicts: set[ast.AST] = set()
 
-    def reconsidered(self, site: Site) -> Site:
+    def reconsidered(self, site: Proposal) -> Proposal:
         """The site, or a question if another use of the key casts doubt on its evidence."""
         is_thin = self._weights.get(site) is Weight.NONE and self._has_other_meaning
         is_other = not self._other_dicts.isdisjoint(self._named_dicts.get(site, ()))
         return self._ask(site) if is_thin or is_other else site
 
-    def _ask(self, site: Site) -> Site:
+    def _ask(self, site: Proposal) -> Proposal:
         why = f"if this is the key of the train data, change it to `{self.new}`"
         return site._replace(message=f"{why}; if it is another list, leave it", edits=())
 
-    def judge(self, code: PythonFragment, node: ast.AST, edit: Site) -> Site | None:
+    def judge(self, code: PythonFragment, node: ast.AST, edit: Proposal) -> Proposal | None:
         self.code = code
         weight, holder = self._weight(node), holder_of(code, node)
         if weight is Weight.AGAINST:

@@ -34,6 +34,7 @@ from unilab_migrate.migrations.group_id.spelling import (
     Spelling,
 )
 from unilab_migrate.syntax.fragment import Fragment
+from unilab_migrate.syntax.kinds import is_test
 from unilab_migrate.syntax.nodes import text_of
 from unilab_migrate.syntax.python import python_in
 from unilab_migrate.syntax.source import SourceFile
@@ -42,7 +43,6 @@ _IMPORT = re.compile(
     rb"(?:from|import) +(?:(slime|miles|vime)(?=[.\s,])|(unilab)\.rl\."
     rb"(?:contracts\.sample|contracts import [^#]{0,200}[Ss]ample\b|runtime\.dp_schedule))"
 )
-_TEST_FILE = re.compile(r"(^|/)(tests?/|test_|conftest\.py)|_test\.py$")
 
 
 class Decision(NamedTuple):
@@ -58,21 +58,17 @@ REWRITE = Decision(True)
 
 
 class Libraries:
-    def __init__(
-        self, project: Project, old: Spelling, new: Spelling, vendored: tuple[str, ...]
-    ) -> None:
-        self.project, self.old, self.new, self._vendored = project, old, new, vendored
+    def __init__(self, project: Project, old: Spelling, new: Spelling) -> None:
+        self.project, self.old, self.new = project, old, new
+        self.vendored = copies.Vendored(project, *SLIME_FAMILY)
         self._decisions: dict[Origin, Decision] = {}
         self._own = {name for name in SLIME_FAMILY if copies.own_package(project, name)}
-
-    def vendored_in(self, file: SourceFile) -> bool:
-        return file.name.startswith(self._vendored)
 
     @cached_property
     def tracer(self) -> Tracer:
         files = (f for f in self.project.everything if f.name.endswith(".py"))
         outside = {*LIBRARIES, *sys.stdlib_module_names} - self._own
-        modules = Modules((file for file in files if not self.vendored_in(file)), outside)
+        modules = Modules((file for file in files if not self.vendored.folder_of(file)), outside)
         return Tracer(self.project, modules, SampleModel(self.project))
 
     @cached_property
@@ -94,7 +90,9 @@ class Libraries:
 
     def _programs(self, *words: str) -> list[SourceFile]:
         files = self.project.containing(*words)
-        return [f for f in files if f.kind in ("python", "notebook") and not self.vendored_in(f)]
+        return [
+            f for f in files if f.kind in ("python", "notebook") and not self.vendored.folder_of(f)
+        ]
 
     @cached_property
     def _imported(self) -> set[str]:
@@ -121,7 +119,7 @@ class Libraries:
     def _is_copy_of_imported(self, cls: v.Definition) -> bool:
         """A stub in a test or a page, or a fallback for a failed import, follows the real one."""
         file = cls.code.file
-        is_aside = cls.code.in_docs or _TEST_FILE.search(file.name)
+        is_aside = cls.code.in_docs or is_test(file.name)
         is_fallback = isinstance(cls.code.parent_of(cls.node), (ast.ExceptHandler, ast.If))
         return bool(self._imported and (is_aside or is_fallback))
 

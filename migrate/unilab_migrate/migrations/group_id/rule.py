@@ -1,29 +1,67 @@
-"""Picks the files that may hold a site. The rest of the rule loads only if there is one."""
+"""Finds the sites, then rewrites those whose Sample has the new name."""
 
 from __future__ import annotations
 
+import os
 import re
-from collections.abc import Sequence
+from collections import defaultdict
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
-from unilab_migrate.engine import copies
+from unilab_migrate.analysis.python.classes import mentions
+from unilab_migrate.analysis.python.values import Definition
+from unilab_migrate.catalog import RuleEntry
+from unilab_migrate.engine.project import Project
 from unilab_migrate.engine.rule import Rule
-from unilab_migrate.migrations.group_id.history import SLIME_FAMILY
+from unilab_migrate.migrations.group_id.fields import SampleField
+from unilab_migrate.migrations.group_id.keys import IdsKey
+from unilab_migrate.migrations.group_id.libraries import REWRITE, Decision, Libraries
+from unilab_migrate.migrations.group_id.model import THE_PROJECTS, Sample, library_of
+from unilab_migrate.migrations.group_id.spelling import (
+    FAN_OUT,
+    GROUP,
+    REMOVED,
+    ROLLOUT,
+    SCHEDULER,
+    TELLING_FIELDS,
+)
+from unilab_migrate.operations.namesakes import RemoveKeyword, RenameFunction, RenameKeyword
+from unilab_migrate.operations.proposals import Proposal, see_lines
+from unilab_migrate.operations.rename_key import RenameKey
+from unilab_migrate.syntax.fragment import Damage, Fragment
+from unilab_migrate.syntax.python import PythonFragment, python_in
+from unilab_migrate.syntax.source import SourceFile
 
 if TYPE_CHECKING:
-    from unilab_migrate.syntax.fragment import Damage, Fragment
-    from unilab_migrate.syntax.source import SourceFile
+    from unilab_migrate.syntax.yaml import YamlFragment
+
+# More questions than this with the same words in one file are asked once.
+MOST_REPEATS = 3
+_VALIDATOR_MOVED = (
+    "this is the name in slime 0.3.1. Since commit 624b824 the function is "
+    "slime.observability.rollout_data_utils.validate_rollout_id_annotated: there, use that."
+)
 
 
 class GroupId(Rule):
-    is_inverse = False
+    old, new = ROLLOUT, GROUP
 
-    @cached_property
-    def _vendored(self) -> tuple[str, ...]:
-        project = self.project
-        folders = (path for name in SLIME_FAMILY for path in copies.vendored_folders(project, name))
-        return tuple(f"{path.relative_to(project.root).as_posix()}/" for path in folders)
+    def __init__(self, entry: RuleEntry, project: Project) -> None:
+        super().__init__(entry, project)
+        self.sites: list[Proposal] = []
+        self._libraries = Libraries(project, self.old, self.new)
+        tracer, old, new = self._libraries.tracer, self.old, self.new
+        self._fields = SampleField(tracer, old, new, self._libraries.vendored)
+        self._ids = IdsKey(tracer, old, new)
+        self._sums = RenameKey(tracer, old.sums_key, new.sums_key)
+        self._functions: list[RenameKeyword | RenameFunction | RemoveKeyword] = [
+            RenameKeyword(tracer, SCHEDULER, old.indices, new.indices),
+            RenameFunction(tracer, old.validator, new.validator, self._validator_advice),
+        ]
+        if new is GROUP:
+            removal = RemoveKeyword(tracer, FAN_OUT, REMOVED["keyword"], REMOVED["advice"])
+            self._functions.append(removal)
+        self._questions: dict[tuple[SourceFile, str], list[Proposal]] = defaultdict(list)
 
     @cached_property
     def _hint(self) -> re.Pattern[str]:
@@ -34,8 +72,10 @@ class GroupId(Rule):
         return re.compile("|".join([*spellings, f"{field}s", f"_{field}_annotated", *others]))
 
     def wants(self, file: SourceFile) -> bool:
-        if folder := next(filter(file.name.startswith, self._vendored), None):
-            self.summary = f"{self.name} left the copy in {folder} alone"
+        if folder := self._libraries.vendored.folder_of(file):
+            self.summary = (
+                f"{self.name} left the copy in {os.path.relpath(folder, self.project.root)}/ alone"
+            )
             return False
         return file.kind in ("python", "notebook") or self._embeds_a_site(file)
 
@@ -45,27 +85,123 @@ class GroupId(Rule):
             return True
         return bool(self._hint.search(text) or re.search(rf"[(,]\s*{field} *=", text))
 
-    def prepare(self, files: Sequence[SourceFile]) -> None:
-        self._has_work = bool(files)
-        if files:
-            from unilab_migrate.migrations.group_id.renaming import Renaming
-
-            self._renaming = Renaming(self, files, self._vendored, self.is_inverse)
-
     def read(self, fragment: Fragment) -> None:
-        self._renaming.read(fragment)
+        if isinstance(fragment, PythonFragment):
+            for finder in (self._fields, self._ids, self._sums):
+                self.sites += finder.find(fragment)
+            for site in (site for finder in self._functions for site in finder.find(fragment)):
+                # A function changes together with the Sample of its library.
+                owners = tuple(Sample(library_of(path)) for path in site.owners)
+                self.sites.append(site._replace(owners=owners))
+        elif fragment.language == "yaml":
+            self.sites += self._fields.in_config(cast("YamlFragment", fragment))
 
     def unreadable(self, fragment: Fragment, damage: Damage) -> None:
         """Docs are full of bare signatures, which do not parse and need no edit."""
+        hint = self._hint.search(fragment.text, damage.start, damage.end)
         if not fragment.in_docs:
             super().unreadable(fragment, damage)
-        elif hint := self._hint.search(fragment.text, damage.start, damage.end):
-            self._renaming.add_unparsed(fragment, hint.start(), damage.cause)
+        elif hint and fragment.language == "python":
+            why = f"this example does not parse ({damage.cause}), so update it by hand"
+            self.sites.append(Proposal(fragment, hint.start(), why))
 
     def finish(self) -> None:
-        if self._has_work:
-            self._renaming.finish()
+        first = {(site.code, site.offset): site for site in reversed(self.sites)}
+        sites = [site for site in first.values() if not site.code.skipped(site.offset)]
+        if not sites:
+            return
+        has_samples = bool(self._libraries.in_use) or any(map(_is_of_a_sample, sites))
+        if not has_samples and not any(map(_names_a_sample, {site.code for site in sites})):
+            return
+        said: set[Decision] = set()
+        for site in sorted(sites, key=lambda s: (s.code.in_docs, s.code.file.name, s.offset)):
+            for decision in self._apply(self._ids.reconsidered(site)) - said:
+                said.add(decision)
+                if decision.unknown:
+                    self.unknown_versions.add(decision.unknown)
+                if decision.kind:
+                    report = self.note if decision.kind == "note" else self.manual
+                    report(site.code, site.offset, decision.message)
+        self._warn_of_users_left_out(sites)
+        for same in self._questions.values():
+            self._ask(same)
+
+    def _apply(self, site: Proposal) -> set[Decision]:
+        """Rewrite the site or ask about it. Returns the decisions that deserve a word."""
+        decisions = self._libraries.decide(site.owners or THE_PROJECTS, site.code)
+        answers = {each.rewrites for each in decisions}
+        if answers == {False}:
+            return decisions
+        if site.edits and answers == {True}:
+            is_done = self.edit(site.code, site.offset, site.message, *site.edits)
+            if is_done and site.follow_up:
+                self.manual(site.code, site.offset, site.follow_up)
+            return self._with_doubts(site, decisions) if is_done else set()
+        if site.edits:
+            why = f"only some of the Sample classes in use have `{self.new.field}`"
+            site = site._replace(message=f"{why}; for those, {site.message}")
+        self._questions[site.code.file, site.message].append(site)
+        return set()
+
+    def _validator_advice(self, path: str) -> str:
+        has_moved = self.new is ROLLOUT and path.startswith("slime.")
+        return _VALIDATOR_MOVED if has_moved and not self._libraries.is_slime_0_3_1 else ""
+
+    def _with_doubts(self, site: Proposal, decisions: set[Decision]) -> set[Decision]:
+        """An edit made on a name alone needs confirming if another record has the same field."""
+        if decisions != {REWRITE} or not all(each.by_name for each in site.owners or THE_PROJECTS):
+            return decisions
+        for rival in self._fields.rivals:
+            if "sample" in rival.name.lower() or TELLING_FIELDS & mentions(rival.node).keys():
+                why = (
+                    f"variables called `sample` were taken for Samples, but `{rival.name}` has a"
+                    f" `{self.old.field}` too: check those edits, or run `unilab-migrate undo`"
+                )
+                return {Decision(True, "manual", why)}
+        return decisions
+
+    def _warn_of_users_left_out(self, sites: list[Proposal]) -> None:
+        """Renaming the project's own field breaks the files that this run may not edit."""
+        for site in sites:
+            if site.code.file in self.edits and any(_is_own(each, site) for each in site.owners):
+                if users := self._users_left_out():
+                    why = f"files outside this run still use `{self.old.field}` on a Sample"
+                    self.manual(site.code, site.offset, f"{why}: migrate {', '.join(users)} too")
+                return
+
+    def _users_left_out(self) -> list[str]:
+        found = []
+        for file in self.project.containing(self.old.field):
+            if file.kind == "python" and not (
+                file.editable or self._libraries.vendored.folder_of(file)
+            ):
+                sites = (site for code in python_in(file) for site in self._fields.find(code))
+                if any(site.edits for site in sites):
+                    found.append(file.name)
+        return found
+
+    def _ask(self, same: list[Proposal]) -> None:
+        if len(same) > MOST_REPEATS:
+            lines = see_lines(same)
+            same = [same[0]._replace(message=f"{same[0].message.rstrip('.')}.{lines}")]
+        for site in same:
+            (self.note if site.is_note else self.manual)(site.code, site.offset, site.message)
 
 
 class RolloutId(GroupId):
-    is_inverse = True
+    old, new = GROUP, ROLLOUT
+
+
+def _is_own(sample: Sample, site: Proposal) -> bool:
+    return isinstance(sample.origin, Definition) and sample.origin.code is site.code
+
+
+def _is_of_a_sample(site: Proposal) -> bool:
+    return any(each != Sample() for each in site.owners)
+
+
+def _names_a_sample(code: Fragment) -> bool:
+    if not isinstance(code, PythonFragment):
+        return False
+    names = (getattr(node, "id", None) or getattr(node, "arg", None) for node in code.near("ample"))
+    return any(name in ("sample", "samples", "Sample") for name in names)

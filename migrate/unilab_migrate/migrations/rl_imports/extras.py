@@ -163,8 +163,8 @@ class Extras:
     def _drop_brackets(self, fragment: Fragment, handled: Spans) -> None:
         """`.[uni_rl]`, and an extra that includes the project's own `name[uni_rl]`."""
         for hit in _IN_BRACKETS.finditer(fragment.text):
-            if hit.start() not in handled and _is_live(fragment, hit.start()):
-                edit = Edit(*hit.span(2), entries.drop_extra(hit[2]))
+            if hit.start() not in handled and fragment.is_live(hit.start()):
+                edit = Edit(*hit.span(2), drop_extra(hit[2]))
                 self._migration.edit(fragment, hit.start(), _EXTRA_GONE, edit)
 
     def _drop_flags(self, script: ShellFragment) -> None:
@@ -184,7 +184,7 @@ class Extras:
 
     def _report_flags(self, fragment: Fragment, dropped: set[int], advice: str) -> None:
         for hit in _FLAG.finditer(fragment.text):
-            if hit.start() not in dropped and _is_live(fragment, hit.start()):
+            if hit.start() not in dropped and fragment.is_live(hit.start()):
                 self._migration.rule.manual(fragment, hit.start(), f"{_EXTRA_GONE}: {advice}.")
 
     def _report_mentions(self, fragment: Fragment, handled: Spans) -> None:
@@ -193,12 +193,15 @@ class Extras:
             is_package = (hit.lastgroup or _ABOUT_PACKAGES.search(line)) and not _NO_INSTALL.search(
                 line
             )
-            if is_package and hit.end() - 1 not in handled and _is_live(fragment, hit.start()):
+            if is_package and hit.end() - 1 not in handled and fragment.is_live(hit.start()):
                 message = "unilab-rl is now part of unilab: name that here, or delete this."
                 self._migration.rule.manual(fragment, hit.start(), message)
 
 
-def _is_live(fragment: Fragment, offset: int) -> bool:
-    """Not in a comment, nor in embedded code, which is read by itself."""
-    is_ini_comment = fragment.text.startswith(";", fragment.line_span(offset)[0])
-    return not (is_ini_comment or fragment.in_comment(offset) or fragment.covered(offset))
+def drop_extra(written: str) -> str:
+    """A requirement as it is written, less the `uni_rl` extra."""
+    extra = r"""(?i:["']?uni[-_]rl["']?)"""
+    alone = rf"([,\n]\s*extras\s*=\s*)?\[\s*{extra}\s*\]"
+    return re.sub(
+        rf"{alone}|(?<![\w-]){extra}\s*,\s*|\s*,\s*{extra}(?=\s*\])", "", written, count=1
+    )

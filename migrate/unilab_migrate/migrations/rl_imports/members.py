@@ -7,7 +7,7 @@ from collections.abc import Collection
 from unilab_migrate.migrations.rl_imports.metrics import report_old_keys
 from unilab_migrate.operations.members import Members
 from unilab_migrate.operations.migration import Migration
-from unilab_migrate.operations.sites import rename
+from unilab_migrate.operations.proposals import rename
 from unilab_migrate.syntax.nodes import FUNCTIONS, bound_name, enclosing, text_of
 from unilab_migrate.syntax.python import PythonFragment
 

@@ -3,6 +3,7 @@
 import ast
 import re
 
+from unilab_migrate.analysis.python.accesses import access_named_by
 from unilab_migrate.names import read_table
 from unilab_migrate.operations.migration import Migration
 from unilab_migrate.operations.receivers import Receivers
@@ -24,10 +25,12 @@ def report_old_keys(migration: Migration, receivers: Receivers, code: PythonFrag
     for key in sorted(quoted & NEW_TAGS.keys()):
         is_telling = key not in _COMMON and not _is_own(code, key)
         for node in [node for node in code.near(key) if text_of(node) == key]:
-            holder = _read_from(code, node)
-            if holder is None or _CONFIG.fullmatch(last_name(holder)):
+            read = access_named_by(code, node)
+            if not (read and read.is_item) or is_stored(read.node):
                 continue
-            answers = {_is_learner(receivers, code, x, key) for x in _updated(code, holder)}
+            if _CONFIG.fullmatch(last_name(read.owner)):
+                continue
+            answers = {_is_learner(receivers, code, x, key) for x in _updated(code, read.owner)}
             # What may be a learner's is asked about once, in the run that moves the project.
             may_be = None in answers if answers else is_telling
             if True in answers or (may_be and migration.first_edit):
@@ -40,19 +43,6 @@ def _advice(key: str) -> str:
         f"a learner's metrics have had no {key!r} since unilab-rl 1.4.1, and `.get` would hide "
         f"that. If this is one of them, {fix}."
     )
-
-
-def _read_from(code: PythonFragment, key: ast.AST) -> ast.expr | None:
-    """The dict in `dict[key]`, `dict.get(key)` or `key in dict`."""
-    match code.parent_of(key):
-        case (
-            ast.Subscript(value=holder, ctx=ast.Load())
-            | ast.Compare(ops=[ast.In() | ast.NotIn()], comparators=[holder])
-        ):
-            return holder
-        case ast.Call(func=ast.Attribute(attr="get" | "pop", value=holder), args=[first, *_]):
-            return holder if first is key else None
-    return None
 
 
 def _is_own(code: PythonFragment, key: str) -> bool:

@@ -14,12 +14,6 @@ from unilab_migrate.syntax.nodes import called_name
 from unilab_migrate.syntax.python import PythonFragment
 from unilab_migrate.syntax.source import SourceFile
 
-TIMEOUT_KEY = "inference_request_timeout_sec"
-_TIMEOUT_ADVICE = (
-    f"training.{TIMEOUT_KEY} is rejected now, as collectors no longer time out on it: delete it."
-)
-_TIMEOUT_OVERRIDE = re.compile(rf"""(?<![~\w])training\.{TIMEOUT_KEY}(?=["']?(?:=|$))""")
-_OLD_VARIABLE = re.compile(r"\bUNI_RL_[A-Z0-9_]+")
 _WRAPPER = "uni_rl.algos.rsl_rl.RslRlVecEnvWrapper"
 _UPSTREAM_ADAPTER = (
     "upstream's RslRlVecEnvAdapter takes no NumPy envs and gives no final observation, so "
@@ -50,12 +44,15 @@ class RlMigration(Migration):
         self.holders = ("unilab", NEW_PACKAGE) if self._moves_unilab_rl else ()
         #: Where this run moves each old name, outside docs.
         self.moved: dict[str, list[tuple[Fragment, int]]] = {}
-        #: Findings that hold only if the project builds an off-policy runner itself.
-        self.rejected_by_builders: list[tuple[Fragment, int, str]] = []
         #: The last release of each name that stays on `unilab-rl`.
         self.last_releases: set[str] = set()
         #: Each `"uni_rl"` that is given to `find_spec`, with its span.
         self.guards: list[tuple[Fragment, int, int]] = []
+
+    @property
+    def builds_runner(self) -> bool:
+        """Whether the moved code builds an off-policy runner itself."""
+        return any(origin.endswith("double_buffer_runner") for origin in self.moved)
 
     def find(self, path: str) -> Name | None:
         if path.startswith(OLD_PACKAGE) or (path.startswith(NEW_PACKAGE) and self._moves_unilab_rl):
@@ -74,25 +71,6 @@ class RlMigration(Migration):
 
     def is_foreign(self, file: SourceFile) -> bool:
         return self.layout.is_copied(file)
-
-    def matters(self, text: str) -> bool:
-        return OLD_PACKAGE in text.lower() or NEW_PACKAGE in text or TIMEOUT_KEY in text
-
-    def check_value(self, fragment: Fragment, start: int, end: int) -> None:
-        if fragment.language == "inline":
-            return
-        for hit in _TIMEOUT_OVERRIDE.finditer(fragment.text, start, end):
-            self.report_timeout(fragment, hit.start())
-        for hit in _OLD_VARIABLE.finditer(fragment.text, start, end):
-            message = f"unilab reads no UNI_RL_* variable, so it ignores {hit[0]}"
-            self.rule.note(fragment, hit.start(), message)
-
-    def report_timeout(self, fragment: Fragment, offset: int) -> None:
-        """Report the setting that is gone. Beside the simulators, their scripts still take it."""
-        if self.target == "beside":
-            self.rejected_by_builders.append((fragment, offset, _TIMEOUT_ADVICE))
-        else:
-            self.rule.manual(fragment, offset, _TIMEOUT_ADVICE)
 
     def check_override(
         self, code: PythonFragment, method: ast.AST, offset: int, origin: str

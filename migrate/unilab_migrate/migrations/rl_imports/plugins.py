@@ -12,11 +12,11 @@ from typing import NamedTuple
 
 from unilab_migrate.analysis.python.accesses import reflected
 from unilab_migrate.analysis.python.values import Imported
-from unilab_migrate.dotted import is_within, leaf
+from unilab_migrate.dotted import is_within
 from unilab_migrate.migrations.rl_imports.migration import RlMigration
 from unilab_migrate.names import OLD_PACKAGE
 from unilab_migrate.syntax.fragment import Fragment
-from unilab_migrate.syntax.kinds import DOCS
+from unilab_migrate.syntax.kinds import DOCS, is_test
 from unilab_migrate.syntax.nodes import called_name, text_of
 from unilab_migrate.syntax.python import PythonFragment
 
@@ -31,7 +31,7 @@ _RUNS_SCRIPTS = (
     rb"unilab[./](?:scripts|cli)\b|train_(?:rsl_rl|appo|sac|flashsac|td3)\b"
     rb"""|(?<!unilab )train --algo|["']unilab\.tasks["']|UNILAB_EXTRA_REGISTRY_PACKAGES"""
 )
-_TEST_FILE = re.compile(r"(^|/)(tests?/|test_|conftest\.py)|_test\.py$")
+
 _OFF_POLICY_HOOKS = ("uni_rl.offpolicy.runtime.OffPolicyRuntime", "uni_rl.offpolicy.actor_adapter")
 _STAY = "To stay on their script, undo this run and --exclude the plug-in's files."
 _MOST_COMMANDS = 3
@@ -71,7 +71,7 @@ class Plugins:
         self._report_off_policy()
         self._report_ppo_resolvers()
         for code in visited if self._runs_scripts else ():
-            if not (code.in_docs or _TEST_FILE.search(code.file.name)):
+            if not (code.in_docs or is_test(code.file.name)):
                 with self._rule.guarding(code.file):
                     self._report_patches(code)
 
@@ -83,14 +83,11 @@ class Plugins:
             if any(is_within(origin, package) for package in packages)
             for site in places
         ]
-        return sorted(found, key=lambda site: bool(_TEST_FILE.search(site[0].file.name)))
+        return sorted(found, key=lambda site: is_test(site[0].file.name))
 
     def _report_off_policy(self) -> None:
-        builds_runner = any(leaf(o).endswith("double_buffer_runner") for o in self._migration.moved)
-        for finding in self._migration.rejected_by_builders if builds_runner else ():
-            self._rule.manual(*finding)
         sites = self._moved(*_OFF_POLICY_HOOKS)
-        if not sites or (builds_runner and not self._runs_scripts):
+        if not sites or (self._migration.builds_runner and not self._runs_scripts):
             return
         configs = [config for config in self._configs if config.algorithm in ("sac", "flashsac")]
         configs = [config for config in configs if config.task] or configs
@@ -162,7 +159,7 @@ class Plugins:
     def _configs(self) -> list[_Config]:
         found = []
         for file in self._migration.project.containing(*_KEYS):
-            is_config = file.kind not in (*DOCS, "lock") and not _TEST_FILE.search(file.name)
+            is_config = file.kind not in (*DOCS, "lock") and not is_test(file.name)
             fragment = next(file.fragments(), None) if is_config else None
             if fragment and (hit := re.search(_SETS_PLUGIN, fragment.text)):
                 # A project may be named after one algorithm, so the innermost folder decides.

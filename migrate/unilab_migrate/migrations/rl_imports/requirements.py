@@ -9,13 +9,20 @@ from unilab_migrate.migrations.rl_imports.distribution import (
     is_installed_as_unilab,
     places_for,
 )
-from unilab_migrate.migrations.rl_imports.extras import OLD, OLD_EXTRA, REVISION_ADVICE, Extras
+from unilab_migrate.migrations.rl_imports.extras import (
+    OLD,
+    OLD_EXTRA,
+    REVISION_ADVICE,
+    Extras,
+    drop_extra,
+)
 from unilab_migrate.migrations.rl_imports.migration import RlMigration
 from unilab_migrate.names import needs_of
 from unilab_migrate.operations import entries
 from unilab_migrate.operations.entries import Wanted
 from unilab_migrate.operations.requirement import Listings, Requirements
 from unilab_migrate.syntax.dependencies import Dependency, dependencies, embedded_lists, normalised
+from unilab_migrate.syntax.excerpt import Edit
 from unilab_migrate.syntax.fragment import Fragment
 from unilab_migrate.syntax.kinds import DOCS
 from unilab_migrate.syntax.specifiers import overlap
@@ -185,8 +192,9 @@ class RlRequirements(Requirements):
             new = self._wanted.in_place_of(entry, extras)
             edits, message = [entries.replacing(fragment, entry, new)], f"require {new}"
         elif extras != entry.extras:
+            written = drop_extra(fragment.text[entry.start : entry.end])
             edits, message = (
-                [entries.without_extra(fragment, entry)],
+                [Edit(entry.start, entry.end, written)],
                 "unilab has no uni_rl extra any more",
             )
         else:

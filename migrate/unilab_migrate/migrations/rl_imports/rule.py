@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from unilab_migrate.migrations.rl_imports.migration import TIMEOUT_KEY, RlMigration
+from unilab_migrate.migrations.rl_imports.migration import RlMigration
+from unilab_migrate.migrations.rl_imports.settings import TIMEOUT_KEY, report_settings
 from unilab_migrate.migrations.rl_imports.strings import (
     RlStrings,
     move_guards,
@@ -24,7 +25,6 @@ if TYPE_CHECKING:
     from unilab_migrate.syntax.fragment import Fragment
     from unilab_migrate.syntax.python import PythonFragment
     from unilab_migrate.syntax.source import SourceFile
-    from unilab_migrate.syntax.yaml import YamlFragment
 
 # Projects on upstream say "unilab" in nearly every file, so more is asked before a parse.
 _HAS_OLD_WORD = search_for(("uni_rl", "uni-rl", "dp_initial_sync_tensors", TIMEOUT_KEY))
@@ -84,11 +84,6 @@ class RlImports(MigrationRule):
         super().visit_python(code)
         report_version_tests(self._migration, code)
 
-    def visit_yaml(self, document: YamlFragment) -> None:
-        super().visit_yaml(document)
-        for offset in _timeout_keys(document):
-            self._migration.report_timeout(document, offset)
-
     def visit_lock(self, fragment: Fragment) -> None:
         self._locks.append(fragment)
 
@@ -105,6 +100,7 @@ class RlImports(MigrationRule):
             if is_left and IMPORTS_OLD_PACKAGE.search(file.searchable()):
                 migration.remaining.append(file.name)
         move_guards(migration)
+        report_settings(migration, self._visited)
         if migration.target == "beside" and migration.has_moved_code:
             from unilab_migrate.migrations.rl_imports.plugins import Plugins
 
@@ -136,16 +132,3 @@ class RlImports(MigrationRule):
         if given := self.project.options.requirement:
             return newest if newest in Requirement(given).specifier else first
         return first if self._migration.simulator.is_within(f">={first},<{newest}") else newest
-
-
-def _timeout_keys(document: YamlFragment) -> Iterator[int]:
-    """Where a config sets the timeout."""
-    if TIMEOUT_KEY not in document.text:
-        return
-    is_training_group = "training" in document.file.name.split("/")[:-1] or bool(
-        re.search(r"(?m)^# *@package +training *$", document.text)
-    )
-    for path, key, _ in document.walk():
-        in_training = path[-2:-1] == ("training",) or (len(path) == 1 and is_training_group)
-        if key and key.value in (f"training.{TIMEOUT_KEY}", TIMEOUT_KEY if in_training else None):
-            yield document.span(key)[0]

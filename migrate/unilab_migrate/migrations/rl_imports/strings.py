@@ -1,10 +1,11 @@
-"""Python that names the old package as a whole, asks for its version, or has a lost setting."""
+"""Python that names the old package as a whole or asks for its version."""
 
 import ast
 import re
 from collections.abc import Collection, Sequence
 
-from unilab_migrate.migrations.rl_imports.migration import TIMEOUT_KEY, RlMigration
+from unilab_migrate.analysis.python.structure import user_of
+from unilab_migrate.migrations.rl_imports.migration import RlMigration
 from unilab_migrate.names import NEW_PACKAGE, OLD_PACKAGE
 from unilab_migrate.operations.move import paths
 from unilab_migrate.operations.move.strings import LOGGERS, Strings
@@ -13,8 +14,8 @@ from unilab_migrate.syntax.nodes import (
     ancestors,
     called_name,
     enclosing,
-    is_stored,
     last_name,
+    reads_of_targets,
     text_of,
 )
 from unilab_migrate.syntax.python import PythonFragment
@@ -45,19 +46,7 @@ class RlStrings(Strings):
     _migration: RlMigration
 
     def _words(self) -> Collection[str]:
-        return dict.fromkeys([*_OLD_NAME.findall(self._code.text), TIMEOUT_KEY])
-
-    def _check(self, node: ast.AST) -> None:
-        """Report the lost setting as a dict's key, an attribute that is set, or a field."""
-        holder = self._code.parent_of(node)
-        if text_of(node) == TIMEOUT_KEY:
-            is_set = isinstance(holder, ast.Dict) or is_stored(holder)
-        elif is_stored(node) and self._code.source(node).endswith(f"training.{TIMEOUT_KEY}"):
-            is_set = True
-        else:
-            is_set = getattr(node, "id", "") == TIMEOUT_KEY and isinstance(holder, ast.AnnAssign)
-        if is_set:
-            self._migration.report_timeout(self._code, self._code.span(node)[0])
+        return dict.fromkeys(_OLD_NAME.findall(self._code.text))
 
     def _string(self, node: ast.AST, start: int, end: int) -> None:
         migration, code = self._migration, self._code
@@ -69,7 +58,7 @@ class RlStrings(Strings):
                 return
             message = "this text asks for unilab-rl, which is now part of unilab: reword it."
             is_shown = enclosing(code, node, ast.Raise) or _SHOWS.fullmatch(
-                called_name(self._call_of(node))
+                called_name(user_of(self._code, node))
             )
             (migration.rule.note if is_shown else migration.rule.manual)(code, start, message)
         else:
@@ -77,7 +66,7 @@ class RlStrings(Strings):
 
     def _package_name(self, node: ast.AST, value: str, start: int, end: int) -> None:
         migration, code = self._migration, self._code
-        holder, call = code.parent_of(node), self._imported_name(self._call_of(node))
+        holder, call = code.parent_of(node), self._imported_name(user_of(self._code, node))
         is_path = isinstance(getattr(holder, "op", None), ast.Div)
         if (
             is_path
@@ -90,7 +79,7 @@ class RlStrings(Strings):
             new = NEW_PACKAGE
         elif call in (("find_spec",) if value == OLD_PACKAGE else _METADATA):
             new = "unilab"
-        elif value == OLD_PACKAGE and any(map(self._is_extended, (node, *self._reads(node)))):
+        elif value == OLD_PACKAGE and any(map(self._is_extended, self._with_reads(node))):
             migration.leave(code, start, migration.computed_advice(value))
             return
         if migration.target == "beside":
@@ -152,9 +141,6 @@ def _is_tested(code: PythonFragment, node: ast.AST, follows: int) -> bool:
         if called_name(holder) in _TESTS:
             return True
         if isinstance(holder, ast.stmt):
-            targets = getattr(holder, "targets", None) or [getattr(holder, "target", None)]
-            names = (n for t in targets if t for n in ast.walk(t) if isinstance(n, ast.Name))
-            uses = (use for n in names for use in code.scopes.uses(n.id, code.scopes.owner_of(n)))
-            reads = (use for use in uses if isinstance(use.ctx, ast.Load))
+            reads = reads_of_targets(code, holder)
             return follows > 0 and any(_is_tested(code, use, follows - 1) for use in reads)
     return False

@@ -35,12 +35,7 @@ class Layout:
     """The old packages that the project's tree holds itself."""
 
     def __init__(self, project: Project) -> None:
-        self._project = project
-
-    @cached_property
-    def sources(self) -> dict[str, SourceFile]:
-        """The whole project's Python files, by their path from the root's parent."""
-        return {f.rooted_name: f for f in self._project.everything if f.kind == "python"}
+        self._root, self.sources = project.root, project.sources
 
     @cached_property
     def owns_unilab_rl(self) -> bool:
@@ -65,7 +60,7 @@ class Layout:
         folders = (
             n[: -len("__init__.py")] for n in self.sources if n.endswith("/uni_rl/__init__.py")
         )
-        if self._project.root.name == "uni_rl" and "uni_rl/__init__.py" in self.sources:
+        if self._root.name == "uni_rl" and "uni_rl/__init__.py" in self.sources:
             return ("uni_rl/",)
         return tuple(
             folder

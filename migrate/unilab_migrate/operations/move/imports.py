@@ -6,7 +6,7 @@ from functools import cache
 
 from unilab_migrate.dotted import is_within, leaf, parent, root
 from unilab_migrate.operations.migration import Migration
-from unilab_migrate.operations.move.modules import ModuleVariables, Site
+from unilab_migrate.operations.move.modules import Import, ModuleVariables
 from unilab_migrate.operations.move.renames import Renames
 from unilab_migrate.operations.move.statements import Imported, Statement, rewritten
 from unilab_migrate.syntax.nodes import bound_name
@@ -19,7 +19,7 @@ def move_imports(migration: Migration, code: PythonFragment) -> set[ast.AST]:
     fallbacks = Fallbacks(migration, code)
     sites = [site for site in _sites(migration, code) if not fallbacks.covers(site)]
     modules = ModuleVariables(migration, code)
-    named: dict[Site, str] = {}
+    named: dict[Import, str] = {}
     for site in sites:
         name = migration.find(site.path)
         if site.alias.name == "*":
@@ -34,7 +34,7 @@ def move_imports(migration: Migration, code: PythonFragment) -> set[ast.AST]:
             migration.arrived(code, code.span(site.alias)[0], name)
     _move_names(migration, code, named)
     followed = modules.follow()
-    by_statement: dict[Statement, list[Site]] = {}
+    by_statement: dict[Statement, list[Import]] = {}
     for site in sites:
         if site.replacement:
             by_statement.setdefault(site.statement, []).append(site)
@@ -45,7 +45,7 @@ def move_imports(migration: Migration, code: PythonFragment) -> set[ast.AST]:
     return followed
 
 
-def _describe(moved: list[Site]) -> str:
+def _describe(moved: list[Import]) -> str:
     if len(moved) == 1 and len(moved[0].replacement) == 1:
         module, name, _ = moved[0].replacement[0]
         return f"{moved[0].path} is now {f'{module}.{name}'.strip('.*')}"
@@ -70,14 +70,14 @@ def _modules(statement: Statement) -> list[str]:
     return [alias.name for alias in statement.names]
 
 
-def _sites(migration: Migration, code: PythonFragment) -> list[Site]:
+def _sites(migration: Migration, code: PythonFragment) -> list[Import]:
     """The imports of old names and modules, and of the packages that hold some."""
     packages = [root(stem) for stem in migration.stems if leaf(stem) in code.text]
     nodes = dict.fromkeys(node for package in packages for node in code.near(package))
     statements = [node for node in nodes if isinstance(node, ast.Import | ast.ImportFrom)]
     migration.names.see_modules(module for each in statements for module in _modules(each))
     return [
-        Site(statement, alias, path)
+        Import(statement, alias, path)
         for statement in statements
         for alias, path in imported_paths(statement)
         if path in migration.holders or migration.find(path)
@@ -91,7 +91,7 @@ class Fallbacks:
         self._migration, self._code = migration, code
         self._offers = cache(self._find_offers)
 
-    def covers(self, site: Site) -> bool:
+    def covers(self, site: Import) -> bool:
         code, name = self._code, self._migration.find(site.path)
         holder = code.parent_of(site.statement)
         if isinstance(holder, ast.ExceptHandler):
@@ -131,7 +131,7 @@ class Fallbacks:
         return found
 
 
-def _move_names(migration: Migration, code: PythonFragment, named: dict[Site, str]) -> None:
+def _move_names(migration: Migration, code: PythonFragment, named: dict[Import, str]) -> None:
     renames = Renames(code, {site.alias: new for site, new in named.items()})
     renamed: dict[tuple[Scope, str], bool] = {}
     for site, new in named.items():
@@ -152,7 +152,7 @@ def _move_names(migration: Migration, code: PythonFragment, named: dict[Site, st
         site.replacement = [Imported(parent(new), leaf(new), alias)]
 
 
-def _move_star(migration: Migration, code: PythonFragment, site: Site) -> None:
+def _move_star(migration: Migration, code: PythonFragment, site: Import) -> None:
     names, module, offset = migration.names, site.path, code.span(site.statement)[0]
     name = migration.find(module)
     if name is None and module in migration.holders:

@@ -8,10 +8,10 @@ from functools import cached_property
 from unilab_migrate.analysis.python.accesses import reflected
 from unilab_migrate.dotted import root
 from unilab_migrate.operations.migration import Migration
-from unilab_migrate.operations.move.renames import is_type_expression
+from unilab_migrate.operations.move.renames import is_in_all, is_type_expression
 from unilab_migrate.syntax.fragment import Fragment
 from unilab_migrate.syntax.kinds import DOCS
-from unilab_migrate.syntax.nodes import attribute_chain, enclosing, text_of
+from unilab_migrate.syntax.nodes import attribute_chain, text_of
 from unilab_migrate.syntax.python import PythonFragment
 
 _BEFORE_VALUE = r"""(?:\A\s*-?|[=:\[,"']|:-|--[\w-]+)\s*\Z"""
@@ -92,16 +92,14 @@ class Lookups:
     def _in_lines(self, fragment: Fragment, old: str) -> Iterator[int]:
         lines = (fragment.line_span(hit.start()) for hit in re.finditer(old, fragment.text))
         for start, end in dict.fromkeys(lines):
-            line = re.split(r"(?:^|\s)#", fragment.text[start:end], maxsplit=1)[0]
-            offsets = (start + offset for offset in self._values(line, old))
-            yield from (offset for offset in offsets if not fragment.covered(offset))
+            offsets = (start + offset for offset in self._values(fragment.text[start:end], old))
+            yield from filter(fragment.is_live, offsets)
 
     def _in_strings(self, code: PythonFragment, old: str) -> Iterator[int]:
-        for node in list(code.near(old)):
-            is_string = isinstance(node, ast.JoinedStr) or old in (text_of(node) or "")
-            if not is_string or isinstance(code.parent_of(node), ast.JoinedStr | ast.Expr):
-                continue
+        for node in code.strings_near(old):
             written = code.source(node)
+            if old not in written or isinstance(code.parent_of(node), ast.Expr):
+                continue
             is_sentence = " " in re.sub(r" +(-|[\w.+]+=)|(--[\w-]+|python3?) ", "", written)
             if not (is_sentence or self._is_settled(code, node, old)):
                 yield from (code.span(node)[0] + offset for offset in self._values(written, old))
@@ -110,8 +108,7 @@ class Lookups:
         """Whether the string was judged with the members or the imports, or means another thing."""
         if old in self._hooks:
             return text_of(string) == old
-        statement = code.span(enclosing(code, string, ast.stmt))[0]
-        if code.text.startswith("__all__", statement) or is_type_expression(code, string):
+        if is_in_all(code, string) or is_type_expression(code, string):
             return True
         holder = code.parent_of(string)
         if (access := reflected(holder)) and access[1] is string:

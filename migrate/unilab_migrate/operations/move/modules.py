@@ -18,7 +18,7 @@ from unilab_migrate.syntax.python import PythonFragment
 from unilab_migrate.syntax.scopes import Scope
 
 
-class Site:
+class Import:
     """One name in an import statement, and what is planned for it."""
 
     def __init__(self, statement: Statement, alias: ast.alias, path: str) -> None:
@@ -44,12 +44,12 @@ class ModuleVariables:
     def __init__(self, migration: Migration, code: PythonFragment) -> None:
         self._migration, self._code = migration, code
         self._uses = Uses(migration, code)
-        self._sites: dict[tuple[str, Scope], list[Site]] = {}
+        self._sites: dict[tuple[str, Scope], list[Import]] = {}
         self._new_variables: dict[str, str] = {}
         self._whole = cache(self._move_whole)
         self._reported: set[tuple[str, Scope, Name]] = set()
 
-    def add(self, site: Site) -> None:
+    def add(self, site: Import) -> None:
         variable, scopes = bound_name(site.alias) or "", self._code.scopes
         owner = scopes.owner(variable, scopes.of(site.alias)) or scopes.module
         self._sites.setdefault((variable, owner), []).append(site)
@@ -70,7 +70,7 @@ class ModuleVariables:
         calls = (n for n in dict.fromkeys(nodes) if isinstance(n, ast.Call) and n.args)
         return {call.args[0] for call in calls if self._follow_call(call)}
 
-    def _other_values(self, variable: str, owner: Scope, sites: list[Site]) -> list[ast.AST]:
+    def _other_values(self, variable: str, owner: Scope, sites: list[Import]) -> list[ast.AST]:
         """The bindings besides these imports. Other plain imports give the same package."""
         ours = {site.alias for site in sites}
         is_kept = variable in self._migration.holders and sites[0].is_dotted
@@ -86,12 +86,12 @@ class ModuleVariables:
         is_plain = isinstance(node, ast.alias) and not node.asname
         return is_plain and isinstance(self._code.parent_of(node), ast.Import)
 
-    def _is_ambiguous(self, variable: str, owner: Scope, sites: list[Site]) -> bool:
+    def _is_ambiguous(self, variable: str, owner: Scope, sites: list[Import]) -> bool:
         values = (assigned_value(self._code, n) for n in self._other_values(variable, owner, sites))
         is_other = any(not (isinstance(v, ast.Constant) and v.value is None) for v in values)
         return is_other or len({variable if s.is_dotted else s.path for s in sites}) > 1
 
-    def _follow_each(self, variable: str, owner: Scope, sites: list[Site]) -> None:
+    def _follow_each(self, variable: str, owner: Scope, sites: list[Import]) -> None:
         """A variable with several values moves only if none of its uses has to change."""
         for site in sites:
             name = self._migration.find(site.path)
@@ -107,7 +107,7 @@ class ModuleVariables:
                 )
                 self._migration.leave(self._code, self._code.span(site.alias)[0], message, name)
 
-    def _follow(self, variable: str, owner: Scope, sites: list[Site]) -> None:
+    def _follow(self, variable: str, owner: Scope, sites: list[Import]) -> None:
         first = sites[0]
         uses = self._uses.of_variable(variable, owner, variable if first.is_dotted else first.path)
         self._uses.report(uses)
@@ -120,7 +120,7 @@ class ModuleVariables:
         if apart:
             self._import_apart(sites, apart)
 
-    def _import_apart(self, sites: list[Site], uses: list[Use]) -> None:
+    def _import_apart(self, sites: list[Import], uses: list[Use]) -> None:
         """`from package import name` serves a submodule as well as any other name."""
         imports: dict[Imported, None] = {}
         for use in uses:
@@ -134,7 +134,9 @@ class ModuleVariables:
             site.replacement = site.replacement or [as_written(site.statement, site.alias)]
             site.replacement += imports
 
-    def _follow_uses(self, variable: str, owner: Scope, sites: list[Site], uses: list[Use]) -> None:
+    def _follow_uses(
+        self, variable: str, owner: Scope, sites: list[Import], uses: list[Use]
+    ) -> None:
         code, first = self._code, sites[0]
         name = self._migration.find(first.path)
         is_itself = not first.is_dotted or self._migration.names.moved_whole(variable)
@@ -176,14 +178,14 @@ class ModuleVariables:
             site.replacement = list(dict.fromkeys([*site.replacement, *self._submodule(site)]))
         first.edits = [e for use in uses if use.home for e in use.edits(variables[use.home])]
 
-    def _submodule(self, site: Site) -> list[Imported]:
+    def _submodule(self, site: Import) -> list[Imported]:
         """The import that `a.b.c` needs once `a` is only an alias of the new package."""
         name, names = self._migration.find(site.path), self._migration.names
         is_below = site.is_dotted and "." in site.path and names.moved_whole(root(site.path))
         return [Imported("", name.new)] if is_below and name and name.new else []
 
     def _keep_package(
-        self, variable: str, owner: Scope, sites: list[Site], uses: list[Use]
+        self, variable: str, owner: Scope, sites: list[Import], uses: list[Use]
     ) -> None:
         """`import a.b` also served `a.c`, which may not have moved."""
         scopes, followed = self._code.scopes, {use.receiver[0] for use in uses}
@@ -195,9 +197,9 @@ class ModuleVariables:
         if not is_bound and not followed.issuperset(reads):
             sites[0].replacement.insert(0, Imported("", variable))
 
-    def _follow_dotted(self, sites: list[Site], uses: list[Use]) -> None:
+    def _follow_dotted(self, sites: list[Import], uses: list[Use]) -> None:
         """`import a.b` with `a.b.c` keeps that style."""
-        by_path: dict[str, list[Site]] = {}
+        by_path: dict[str, list[Import]] = {}
         for site in sites:
             by_path.setdefault(site.path, []).append(site)
         for path, alike in by_path.items():
@@ -267,7 +269,7 @@ class ModuleVariables:
         lists = re.findall(r"__all__[^\])]*", self._code.text)
         return set(re.findall(r"""["'](\w+)["']""", "".join(lists)))
 
-    def _are_roots_free(self, owner: Scope, sites: list[Site], uses: list[Use]) -> bool:
+    def _are_roots_free(self, owner: Scope, sites: list[Import], uses: list[Use]) -> bool:
         names = filter(None, (self._migration.find(site.path) for site in sites))
         homes = filter(None, (*(use.home for use in uses), *(name.new for name in names)))
         return all(self._is_free(package, owner, uses) for package in set(map(root, homes)))
@@ -283,7 +285,7 @@ class ModuleVariables:
         )
         return all(map(self._binds_package, bindings))
 
-    def _leave_unused(self, site: Site, name: Name) -> None:
+    def _leave_unused(self, site: Import, name: Name) -> None:
         message = self._migration.names.advice(site.path)
         self._migration.leave(self._code, self._code.span(site.alias)[0], message, name)
 

@@ -2,21 +2,26 @@
 
 from __future__ import annotations
 
+import ast
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import lru_cache
 from typing import TYPE_CHECKING
 
 from unilab_migrate.dotted import is_file_name, leaf, root
+from unilab_migrate.engine.findings import untraced
 from unilab_migrate.operations.keywords import TARGET_KEYS, report_config_keys
-from unilab_migrate.operations.migration import Migration, untraced
+from unilab_migrate.operations.migration import Migration
+from unilab_migrate.operations.move.renames import is_type_expression
 from unilab_migrate.operations.table import Name
 from unilab_migrate.syntax.excerpt import Edit, Excerpt
+from unilab_migrate.syntax.fragment import Spans
+from unilab_migrate.syntax.python import PythonFragment
 
 if TYPE_CHECKING:
     from yaml import Node
 
-    from unilab_migrate.syntax.fragment import Fragment, Spans
+    from unilab_migrate.syntax.fragment import Fragment
     from unilab_migrate.syntax.shell import ShellFragment
     from unilab_migrate.syntax.toml import TomlFragment
     from unilab_migrate.syntax.yaml import YamlFragment
@@ -83,7 +88,6 @@ def in_value(
     `is_module` says that a module's name is expected. An f-string's `fields` are code, and stay.
     """
     text = fragment.text[start:end]
-    migration.check_value(fragment, start, end)
     if code := old_import(migration, text):
         _leave_code(migration, fragment, start, code)
         return
@@ -246,3 +250,20 @@ def in_lines(migration: Migration, fragment: Fragment) -> None:
         is_section = fragment.language == "ini" and line[1].startswith("[")
         if migration.matters(line[1]) and not is_section and not fragment.covered(line.end(1) - 1):
             in_value(migration, fragment, *line.span(1))
+
+
+@lru_cache(maxsize=8)
+def live_text(fragment: Fragment, *words: str) -> Callable[[int], bool]:
+    """Whether a place near a word is a value. In Python that takes a string which is no prose."""
+    if not isinstance(fragment, PythonFragment):
+        return fragment.is_live
+    strings = [s for s in fragment.strings_near(*words) if not is_type_expression(fragment, s)]
+    live = Spans(fragment.span(s) for s in strings if type(fragment.parent_of(s)) is not ast.Expr)
+    fields = fields_of(fragment, strings)
+    return lambda offset: offset in live and offset not in fields
+
+
+def fields_of(code: PythonFragment, strings: Iterable[ast.AST]) -> Spans:
+    """The code inside f-strings."""
+    parts = (part for string in strings for part in getattr(string, "values", ()))
+    return Spans(code.span(part.value) for part in parts if isinstance(part, ast.FormattedValue))

@@ -8,7 +8,7 @@ from functools import cache, cached_property
 from unilab_migrate.dotted import leaf
 from unilab_migrate.engine.rule import Edit
 from unilab_migrate.syntax.fragment import Span
-from unilab_migrate.syntax.nodes import called_name, enclosing, text_of
+from unilab_migrate.syntax.nodes import called_name, enclosing, reads_of_targets, text_of
 from unilab_migrate.syntax.python import PythonFragment
 from unilab_migrate.syntax.scopes import Scope
 
@@ -76,13 +76,9 @@ class Renames:
 
     def _feeds_all(self, string: ast.AST) -> bool:
         """Whether a string goes into a variable that `__all__` is made from."""
-        code, statement = self._code, enclosing(self._code, string, ast.stmt)
-        target = getattr(statement, "targets", [getattr(statement, "target", None)])[0]
-        uses = (
-            code.scopes.uses(target.id, code.scopes.module) if isinstance(target, ast.Name) else []
-        )
-        starts = (code.span(enclosing(code, use, ast.stmt))[0] for use in uses)
-        return any(code.text.startswith("__all__", start) for start in starts)
+        code = self._code
+        uses = reads_of_targets(code, enclosing(code, string, ast.stmt))
+        return any(is_in_all(code, use) for use in uses)
 
     def _find_quoted(self, old: str) -> dict[Scope | None, list[Span]] | None:
         """The uses inside strings, by owner. None if the name is used where no rename can reach."""
@@ -97,8 +93,7 @@ class Renames:
             text = text_of(node)
             if text is None or not word.search(text):
                 continue
-            statement = code.span(enclosing(code, node, ast.stmt))[0]
-            is_listed = code.text.startswith("__all__", statement)
+            is_listed = is_in_all(code, node)
             if is_listed and text != old:
                 return None
             if is_listed or is_type_expression(code, node):
@@ -117,6 +112,10 @@ def _outward(scope: Scope | None) -> Iterator[Scope]:
     while scope is not None:
         yield scope
         scope = scope.parent
+
+
+def is_in_all(code: PythonFragment, node: ast.AST) -> bool:
+    return code.text.startswith("__all__", code.span(enclosing(code, node, ast.stmt))[0])
 
 
 def is_type_expression(code: PythonFragment, string: ast.AST) -> bool:

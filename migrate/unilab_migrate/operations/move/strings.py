@@ -5,14 +5,16 @@ import re
 from collections.abc import Collection, Iterator
 from typing import cast
 
+from unilab_migrate.analysis.python.structure import user_of
 from unilab_migrate.dotted import is_file_name, root
+from unilab_migrate.engine.findings import untraced
 from unilab_migrate.operations.keywords import TARGET_KEYS, report_config_keys
-from unilab_migrate.operations.migration import Migration, untraced
+from unilab_migrate.operations.migration import Migration
 from unilab_migrate.operations.move import paths
 from unilab_migrate.operations.move.renames import is_type_expression
 from unilab_migrate.syntax.excerpt import Edit, Excerpt, indented
 from unilab_migrate.syntax.fragment import Spans
-from unilab_migrate.syntax.nodes import called_name, enclosing, text_of
+from unilab_migrate.syntax.nodes import called_name, enclosing, reads_of_targets, text_of
 from unilab_migrate.syntax.python import PythonFragment
 
 _OPENING = re.compile(r"""([a-zA-Z]*)('''|\"\"\"|'|")""")
@@ -32,12 +34,7 @@ class Strings:
         """Deal with every string. Yields those that are run as programs."""
         code = self._code
         words = self._words()
-        for node in dict.fromkeys(node for word in words for node in code.near(word)):
-            self._check(node)
-            holder = code.parent_of(node)
-            is_string = isinstance(node, ast.JoinedStr) or text_of(node) is not None
-            if not is_string or isinstance(holder, ast.JoinedStr) or node in self._followed:
-                continue
+        for node in code.strings_near(*words):
             start, end = code.span(node)
             is_own_package = code.file.path.name == "setup.py" and (
                 getattr(enclosing(code, node, ast.keyword), "arg", "") == "packages"
@@ -45,13 +42,13 @@ class Strings:
             written = code.source(node)
             matters = any(word in written for word in words)
             is_listed = (start + end) // 2 in self._listed
-            if is_listed or is_own_package or not matters:
+            if is_listed or is_own_package or not matters or node in self._followed:
                 continue
             opening = _OPENING.match(code.text, start)
             if opening is None:
                 continue
             start, end = opening.end(), end - len(opening[2])
-            if isinstance(holder, ast.Expr):
+            if isinstance(code.parent_of(node), ast.Expr):
                 self._docstring(start, end)
             elif program := self._program(node, opening, start, end):
                 yield program
@@ -61,9 +58,6 @@ class Strings:
     def _words(self) -> Collection[str]:
         """A string that holds none of these is not looked at."""
         return self._migration.stems
-
-    def _check(self, node: ast.AST) -> None:
-        """Look at any node on a line with one of the words."""
 
     def _docstring(self, start: int, end: int) -> None:
         """Prose stays as it is, but a doctest runs."""
@@ -85,9 +79,7 @@ class Strings:
         elif is_path and not is_file_name(value):
             self._path(node, value, start, end)
         else:
-            parts = getattr(node, "values", ())
-            fields = Spans(code.span(p.value) for p in parts if isinstance(p, ast.FormattedValue))
-            paths.in_value(migration, code, start, end, fields=fields)
+            paths.in_value(migration, code, start, end, fields=paths.fields_of(code, [node]))
 
     def _path(self, node: ast.AST, path: str, start: int, end: int) -> None:
         migration, code = self._migration, self._code
@@ -95,11 +87,11 @@ class Strings:
         name = migration.find(path.replace(":", "."))
         if name is None:
             return
-        is_prefix = any(map(self._is_extended, (node, *self._reads(node))))
+        is_prefix = any(map(self._is_extended, self._with_reads(node)))
         if is_prefix and not (name.is_module and migration.names.moved_whole(name.origin)):
             migration.leave(code, start, migration.computed_advice(path), name)
             return
-        call = called_name(self._call_of(node))
+        call = called_name(user_of(self._code, node))
         any_home = call in (*LOGGERS, "find_spec")
         if code.text[start:end] == path:
             patched = call in _PATCHERS
@@ -126,7 +118,7 @@ class Strings:
         """A retired package's bare name is a label, unless something looks it up."""
         holder, name = self._code.parent_of(node), self._migration.find(value)
         is_key = isinstance(holder, ast.Subscript | ast.Compare)
-        if self._imported_name(self._call_of(node)) in _LOOKUPS or (
+        if self._imported_name(user_of(self._code, node)) in _LOOKUPS or (
             holder and is_key and "sys.modules" in self._code.source(holder)
         ):
             fate = f"it is now {name.new}" if name and name.new else "it is gone"
@@ -138,10 +130,6 @@ class Strings:
         bindings = self._code.scopes.bindings(function) if isinstance(function, ast.Name) else ()
         return next((b.name for b in bindings if isinstance(b, ast.alias)), called_name(call))
 
-    def _call_of(self, node: ast.AST) -> ast.AST | None:
-        holder = self._code.parent_of(node)
-        return self._code.parent_of(holder) if isinstance(holder, ast.keyword) else holder
-
     def _is_extended(self, node: ast.AST) -> bool:
         """Whether more of the path is added to a string, or it is compared as a prefix."""
         code, holder = self._code, self._code.parent_of(node)
@@ -151,17 +139,15 @@ class Strings:
             return isinstance(holder.op, ast.Add) and holder.left is node
         if isinstance(holder, ast.Tuple | ast.List):
             return called_name(code.parent_of(holder)) in ("join", "startswith")
-        call = self._call_of(node)
+        call = user_of(self._code, node)
         is_anchor = called_name(call) == "import_module" and node not in vars(call)["args"][:1]
         return is_anchor or called_name(call) in ("startswith", "format")
 
-    def _reads(self, value: ast.AST) -> list[ast.Name]:
-        """The uses of the variable that `value` is assigned to."""
+    def _with_reads(self, value: ast.AST) -> list[ast.AST]:
+        """A value, and the reads of the variable that it is assigned to."""
         holder = self._code.parent_of(value)
-        target = getattr(holder, "targets", [getattr(holder, "target", None)])[0]
-        if not isinstance(holder, ast.Assign | ast.AnnAssign) or not isinstance(target, ast.Name):
-            return []
-        return self._code.scopes.uses(target.id, self._code.scopes.owner_of(target))
+        is_assigned = isinstance(holder, ast.Assign | ast.AnnAssign)
+        return [value, *reads_of_targets(self._code, holder if is_assigned else None)]
 
     def _program(
         self, node: ast.AST, opening: re.Match[str], start: int, end: int
@@ -190,7 +176,7 @@ class Strings:
             or isinstance(holder, ast.Attribute)
         ):
             node = holder
-        for value in (node, *self._reads(node)):
+        for value in self._with_reads(node):
             holder = code.parent_of(value)
             items = getattr(holder, "elts", [])
             follows_flag = value in items[1:] and text_of(items[items.index(value) - 1]) == "-c"

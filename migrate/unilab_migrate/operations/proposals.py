@@ -1,4 +1,4 @@
-"""A place where an operation would rewrite a name, or has a question about it."""
+"""What an operation proposes for one place: to rewrite a name, or to ask about it."""
 
 import ast
 from collections.abc import Iterable, Sequence
@@ -10,7 +10,7 @@ from unilab_migrate.syntax.fragment import Fragment
 from unilab_migrate.syntax.python import PythonFragment
 
 
-class Site(NamedTuple):
+class Proposal(NamedTuple):
     """With no edits, it is a question."""
 
     code: Fragment
@@ -27,22 +27,22 @@ class Site(NamedTuple):
 
 def rename(
     code: PythonFragment, nodes: Sequence[ast.AST], old: str, new: str, owners: Iterable[Any] = ()
-) -> Site:
+) -> Proposal:
     offsets = [offset_of(code, node, old) for node in nodes]
     if not all(code.text.startswith(old, at) for at in offsets):
         message = f"{old} is written in pieces or with escapes: change it to {new}."
-        return Site(code, offsets[0], message, tuple(owners))
+        return Proposal(code, offsets[0], message, tuple(owners))
     edits = tuple(Edit(at, at + len(old), new) for at in offsets)
-    return Site(code, offsets[0], f"{old} is now {new}", tuple(owners), edits)
+    return Proposal(code, offsets[0], f"{old} is now {new}", tuple(owners), edits)
 
 
 def question(
     code: PythonFragment, node: ast.AST, name: str, message: str, owners: Iterable[Any] = ()
-) -> Site:
-    return Site(code, offset_of(code, node, name), message, tuple(owners))
+) -> Proposal:
+    return Proposal(code, offset_of(code, node, name), message, tuple(owners))
 
 
-def see_lines(sites: Iterable[Site]) -> str:
+def see_lines(sites: Iterable[Proposal]) -> str:
     """The end of a finding that stands for several sites in one file."""
     lines = sorted({site.code.position(site.offset)[0] for site in sites})
     return f" See lines {', '.join(map(str, lines))}." if len(lines) > 1 else ""
