@@ -2,6 +2,8 @@
 
 import re
 
+#: In a config, these keys hold the path of what is called with the keys beside them.
+TARGET_KEYS = {"_target_", "class_name"}
 _FILE_SUFFIX = re.compile(
     r"\.(py[ic]?|ipynb|ya?ml|jsonl?|toml|cfg|ini|conf|lock|txt|md|rst|pdf|html|log|out|err|pid|csv|db"
     r"|pth?|ckpt|pkl|np[yz]|onnx|png|gif|mp4|sh|slurm|sbatch|cpp|sif|zip|tar|t?gz|whl|egg|git)$"

@@ -37,6 +37,7 @@ def signal_at_replace(number, name):
     """A prelude that signals its own process just before its `number`th rename."""
     return (
         "import itertools, os, signal, sys\ncalls = itertools.count(1)\n"
+        "signal.signal(signal.SIGINT, signal.default_int_handler)\n"  # A background job ignores it.
         f"sys.addaudithook(lambda event, _: event == 'os.rename' and next(calls) == {number}"
         f" and os.kill(os.getpid(), signal.{name}))\nsys.dont_write_bytecode = True"
     )

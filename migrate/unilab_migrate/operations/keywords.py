@@ -26,7 +26,6 @@ from unilab_migrate.syntax.nodes import (
 from unilab_migrate.syntax.python import PythonFragment
 
 _CONVERSIONS = ("int", "float", "bool", "str", "getattr")
-TARGET_KEYS = {"_target_", "class_name"}
 # Past this many words, one walk over every node is quicker than a search for each.
 _FEW_WORDS = 16
 #: For each function's path, what became of its parameters.

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 from unilab_migrate.analysis.python.importers import Importers
 from unilab_migrate.dotted import leaf, root
 from unilab_migrate.engine.findings import untraced
+from unilab_migrate.syntax.kinds import DOCS
 
 if TYPE_CHECKING:
     import ast
@@ -22,6 +23,10 @@ if TYPE_CHECKING:
     from unilab_migrate.syntax.fragment import Fragment
     from unilab_migrate.syntax.python import PythonFragment
     from unilab_migrate.syntax.source import SourceFile
+
+
+_USE_IN_CODE = rb"""(?m)^[ \t"]*(?:from|import) +%b\b|(?:import_module|__import__)\(f?["']%b\b"""
+_USE_IN_CONFIG = rb"(?m)^[^#\n]*(?:(?<![\w./-])%b\.\w|import %b\b)"
 
 
 class Migration:
@@ -143,6 +148,22 @@ class Migration:
             return False
         self.remaining.append(f"{fragment.file.name}:{fragment.position(offset)[0]}")
         return True
+
+    @cached_property
+    def still_needed(self) -> str | None:
+        """A place that may still need a retired package, be it excluded or unread. Ask last."""
+        project = self.project
+        if self.remaining or not self.retired:
+            return next(iter(self.remaining), None)
+        package = f"(?:{'|'.join(self.retired)})".encode()
+        unread = (file for place in project.unread for file in place.files)
+        faulty = (file for file in project.files if file.fault or file in self.rule.failures)
+        for file in (*faulty, *project.context, *unread):
+            use = _USE_IN_CODE if file.kind in ("python", "notebook") else _USE_IN_CONFIG
+            may_run = file.kind not in (*DOCS, "lock") and not self.is_foreign(file)
+            if may_run and file.may_match(use % (package, package)):
+                return file.name
+        return next((name for name, _ in project.faults), None)
 
     def arrived(self, fragment: Fragment, offset: int, name: Name) -> bool:
         """Remember a name that moved. Returns whether it is in code that runs."""

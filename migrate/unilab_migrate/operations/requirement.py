@@ -3,7 +3,6 @@
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import cached_property
 
 from unilab_migrate.operations import entries
 from unilab_migrate.operations.entries import Wanted
@@ -11,12 +10,9 @@ from unilab_migrate.operations.migration import Migration
 from unilab_migrate.syntax.dependencies import Dependency, normalised
 from unilab_migrate.syntax.excerpt import CannotEmbed, Edit
 from unilab_migrate.syntax.fragment import Fragment
-from unilab_migrate.syntax.kinds import DOCS
 from unilab_migrate.syntax.specifiers import within
 
 Listings = dict["Fragment", list[Dependency]]
-_USE_IN_CODE = rb"""(?m)^[ \t"]*(?:from|import) +%b\b|(?:import_module|__import__)\(f?["']%b\b"""
-_USE_IN_CONFIG = rb"(?m)^[^#\n]*(?:(?<![\w./-])%b\.\w|import %b\b)"
 _ALLOW_URLS = "allow-direct-references"
 
 
@@ -50,28 +46,12 @@ class Requirements:
                     )
                     self._succeed(fragment, entry, new, is_listed)
 
-    @cached_property
-    def still_needed(self) -> str | None:
-        """A place that may still need a retired package, be it excluded or unread."""
-        migration, project = self._migration, self._migration.project
-        if migration.remaining or not migration.retired:
-            return next(iter(migration.remaining), None)
-        package = f"(?:{'|'.join(migration.retired)})".encode()
-        unread = (file for place in project.unread for file in place.files)
-        faulty = (file for file in project.files if file.fault or file in self._rule.failures)
-        for file in (*faulty, *project.context, *unread):
-            use = _USE_IN_CODE if file.kind in ("python", "notebook") else _USE_IN_CONFIG
-            may_run = file.kind not in (*DOCS, "lock") and not migration.is_foreign(file)
-            if may_run and file.may_match(use % (package, package)):
-                return file.name
-        return next((name for name, _ in project.faults), None)
-
     def _succeed(self, fragment: Fragment, entry: Dependency, new: Wanted, is_listed: bool) -> None:
         """Put `new` in place of another distribution, or beside it while that is still needed."""
-        if self.still_needed:
+        if self._migration.still_needed:
             message = (
                 f"{entry.name} stays required, so that the project still starts: "
-                f"{self.still_needed} uses it. Run the codemod again once nothing does."
+                f"{self._migration.still_needed} uses it. Run the codemod again once nothing does."
             )
             self._rule.note(fragment, entry.start, message)
             if not is_listed:

@@ -159,6 +159,7 @@ def with_a_worker_that(action, folder):
         "import os, signal, sys\n"
         "from unilab_migrate.engine import plan\n"
         "from unilab_migrate.migrations.router_replay.rule import RouterReplay\n"
+        "signal.signal(signal.SIGINT, signal.default_int_handler)\n"  # A background job ignores it.
         "plan.WORKER_BYTES = 0\n"
         f"RouterReplay.finish = lambda _: {action}\n"
         "from unilab_migrate.cli import main; main()"

@@ -29,7 +29,6 @@ from unilab_migrate.syntax.python import PythonFragment, python_in
 if TYPE_CHECKING:
     from unilab_migrate.syntax.yaml import YamlFragment
 
-TARGET = "_target_"
 _ALIAS_HOOKS = ("__getattr__", "__getattribute__", "__setattr__")
 
 
@@ -68,16 +67,13 @@ class SampleField(RenameMember):
 
     def in_config(self, config: YamlFragment) -> Iterator[Proposal]:
         """A key beside Hydra's `_target_`. Overrides elsewhere may name it, so it is not edited."""
-        for _, _, mapping in config.walk() if TARGET in config.text else ():
-            entries = {key.value: (key, value) for key, value in config.entries(mapping)}
-            if TARGET in entries and self.old in entries:
-                found = self.tracer.imported(str(entries[TARGET][1].value), config)
-                made = samples_in(instance_of(self.tracer, frozenset(filter(is_class, found))))
-                samples = tuple(each for each in made if not self._init_takes(each))
-                functions = (each for each in found if isinstance(each, v.Definition))
-                if samples or any(hints.collects(each, self.old) for each in functions):
-                    offset = config.span(entries[self.old][0])[0]
-                    yield Proposal(config, offset, self.untraced, samples)
+        for target, offsets in config.calls():
+            found = self.tracer.imported(target, config) if self.old in offsets else v.NOTHING
+            made = samples_in(instance_of(self.tracer, frozenset(filter(is_class, found))))
+            samples = tuple(each for each in made if not self._init_takes(each))
+            functions = (each for each in found if isinstance(each, v.Definition))
+            if samples or any(hints.collects(each, self.old) for each in functions):
+                yield Proposal(config, offsets[self.old], self.untraced, samples)
 
     def indirect_site(self, code: PythonFragment, node: ast.AST) -> Proposal | None:
         if text_of(node) == self.old and hints.stands_among_fields(code, node):

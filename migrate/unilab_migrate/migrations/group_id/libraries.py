@@ -5,6 +5,7 @@ import re
 import sys
 from collections.abc import Iterable
 from functools import cached_property
+from pathlib import Path
 from typing import NamedTuple
 
 from unilab_migrate.analysis.python import values as v
@@ -19,18 +20,12 @@ from unilab_migrate.analysis.requirements.versions import (
 )
 from unilab_migrate.engine import copies
 from unilab_migrate.engine.project import Project
-from unilab_migrate.migrations.group_id.history import (
-    GROUP_COMMITS,
-    RENAMED_ON,
-    REVERTED_ON,
-    ROLLOUT_COMMITS,
-    SLIME_FAMILY,
-)
 from unilab_migrate.migrations.group_id.model import Origin, Sample, SampleModel
 from unilab_migrate.migrations.group_id.spelling import (
     GROUP,
     LIBRARIES,
     ROLLOUT,
+    SLIME_FAMILY,
     Spelling,
 )
 from unilab_migrate.syntax.fragment import Fragment
@@ -38,7 +33,9 @@ from unilab_migrate.syntax.kinds import is_test
 from unilab_migrate.syntax.nodes import text_of
 from unilab_migrate.syntax.python import python_in
 from unilab_migrate.syntax.source import SourceFile
+from unilab_migrate.syntax.toml import parse_toml
 
+_HISTORY = parse_toml(Path(__file__).with_name("history.toml").read_text("utf-8"))
 _IMPORT = re.compile(
     rb"(?:from|import) +(?:(slime|miles|vime)(?=[.\s,])|(unilab)\.rl\."
     rb"(?:contracts\.sample|contracts import [^#]{0,200}[Ss]ample\b|runtime\.dp_schedule))"
@@ -221,12 +218,13 @@ class Libraries:
         if sighting.library != "slime":
             return None
         ref = sighting.ref or ""
-        if ref[:7] in (GROUP_COMMITS + ROLLOUT_COMMITS).split():
-            return (ref[:7] in GROUP_COMMITS) == (self.new is GROUP)
+        for field, commits in _HISTORY["commits"].items():
+            if ref[:7] in commits.split():
+                return field == self.new.field
         if built := re.match(r"nightly\D*(\d{8})", ref):
-            if built[1] > REVERTED_ON:
+            if built[1] > _HISTORY["reverted_on"]:
                 return self.new is ROLLOUT
-            return False if built[1] < RENAMED_ON and self.new is GROUP else None
+            return False if built[1] < _HISTORY["renamed_on"] and self.new is GROUP else None
         answer = sighting.within("==0.3.0" if self.new is GROUP else ">0.3.0")
         # The main branch called itself 0.3.0 for two months after the revert.
         return None if sighting.commit and sighting.within("==0.3.0") else answer

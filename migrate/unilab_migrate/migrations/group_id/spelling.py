@@ -4,7 +4,6 @@ from pathlib import Path
 from typing import NamedTuple
 
 from unilab_migrate.dotted import leaf
-from unilab_migrate.migrations.group_id.history import SLIME_FAMILY
 from unilab_migrate.syntax.rule_file import read_rule_file
 
 _STEPS = read_rule_file(Path(__file__).with_name("rules.toml")).steps
@@ -33,6 +32,7 @@ FIELDS = frozenset({ROLLOUT.field, GROUP.field})
 SCHEDULER = leaf(_KEYWORD["function"])
 FAN_OUT = leaf(REMOVED["name"])
 
+SLIME_FAMILY = ("slime", "miles", "vime")
 LIBRARIES = ("unilab", *SLIME_FAMILY)
 
 # Fields that few classes but a Sample have.

@@ -77,7 +77,11 @@ class RlRequirements(Requirements):
         else:
             return
         for lock in self._locks:
-            is_dropped = OLD in lock.text and migration.target != "beside" and not self.still_needed
+            is_dropped = (
+                OLD in lock.text
+                and migration.target != "beside"
+                and not self._migration.still_needed
+            )
             if migration.first_edit or is_dropped:
                 command = _REFRESH.get(lock.file.path.name.lower(), "the tool that wrote it")
                 message = f"lock files are not edited: refresh this one with `{command}`"
@@ -132,7 +136,7 @@ class RlRequirements(Requirements):
             entry.name == OLD for found in self._listings.values() for entry in found
         )
         for fragment, found in self._listings.items():
-            keep = bool(found) and bool(self.still_needed)
+            keep = bool(found) and bool(self._migration.still_needed)
             lists: dict[object, list[Dependency]] = {}
             for entry in found:
                 if keep or not old_extra.is_in_dropped_extra(fragment, entry):
@@ -140,7 +144,7 @@ class RlRequirements(Requirements):
             is_unilab = old_extra.is_unilab(fragment)
             for members in lists.values():
                 self._rewrite_list(fragment, members, keep, is_unilab)
-        if self.still_needed:
+        if self._migration.still_needed:
             old_extra.keep()
         else:
             old_extra.remove()
@@ -204,7 +208,9 @@ class RlRequirements(Requirements):
             releases = sorted(self._migration.last_releases - {"1.4.15"}, key=_as_numbers)
             version = f"<={releases[0]}" if releases else ""
             edits.insert(0, entries.adding(fragment, entry, Wanted(OLD, (), version, entry.marker)))
-            message += f", and unilab-rl{version} for as long as {self.still_needed} uses it"
+            message += (
+                f", and unilab-rl{version} for as long as {self._migration.still_needed} uses it"
+            )
         self._edit(fragment, entry, message, *edits)
 
     def _describe(self, old: Dependency, new: str) -> str:

@@ -13,7 +13,7 @@ from unilab_migrate.migrations.rl_imports.strings import (
     move_guards,
     report_version_tests,
 )
-from unilab_migrate.migrations.rl_imports.target import IMPORTS_OLD_PACKAGE, Layout, Simulator
+from unilab_migrate.migrations.rl_imports.target import Layout, Simulator
 from unilab_migrate.names import DATA, UPSTREAM_RELEASES
 from unilab_migrate.operations.rule import MigrationRule
 from unilab_migrate.syntax.kinds import DOCS
@@ -95,10 +95,6 @@ class RlImports(MigrationRule):
             from unilab_migrate.migrations.rl_imports.members import RlMembers
 
             self._check_members(RlMembers(migration))
-        for file in self._mentioning:
-            is_left = file in self.failures or file.fault
-            if is_left and IMPORTS_OLD_PACKAGE.search(file.searchable()):
-                migration.remaining.append(file.name)
         move_guards(migration)
         report_settings(migration, self._visited)
         if migration.target == "beside" and migration.has_moved_code:

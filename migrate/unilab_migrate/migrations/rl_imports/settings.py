@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 import re
 from collections.abc import Iterator, Sequence
 
@@ -9,12 +10,12 @@ from unilab_migrate.migrations.rl_imports.migration import RlMigration
 from unilab_migrate.operations.move.paths import live_text
 from unilab_migrate.syntax.fragment import Fragment
 from unilab_migrate.syntax.kinds import DOCS
+from unilab_migrate.syntax.nodes import is_stored, text_of
+from unilab_migrate.syntax.python import PythonFragment
 
 TIMEOUT_KEY = "inference_request_timeout_sec"
 _TIMEOUT = f"training.{TIMEOUT_KEY}"
 _ADVICE = f"{_TIMEOUT} is rejected now, as collectors no longer time out on it: delete it."
-#: A key or a field in Python, where the section that it belongs to may be out of sight.
-_SET_IN_CODE = rf"""(?m){TIMEOUT_KEY}["'](?: *:|\] *=(?!=))|(?<=    ){TIMEOUT_KEY}: \w[^,\n]*$"""
 
 
 def report_settings(migration: RlMigration, visited: Sequence[Fragment]) -> None:
@@ -41,10 +42,20 @@ def _timeouts(migration: RlMigration, fragments: list[Fragment]) -> Iterator[tup
     reader = Reader(Schema(migration.project, {_TIMEOUT: None}))
     for fragment in fragments:
         reader.read(fragment)
-        hits = re.finditer(_SET_IN_CODE, fragment.text) if fragment.language == "python" else ()
-        yield from ((fragment, hit.start()) for hit in hits if fragment.is_live(hit.start()))
+        if isinstance(fragment, PythonFragment):
+            nodes = (node for node in fragment.near(TIMEOUT_KEY) if _may_set(fragment, node))
+            yield from ((fragment, fragment.span(node)[0]) for node in nodes)
     yield from (mention[:2] for mention in reader.finish() if not mention.is_prose)
     for site in reader.index.old_sites:
         setting = reader.index.contexts[site][0].own[0]
         if not (setting.is_removal or (setting.is_read and site.kind == "lookup")):
             yield site.fragment, site.offset
+
+
+def _may_set(code: PythonFragment, node: ast.AST) -> bool:
+    """A key or a field counts by its name alone, as its section may be out of sight."""
+    holder, text = code.parent_of(node), text_of(node) or ""
+    if text == TIMEOUT_KEY:
+        return isinstance(holder, ast.Dict) or is_stored(holder)
+    is_field = getattr(node, "id", "") == TIMEOUT_KEY and isinstance(holder, ast.AnnAssign)
+    return is_field or (text.endswith(_TIMEOUT) and "~" not in text)

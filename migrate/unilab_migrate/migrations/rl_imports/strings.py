@@ -101,9 +101,8 @@ class RlStrings(Strings):
 
 def move_guards(migration: RlMigration) -> None:
     """`find_spec("uni_rl")` moves only once no import that it may protect stays behind."""
-    staying = next(iter(migration.remaining), None)
     for code, start, end in migration.guards:
-        if staying and not code.in_docs:
+        if not code.in_docs and (staying := migration.still_needed):
             message = (
                 f"this asks whether uni_rl is installed, which {staying} still uses. Ask for "
                 '"unilab" where it guards code that has moved.'

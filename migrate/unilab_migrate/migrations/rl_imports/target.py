@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from unilab_migrate.syntax.dependencies import Dependency
     from unilab_migrate.syntax.source import SourceFile
 
-IMPORTS_OLD_PACKAGE = re.compile(rb"(?m)^[ \t\"]*(?:from|import) +uni_rl\b")
+_IMPORTS_OLD_PACKAGE = re.compile(rb"(?m)^[ \t\"]*(?:from|import) +uni_rl\b")
 _OUR_EXTRAS = {"ray"}
 _IMPORTED_BY_NAME = re.compile(
     rb"""(?m)(?:^[ -]*(?:_target_|func): *["']?|^[^#\n]*(?:(?:import|run)_module\(["']|-m +))"""
@@ -67,7 +67,7 @@ class Layout:
             for folder in folders
             if f"{folder.removesuffix('uni_rl/')}__init__.py" not in self.sources
             or any(
-                name.startswith(f"{folder}algos/") and IMPORTS_OLD_PACKAGE.search(file.data)
+                name.startswith(f"{folder}algos/") and _IMPORTS_OLD_PACKAGE.search(file.data)
                 for name, file in self.sources.items()
             )
         )

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 from unilab_migrate.dotted import is_file_name, leaf, root
 from unilab_migrate.engine.findings import untraced
-from unilab_migrate.operations.keywords import TARGET_KEYS, report_config_keys
+from unilab_migrate.operations.keywords import report_config_keys
 from unilab_migrate.operations.migration import Migration
 from unilab_migrate.operations.move.renames import is_type_expression
 from unilab_migrate.operations.table import Name
@@ -19,8 +19,6 @@ from unilab_migrate.syntax.fragment import Spans
 from unilab_migrate.syntax.python import PythonFragment
 
 if TYPE_CHECKING:
-    from yaml import Node
-
     from unilab_migrate.syntax.fragment import Fragment
     from unilab_migrate.syntax.shell import ShellFragment
     from unilab_migrate.syntax.toml import TomlFragment
@@ -189,9 +187,10 @@ def _named_apart(migration: Migration, fragment: Fragment, module: Name) -> str 
 
 
 def in_yaml(migration: Migration, document: YamlFragment) -> None:
+    for target, offsets in document.calls():
+        if root(target) in map(root, migration.stems):
+            report_config_keys(migration, document, target, offsets)
     for path, key, value in document.walk():
-        if value.tag.endswith(":map"):
-            _check_target(migration, document, value)
         if "python/" in value.tag and migration.matters(value.tag):
             tag = re.compile(r"!\S+").search(document.text, document.span(value)[0])
             in_value(migration, document, *(tag.span() if tag else (0, 0)))
@@ -201,14 +200,6 @@ def in_yaml(migration: Migration, document: YamlFragment) -> None:
                 is_logger = node is key and path[-2:-1] == ("loggers",)
                 if not document.covered(part.start):
                     in_value(migration, document, part.start, part.end, is_logger)
-
-
-def _check_target(migration: Migration, document: YamlFragment, mapping: Node) -> None:
-    entries = {key.value: (key, value) for key, value in document.entries(mapping)}
-    for target in (entries[key][1].value for key in TARGET_KEYS & entries.keys()):
-        if isinstance(target, str) and root(target) in map(root, migration.stems):
-            offsets = {name: document.span(key)[0] for name, (key, _) in entries.items()}
-            report_config_keys(migration, document, target, offsets)
 
 
 def in_shell(migration: Migration, script: ShellFragment) -> None:

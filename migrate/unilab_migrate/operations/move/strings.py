@@ -6,9 +6,9 @@ from collections.abc import Collection, Iterator
 from typing import cast
 
 from unilab_migrate.analysis.python.structure import user_of
-from unilab_migrate.dotted import is_file_name, root
+from unilab_migrate.dotted import TARGET_KEYS, is_file_name, root
 from unilab_migrate.engine.findings import untraced
-from unilab_migrate.operations.keywords import TARGET_KEYS, report_config_keys
+from unilab_migrate.operations.keywords import report_config_keys
 from unilab_migrate.operations.migration import Migration
 from unilab_migrate.operations.move import paths
 from unilab_migrate.operations.move.renames import is_type_expression
