@@ -8,19 +8,9 @@ from pathlib import Path
 
 from benchmarks import harness
 
-# The short runs make about the default 50 updates, so the fixed costs of recording count in full.
-RUNS = [("ppo", 3), ("sac", 20), ("ppo", 30)]
-SIZES = {
-    "ppo": (
-        *("num_envs=24", "num_steps_per_env=200"),
-        *("actor.hidden_dims=[64,64]", "critic.hidden_dims=[64,64]"),
-        *("algorithm.num_learning_epochs=5", "algorithm.num_mini_batches=8"),
-    ),
-    "sac": (
-        *("num_envs=32", "batch_size=256", "updates_per_step=1", "learning_starts=20"),
-        *("actor_hidden_dim=64", "critic_hidden_dim=128"),
-    ),
-}
+# Default settings. The first four runs make 50 to 80 updates, about what `snapshot` records, so
+# its fixed costs count in full. The others make 2,000 or more.
+RUNS = [("ppo", 1), ("appo", 1), ("sac", 10), ("flashsac", 12), ("ppo", 25), ("sac", 400)]
 RECORD = """import sys
 from pathlib import Path
 from unilab_migrate.snapshots.recording import Job
@@ -32,7 +22,6 @@ def cost(algo: str, iterations: int, is_recorded: bool, measure: str) -> float:
     """Every update is recorded, so that both sides run to the end."""
     train = [Path(sys.executable).with_name("unilab"), "train", "--algo", algo]
     train += ["--env", "Pendulum-v1", f"algo.max_iterations={iterations}"]
-    train += [f"algo.{word}" for word in SIZES[algo]]
     command = [sys.executable, "-c", RECORD, *train] if is_recorded else train
     with tempfile.TemporaryDirectory() as folder:
         return getattr(harness.run(command, cwd=Path(folder)), measure)

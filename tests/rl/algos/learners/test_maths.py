@@ -12,7 +12,7 @@ from torch import nn
 from unilab.rl.algos.appo import objectives
 from unilab.rl.algos.appo.learner import compute_vtrace_advantages
 from unilab.rl.algos.common.categorical import project
-from unilab.rl.algos.common.layers import ensemble_linear, run_layers
+from unilab.rl.algos.common.layers import ensemble_linear, linear, run_layers
 from unilab.rl.algos.common.normalization import EmpiricalNormalization, RewardNormalizer
 from unilab.rl.algos.common.optim import FlatAdam, FusedAdam
 from unilab.rl.algos.flash_sac.layers import safe_tanh_log_det_jacobian
@@ -109,6 +109,18 @@ def test_quick_layers_equal_torchs_at_any_size(rows, middle):
     x = torch.randn(70, rows).T.requires_grad_()
     assert_same_with_gradients(run_layers(layers, x), layers(x), [x, *layers.parameters()])
     assert torch.equal(run_layers(layers, x, exact=True), layers(x))
+
+
+@pytest.mark.parametrize("shape", [(300, 200, 40), (300, 40, 200), (900, 160, 170), (9000, 1, 128)])
+@pytest.mark.parametrize("step", [1, 2])
+def test_a_quick_linear_map_equals_torchs_for_any_shape_and_layout(shape, step):
+    rows, inputs, outputs = shape
+    x, weight, bias = (
+        (torch.randn(*size[:-1], size[-1] * step) / 4)[..., ::step].requires_grad_()
+        for size in ((rows, inputs), (outputs, inputs), (outputs,))
+    )
+    given = [x, weight, bias]
+    assert_same_with_gradients(linear(*given), x @ weight.T + bias, given)
 
 
 @pytest.mark.parametrize("rows", [300, 2500])

@@ -152,4 +152,8 @@ HAS_ONEDNN_LINEAR = _onednn_linear is not None
 
 
 def onednn_linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """`F.linear`, with no gradient."""
+    # With gaps between its rows or columns, oneDNN would fall back on a kernel 100 times slower.
+    weight = weight if weight.T.is_contiguous() else weight.contiguous()
+    bias = None if bias is None else bias.contiguous()  # Its strides would be ignored.
     return call_of(_onednn_linear)(x, weight, bias, "none", [], "")

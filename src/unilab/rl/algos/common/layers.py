@@ -13,11 +13,9 @@ from torch.overrides import TorchFunctionMode
 from unilab.rl.algos.common import kernels
 from unilab.rl.contracts.errors import SettingError
 
-HAS_ONEDNN = torch.backends.mkldnn.is_available() and "AVX" in get_cpu_capability()
+HAS_ONEDNN = kernels.HAS_ONEDNN_LINEAR and "AVX" in get_cpu_capability()
 # Below these, a kernel's set-up costs more than it saves.
-_ONEDNN_MIN_PRODUCTS, _ONEDNN_MIN_ROWS, _ONEDNN_MIN_OUTPUTS = 2**23, 128, 8
-# torch gives the convolution of an image up to this size to a slow kernel of its own.
-_SMALL_IMAGE = 20480
+_ONEDNN_MIN_PRODUCTS, _ONEDNN_MIN_ROWS, _ONEDNN_MIN_OUTPUTS = 2**20, 256, 4
 # Elements that a thread can pass over several times without leaving its cache.
 _CACHED_SIZE = 2**17
 _QUICK_ELU_MIN_SIZE = 2**15
@@ -33,36 +31,47 @@ def _suits_onednn(x: Tensor, weight: Tensor) -> bool:
     return (
         x.numel() * weight.shape[-2] >= _ONEDNN_MIN_PRODUCTS
         and HAS_ONEDNN
+        and not torch.is_autocast_enabled("cpu")
+        and weight.dtype == x.dtype
         and x.dim() == weight.dim()
         and x.shape[-2] >= _ONEDNN_MIN_ROWS
-        and x.shape[-2] * x.shape[-1] > _SMALL_IMAGE
         and weight.shape[-2] >= _ONEDNN_MIN_OUTPUTS
     )
 
 
-class _CreditBias(torch.autograd.Function):
-    """Gives a bias that is already in `image` its gradient, which oneDNN is slow to sum."""
+class _OnednnLinear(torch.autograd.Function):
+    """Gives oneDNN's `linear`, which torch keeps for inference, its gradients."""
 
     @staticmethod
-    def forward(ctx: Any, image: Tensor, bias: Tensor) -> Tensor:
-        ctx.mark_dirty(image)
-        return image
+    def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        ctx.save_for_backward(x, weight)
+        return kernels.onednn_linear(x, weight, bias)
 
     @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, Tensor]:
-        return gradient, gradient[0, :, 0].T.sum(0)
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+        (x, weight), needs = ctx.saved_tensors, ctx.needs_input_grad
+        of_bias = gradient.sum(0) if needs[2] else None
+        if torch.is_grad_enabled():  # This gradient is to be differentiated in turn.
+            return gradient @ weight, gradient.T @ x, of_bias
+        gradient = gradient.contiguous()
+        of_x = kernels.onednn_linear(gradient, weight.T) if needs[0] else None
+        return of_x, _weight_gradient(gradient, x) if needs[1] else None, of_bias
+
+
+def _weight_gradient(gradient: Tensor, x: Tensor) -> Tensor:
+    """`gradient.T @ x`. oneDNN copies a transposed first operand, which is slow if it is large."""
+    if gradient.numel() <= min(_CACHED_SIZE, 1.5 * x.numel()):
+        return kernels.onednn_linear(gradient.T, x.T)
+    if x.numel() <= _CACHED_SIZE:
+        return kernels.onednn_linear(x.T, gradient.T).T
+    # A 1x1 convolution needs no copy. Its dilation makes torch choose oneDNN on one thread too.
+    image, slope = (rows[None, None].permute(0, 3, 1, 2) for rows in (x, gradient))
+    shape = (gradient.shape[1], x.shape[1], 1, 1)
+    return torch.nn.grad.conv2d_weight(image, shape, slope, dilation=2).flatten(1)
 
 
 def _onednn_linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    """`F.linear` as a 1x1 convolution, which is the public route to oneDNN that has gradients.
-
-    Dilation means nothing to such a kernel, but it makes torch choose oneDNN on one thread too.
-    """
-    image, kernel = x[None, None].permute(0, 3, 1, 2), weight[:, None, None].permute(0, 3, 1, 2)
-    image = F.conv2d(image, kernel, None if bias is None else bias.detach(), dilation=2)
-    if bias is not None:
-        image = _CreditBias.apply(image, bias)
-    return image.permute(0, 2, 3, 1).view(len(x), -1)
+    return _OnednnLinear.apply(x.contiguous(), weight, bias)
 
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:

@@ -83,11 +83,9 @@ class OffPolicyLearner(Learner):
 
     @contextlib.contextmanager
     def _held_fixed(self, critic: nn.Module) -> Iterator[None]:
-        """Compiled code would find the critic's gradients, and a graph tie them to a stream."""
-        trained = []
-        if self.use_compile or self._graphs:
-            shared = set(parameters_of(self.actor))
-            trained = [p for p in parameters_of(critic) if p.requires_grad and p not in shared]
+        """Or compiled and oneDNN layers would find the critic's gradients, which nobody needs."""
+        shared = set(parameters_of(self.actor))
+        trained = [p for p in parameters_of(critic) if p.requires_grad and p not in shared]
         for param in trained:
             param.requires_grad_(False)
         try:
