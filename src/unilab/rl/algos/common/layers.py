@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.backends.cpu import get_cpu_capability
 from torch.nn import functional as F
+from torch.nn.grad import conv2d_weight
 from torch.overrides import TorchFunctionMode
 
 from unilab.rl.algos.common import kernels
@@ -67,7 +68,7 @@ def _weight_gradient(gradient: Tensor, x: Tensor) -> Tensor:
     # A 1x1 convolution needs no copy. Its dilation makes torch choose oneDNN on one thread too.
     image, slope = (rows[None, None].permute(0, 3, 1, 2) for rows in (x, gradient))
     shape = (gradient.shape[1], x.shape[1], 1, 1)
-    return torch.nn.grad.conv2d_weight(image, shape, slope, dilation=2).flatten(1)
+    return conv2d_weight(image, shape, slope, dilation=2).flatten(1)
 
 
 def _onednn_linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
