@@ -41,6 +41,7 @@ ESCAPES = {
         "lib.py": FUNCTION,
         "run.sh": "python -c 'import lib; lib.measure(load())'\n",
     },
+    "a caller that does not parse": {"lib.py": FUNCTION, "b.py": "import lib\nlib.measure(\n"},
     "a path in a config": {"lib.py": FUNCTION, "a.yaml": "hook: lib.measure\n"},
     "an entry point": {"lib.py": FUNCTION, "pyproject.toml": "project.scripts.m = 'lib:measure'\n"},
     "a path in a string": {"lib.py": FUNCTION, "b.py": "load_function('lib.measure')(x)\n"},

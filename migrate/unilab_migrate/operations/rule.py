@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from unilab_migrate.syntax.toml import TomlFragment
     from unilab_migrate.syntax.yaml import YamlFragment
 
+_MAY_INSTALL = ("yaml", "shell", "toml", "requirements", "ini", "dockerfile", "make")
 _NOT_EDITED = "files of this type are not edited (--exclude it if it is the record of a run)"
 
 
@@ -50,6 +51,10 @@ class MigrationRule(Rule):
 
     def read(self, fragment: Fragment) -> None:
         self._visited.append(fragment)
+        if fragment.language in _MAY_INSTALL or (
+            fragment.language == "text" and not fragment.in_docs
+        ):
+            self._collect(fragment)
         super().read(fragment)
 
     def unreadable(self, fragment: Fragment, damage: Damage) -> None:
@@ -65,30 +70,18 @@ class MigrationRule(Rule):
             self.visit_python(program)
 
     def visit_yaml(self, document: YamlFragment) -> None:
-        self._collect(document)
         paths.in_yaml(self._migration, document)
 
     def visit_shell(self, script: ShellFragment) -> None:
-        self._collect(script)
         paths.in_shell(self._migration, script)
 
     def visit_toml(self, document: TomlFragment) -> None:
-        self._collect(document)
         paths.in_toml(self._migration, document)
 
-    def visit_requirements(self, fragment: Fragment) -> None:
-        self._collect(fragment)
-
-    def visit_ini(self, fragment: Fragment) -> None:
-        self._collect(fragment)
-        paths.in_lines(self._migration, fragment)
-
-    visit_dockerfile = visit_make = visit_ini
-
     def visit_text(self, fragment: Fragment) -> None:
-        if not fragment.in_docs:
-            self._collect(fragment)
         paths.in_lines(self._migration, fragment)
+
+    visit_ini = visit_dockerfile = visit_make = visit_text
 
     def visit_inline(self, fragment: Fragment) -> None:
         language = paths.language_of(fragment.text)

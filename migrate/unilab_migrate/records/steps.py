@@ -3,6 +3,7 @@
 import re
 from typing import Any
 
+from unilab_migrate.dotted import is_file_name
 from unilab_migrate.records.provenance import LEGACY
 from unilab_migrate.records.results import Mapped, Place
 from unilab_migrate.records.tree import key_name, rewrite, with_items, with_keys
@@ -14,7 +15,6 @@ _SNAPSHOT_KEYS = {
     "algo.empirical_normalization": "algo.actor.obs_normalization",
     "env.sampling_mode": "env.commands.motion.params.sampling_mode",
 }
-_FILE_NAME = r"\.(json|log|md|pth?|py|sh|txt|ya?ml|zip)$"
 _SAMPLE_KEYS = {"rollout_id": "group_id"}
 _TRAIN_DATA_KEYS = {"rollout_ids": "group_ids", "rollout_mask_sums": "group_mask_sums"}
 _OTHER_REPLAY_FIELDS = {"_target_", "record_file", "replay_file"}
@@ -29,7 +29,7 @@ def map_dotted_path(text: str, place: Place, target: str, mapped: Mapped) -> str
     """Map a string that is, as a whole, a path into `uni_rl`."""
     if not text.startswith(("uni_rl.", "uni_rl:", "unilab.rl.")):
         return text
-    if not re.fullmatch(r"\w+(\.\w+)*(:\w+(\.\w+)*)?", text) or re.search(_FILE_NAME, text):
+    if not re.fullmatch(r"\w+(\.\w+)*(:\w+(\.\w+)*)?", text) or is_file_name(text):
         return text
     from unilab_migrate import names
 

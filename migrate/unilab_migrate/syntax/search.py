@@ -13,10 +13,12 @@ _strstr.restype = ctypes.c_void_p
 def search_for(words: Iterable[str]) -> Callable[[bytes], bool]:
     """A test for whether bytes hold any of the words. It stops at a NUL, so remove those first."""
     encoded = {word.encode(errors="surrogateescape") for word in words}
+    # C's search stops wherever a word's first two bytes stand, and `in` is commoner than `_r`.
+    pairs = [(word[max(word.find(b"_"), 0) :], word) for word in encoded]
 
     def holds_any(data: bytes) -> bool:
-        for word in encoded:  # noqa: SIM110 (A generator would cost as much as the search.)
-            if _strstr(data, word):
+        for tail, word in pairs:  # noqa: SIM110 (A generator would cost as much as the search.)
+            if _strstr(data, tail) and _strstr(data, word):
                 return True
         return False
 

@@ -11,6 +11,7 @@ from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, AnyStr
 
+from unilab_migrate.syntax.kinds import DOCS
 from unilab_migrate.syntax.search import search_for
 
 if TYPE_CHECKING:
@@ -100,6 +101,11 @@ class SourceFile:
         if self.kind != "python" or self.name.endswith("setup.py"):
             return True
         return _HAS_SCRIPT_METADATA(self.searchable())
+
+    def may_import(self) -> bool:
+        """Whether it is a program, or may have one inside. Examples in docs do not run."""
+        is_program = self.kind in ("python", "notebook")
+        return is_program or (self.kind not in DOCS and b"import " in self.data)
 
     def searchable(self) -> bytes:
         """The bytes, in a form where an ASCII word can be found even in UTF-16."""

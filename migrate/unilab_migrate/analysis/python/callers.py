@@ -107,7 +107,7 @@ class Callers:
             calls = (node for node in ast.walk(cls.node) if isinstance(node, ast.Call))
             yield from ((home, call) for call in calls if home.source(call.func) in _OWN_CLASS)
         fragments = self._users(called)
-        if fragments is None:
+        if fragments is None or any(code.damage for code in fragments[1:]):
             yield home, None
         for code in fragments or [home]:
             for node in _spellings(code, called.name):
@@ -127,7 +127,7 @@ class Callers:
             files = self.tracer.project.containing(name)
         else:
             files = self.tracer.forward.importers(home)
-        files = [f for f in files if f.kind not in DOCS and f is not home.file]
+        files = [f for f in files if f.may_import() and f is not home.file]
         files = [file for file in files if re.search(re.escape(name.encode()) + rb"\b", file.data)]
         if len(files) > MAX_CALLER_FILES:
             return None

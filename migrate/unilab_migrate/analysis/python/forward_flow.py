@@ -21,7 +21,6 @@ from unilab_migrate.analysis.python.structure import (
     user_of,
 )
 from unilab_migrate.analysis.python.variables import ADDS_MANY, ADDS_ONE
-from unilab_migrate.syntax.kinds import DOCS
 from unilab_migrate.syntax.nodes import (
     FUNCTIONS,
     bound_name,
@@ -193,7 +192,7 @@ class ForwardFlow:
         packages = [f for f in (home.file, *files) if f.name.endswith("__init__.py")]
         if packages:
             files = [*files, *containing("from . ", *{module_parts(f)[-1] for f in packages})]
-        programs = (file for file in files if _may_hold_python(file))
+        programs = (file for file in files if file.may_import())
         return [file for file in dict.fromkeys(programs) if file is not home.file]
 
     def _returned(self, place: Place) -> Iterator[Place]:
@@ -237,12 +236,6 @@ class ForwardFlow:
             yield row.under(call.args.index(place.node)) if len(call.args) > 1 else row
         elif name == "parametrize" and call.args:
             yield from self._stored(_parametrized(place, call))
-
-
-def _may_hold_python(file: SourceFile) -> bool:
-    return file.kind in ("python", "notebook") or (
-        file.kind not in DOCS and b"import " in file.data
-    )
 
 
 def _key(node: ast.AST) -> Key:

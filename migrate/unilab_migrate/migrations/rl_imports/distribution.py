@@ -14,7 +14,7 @@ from urllib.parse import quote, urlsplit
 
 import unilab_migrate
 from unilab_migrate.engine.copies import PACKAGING, text_of
-from unilab_migrate.migrations.rl_imports.extras import NAMED_UNILAB, OLD
+from unilab_migrate.migrations.rl_imports.extras import MAIN_LISTS, NAMED_UNILAB, OLD
 from unilab_migrate.operations.entries import Wanted
 from unilab_migrate.syntax.dependencies import Dependency
 from unilab_migrate.syntax.fragment import Fragment
@@ -23,12 +23,6 @@ from unilab_migrate.syntax.source import SourceFile
 ADDON = "unilab-addon"
 #: The folder of the repository that each distribution holding this tool is built from.
 _FOLDERS = {"unilab_migrate": "migrate", "unilab_addon": "addon", "unilab": ""}
-_MAIN_LISTS = (
-    ("project", "dependencies"),
-    ("tool", "poetry", "dependencies"),
-    ("options", "install_requires"),
-    ("packages",),
-)
 _NEW_VERSION = re.compile(r"""(?m)^\s*version *= *["']?(?!0\.|1\.[0-3]\b)\d""")
 
 
@@ -59,13 +53,13 @@ def places_for(
         return []
     installed = [e for e in found if not re.search("constraint|override", str(e.group))]
     ours = [entry for entry in installed if entry.name in (OLD, "unilab")]
-    main = [entry for entry in (installed if is_fork else ours) if entry.group in _MAIN_LISTS]
+    main = [entry for entry in (installed if is_fork else ours) if entry.group in MAIN_LISTS]
     candidates = main or [entry for entry in ours if entry.name == OLD] or ours
     places: dict[object, Dependency] = {}
     for entry in sorted(candidates, key=lambda entry: (entry.name != OLD, bool(entry.marker))):
         places.setdefault(entry.group, entry)
     served = {entry.group for entry in installed if entry.name == addon}
-    if not served.isdisjoint(_MAIN_LISTS):
+    if not served.isdisjoint(MAIN_LISTS):
         return []
     return [entry for group, entry in places.items() if group not in served]
 

@@ -19,6 +19,12 @@ if TYPE_CHECKING:
 
 OLD, OLD_EXTRA = "unilab-rl", "uni-rl"
 REVISION_ADVICE = "unilab is pinned to one revision here: make sure that it is 1.4 or later."
+MAIN_LISTS = (
+    ("project", "dependencies"),
+    ("tool", "poetry", "dependencies"),
+    ("options", "install_requires"),
+    ("packages",),
+)
 _EXTRA_TABLES = (("project", "optional-dependencies"), ("tool", "poetry", "extras"))
 _EXTRA_GONE = "the uni_rl extra is gone, as unilab now holds that code"
 _MENTION = re.compile(
@@ -117,8 +123,9 @@ class Extras:
     def _find_dropped(self, fragment: Fragment) -> list[Entry]:
         """The extra goes when it held only `unilab-rl` and `unilab` is there without it."""
         extras = self._extras(fragment)
-        main = (("project", "dependencies"), ("tool", "poetry", "dependencies"))
-        has_unilab = any(e.name == "unilab" and e.group in main for e in self._found[fragment])
+        has_unilab = any(
+            e.name == "unilab" and e.group in MAIN_LISTS for e in self._found[fragment]
+        )
         if not extras or not (has_unilab or self.is_unilab(fragment)):
             return []
         only_old = re.compile(r"(?i)unilab([-_]+rl\b.*|\[uni[-_]rl\].*)")
