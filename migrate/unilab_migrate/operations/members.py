@@ -49,12 +49,12 @@ class Members:
         keywords = (old for changes in changed.values() for old in edited_keywords(changes))
         for code in dict.fromkeys([*fragments, *self._holding([*self._sought(), *keywords])]):
             if code.file.editable:
-                with self._migration.guarding(code):
+                with self._migration.rule.guarding(code.file):
                     self._check_words(code, words, used)
                     self._check_calls(code, fragments.get(code, set()) - self._reach.factories)
         for subclass in self._receivers.related.values():
             if subclass.code.file.editable:
-                with self._migration.guarding(subclass.code):
+                with self._migration.rule.guarding(subclass.code.file):
                     self._check_gains(subclass)
         self._report_untraced(fragments)
 

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Collection, Iterator
-from contextlib import contextmanager
+from collections.abc import Collection
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -161,7 +160,9 @@ class Migration:
         for file in (*faulty, *project.context, *unread):
             use = _USE_IN_CODE if file.kind in ("python", "notebook") else _USE_IN_CONFIG
             may_run = file.kind not in (*DOCS, "lock") and not self.is_foreign(file)
-            if may_run and file.may_match(use % (package, package)):
+            # A file that failed keeps all of its old names, in strings too.
+            pattern = package if file in self.rule.failures else use % (package, package)
+            if may_run and file.may_match(pattern):
                 return file.name
         return next((name for name, _ in project.faults), None)
 
@@ -173,14 +174,6 @@ class Migration:
             self.renamed[old] = new
             self.arrivals.add((fragment, old))
         return is_live
-
-    @contextmanager
-    def guarding(self, fragment: Fragment) -> Iterator[None]:
-        """A file that fails keeps its old imports, and so needs the old package."""
-        with self.rule.guarding(fragment.file):
-            yield
-        if fragment.file in self.rule.failures:
-            self.remains(fragment, 0)
 
     def computed_advice(self, path: str) -> str:
         return (

@@ -45,7 +45,7 @@ class Reach:
         members.update(name for o in self.origins for name in derived["lacks"].get(o, ()))
         pending, exported = list(reached), set[tuple[PythonFragment, str]]()
         for code in pending:
-            with self._migration.guarding(code):
+            with self._migration.rule.guarding(code.file):
                 found = {n for n in self._spread(code, reached) if (code, n) not in exported}
                 exported.update((code, name) for name in found)
                 importers = self._migration.importers.possible_importers

@@ -80,9 +80,7 @@ def dependencies(fragment: Fragment) -> list[Dependency]:
 
 def uv_sources(document: Fragment) -> Iterator[Dependency]:
     """Where uv takes some requirements from. These install nothing by themselves."""
-    from unilab_migrate.syntax.toml_spans import toml_entries
-
-    for entry in toml_entries(document.text) if document.readable else ():
+    for entry in cast("TomlFragment", document).entries:
         if entry.path[:-1] == ("tool", "uv", "sources") and entry.kind in ("table", "section"):
             yield _table_entry(entry, document.text)
 
@@ -240,10 +238,8 @@ def _in_command(text: str, words: Sequence[Word], layout: str) -> Iterator[Depen
 
 
 def _in_toml(document: TomlFragment) -> Iterator[Dependency | None]:
-    from unilab_migrate.syntax.toml_spans import toml_entries
-
     text = document.text
-    for entry in toml_entries(text):
+    for entry in document.entries:
         path = entry.path
         if entry.in_array and entry.kind == "string":
             listed = any(re.search(r"dependenc|^requires$|^deps$", key) for key in path[-2:])

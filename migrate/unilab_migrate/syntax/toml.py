@@ -1,12 +1,17 @@
 """TOML as plain values."""
 
+from __future__ import annotations
+
 import contextlib
 import re
 import sys
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from unilab_migrate.syntax.fragment import Damage, Fragment
+
+if TYPE_CHECKING:
+    from unilab_migrate.syntax.toml_spans import Entry
 
 # tomlkit refuses keys and values that nest this deep, and tomllib takes quadratic time on them.
 _MAY_NEST_DEEPLY = r"(?m)^(?:[^.\[{\n]*[.\[{]){100}"
@@ -44,3 +49,9 @@ class TomlFragment(Fragment):
             offset = self.line_starts[min(fault.line, len(self.line_starts) - 1) - 1]
             return [Damage(0, len(self.text), offset, str(fault))]
         return []
+
+    @cached_property
+    def entries(self) -> list[Entry]:
+        from unilab_migrate.syntax.toml_spans import toml_entries
+
+        return toml_entries(self.text) if self.readable else []

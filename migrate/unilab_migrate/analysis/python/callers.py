@@ -160,17 +160,21 @@ class Callers:
         return tuple(start.decode() + "." * bool(end) for start, end in found if start != b"_")
 
     def _find_module_escape(self, home: PythonFragment) -> bool:
-        stem = module_parts(home.file)[-1]
-        as_argument = re.compile(re.escape(stem).encode(errors="replace") + rb"(?: *[,)]| as )")
-        files = (f for f in self.tracer.forward.importers(home) if as_argument.search(f.data))
-        return bool(re.search(r"globals\(\)(\[|\.get)|modules\[__name__", home.text)) or any(
-            self._is_handed_out(code, node)
-            and any(
-                self.tracer.module(path, code) is home for path in self.tracer.paths(code, node)
-            )
+        """Whether the module looks up its own names, or is itself imported and handed out."""
+        if re.search(r"globals\(\)(\[|\.get)|modules\[__name__", home.text):
+            return True
+        tracer, stem = self.tracer, module_parts(home.file)[-1]
+        word = re.escape(stem).encode(errors="replace")
+        signs = (word + rb"(?: *[,)]| as )", rb"import (?:\([^)]*|.*)\b%b\b" % word)
+        files = (
+            f for f in tracer.forward.importers(home) if all(re.search(s, f.data) for s in signs)
+        )
+        return any(
+            any(tracer.module(path, code) is home for path in tracer.paths(code, node))
             for file in files
             for code in python_in(file)
             for node in _spellings(code, stem)
+            if self._is_handed_out(code, node)
         )
 
     def _objects_of(self, cls: Definition) -> Iterator[tuple[PythonFragment, ast.AST]]:

@@ -15,6 +15,7 @@ from unilab_migrate.syntax.fragment import Fragment, Spans
 if TYPE_CHECKING:
     from unilab_migrate.migrations.rl_imports.migration import RlMigration
     from unilab_migrate.syntax.shell import ShellFragment
+    from unilab_migrate.syntax.toml import TomlFragment
     from unilab_migrate.syntax.toml_spans import Entry
 
 OLD, OLD_EXTRA = "unilab-rl", "uni-rl"
@@ -47,6 +48,7 @@ _IN_BRACKETS = re.compile(r"(?<![\w./-])([\w./-]+)(\[[\w, -]*\buni[-_]rl\b[\w, -
 class Extras:
     def __init__(self, migration: RlMigration, found: dict[Fragment, list[Dependency]]) -> None:
         self._migration, self._found = migration, found
+        self._entries = {f: cast("TomlFragment", f).entries for f in found if f.language == "toml"}
 
     def is_unilab(self, fragment: Fragment) -> bool:
         """Whether these are the requirements of `unilab` itself."""
@@ -132,15 +134,6 @@ class Extras:
         return [
             e for e in extras if all(only_old.fullmatch(i.string(fragment.text)) for i in e.items)
         ]
-
-    @cached_property
-    def _entries(self) -> dict[Fragment, list[Entry]]:
-        documents = [f for f in self._found if f.language == "toml" and f.readable]
-        if not documents:
-            return {}
-        from unilab_migrate.syntax.toml_spans import toml_entries
-
-        return {document: toml_entries(document.text) for document in documents}
 
     def _in_toml(self, document: Fragment) -> list[tuple[int, int]]:
         """Returns the spans that need no further report."""

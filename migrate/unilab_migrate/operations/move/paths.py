@@ -223,15 +223,8 @@ def in_shell(migration: Migration, script: ShellFragment) -> None:
 
 
 def in_toml(migration: Migration, document: TomlFragment) -> None:
-    from unilab_migrate.syntax.toml_spans import toml_entries
-
-    for entry in toml_entries(document.text):
-        is_search_path = not _SOURCE_TOOLS.isdisjoint(entry.path)
-        if (
-            entry.kind == "string"
-            and migration.matters(entry.string(document.text))
-            and not is_search_path
-        ):
+    for entry in document.entries:
+        if migration.matters(entry.string(document.text)) and _SOURCE_TOOLS.isdisjoint(entry.path):
             in_value(migration, document, *entry.content(document.text))
 
 
