@@ -5,6 +5,7 @@ import errno
 import os
 import stat
 import sys
+import threading
 import zlib
 from collections.abc import Callable
 from functools import partial
@@ -12,7 +13,7 @@ from pathlib import Path
 from typing import TypeVar
 
 T = TypeVar("T")
-_FEW_FILES = 50
+_FEW_FILES = 3
 _THREADS = 4
 _POSIX_ACL = "system.posix_acl_access"
 
@@ -45,12 +46,26 @@ def replace_file(path: Path, data: bytes) -> None:
 def for_each_file(work: dict[Path, Callable[[], T]]) -> dict[Path, T]:
     """Do each file's work. Replacing one mostly waits for the disk, so many are done at once."""
     done: dict[Path, T] = {}
-    if len(work) > _FEW_FILES and len(set(map(scratch_path, work))) == len(work):
-        from concurrent.futures import ThreadPoolExecutor
+    pending, threads = list(work)[::-1], list[threading.Thread]()
 
-        # With no more threads to be had, as on a shared login node, the rest is done below.
-        with contextlib.suppress(RuntimeError), ThreadPoolExecutor(_THREADS) as pool:
-            list(pool.map(lambda path: done.setdefault(path, work[path]()), work))
+    def drain() -> None:
+        # It ends when nothing is pending. Work that fails is done again below, where it can raise.
+        with contextlib.suppress(Exception):
+            while path := pending.pop():
+                done[path] = work[path]()
+
+    are_many = len(work) > _FEW_FILES and len(set(map(scratch_path, work))) == len(work)
+    try:
+        # Importing a thread pool would take longer than writing ten files.
+        for thread in (threading.Thread(target=drain) for _ in range(_THREADS if are_many else 0)):
+            with contextlib.suppress(RuntimeError):  # A shared login node may have none to give.
+                thread.start()
+                threads.append(thread)
+        drain()
+    finally:  # After Ctrl-C, only the files in hand are finished.
+        pending.clear()
+        for thread in threads:
+            thread.join()
     return {path: done[path] if path in done else do() for path, do in work.items()}
 
 

@@ -64,9 +64,10 @@ class SourceFile:
     def data(self) -> bytes:
         try:
             with open(f"{self._root}/{self.name}", "rb", buffering=0) as stream:
-                if stream.seek(0, io.SEEK_END) <= MAX_BYTES:
+                if (size := stream.seek(0, io.SEEK_END)) <= MAX_BYTES:
                     stream.seek(0)
-                    return stream.readall()
+                    data = stream.read(size)  # `readall` takes three more system calls.
+                    return data if len(data) == size else data + stream.readall()
             self.fault = f"it is larger than the limit of {MAX_BYTES // 10**6} MB"
         except OSError as error:
             self.fault = error.strerror
@@ -109,7 +110,11 @@ class SourceFile:
 
     def searchable(self) -> bytes:
         """The bytes, in a form where an ASCII word can be found even in UTF-16."""
-        return self.data.replace(b"\0", b"")
+        return self.data.replace(b"\0", b"") if self._has_nul else self.data
+
+    @cached_property
+    def _has_nul(self) -> bool:
+        return 0 in self.data
 
     @cached_property
     def root(self) -> Fragment:
