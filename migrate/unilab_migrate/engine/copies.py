@@ -11,7 +11,7 @@ from unilab_migrate.engine.project import Project
 from unilab_migrate.syntax.source import SourceFile
 
 PACKAGING = ("setup.py", "pyproject.toml", "setup.cfg")
-_VERSION = re.compile(r"""(?m)^(?:[ \t]*(?:__)?version(?:__)? *= *["']?)?(\d+\.\d[\w.+]*)""")
+_VERSION = r"""(?m)^(?:[ \t]*(?:__)?version(?:__)? *= *["']?)?(\d+\.\d[\w.+]*)"""
 
 
 def text_of(path: Path) -> str:
@@ -135,5 +135,5 @@ def _version_in(package: Path) -> str:
     places = [package / name for name in ("version/version", "version.py", "__init__.py")]
     if package.name in _checkout(package).name.lower():
         places += [_checkout(package) / name for name in PACKAGING]
-    found = (_VERSION.search(text_of(place)) for place in places)
+    found = (re.search(_VERSION, text_of(place)) for place in places)
     return next((match[1] for match in found if match), "")

@@ -16,7 +16,6 @@ from unilab_migrate.operations.reach import Reach
 from unilab_migrate.operations.receivers import Lineage, Receivers
 from unilab_migrate.syntax.excerpt import Edit
 from unilab_migrate.syntax.fragment import Fragment
-from unilab_migrate.syntax.mappings import remove_item
 from unilab_migrate.syntax.nodes import (
     FUNCTIONS,
     called_name,
@@ -47,7 +46,9 @@ class Calls:
         migration, origins = self._migration, self._reach.origins
         sees_library = bool(spellings) or any(old in code.text for old in migration.retired)
         changed = {p: c for p, c in self._changes.items() if origins & {p, parent(p)}}
-        for call in self._suspicious(code, changed, spellings):
+        pattern = migration.refused_keywords
+        refused = set(pattern.findall(code.text) if pattern else ())
+        for call in self._suspicious(code, changed, spellings, refused):
             function = through_partial(call)
             lineage, paths = self._callee(code, function)
             for path in paths:
@@ -58,7 +59,7 @@ class Calls:
                     self._refusals[keyword] = _refusal(migration, "", migration.library, name)
                 elif not paths and lineage.may_be_library:
                     self._report_untraced(keyword, name, function, changed, sees_library)
-        for node, name, (there, function) in self._passed_on(code, changed):
+        for node, name, (there, function) in self._passed_on(code, changed, refused):
             lineage, paths = self._callee(there, function)
             for path in paths:
                 self._check_keyword(code, None, node, name, path, lineage)
@@ -69,7 +70,7 @@ class Calls:
             self._migration.rule.manual(code, code.span(node)[0], message)
 
     def _passed_on(
-        self, code: PythonFragment, changed: _Changes
+        self, code: PythonFragment, changed: _Changes, refused: set[str]
     ) -> Iterator[tuple[ast.AST, str, Callee]]:
         """The keys and keywords that reach a function by way of a dict, a wrapper or an executor.
 
@@ -78,23 +79,19 @@ class Calls:
         migration, present = self._migration, words_of(code.text)
         edited = {old for changes in changed.values() for old in edited_keywords(changes)}
         gone = {old for changes in changed.values() for old in changes.get("gone", ())}
-        for name in sorted(present & (edited | gone) | self._refused_in(code)):
+        for name in sorted(present & (edited | gone) | refused):
             for node in code.near(name):
                 if name in edited or dict_of(code, node):
                     callees = passed_on_to(migration.tracer, code, node, name)
                     yield from ((node, name, callee) for callee in callees)
 
-    def _refused_in(self, code: PythonFragment) -> set[str]:
-        refused = self._migration.refused_keywords
-        return set(refused.findall(code.text) if refused else ())
-
     def _suspicious(
-        self, code: PythonFragment, changed: _Changes, spellings: set[str]
+        self, code: PythonFragment, changed: _Changes, spellings: set[str], refused: set[str]
     ) -> Iterator[ast.Call]:
         """Finding out what is called costs far more than seeing that nothing could be wrong."""
         present = words_of(code.text)
         sought = present & {old for c in changed.values() for old in edited_keywords(c)}
-        sought |= self._refused_in(code)
+        sought |= refused
         methods = {leaf(path) for path in changed} if spellings else set()
         words = (spellings | methods) & present | sought
         near = (node for word in sorted(words) for node in code.near(word))
@@ -226,6 +223,8 @@ class Calls:
         self, code: PythonFragment, call: ast.Call, node: ast.AST, dropped: Collection[str]
     ) -> bool:
         """Delete a keyword argument, unless working out its value may do something."""
+        from unilab_migrate.syntax.mappings import remove_item
+
         going = [k for k in call.keywords if k.arg in dropped and _is_inert(k.value)]
         if node not in going:
             return False

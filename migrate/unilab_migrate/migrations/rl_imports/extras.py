@@ -28,21 +28,17 @@ MAIN_LISTS = (
 )
 _EXTRA_TABLES = (("project", "optional-dependencies"), ("tool", "poetry", "extras"))
 _EXTRA_GONE = "the uni_rl extra is gone, as unilab now holds that code"
-_MENTION = re.compile(
-    r"""(?imx) (?<![\w./$-]) unilab[-_]rl (?P<pinned>(?=\ ?[=<>~]=|\[))
+_MENTION = r"""(?imx) (?<![\w./$-]) unilab[-_]rl (?P<pinned>(?=\ ?[=<>~]=|\[))
     | (?<![\w./$-]) unilab-rl (?![\w/:-]|\.\w)
     | (?P<archive>unilab[-_]rl-?[\d*$][\w.*+${}-]*\.(?:whl|tar\.gz|zip)\b)
     | (?P<dotted_key>^\ *unilab[-_]rl\.(?:version|git|path|url)\ *=)
     | (?P<checkout>^|-e\ +|install\ +) ["']?[\w.${}~/-]*/unilab[-_]rl/?["']? (?=[ \t]|$)"""
-)
 # People call environments, images and runs `unilab-rl` too, so the line must be about packages.
-_ABOUT_PACKAGES = re.compile(r"""(?i)pip|\buvx?\b|poetry|install|pkg|package|dep|req|^[\s"'(-]*$""")
-_NO_INSTALL = re.compile(
-    r"\b(echo|printf|cd|git|uninstall|remove|venv|\w*name:|description:) |-n $"
-)
+_ABOUT_PACKAGES = r"""(?i)pip|\buvx?\b|poetry|install|pkg|package|dep|req|^[\s"'(-]*$"""
+_NO_INSTALL = r"\b(echo|printf|cd|git|uninstall|remove|venv|\w*name:|description:) |-n $"
 NAMED_UNILAB = re.compile(r"""(?im)\bname *= *(["']unilab["']|unilab$)""")
-_FLAG = re.compile(r"""(?:--extras?|-E)(?:[ =]|["'],\s*)(?:["'][\w -]*)?\buni[-_]rl\b""")
-_IN_BRACKETS = re.compile(r"(?<![\w./-])([\w./-]+)(\[[\w, -]*\buni[-_]rl\b[\w, -]*\])")
+_FLAG = r"""(?:--extras?|-E)(?:[ =]|["'],\s*)(?:["'][\w -]*)?\buni[-_]rl\b"""
+_IN_BRACKETS = r"(?<![\w./-])([\w./-]+)(\[[\w, -]*\buni[-_]rl\b[\w, -]*\])"
 
 
 class Extras:
@@ -162,7 +158,7 @@ class Extras:
 
     def _drop_brackets(self, fragment: Fragment, handled: Spans) -> None:
         """`.[uni_rl]`, and an extra that includes the project's own `name[uni_rl]`."""
-        for hit in _IN_BRACKETS.finditer(fragment.text):
+        for hit in re.finditer(_IN_BRACKETS, fragment.text):
             if hit.start() not in handled and fragment.is_live(hit.start()):
                 edit = Edit(*hit.span(2), drop_extra(hit[2]))
                 self._migration.edit(fragment, hit.start(), _EXTRA_GONE, edit)
@@ -183,16 +179,15 @@ class Extras:
         self._report_flags(script, dropped, "delete it here")
 
     def _report_flags(self, fragment: Fragment, dropped: set[int], advice: str) -> None:
-        for hit in _FLAG.finditer(fragment.text):
+        for hit in re.finditer(_FLAG, fragment.text):
             if hit.start() not in dropped and fragment.is_live(hit.start()):
                 self._migration.rule.manual(fragment, hit.start(), f"{_EXTRA_GONE}: {advice}.")
 
     def _report_mentions(self, fragment: Fragment, handled: Spans) -> None:
-        for hit in _MENTION.finditer(fragment.text):
+        for hit in re.finditer(_MENTION, fragment.text):
             line = fragment.text[fragment.line_span(hit.start())[0] : hit.start()]
-            is_package = (hit.lastgroup or _ABOUT_PACKAGES.search(line)) and not _NO_INSTALL.search(
-                line
-            )
+            is_about = hit.lastgroup or re.search(_ABOUT_PACKAGES, line)
+            is_package = is_about and not re.search(_NO_INSTALL, line)
             if is_package and hit.end() - 1 not in handled and fragment.is_live(hit.start()):
                 message = "unilab-rl is now part of unilab: name that here, or delete this."
                 self._migration.rule.manual(fragment, hit.start(), message)

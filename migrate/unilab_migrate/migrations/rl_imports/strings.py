@@ -27,14 +27,13 @@ _INSTALLS = re.compile(
     r"|\b(install|add) [^\n/]*unilab[-_]+rl"
 )
 _METADATA = ("version", "distribution", "metadata", "get_distribution", "requires", "from_name")
-_SHOWS = re.compile(r"print|warn(ing)?|info|error|(importor)?skip(if)?")
-_TAKE_LABELS = re.compile(
+_SHOWS = r"print|warn(ing)?|info|error|(importor)?skip(if)?"
+_TAKE_LABELS = (
     r"(Pure)?(Posix)?Path|join(path)?|r?glob|chdir|isdir|exists|open|m(ake|k)dirs?|print|init"
 )
-_LABEL = re.compile(
-    r"""(?ix) (project|entity|group|tags?|title|label|prog|experiment|run|job|dir|folder)(_?name)?
+_LABEL = r"""(?ix)
+    (project|entity|group|tags?|title|label|prog|experiment|run|job|dir|folder)(_?name)?
     ["']? \]? \s* [:=] \s* \[? \w?["']\Z"""
-)
 _TESTS = ("startswith", "contains", "check_version", "require_version")
 _VERSION_ADVICE = (
     "this test was written for unilab-rl's version numbers, and now gets unilab's, which are "
@@ -57,8 +56,8 @@ class RlStrings(Strings):
             if migration.target == "beside":
                 return
             message = "this text asks for unilab-rl, which is now part of unilab: reword it."
-            is_shown = enclosing(code, node, ast.Raise) or _SHOWS.fullmatch(
-                called_name(user_of(self._code, node))
+            is_shown = enclosing(code, node, ast.Raise) or re.fullmatch(
+                _SHOWS, called_name(user_of(self._code, node))
             )
             (migration.rule.note if is_shown else migration.rule.manual)(code, start, message)
         else:
@@ -70,8 +69,8 @@ class RlStrings(Strings):
         is_path = isinstance(getattr(holder, "op", None), ast.Div)
         if (
             is_path
-            or _TAKE_LABELS.fullmatch(call)
-            or _LABEL.search(code.text[max(0, start - 40) : start])
+            or re.fullmatch(_TAKE_LABELS, call)
+            or re.search(_LABEL, code.text[max(0, start - 40) : start])
         ):
             return
         new = None

@@ -20,14 +20,14 @@ if TYPE_CHECKING:
     from unilab_migrate.syntax.dependencies import Dependency
     from unilab_migrate.syntax.source import SourceFile
 
-_IMPORTS_OLD_PACKAGE = re.compile(rb"(?m)^[ \t\"]*(?:from|import) +uni_rl\b")
+_IMPORTS_OLD_PACKAGE = rb"(?m)^[ \t\"]*(?:from|import) +uni_rl\b"
 _OUR_EXTRAS = {"ray"}
-_IMPORTED_BY_NAME = re.compile(
+_IMPORTED_BY_NAME = (
     rb"""(?m)(?:^[ -]*(?:_target_|func): *["']?|^[^#\n]*(?:(?:import|run)_module\(["']|-m +))"""
     rb"(unilab\.[\w.]+)"
 )
-_MAY_IMPORT = re.compile(rb"(?:from|import) +(unilab[\w.]*)(?: +import +(\([^)]*|[\w, ]*))?")
-_MOVED_PATH = re.compile(rb"unilab\.rl\.(?:adapters|algos|contracts|logging|runtime)\b")
+_MAY_IMPORT = rb"(?:from|import) +(unilab[\w.]*)(?: +import +(\([^)]*|[\w, ]*))?"
+_MOVED_PATH = rb"unilab\.rl\.(?:adapters|algos|contracts|logging|runtime)\b"
 _OUR_VERSION = "+rl"
 
 
@@ -67,7 +67,7 @@ class Layout:
             for folder in folders
             if f"{folder.removesuffix('uni_rl/')}__init__.py" not in self.sources
             or any(
-                name.startswith(f"{folder}algos/") and _IMPORTS_OLD_PACKAGE.search(file.data)
+                name.startswith(f"{folder}algos/") and re.search(_IMPORTS_OLD_PACKAGE, file.data)
                 for name, file in self.sources.items()
             )
         )
@@ -119,7 +119,7 @@ class Simulator:
     @cached_property
     def has_moved_paths(self) -> bool:
         """Whether some code is on `unilab.rl`'s new layout already."""
-        return any(_MOVED_PATH.search(file.searchable()) for file in self._files)
+        return any(re.search(_MOVED_PATH, file.searchable()) for file in self._files)
 
     @cached_property
     def _files(self) -> list[SourceFile]:
@@ -191,7 +191,7 @@ def _upstream_import(file: SourceFile) -> str | None:
     """Look at the bytes first, and parse only to be sure that a hit is not a comment."""
     candidates = (
         f"{module.decode()}.{name.decode()}".rstrip(".")
-        for module, names in _MAY_IMPORT.findall(file.data)
+        for module, names in re.findall(_MAY_IMPORT, file.data)
         for name in re.findall(rb"\w+", names) or [b""]
     )
     if not any(map(_only_upstream_has, candidates)):
@@ -208,7 +208,7 @@ def _upstream_target(file: SourceFile) -> str | None:
     """Hydra imports what `_target_` names, and `import_module` or `python -m` what it is given."""
     if not any(word in file.data for word in (b"_target_", b"func:", b"_module(", b"-m unilab.")):
         return None
-    for path in map(bytes.decode, _IMPORTED_BY_NAME.findall(file.data)):
+    for path in map(bytes.decode, re.findall(_IMPORTED_BY_NAME, file.data)):
         if _only_upstream_has(path):
             return f"imports {path} by name, which only upstream has"
     return None
