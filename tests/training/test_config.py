@@ -289,6 +289,23 @@ def test_a_scripts_config_keeps_the_defaults_that_it_ran_with(tmp_path, algo, se
         assert {key: value_at(cfg, key) for key in expected} == expected
 
 
+def test_appo_keeps_vtrace_for_what_was_written_or_stored_with_it():
+    def objective(**request):
+        return plan_run(**request).cfg["algo"]["algorithm"]["objective"]
+
+    new = {"algo": "appo", "env": "Pendulum-v1"}
+    printed = plan_run(**new).cfg
+    assert objective(config=printed) == "decoupled"
+    del printed["algo"]["algorithm"]["objective"], printed["algo"]["algorithm"]["lam"]
+    assert objective(config=printed) == "impact"
+    assert objective(resume=RUNS / "appo") == "impact"
+    assert objective(**new, overrides=["defaults_from=unilab-rl"]) == "impact"
+    with pytest.raises(UnilabError, match=r"vtrace_clip_c has no effect unless .* is impact"):
+        objective(**new, overrides=["algo.algorithm.vtrace_clip_c=0.5"])
+    with pytest.raises(UnilabError, match=r"lam has no effect unless .* is decoupled"):
+        objective(resume=RUNS / "appo", overrides=["algo.algorithm.lam=0.5"])
+
+
 def test_what_is_set_anywhere_wins_over_a_scripts_defaults():
     file = {"defaults_from": "unilab-rl", "algo": yaml.safe_load(REPLAY)}
     params = config("sac", "algo.algo_params.v_max=7", config=file)["algo"]["algo_params"]

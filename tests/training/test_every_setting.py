@@ -43,7 +43,8 @@ AWAKE = {
     "flashsac": _REPLAY + [f"algo.algo_params.{word}" for word in _FLASH],
 }
 OTHER_VALUES = {
-    "activation": "relu",
+    "activation": "elu",
+    "objective": "impact",
     "normalize_value": False,
     "optimizer": "sgd",
     "std_type": "log",

@@ -38,6 +38,7 @@ def test_the_critic_learns_values_of_any_size_in_the_envs_units(tmp_path, algo, 
     words = ["algo.max_iterations=25", "algo.algorithm.gamma=0.5", "training.logger=no_print"]
     words += ["algo.algorithm.learning_rate=0.01", f"algo.algorithm.normalize_value={setting}"]
     words += ["algo.algorithm.num_mini_batches=1", "algo.critic.obs_normalization=false"]
+    words += ["algo.critic.activation=tanh"]
     state = torch.load(train(algo, make, overrides=tiny(algo, tmp_path, *words))["last_checkpoint"])
     critic = nn.ModuleDict({"mlp": nn.Sequential(nn.Linear(3, 4), nn.Tanh(), nn.Linear(4, 1))})
     critic.load_state_dict(state["critic" if algo == "appo" else "critic_state_dict"])

@@ -17,6 +17,8 @@ _UPDATE, _PARAMS = "algo.algorithm.", "algo.algo_params."
 _NEEDS: list[tuple[str, str, str]] = [
     ("policy_frequency target_frequency", "algo.updates_per_step", "above 1"),
     ("desired_kl adaptive_kl_factor adaptive_lr_factor", f"{_UPDATE}schedule", "adaptive"),
+    ("vtrace_clip_rho vtrace_clip_c", f"{_UPDATE}objective", "impact"),
+    ("lam", f"{_UPDATE}objective", "decoupled"),
     ("share_cnn_encoders", "algo.actor.class_name", "a CNN"),
     ("alpha_lr target_entropy_ratio", f"{_PARAMS}use_autotune", "true"),
     ("normalized_g_max", f"{_PARAMS}normalize_reward", "true"),

@@ -37,6 +37,7 @@ _RULES: list[tuple[str, Callable[[Any], bool], str]] = [
     ("at least 2", lambda value: value >= 2, "num_atoms"),
     ("at least 4", lambda value: value >= 4, "actor_hidden_dim critic_hidden_dim"),
     (*_one_of("fixed", "adaptive"), "schedule"),
+    (*_one_of("decoupled", "impact"), "objective"),
     (*_one_of("adam", "adamw", "sgd", "rmsprop"), "optimizer"),
     (*_one_of("scalar", "log"), "std_type"),
     (*_one_of("default", "lite", "max-autotune-no-cudagraphs"), "torch_compile_mode"),

@@ -31,12 +31,13 @@ class Gaussian:
 class Critic:
     class_name: str = "rsl_rl.models.MLPModel"
     hidden_dims: list[int] = field(default_factory=lambda: [64, 64])
-    activation: str = "tanh"
+    activation: str = "relu"
     obs_normalization: bool = True
 
 
 @dataclass
 class Actor(Critic):
+    activation: str = "tanh"
     distribution_cfg: Gaussian = field(default_factory=Gaussian)
 
 
@@ -45,7 +46,9 @@ class ClippedUpdate:
     num_learning_epochs: int = 10
     num_mini_batches: int = 8
     clip_param: float = 0.25
-    entropy_coef: float = 0.0
+    gamma: float = 0.995
+    lam: float = 0.95
+    entropy_coef: float = 0.004
     schedule: str = "fixed"
     value_loss_coef: float = 1.0
     max_grad_norm: float = 1.0
@@ -59,8 +62,6 @@ class ClippedUpdate:
 class PPOUpdate(ClippedUpdate):
     class_name: str = "unilab.rl.adapters.rsl_rl.bootstrap:FinalObservationAwarePPO"
     learning_rate: float = 1e-3
-    gamma: float = 0.995
-    lam: float = 0.95
     normalize_advantage_per_mini_batch: bool = False
     share_cnn_encoders: bool = False
     rnd_cfg: dict[str, Any] | None = None
@@ -71,7 +72,7 @@ class PPOUpdate(ClippedUpdate):
 class APPOUpdate(ClippedUpdate):
     # Gentler than PPO's: rollouts are an update old, and a large step can undo a good policy.
     learning_rate: float = 4e-4
-    gamma: float = 0.99
+    objective: str = "decoupled"
     adaptive_kl_factor: float = 1.2
     adaptive_lr_factor: float = 1.1
     tau: float = 1.0
@@ -84,7 +85,9 @@ class APPOUpdate(ClippedUpdate):
 
 @dataclass
 class ActorCritic(Algo):
-    num_envs: int = 16
+    # Few envs and long rollouts. Episodes of a fixed length run in step, so a short rollout would
+    # hold only their beginnings or only their ends, and the policy would forget the rest.
+    num_envs: int = 12
     actor: Actor = field(default_factory=Actor)
     critic: Critic = field(default_factory=Critic)
 
@@ -93,9 +96,6 @@ class ActorCritic(Algo):
 class PPO(ActorCritic):
     max_iterations: int = 85
     save_interval: int = 50
-    # Few envs and long rollouts. Episodes of a fixed length run in step, so a short rollout would
-    # hold only their beginnings or only their ends, and the policy would forget the rest.
-    num_envs: int = 12
     num_steps_per_env: int = 200
     obs_groups: dict[str, Any] | None = None
     check_for_nan: bool = True
@@ -105,10 +105,10 @@ class PPO(ActorCritic):
 
 @dataclass
 class APPO(ActorCritic):
-    max_iterations: int = 200
+    max_iterations: int = 170
     save_interval: int = 100
-    steps_per_env: int = 64
-    actor: Actor = field(default_factory=lambda: Actor(distribution_cfg=Gaussian(init_std=0.7)))
+    num_envs: int = 6
+    steps_per_env: int = 200
     algorithm: APPOUpdate = field(default_factory=APPOUpdate)
 
 

@@ -29,7 +29,7 @@ _BELONG_IN_PARAMS = (
 # Stock configs hold these, and none of them shapes the results.
 _INERT = (
     r"algo\.(load_run|checkpoint|resume|resume_path|experiment_name|run_name|runner_class_name"
-    r"|obs_groups|algorithm\.lam|actor_lr|critic_lr|use_layer_norm|algo_params\.use_cuda_graph_\w+)"
+    r"|obs_groups|actor_lr|critic_lr|use_layer_norm|algo_params\.use_cuda_graph_\w+)"
 )
 _FOR_PLAYBACK = r"training\.(no_play|play_\w+|cam_\w+|render_\w+|sim2sim_strict|export_onnx)"
 _RESUME = "give the run's folder to --resume"

@@ -89,6 +89,8 @@ def _turn_off_later_features(settings: Config) -> None:
         settings["algo"].setdefault("scale_rewards", False)
     elif algo in ("ppo", "appo") and isinstance(value_at(settings, "algo.algorithm"), dict):
         settings["algo"]["algorithm"].setdefault("normalize_value", False)
+        if algo == "appo":
+            settings["algo"]["algorithm"].setdefault("objective", "impact")
 
 
 def task_source(composed: Config, name: str) -> Source:
@@ -143,7 +145,11 @@ def _parse_value(text: str, kind: Any, key: str) -> Any:
 def _written_by_hand(settings: Config, name: str) -> Source:
     if value_at(settings, "training.play_only") is not None and simulator.is_task(settings):
         return task_source(settings, name)  # As Hydra's `--cfg job` prints it.
-    return Source(_in_current_layout(settings, name), name)
+    settings = _in_current_layout(settings, name)
+    update = value_at(settings, "algo.algorithm")
+    if isinstance(update, dict) and {"vtrace_clip_rho", "vtrace_clip_c"} <= update.keys():
+        update.setdefault("objective", "impact")  # It spells V-trace out, so it means it.
+    return Source(settings, name)
 
 
 def _refuse_repeats(path: Path, pairs: list[tuple[str, Any]]) -> None:

@@ -9,7 +9,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from torch import nn
 
+from tests.rl.algos.learners import support
 from unilab.rl.algos.appo import objectives
+from unilab.rl.algos.appo.batches import training_columns
 from unilab.rl.algos.appo.learner import compute_vtrace_advantages
 from unilab.rl.algos.common.categorical import project
 from unilab.rl.algos.common.layers import ensemble_linear, linear, run_layers
@@ -51,6 +53,31 @@ def test_vtrace_is_the_papers_sum():
     torch.testing.assert_close(targets, expected)
     following = torch.cat((expected[1:], last[None]))
     torch.testing.assert_close(advantages, weight * (rewards + carry * following - values))
+
+
+def test_the_decoupled_objective_is_ppos_on_lambda_returns_weighted_for_the_lag():
+    learner = support.build("appo", objective="decoupled", lam=0.7, gamma=0.9, clip_param=0.1)
+    batch = learner.process_batch(support.rollout())
+    last = learner.critic(support.as_input(batch["last_critic"])).detach().squeeze(-1)
+    following, value = last, last
+    for step in reversed(range(len(batch["rewards"]))):
+        reward, carry = batch["rewards"][step], 0.9 * (1 - batch["dones"][step])
+        advantage = reward + carry * following - batch["values"][step]
+        following = reward + carry * (0.3 * value + 0.7 * following)
+        value = batch["values"][step]
+        torch.testing.assert_close(batch["returns"][step], following)
+        torch.testing.assert_close(batch["advantages"][step], advantage)
+
+    columns = training_columns(batch)
+    with torch.no_grad():
+        learner.actor.mlp[-1].bias += 0.1
+    _, surrogate, *_, log_prob, _ = learner._minibatch_loss_tensors(*columns.values())
+    policy, target, collector = (
+        x.exp() for x in (log_prob, columns["target_log_probs"], columns["behavior"])
+    )
+    ratio, gain = policy / target, columns["advantages"]
+    clipped = torch.minimum(ratio * gain, ratio.clamp(0.9, 1.1) * gain)
+    torch.testing.assert_close(surrogate, -((target / collector).clamp(max=2) * clipped).mean())
 
 
 def test_a_tie_between_a_free_and_a_clipped_loss_splits_the_gradient():

@@ -168,6 +168,7 @@ def test_appo_without_critic_observations_uses_the_actors(monkeypatch):
         ("sac", {"v_max": -30.0}),
         ("flash_sac", {"temp_initial_value": -1.0}),
         ("flash_sac", {"critic_max_v": -5.0}),
+        ("appo", {"objective": "vtrace"}),
     ],
 )
 def test_an_impossible_option_is_refused_by_name(kind, options):

@@ -1,10 +1,12 @@
-"""The views of a batch of rollouts that APPO's learner trains on."""
+"""The views of a batch of rollouts that APPO's learner trains on and logs."""
 
 from typing import Any
 
 from torch import Tensor
 
 from unilab.rl.algos.common.recording import Tensors
+
+_QUANTILE_SAMPLE = 8192
 
 
 def critic_view(batch: dict[str, Any], own: str, shared: str) -> Tensor:
@@ -28,4 +30,14 @@ def training_columns(batch: dict[str, Any]) -> Tensors:
         "target_log_probs": batch["target_log_probs"].flatten(),
         "old_mean": batch["_old_mu"],
         "old_std": batch["_old_sigma"],
+    }
+
+
+def lag_metrics(batch: dict[str, Any], clip: float) -> Tensors:
+    """How far the collector's policy was from the target's."""
+    ratios = (batch["target_log_probs"] - batch["actions_log_prob"]).exp().flatten()
+    sample = ratios[:: max(len(ratios) // _QUANTILE_SAMPLE, 1)][:_QUANTILE_SAMPLE]
+    return {
+        "Train/vtrace_rho_clip_fraction": (ratios > clip).float().mean(),
+        "Train/vtrace_rho_p99": sample.quantile(0.99),
     }

@@ -1,4 +1,4 @@
-"""Asynchronous PPO: clipped updates on V-trace targets, after IMPACT (Luo et al., 2020)."""
+"""Asynchronous PPO: clipped updates on rollouts that a slightly older policy collected."""
 
 import contextlib
 import copy
@@ -11,9 +11,10 @@ from rsl_rl.utils import resolve_optimizer
 from torch import Tensor
 
 from unilab.rl.algos.appo import objectives
-from unilab.rl.algos.appo.batches import critic_view, training_columns
+from unilab.rl.algos.appo.batches import critic_view, lag_metrics, training_columns
 from unilab.rl.algos.appo.models import as_input, is_plain_gaussian
 from unilab.rl.algos.appo.normalizers import update_normalizer
+from unilab.rl.algos.appo.schedule import adapted_rate
 from unilab.rl.algos.common import ranks
 from unilab.rl.algos.common.branches import side_by_side
 from unilab.rl.algos.common.compilation import fusable
@@ -25,8 +26,6 @@ from unilab.rl.algos.common.state import knows_first_rate, note_settings
 from unilab.rl.runtime.streams import Metrics, read_metrics
 from unilab.rl.runtime.value_scale import head_to_normalize, normalized_values
 
-_LOWEST_RATE, _HIGHEST_RATE = 1e-5, 1e-2
-_QUANTILE_SAMPLE = 8192
 # Training amplifies rounding, so torch's own kernels stay wherever others would gain little.
 _EXACT_BELOW_ROWS = 1024
 
@@ -82,9 +81,9 @@ def _mlp_output(model: Any, obs: Tensor) -> Tensor:
 
 
 class APPOLearner(Learner):
-    """Trains rsl-rl models on rollouts that a slightly older policy collected.
+    """Trains an rsl-rl actor and critic.
 
-    `lam` is accepted because PPO configs carry it; V-trace's counterpart is `vtrace_clip_c`.
+    The `objective` "impact" reads the `vtrace_*` options, and "decoupled" reads `lam`.
     """
 
     _required_parts = ("actor", "critic")
@@ -118,17 +117,20 @@ class APPOLearner(Learner):
         enable_compile: bool | None = False,
         use_whole_cycle_cuda_graph: bool | None = None,
         normalize_value: bool | None = False,
+        objective: str = "impact",
         **kwargs: Any,
     ) -> None:
         super().__init__(device)
         if schedule not in ("fixed", "adaptive"):
             raise LearnerOptionError(f"schedule must be fixed or adaptive, not {schedule!r}")
+        if objective not in ("impact", "decoupled"):
+            raise LearnerOptionError(f"objective must be impact or decoupled, not {objective!r}")
         require_above(1, adaptive_kl_factor=adaptive_kl_factor)
         require_above(1, adaptive_lr_factor=adaptive_lr_factor)
         require_above(0, num_learning_epochs=num_learning_epochs, max_grad_norm=max_grad_norm)
         require_above(0, num_mini_batches=num_mini_batches, target_update_freq=target_update_freq)
         unused = list(kwargs)
-        if lam != 0.95:
+        if lam != 0.95 and objective == "impact":
             unused.append("lam")
         if unused:
             warnings.warn(f"APPO has no use for {', '.join(unused)}", stacklevel=2)
@@ -140,6 +142,7 @@ class APPOLearner(Learner):
         self.adaptive_kl_factor, self.adaptive_lr_factor = adaptive_kl_factor, adaptive_lr_factor
         self.tau, self.target_update_freq, self._update_counter = tau, target_update_freq, 0
         self.vtrace_clip_rho, self.vtrace_clip_c = vtrace_clip_rho, vtrace_clip_c
+        self.objective = objective
 
         self.actor, self.critic = actor.to(device), critic.to(device)
         self.normalize_value = normalize_value
@@ -223,9 +226,11 @@ class APPOLearner(Learner):
             std = std[:1]
         log_prob = self._gaussian_log_prob(actions, mean, std)
         entropy = self._gaussian_entropy(std).mean()
-        # IMPACT measures the policy against the likelier of the collector's and the target's.
-        damping = (behavior_log_prob - target_log_prob).exp_().clamp_(max=1.0)
-        ratio = damping * (log_prob - behavior_log_prob).exp()
+        if self.objective == "decoupled":
+            ratio = (log_prob - target_log_prob).exp()
+            advantages = advantages * objectives.lag_weight(behavior_log_prob, target_log_prob)
+        else:
+            ratio = objectives.impact_ratio(log_prob, behavior_log_prob, target_log_prob)
         surrogate = objectives.clipped_surrogate(ratio, advantages, self.clip_param)
         if self.use_clipped_value_loss:
             value_loss = objectives.clipped_value_error(value, returns, old_values, self.clip_param)
@@ -244,13 +249,8 @@ class APPOLearner(Learner):
         on_cpu = self._device_type == "cpu"
         kl: Any = float(kl_mean) if on_cpu else torch.as_tensor(kl_mean, device=self.device)
         rate: Any = self.learning_rate if on_cpu else self._rate
-        pick: Any = (lambda test, yes, no: yes if test else no) if on_cpu else torch.where
-        too_far = kl > self.desired_kl * self.adaptive_kl_factor
-        too_near = (kl > 0) & (kl < self.desired_kl / self.adaptive_kl_factor)
-        slower, faster = rate / self.adaptive_lr_factor, rate * self.adaptive_lr_factor
-        slower = pick(slower < _LOWEST_RATE, _LOWEST_RATE, slower)
-        faster = pick(faster > _HIGHEST_RATE, _HIGHEST_RATE, faster)
-        self.learning_rate = rate = pick(too_far, slower, pick(too_near, faster, rate))
+        factors = self.adaptive_kl_factor, self.adaptive_lr_factor
+        self.learning_rate = rate = adapted_rate(rate, kl, self.desired_kl, *factors)
         for group in self.optimizer.param_groups:
             group["lr"] = rate if on_cpu else self._rate
 
@@ -294,28 +294,26 @@ class APPOLearner(Learner):
         batch["target_log_probs"] = log_probs.view(shape)
         batch["_old_mu"] = mean = self.target_actor.output_mean
         batch["_old_sigma"] = _action_std(self.target_actor).expand_as(mean).clone()
-        batch["returns"], batch["advantages"] = compute_vtrace_advantages(
-            behavior_log_probs=batch["actions_log_prob"],
+        batch["returns"], batch["advantages"] = self._targets(batch, last_values)
+        clip = objectives.MAX_LAG_WEIGHT if self.objective == "decoupled" else self.vtrace_clip_rho
+        metrics = lag_metrics(batch, clip)
+        batch["_appo_process_metrics"] = read_metrics(metrics) if self._is_extended else metrics
+        return batch
+
+    def _targets(self, batch: dict[str, Any], last_values: Tensor) -> tuple[Tensor, Tensor]:
+        """Returns and advantages. With ratios of one, V-trace gives lambda-returns."""
+        is_vtrace = self.objective == "impact"
+        return compute_vtrace_advantages(
+            behavior_log_probs=batch["actions_log_prob" if is_vtrace else "target_log_probs"],
             target_log_probs=batch["target_log_probs"],
             rewards=batch["rewards"],
             values=batch["values"],
             bootstrap_values=last_values,
             dones=batch["dones"].float(),
             gamma=self.gamma,
-            clip_rho=self.vtrace_clip_rho,
-            clip_c=self.vtrace_clip_c,
+            clip_rho=self.vtrace_clip_rho if is_vtrace else 1.0,
+            clip_c=self.vtrace_clip_c if is_vtrace else self.lam,
         )
-        metrics = self._vtrace_metrics(batch)
-        batch["_appo_process_metrics"] = read_metrics(metrics) if self._is_extended else metrics
-        return batch
-
-    def _vtrace_metrics(self, batch: dict[str, Any]) -> Tensors:
-        ratios = (batch["target_log_probs"] - batch["actions_log_prob"]).exp().flatten()
-        sample = ratios[:: max(len(ratios) // _QUANTILE_SAMPLE, 1)][:_QUANTILE_SAMPLE]
-        return {
-            "Train/vtrace_rho_clip_fraction": (ratios > self.vtrace_clip_rho).float().mean(),
-            "Train/vtrace_rho_p99": sample.quantile(0.99),
-        }
 
     def _minibatch_step(self, rows: Tensors) -> Tensors:
         loss, *figures = self._minibatch_loss_tensors(*rows.values())

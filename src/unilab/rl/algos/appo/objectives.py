@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 _LOG_2PI = math.log(2.0 * math.pi)
+MAX_LAG_WEIGHT = 2.0
 
 
 def gaussian_log_prob(actions: Tensor, mean: Tensor, std: Tensor) -> Tensor:
@@ -28,6 +29,17 @@ def gaussian_kl(old_mean: Tensor, old_std: Tensor, mean: Tensor, std: Tensor) ->
     shift = old_mean - mean
     spread = (old_std * old_std).add_(shift * shift) / (std * std)
     return (std / old_std).add_(1e-5).log().add(spread, alpha=0.5).sub_(0.5).sum(-1).mean()
+
+
+def impact_ratio(log_prob: Tensor, behavior_log_prob: Tensor, target_log_prob: Tensor) -> Tensor:
+    """The policy against the likelier of the collector's and the target's (Luo et al., 2020)."""
+    damping = (behavior_log_prob - target_log_prob).exp_().clamp_(max=1.0)
+    return damping * (log_prob - behavior_log_prob).exp()
+
+
+def lag_weight(behavior_log_prob: Tensor, target_log_prob: Tensor) -> Tensor:
+    """Corrects for the collector's lag, apart from the clipped ratio (Hilton et al., 2022)."""
+    return (target_log_prob - behavior_log_prob).exp_().clamp_(max=MAX_LAG_WEIGHT)
 
 
 def clipped_surrogate(ratio: Tensor, advantages: Tensor, clip: float) -> Tensor:
