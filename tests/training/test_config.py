@@ -257,6 +257,7 @@ ON_POLICY = {
     "algo.algorithm.num_mini_batches": 4,
     "algo.algorithm.use_clipped_value_loss": True,
     "algo.actor.activation": "elu",
+    "algo.actor.distribution_cfg.init_std": 1,
     "algo.critic.obs_normalization": False,
     "algo.critic.hidden_dims": [7],
 }

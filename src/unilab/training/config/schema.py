@@ -23,7 +23,7 @@ class Algo:
 @dataclass
 class Gaussian:
     class_name: str = "rsl_rl.modules.distribution.GaussianDistribution"
-    init_std: float = 1.0
+    init_std: float = 0.8
     std_type: str = "scalar"
 
 
@@ -44,10 +44,6 @@ class Actor(Critic):
 @dataclass
 class ClippedUpdate:
     num_learning_epochs: int = 10
-    num_mini_batches: int = 8
-    clip_param: float = 0.25
-    gamma: float = 0.995
-    lam: float = 0.95
     entropy_coef: float = 0.004
     schedule: str = "fixed"
     value_loss_coef: float = 1.0
@@ -61,7 +57,11 @@ class ClippedUpdate:
 @dataclass
 class PPOUpdate(ClippedUpdate):
     class_name: str = "unilab.rl.adapters.rsl_rl.bootstrap:FinalObservationAwarePPO"
-    learning_rate: float = 1e-3
+    learning_rate: float = 8e-4
+    num_mini_batches: int = 4
+    clip_param: float = 0.3
+    gamma: float = 0.995
+    lam: float = 0.97
     normalize_advantage_per_mini_batch: bool = False
     share_cnn_encoders: bool = False
     rnd_cfg: dict[str, Any] | None = None
@@ -72,6 +72,10 @@ class PPOUpdate(ClippedUpdate):
 class APPOUpdate(ClippedUpdate):
     # Gentler than PPO's: rollouts are an update old, and a large step can undo a good policy.
     learning_rate: float = 4e-4
+    num_mini_batches: int = 8
+    clip_param: float = 0.2
+    gamma: float = 0.997
+    lam: float = 0.95
     objective: str = "decoupled"
     adaptive_kl_factor: float = 1.2
     adaptive_lr_factor: float = 1.1
@@ -105,9 +109,9 @@ class PPO(ActorCritic):
 
 @dataclass
 class APPO(ActorCritic):
-    max_iterations: int = 170
+    max_iterations: int = 128
     save_interval: int = 100
-    num_envs: int = 6
+    num_envs: int = 8
     steps_per_env: int = 200
     algorithm: APPOUpdate = field(default_factory=APPOUpdate)
 

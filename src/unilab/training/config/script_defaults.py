@@ -75,6 +75,8 @@ def _differences(algo: str, layers: Sequence[Config]) -> Config:
     if not (left_out := [key for key in keys if key not in given]):
         return {}
     defaults = {"normalize_value": False} | _keyword_defaults(algo)
+    if "Gaussian" in str(given.get("algo.actor.distribution_cfg.class_name", "Gaussian")):
+        defaults["init_std"] = 1.0  # rsl-rl's. Another distribution may not take one.
     theirs = {key: defaults.get(key.rpartition(".")[2]) for key in left_out}
     if algo == "appo" and not any(key.startswith("algo.critic.") for key in given):
         # With no section of its own, the critic is shaped as the actor.

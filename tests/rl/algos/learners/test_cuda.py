@@ -38,11 +38,13 @@ def replays(monkeypatch):
     return count
 
 
-@each_kind
-def test_graphs_give_the_eager_result_as_settings_change(kind, replays):
+@pytest.mark.parametrize(
+    ("kind", "options"), [*((kind, {}) for kind in KINDS), ("appo", {"objective": "decoupled"})]
+)
+def test_graphs_give_the_eager_result_as_settings_change(kind, options, replays):
     results = []
     for graphs in (False, True):
-        learner = on_gpu(kind, graphs)
+        learner = on_gpu(kind, graphs, **options)
         train(learner, 4)
         learner.gamma = 0.5
         results.append((train(learner, 4), state(learner)))

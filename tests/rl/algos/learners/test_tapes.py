@@ -52,6 +52,7 @@ def both_ways(monkeypatch):
     [
         *((kind, {"width": width}) for kind in KINDS for width in (16, 136)),
         ("appo", {"optimizer": "rmsprop", "schedule": "fixed", "use_clipped_value_loss": False}),
+        ("appo", {"objective": "decoupled"}),
         ("sac", {"max_grad_norm": 0.01, "use_layer_norm": False, "num_q_networks": 3}),
         ("flash_sac", {"width": 64, "obs_normalization": False}),
         ("sac", {"width": 64, "obs_normalization": False}),
