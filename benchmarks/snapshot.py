@@ -8,8 +8,8 @@ from pathlib import Path
 
 from benchmarks import harness
 
-# Default settings. The first four runs make 50 to 80 updates, about what `snapshot` records, so
-# its fixed costs count in full. The others make 2,000 or more.
+# Default settings. The first four runs make 40 to 80 updates, about what `snapshot` records, so
+# its fixed costs count in full. The others make 1,000 and 2,000.
 RUNS = [("ppo", 1), ("appo", 1), ("sac", 10), ("flashsac", 12), ("ppo", 25), ("sac", 400)]
 RECORD = """import sys
 from pathlib import Path
