@@ -30,15 +30,16 @@ ELSEWHERE += ("algo.torch_compile_mode",)
 _ON_POLICY = [
     f"algo.algorithm.{word}"
     for word in (
-        *("clip_param=0.004", "max_grad_norm=0.1", "schedule=adaptive", "learning_rate=5e-4"),
+        *("max_grad_norm=0.1", "schedule=adaptive", "learning_rate=5e-4"),
         *("num_learning_epochs=2", "num_mini_batches=2", "desired_kl=1.0"),
     )
 ]
 _REPLAY = ["algo.updates_per_step=2", "algo.policy_frequency=1", "algo.replay_buffer_n=6"]
 _FLASH = ("learning_rate_warmup_steps=1", "learning_rate_decay_steps=6", "decay_step=4")
 AWAKE = {
-    "ppo": _ON_POLICY,
-    "appo": _ON_POLICY,
+    # A clip range acts only if some ratios fall between it and its half.
+    "ppo": [*_ON_POLICY, "algo.algorithm.clip_param=0.008"],
+    "appo": [*_ON_POLICY, "algo.algorithm.clip_param=0.004"],
     "sac": _REPLAY,
     "flashsac": _REPLAY + [f"algo.algo_params.{word}" for word in _FLASH],
 }
