@@ -73,6 +73,7 @@ RENAMES = {
     "x = 'unilab-migrate: skip', old\n",
     "a.sh": "é=1 run old 'é' old > log old  # OLD\n",
     "arithmetic.sh": "N=${N:-$(((a + b) * 2))}\n! [ -w / ] && x old\n",
+    "default.sh": 'FILES=${FILES:-["/a","/b"]}\nx old\n',
     "backticks.sh": "x old `# OLD` \\\n  `# OLD` \\\n  old\n",
     "inline.sh": "python3 -u -c 'old' && $PYTHON -c \"x = \\\"é\\\"; old($N)\""
     "; grep -c 'OLD x' f\n",

@@ -21,6 +21,7 @@ _PYTHON = re.compile(r"(.*/)?(i?python[\d.]*|\$[({]?\w*(PY|PYTHON|python)(_\w+|\
 _SHELL = re.compile(r"(.*/)?((ba|z|da)?sh|sbatch)")
 _EXPANSION = r"(?<!\\)\$(?:\{\{.*?\}\}|\{[^}\n]*\}|\((?:[^()\n]|\([^()\n]*\))*\)|\w+|[@*#?])"
 _ARITHMETIC = r"\$\(\((?:[^()\n]|\((?:[^()\n]|\([^()\n]*\))*\))*\)\)"
+_LIST_AS_DEFAULT = r"(\$\{\w+:?[-=])\[([^\n{}]*)\]\}"
 _QUOTING = re.compile(r"""\\\n|\\(.)|'([^']*)'|"((?:\\.|[^"\\])*)\"""", re.DOTALL)
 _DOUBLE_QUOTED_ESCAPE = r'\\[\n"\\$`]'
 _STATEMENTS = ("command", "redirected_statement", "variable_assignment", "declaration_command")
@@ -101,10 +102,11 @@ class ShellFragment(Fragment):
 
     @cached_property
     def _code(self) -> str:
-        # The grammar trips on some arithmetic, a test of `/`, and comments in backticks.
+        # The grammar trips on some arithmetic and defaults, a test of `/`, and backticked comments.
         code = re.sub(_ARITHMETIC, lambda match: "$" + "_" * (len(match[0]) - 1), self.masked())
         code = re.sub(r"(?<=\s)`#[^`\n]*`", lambda match: " " * len(match[0]), code)
         code = code.replace(" / ]", " _ ]")
+        code = re.sub(_LIST_AS_DEFAULT, r"\1_\2_}", code)
         if self.file.kind == "make":
             code = re.sub(r"\$[<^|%]", "$_", code.replace("$$", "_$"))
         if self.in_docs:
