@@ -136,3 +136,25 @@ def test_a_group_is_read_where_defaults_mount_it(defaults, group, after, reporte
     gap = " " if defaults.startswith("[") else "\n"
     files = {"main.yaml": f"defaults:{gap}{defaults}\n", f"{group}/base.yaml": "lr: 1\n"}
     assert moved(tmp_path, files) == (files | {f"{group}/base.yaml": after}, reported)
+
+
+LOOKUPS = {
+    "data": ["cfg.data.workers", "cfg['data']", "self.config.get('data')", "{'data.size': 1}"],
+    "model.optim.lr": ["cfg.optim.lr", "self.config.optim.get('lr', 1)", "optim_cfg['lr']"],
+}
+OTHERS = {
+    "data": ["tensor.data", "row['data']", "cfg.model.data", "data.size"],
+    "model.optim.lr": ["cfg.critic.optim.lr", "cfg.lr", "torch.optim.lr", "other_cfg.lr"],
+}
+
+
+@pytest.mark.parametrize("old", LOOKUPS)
+def test_a_lookup_that_may_be_of_the_setting_is_reported(old, tmp_path):
+    rules = f'name = "lib"\nmove_setting = [{{ old = "{old}", new = "moved.away" }}]\n'
+    (tmp_path / "lib.toml").write_text(rules)
+    files = {"a.py": "\n".join([*LOOKUPS[old], *OTHERS[old], ""])}
+
+    outcome = migrate(tmp_path / "project", files, "--rules", tmp_path / "lib.toml")
+
+    assert outcome.files == files
+    assert [f["line"] for f in outcome.findings] == list(range(1, len(LOOKUPS[old]) + 1))

@@ -14,6 +14,7 @@ _STEP = r"""(?:["'][\])])?(?:\.|\[["']|\.get\(["'])"""
 _COMPUTED = r"""(?<!\$)(?:\$?\{[\w,]*\}|\$\w+|%s|\+ *f?["']|\[[a-z_]+\])\.\Z"""
 _OPENS = r"""\\?["']?[:=] *(?:["']?\{|\\n)"""
 _BEFORE_OVERRIDE = r"""(?:\A|[\s"'`(\[,])(?:\+\+?|(~))?"""
+_CONFIG_VARIABLE = r"\w*(?i:cfg|conf|config|hparams)|(?i:cfg|conf|config)_\w+"
 #: The variable that holds a whole config, whatever it is called.
 _COMPOSED = re.compile(
     r"hydra\.main\([^@]*?def \w+\(\s*(\w+)|\b(\w+) = [\w.]*(?:compose|Conf\.load)\("
@@ -43,6 +44,7 @@ def _mentions_of(schema: Schema, fragment: Fragment, old: str) -> Iterator[Menti
     blocks = {key.end(1) for key in (*_block_keys(fragment, old), *_section_keys(fragment, old))}
     # A loop or a brace expansion may fill in the last part, as in `trainer.$key=1`.
     is_filled_in = above and re.search(rf"\b{above}\.(?:\$\w+|\$?\{{[\w,]+\}})=", text)
+    lookup = _lookup_in(fragment, above) if fragment.language == "python" else None
     for hit in re.finditer(rf"\b{word}\b(?:\.(\w+))?", text):
         offset, end = hit.start(), hit.start() + len(word)
         before = text[max(fragment.line_span(offset)[0], offset - 300) : offset]
@@ -51,8 +53,10 @@ def _mentions_of(schema: Schema, fragment: Fragment, old: str) -> Iterator[Menti
             continue
         is_text = fragment.language != "python" or offset in strings
         is_set = re.compile(r"(?:\.\w+)*=(?!=)").match(text, end)
-        if not above:  # One word is too common to report, unless a value follows it.
-            if is_text and is_set and not before.endswith("."):
+        is_lookup = bool(lookup and lookup.search(before)) and not _is_import(fragment, before)
+        if not above:  # One word is too common to report, unless it is set or looked up.
+            is_key = is_set or re.compile(r"""(?:\.\w+)+["']?:\s""").match(text, end)
+            if is_lookup or (is_text and is_key and not before.endswith(".")):
                 yield Mention(fragment, offset, old)
         elif (
             offset in blocks
@@ -75,6 +79,25 @@ def _mentions_of(schema: Schema, fragment: Fragment, old: str) -> Iterator[Menti
             is_plain = bool(override and (is_set or override[1])) or before.endswith(f"${{{above}.")
             is_prose = is_text and not is_set and (fragment.in_docs or offset in sentences)
             yield Mention(fragment, offset, old, is_prose, is_plain and is_text)
+        elif is_lookup:
+            yield Mention(fragment, offset, old)
+
+
+def _lookup_in(code: Fragment, above: str) -> re.Pattern[str]:
+    """What stands before a key's last part, where code has the config or only a section of it.
+
+    For `model.optim.lr` that is `cfg.optim.` or `optim_cfg.`, and not `cfg.critic.optim.`.
+    """
+    parts = above.split(".") if above else []
+    sections = (_STEP.join(["", *parts[start:]]) for start in range(len(parts) or 1))
+    holders = [rf"(?:{_config_variables(code)})(?:{'|'.join(sections)})"]
+    holders += [rf"_*{part}_(?:cfg|conf|config)" for part in parts[-1:]]
+    return re.compile(rf"""\b(?:{"|".join(holders)})(?:{_STEP}|, *["'])\Z""")
+
+
+def _config_variables(code: Fragment) -> str:
+    composed = (given or assigned for given, assigned in _COMPOSED.findall(code.text))
+    return "|".join([_CONFIG_VARIABLE, *composed])
 
 
 def reads_of_section(schema: Schema, fragment: Fragment, section: str) -> Iterator[int]:
@@ -84,9 +107,7 @@ def reads_of_section(schema: Schema, fragment: Fragment, section: str) -> Iterat
     if fragment.language == "yaml":
         pattern += rf"""|\$\{{(?:[\w.]+: *["']?)?(?:{dotted}|\.+{leaf(section)})(?![\w.])"""
     elif fragment.language == "python":
-        composed = (given or assigned for given, assigned in _COMPOSED.findall(text))
-        config = "|".join([r"\w*(?i:cfg|conf|config|hparams)", *composed])
-        steps = section.replace(".", _STEP)
+        config, steps = _config_variables(fragment), section.replace(".", _STEP)
         old_key = rf"{_STEP}(?:{'|'.join(schema.words)})\b"
         pattern = rf"""\b(?:{config})(?:{_STEP}|, *["']){steps}\b(?!{old_key})"""
     for hit in re.finditer(pattern, text):
