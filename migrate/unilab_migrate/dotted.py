@@ -37,5 +37,10 @@ def is_class_name(path: str) -> bool:
     return leaf(path).lstrip("_")[:1].isupper()
 
 
+def is_distinctive(name: str) -> bool:
+    """Whether a name has several words, so that it seldom means two things in one project."""
+    return "_" in name.strip("_")
+
+
 def is_file_name(path: str) -> bool:
     return bool(_FILE_SUFFIX.search(path))

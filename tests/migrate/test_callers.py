@@ -69,6 +69,41 @@ ESCAPES = {
         "lib.py": "class Shelf:\n    item: Box\n@register\n"
         "def measure(shelf):\n    shelf.item.ASKED\nmeasure(Shelf())\n"
     },
+    "a module that two folders have": {
+        "x/lib.py": FUNCTION,
+        "y/lib.py": "def measure(thing): ...\n",
+        "b.py": "from lib import measure\nmeasure(load())\n",
+    },
+    "a package that passes it on under another name": {
+        "pkg/lib.py": FUNCTION,
+        "pkg/__init__.py": "from .lib import measure as gauge\n",
+        "b.py": "from pkg import gauge\ngauge(load())\n",
+    },
+    "a subclass of an alias": {
+        "lib.py": CLASS,
+        "b.py": "from lib import Ruler as R\nclass S(R): ...",
+    },
+    "a classmethod's own name for the class": {
+        "lib.py": CLASS.replace("\nRuler(", "\n    @classmethod\n    def of(k, x): k(x)\nRuler(")
+    },
+    "the type of an object": {"lib.py": f"{CLASS}type(Ruler(Box()))(load())\n"},
+    "a mixin that another base calls": {
+        "lib.py": f"{METHOD}class Base:\n    def on_item(me, x): ...\n"
+        "    def run(me): me.on_item(1)\nclass Both(Ruler, Base): ...\n"
+    },
+    "an object that a module holds": {"lib.py": f"import bus\n{METHOD}bus.listener = Ruler()\n"},
+    "a parameter that no position fills": {"lib.py": FUNCTION.replace("(thing)", "(*a, thing=x)")},
+    "a test's own values": {
+        "test_a.py": "@pytest.fixture\ndef thing(): return Box()\n"
+        "@pytest.mark.parametrize('n, thing', ROWS)\ndef test_it(n, thing): thing.ASKED\n"
+    },
+    "a function that is no fixture": {
+        "test_a.py": "def thing(): return Box()\ndef test_it(thing): thing.ASKED\n"
+    },
+    "a library's subclass whose visible callers pass another class": {
+        "lib.py": "from events import Base\n"
+        + METHOD.replace("Ruler:", "Ruler(Base):").replace("Box()", "1")
+    },
     "visible callers with another class": {"lib.py": f"@hook\n{FUNCTION}".replace("Box()", "1")},
 }
 STAYS_IN_SIGHT = {
@@ -78,6 +113,10 @@ STAYS_IN_SIGHT = {
         "lib.py": f"__all__ = ['measure']\n{FUNCTION}row['measure']\n",
         "b.py": "from lib import measure as m, Box\nm(Box())\nmock.patch('lib.measure')\n",
         "a.md": "See `lib.measure`.\n",
+    },
+    "a fixture": {
+        "test_a.py": "@pytest.fixture\ndef thing(): return Box()\n"
+        "@pytest.mark.parametrize('n', ROWS)\ndef test_it(n, thing): thing.ASKED\n"
     },
     "a namesake": {"lib.py": FUNCTION, "b.py": "def measure(x): ...\nT = [measure]\n"},
     "a class as a type": {"lib.py": f"{CLASS}def f(x: list[Ruler]): isinstance(x, (Ruler, int))\n"},

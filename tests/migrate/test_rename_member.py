@@ -65,10 +65,49 @@ SHAPES = {
         count(Box()), count(**options)
     """,
     "a method that is called on its class": """
-        class Crate(Box):
+        class Ruler:
             def fits(self, things):
                 return things.size
-        Crate.fits(Crate(), Array())
+        Ruler.fits(Box(), Array())
+    """,
+    "a method that the library may call with its own objects": """
+        class Crate(Box):
+            def fits(self, things):
+                return things.size  # asked
+        Crate().fits(Array())
+    """,
+    "a class that may inherit through another library": """
+        class Item(Array):
+            def area(self):
+                return self.size  # asked
+        class Page(Array):
+            size = 1
+        Array().size, Page().size
+        Item(colour=1)  # asked
+    """,
+    "a class that is named like a subclass": """
+        import arrays, shapes
+        shapes.BigBox(colour=1)  # asked
+        arrays.FlatBox(colour=1)  # asked
+        arrays.Box(colour=1), shapes.Ball(colour=1), dict(colour=1)
+    """,
+    "a subclass's field with the keyword's name": """
+        @dataclasses.dataclass
+        class Crate(Box):
+            colour: int = 1  # asked
+        Crate(colour=2)  # asked
+    """,
+    "a doctest": """
+        def build():
+            '''The size and the colour.
+
+            >>> Box().size  # asked
+            >>> Box(colour=1)  # asked
+            '''
+    """,
+    "a module of the standard library": """
+        import os
+        os.size
     """,
     "callers that do not name the method": """
         class Counter:

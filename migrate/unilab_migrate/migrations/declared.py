@@ -141,6 +141,11 @@ class Declared(MigrationRule):
 
             self._check_members(Members(migration))
         self._report_untraced()
+        if self._renamed:
+            from unilab_migrate.operations.receivers import Receivers
+            from unilab_migrate.operations.stray_names import StrayNames
+
+            StrayNames(migration, Receivers(migration)).report(set(map(leaf, self._rules.settings)))
         for step in self._rules.steps["requirement"]:
             from unilab_migrate.operations.entries import Wanted
             from unilab_migrate.operations.requirement import Requirements

@@ -159,7 +159,7 @@ class Calls:
         lineage = self._receivers.of_object(code, function.value)
         lineage = lineage._replace(may_be_library=may_be_library and lineage.may_be_library)
         if called_name(function.value) == "super":
-            lineage = lineage._replace(own=lineage.own[1:])
+            lineage = receivers.after_own_class(lineage)
         return lineage, [f"{origin}.{function.attr}" for origin in lineage.origins]
 
     def _check_call(
@@ -196,6 +196,8 @@ class Calls:
             any(_edits(self._changes_of(origin, path)) == _edits(changes) for origin in origins)
             for origins in lineage.alternatives
         )
+        if leaf(path) == "__init__" and lineage.definition(name):  # It may be a dataclass's field.
+            is_sure &= self._migration.names.member(parent(path), name) != name
         if new := changes.get("renamed", {}).get(name):
             if is_sure and call and all(each.arg != new for each in call.keywords):
                 start = code.span(node)[0]

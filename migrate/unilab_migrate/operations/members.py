@@ -11,7 +11,7 @@ from unilab_migrate.analysis.python.values import Definition
 from unilab_migrate.dotted import leaf, parent
 from unilab_migrate.operations.keywords import Calls, edited_keywords
 from unilab_migrate.operations.migration import Migration
-from unilab_migrate.operations.proposals import Proposal, see_lines
+from unilab_migrate.operations.proposals import Proposal, see_files, see_lines
 from unilab_migrate.operations.reach import Reach
 from unilab_migrate.operations.receivers import Lineage, Receivers
 from unilab_migrate.operations.table_rename import TableRename
@@ -116,8 +116,8 @@ class Members:
             others = [code for code in unnamed if words_of(code.text).isdisjoint(packages)]
             for code in (code for code in places if code not in others[1:]):
                 first, more = min(places[code], key=lambda s: s.offset), see_lines(places[code])
-                if code in others and len(others) > 1:
-                    more += f" It occurs in {', '.join(c.file.name for c in others[1:])} too."
+                if code in others:
+                    more += see_files([other.file for other in others[1:]])
                 self._migration.rule.manual(code, first.offset, first.message + more)
 
     def _check_possibly_gone(

@@ -8,6 +8,7 @@ from unilab_migrate.analysis.python.member_uses import offset_of
 from unilab_migrate.syntax.excerpt import Edit
 from unilab_migrate.syntax.fragment import Fragment
 from unilab_migrate.syntax.python import PythonFragment
+from unilab_migrate.syntax.source import SourceFile
 
 
 class Proposal(NamedTuple):
@@ -46,3 +47,8 @@ def see_lines(sites: Iterable[Proposal]) -> str:
     """The end of a finding that stands for several sites in one file."""
     lines = sorted({site.code.position(site.offset)[0] for site in sites})
     return f" See lines {', '.join(map(str, lines))}." if len(lines) > 1 else ""
+
+
+def see_files(files: Sequence[SourceFile]) -> str:
+    """The end of a finding that stands for other files as well."""
+    return f" It occurs in {', '.join(file.name for file in files)} too." if files else ""

@@ -2,14 +2,17 @@
 
 import ast
 import re
+import sys
 from collections.abc import Callable, Iterator
 from functools import cached_property
 from typing import NamedTuple, cast
 
 from unilab_migrate.analysis.python import values as v
+from unilab_migrate.analysis.python.calls import callee_value
 from unilab_migrate.analysis.python.classes import mentions
 from unilab_migrate.analysis.python.importers import words_of
 from unilab_migrate.analysis.python.member_uses import Use
+from unilab_migrate.analysis.python.structure import object_behind
 from unilab_migrate.analysis.python.values import Definition, Value
 from unilab_migrate.dotted import is_class_name, root
 from unilab_migrate.operations.migration import Migration
@@ -31,6 +34,8 @@ class Lineage(NamedTuple):
     is_known: bool = False
     #: Whether it may be something of the library's that the table does not name.
     may_be_library: bool = False
+    #: Whether it may descend from a third library's class, which may in turn descend from any.
+    has_unread_base: bool = False
     #: Whether an old path's import is skipped or excluded, and so stays.
     stays_old: bool = False
 
@@ -109,7 +114,9 @@ class Receivers:
         return self._lineage([Definition(code, node)], with_mixins=True)
 
     def of_callee(self, code: PythonFragment, function: ast.expr) -> Lineage:
-        callees = self._migration.tracer.value(code, function) - v.CIRCULAR
+        if instance := object_behind(function):
+            return self.of_object(code, instance)
+        callees = callee_value(self._migration.tracer, code, function) - v.CIRCULAR
         return self._lineage(_ordered(callees))
 
     def of_object(self, code: PythonFragment, value: ast.expr) -> Lineage:
@@ -121,6 +128,12 @@ class Receivers:
         if owner and (called_name(value) or v.Instance(Definition(code, owner)) in traced):
             return self.of_class(code, owner)
         return self._of_value(code, traced)
+
+    def after_own_class(self, lineage: Lineage) -> Lineage:
+        """What `super()` searches: neither the class itself nor those that descend from it."""
+        classes = self._migration.tracer.classes
+        own = [each for each in lineage.own if lineage.own[0] not in classes.lineage(each)]
+        return lineage._replace(own=own)
 
     def of_use(self, use: Use) -> Lineage:
         if isinstance(use.subject, ast.ClassDef):
@@ -150,6 +163,8 @@ class Receivers:
                         lineage = lineage._replace(stays_old=True)
                     if root(each.dotted) in migration.outside:
                         lineage = lineage._replace(may_be_library=True)
+                    elif root(each.dotted) not in sys.stdlib_module_names and "." in each.dotted:
+                        lineage = lineage._replace(has_unread_base=True)
                 elif isinstance(each, v.Untraced):
                     lineage = lineage._replace(may_be_library=True)
             lineage.alternatives.append(origins)
@@ -182,6 +197,8 @@ def _class_of(each: object, code: PythonFragment) -> object:
             return each if each.name == "literal" else v.UNTRACED
         case v.Modelled():
             return v.UNTRACED
+        case v.Imported() if root(each.dotted) in sys.stdlib_module_names:
+            return v.Other(each.dotted)
         case v.Imported():
             return each if is_class_name(each.dotted) else v.UNTRACED
     return each

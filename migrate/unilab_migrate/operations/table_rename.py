@@ -4,6 +4,7 @@ import ast
 
 from unilab_migrate.analysis.python.member_uses import Use
 from unilab_migrate.analysis.python.structure import spells
+from unilab_migrate.dotted import is_distinctive
 from unilab_migrate.operations.migration import Migration
 from unilab_migrate.operations.proposals import Proposal, question, rename
 from unilab_migrate.operations.receivers import Lineage, Receivers
@@ -81,11 +82,18 @@ class TableRename(RenameMember):
         is_definition = bound_name(use.node) == self.old
         is_open = is_definition and self._receivers.is_open(lineage)
         if not self._is_hook:
-            return is_open or lineage.may_be_library
+            return is_open or lineage.may_be_library or self._may_come_through_another(lineage)
         if is_definition:  # A method is a class's own if that calls it, and has no unknown base.
             return not lineage.origins and (is_open or not lineage.reads(self.old))
         is_own = lineage.is_known and (not lineage.own or lineage.definition(self.old))
         return not lineage.origins and (called_name(use.subject) == "super" or not is_own)
+
+    def _may_come_through_another(self, lineage: Lineage) -> bool:
+        """Whether a third library's class may hand the member down, as a plug-in's does."""
+        if not lineage.has_unread_base or lineage.origins:
+            return False
+        is_own = lineage.definition(self.old) or lineage.sets(self.old)
+        return is_distinctive(self.old) or bool(lineage.own and not is_own)
 
     def _may_be_member(self, use: Use, lineage: Lineage, changed: list[str]) -> bool:
         if use.kind == "argument":  # It may fill a dataclass's field, unless a rule renames it.

@@ -12,9 +12,9 @@ from unilab_migrate.analysis.python import values as v
 from unilab_migrate.analysis.python.accesses import reflected
 from unilab_migrate.analysis.python.annotations import words
 from unilab_migrate.analysis.python.modules import module_parts
-from unilab_migrate.analysis.python.structure import decorators, user_of
+from unilab_migrate.analysis.python.structure import decorators, object_behind, parameters, user_of
 from unilab_migrate.analysis.python.values import Definition
-from unilab_migrate.dotted import leaf, root
+from unilab_migrate.dotted import leaf, parent, root
 from unilab_migrate.syntax.kinds import DOCS
 from unilab_migrate.syntax.nodes import FUNCTIONS, ancestors, called_name
 from unilab_migrate.syntax.python import PythonFragment, python_in
@@ -34,7 +34,6 @@ _ONLY_LOOK = words("""
     print repr str len id type super isinstance issubclass hasattr setattr cast copy deepcopy
     replace asdict append extend
 """)
-_OWN_CLASS = ("cls", "type(self)", "self.__class__")
 # The second group is empty where the string is only the start of the name. A pattern that starts
 # with plain text is many times quicker than one with both.
 _LOOKED_UP = rb"""\s*f?["'](\w+)(["']\s*[,)])?"""
@@ -67,29 +66,35 @@ class Callers:
             return True
         if cls is None:
             return False
+        # A mixin overrides the methods of the classes that it is joined to.
+        bases = {base for each in (cls, *classes.subclasses(cls)) for base in classes.lineage(each)}
         owners = filter(None, (_class_of(e) for e in callees if isinstance(e, Definition)))
-        return any(each in classes.lineage(cls) or classes.is_protocol(each) for each in owners)
+        return any(each in bases or classes.is_protocol(each) for each in owners)
+
+    def is_unresolved(self, callee: object) -> bool:
+        """Whether it is not traced, or stops at a module that may be one of the project's."""
+        if isinstance(callee, v.Imported):
+            return self.tracer.may_be_own_module(parent(callee.dotted), callee.importer)
+        return isinstance(callee, v.Untraced) and callee not in v.CIRCULAR
 
     def escapes(self, function: Definition) -> bool:
-        """Whether a decorator, a lookup by name or Python itself may call it."""
+        """Whether a decorator, a lookup by name, a library or Python itself may call it."""
         name, cls, home = function.name, _class_of(function), function.code
         if any(decorators(each.node) - _PLAIN_DECORATORS for each in (function, cls) if each):
             return True
         if cls and name == "__init__":
-            return bool(self.tracer.classes.subclasses(cls)) or self._is_named_in_text(cls)
+            return self._is_named_in_text(cls)
         if isinstance(home.parent_of(function.node), FUNCTIONS):
             return False
         is_special = name.startswith("__") and name.endswith("__")
         if is_special or f"{name}.".startswith(self._looked_up):
             return True
-        return self._is_named_in_text(function) or (not cls and self._module_escapes(home))
-
-    def may_be_called_back(self, function: Definition) -> bool:
-        """Whether it is a method of an object that a library has: as a subclass, or as given."""
-        cls = _class_of(function)
-        return cls is not None and function.name != "__init__" and self._object_escapes(cls)
+        if self._is_named_in_text(function):
+            return True
+        return self._object_escapes(cls) if cls else self._module_escapes(home)
 
     def _find_object_escape(self, cls: Definition) -> bool:
+        """Whether a library has an object of the class: as a subclass of its own, or as given."""
         classes = self.tracer.classes
         family = [*classes.lineage(cls), *classes.subclasses(cls)]
         bases = v.union(map(classes.bases, family)) - v.CIRCULAR
@@ -104,18 +109,39 @@ class Callers:
         home, cls = function.code, _class_of(function)
         called = cls if cls and function.name == "__init__" else function
         if cls and called is cls:
-            calls = (node for node in ast.walk(cls.node) if isinstance(node, ast.Call))
-            yield from ((home, call) for call in calls if home.source(call.func) in _OWN_CLASS)
+            yield from self._calls_without_its_name(cls)
         fragments = self._users(called)
         if fragments is None or any(code.damage for code in fragments[1:]):
             yield home, None
         for code in fragments or [home]:
+            if any(self._is_imported_from(code, a) for a in _aliases(code).get(called.name, ())):
+                yield code, None
             for node in _spellings(code, called.name):
                 call = code.parent_of(node)
                 if isinstance(call, ast.Call) and call.func is node:
                     yield code, call
                 elif called is not cls or _is_class_as_value(code, node):
                     yield code, None
+
+    def _calls_without_its_name(self, cls: Definition) -> Iterator[Reference]:
+        """As in a classmethod's `cls(...)`, and in `type(x)(...)`."""
+        methods = (node for node in ast.walk(cls.node) if isinstance(node, FUNCTIONS))
+        of_class = (method for method in methods if "classmethod" in decorators(method))
+        names = {"cls", *(first.arg for method in of_class for first in parameters(method)[:1])}
+        calls = (node for node in ast.walk(cls.node) if isinstance(node, ast.Call))
+        yield from ((cls.code, call) for call in calls if getattr(call.func, "id", "") in names)
+        instance = self.tracer.classes.instance(cls) - v.UNKNOWN
+        for code in self._users(cls) or [cls.code]:
+            near = (*code.near("type("), *code.near("__class__"))
+            for call in (node for node in near if isinstance(node, ast.Call)):
+                model = object_behind(call.func)
+                if model and instance & self.tracer.value(code, model):
+                    yield code, call
+
+    def _is_imported_from(self, code: PythonFragment, alias: str) -> bool:
+        """Whether another file may take a definition from this one, under an alias."""
+        word = rb"\b%b\b" % alias.encode()
+        return any(re.search(word, file.data) for file in self.tracer.forward.importers(code))
 
     def _users(self, definition: Definition) -> list[PythonFragment] | None:
         """The code that may name a definition. None if there is too much of it."""
@@ -188,6 +214,10 @@ class Callers:
     def _is_handed_out(self, code: PythonFragment, node: ast.AST) -> bool:
         """Whether it is given to something that may call whichever of its members it likes."""
         call = user_of(code, node)
+        if isinstance(call, ast.Assign) and node is call.value:
+            holders = [each.value for each in call.targets if isinstance(each, ast.Attribute)]
+            owners = self.tracer.either(code, holders)
+            return any(isinstance(each, (v.Imported, v.Other)) for each in owners)
         if not isinstance(call, ast.Call) or node is call.func or reflected(call):
             return False
         return called_name(call) not in _ONLY_LOOK and not self.tracer.functions(code, call.func)
@@ -214,11 +244,11 @@ def _aliases(code: PythonFragment) -> dict[str, list[str]]:
 
 
 def _is_class_as_value(code: PythonFragment, node: ast.AST) -> bool:
-    """As opposed to a type, a base, or the owner of an attribute."""
+    """As opposed to a type, or the owner of an attribute. A subclass's calls run it too."""
     for holder in ancestors(code, node):
         if isinstance(holder, ast.Call):
             return called_name(holder) not in _ONLY_LOOK - {"append", "extend"}
-        if isinstance(holder, (ast.Attribute, ast.Compare, ast.arg, ast.ClassDef, ast.pattern)):
+        if isinstance(holder, (ast.Attribute, ast.Compare, ast.arg, ast.pattern)):
             return False
         if isinstance(holder, ast.stmt):
             return node not in (getattr(holder, key, None) for key in ("annotation", "returns"))

@@ -12,10 +12,10 @@ from unilab_migrate.analysis.python.annotations import (
     is_informative,
     words,
 )
-from unilab_migrate.analysis.python.structure import own_nodes
+from unilab_migrate.analysis.python.structure import object_behind, own_nodes
 from unilab_migrate.analysis.python.values import UNKNOWN, Value
 from unilab_migrate.dotted import leaf
-from unilab_migrate.syntax.nodes import called_name, enclosing, text_of
+from unilab_migrate.syntax.nodes import enclosing, last_name, text_of
 from unilab_migrate.syntax.python import PythonFragment
 
 if TYPE_CHECKING:
@@ -46,12 +46,21 @@ def outside_name(tracer: Tracer, code: PythonFragment, node: ast.expr) -> str:
 
 def constructed(tracer: Tracer, code: PythonFragment, callee: ast.expr) -> Value:
     """What calling this makes, if it is a class; nothing otherwise."""
-    if isinstance(callee, ast.Call) and called_name(callee) == "type" and callee.args:
-        return tracer.value(code, callee.args[0])
-    if isinstance(callee, ast.Attribute) and callee.attr == "__class__":
-        return tracer.value(code, callee.value)
-    classes = frozenset(filter(is_class, tracer.value(code, callee)))
+    if instance := object_behind(callee):
+        return tracer.value(code, instance)
+    classes = frozenset(filter(is_class, callee_value(tracer, code, callee)))
     return instance_of(tracer, classes) if classes else v.NOTHING
+
+
+def callee_value(tracer: Tracer, code: PythonFragment, callee: ast.expr) -> Value:
+    """A call of `Box[int]` is one of `Box`."""
+    if isinstance(callee, ast.Subscript) and not last_name(callee.value).isupper():
+        generic = tracer.value(code, callee.value)
+        given = v.leaves(tracer.value(code, callee.slice))
+        are_types = all(isinstance(each, (v.Imported, v.Definition, v.TypeAlias)) for each in given)
+        if generic and are_types and all(map(is_class, generic)):
+            return generic
+    return tracer.value(code, callee)
 
 
 def is_class(each: object) -> bool:

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import ast
+import re
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 from unilab_migrate.analysis.python import values as v
 from unilab_migrate.analysis.python.annotations import annotated, is_informative
@@ -66,22 +67,25 @@ class Parameters:
 
         def passed() -> Value:
             if function.name.startswith("test"):
-                return self._of_fixture(code, parameter.arg)
-            found = self._passed(definition, parameter, place)
+                return self._of_fixture(definition, parameter.arg)
+            found = self._passed(definition, parameter)
             # A test may hand a mock to code that expects the real thing.
             return frozenset(v.UNTRACED if isinstance(e, v.Lookalike) else e for e in found)
 
         return self.tracer.model.parameter(definition, names, place, passed) or passed()
 
-    def _of_fixture(self, code: PythonFragment, name: str) -> Value:
+    def _of_fixture(self, test: v.Definition, name: str) -> Value:
+        code = test.code
+        if re.search(rf"""parametrize\([\w\s"',=(\[]*?["', ]{name}["', ]""", code.text):
+            return UNKNOWN  # Its values take the fixture's place.
         for each in self.tracer.variables.top_level(code, name):
-            if isinstance(each, v.Definition) and isinstance(each.node, FUNCTIONS):
+            if isinstance(each, v.Definition) and "fixture" in decorators(each.node):
                 value = returned(self.tracer, each)
                 yields = any(isinstance(node, ast.Yield) for node in ast.walk(each.node))
                 return v.iterated(value) if yields else value
         return UNKNOWN
 
-    def _passed(self, function: v.Definition, parameter: ast.arg, place: int) -> Value:
+    def _passed(self, function: v.Definition, parameter: ast.arg) -> Value:
         tracer, found = self.tracer, v.NOTHING
         default = defaults(vars(function.node)["args"]).get(parameter)
         for code, call in tracer.callers.references(function):
@@ -90,8 +94,8 @@ class Parameters:
                 continue
             callees = tracer.value(code, call.func)
             if not tracer.callers.may_run(function, callees):
-                found |= callees & UNKNOWN
-            elif given := _given(call, parameter.arg, place + self._selves(function, code, call)):
+                found |= UNKNOWN if any(map(tracer.callers.is_unresolved, callees)) else v.NOTHING
+            elif given := self._given(function, parameter, code, call):
                 found |= tracer.either(code, given)
             elif default and all(keyword.arg for keyword in call.keywords):
                 found |= tracer.value(function.code, default)
@@ -99,9 +103,18 @@ class Parameters:
                 found |= UNKNOWN
         if not is_informative(found) or v.UNTRACED in found:
             return found
-        # Most methods of a library's subclass are no overrides, so that doubt only stops an edit.
-        is_doubtful = tracer.holds_record(found) and tracer.callers.may_be_called_back(function)
-        return found | UNKNOWN if is_doubtful or tracer.callers.escapes(function) else found
+        return found | UNKNOWN if tracer.callers.escapes(function) else found
+
+    def _given(
+        self, function: v.Definition, parameter: ast.arg, code: PythonFragment, call: ast.Call
+    ) -> list[ast.expr]:
+        """The argument for a parameter, if the call writes one."""
+        named = [each.value for each in call.keywords if each.arg == parameter.arg]
+        listed = by_position(function.code, cast(Function, function.node))
+        if named or parameter not in listed:
+            return named
+        place = listed.index(parameter) + self._selves(function, code, call)
+        return call.args[place : place + 1]
 
     def _selves(self, function: v.Definition, code: PythonFragment, call: ast.Call) -> int:
         """1 if the call passes `self` as an argument, as `Base.method(self, x)` does."""
@@ -118,10 +131,9 @@ class Parameters:
         node = home.parent_of(home.parent_of(parameter) or parameter)
         if not isinstance(node, FUNCTIONS):
             return
-        function, listed = v.Definition(home, node), by_position(home, node)
-        place = listed.index(parameter) if parameter in listed else None
+        function = v.Definition(home, node)
         for code, call in self.tracer.callers.sure_calls_to(function):
-            yield from ((code, each) for each in _given(call, parameter.arg, place))
+            yield from ((code, each) for each in self._given(function, parameter, code, call))
 
 
 def by_position(code: PythonFragment, function: Function) -> list[ast.arg]:
@@ -129,11 +141,6 @@ def by_position(code: PythonFragment, function: Function) -> list[ast.arg]:
     is_method = isinstance(code.parent_of(function), ast.ClassDef)
     is_bound = is_method and "staticmethod" not in decorators(function)
     return [*function.args.posonlyargs, *function.args.args][is_bound:]
-
-
-def _given(call: ast.Call, name: str, place: int | None) -> list[ast.expr]:
-    named = [each.value for each in call.keywords if each.arg == name]
-    return named if named or place is None else call.args[place : place + 1]
 
 
 def items_given_to(tracer: Tracer, code: PythonFragment, call: ast.AST | None) -> Value:

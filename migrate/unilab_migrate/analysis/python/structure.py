@@ -55,6 +55,13 @@ def user_of(code: PythonFragment, node: ast.AST) -> ast.AST | None:
     return code.parent_of(parent) if isinstance(parent, ast.keyword) else parent
 
 
+def object_behind(cls: ast.expr) -> ast.expr | None:
+    """The `x` of `type(x)` or `x.__class__`."""
+    if isinstance(cls, ast.Call) and called_name(cls) == "type" and len(cls.args) == 1:
+        return cls.args[0]
+    return cls.value if isinstance(cls, ast.Attribute) and cls.attr == "__class__" else None
+
+
 def parameters(function: Function) -> list[ast.arg]:
     return [*function.args.posonlyargs, *function.args.args, *function.args.kwonlyargs]
 

@@ -169,6 +169,9 @@ class Tracer:
         file = self._modules.sole_match(dotted, importer.file)
         return next(iter(python_in(file)), None) if file else None
 
+    def may_be_own_module(self, dotted: str, importer: Fragment) -> bool:
+        return bool(self._modules.matches(dotted, importer.file))
+
     def imported(self, dotted: str, importer: Fragment, is_frozen: bool = False) -> Value:
         """What a dotted name means: a definition of the project's, or else just that name."""
         module, _, name = dotted.rpartition(".")

@@ -1,0 +1,175 @@
+"""Reports renamed members and keywords in places from which nothing can be traced.
+
+A library may fill its classes from flags and config files, and other libraries may subclass them.
+"""
+
+import ast
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from unilab_migrate.analysis.python.accesses import dict_of
+from unilab_migrate.analysis.python.structure import spells, takes
+from unilab_migrate.dotted import is_class_name, is_distinctive, leaf, parent
+from unilab_migrate.engine.findings import untraced
+from unilab_migrate.operations.keywords import edited_keywords
+from unilab_migrate.operations.migration import Migration
+from unilab_migrate.operations.proposals import Proposal, see_files, see_lines
+from unilab_migrate.operations.receivers import Receivers
+from unilab_migrate.syntax.fragment import Fragment
+from unilab_migrate.syntax.nodes import bound_name, called_name, last_name, through_partial
+from unilab_migrate.syntax.python import PythonFragment
+from unilab_migrate.syntax.source import SourceFile
+
+_HAS_KEYS = ("yaml", "toml", "ini", "text")
+
+
+class _Renaming(NamedTuple):
+    old: str
+    #: None for a keyword that is dropped.
+    new: str | None
+    #: The class or function that has it.
+    owner: str
+    is_member: bool
+
+    @property
+    def dashed(self) -> str:
+        return self.old.replace("_", "-")
+
+
+class StrayNames:
+    """Run it last, as it passes over the places that have a finding already."""
+
+    def __init__(self, migration: Migration, receivers: Receivers) -> None:
+        self._migration, self._receivers = migration, receivers
+        findings = migration.rule.findings
+        self._edited = {(f.path, f.line, f.column) for f in findings if f.kind == "edit"}
+        self._asked = {(f.path, f.line) for f in findings if f.kind == "manual"}
+
+    def report(self, settings: set[str]) -> None:
+        """One finding for each name. `settings` are the names that rules for settings look for."""
+        by_name: dict[str, list[_Renaming]] = {}
+        for renaming in self._renamings():
+            by_name.setdefault(renaming.old, []).append(renaming)
+        for old, renamings in by_name.items():
+            places: dict[SourceFile, list[Proposal]] = {}
+            for file in self._files_holding(renamings[0]):
+                with self._migration.rule.guarding(file):
+                    if sites := list(self._sites(file, renamings, old in settings)):
+                        places[file] = sites
+            if places:
+                self._report(renamings[0], places)
+
+    def _renamings(self) -> Iterator[_Renaming]:
+        derived = self._migration.names.derived
+        for path, changes in derived["calls"].items():
+            for old in sorted(edited_keywords(changes)):
+                new = changes.get("renamed", {}).get(old)
+                yield _Renaming(old, new, path.removesuffix(".__init__"), False)
+        for path, new in derived["renamed"].items():
+            yield _Renaming(leaf(path), new, parent(path), True)
+
+    def _files_holding(self, renaming: _Renaming) -> list[SourceFile]:
+        project, words = self._migration.project, (renaming.old, renaming.dashed)
+        files = project.containing(*words)
+        if is_distinctive(renaming.old):
+            files = [*files, *project.configs_holding(*words)]
+        else:
+            files = [file for file in files if file.kind in ("python", "notebook")]
+        return [file for file in files if file.editable]
+
+    def _report(self, renaming: _Renaming, places: dict[SourceFile, list[Proposal]]) -> None:
+        here, *others = places
+        first = min(places[here], key=lambda site: site.code.position(site.offset))
+        advice = f"write {renaming.new}" if renaming.new else "stop passing it"
+        message = f"{untraced(renaming.old)}: if it reaches {renaming.owner}, {advice}."
+        more = see_lines(places[here]) + see_files(others)
+        self._migration.rule.manual(first.code, first.offset, message + more)
+
+    def _sites(
+        self, file: SourceFile, renamings: list[_Renaming], is_setting: bool
+    ) -> Iterator[Proposal]:
+        for fragment in file.fragments():
+            offsets = [] if is_setting else list(self._in_text(fragment, renamings[0]))
+            if isinstance(fragment, PythonFragment):
+                offsets += self._in_doctests(fragment, renamings[0].old)
+                offsets += (at for each in renamings for at in self._in_code(fragment, each))
+            for offset in offsets:
+                line, column = fragment.position(offset)
+                is_told = (file.path, line) in self._asked
+                is_edited = (file.path, line, column) in self._edited
+                if not (is_told or is_edited or fragment.skipped(offset)):
+                    yield Proposal(fragment, offset, "")
+
+    def _in_text(self, fragment: Fragment, renaming: _Renaming) -> Iterator[int]:
+        """As a flag or a config's key. A name of one word is too common there."""
+        is_prose = fragment.language in ("markdown", "rst", "notebook", "cell")
+        if is_prose or not is_distinctive(renaming.old):
+            return
+        name = f"(?:{renaming.old}|{renaming.dashed})"
+        patterns = [] if self._is_own_flag(renaming, name) else [rf"--(?:\w+\.)*{name}(?![\w-])"]
+        if fragment.language in _HAS_KEYS:
+            patterns.append(rf"""(?<![\w-]){renaming.old}["']? *[:=]""")
+        elif fragment.language == "shell":
+            patterns.append(rf"(?<=[ \t.+]){renaming.old}=")
+        for hit in (hit for pattern in patterns for hit in re.finditer(pattern, fragment.text)):
+            if fragment.is_live(hit.start()):
+                yield hit.start()
+
+    def _is_own_flag(self, renaming: _Renaming, name: str) -> bool:
+        """Whether the project defines the flag, so that its own code says where the value goes."""
+        files = self._migration.project.containing(f"--{renaming.old}", f"--{renaming.dashed}")
+        definition = rf"""(?:add_argument|option)\([^)]{{0,40}}["']--{name}["']""".encode()
+        return any(re.search(definition, file.data) for file in files)
+
+    def _in_doctests(self, code: PythonFragment, old: str) -> list[int]:
+        if ">>>" not in code.text or not any(name in code.text for name in self._migration.outside):
+            return []
+        use = rf"(?m)^[ \t]*(?:>>>|\.\.\.) .*?(\.{old}\b|\b{old}=)"
+        return [hit.start(1) for hit in re.finditer(use, code.text)]
+
+    def _in_code(self, code: PythonFragment, renaming: _Renaming) -> Iterator[int]:
+        """As a constructor's keyword, a key that may become one, or a field that a subclass has."""
+        if renaming.is_member or not is_class_name(renaming.owner):
+            return
+        for node in list(code.near(renaming.old)):
+            holder = code.parent_of(node)
+            if isinstance(holder, ast.AnnAssign) and bound_name(node) == renaming.old:
+                is_stray = self._is_field(code, holder, renaming)
+            elif isinstance(node, ast.Attribute) or not spells(node, renaming.old):
+                continue
+            elif dict_of(code, node):
+                is_stray = is_distinctive(renaming.old)
+            elif isinstance(node, ast.keyword) and isinstance(holder, ast.Call):
+                is_stray = self._may_construct(code, holder, renaming)
+            else:
+                continue
+            if is_stray:
+                yield code.span(node)[0]
+
+    def _is_field(self, code: PythonFragment, statement: ast.AST, renaming: _Renaming) -> bool:
+        cls = code.parent_of(statement)
+        if not isinstance(cls, ast.ClassDef):
+            return False
+        return renaming.owner in self._receivers.of_class(code, cls).origins
+
+    def _may_construct(self, code: PythonFragment, call: ast.Call, renaming: _Renaming) -> bool:
+        """Whether the callee may be a subclass or a factory whose source is not read."""
+        receivers, callee = self._receivers, through_partial(call)
+        if last_name(callee) == "__init__" and isinstance(callee, ast.Attribute):
+            lineage = receivers.of_object(code, callee.value)
+            if called_name(callee.value) == "super":
+                lineage = receivers.after_own_class(lineage)
+            is_subclass = True
+        else:
+            lineage = receivers.of_callee(code, callee)
+            is_subclass = bool(lineage.own)
+        own = (lineage.definition("__init__"), *(each.node for each in lineage.own))
+        is_own = any(takes(each, renaming.old) for each in own if each)
+        if is_own or lineage.origins or not (lineage.may_be_library or lineage.has_unread_base):
+            return False
+        if is_distinctive(renaming.old):
+            return True
+        # `FastBox` is likely to be a `Box`, and another library's `Box` is likely not.
+        is_named_so = last_name(callee)[1:].endswith(leaf(renaming.owner))
+        return is_named_so or (is_subclass and not lineage.definition(renaming.old))
