@@ -91,3 +91,77 @@ def test_what_is_no_release_is_refused(given, tmp_path, monkeypatch):
 
     assert result.exit_code == 2
     assert given in result.stderr
+
+
+BALL = "class Ball:\n    def __init__(self, size): ...\n    def roll(self): ...\n"
+BARE_BALL = "class Ball:\n    def __init__(self): ...\n"
+USES_BALL = "from .ball import Ball\n"
+#: The old release's files, the new one's, and a program that runs on the old.
+CHANGES = {
+    "a name that a module only imported": (
+        {"ball.py": BALL, "game.py": USES_BALL},
+        {"ball.py": BALL, "game.py": ""},
+        "from shapes.game import Ball",
+    ),
+    "a name that only type checkers still see": (
+        {"ball.py": BALL, "game.py": USES_BALL},
+        {"ball.py": BALL, "game.py": f"import typing\nif typing.TYPE_CHECKING:\n    {USES_BALL}"},
+        "from shapes.game import Ball",
+    ),
+    "the fallback of an import": (
+        {"io.py": "TAU = 6\nif __debug__:\n    from math import tau as TAU\n"},
+        {"io.py": ""},
+        "from shapes.io import TAU",
+    ),
+    "a listed name that is made at run time": (
+        {"io.py": "__all__ = ['load']\nglobals().update({'load': print})\n"},
+        {"io.py": ""},
+        "from shapes.io import load",
+    ),
+    "a module that became a function": (
+        {"fetch.py": ""},
+        {"__init__.py": "def fetch(): ...\n"},
+        "import shapes.fetch",
+    ),
+    "a member, by a path that now passes the class on": (
+        {"ball.py": BALL},
+        {"round/ball.py": BARE_BALL, "ball.py": "from shapes.round.ball import *\n"},
+        "from shapes.ball import Ball\nBall.roll",
+    ),
+    "a keyword, by an alias": (
+        {"ball.py": f"{BALL}Sphere = Ball\n"},
+        {"ball.py": f"{BARE_BALL}Sphere = Ball\n"},
+        "from shapes.ball import Sphere\nSphere(size=1)",
+    ),
+    "a class that some platforms replace": (
+        {"ball.py": f"{BALL}class Stub: ...\nif not __debug__:\n    Ball = Stub\n"},
+        {"ball.py": f"{BARE_BALL}class Stub: ...\nif not __debug__:\n    Ball = Stub\n"},
+        "from shapes.ball import Ball\nBall.roll",
+    ),
+    "a member that a branch still defines": (
+        {"ball.py": BALL},
+        {"ball.py": f"{BARE_BALL}    if __debug__:\n        roll = None\n"},
+        "from shapes.ball import Ball\nBall.roll",
+    ),
+    "a name that is served lazily now": (
+        {"io.py": "def load(): ...\n"},
+        {"io.py": "globals().update({'load': print})\n"},
+        "from shapes.io import load",
+    ),
+}
+
+
+@pytest.mark.parametrize("name", CHANGES)
+def test_a_program_is_reported_exactly_if_the_new_release_breaks_it(name, tmp_path):
+    old, new, program = CHANGES[name]
+    exit_codes = []
+    for folder, files in ((tmp_path / "old", old), (tmp_path / "new", new)):
+        write_tree(folder / "shapes", {"__init__.py": ""} | files)
+        result = subprocess.run([sys.executable, "-c", program], cwd=folder, capture_output=True)
+        exit_codes.append(result.returncode)
+    (tmp_path / "rules.toml").write_text(run("derive", tmp_path / "old", tmp_path / "new").stdout)
+
+    outcome = migrate(tmp_path / "user", {"a.py": program}, "--rules", tmp_path / "rules.toml")
+
+    assert exit_codes == [0, outcome.exit_code]
+    assert outcome.files == {"a.py": program}

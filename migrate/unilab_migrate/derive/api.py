@@ -2,6 +2,7 @@
 
 import ast
 import importlib.util
+import re
 from collections import defaultdict
 from functools import cached_property
 
@@ -10,6 +11,11 @@ from unilab_migrate.derive.sources import Sources
 from unilab_migrate.dotted import leaf, parent, prefixes_of, root
 from unilab_migrate.syntax.nodes import text_of
 from unilab_migrate.syntax.python_parser import parse_any_version
+
+#: Signs that a module makes names at run time.
+_IS_DYNAMIC = re.compile(
+    rb"(?m)^(?:def )?__getattr__\b|\bglobals\(\)|modules\[__name__\]|lazy\w*\.attach"
+)
 
 
 def is_public(path: str) -> bool:
@@ -25,8 +31,10 @@ class Api:
         self.opaque: set[str] = set()
         self._packages: set[str] = set()
         self._listed: dict[str, set[str]] = {}
-        #: The names that a module's `__getattr__` may serve.
+        #: The names that a module may make at run time.
         self._lazy: set[str] = set()
+        #: The names that a module defines, even if only as the fallback of an import.
+        self._defined: set[str] = set()
         self._names: dict[str, set[str]] = defaultdict(set)
         stars = [star for name, data in sorted(sources.items()) for star in self._read(name, data)]
         while sum(self._expand(*star) for star in stars):
@@ -45,6 +53,11 @@ class Api:
         if data is None:
             self.opaque.add(module)
             return []
+        if is_dynamic := _IS_DYNAMIC.search(data):
+            outer = (node for node in tree.body if not isinstance(node, ast.ClassDef))
+            self._lazy.update(f"{module}.{text_of(e)}" for node in outer for e in ast.walk(node))
+        if not (is_dynamic and is_package):  # A lazy package tells type checkers what it has.
+            tree.body = [each for node in tree.body for each in _run_on_import(node)]
         for bound, value in bindings(tree, module, is_package):
             path = f"{module}.{bound}"
             if isinstance(value, str) and bound == "*":
@@ -54,11 +67,14 @@ class Api:
             elif value != path:
                 self._names[module].add(bound)
                 self._bind(path, value)
-        if "__getattr__" in self._names[module]:
-            self._lazy.update(f"{module}.{text_of(node)}" for node in ast.walk(tree))
         return stars
 
     def _bind(self, path: str, value: str | ast.stmt) -> None:
+        if not isinstance(value, str):
+            earlier = self.definitions.get(path)
+            if earlier and hasattr(earlier, "body") and value.col_offset > earlier.col_offset:
+                return  # A stand-in that some platforms get, as under `if not ssl:`.
+            self._defined.add(path)
         alias = getattr(value, "value", None)
         if isinstance(alias, ast.Name) and alias.id != leaf(path):  # As in `Old = New`.
             other = f"{parent(path)}.{alias.id}"
@@ -104,6 +120,18 @@ class Api:
         return sorted(filter(is_public, paths - self.modules))
 
     @cached_property
+    def incidental(self) -> list[str]:
+        """What else the public modules have of the library's. Users import from there too."""
+        own = (path for path, source in self.imports.items() if root(source) in self.modules)
+        names = (path for path in own if self.definition_of(path) not in self.modules)
+        return sorted(filter(is_public, {*names, *self._defined} - {*self.public, *self.modules}))
+
+    def has_module(self, path: str) -> bool:
+        """Whether the path may be a module, and not a function that has taken its name."""
+        is_defined = self.definition_of(path) in self.definitions
+        return path in self.modules or (self.has(path) and not is_defined)
+
+    @cached_property
     def aliases(self) -> dict[str, list[str]]:
         """The public paths of each definition, the shortest first."""
         found = defaultdict(list)
@@ -128,3 +156,10 @@ class Api:
                 elif home not in classes:
                     classes.append(home)
         return found - {"object", "ABC", "Generic", "Protocol"}
+
+
+def _run_on_import(node: ast.stmt) -> list[ast.stmt]:
+    """A statement, less a branch that is only for type checkers or for running as a script."""
+    test = ast.unparse(node.test) if isinstance(node, ast.If) else ""
+    is_skipped = re.fullmatch(r"(\w+\.)?TYPE_CHECKING|__name__ == '__main__'", test)
+    return node.orelse if isinstance(node, ast.If) and is_skipped else [node]

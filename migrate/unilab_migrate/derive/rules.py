@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 
 from unilab_migrate.derive.api import Api, is_public
 from unilab_migrate.derive.successors import Successors
-from unilab_migrate.dotted import is_class_name, leaf, parent, prefixes_of
+from unilab_migrate.dotted import is_class_name, is_within, leaf, parent, prefixes_of
 from unilab_migrate.syntax.rule_file import RuleFile, Step
 
 
@@ -16,6 +16,7 @@ def derive_rules(name: str, releases: Sequence[Api], new: Api) -> RuleFile:
     fates: dict[str, str | None] = {}
     advice: dict[str, str] = {}
     losses: dict[tuple[str, str], Step] = {}
+    incidental: dict[str, str] = {}
     for old in releases:
         successors = Successors(old, new)
         for definition, aliases in old.aliases.items():
@@ -23,17 +24,26 @@ def derive_rules(name: str, releases: Sequence[Api], new: Api) -> RuleFile:
             for path in (path for path in aliases if not new.has(path)):
                 fates[path] = successor and _destination(new, successor, path == definition)
                 advice[path] = "" if fates[path] else _see(successors.candidates(path))
-            if definition in old.definitions and successor in new.definitions:
-                lost = _losses(old, definition, new, successor or "")
+            for path, after in _paths_to_check(new, aliases, successor).items():
+                lost = _losses(old, definition, new, after, path)
                 losses |= {(step["name"], step.get("keyword", "")): step for step in lost}
+        for path in (path for path in old.incidental if not new.has(path)):
+            successor = successors.of(old.definition_of(path))
+            home = successor and _destination(new, successor, True)
+            incidental[path] = _see([home] if home else [])
     had = {module for old in releases for module in old.modules}
-    gone = [module for module in had if is_public(module) and not new.has(module)]
+    gone = [module for module in had if is_public(module) and not new.has_module(module)]
     fates |= _module_fates(gone, fates, new.modules - had)
 
     rules, written = RuleFile(name), dict[str, str | None]()
-    for path, fate in sorted(fates.items()):
-        if _implied(path, written) == fate and not advice.get(path):
+    # These are never moved: a patch of one would then miss the code that it was meant for.
+    advice = {path: text for path, text in incidental.items() if path not in fates} | advice
+    for path, fate in sorted((dict.fromkeys(incidental) | fates).items()):
+        implied = _implied(path, written)
+        if implied == fate and not advice.get(path):
             continue
+        if path not in fates and (implied is None or new.has(implied)):
+            continue  # Its module's rule reports it, or takes it along.
         written[path] = fate
         if fate:
             rules.steps["move"].append({"old": path, "new": fate})
@@ -50,6 +60,17 @@ def _destination(new: Api, definition: str, was_defined: bool) -> str | None:
         return definition if new.has(definition) else aliases[0]
     same = [path for path in aliases if leaf(path) == leaf(definition)]
     return next(iter(same or aliases), None)
+
+
+def _paths_to_check(new: Api, old_paths: list[str], successor: str | None) -> dict[str, str]:
+    """The definition behind each path by which users will reach what an old one has become."""
+    found = {successor: successor} if successor else {}
+    for path in filter(new.has, old_paths):
+        after = new.definition_of(path)
+        # A rule holds for the packages above it too, as they may pass the name on.
+        is_above = leaf(path) == leaf(after) and is_within(after, parent(path))
+        found[after if is_above else path] = after
+    return found
 
 
 def _module_fates(
@@ -80,20 +101,22 @@ def _implied(path: str, written: dict[str, str | None]) -> str | None:
     return (new := written[old]) and new + path[len(old) :]
 
 
-def _losses(old: Api, before: str, new: Api, after: str) -> Iterator[Step]:
-    """The members and keywords that a surviving class or function no longer has."""
+def _losses(old: Api, before: str, new: Api, after: str, name: str) -> Iterator[Step]:
+    """The members and keywords that a surviving class or function, now at `name`, has lost."""
+    if before not in old.definitions or after not in new.definitions:
+        return
     is_class = isinstance(new.definitions[after], ast.ClassDef)
     if type(old.definitions[before]) is not type(new.definitions[after]):
         return
-    if is_class != is_class_name(after):  # A rule tells a class by its capital.
+    if is_class != is_class_name(name):  # A rule tells a class by its capital.
         return
     had, has = old.members(before), new.members(after)
     may_inherit = new.inherits_from_outside(after) or "__getattr__" in has
     for member, parameters in had.items():
-        path = after if member in ("", "__init__") else f"{after}.{member}"
+        path = name if member in ("", "__init__") else f"{name}.{member}"
         if member not in ("", "__init__") and not (member.isidentifier() and is_public(member)):
             continue
-        if member not in has and path != after:
+        if member not in has and path != name:
             close = difflib.get_close_matches(
                 member, filter(is_public, has.keys() - had.keys()), 1, 0.7
             )

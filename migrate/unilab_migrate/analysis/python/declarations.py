@@ -27,18 +27,25 @@ def followed(path: str, imports: dict[str, str]) -> str:
     return path
 
 
-def bindings(
-    tree: ast.Module, module: str, is_package: bool
-) -> Iterator[tuple[str, str | ast.stmt]]:
-    """Each module-level name, with the path it was imported from or its definition."""
-    pending = tree.body[::-1]
+def _flattened(body: list[ast.stmt]) -> Iterator[ast.stmt]:
+    """The statements of a module or a class, with those in its branches."""
+    pending = body[::-1]
     while pending:
         node = pending.pop()
         if isinstance(node, ast.If | ast.Try | ast.With):
             handled = [inner for each in getattr(node, "handlers", ()) for inner in each.body]
             # The last binding counts, so the main branch comes after its fallbacks.
             pending += [*handled, *getattr(node, "orelse", ()), *node.body][::-1]
-        elif isinstance(node, ast.Import):
+        else:
+            yield node
+
+
+def bindings(
+    tree: ast.Module, module: str, is_package: bool
+) -> Iterator[tuple[str, str | ast.stmt]]:
+    """Each module-level name, with the path it was imported from or its definition."""
+    for node in _flattened(tree.body):
+        if isinstance(node, ast.Import):
             for alias in node.names:
                 imported = alias.name if alias.asname else alias.name.partition(".")[0]
                 yield alias.asname or imported, imported
@@ -91,7 +98,7 @@ def callables(
                 func=ast.Attribute(attr="register_buffer"), args=[ast.Constant(str(key)), *_]
             ):
                 members.setdefault(key, None)
-    for item in node.body:
+    for item in _flattened(node.body):
         if isinstance(item, ast.Assign | ast.AnnAssign):
             for target in getattr(item, "targets", None) or [vars(item)["target"]]:
                 members.setdefault(ast.unparse(target), None)
