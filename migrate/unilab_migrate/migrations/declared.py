@@ -35,6 +35,7 @@ _NAMES_AN_IMPORT = re.compile(r"(?:_target_|entry_point\w*|import_module|__impor
 
 class DeclaredMigration(Migration):
     names: RuleTable
+    traces_every_loss = True
 
     def __init__(self, rule: Rule, rules: RuleFile) -> None:
         super().__init__(rule)
@@ -140,6 +141,11 @@ class Declared(MigrationRule):
             from unilab_migrate.operations.members import Members
 
             self._check_members(Members(migration))
+        if migration.holders:
+            from unilab_migrate.operations.move.indirect import report_indirect_uses
+
+            olds = (old for old in migration.names.moves if parent(old) in migration.holders)
+            report_indirect_uses(migration, set(map(leaf, olds)))
         self._report_untraced()
         if self._renamed:
             from unilab_migrate.operations.receivers import Receivers

@@ -41,6 +41,11 @@ class Calls:
     def _changes(self) -> _Changes:
         return self._migration.names.derived["calls"]
 
+    def sought(self, changed: _Changes) -> set[str]:
+        """The keywords that are traced wherever they are. Calls have too many to trace all."""
+        select = _affected if self._migration.traces_every_loss else edited_keywords
+        return {old for changes in changed.values() for old in select(changes)}
+
     def check(self, code: PythonFragment, spellings: set[str]) -> None:
         """`spellings` are the names that may stand for an origin in this code."""
         migration, origins = self._migration, self._reach.origins
@@ -72,16 +77,13 @@ class Calls:
     def _passed_on(
         self, code: PythonFragment, changed: _Changes, refused: set[str]
     ) -> Iterator[tuple[ast.AST, str, Callee]]:
-        """The keys and keywords that reach a function by way of a dict, a wrapper or an executor.
-
-        Calls have too many keywords to follow all, so only those that a rule edits are.
-        """
+        """The keys and keywords that reach a function through a dict, a wrapper or an executor."""
         migration, present = self._migration, words_of(code.text)
-        edited = {old for changes in changed.values() for old in edited_keywords(changes)}
+        sought = self.sought(changed)
         gone = {old for changes in changed.values() for old in changes.get("gone", ())}
-        for name in sorted(present & (edited | gone) | refused):
+        for name in sorted(present & (sought | gone) | refused):
             for node in code.near(name):
-                if name in edited or dict_of(code, node):
+                if name in sought or dict_of(code, node):
                     callees = passed_on_to(migration.tracer, code, node, name)
                     yield from ((node, name, callee) for callee in callees)
 
@@ -90,8 +92,7 @@ class Calls:
     ) -> Iterator[ast.Call]:
         """Finding out what is called costs far more than seeing that nothing could be wrong."""
         present = words_of(code.text)
-        sought = present & {old for c in changed.values() for old in edited_keywords(c)}
-        sought |= refused
+        sought = present & self.sought(changed) | refused
         methods = {leaf(path) for path in changed} if spellings else set()
         words = (spellings | methods) & present | sought
         near = (node for word in sorted(words) for node in code.near(word))

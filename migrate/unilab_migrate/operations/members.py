@@ -9,7 +9,7 @@ from unilab_migrate.analysis.python.importers import words_of
 from unilab_migrate.analysis.python.member_uses import offset_of
 from unilab_migrate.analysis.python.values import Definition
 from unilab_migrate.dotted import leaf, parent
-from unilab_migrate.operations.keywords import Calls, edited_keywords
+from unilab_migrate.operations.keywords import Calls
 from unilab_migrate.operations.migration import Migration
 from unilab_migrate.operations.proposals import Proposal, see_files, see_lines
 from unilab_migrate.operations.reach import Reach
@@ -46,8 +46,9 @@ class Members:
         overridden = {leaf(path) for path in changed if parent(path) in origins}
         used = {*self._renamed, *gone}
         words = {*used, *overridden, *self._renamed.values()} - {"__init__"}
-        keywords = (old for changes in changed.values() for old in edited_keywords(changes))
-        for code in dict.fromkeys([*fragments, *self._holding([*self._sought(), *keywords])]):
+        sought = {*self._sought(), *self._calls.sought(changed)}
+        sought |= gone if self._migration.traces_every_loss else set()
+        for code in dict.fromkeys([*fragments, *self._holding(sorted(sought))]):
             if code.file.editable:
                 with self._migration.rule.guarding(code.file):
                     self._check_words(code, words, used)

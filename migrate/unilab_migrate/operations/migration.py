@@ -24,7 +24,10 @@ if TYPE_CHECKING:
     from unilab_migrate.syntax.source import SourceFile
 
 
-_USE_IN_CODE = rb"""(?m)^[ \t"]*(?:from|import) +%b\b|(?:import_module|__import__)\(f?["']%b\b"""
+_USE_IN_CODE = (
+    rb"""(?m)(?:^|[:;])[ \t"]*(?:from +|import +(?:[\w. ]+,)* *)%b\b"""
+    rb"""|(?:import_module|__import__|importorskip)\(f?["']%b\b"""
+)
 _USE_IN_CONFIG = rb"(?m)^[^#\n]*(?:(?<![\w./-])%b\.\w|import %b\b)"
 
 
@@ -44,6 +47,9 @@ class Migration:
     outside: Collection[str]
     #: The origins to look for even where no file names them, as a factory may make them.
     always_checked: Collection[str] = ()
+    #: Whether to trace each spelling of a lost member or keyword. It is far quicker to look only
+    #: where the class or function is named, or something that is made from it.
+    traces_every_loss = False
     #: Matches the keywords that nothing takes any more, which are reported whatever is called.
     refused_keywords: re.Pattern[str] | None = None
 

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from unilab_migrate.analysis.python.tracer import Tracer
 
 Callee = tuple[PythonFragment, ast.expr]
+_MAY_BE_CALLED = (ast.Name, ast.Attribute, ast.Subscript, ast.Call)
 
 
 def passed_on_to(
@@ -91,4 +92,4 @@ def _handed_to(tracer: Tracer, code: PythonFragment, call: ast.Call, name: str) 
         wrappers = [assigned_value(code, each) for each in code.scopes.bindings(wrapper)]
     given = [*call.args, *(each.value for each in call.keywords if each.arg not in (name, None))]
     given += [first for each in wrappers if isinstance(each, ast.Call) for first in each.args[:1]]
-    yield from ((code, each) for each in given if isinstance(each, (ast.Name, ast.Attribute)))
+    yield from ((code, each) for each in given if isinstance(each, _MAY_BE_CALLED))

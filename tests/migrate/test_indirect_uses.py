@@ -1,0 +1,81 @@
+"""What a library lost or moved is reported where it is used, however far from its import."""
+
+import pytest
+
+from tests.migrate.support import migrate
+
+RULES = """
+name = "shapes-2"
+move = [{ old = "shapes.flat.area", new = "shapes.maths.area" }]
+removed = [
+    { name = "shapes.blob" },
+    { name = "shapes.Box.melt" },
+    { name = "shapes.Box", keyword = "hollow" },
+    { name = "shapes.Box.draw", keyword = "axes" },
+]
+"""
+BOX = "from shapes import Box\n"
+#: The last line of `user.py` fails on the new release. Of two texts, the first is `lib.py`.
+BROKEN = {
+    "a classmethod": [f"{BOX}class Crate(Box):\n    @classmethod\n    def of(cls): cls(hollow=1)"],
+    "a generic": [f"{BOX}Box[int](hollow=1)"],
+    "a table of classes": [f"{BOX}KINDS = {{1: Box}}\nKINDS[kind](hollow=1)"],
+    "a copy": [f"{BOX}import dataclasses\ndataclasses.replace(Box(), hollow=1)"],
+    "a partial": [f"{BOX}from functools import partial\nmake = partial(Box, 1)\nmake(hollow=1)"],
+    "a factory's result": [
+        f"{BOX}def new(): return Box()",
+        "from lib import new\nnew().draw(axes=1)",
+    ],
+    "an imported object": [f"{BOX}box = Box()", "from lib import box\nbox.melt()"],
+    "an argument": [f"{BOX}from user import heat\nheat(Box())", "def heat(thing): thing.melt()"],
+    "a module in a variable": ["import shapes\nlibrary = shapes\nlibrary.blob()"],
+    "a module from another file": ["from shapes import flat", "from lib import flat\nflat.area()"],
+    "a module found by name": [
+        "import pytest\nflat = pytest.importorskip('shapes.flat')\nflat.area"
+    ],
+    "one of two modules": [
+        "try:\n    import shapes as s\nexcept ImportError:\n    import forms as s\ns.blob()"
+    ],
+    "a star import's importer": ["from shapes.flat import *", "from lib import area"],
+    "two star imports": ["from shapes.flat import *", "from lib import *\narea()"],
+}
+STILL_WORKS = {
+    "an import that moves": ["from shapes.flat import area", "from lib import area\narea()"],
+    "a variable whose value moves": [
+        "from shapes import flat\narea = flat.area",
+        "import lib\nfrom lib import area\nlib.area()",
+    ],
+    "namesakes": [
+        "import shapes",
+        "import forms\nforms.blob(), forms.Box(hollow=1).melt(), x.area",
+    ],
+}
+
+
+def run(tmp_path, texts):
+    (tmp_path / "shapes.toml").write_text(RULES)
+    files = dict(zip(["user.py", "lib.py"], texts[::-1], strict=False))
+    outcome = migrate(tmp_path / "project", files, "--rules", tmp_path / "shapes.toml")
+    return [(f["path"], f["line"]) for f in outcome.findings if f["kind"] == "manual"]
+
+
+@pytest.mark.parametrize("name", BROKEN)
+def test_a_line_that_breaks_is_reported(name, tmp_path):
+    assert run(tmp_path, BROKEN[name]) == [("user.py", len(BROKEN[name][-1].splitlines()))]
+
+
+@pytest.mark.parametrize("name", STILL_WORKS)
+def test_a_line_that_still_works_is_not(name, tmp_path):
+    assert run(tmp_path, STILL_WORKS[name]) == []
+
+
+@pytest.mark.parametrize("line", ["import os, forms", "if x: import forms", "x = 1; import forms"])
+def test_any_import_in_an_excluded_file_keeps_its_requirement(line, tmp_path):
+    rules = 'name = "r"\nmove = [{ old = "forms", new = "shapes" }]\n'
+    (tmp_path / "r.toml").write_text(rules + 'requirement = [{ old = "forms", new = "shapes" }]\n')
+    files = {"requirements.txt": "forms\n", "old.py": line}
+    options = "--rules", tmp_path / "r.toml", "--exclude", "old.py"
+
+    outcome = migrate(tmp_path / "project", files, *options)
+
+    assert set(outcome.files["requirements.txt"].split()) == {"forms", "shapes"}
