@@ -6,9 +6,11 @@ A library may fill its classes from flags and config files, and other libraries 
 import ast
 import re
 from collections.abc import Iterator
+from functools import cache
 from typing import NamedTuple
 
 from unilab_migrate.analysis.python.accesses import dict_of
+from unilab_migrate.analysis.python.member_uses import offset_of
 from unilab_migrate.analysis.python.structure import spells, takes
 from unilab_migrate.dotted import is_class_name, is_distinctive, leaf, parent
 from unilab_migrate.engine.findings import untraced
@@ -21,6 +23,7 @@ from unilab_migrate.syntax.nodes import bound_name, called_name, last_name, thro
 from unilab_migrate.syntax.python import PythonFragment
 from unilab_migrate.syntax.source import SourceFile
 
+_PROSE = ("markdown", "rst", "inline", "notebook", "cell")
 _HAS_KEYS = ("yaml", "toml", "ini", "text")
 
 
@@ -42,6 +45,7 @@ class StrayNames:
 
     def __init__(self, migration: Migration, receivers: Receivers) -> None:
         self._migration, self._receivers = migration, receivers
+        self._is_own_flag = cache(self._find_own_flag)
         findings = migration.rule.findings
         self._edited = {(f.path, f.line, f.column) for f in findings if f.kind == "edit"}
         self._asked = {(f.path, f.line) for f in findings if f.kind == "manual"}
@@ -103,11 +107,11 @@ class StrayNames:
 
     def _in_text(self, fragment: Fragment, renaming: _Renaming) -> Iterator[int]:
         """As a flag or a config's key. A name of one word is too common there."""
-        is_prose = fragment.language in ("markdown", "rst", "notebook", "cell")
+        is_prose = fragment.language in _PROSE or (fragment.in_docs and fragment.language == "text")
         if is_prose or not is_distinctive(renaming.old):
             return
-        name = f"(?:{renaming.old}|{renaming.dashed})"
-        patterns = [] if self._is_own_flag(renaming, name) else [rf"--(?:\w+\.)*{name}(?![\w-])"]
+        flag = rf"--(?:\w+\.)*(?:{renaming.old}|{renaming.dashed})(?![\w-])"
+        patterns = [] if self._is_own_flag(renaming) else [flag]
         if fragment.language in _HAS_KEYS:
             patterns.append(rf"""(?<![\w-]){renaming.old}["']? *[:=]""")
         elif fragment.language == "shell":
@@ -116,10 +120,11 @@ class StrayNames:
             if fragment.is_live(hit.start()):
                 yield hit.start()
 
-    def _is_own_flag(self, renaming: _Renaming, name: str) -> bool:
+    def _find_own_flag(self, renaming: _Renaming) -> bool:
         """Whether the project defines the flag, so that its own code says where the value goes."""
-        files = self._migration.project.containing(f"--{renaming.old}", f"--{renaming.dashed}")
-        definition = rf"""(?:add_argument|option)\([^)]{{0,40}}["']--{name}["']""".encode()
+        flags = f"--{renaming.old}", f"--{renaming.dashed}"
+        files, flag = self._migration.project.containing(*flags), "|".join(flags)
+        definition = rf"""(?:add_argument|option)\([^)]{{0,40}}["'](?:{flag})["']""".encode()
         return any(re.search(definition, file.data) for file in files)
 
     def _in_doctests(self, code: PythonFragment, old: str) -> list[int]:
@@ -145,7 +150,7 @@ class StrayNames:
             else:
                 continue
             if is_stray:
-                yield code.span(node)[0]
+                yield offset_of(code, node, renaming.old)
 
     def _is_field(self, code: PythonFragment, statement: ast.AST, renaming: _Renaming) -> bool:
         cls = code.parent_of(statement)
