@@ -79,3 +79,16 @@ def test_any_import_in_an_excluded_file_keeps_its_requirement(line, tmp_path):
     outcome = migrate(tmp_path / "project", files, *options)
 
     assert set(outcome.files["requirements.txt"].split()) == {"forms", "shapes"}
+
+
+@pytest.mark.parametrize(
+    ("module", "is_reported"),
+    [("app/io.py", True), ("src/app/io/__init__.py", True), ("vendor/app/io.py", False)],
+)
+def test_a_moved_module_of_the_project_itself_is_reported(module, is_reported, tmp_path):
+    (tmp_path / "r.toml").write_text('name = "r"\nmove = [{ old = "app.io", new = "app.files" }]\n')
+    files = {"main.py": "from app.io import load\n", module: ""}
+
+    outcome = migrate(tmp_path / "project", files, "--rules", tmp_path / "r.toml")
+
+    assert [f["path"] for f in outcome.findings if f["kind"] == "manual"] == [module] * is_reported

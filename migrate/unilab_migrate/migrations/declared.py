@@ -147,6 +147,7 @@ class Declared(MigrationRule):
             olds = (old for old in migration.names.moves if parent(old) in migration.holders)
             report_indirect_uses(migration, set(map(leaf, olds)))
         self._report_untraced()
+        self._report_own_modules()
         if self._renamed:
             from unilab_migrate.operations.receivers import Receivers
             from unilab_migrate.operations.stray_names import StrayNames
@@ -157,6 +158,17 @@ class Declared(MigrationRule):
             from unilab_migrate.operations.requirement import Requirements
 
             Requirements(migration, self._listings, Wanted.parse(step["new"])).replace(step["old"])
+
+    def _report_own_modules(self) -> None:
+        """Rules may move the project's own modules, whose imports then need the files to follow."""
+        moves = self._migration.names.moves
+        for file in self.project.files if self._migration.has_moved_code else ():
+            module = re.sub(r"(/__init__)?\.py$", "", file.name).replace("/", ".")
+            old = next(filter(moves.get, (module, module.removeprefix("src."))), None)
+            if old and file.kind == "python":
+                message = f"{old} is now {moves[old]}, and the codemod moves no files: move it."
+                with self.guarding(file):
+                    self.manual(file.root, 0, message)
 
     def _report_untraced(self) -> None:
         """Report each old path that is left outside prose, on a line that has no finding yet."""
