@@ -39,13 +39,14 @@ _FLASH = ("learning_rate_warmup_steps=1", "learning_rate_decay_steps=6", "decay_
 AWAKE = {
     # A clip range acts only if some ratios fall between it and its half.
     "ppo": [*_ON_POLICY, "algo.algorithm.clip_param=0.008"],
-    "appo": [*_ON_POLICY, "algo.algorithm.clip_param=0.004"],
+    "appo": [*_ON_POLICY, "algo.algorithm.clip_param=0.001"],
     "sac": _REPLAY,
     "flashsac": _REPLAY + [f"algo.algo_params.{word}" for word in _FLASH],
 }
 OTHER_VALUES = {
     "activation": "elu",
     "objective": "impact",
+    "center_value": False,
     "normalize_value": False,
     "optimizer": "sgd",
     "std_type": "log",

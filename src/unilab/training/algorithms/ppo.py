@@ -29,7 +29,12 @@ from unilab.rl.runtime.collect.group import STARTUP_ALLOWANCE_S
 from unilab.rl.runtime.nan_guard import attach_nan_guard
 from unilab.rl.runtime.offpolicy.thread_budget import learner_threads
 from unilab.rl.runtime.process.watchdog import StallAlarm
-from unilab.rl.runtime.value_scale import head_to_normalize, normalized_values, start_at_zero
+from unilab.rl.runtime.value_scale import (
+    centered_values,
+    head_for,
+    normalized_values,
+    start_at_zero,
+)
 from unilab.training.algorithms.rsl_rl_actor import RslRlActor
 from unilab.training.config.merge import Config
 from unilab.training.config.spaces import is_image_model
@@ -39,6 +44,8 @@ from unilab.training.playback import Actor
 
 # What a project's wrapper overrides in order to change observations or actions.
 _WRAPPER_HOOKS = ("step", "get_observations", "_policy_obs", "_obs_to_tensordict")
+# `train` applies these around the algorithm, which does not know them.
+_VALUE_SETTINGS = ("center_value", "normalize_value")
 
 
 def train(job: Job, summary: dict[str, Any]) -> None:
@@ -50,7 +57,7 @@ def train(job: Job, summary: dict[str, Any]) -> None:
             stack.callback(_close, job, env)
             attach_nan_guard(env, job.nan_guard)
             runner = _build_runner(algo, env, str(job.folder), job.device, _stall_limit(job))
-            _normalize_values(runner, algo["algorithm"]["normalize_value"])
+            _fit_value_head(runner, algo["algorithm"])
             job.attach_to(runner)
             runner.checkpoint_entries[ENV_KEY] = describe_env(env)
             runner.stall_timeout_s = training["stall_timeout_s"]
@@ -126,7 +133,8 @@ def _build_runner(
     critic = "critic" if "critic" in env.obs_groups_spec else "policy"
     cfg["obs_groups"] = {"actor": ["policy"], "critic": [critic]} | (cfg["obs_groups"] or {})
     _check_rsl_rl_can(cfg)
-    del cfg["algorithm"]["normalize_value"]  # `train` applies it, around the algorithm.
+    for name in _VALUE_SETTINGS:
+        del cfg["algorithm"][name]
     cfg["save_interval"] = cfg["save_interval"] or cfg["max_iterations"]
     with during_reset:
         wrapped = runtime.wrapper_cls(env, device=device)
@@ -138,21 +146,29 @@ def _build_runner(
         raise SettingError(f"PPO cannot be built from the algo: section: {error}") from error
 
 
-def _normalize_values(runner: Any, wanted: bool | None) -> None:
+def _fit_value_head(runner: Any, settings: Config) -> None:
     alg, update = runner.alg, runner.alg.update
     has_own_update = getattr(update, "__func__", None) is not PPO.update
-    if not (head := head_to_normalize(getattr(alg, "critic", None), wanted, has_own_update)):
+    to_center, to_scale = (
+        head_for(name, getattr(alg, "critic", None), settings[name], has_own_update)
+        for name in _VALUE_SETTINGS
+    )
+    if not (to_center or to_scale):
         return
-    start_at_zero(alg.critic, head)
+    start_at_zero(alg.critic, to_scale)
 
-    def normalized_update() -> Any:
-        targets = alg.storage.returns, alg.storage.values
-        with normalized_values(head, *targets, runner.is_distributed) as scale:
-            for target in targets:
-                target /= scale
+    def fitted_update() -> Any:
+        returns, values = alg.storage.returns, alg.storage.values
+        if to_center:
+            values.copy_(centered_values(to_center, returns, values, runner.is_distributed))
+        if not to_scale:
+            return update()
+        with normalized_values(to_scale, returns, values, runner.is_distributed) as scale:
+            returns /= scale
+            values /= scale
             return update()
 
-    alg.update = normalized_update
+    alg.update = fitted_update
 
 
 def _check_rsl_rl_can(algo: Config) -> None:

@@ -51,6 +51,7 @@ class ClippedUpdate:
     use_clipped_value_loss: bool = False
     desired_kl: float | None = 0.01
     optimizer: str = "adam"
+    center_value: bool | None = None
     normalize_value: bool | None = None
 
 

@@ -74,7 +74,7 @@ def _differences(algo: str, layers: Sequence[Config]) -> Config:
     keys = [key for key, _ in setting_types(root) if key.startswith(_KEYS_THAT_SHAPE_RESULTS)]
     if not (left_out := [key for key in keys if key not in given]):
         return {}
-    defaults = {"normalize_value": False} | _keyword_defaults(algo)
+    defaults = {"center_value": False, "normalize_value": False} | _keyword_defaults(algo)
     if "Gaussian" in str(given.get("algo.actor.distribution_cfg.class_name", "Gaussian")):
         defaults["init_std"] = 1.0  # rsl-rl's. Another distribution may not take one.
     theirs = {key: defaults.get(key.rpartition(".")[2]) for key in left_out}

@@ -88,6 +88,7 @@ def _turn_off_later_features(settings: Config) -> None:
     if algo == "sac":
         settings["algo"].setdefault("scale_rewards", False)
     elif algo in ("ppo", "appo") and isinstance(value_at(settings, "algo.algorithm"), dict):
+        settings["algo"]["algorithm"].setdefault("center_value", False)
         settings["algo"]["algorithm"].setdefault("normalize_value", False)
         if algo == "appo":
             settings["algo"]["algorithm"].setdefault("objective", "impact")
@@ -149,6 +150,8 @@ def _written_by_hand(settings: Config, name: str) -> Source:
     update = value_at(settings, "algo.algorithm")
     if isinstance(update, dict) and {"vtrace_clip_rho", "vtrace_clip_c"} <= update.keys():
         update.setdefault("objective", "impact")  # It spells V-trace out, so it means it.
+    if isinstance(update, dict) and "normalize_value" in update:
+        update.setdefault("center_value", False)  # It says how values are treated, and means that.
     return Source(settings, name)
 
 

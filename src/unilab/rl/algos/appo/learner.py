@@ -24,7 +24,7 @@ from unilab.rl.algos.common.optim import FlatAdam, FusedAdam
 from unilab.rl.algos.common.recording import Tensors, on_host
 from unilab.rl.algos.common.state import knows_first_rate, note_settings
 from unilab.rl.runtime.streams import Metrics, read_metrics
-from unilab.rl.runtime.value_scale import head_to_normalize, normalized_values
+from unilab.rl.runtime.value_scale import centered_values, head_for, normalized_values
 
 # Training amplifies rounding, so torch's own kernels stay wherever others would gain little.
 _EXACT_BELOW_ROWS = 1024
@@ -118,6 +118,7 @@ class APPOLearner(Learner):
         use_whole_cycle_cuda_graph: bool | None = None,
         normalize_value: bool | None = False,
         objective: str = "impact",
+        center_value: bool | None = False,
         **kwargs: Any,
     ) -> None:
         super().__init__(device)
@@ -145,7 +146,7 @@ class APPOLearner(Learner):
         self.objective = objective
 
         self.actor, self.critic = actor.to(device), critic.to(device)
-        self.normalize_value = normalize_value
+        self.center_value, self.normalize_value = center_value, normalize_value
         self.target_actor = copy.deepcopy(self.actor).eval().requires_grad_(False)
         params = dict.fromkeys((*self.actor.parameters(), *self.critic.parameters()))
         self._combined_params = list(params)
@@ -358,8 +359,10 @@ class APPOLearner(Learner):
             raise LearnerOptionError(
                 f"num_mini_batches is {self.num_mini_batches}, but a batch has only {total} steps"
             )
-        if head := self.head_to_normalize():
-            returns, values = columns["returns"], columns["values"]
+        returns, values = columns["returns"], columns["values"]
+        if head := self.head_for("center_value"):
+            columns["values"] = values = centered_values(head, returns, values, self._has_ranks)
+        if head := self.head_for("normalize_value"):
             with normalized_values(head, returns, values, self._has_ranks) as scale:
                 scaled = {"returns": returns / scale, "values": values / scale}
                 metrics = self._descend_on(columns | scaled)
@@ -372,12 +375,12 @@ class APPOLearner(Learner):
         metrics["Policy/mean_std"] = _action_std(self.actor).detach().mean()
         return metrics | batch.get("_appo_process_metrics", {})
 
-    def head_to_normalize(self) -> torch.nn.Linear | None:
-        """The critic's last layer, if updates scale it."""
+    def head_for(self, setting: str) -> torch.nn.Linear | None:
+        """The critic's last layer, if `center_value` or `normalize_value` has updates adjust it."""
         losses = ("_critic_value", "_minibatch_policy_value", "_minibatch_loss_tensors")
         # Not `_overrides`, which would take a compiled loss for a user's.
         is_own = any(getattr(type(self), name) is not getattr(APPOLearner, name) for name in losses)
-        return head_to_normalize(self.critic, self.normalize_value, is_own)
+        return head_for(setting, self.critic, getattr(self, setting), is_own)
 
     def _descend_on(self, columns: Tensors) -> Tensors:
         total, epochs = len(columns["obs"]), range(self.num_learning_epochs)

@@ -109,7 +109,7 @@ class APPORunner(AsyncRunner):
         is_discrete = isinstance(getattr(actor, "distribution", None), CategoricalDistribution)
         learner_cls = discrete.DiscreteAPPOLearner if is_discrete else learner.APPOLearner
         built = learner_cls(actor, critic, device=self.device, **self._algorithm())
-        start_at_zero(critic, built.head_to_normalize())
+        start_at_zero(critic, built.head_for("normalize_value"))
         return built
 
     def _algorithm(self) -> dict[str, Any]:
