@@ -137,6 +137,9 @@ def _finish(algo: str, cfg: Config, needs_env: bool) -> None:
     cfg["algo"]["algo"] = algo
     if algo == "grpo":
         grpo_settings.complete(cfg, schema.GRPOTraining())
+    if algo == "sac" and (section := cfg["algo"])["critic_obs_normalization"] is None:
+        is_our_learner = not section["runtime_resolver"]
+        section["critic_obs_normalization"] = section["obs_normalization"] and is_our_learner
     if needs_env or cfg["training"]["task_name"]:
         effect.check_env(cfg)
 

@@ -83,6 +83,7 @@ def _sac(state: State) -> Config:
         "actor_hidden_dim": len(actor["net.0.weight"]),
         "critic_hidden_dim": len(critic["qnets.0.net.0.weight"]),
         "use_layer_norm": "net.1.weight" in actor,
+        "critic_obs_normalization": "qnets.0.obs_normalizer._mean" in critic,
         "num_atoms": len(support),
         "scale_rewards": "reward_scale" in state,
         "algo_params": {

@@ -22,7 +22,8 @@ from unilab.training.config.sources import Source
 # Weights were trained under the first kind. The second only gives a run its starting values.
 _SHAPES_THE_MODEL = (
     r"algo\.(actor|critic)\.(hidden_dims|activation|obs_normalization|rnn_\w+|.*\.std_type)"
-    r"|algo\.((actor|critic)_hidden_dim|num_atoms|use_layer_norm|scale_rewards|obs_normalization)"
+    r"|algo\.((actor|critic)_hidden_dim|num_atoms|use_layer_norm|scale_rewards)"
+    r"|algo\.(critic_)?obs_normalization"
     r"|algo\.algorithm\.optimizer"
     r"|algo\.algo_params\.(v_min|v_max|critic_m(in|ax)_v|num_q_networks|use_tanh|log_std_m(in|ax)"
     r"|\w+_num_blocks|actor_noise_zeta_\w+|normalize_reward|normalized_g_max)"

@@ -156,6 +156,7 @@ class SAC(OffPolicy):
     max_iterations: int = 4000
     tau: float = 0.05
     obs_normalization: bool = True
+    critic_obs_normalization: bool | None = None
     actor_lr: float = 1e-3
     critic_lr: float = 2e-3
     actor_hidden_dim: int = 128

@@ -86,6 +86,7 @@ def _turn_off_later_features(settings: Config) -> None:
     """A run that was stored before a setting existed goes on without it."""
     algo = value_at(settings, "algo.algo")
     if algo == "sac":
+        settings["algo"].setdefault("critic_obs_normalization", False)
         settings["algo"].setdefault("scale_rewards", False)
     elif algo in ("ppo", "appo") and isinstance(value_at(settings, "algo.algorithm"), dict):
         settings["algo"]["algorithm"].setdefault("center_value", False)
@@ -152,6 +153,9 @@ def _written_by_hand(settings: Config, name: str) -> Source:
         update.setdefault("objective", "impact")  # It spells V-trace out, so it means it.
     if isinstance(update, dict) and "normalize_value" in update:
         update.setdefault("center_value", False)  # It says how values are treated, and means that.
+    algo = settings.get("algo")
+    if isinstance(algo, dict) and {"obs_normalization", "scale_rewards"} <= algo.keys():
+        algo.setdefault("critic_obs_normalization", False)  # The same for SAC's inputs.
     return Source(settings, name)
 
 

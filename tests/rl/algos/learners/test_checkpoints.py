@@ -171,6 +171,8 @@ def test_flash_sac_explores_as_it_is_told_after_a_resume():
 def test_statistics_of_observations_are_never_dropped_in_silence():
     with pytest.raises(CheckpointError, match="obs_normalization"):
         build("sac", obs_normalization=False).load_state_dict(state(build("sac")))
+    with pytest.raises(CheckpointError, match="critic_obs_normalization=True"):
+        build("sac").load_state_dict(state(build("sac", critic_obs_normalization=True)))
     with pytest.warns(UserWarning, match="obs_normalization"):
         build("sac").load_state_dict(state(build("sac", obs_normalization=False)))
 

@@ -23,6 +23,10 @@ LOSSES = {
 }
 
 
+def with_every_layer(kind):
+    return build(kind, critic_obs_normalization=True) if kind == "sac" else build(kind)
+
+
 def compiled(kind, backend, monkeypatch):
     torch._dynamo.reset()
     counters.clear()
@@ -31,7 +35,7 @@ def compiled(kind, backend, monkeypatch):
     monkeypatch.setattr(
         torch, "compile", lambda code, dynamic, **_: compile_(code, dynamic=dynamic)
     )
-    learner, compiler = build(kind), Compiler(dynamic=False)
+    learner, compiler = with_every_layer(kind), Compiler(dynamic=False)
     learner.use_compile = True
     for name in LOSSES[kind]:
         setattr(learner, name, compiler.whole(getattr(learner, name)))
@@ -40,7 +44,7 @@ def compiled(kind, backend, monkeypatch):
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_compiled_losses_are_whole_graphs_and_train_as_eager_ones(kind, monkeypatch):
-    train(eager := build(kind), 3)
+    train(eager := with_every_layer(kind), 3)
     train(learner := compiled(kind, "aot_eager", monkeypatch), 3)
     assert not counters["graph_break"]
     assert counters["stats"]["unique_graphs"] == len(LOSSES[kind])
@@ -68,7 +72,7 @@ def test_training_goes_on_unchanged_when_the_compiler_fails(monkeypatch):
     def no_c_compiler(*_):
         raise OSError("gcc is missing")
 
-    train(eager := build("sac"), 2)
+    train(eager := with_every_layer("sac"), 2)
     learner = compiled("sac", no_c_compiler, monkeypatch)
     with pytest.warns(UserWarning, match="torch.compile failed") as warned:
         train(learner, 2)

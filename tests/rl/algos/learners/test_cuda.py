@@ -39,7 +39,12 @@ def replays(monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("kind", "options"), [*((kind, {}) for kind in KINDS), ("appo", {"objective": "decoupled"})]
+    ("kind", "options"),
+    [
+        *((kind, {}) for kind in KINDS),
+        ("appo", {"objective": "decoupled"}),
+        ("sac", {"critic_obs_normalization": True}),
+    ],
 )
 def test_graphs_give_the_eager_result_as_settings_change(kind, options, replays):
     results = []

@@ -29,7 +29,8 @@ def run_rank(rank, folder):
     sync.start()
     results = {}
     for kind in (*KINDS, "one_batch"):
-        learner = build(kind.replace("one_batch", "sac"), seed=rank)
+        options = {"critic_obs_normalization": True} if kind == "one_batch" else {}
+        learner = build(kind.replace("one_batch", "sac"), seed=rank, **options)
         sync.broadcast_from_rank0(learner.dp_initial_sync())
         learner.set_gradient_sync(sync.allreduce_gradients)
         if kind == "one_batch":
@@ -94,5 +95,8 @@ def test_ranks_agree_on_weights_optimisers_and_statistics(tmp_path):
     statistics = first["one_batch"]["obs_normalizer"]
     torch.testing.assert_close(statistics["_mean"][0], seen.mean(0))
     torch.testing.assert_close(statistics["_var"][0], seen.var(0, correction=0))
+    seen = torch.cat([rank["batch"]["critic"] for rank in (first, second)])
+    critics_mean = first["one_batch"]["qnet"]["qnets.0.obs_normalizer._mean"]
+    torch.testing.assert_close(critics_mean[0], seen.mean(0))
     # One rank's NaN made both skip the critic's step.
     assert first["one_batch"]["q_optimizer"]["state"] == {}

@@ -56,6 +56,7 @@ def both_ways(monkeypatch):
         ("sac", {"max_grad_norm": 0.01, "use_layer_norm": False, "num_q_networks": 3}),
         ("flash_sac", {"width": 64, "obs_normalization": False}),
         ("sac", {"width": 64, "obs_normalization": False}),
+        ("sac", {"critic_obs_normalization": True}),
         ("flash_sac", {"actor_bc_alpha": 0.3, "normalize_reward": False}),
     ],
 )

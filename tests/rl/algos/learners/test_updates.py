@@ -6,7 +6,15 @@ import pytest
 import torch
 
 from tests.rl.algos.learners import support
-from tests.rl.algos.learners.support import KINDS, assert_same, build, state, train, transitions
+from tests.rl.algos.learners.support import (
+    CYCLE,
+    KINDS,
+    assert_same,
+    build,
+    state,
+    train,
+    transitions,
+)
 from unilab.rl.algos.appo import learner as appo
 from unilab.rl.algos.common import learner_base
 from unilab.rl.algos.common.actor_factory import build_actor
@@ -247,3 +255,18 @@ def test_only_a_small_update_takes_one_thread_and_it_gives_the_others_back(kind,
     with pytest.raises(RuntimeError, match=f"on {expected}"):
         learner.update_actor(transitions(rows))
     assert torch.get_num_threads() == 2
+
+
+def test_sac_with_normalised_critics_trains_alike_in_any_units():
+    def trained(scale, offset):
+        learner = build("sac", critic_obs_normalization=True)
+        for _ in range(5):
+            batch = transitions(64)
+            for name in ("critic", "next_critic"):
+                batch[name] = batch[name] * torch.tensor(scale) + torch.tensor(offset)
+            learner.update_cycle(batch, **CYCLE)
+        return {name: weight.detach() for name, weight in learner.qnet.named_parameters()}
+
+    # Deviations this large drown the 0.01 that the normaliser adds to them.
+    plain, mixed = trained([1e3] * 4, [0] * 4), trained([1e3, 1e4, 1e5, 1e6], [5e3, -1e5, 0, 1e6])
+    torch.testing.assert_close(plain, mixed, atol=1e-5, rtol=0)

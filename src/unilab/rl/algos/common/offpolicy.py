@@ -110,12 +110,16 @@ class OffPolicyLearner(Learner):
         """The actor's view of `obs`, which with `update` first joins the running statistics."""
         if isinstance(self.obs_normalizer, nn.Identity):
             return obs
-        if update and self._has_ranks:
-            moments = ranks.pooled_moments(*batch_moments(obs), obs.new_full((), len(obs)))
-            self.obs_normalizer.update_from_moments(*moments)
-        elif update:
-            self.obs_normalizer.update(obs)
+        if update:
+            self._update_normalizer(self.obs_normalizer, obs)
         return self.obs_normalizer(obs, update=False)
+
+    def _update_normalizer(self, normalizer: EmpiricalNormalization, obs: Tensor) -> None:
+        if self._has_ranks:
+            moments = ranks.pooled_moments(*batch_moments(obs), obs.new_full((), len(obs)))
+            normalizer.update_from_moments(*moments)
+        else:
+            normalizer.update(obs)
 
     def update_critic(self, batch: Tensors, *, read_metrics: bool = True) -> dict[str, float]:
         """Take one step on the critic. Without `read_metrics`, they wait on the device."""

@@ -13,11 +13,13 @@ from unilab.rl.algos.common.branches import side_by_side
 from unilab.rl.algos.common.categorical import bootstrap_mask
 from unilab.rl.algos.common.compilation import fusable
 from unilab.rl.algos.common.learner_base import require_above
+from unilab.rl.algos.common.normalization import EmpiricalNormalization
 from unilab.rl.algos.common.offpolicy import OffPolicyLearner
 from unilab.rl.algos.common.optim import FusedAdam
 from unilab.rl.algos.common.recording import Tensors
-from unilab.rl.algos.common.state import note_settings, require_same_support
+from unilab.rl.algos.common.state import entry_of, note_settings, require_same_support
 from unilab.rl.algos.sac.network import DistributionalQNetwork, SACActor, SACCritic
+from unilab.rl.runtime.checkpoint import CheckpointError
 
 __all__ = ["DistributionalQNetwork", "SACActor", "SACCritic", "SACLearner"]
 
@@ -65,6 +67,7 @@ class SACLearner(OffPolicyLearner):
         obs_normalization: bool = False,
         nvtx_profile_ranges: bool = False,
         use_whole_cycle_cuda_graph: bool | None = None,
+        critic_obs_normalization: bool = False,
     ) -> None:
         require_above(0, alpha_init=alpha_init, num_q_networks=num_q_networks)
         require_above(3, actor_hidden_dim=actor_hidden_dim, critic_hidden_dim=critic_hidden_dim)
@@ -86,6 +89,12 @@ class SACLearner(OffPolicyLearner):
             SACCritic(critic_obs_dim, action_dim, *critic, device) for _ in range(2)
         )
         self.qnet_target.load_state_dict(self.qnet.state_dict())
+        self.critic_normalizer: EmpiricalNormalization | None = None
+        if critic_obs_normalization:
+            # Inside the critics, so that hooks and subclasses still pass raw observations around.
+            self.critic_normalizer = EmpiricalNormalization(critic_obs_dim, device)
+            for network in (*self.qnet.qnets, *self.qnet_target.qnets):
+                network.obs_normalizer = self.critic_normalizer
         self.log_alpha = torch.full((1,), math.log(alpha_init), device=device, requires_grad=True)
 
         adamw = partial(FusedAdam, betas=(0.9, 0.95), decoupled_weight_decay=True)
@@ -185,6 +194,8 @@ class SACLearner(OffPolicyLearner):
 
     def _critic_step(self, batch: Tensors) -> Tensors:
         self.normalize_obs(batch["obs"], update=True)
+        if self.critic_normalizer is not None:
+            self._update_normalizer(self.critic_normalizer, batch["critic"])
         loss, highest, lowest, next_log_probs = self._critic_objective(
             batch["critic"],
             batch["actions"],
@@ -218,6 +229,11 @@ class SACLearner(OffPolicyLearner):
 
     def _restore(self, state: Mapping[str, Any]) -> None:
         require_same_support(self.qnet, state["qnet"], "q_support", "v_min and v_max")
+        normalized = entry_of(state["qnet"], "qnets.0.obs_normalizer._mean") is not None
+        if normalized != ("qnets.0.obs_normalizer._mean" in self.qnet.state_dict()):
+            raise CheckpointError(
+                f"the checkpoint was trained with critic_obs_normalization={normalized}: set that"
+            )
         super()._restore(state)
 
     def soft_update_target(self) -> None:

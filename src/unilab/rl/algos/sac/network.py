@@ -143,9 +143,12 @@ class DistributionalQNetwork(nn.Module):
         self.num_atoms, self.v_min, self.v_max = num_atoms, v_min, v_max
         self.net = _trunk(obs_dim + action_dim, hidden_dim, use_layer_norm, device)
         self.net.append(nn.Linear(hidden_dim // 4, num_atoms, device=device))
+        self.obs_normalizer: nn.Module | None = None
 
     @fusable
     def forward(self, obs: Tensor, actions: Tensor) -> Tensor:
+        if self.obs_normalizer is not None:
+            obs = self.obs_normalizer(obs, update=False)
         return run_layers(self.net, torch.cat((obs, actions), dim=-1))
 
     def projection(

@@ -90,6 +90,8 @@ class OffPolicyConfig:
         names = [name for name in inspect.signature(default).parameters if name != "device"]
         options = self.from_algo(name for name in names if name not in given)
         options |= self.from_training({"use_amp", "nvtx_profile_ranges"}.intersection(names))
+        if not options.get("critic_obs_normalization"):  # A resolver's class may not take it.
+            options.pop("critic_obs_normalization", None)
         runtime = self.runtime or resolution.OffPolicyRuntime()
         options |= runtime.build_model_kwargs(obs_dim=obs_dim, critic_obs_dim=critic_obs_dim)
         return (runtime.learner_cls or default)(device=device, **{**given, **options})
