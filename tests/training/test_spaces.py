@@ -16,6 +16,7 @@ from unilab.rl.adapters.rsl_rl.images import ImageModel
 from unilab.rl.algos.common.discrete import CategoricalDistribution
 from unilab.rl.contracts.errors import UnilabError
 from unilab.training.config.spaces import IMAGE_MODEL
+from unilab.training.plan import plan_run
 
 
 def test_the_distribution_is_torchs_categorical():
@@ -76,6 +77,14 @@ def test_discrete_actions_are_learned_and_resumed(tmp_path, algo):
 def test_a_policy_that_does_not_fit_the_spaces_is_refused(tmp_path, algo, words, message):
     with pytest.raises(UnilabError, match=message):
         train_tiny(algo, tmp_path, *words, env="CartPole-v1")
+
+
+def test_a_cnn_has_relus_unless_told_otherwise():
+    def activation(*words):
+        plan = plan_run("ppo", Camera, overrides=[f"algo.actor.class_name={IMAGE_MODEL}", *words])
+        return plan.cfg["algo"]["actor"]["activation"]
+
+    assert (activation(), activation("algo.actor.activation=elu")) == ("relu", "elu")
 
 
 def test_images_reach_the_network_as_bytes_and_in_their_layout(tmp_path, monkeypatch):

@@ -31,7 +31,8 @@ def settings_for_spaces(cfg: Config, given: Config, env: Any) -> Config:
         if str(observations.dtype) != "uint8":
             raise SettingError(f"ImageModel needs images of bytes, and the env has {observations}")
         image = {"image_shape": list(observations.shape), "obs_normalization": False}
-        algo["actor"] = dict(image)
+        # As in Mnih et al. (2015). The default, tanh, was tuned for an MLP.
+        algo["actor"] = {**image, "activation": "relu"}
         if is_image_model(cfg, "critic") or not value_at(given, "algo.critic.class_name"):
             algo["critic"] = {"class_name": IMAGE_MODEL, **image}
             if cnn := value_at(given, "algo.actor.cnn_cfg"):
