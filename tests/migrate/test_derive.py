@@ -52,6 +52,16 @@ def derived(tmp_path):
     return result.stdout
 
 
+def test_a_file_that_is_too_large_to_load_is_pointed_out(tmp_path):
+    lost = "".join(f"{'n' * 1000}{number} = 0\n" for number in range(2000))
+    write_tree(tmp_path, {"old/shapes/__init__.py": lost, "new/shapes/__init__.py": ""})
+
+    result = run("derive", tmp_path / "old", tmp_path / "new")
+
+    assert len(result.stdout) > 2_000_000
+    assert "A rule file may have 2 MB" in result.stderr
+
+
 def test_only_sure_moves_are_moves(derived):
     rules = tomlkit.parse(derived).unwrap()
 

@@ -19,13 +19,17 @@ def derive(old: Sequence[str], new: str) -> None:
     from unilab_migrate.derive.api import Api, is_public
     from unilab_migrate.derive.rules import derive_rules
     from unilab_migrate.derive.sources import read_release
+    from unilab_migrate.syntax.rule_file import MAX_BYTES
 
     *releases, latest = (Api(read_release(given)) for given in (*old, new))
     package = max(sorted(latest.modules), key=lambda top: ("." not in top, is_public(top)))
     rules = derive_rules(f"{package}-upgrade", releases, latest)
-    click.echo(str(rules), nl=False)
+    click.echo(text := str(rules), nl=False)
     moves, removals = (len(rules.steps[operation]) for operation in ("move", "removed"))
     click.echo(f"{count(moves, 'move')}, {count(removals, 'removal')}.", err=True)
+    if len(text.encode()) > MAX_BYTES:
+        limit = f"A rule file may have {MAX_BYTES // 10**6} MB"
+        click.echo(f"{limit}: delete the rules that you do not need, or split it.", err=True)
     unread = sorted(filter(is_public, latest.opaque))
     if unread:
         why = "as they are compiled, do not parse, or take every name from another library"

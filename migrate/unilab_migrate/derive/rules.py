@@ -1,12 +1,11 @@
 """Turns the differences between releases into the fewest rules that cover them."""
 
 import ast
-import difflib
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 
 from unilab_migrate.derive.api import Api, is_public
-from unilab_migrate.derive.successors import Successors
+from unilab_migrate.derive.successors import Successors, closest
 from unilab_migrate.dotted import is_class_name, is_within, leaf, parent, prefixes_of
 from unilab_migrate.syntax.rule_file import RuleFile, Step
 
@@ -111,21 +110,20 @@ def _losses(old: Api, before: str, new: Api, after: str, name: str) -> Iterator[
     if is_class != is_class_name(name):  # A rule tells a class by its capital.
         return
     had, has = old.members(before), new.members(after)
+    gained = frozenset(filter(is_public, has.keys() - had.keys()))
     may_inherit = new.inherits_from_outside(after) or "__getattr__" in has
     for member, parameters in had.items():
         path = name if member in ("", "__init__") else f"{name}.{member}"
         if member not in ("", "__init__") and not (member.isidentifier() and is_public(member)):
             continue
         if member not in has and path != name:
-            close = difflib.get_close_matches(
-                member, filter(is_public, has.keys() - had.keys()), 1, 0.7
-            )
+            close = closest(member, gained, 0.7)
             doubt = "unless it is inherited now, stop using it" if may_inherit else ""
             yield _removed(path, f"see {close[0]}" if close else doubt)
         elif parameters and (now := has.get(member)) and not now.takes_any_keyword:
             taken, taken_before = ({*p.positional, *p.keyword_only} for p in (now, parameters))
             for keyword in sorted(taken_before - taken):
-                close = difflib.get_close_matches(keyword, taken - taken_before, 1, 0.6)
+                close = closest(keyword, frozenset(taken - taken_before), 0.6)
                 yield {"name": path, "keyword": keyword} | _removed(
                     path, f"see {close[0]}" if close else ""
                 )

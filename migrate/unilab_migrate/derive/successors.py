@@ -5,7 +5,7 @@ import copy
 import difflib
 import re
 from collections import defaultdict
-from functools import cached_property
+from functools import cache, cached_property
 
 from unilab_migrate.derive.api import Api
 from unilab_migrate.dotted import leaf, parent, root
@@ -25,6 +25,7 @@ class Successors:
         for path in new.definitions:
             if path in new.aliases and path not in old.definitions:
                 self._added[leaf(path)].append(path)
+        self._added_names = frozenset(self._added)
 
     def of(self, definition: str) -> str | None:
         """The new definition, if there is no doubt which it is."""
@@ -78,10 +79,24 @@ class Successors:
         """New names that a person should look at."""
         if root(source := self._old.definition_of(path)) not in self._old.modules:
             return [source]
-        names = [name for name, paths in self._added.items() if paths]
-        close = difflib.get_close_matches(leaf(path), names, _MOST_CANDIDATES, 0.8)
+        close = closest(leaf(path), self._added_names, 0.8)
         found = [self._new.aliases[new][0] for name in close for new in self._added[name]]
         return found[:_MOST_CANDIDATES]
+
+
+@cache
+def closest(word: str, names: frozenset[str], cutoff: float) -> list[str]:
+    """difflib's best matches. It is slow, so it sees only names that share enough letters."""
+    letters, size = _letters(word), len(word)
+    near = [n for n in names if 2 * (letters & _letters(n)).bit_count() / (size + len(n)) >= cutoff]
+    return difflib.get_close_matches(word, near, _MOST_CANDIDATES, cutoff)
+
+
+@cache
+def _letters(word: str) -> int:
+    """One bit for each occurrence of each letter."""
+    codes = [ord(letter) % 128 for letter in word]
+    return sum(1 << (code + 128 * codes[:at].count(code)) for at, code in enumerate(codes))
 
 
 def _tail(path: str) -> str:

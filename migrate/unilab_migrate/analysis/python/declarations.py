@@ -2,6 +2,7 @@
 
 import ast
 from collections.abc import Iterator
+from functools import lru_cache
 from typing import NamedTuple
 
 from unilab_migrate.dotted import leaf, parent, prefixes_of
@@ -88,16 +89,8 @@ def callables(
         fields = [ast.unparse(item.target) for item in node.body if isinstance(item, ast.AnnAssign)]
         first = members.get("__init__") or Parameters([], [])
         members["__init__"] = Parameters(list(dict.fromkeys([*first.positional, *fields])), [])
-    inner = (n for n in ast.walk(node) if isinstance(n, ast.ClassDef) and n is not node)
-    foreign = {item for nested in inner for item in ast.walk(nested)}
-    for item in (item for item in ast.walk(node) if item not in foreign):
-        match item:
-            case ast.Attribute(value=ast.Name(id="self"), ctx=ast.Store()):
-                members.setdefault(item.attr, None)
-            case ast.Call(
-                func=ast.Attribute(attr="register_buffer"), args=[ast.Constant(str(key)), *_]
-            ):
-                members.setdefault(key, None)
+    for attribute in _set_by_methods(node):
+        members.setdefault(attribute, None)
     for item in _flattened(node.body):
         if isinstance(item, ast.Assign | ast.AnnAssign):
             for target in getattr(item, "targets", None) or [vars(item)["target"]]:
@@ -108,6 +101,23 @@ def callables(
             )
             members[item.name] = _parameters(item, bound=not static)
     yield from ((f"{name}.{member}", value) for member, value in members.items())
+
+
+@lru_cache(maxsize=256)  # One large base may have thousands of subclasses.
+def _set_by_methods(cls: ast.ClassDef) -> list[str]:
+    found, nodes = [], list(ast.iter_child_nodes(cls))
+    for node in nodes:
+        match node:
+            case ast.ClassDef():
+                continue
+            case ast.Attribute(value=ast.Name(id="self"), ctx=ast.Store()):
+                found.append(node.attr)
+            case ast.Call(
+                func=ast.Attribute(attr="register_buffer"), args=[ast.Constant(str(key)), *_]
+            ):
+                found.append(key)
+        nodes += ast.iter_child_nodes(node)
+    return found
 
 
 def _parameters(node: ast.FunctionDef | ast.AsyncFunctionDef, *, bound: bool) -> Parameters:
