@@ -74,6 +74,7 @@ RENAMES = {
     "a.sh": "é=1 run old 'é' old > log old  # OLD\n",
     "arithmetic.sh": "N=${N:-$(((a + b) * 2))}\n! [ -w / ] && x old\n",
     "default.sh": 'FILES=${FILES:-["/a","/b"]}\nx old\n',
+    "last-backslash.sh": "x old \\\n  old \\",
     "backticks.sh": "x old `# OLD` \\\n  `# OLD` \\\n  old\n",
     "inline.sh": "python3 -u -c 'old' && $PYTHON -c \"x = \\\"é\\\"; old($N)\""
     "; grep -c 'OLD x' f\n",

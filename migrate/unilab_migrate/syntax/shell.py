@@ -53,7 +53,8 @@ def _unescape(escape: str) -> str:
 class ShellFragment(Fragment):
     @cached_property
     def tree(self) -> Tree:
-        return _parser().parse(f"{self._code}\n".encode())
+        # The first newline may only end a last line's `\`.
+        return _parser().parse(f"{self._code}\n\n".encode())
 
     @cached_property
     def damage(self) -> list[Damage]:
