@@ -17,6 +17,8 @@ METHOD = (
     "class Ruler:\n    def on_item(self, thing):\n        thing.ASKED\nRuler().on_item(Box())\n"
 )
 
+NAMESAKE = f"{METHOD}class Scale:\n    def on_item(self, thing): ...\n"
+
 
 def in_class(method):
     return METHOD.replace("\nRuler()", f"\n    {method}\nRuler()")
@@ -91,6 +93,21 @@ ESCAPES = {
         "lib.py": f"{METHOD}class Base:\n    def on_item(me, x): ...\n"
         "    def run(me): me.on_item(1)\nclass Both(Ruler, Base): ...\n"
     },
+    "a parameter that is annotated with another class": {
+        "lib.py": f"{NAMESAKE}def run(tool: Scale): tool.on_item(load())\nrun(Ruler())\n"
+    },
+    "such a parameter whose own callers are unseen": {
+        "lib.py": f"{NAMESAKE}def run(tool: Scale): tool.on_item(load())\n"
+    },
+    "a variable that is annotated with another class": {
+        "lib.py": f"{NAMESAKE}tools: list[Scale] = load()\ntools[0].on_item(load())\n"
+    },
+    "a field that is annotated with another class": {
+        "lib.py": f"{NAMESAKE}class Kit:\n    tool: Scale\nKit().tool.on_item(load())\n"
+    },
+    "a result that is annotated with another class": {
+        "lib.py": f"{NAMESAKE}def new() -> Scale: return Ruler()\nnew().on_item(load())\n"
+    },
     "an object that a module holds": {"lib.py": f"import bus\n{METHOD}bus.listener = Ruler()\n"},
     "a parameter that no position fills": {"lib.py": FUNCTION.replace("(thing)", "(*a, thing=x)")},
     "a test's own values": {
@@ -119,6 +136,9 @@ STAYS_IN_SIGHT = {
         "@pytest.mark.parametrize('n', ROWS)\ndef test_it(n, thing): thing.ASKED\n"
     },
     "a namesake": {"lib.py": FUNCTION, "b.py": "def measure(x): ...\nT = [measure]\n"},
+    "a method of a class that is surely another": {
+        "lib.py": f"{NAMESAKE}def run(tool: Scale): tool.on_item(load())\nrun(Scale())\n"
+    },
     "a class as a type": {"lib.py": f"{CLASS}def f(x: list[Ruler]): isinstance(x, (Ruler, int))\n"},
     "an object that is only shown": {
         "lib.py": "from abc import ABC\n"

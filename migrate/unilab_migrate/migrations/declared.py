@@ -51,6 +51,9 @@ class DeclaredMigration(Migration):
             path if path in names.homes else parent(path)
             for path in (*names.derived["renamed"], *renamed)
         }
+        self._origins_named: dict[str, list[str]] = {}
+        for origin in (origin for origin in names.homes if origin not in self.always_checked):
+            self._origins_named.setdefault(leaf(origin), []).append(origin)
 
     def is_new(self, path: str) -> bool:
         return not self.names.destinations.isdisjoint(prefixes_of(path))
@@ -62,10 +65,8 @@ class DeclaredMigration(Migration):
         # A package above may pass the name on. That is likely enough to report, but not to edit.
         return [
             origin
-            for origin in self.names.homes
-            if leaf(origin) == leaf(new)
-            and is_within(origin, parent(new))
-            and origin not in self.always_checked
+            for origin in self._origins_named.get(leaf(new), ())
+            if is_within(origin, parent(new))
         ], False
 
     def is_certain(self, fragment: Fragment, start: int, path: str) -> bool:

@@ -188,10 +188,9 @@ class Calls:
         lineage: Lineage,
     ) -> None:
         """With no `call` it is passed on, and only reported, as other code may read it too."""
-        # The project's own method comes first, and passes on only what `**kwargs` catches.
-        own, changes = lineage.definition(leaf(path)), self._changes.get(path, {})
-        if own and (takes(own, name) or not (isinstance(own, FUNCTIONS) and own.args.kwarg)):
+        if all(_keeps(heir.definition(leaf(path)), name) for heir in lineage.of_each_heir()):
             return
+        own, changes = lineage.definition(leaf(path)), self._changes.get(path, {})
         # Where the library is imported from either package, the call must serve both.
         is_sure = not (own or lineage.stays_old or (lineage.old and lineage.new)) and all(
             any(_edits(self._changes_of(origin, path)) == _edits(changes) for origin in origins)
@@ -257,6 +256,11 @@ def report_config_keys(
                 migration.rule.manual(fragment, offset, message)
             elif key in _affected(changes) or _is_refused(migration, key):
                 migration.rule.manual(fragment, offset, _refusal(migration, callee, dotted, key))
+
+
+def _keeps(own: ast.AST | None, keyword: str) -> bool:
+    """Whether the project's own member, which comes before the library's, takes the keyword."""
+    return own is not None and (takes(own, keyword) or not isinstance(own, FUNCTIONS))
 
 
 def _refusal(migration: Migration, path: str, callee: str, keyword: str) -> str:

@@ -149,7 +149,7 @@ class Members:
                 migration.rule.manual(
                     code, start, f"{owner} no longer reads {word}: check what this was for."
                 )
-            elif new is None and not lineage.definition(word) and not lineage.keeps(word):
+            elif new is None and not all(heir.keeps(word) for heir in lineage.of_each_heir()):
                 message = (
                     f"{owner} has no {word} any more: {migration.member_advice(origin, word)}."
                 )

@@ -30,6 +30,8 @@ class Lineage(NamedTuple):
     new: list[str]
     #: The origins of each thing that the expression may be. One that is not traced has none.
     alternatives: list[list[str]]
+    #: The project's part of each alternative that has an origin.
+    heirs: list[list[Definition]]
     #: Whether anything at all is known.
     is_known: bool = False
     #: Whether it may be something of the library's that the table does not name.
@@ -43,14 +45,19 @@ class Lineage(NamedTuple):
         """Whether each alternative has an origin for which this holds."""
         return all(any(map(holds, origins)) for origins in self.alternatives)
 
+    def of_each_heir(self) -> Iterator["Lineage"]:
+        """One alternative's own definition of a member does not shield another from a change."""
+        return (self._replace(own=own) for own in self.heirs)
+
     @property
     def origins(self) -> list[str]:
         return list(dict.fromkeys([*self.old, *self.new]))
 
     def keeps(self, attribute: str) -> bool:
-        """Whether the project's classes both set and read an attribute, which so is their own."""
+        """Whether the project's classes define it, or set and read it, so that it is theirs."""
         uses = (node for node in self._mentions(attribute) if isinstance(node, ast.Attribute))
-        return {ast.Store, ast.Load} <= {type(use.ctx) for use in uses}
+        contexts = {type(use.ctx) for use in uses}
+        return bool(self.definition(attribute)) or {ast.Store, ast.Load} <= contexts
 
     def sets(self, attribute: str) -> bool:
         return any(map(is_stored, self._mentions(attribute)))
@@ -127,13 +134,25 @@ class Receivers:
         owner = enclosing(code, value, ast.ClassDef) if is_self else None
         if owner and (called_name(value) or v.Instance(Definition(code, owner)) in traced):
             return self.of_class(code, owner)
-        return self._of_value(code, traced)
+        lineage = self._of_value(code, traced)
+        if lineage.may_be_library and not lineage.origins:
+            return lineage
+        others = self._migration.tracer.undeclared(code, value)
+        rivals = {each for each in others if self._contradicts(lineage, code, each)}
+        return self._of_value(code, traced | rivals) if rivals else lineage
+
+    def _contradicts(self, declared: Lineage, code: PythonFragment, given: object) -> bool:
+        """Whether only one of the two is the table's. An unread class may be a subclass."""
+        other = self._of_value(code, v.one(given))
+        if not declared.origins:
+            return bool(other.origins)
+        return bool(other.own) and not (other.may_be_library or other.has_unread_base)
 
     def after_own_class(self, lineage: Lineage) -> Lineage:
         """What `super()` searches: neither the class itself nor those that descend from it."""
         classes = self._migration.tracer.classes
         own = [each for each in lineage.own if lineage.own[0] not in classes.lineage(each)]
-        return lineage._replace(own=own)
+        return lineage._replace(own=own, heirs=[own])
 
     def of_use(self, use: Use) -> Lineage:
         if isinstance(use.subject, ast.ClassDef):
@@ -148,14 +167,15 @@ class Receivers:
 
     def _lineage(self, alternatives: list[object], with_mixins: bool = False) -> Lineage:
         migration = self._migration
-        lineage = Lineage([], [], [], [], may_be_library=not alternatives)
+        lineage = Lineage([], [], [], [], [], may_be_library=not alternatives)
         for first in alternatives:
             origins: list[str] = []
             joined = self._joined.get(getattr(first, "node", None), []) if with_mixins else []
-            for each in self._ancestry([first, *joined]):
-                if isinstance(each, Definition) and each not in lineage.own:
-                    lineage.own.append(each)
-                elif isinstance(each, v.Imported):
+            ancestry = list(self._ancestry([first, *joined]))
+            own = [each for each in ancestry if isinstance(each, Definition)]
+            lineage.own.extend(each for each in own if each not in lineage.own)
+            for each in ancestry:
+                if isinstance(each, v.Imported):
                     found, is_old = migration.origins_of(each.dotted, each.is_frozen)
                     (lineage.old if is_old else lineage.new).extend(found)
                     origins += found
@@ -168,6 +188,8 @@ class Receivers:
                 elif isinstance(each, v.Untraced):
                     lineage = lineage._replace(may_be_library=True)
             lineage.alternatives.append(origins)
+            if origins:
+                lineage.heirs.append(own)
         return lineage._replace(is_known=any(not isinstance(e, v.Untraced) for e in alternatives))
 
     def _ancestry(self, classes: list[object]) -> Iterator[object]:

@@ -95,7 +95,11 @@ def _returned(tracer: Tracer, function: v.Definition) -> Value:
         return tracer.value(code, node.body)
     annotation = getattr(node, "returns", None)
     if annotation and is_informative(declared := annotated(tracer, code, annotation)):
-        return declared
+        return tracer.as_declared(declared, lambda: _given_back(tracer, code, node))
+    return _given_back(tracer, code, node)
+
+
+def _given_back(tracer: Tracer, code: PythonFragment, node: ast.AST) -> Value:
     exits = [e for e in own_nodes(node) if isinstance(e, (ast.Return, ast.Yield, ast.YieldFrom))]
     yields = [each for each in exits if not isinstance(each, ast.Return)]
     found = v.NOTHING

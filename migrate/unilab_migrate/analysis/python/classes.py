@@ -129,8 +129,11 @@ class Classes:
             if isinstance(statement := code.parent_of(node), ast.AnnAssign):
                 declared = annotated(self.tracer, code, statement.annotation)
                 if is_informative(declared):
-                    return declared
-        variables = self.tracer.variables
+                    return self.tracer.as_declared(declared, lambda: self._assigned(owner, name))
+        return self._assigned(owner, name)
+
+    def _assigned(self, owner: Definition, name: str) -> Value:
+        code, nodes, variables = owner.code, self.declarations(owner, name), self.tracer.variables
         value = v.union(variables.bound(code, node) for node in nodes)
         return variables.with_additions(code, value, mentions(owner.node)[name]) or UNKNOWN
 

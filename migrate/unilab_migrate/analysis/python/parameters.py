@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import re
 from collections.abc import Iterator
+from functools import partial
 from typing import TYPE_CHECKING, cast
 
 from unilab_migrate.analysis.python import values as v
@@ -45,7 +46,8 @@ class Parameters:
         if any(map(self.tracer.classes.is_protocol, classes)):  # Any class may fit it.
             return declared | self._undeclared(code, function, parameter) - UNKNOWN
         if is_informative(declared):
-            return declared
+            given = partial(self._undeclared, code, function, parameter)
+            return self.tracer.as_declared(declared, given)
         found = self._undeclared(code, function, parameter)
         return found if is_informative(found) else declared
 
@@ -86,15 +88,17 @@ class Parameters:
         return UNKNOWN
 
     def _passed(self, function: v.Definition, parameter: ast.arg) -> Value:
-        tracer, found = self.tracer, v.NOTHING
+        tracer, callers, found = self.tracer, self.tracer.callers, v.NOTHING
+        namesakes: list[tuple[PythonFragment, ast.expr]] = []
         default = defaults(vars(function.node)["args"]).get(parameter)
-        for code, call in tracer.callers.references(function):
+        for code, call in callers.references(function):
             if call is None or any(isinstance(each, ast.Starred) for each in call.args):
                 found |= UNKNOWN
                 continue
             callees = tracer.value(code, call.func)
-            if not tracer.callers.may_run(function, callees):
-                found |= UNKNOWN if any(map(tracer.callers.is_unresolved, callees)) else v.NOTHING
+            if not callers.may_run(function, callees):
+                found |= UNKNOWN if any(map(callers.is_unresolved, callees)) else v.NOTHING
+                namesakes.append((code, call.func))
             elif given := self._given(function, parameter, code, call):
                 found |= tracer.either(code, given)
             elif default and all(keyword.arg for keyword in call.keywords):
@@ -103,7 +107,11 @@ class Parameters:
                 found |= UNKNOWN
         if not is_informative(found) or v.UNTRACED in found:
             return found
-        return found | UNKNOWN if tracer.callers.escapes(function) else found
+        is_in_doubt = callers.escapes(function) or any(
+            callers.may_run(function, callees) or any(map(callers.is_unresolved, callees))
+            for callees in (tracer.doubting.value(*callee) for callee in namesakes)
+        )
+        return found | UNKNOWN if is_in_doubt else found
 
     def _given(
         self, function: v.Definition, parameter: ast.arg, code: PythonFragment, call: ast.Call

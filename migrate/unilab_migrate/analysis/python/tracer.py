@@ -1,7 +1,9 @@
 """Traces an expression back to what it may be, on demand and across the project's files."""
 
 import ast
-from functools import cache
+import copy
+from collections.abc import Callable
+from functools import cache, cached_property
 
 from unilab_migrate.analysis.python import calls
 from unilab_migrate.analysis.python import values as v
@@ -24,8 +26,10 @@ from unilab_migrate.syntax.python import PythonFragment, python_in
 
 
 class Tracer:
-    def __init__(self, project: Project, modules: Modules, model: Model) -> None:
-        self.model, model.tracer = model, self
+    def __init__(
+        self, project: Project, modules: Modules, model: Model, trusts_annotations: bool = True
+    ) -> None:
+        self.model, model.tracer, self.trusts_annotations = model, self, trusts_annotations
         self.project, self._modules = project, modules
         self.variables = Variables(self)
         self.classes = Classes(self)
@@ -38,6 +42,25 @@ class Tracer:
 
     def value(self, code: PythonFragment, node: ast.expr) -> Value:
         return self.once(node, lambda: self._narrowed(code, node))
+
+    @cached_property
+    def doubting(self) -> "Tracer":
+        """Also traces what an annotated place is given, as Python does not enforce annotations.
+
+        It costs more, so it is asked only where an annotation would decide. Its budget is its own.
+        """
+        if not self.trusts_annotations:
+            return self
+        return Tracer(self.project, self._modules, copy.copy(self.model), trusts_annotations=False)
+
+    def undeclared(self, code: PythonFragment, node: ast.expr) -> Value:
+        """What else an expression is seen to be given, where annotations say otherwise."""
+        found = self.doubting.value(code, node) - self.value(code, node)
+        return frozenset(e for e in found if isinstance(e, (v.Instance, v.Other, v.Modelled)))
+
+    def as_declared(self, declared: Value, given: Callable[[], Value]) -> Value:
+        """What a place with an informative annotation holds."""
+        return declared if self.trusts_annotations else declared | (given() or UNKNOWN)
 
     def either(self, code: PythonFragment, nodes: list[ast.expr]) -> Value:
         return v.union(self.value(code, node) for node in nodes)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import cache, cached_property
 from typing import TYPE_CHECKING
 
@@ -14,11 +14,10 @@ from unilab_migrate.analysis.python.calls import FROM_DICT, is_class
 from unilab_migrate.analysis.python.member_uses import Use
 from unilab_migrate.analysis.python.records import Fields
 from unilab_migrate.analysis.python.structure import takes
-from unilab_migrate.analysis.python.tracer import Tracer
 from unilab_migrate.analysis.python.values import UNKNOWN, Value
-from unilab_migrate.engine.copies import Vendored
 from unilab_migrate.engine.findings import untraced
 from unilab_migrate.migrations.group_id import hints
+from unilab_migrate.migrations.group_id.libraries import Libraries
 from unilab_migrate.migrations.group_id.model import Sample, samples_in
 from unilab_migrate.migrations.group_id.spelling import SAMPLE_ATTRIBUTES, Spelling
 from unilab_migrate.operations.proposals import Proposal, question
@@ -33,12 +32,12 @@ _ALIAS_HOOKS = ("__getattr__", "__getattribute__", "__setattr__")
 
 
 class SampleField(RenameMember):
-    def __init__(self, tracer: Tracer, old: Spelling, new: Spelling, vendored: Vendored) -> None:
+    def __init__(self, libraries: Libraries, old: Spelling, new: Spelling) -> None:
         advice = f"{untraced(old.field)}: if it is a Sample's field, write {new.field}."
-        super().__init__(tracer, old.field, new.field, advice)
-        self._vendored = vendored
+        super().__init__(libraries.tracer, old.field, new.field, advice)
+        self._libraries = libraries
         self._is_sample_dict = cache(
-            lambda code, holder: hints.is_sample_dict(tracer, code, holder)
+            lambda code, holder: hints.is_sample_dict(self.tracer, code, holder)
         )
         self._may_be_site = re.compile(
             rf"""\.[\s\\]*{self.old}\b|["']{self.old}["']|\b{self.old}\s*[:=]|def +{self.old}\b"""
@@ -50,8 +49,8 @@ class SampleField(RenameMember):
         classes, found = self.tracer.classes, []
         declaration = re.compile(rf"(?m)^[ \t]+(self\.)?{self.old} *(:|= )".encode())
         for file in self.tracer.project.containing(self.old):
-            is_ours = file.kind == "python" and file.editable and not self._vendored.folder_of(file)
-            is_candidate = is_ours and declaration.search(file.data)
+            is_ours = file.editable and not self._libraries.vendored.folder_of(file)
+            is_candidate = file.kind == "python" and is_ours and declaration.search(file.data)
             for code in python_in(file) if is_candidate else ():
                 nodes = (node for node in code.near(self.old) if isinstance(node, ast.ClassDef))
                 for cls in (v.Definition(code, node) for node in nodes):
@@ -106,7 +105,19 @@ class SampleField(RenameMember):
         is_unsure = v.UNTRACED in value or any(each.by_name for each in samples_in(value))
         if is_unsure and (rival := self._rival_used_alike(use.code, use.subject)):
             return value - UNKNOWN | v.one(v.Instance(rival))
-        return value
+        if v.UNTRACED in value or not self._libraries.in_use:
+            return value
+        return value.union(self._despite_annotations(use.code, use.subject, value))
+
+    def _despite_annotations(
+        self, code: PythonFragment, owner: ast.expr, declared: Value
+    ) -> Iterable[object]:
+        """A Sample that is passed for another class, or a rival that is passed for a Sample."""
+        if not samples_in(declared):
+            return (e for e in samples_in(self.tracer.undeclared(code, owner)) if not e.by_name)
+        given = self.tracer.undeclared(code, owner) if self.rivals else v.NOTHING
+        objects = (each for each in given if isinstance(each, v.Instance))
+        return (e for e in objects if {*self.rivals} & {*self.tracer.classes.lineage(e.of)})
 
     def _as_object(self, each: object) -> Value:
         """A class has its instances' fields. Of an imported name, only a module is known."""

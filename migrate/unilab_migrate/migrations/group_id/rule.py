@@ -51,7 +51,7 @@ class GroupId(Rule):
         self.sites: list[Proposal] = []
         self._libraries = Libraries(project, self.old, self.new)
         tracer, old, new = self._libraries.tracer, self.old, self.new
-        self._fields = SampleField(tracer, old, new, self._libraries.vendored)
+        self._fields = SampleField(self._libraries, old, new)
         self._ids = IdsKey(tracer, old, new)
         self._sums = RenameKey(tracer, old.sums_key, new.sums_key)
         self._functions: list[RenameKeyword | RenameFunction | RemoveKeyword] = [

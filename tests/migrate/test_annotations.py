@@ -1,0 +1,97 @@
+"""An annotation is believed, unless the project is seen to give the place something else."""
+
+import pytest
+
+from tests.migrate.support import migrate
+
+RULES = """
+name = "shapes-2"
+rename_member = [{ class = "shapes.Box", old = "size", new = "extent" }]
+rename_keyword = [{ function = "shapes.Box.draw", old = "colour", new = "paint" }]
+removed = [{ name = "shapes.Box.melt" }]
+"""
+SHAPES = "from shapes import Box\nfrom torch.nn import Module\n"
+SAMPLES = "from slime.utils.types import Sample as Box\n"
+BAG = """class Bag:
+    size: int
+    rollout_id: int
+    def draw(self, colour): ...
+    def melt(self): ...
+"""
+#: By use: the rule, its imports, and the use once it is migrated.
+USES = {
+    ".size": ("shapes-2", SHAPES, ".extent"),
+    ".draw(colour=1)": ("shapes-2", SHAPES, ".draw(paint=1)"),
+    ".melt()": ("shapes-2", SHAPES, None),
+    ".rollout_id": ("group-id", SAMPLES, ".group_id"),
+}
+#: In each, a place that is annotated with DECLARED gets a GIVEN, and the last line uses it.
+PLACES = {
+    "a parameter": "def main(): use(GIVEN())\ndef use(x: DECLARED): xUSE",
+    "one passed on": "def main(): on(GIVEN())\ndef on(y: DECLARED): use(y)\n"
+    "def use(x: DECLARED): xUSE",
+    "a list": "def main(): use([GIVEN()])\ndef use(xs: list[DECLARED]): xs[0]USE",
+    "a variable": "x: DECLARED = GIVEN()\nxUSE",
+    "one declared first": "x: DECLARED\nx = GIVEN()\nxUSE",
+    "a result": "def new() -> DECLARED: return GIVEN()\nnew()USE",
+    "a field": "class Shelf:\n    x: DECLARED\n    def fill(self): self.x = GIVEN()\nShelf().xUSE",
+}
+
+
+def program(place, use, declared, given):
+    text = PLACES[place].replace("DECLARED", declared).replace("GIVEN", given)
+    return USES[use][1] + BAG + text.replace("USE", use)
+
+
+def run(tmp_path, use, text):
+    """Returns the text afterwards, and the lines that are reported."""
+    (tmp_path / "shapes.toml").write_text(RULES)
+    options = "--rules", tmp_path / "shapes.toml", "--assume", "slime==0.3.0"
+    outcome = migrate(tmp_path / "project", {"a.py": text}, "--select", USES[use][0], *options)
+    return outcome.files["a.py"], [f["line"] for f in outcome.findings if f["kind"] == "manual"]
+
+
+@pytest.mark.parametrize("use", USES)
+@pytest.mark.parametrize("place", PLACES)
+@pytest.mark.parametrize(("declared", "given"), [("Bag", "Box"), ("Box", "Bag")])
+def test_an_annotation_that_is_contradicted_is_reported(declared, given, place, use, tmp_path):
+    text = program(place, use, declared, given)
+
+    assert run(tmp_path, use, text) == (text, [len(text.splitlines())])
+
+
+@pytest.mark.parametrize("place", PLACES)
+def test_a_member_behind_a_supertype_is_reported(place, tmp_path):
+    text = program(place, ".size", "Module", "Box")
+
+    assert run(tmp_path, ".size", text) == (text, [len(text.splitlines())])
+
+
+@pytest.mark.parametrize("use", [use for use in USES if USES[use][2]])
+@pytest.mark.parametrize(
+    ("declared", "given", "is_edited"),
+    [("Box", "Box", True), ("Box", "load", True), ("Bag", "Bag", False), ("Bag", "load", False)],
+)
+def test_any_other_annotation_decides(declared, given, is_edited, use, tmp_path):
+    text = program("a parameter", use, declared, given)
+    expected = text.replace(use, USES[use][2]) if is_edited else text
+
+    assert run(tmp_path, use, text) == (expected, [])
+
+
+@pytest.mark.parametrize("use", [".draw(colour=1)", ".melt()"])
+@pytest.mark.parametrize("other", ["Bag", "Crate"])
+def test_one_class_with_its_own_method_does_not_hide_the_librarys(other, use, tmp_path):
+    crate = "class Crate(Box):\n    def draw(self, colour): ...\n    def melt(self): ...\n"
+    text = f"{SHAPES}{BAG}{crate}(Box() if flag else {other}()){use}"
+
+    after, lines = run(tmp_path, use, text)
+
+    assert after == text
+    assert len(text.splitlines()) in lines
+
+
+def test_a_call_is_reported_once_its_override_has_the_new_parameter(tmp_path):
+    text = f"{SHAPES}class Crate(Box):\n    def draw(self, paint): ...\nCrate().draw(colour=1)"
+
+    assert run(tmp_path, ".size", text) == (text, [5])
