@@ -2,6 +2,7 @@
 
 import ast
 import re
+from collections import defaultdict
 from functools import cache
 
 from unilab_migrate.analysis.python.importers import words_of
@@ -25,6 +26,8 @@ class Reach:
         self.factories: set[str] = set()
         #: For each alias, subclass or factory, the names that it is made from.
         self._made_from: dict[str, set[str]] = {}
+        #: The names that each file has been searched for. It is met again with each new one.
+        self._spread_in: dict[PythonFragment, set[str]] = defaultdict(set)
 
     def follow(self, visited: list[PythonFragment]) -> dict[PythonFragment, set[str]]:
         """The code that can see those origins, each with the names that may stand for one."""
@@ -69,8 +72,8 @@ class Reach:
     def _spread(self, code: PythonFragment, reached: dict[PythonFragment, set[str]]) -> set[str]:
         """Add a file's aliases and subclasses to its names. Returns the importable ones."""
         names = reached[code]
-        exported = set(names) if "import *" in code.text else set()
-        pending = sorted(names)
+        pending = sorted(names - self._spread_in[code])
+        exported = set(pending) if "import *" in code.text else set()
         for name in pending:
             tables = (self._givers(code, piece) for piece in code.pieces_naming(name))
             for node, new, is_importable in (g for table in tables for g in table.get(name, ())):
@@ -88,6 +91,7 @@ class Reach:
                 if new not in names:
                     names.add(new)
                     pending.append(new)
+        self._spread_in[code].update(pending)
         return exported
 
 
