@@ -9,6 +9,7 @@ name = "shapes-2"
 move = [{ old = "shapes.flat.area", new = "shapes.maths.area" }]
 removed = [
     { name = "shapes.blob" },
+    { name = "shapes.flat.Star" },
     { name = "shapes.Box.melt" },
     { name = "shapes.Box", keyword = "hollow" },
     { name = "shapes.Box.draw", keyword = "axes" },
@@ -36,6 +37,17 @@ BROKEN = {
     "one of two modules": [
         "try:\n    import shapes as s\nexcept ImportError:\n    import forms as s\ns.blob()"
     ],
+    "one of two of the library's modules": [
+        "if a:\n    import shapes.flat as s\nelse:\n    import shapes as s\ns.area()"
+    ],
+    "a loaded module": ["import sys\nsys.modules['shapes.flat'].area()"],
+    "one that may be loaded": ["import sys\nflat = sys.modules.get('shapes.flat')\nflat.area()"],
+    "a string on a variable": ["import shapes\nlibrary = shapes\ngetattr(library, 'blob')"],
+    "a name in a variable": ["import shapes\nfor n in ('blob', 'line'): getattr(shapes, n)"],
+    "a name from another file": [
+        "SETTINGS = {'kind': 'Star'}",
+        "from shapes import flat\ndef pick(name): return getattr(flat, name)",
+    ],
     "a star import's importer": ["from shapes.flat import *", "from lib import area"],
     "two star imports": ["from shapes.flat import *", "from lib import *\narea()"],
 }
@@ -45,6 +57,9 @@ STILL_WORKS = {
         "from shapes import flat\narea = flat.area",
         "import lib\nfrom lib import area\nlib.area()",
     ],
+    "a lookup of names that stay": ["import shapes\nblob = 'line'\ngetattr(shapes, blob)"],
+    "a plain word in another file": ["LABEL = 'blob'", "import shapes\ngetattr(shapes, name)"],
+    "a lookup in another module": ["import shapes, forms\nname = 'blob'\ngetattr(forms, name)"],
     "namesakes": [
         "import shapes",
         "import forms\nforms.blob(), forms.Box(hollow=1).melt(), x.area",
@@ -67,6 +82,21 @@ def test_a_line_that_breaks_is_reported(name, tmp_path):
 @pytest.mark.parametrize("name", STILL_WORKS)
 def test_a_line_that_still_works_is_not(name, tmp_path):
     assert run(tmp_path, STILL_WORKS[name]) == []
+
+
+def test_a_lookup_is_told_which_config_has_the_old_name(tmp_path):
+    (tmp_path / "shapes.toml").write_text(RULES)
+    files = {
+        "a.py": "from shapes import flat\ngetattr(flat, cfg.kind)\n",
+        "README.md": "A Star has points.\n",
+        "run.yaml": "kind: Star\n",
+    }
+
+    outcome = migrate(tmp_path / "project", files, "--rules", tmp_path / "shapes.toml")
+
+    (message,) = outcome.messages("manual")
+    assert "shapes.flat.Star" in message
+    assert "run.yaml" in message
 
 
 @pytest.mark.parametrize("line", ["import os, forms", "if x: import forms", "x = 1; import forms"])

@@ -7,17 +7,9 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 
 from unilab_migrate.analysis.python.importers import words_of
-from unilab_migrate.dotted import (
-    is_class_name,
-    is_file_name,
-    is_within,
-    leaf,
-    parent,
-    prefixes_of,
-    root,
-)
+from unilab_migrate.dotted import is_class_name, is_within, leaf, parent, prefixes_of, root
 from unilab_migrate.operations.migration import Migration
-from unilab_migrate.operations.move import paths
+from unilab_migrate.operations.move.stray_paths import StrayPaths
 from unilab_migrate.operations.rule import MigrationRule
 from unilab_migrate.operations.rule_table import RuleTable
 
@@ -51,6 +43,7 @@ class DeclaredMigration(Migration):
             path if path in names.homes else parent(path)
             for path in (*names.derived["renamed"], *renamed)
         }
+        self._moved_words = set(map(leaf, names.moves))
         self._origins_named: dict[str, list[str]] = {}
         for origin in (origin for origin in names.homes if origin not in self.always_checked):
             self._origins_named.setdefault(leaf(origin), []).append(origin)
@@ -68,6 +61,9 @@ class DeclaredMigration(Migration):
             for origin in self._origins_named.get(leaf(new), ())
             if is_within(origin, parent(new))
         ], False
+
+    def may_move(self, code: Fragment) -> bool:
+        return not self._moved_words.isdisjoint(words_of(code.text))
 
     def is_certain(self, fragment: Fragment, start: int, path: str) -> bool:
         """A package's name, such as `gym`, also starts the names of settings and metrics."""
@@ -142,12 +138,7 @@ class Declared(MigrationRule):
             from unilab_migrate.operations.members import Members
 
             self._check_members(Members(migration))
-        if migration.holders:
-            from unilab_migrate.operations.move.indirect import report_indirect_uses
-
-            olds = (old for old in migration.names.moves if parent(old) in migration.holders)
-            report_indirect_uses(migration, set(map(leaf, olds)))
-        self._report_untraced()
+        StrayPaths(migration, migration.names).report(self._visited)
         self._report_own_modules()
         if self._renamed:
             from unilab_migrate.operations.receivers import Receivers
@@ -170,19 +161,3 @@ class Declared(MigrationRule):
                 message = f"{old} is now {moves[old]}, and the codemod moves no files: move it."
                 with self.guarding(file):
                     self.manual(file.root, 0, message)
-
-    def _report_untraced(self) -> None:
-        """Report each old path that is left outside prose, on a line that has no finding yet."""
-        told = {(finding.path, finding.line) for finding in self.findings}
-        names, stems = self._migration.names, self._migration.stems
-        for fragment in self._visited:
-            if fragment.in_docs or fragment.language in ("notebook", "cell", "lock"):
-                continue
-            for hit in paths.paths_in(self._migration, fragment.text):
-                old, start = names.match(hit[0].replace(":", ".")) or "", hit.start()
-                if "." not in old or is_file_name(hit[0]):
-                    continue
-                place = fragment.file.path, fragment.position(start)[0]
-                if place not in told and paths.live_text(fragment, *stems)(start):
-                    told.add(place)
-                    self.manual(fragment, start, paths.untraced_advice(self._migration, hit[0]))

@@ -11,7 +11,7 @@ from unilab_migrate.analysis.python.values import Definition
 from unilab_migrate.dotted import leaf, parent
 from unilab_migrate.operations.keywords import Calls
 from unilab_migrate.operations.migration import Migration
-from unilab_migrate.operations.proposals import Proposal, see_files, see_lines
+from unilab_migrate.operations.proposals import Proposal, as_one
 from unilab_migrate.operations.reach import Reach
 from unilab_migrate.operations.receivers import Lineage, Receivers
 from unilab_migrate.operations.table_rename import TableRename
@@ -31,8 +31,8 @@ class Members:
         #: The renamed methods whose old names are too particular to be anything else.
         self.hooks: dict[str, str] = {}
         self._renamed: dict[str, str] = {}
-        #: By old name and fragment, the uses whose object could not be traced.
-        self._untraced: dict[str, dict[Fragment, list[Proposal]]] = {}
+        #: The uses whose object could not be traced.
+        self._untraced: list[Proposal] = []
 
     def check(self, visited: list[PythonFragment]) -> None:
         fragments = self._reach.follow(visited)
@@ -96,8 +96,8 @@ class Members:
                 return
         if word in self._renamed:
             self._apply(filter(None, [operation.site(code, node)]), word)
-        use = operation.uses.at(code, node) if owner or not isinstance(node, ast.Name) else None
-        if use and use.kind == "member":
+        is_variable = isinstance(node, ast.Name) and not owner
+        if not is_variable and (use := operation.uses.member_at(code, node)):
             self._check_member(code, node, word, self._receivers.of_use(use))
 
     def _apply(self, sites: Iterable[Proposal], word: str) -> None:
@@ -107,19 +107,17 @@ class Members:
             elif word in self.hooks or site.message != self._operation(word).untraced:
                 self._migration.rule.manual(site.code, site.offset, site.message)
             elif not site.code.skipped(site.offset):
-                self._untraced.setdefault(word, {}).setdefault(site.code, []).append(site)
+                self._untraced.append(site)
 
     def _report_untraced(self, reached: Mapping[Any, set[str]]) -> None:
         """One finding for each file that sees the library, and one for all the others."""
-        for places in self._untraced.values():
-            unnamed = (code for code in places if not reached.get(code))
-            packages = self._migration.outside
-            others = [code for code in unnamed if words_of(code.text).isdisjoint(packages)]
-            for code in (code for code in places if code not in others[1:]):
-                first, more = min(places[code], key=lambda s: s.offset), see_lines(places[code])
-                if code in others:
-                    more += see_files([other.file for other in others[1:]])
-                self._migration.rule.manual(code, first.offset, first.message + more)
+        groups: dict[tuple[str, Fragment | None], list[Proposal]] = {}
+        for site in self._untraced:
+            code, packages = site.code, self._migration.outside
+            sees_library = reached.get(code) or not words_of(code.text).isdisjoint(packages)
+            groups.setdefault((site.message, code if sees_library else None), []).append(site)
+        for site in map(as_one, groups.values()):
+            self._migration.rule.manual(site.code, site.offset, site.message)
 
     def _check_possibly_gone(
         self, code: PythonFragment, owner: ast.ClassDef, word: str, start: int

@@ -103,6 +103,10 @@ class Migration:
         """Whether the file belongs to a copy of the library, which is left alone."""
         return False
 
+    def may_move(self, code: Fragment) -> bool:
+        """Whether its imports are worth following. Most of a library's users need no move."""
+        return True
+
     def is_certain(self, fragment: Fragment, start: int, path: str) -> bool:
         """Whether a text that is spelled like an old path is one, and no setting or label."""
         return True

@@ -8,7 +8,6 @@ from unilab_migrate.analysis.python.member_uses import offset_of
 from unilab_migrate.syntax.excerpt import Edit
 from unilab_migrate.syntax.fragment import Fragment
 from unilab_migrate.syntax.python import PythonFragment
-from unilab_migrate.syntax.source import SourceFile
 
 
 class Proposal(NamedTuple):
@@ -43,12 +42,11 @@ def question(
     return Proposal(code, offset_of(code, node, name), message, tuple(owners))
 
 
-def see_lines(sites: Iterable[Proposal]) -> str:
-    """The end of a finding that stands for several sites in one file."""
-    lines = sorted({site.code.position(site.offset)[0] for site in sites})
-    return f" See lines {', '.join(map(str, lines))}." if len(lines) > 1 else ""
-
-
-def see_files(files: Sequence[SourceFile]) -> str:
-    """The end of a finding that stands for other files as well."""
-    return f" It occurs in {', '.join(file.name for file in files)} too." if files else ""
+def as_one(sites: Sequence[Proposal]) -> Proposal:
+    """The first file's first site, made to stand for its other lines and for the other files."""
+    file, *others = dict.fromkeys(site.code.file for site in sites)
+    here = {site.code.position(site.offset): site for site in sites if site.code.file is file}
+    first, lines = here[min(here)], sorted({line for line, _ in here})
+    more = f" See lines {', '.join(map(str, lines))}." if len(lines) > 1 else ""
+    more += f" It occurs in {', '.join(other.name for other in others)} too." if others else ""
+    return first._replace(message=f"{first.message.rstrip('.')}.{more}")

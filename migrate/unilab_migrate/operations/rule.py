@@ -64,7 +64,7 @@ class MigrationRule(Rule):
 
     def visit_python(self, code: PythonFragment) -> None:
         self._python.append(code)
-        followed = move_imports(self._migration, code)
+        followed = move_imports(self._migration, code) if self._migration.may_move(code) else set()
         listed = self._collect(code) if code.file.may_list_requirements() else Spans([])
         for program in self._strings(self._migration, code, followed, listed).move():
             self.visit_python(program)

@@ -16,7 +16,7 @@ from unilab_migrate.dotted import is_class_name, is_distinctive, leaf, parent
 from unilab_migrate.engine.findings import untraced
 from unilab_migrate.operations.keywords import edited_keywords
 from unilab_migrate.operations.migration import Migration
-from unilab_migrate.operations.proposals import Proposal, see_files, see_lines
+from unilab_migrate.operations.proposals import Proposal, as_one
 from unilab_migrate.operations.receivers import Receivers
 from unilab_migrate.syntax.fragment import Fragment
 from unilab_migrate.syntax.nodes import bound_name, called_name, last_name, through_partial
@@ -39,6 +39,11 @@ class _Renaming(NamedTuple):
     def dashed(self) -> str:
         return self.old.replace("_", "-")
 
+    @property
+    def message(self) -> str:
+        advice = f"write {self.new}" if self.new else "stop passing it"
+        return f"{untraced(self.old)}: if it reaches {self.owner}, {advice}."
+
 
 class StrayNames:
     """Run it last, as it passes over the places that have a finding already."""
@@ -56,13 +61,13 @@ class StrayNames:
         for renaming in self._renamings():
             by_name.setdefault(renaming.old, []).append(renaming)
         for old, renamings in by_name.items():
-            places: dict[SourceFile, list[Proposal]] = {}
+            sites: list[Proposal] = []
             for file in self._files_holding(renamings[0]):
                 with self._migration.rule.guarding(file):
-                    if sites := list(self._sites(file, renamings, old in settings)):
-                        places[file] = sites
-            if places:
-                self._report(renamings[0], places)
+                    sites += self._sites(file, renamings, old in settings)
+            if sites:
+                site = as_one(sites)
+                self._migration.rule.manual(site.code, site.offset, site.message)
 
     def _renamings(self) -> Iterator[_Renaming]:
         derived = self._migration.names.derived
@@ -82,14 +87,6 @@ class StrayNames:
             files = [file for file in files if file.kind in ("python", "notebook")]
         return [file for file in files if file.editable]
 
-    def _report(self, renaming: _Renaming, places: dict[SourceFile, list[Proposal]]) -> None:
-        here, *others = places
-        first = min(places[here], key=lambda site: site.code.position(site.offset))
-        advice = f"write {renaming.new}" if renaming.new else "stop passing it"
-        message = f"{untraced(renaming.old)}: if it reaches {renaming.owner}, {advice}."
-        more = see_lines(places[here]) + see_files(others)
-        self._migration.rule.manual(first.code, first.offset, message + more)
-
     def _sites(
         self, file: SourceFile, renamings: list[_Renaming], is_setting: bool
     ) -> Iterator[Proposal]:
@@ -103,7 +100,7 @@ class StrayNames:
                 is_told = (file.path, line) in self._asked
                 is_edited = (file.path, line, column) in self._edited
                 if not (is_told or is_edited or fragment.skipped(offset)):
-                    yield Proposal(fragment, offset, "")
+                    yield Proposal(fragment, offset, renamings[0].message)
 
     def _in_text(self, fragment: Fragment, renaming: _Renaming) -> Iterator[int]:
         """As a flag or a config's key. A name of one word is too common there."""

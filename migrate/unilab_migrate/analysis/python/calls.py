@@ -154,7 +154,7 @@ def _library_result(
             return declared if is_informative(declared) else argument(1)
         case "builtins.getattr" if len(call.args) > 1 and (field := text_of(call.args[1])):
             return tracer.model.by_name(field, tracer.attribute(argument(0), field)) | argument(2)
-        case "importlib.import_module" | "pytest.importorskip" if call.args:
+        case "importlib.import_module" | "pytest.importorskip" | "sys.modules.get" if call.args:
             module = text_of(call.args[0]) or "."
             return UNKNOWN if module.startswith(".") else v.one(v.Imported(module, code))
         case "builtins.super":

@@ -33,6 +33,7 @@ _OF_FIELDS = words("validator field_validator field_serializer")
 _MODEL_METHODS = words("model_copy model_dump model_dump_json")
 _OLD_MODEL_METHODS = words("copy dict json")
 _FIELD_KEYWORDS = words("update include exclude")
+_COPIERS = words("_replace __replace__ model_construct")
 Kind = Literal["member", "argument", "template", "keyword", "item", "beside"]
 
 
@@ -93,6 +94,15 @@ class MemberUses:
             scope = code.scopes.owner_of(node)
             return self._in_class(code, node, scope.node) if scope else None
         return None
+
+    def member_at(self, code: PythonFragment, node: ast.AST) -> Use | None:
+        """The same for the kind "member" alone, which spares tracing most methods' keywords."""
+        callee = getattr(code.parent_of(node), "func", None)
+        is_of_method = isinstance(node, ast.keyword) and isinstance(callee, ast.Attribute)
+        if is_of_method and last_name(callee) not in (*_COPIERS, "replace", "evolve", "partial"):
+            return None
+        use = self.at(code, node)
+        return use if use and use.kind == "member" else None
 
     def elsewhere(self, code: PythonFragment, node: ast.AST) -> Iterator[Use]:
         """The uses that a string, a dict's key or a keyword reaches by being passed on."""
@@ -157,7 +167,7 @@ class MemberUses:
             return self._as_fields(code, node, call) or self._on("item", code, node, call)
         made = constructed(self.tracer, code, callee)
         match callee:
-            case ast.Attribute(attr="_replace" | "__replace__" | "model_construct"):
+            case ast.Attribute() if callee.attr in _COPIERS:
                 return self._on("member", code, node, callee.value)
             case ast.Attribute(attr="__init__"):
                 made = self._value(code, callee.value) | constructed(

@@ -165,6 +165,8 @@ class Tracer:
         if whole and all(map(_is_type, whole)):
             return v.one(v.TypeAlias(code, node))
         place = node.slice.value if isinstance(node.slice, ast.Constant) else None
+        if isinstance(place, str) and self.paths(code, node.value) == ["sys.modules"]:
+            return v.one(v.Imported(place, code))
         if isinstance(place, str):
             # Unless annotated, a dict with named keys is a record, whose entries may all differ.
             keys = [each.keys if isinstance(each, v.Table) else None for each in whole]

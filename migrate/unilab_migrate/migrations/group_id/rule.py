@@ -26,7 +26,7 @@ from unilab_migrate.migrations.group_id.spelling import (
     TELLING_FIELDS,
 )
 from unilab_migrate.operations.namesakes import RemoveKeyword, RenameFunction, RenameKeyword
-from unilab_migrate.operations.proposals import Proposal, see_lines
+from unilab_migrate.operations.proposals import Proposal, as_one
 from unilab_migrate.operations.rename_key import RenameKey
 from unilab_migrate.syntax.fragment import Damage, Fragment
 from unilab_migrate.syntax.python import PythonFragment, python_in
@@ -181,10 +181,7 @@ class GroupId(Rule):
         return found
 
     def _ask(self, same: list[Proposal]) -> None:
-        if len(same) > MOST_REPEATS:
-            lines = see_lines(same)
-            same = [same[0]._replace(message=f"{same[0].message.rstrip('.')}.{lines}")]
-        for site in same:
+        for site in [as_one(same)] if len(same) > MOST_REPEATS else same:
             (self.note if site.is_note else self.manual)(site.code, site.offset, site.message)
 
 

@@ -1,0 +1,125 @@
+"""Reports the old paths that are still in use once everything that can be followed has moved."""
+
+import ast
+import re
+from collections.abc import Iterator
+from functools import cache
+
+from unilab_migrate.analysis.python import values as v
+from unilab_migrate.analysis.python.accesses import as_access
+from unilab_migrate.analysis.python.importers import words_of
+from unilab_migrate.dotted import is_file_name, leaf, parent, root
+from unilab_migrate.operations.migration import Migration
+from unilab_migrate.operations.move.imports import imported_paths
+from unilab_migrate.operations.move.paths import live_text, paths_in, untraced_advice
+from unilab_migrate.operations.rule_table import RuleTable
+from unilab_migrate.syntax.fragment import Fragment
+from unilab_migrate.syntax.kinds import DOCS
+from unilab_migrate.syntax.nodes import assigned_value, attribute_chain
+from unilab_migrate.syntax.python import PythonFragment, python_in
+from unilab_migrate.syntax.source import SourceFile
+
+_COMPUTED_LOOKUP = re.compile(rb"""attr\(\s*(?!self\b)[^,]+,\s*[^\s"']""")
+
+
+class StrayPaths:
+    def __init__(self, migration: Migration, table: RuleTable) -> None:
+        self._migration, self._table, self._rule = migration, table, migration.rule
+        self._names = {leaf(old) for old in table.moves if parent(old) in migration.holders}
+        self._holder_of = cache(self._find_holder)
+
+    def report(self, visited: list[Fragment]) -> None:
+        for file in self._rule.project.files if self._names else ():
+            if file.editable and file.kind in ("python", "notebook"):
+                with self._rule.guarding(file):
+                    self._report_taken(file)
+                    self._report_lookups(file)
+        self._report_text(visited)
+
+    def _report_text(self, visited: list[Fragment]) -> None:
+        """Each old path that is left outside prose, on a line that has no finding yet."""
+        migration, told = self._migration, {(f.path, f.line) for f in self._rule.findings}
+        for fragment in visited:
+            if fragment.in_docs or fragment.language in ("notebook", "cell", "lock"):
+                continue
+            for hit in paths_in(migration, fragment.text):
+                old, start = self._table.match(hit[0].replace(":", ".")) or "", hit.start()
+                if "." not in old or is_file_name(hit[0]):
+                    continue
+                place = fragment.file.path, fragment.position(start)[0]
+                if place not in told and live_text(fragment, *migration.stems)(start):
+                    told.add(place)
+                    self._rule.manual(fragment, start, untraced_advice(migration, hit[0]))
+
+    def _report_taken(self, file: SourceFile) -> None:
+        """Names taken from a module that stays: through a variable, a file or a star import."""
+        for name in sorted(self._names & words_of(file.data)):
+            for code in python_in(file):
+                for node in list(code.near(name)):
+                    for path in self._taken_at(code, node, name):
+                        if parent(path) in self._migration.holders and self._table.find(path):
+                            advice = untraced_advice(self._migration, path)
+                            self._rule.manual(code, code.span(node)[0], advice)
+
+    def _taken_at(self, code: PythonFragment, node: ast.AST, name: str) -> Iterator[str]:
+        tracer, access, value = self._migration.tracer, as_access(node), v.NOTHING
+        if access and access.name == name and not access.is_item:
+            if not self._is_followed(code, access.owner):
+                yield from (f"{module}.{name}" for module in tracer.paths(code, access.owner))
+                value = tracer.value(code, access.node)
+        elif isinstance(node, ast.alias) and node.name == name:
+            value = tracer.variables.bound(code, node)
+        elif isinstance(node, ast.Name) and node.id == name and "import *" in code.text:
+            value = v.NOTHING if code.scopes.bindings(node) else tracer.value(code, node)
+        imported = (each for each in value if isinstance(each, v.Imported))
+        yield from (each.dotted for each in imported if _is_passed_on_by_star(each, name, code))
+
+    def _is_followed(self, code: PythonFragment, owner: ast.expr) -> bool:
+        """Whether it starts at a variable that holds one import of the library, or else None."""
+        variable, _ = attribute_chain(owner)
+        held = set()
+        for binding in code.scopes.bindings(variable) if isinstance(variable, ast.Name) else ():
+            statement = code.parent_of(binding) or binding
+            paths = dict(imported_paths(statement))
+            if isinstance(binding, ast.alias) and binding in paths:
+                is_package = isinstance(statement, ast.Import) and not binding.asname
+                held.add(root(paths[binding]) if is_package else paths[binding])
+            elif getattr(assigned_value(code, binding), "value", binding) is not None:
+                return False
+        return len(held) == 1 and root(held.pop()) in self._migration.stems
+
+    def _report_lookups(self, file: SourceFile) -> None:
+        """`getattr(module, name)`, if a string or a config holds a name that the module lost."""
+        sees_library = not words_of(file.data).isdisjoint(self._migration.stems)
+        for code in python_in(file) if sees_library and _COMPUTED_LOOKUP.search(file.data) else ():
+            for access in filter(None, map(as_access, list(code.near("attr(")))):
+                if access.is_item or access.name:
+                    continue
+                modules = self._migration.tracer.paths(code, access.owner)
+                for module in (each for each in modules if each in self._migration.holders):
+                    for name in self._table.defined_in(module):
+                        if source := self._holder_of(name, file):
+                            advice = untraced_advice(self._migration, f"{module}.{name}")
+                            advice += f" This may look it up, as {source.name} has its name."
+                            self._rule.manual(code, code.span(access.node)[0], advice)
+
+    def _find_holder(self, name: str, user: SourceFile) -> SourceFile | None:
+        """A file that has the name as a whole value. A plain word counts only in `user`."""
+        project, files = self._rule.project, [user]
+        if re.search("[A-Z_]", name):
+            files += [*project.containing(name), *project.configs_holding(name)]
+        for file in (file for file in files if file.kind not in (*DOCS, "lock")):
+            is_code = file.kind in ("python", "notebook")
+            value = rf"""["']{name}\\?["']""" if is_code else rf"(?<![\w./-]){name}(?![\w./-])"
+            if re.search(value.encode(), file.data):
+                return file
+        return None
+
+
+def _is_passed_on_by_star(found: v.Imported, name: str, user: PythonFragment) -> bool:
+    """A star import's own file is told where it moves."""
+    home = found.importer
+    if home is user or not isinstance(home, PythonFragment):
+        return False
+    has_star = f"from {parent(found.dotted)} import *" in home.text
+    return has_star and not home.scopes.bound_in(home.scopes.module, name)
