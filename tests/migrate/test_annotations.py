@@ -7,7 +7,10 @@ from tests.migrate.support import migrate
 RULES = """
 name = "shapes-2"
 rename_member = [{ class = "shapes.Box", old = "size", new = "extent" }]
-rename_keyword = [{ function = "shapes.Box.draw", old = "colour", new = "paint" }]
+rename_keyword = [
+    { function = "shapes.Box.draw", old = "colour", new = "paint" },
+    { function = "shapes.Box", old = "tint", new = "hue" },
+]
 removed = [{ name = "shapes.Box.melt" }]
 """
 SHAPES = "from shapes import Box\nfrom torch.nn import Module\n"
@@ -34,6 +37,10 @@ PLACES = {
     "a variable": "x: DECLARED = GIVEN()\nxUSE",
     "one declared first": "x: DECLARED\nx = GIVEN()\nxUSE",
     "a result": "def new() -> DECLARED: return GIVEN()\nnew()USE",
+    "a cast": "from typing import cast\ncast(DECLARED, GIVEN())USE",
+    "a dataclass": "@dataclass\nclass Shelf:\n    n: int\n    x: DECLARED\nShelf(1, GIVEN()).xUSE",
+    "its keyword": "@dataclass\nclass Shelf:\n    x: DECLARED\nShelf(x=GIVEN()).xUSE",
+    "a field set outside": "class Shelf:\n    x: DECLARED\ns = Shelf()\ns.x = GIVEN()\ns.xUSE",
     "a field": "class Shelf:\n    x: DECLARED\n    def fill(self): self.x = GIVEN()\nShelf().xUSE",
 }
 
@@ -89,6 +96,19 @@ def test_one_class_with_its_own_method_does_not_hide_the_librarys(other, use, tm
 
     assert after == text
     assert len(text.splitlines()) in lines
+
+
+@pytest.mark.parametrize(("declared", "given"), [("Bag", "Box"), ("Box", "Bag")])
+def test_a_class_that_contradicts_its_annotation_is_reported(declared, given, tmp_path):
+    text = f"{SHAPES}{BAG}def main(): new({given})\ndef new(kind: type[{declared}]): kind(tint=1)"
+
+    assert run(tmp_path, ".size", text) == (text, [len(text.splitlines())])
+
+
+def test_a_protocol_that_the_class_may_fit_is_reported(tmp_path):
+    text = f"{SHAPES}import typing\nclass Sized(typing.Protocol):\n    size: int"
+
+    assert run(tmp_path, ".size", text) == (text, [5])
 
 
 def test_a_call_is_reported_once_its_override_has_the_new_parameter(tmp_path):

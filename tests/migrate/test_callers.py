@@ -93,6 +93,19 @@ ESCAPES = {
         "lib.py": f"{METHOD}class Base:\n    def on_item(me, x): ...\n"
         "    def run(me): me.on_item(1)\nclass Both(Ruler, Base): ...\n"
     },
+    "a mixin that is joined further down": {
+        "lib.py": f"{NAMESAKE}    def run(me): me.on_item(1)\n"
+        "class Long(Ruler): ...\nclass Both(Long, Scale): ...\n"
+    },
+    "a library's subclass further down": {
+        "lib.py": f"import events\n{METHOD}class Long(Ruler): ...\nclass B(Long, events.Base): ..."
+    },
+    "a cast to another class": {
+        "lib.py": f"import typing\n{NAMESAKE}typing.cast(Scale, load()).on_item(load())\n"
+    },
+    "starred arguments that are annotated with another class": {
+        "lib.py": f"{NAMESAKE}def run(*tools: Scale): tools[0].on_item(load())\n"
+    },
     "a parameter that is annotated with another class": {
         "lib.py": f"{NAMESAKE}def run(tool: Scale): tool.on_item(load())\nrun(Ruler())\n"
     },

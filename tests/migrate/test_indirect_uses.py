@@ -42,6 +42,12 @@ BROKEN = {
     ],
     "a loaded module": ["import sys\nsys.modules['shapes.flat'].area()"],
     "one that may be loaded": ["import sys\nflat = sys.modules.get('shapes.flat')\nflat.area()"],
+    "a package by name": ["__import__('shapes.flat').flat.area()"],
+    "a module's dict": ["from shapes import flat\nflat.__dict__['area']"],
+    "its vars": ["import shapes\nvars(shapes).get('blob')()"],
+    "an annotated module": [
+        "import shapes, types\ndef main(): use(shapes)\ndef use(m: types.ModuleType): m.blob()"
+    ],
     "a string on a variable": ["import shapes\nlibrary = shapes\ngetattr(library, 'blob')"],
     "a name in a variable": ["import shapes\nfor n in ('blob', 'line'): getattr(shapes, n)"],
     "a name from another file": [

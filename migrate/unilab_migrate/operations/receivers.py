@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import NamedTuple, cast
 
 from unilab_migrate.analysis.python import values as v
-from unilab_migrate.analysis.python.calls import callee_value
+from unilab_migrate.analysis.python.calls import callee_value, is_class
 from unilab_migrate.analysis.python.classes import mentions
 from unilab_migrate.analysis.python.importers import words_of
 from unilab_migrate.analysis.python.member_uses import Use
@@ -124,6 +124,8 @@ class Receivers:
         if instance := object_behind(function):
             return self.of_object(code, instance)
         callees = callee_value(self._migration.tracer, code, function) - v.CIRCULAR
+        if callees and all(map(is_class, callees)):  # As `type[Box]` declares.
+            callees |= self._rivals(code, function, self._lineage(_ordered(callees)))
         return self._lineage(_ordered(callees))
 
     def of_object(self, code: PythonFragment, value: ast.expr) -> Lineage:
@@ -135,18 +137,21 @@ class Receivers:
         if owner and (called_name(value) or v.Instance(Definition(code, owner)) in traced):
             return self.of_class(code, owner)
         lineage = self._of_value(code, traced)
-        if lineage.may_be_library and not lineage.origins:
-            return lineage
-        others = self._migration.tracer.undeclared(code, value)
-        rivals = {each for each in others if self._contradicts(lineage, code, each)}
+        rivals = self._rivals(code, value, lineage)
         return self._of_value(code, traced | rivals) if rivals else lineage
 
-    def _contradicts(self, declared: Lineage, code: PythonFragment, given: object) -> bool:
-        """Whether only one of the two is the table's. An unread class may be a subclass."""
-        other = self._of_value(code, v.one(given))
-        if not declared.origins:
-            return bool(other.origins)
-        return bool(other.own) and not (other.may_be_library or other.has_unread_base)
+    def _rivals(self, code: PythonFragment, value: ast.expr, declared: Lineage) -> Value:
+        """What it is given despite an annotation, where only one of the two is the table's."""
+
+        def is_rival(given: object) -> bool:
+            other = self._of_value(code, v.one(given))
+            if not declared.origins:
+                return bool(other.origins)
+            return bool(other.own) and not (other.may_be_library or other.has_unread_base)
+
+        if declared.may_be_library and not declared.origins:  # It counts as untraced already.
+            return v.NOTHING
+        return frozenset(filter(is_rival, self._migration.tracer.undeclared(code, value)))
 
     def after_own_class(self, lineage: Lineage) -> Lineage:
         """What `super()` searches: neither the class itself nor those that descend from it."""
@@ -187,6 +192,8 @@ class Receivers:
                         lineage = lineage._replace(has_unread_base=True)
                 elif isinstance(each, v.Untraced):
                     lineage = lineage._replace(may_be_library=True)
+            if isinstance(first, Definition) and migration.tracer.classes.is_protocol(first):
+                lineage = lineage._replace(may_be_library=True)  # Any class may fit it.
             lineage.alternatives.append(origins)
             if origins:
                 lineage.heirs.append(own)

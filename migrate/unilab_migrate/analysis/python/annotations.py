@@ -25,7 +25,7 @@ COLLECTIONS = words("""
 """)
 MAPPINGS = words("dict defaultdict ordereddict mapping mutablemapping")
 WRAPPERS = words("optional annotated final classvar awaitable future task objectref initvar")
-VAGUE = words("any object self callable type")
+VAGUE = words("any object self callable type moduletype")
 MOCKS = words("SimpleNamespace Mock MagicMock AsyncMock NonCallableMock")
 MAX_ANNOTATION_CHARS = 1000
 

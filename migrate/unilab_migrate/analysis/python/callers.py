@@ -59,6 +59,13 @@ class Callers:
             if call and function in self.tracer.value(code, call.func):
                 yield code, call
 
+    def calls_of_class(self, cls: Definition) -> Iterator[tuple[PythonFragment, ast.Call]]:
+        """Those that spell its name."""
+        for code in self._users(cls) or [cls.code]:
+            for node in _spellings(code, cls.name):
+                if isinstance(call := code.parent_of(node), ast.Call) and call.func is node:
+                    yield code, call
+
     def may_run(self, function: Definition, callees: v.Value) -> bool:
         """Whether a call of these runs the function, as itself or as an override."""
         cls, classes = _class_of(function), self.tracer.classes
@@ -67,7 +74,7 @@ class Callers:
         if cls is None:
             return False
         # A mixin overrides the methods of the classes that it is joined to.
-        bases = {base for each in (cls, *classes.subclasses(cls)) for base in classes.lineage(each)}
+        bases = {base for each in classes.descendants(cls) for base in classes.lineage(each)}
         owners = filter(None, (_class_of(e) for e in callees if isinstance(e, Definition)))
         return any(each in bases or classes.is_protocol(each) for each in owners)
 
@@ -96,7 +103,7 @@ class Callers:
     def _find_object_escape(self, cls: Definition) -> bool:
         """Whether a library has an object of the class: as a subclass of its own, or as given."""
         classes = self.tracer.classes
-        family = [*classes.lineage(cls), *classes.subclasses(cls)]
+        family = dict.fromkeys([*classes.lineage(cls), *classes.descendants(cls)])
         bases = v.union(map(classes.bases, family)) - v.CIRCULAR
         outside = (each for each in bases if not isinstance(each, Definition))
         if any(root(getattr(each, "dotted", "")) not in _PLAIN_BASES for each in outside):
@@ -205,9 +212,7 @@ class Callers:
 
     def _objects_of(self, cls: Definition) -> Iterator[tuple[PythonFragment, ast.AST]]:
         """The calls of a class, and the `self` of its methods."""
-        for code in self._users(cls) or [cls.code]:
-            calls = ((node, code.parent_of(node)) for node in _spellings(code, cls.name))
-            yield from ((code, c) for node, c in calls if c and getattr(c, "func", None) is node)
+        yield from self.calls_of_class(cls)
         selves = (node for node in ast.walk(cls.node) if getattr(node, "id", "") == "self")
         yield from ((cls.code, node) for node in selves)
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+from functools import partial
 from typing import TYPE_CHECKING
 
 from unilab_migrate.analysis.python import values as v
@@ -14,7 +15,7 @@ from unilab_migrate.analysis.python.annotations import (
 )
 from unilab_migrate.analysis.python.structure import object_behind, own_nodes
 from unilab_migrate.analysis.python.values import UNKNOWN, Value
-from unilab_migrate.dotted import leaf
+from unilab_migrate.dotted import leaf, root
 from unilab_migrate.syntax.nodes import enclosing, last_name, text_of
 from unilab_migrate.syntax.python import PythonFragment
 
@@ -151,12 +152,16 @@ def _library_result(
             return v.one(v.Table(UNKNOWN, items))
         case "typing.cast" if len(call.args) == 2:
             declared = annotated(tracer, code, call.args[0])
-            return declared if is_informative(declared) else argument(1)
+            given = partial(argument, 1)
+            return tracer.as_declared(declared, given) if is_informative(declared) else given()
         case "builtins.getattr" if len(call.args) > 1 and (field := text_of(call.args[1])):
             return tracer.model.by_name(field, tracer.attribute(argument(0), field)) | argument(2)
         case "importlib.import_module" | "pytest.importorskip" | "sys.modules.get" if call.args:
             module = text_of(call.args[0]) or "."
             return UNKNOWN if module.startswith(".") else v.one(v.Imported(module, code))
+        case "builtins.__import__" if len(call.args) == 1 and not call.keywords:
+            package = root(text_of(call.args[0]) or "")
+            return v.one(v.Imported(package, code)) if package else UNKNOWN
         case "builtins.super":
             cls = enclosing(code, call, ast.ClassDef)
             return (

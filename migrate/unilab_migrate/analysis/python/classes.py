@@ -65,6 +65,15 @@ class Classes:
         named = (each for file in files for each in self._classes_in(file).get(cls.name, ()))
         return [each for each in named if each != cls and cls in self.bases(each)]
 
+    def descendants(self, cls: Definition) -> list[Definition]:
+        """The class, and the project's classes that derive from it at any depth."""
+        found = {cls: None}
+        pending = [cls]
+        for each in pending:
+            pending += (subclass for subclass in self.subclasses(each) if subclass not in found)
+            found |= dict.fromkeys(self.subclasses(each))
+        return list(found)
+
     @cached_property
     def _deriving(self) -> dict[str, list[SourceFile]]:
         """The files with a class statement, by each word among its bases."""
@@ -129,8 +138,23 @@ class Classes:
             if isinstance(statement := code.parent_of(node), ast.AnnAssign):
                 declared = annotated(self.tracer, code, statement.annotation)
                 if is_informative(declared):
-                    return self.tracer.as_declared(declared, lambda: self._assigned(owner, name))
+                    return self.tracer.as_declared(declared, lambda: self._given(owner, name))
         return self._assigned(owner, name)
+
+    def _given(self, owner: Definition, name: str) -> Value:
+        """What a field is given: in its class, from outside, and as a dataclass's argument."""
+        found = v.union([self._assigned(owner, name), *self._set_from_outside(owner, name)])
+        if self.declarations(owner, "__init__"):
+            return found
+        statements = ast.iter_child_nodes(owner.node)
+        fields = [last_name(each.target) for each in statements if isinstance(each, ast.AnnAssign)]
+        for code, call in self.tracer.callers.calls_of_class(owner):
+            given = dict(
+                zip(fields, call.args if self.lineage(owner) == [owner] else (), strict=False)
+            )
+            given |= {keyword.arg or "": keyword.value for keyword in call.keywords}
+            found |= self.tracer.value(code, given[name]) if name in given else v.NOTHING
+        return found | UNKNOWN
 
     def _assigned(self, owner: Definition, name: str) -> Value:
         code, nodes, variables = owner.code, self.declarations(owner, name), self.tracer.variables

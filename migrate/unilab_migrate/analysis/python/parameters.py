@@ -38,10 +38,11 @@ class Parameters:
         declared = UNKNOWN
         if parameter.annotation:
             declared = annotated(self.tracer, code, parameter.annotation, function)
-        if parameter is function.args.vararg:
-            return v.many(declared)
-        if parameter is function.args.kwarg:
-            return v.one(v.Table(UNKNOWN, declared))
+        if parameter in (function.args.vararg, function.args.kwarg):
+            items = self.tracer.as_declared(declared, lambda: UNKNOWN)
+            return v.one(
+                v.Table(UNKNOWN, items) if parameter is function.args.kwarg else v.Many(items)
+            )
         classes = (each.of for each in v.leaves(declared) if isinstance(each, v.Instance))
         if any(map(self.tracer.classes.is_protocol, classes)):  # Any class may fit it.
             return declared | self._undeclared(code, function, parameter) - UNKNOWN

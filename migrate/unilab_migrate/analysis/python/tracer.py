@@ -56,7 +56,7 @@ class Tracer:
     def undeclared(self, code: PythonFragment, node: ast.expr) -> Value:
         """What else an expression is seen to be given, where annotations say otherwise."""
         found = self.doubting.value(code, node) - self.value(code, node)
-        return frozenset(e for e in found if isinstance(e, (v.Instance, v.Other, v.Modelled)))
+        return frozenset(e for e in found if not isinstance(e, (v.Untraced, *v.CONTAINERS)))
 
     def as_declared(self, declared: Value, given: Callable[[], Value]) -> Value:
         """What a place with an informative annotation holds."""

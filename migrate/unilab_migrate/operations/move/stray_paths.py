@@ -63,7 +63,13 @@ class StrayPaths:
 
     def _taken_at(self, code: PythonFragment, node: ast.AST, name: str) -> Iterator[str]:
         tracer, access, value = self._migration.tracer, as_access(node), v.NOTHING
-        if access and access.name == name and not access.is_item:
+        if access and access.name == name and access.is_item:
+            match access.owner:
+                case ast.Attribute(value=owner, attr="__dict__") | ast.Call(
+                    ast.Name("vars"), [owner]
+                ):
+                    yield from (f"{module}.{name}" for module in tracer.paths(code, owner))
+        elif access and access.name == name:
             if not self._is_followed(code, access.owner):
                 yield from (f"{module}.{name}" for module in tracer.paths(code, access.owner))
                 value = tracer.value(code, access.node)
