@@ -10,6 +10,7 @@ move = [{ old = "shapes.flat.area", new = "shapes.maths.area" }]
 removed = [
     { name = "shapes.blob" },
     { name = "shapes.flat.Star" },
+    { name = "shapes.flat.Wedge" },
     { name = "shapes.Box.melt" },
     { name = "shapes.Box", keyword = "hollow" },
     { name = "shapes.Box.draw", keyword = "axes" },
@@ -90,12 +91,12 @@ def test_a_line_that_still_works_is_not(name, tmp_path):
     assert run(tmp_path, STILL_WORKS[name]) == []
 
 
-def test_a_lookup_is_told_which_config_has_the_old_name(tmp_path):
+def test_a_lookup_gets_one_finding_with_the_old_names_that_configs_have(tmp_path):
     (tmp_path / "shapes.toml").write_text(RULES)
     files = {
         "a.py": "from shapes import flat\ngetattr(flat, cfg.kind)\n",
         "README.md": "A Star has points.\n",
-        "run.yaml": "kind: Star\n",
+        "run.yaml": "kind: Star\nspare: Wedge\n",
     }
 
     outcome = migrate(tmp_path / "project", files, "--rules", tmp_path / "shapes.toml")
@@ -103,6 +104,7 @@ def test_a_lookup_is_told_which_config_has_the_old_name(tmp_path):
     (message,) = outcome.messages("manual")
     assert "shapes.flat.Star" in message
     assert "run.yaml" in message
+    assert "Wedge" in message
 
 
 @pytest.mark.parametrize("line", ["import os, forms", "if x: import forms", "x = 1; import forms"])

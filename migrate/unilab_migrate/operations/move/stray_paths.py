@@ -103,11 +103,18 @@ class StrayPaths:
                     continue
                 modules = self._migration.tracer.paths(code, access.owner)
                 for module in (each for each in modules if each in self._migration.holders):
-                    for name in self._table.defined_in(module):
-                        if source := self._holder_of(name, file):
-                            advice = untraced_advice(self._migration, f"{module}.{name}")
-                            advice += f" This may look it up, as {source.name} has its name."
-                            self._rule.manual(code, code.span(access.node)[0], advice)
+                    if advice := self._lookup_advice(module, file):
+                        self._rule.manual(code, code.span(access.node)[0], advice)
+
+    def _lookup_advice(self, module: str, user: SourceFile) -> str | None:
+        holders = {name: self._holder_of(name, user) for name in self._table.defined_in(module)}
+        found = [(name, file) for name, file in holders.items() if file]
+        if not found:
+            return None
+        (name, file), *others = found
+        advice = untraced_advice(self._migration, f"{module}.{name}")
+        advice += f" This may look it up, as {file.name} has its name."
+        return advice + (f" Check {', '.join(name for name, _ in others)} too." if others else "")
 
     def _find_holder(self, name: str, user: SourceFile) -> SourceFile | None:
         """A file that has the name as a whole value. A plain word counts only in `user`."""
@@ -117,7 +124,7 @@ class StrayPaths:
         for file in (file for file in files if file.kind not in (*DOCS, "lock")):
             is_code = file.kind in ("python", "notebook")
             value = rf"""["']{name}\\?["']""" if is_code else rf"(?<![\w./-]){name}(?![\w./-])"
-            if re.search(value.encode(), file.data):
+            if name.encode() in file.data and re.search(value.encode(), file.data):
                 return file
         return None
 
