@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ast
-from functools import partial
 from typing import TYPE_CHECKING
 
 from unilab_migrate.analysis.python import values as v
@@ -96,7 +95,7 @@ def _returned(tracer: Tracer, function: v.Definition) -> Value:
         return tracer.value(code, node.body)
     annotation = getattr(node, "returns", None)
     if annotation and is_informative(declared := annotated(tracer, code, annotation)):
-        return tracer.as_declared(declared, lambda: _given_back(tracer, code, node))
+        return tracer.as_declared(declared, lambda beyond: _given_back(beyond, code, node))
     return _given_back(tracer, code, node)
 
 
@@ -152,8 +151,9 @@ def _library_result(
             return v.one(v.Table(UNKNOWN, items))
         case "typing.cast" if len(call.args) == 2:
             declared = annotated(tracer, code, call.args[0])
-            given = partial(argument, 1)
-            return tracer.as_declared(declared, given) if is_informative(declared) else given()
+            if is_informative(declared):
+                return tracer.as_declared(declared, lambda beyond: beyond.value(code, call.args[1]))
+            return argument(1)
         case "builtins.getattr" if len(call.args) > 1 and (field := text_of(call.args[1])):
             return tracer.model.by_name(field, tracer.attribute(argument(0), field)) | argument(2)
         case "importlib.import_module" | "pytest.importorskip" | "sys.modules.get" if call.args:

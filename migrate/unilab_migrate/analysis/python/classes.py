@@ -138,7 +138,9 @@ class Classes:
             if isinstance(statement := code.parent_of(node), ast.AnnAssign):
                 declared = annotated(self.tracer, code, statement.annotation)
                 if is_informative(declared):
-                    return self.tracer.as_declared(declared, lambda: self._given(owner, name))
+                    return self.tracer.as_declared(
+                        declared, lambda t: t.classes._given(owner, name)
+                    )
         return self._assigned(owner, name)
 
     def _given(self, owner: Definition, name: str) -> Value:

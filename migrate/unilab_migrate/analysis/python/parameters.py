@@ -5,7 +5,6 @@ from __future__ import annotations
 import ast
 import re
 from collections.abc import Iterator
-from functools import partial
 from typing import TYPE_CHECKING, cast
 
 from unilab_migrate.analysis.python import values as v
@@ -39,7 +38,7 @@ class Parameters:
         if parameter.annotation:
             declared = annotated(self.tracer, code, parameter.annotation, function)
         if parameter in (function.args.vararg, function.args.kwarg):
-            items = self.tracer.as_declared(declared, lambda: UNKNOWN)
+            items = self.tracer.as_declared(declared, lambda _: UNKNOWN)
             return v.one(
                 v.Table(UNKNOWN, items) if parameter is function.args.kwarg else v.Many(items)
             )
@@ -47,8 +46,8 @@ class Parameters:
         if any(map(self.tracer.classes.is_protocol, classes)):  # Any class may fit it.
             return declared | self._undeclared(code, function, parameter) - UNKNOWN
         if is_informative(declared):
-            given = partial(self._undeclared, code, function, parameter)
-            return self.tracer.as_declared(declared, given)
+            place = code, function, parameter
+            return self.tracer.as_declared(declared, lambda t: t.parameters._undeclared(*place))
         found = self._undeclared(code, function, parameter)
         return found if is_informative(found) else declared
 

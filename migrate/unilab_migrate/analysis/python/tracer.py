@@ -24,12 +24,17 @@ from unilab_migrate.syntax.fragment import Fragment
 from unilab_migrate.syntax.nodes import last_name, text_of, through_partial
 from unilab_migrate.syntax.python import PythonFragment, python_in
 
+#: How many annotations in a row are doubted. With no limit, a trace crosses the whole project.
+_DOUBTED_IN_A_ROW = 2
+
 
 class Tracer:
     def __init__(
-        self, project: Project, modules: Modules, model: Model, trusts_annotations: bool = True
+        self, project: Project, modules: Modules, model: Model, beyond: "Tracer | None" = None
     ) -> None:
-        self.model, model.tracer, self.trusts_annotations = model, self, trusts_annotations
+        self.model, model.tracer = model, self
+        #: Traces what an annotated place is given. With none, annotations are believed.
+        self.beyond = beyond
         self.project, self._modules = project, modules
         self.variables = Variables(self)
         self.classes = Classes(self)
@@ -47,20 +52,23 @@ class Tracer:
     def doubting(self) -> "Tracer":
         """Also traces what an annotated place is given, as Python does not enforce annotations.
 
-        It costs more, so it is asked only where an annotation would decide. Its budget is its own.
+        It costs more, so it is asked only where an annotation would decide. Each step past
+        one has a tracer of its own, so a step that is given up loses no other's evidence.
         """
-        if not self.trusts_annotations:
-            return self
-        return Tracer(self.project, self._modules, copy.copy(self.model), trusts_annotations=False)
+        tracer = None
+        for _ in range(_DOUBTED_IN_A_ROW + 1):
+            tracer = Tracer(self.project, self._modules, copy.copy(self.model), tracer)
+            tracer.doubting = tracer
+        return tracer or self
 
     def undeclared(self, code: PythonFragment, node: ast.expr) -> Value:
         """What else an expression is seen to be given, where annotations say otherwise."""
         found = self.doubting.value(code, node) - self.value(code, node)
         return frozenset(e for e in found if not isinstance(e, (v.Untraced, *v.CONTAINERS)))
 
-    def as_declared(self, declared: Value, given: Callable[[], Value]) -> Value:
+    def as_declared(self, declared: Value, given: Callable[["Tracer"], Value]) -> Value:
         """What a place with an informative annotation holds."""
-        return declared if self.trusts_annotations else declared | (given() or UNKNOWN)
+        return declared | (given(self.beyond) or UNKNOWN) if self.beyond else declared
 
     def either(self, code: PythonFragment, nodes: list[ast.expr]) -> Value:
         return v.union(self.value(code, node) for node in nodes)

@@ -5,7 +5,6 @@ from __future__ import annotations
 import ast
 import builtins
 from collections.abc import Sequence
-from functools import partial
 from typing import TYPE_CHECKING
 
 from unilab_migrate.analysis.python import values as v
@@ -39,7 +38,7 @@ class Variables:
         first = code.scopes.bindings(use)[0]
         is_bare = isinstance(line := code.parent_of(first), ast.AnnAssign) and not line.value
         if is_bare and is_informative(self.bound(code, first)):
-            bindings = [first] if self.tracer.trusts_annotations else [first, *bindings]
+            bindings = [first, *bindings] if self.tracer.beyond else [first]
         each = (self.bound(code, binding) for binding in bindings)
         value = v.union(self.tracer.model.by_name(use.id, held) if held else held for held in each)
         is_container = any(isinstance(each, (v.Many, v.Table)) for each in value)
@@ -112,10 +111,10 @@ class Variables:
         match parent:
             case ast.AnnAssign() if last_name(parent.annotation) != "TypeAlias":
                 declared = annotated(self.tracer, code, parent.annotation)
-                given = partial(self.tracer.either, code, [parent.value] if parent.value else [])
+                given = [parent.value] if parent.value else []
                 if is_informative(declared):
-                    return self.tracer.as_declared(declared, given)
-                return given() or declared
+                    return self.tracer.as_declared(declared, lambda t: t.either(code, given))
+                return self.tracer.either(code, given) or declared
             case (
                 ast.Assign(value=source) | ast.NamedExpr(value=source) | ast.AnnAssign(value=source)
             ):
