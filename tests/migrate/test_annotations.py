@@ -34,6 +34,8 @@ PLACES = {
     "one passed on": "def main(): on(GIVEN())\ndef on(y: DECLARED): use(y)\n"
     "def use(x: DECLARED): xUSE",
     "a list": "def main(): use([GIVEN()])\ndef use(xs: list[DECLARED]): xs[0]USE",
+    "a star": "def main(): use(1, GIVEN())\ndef use(n, *xs: DECLARED): xs[0]USE",
+    "two stars": "def main(): use(n=1, x=GIVEN())\ndef use(n, **xs: DECLARED): xs[key]USE",
     "a variable": "x: DECLARED = GIVEN()\nxUSE",
     "one declared first": "x: DECLARED\nx = GIVEN()\nxUSE",
     "a result": "def new() -> DECLARED: return GIVEN()\nnew()USE",
@@ -103,6 +105,46 @@ def test_a_class_that_contradicts_its_annotation_is_reported(declared, given, tm
     text = f"{SHAPES}{BAG}def main(): new({given})\ndef new(kind: type[{declared}]): kind(tint=1)"
 
     assert run(tmp_path, ".size", text) == (text, [len(text.splitlines())])
+
+
+@pytest.mark.parametrize(
+    "borrowing",
+    ["Crate.use(OTHER())", "class Tub(OTHER): use = Crate.use", "OTHER.use = Crate.use"],
+)
+@pytest.mark.parametrize(("base", "other"), [("Bag", "Box"), ("Box", "Bag")])
+@pytest.mark.parametrize("use", [".size", ".rollout_id"])
+def test_a_method_that_another_class_borrows_is_reported(use, base, other, borrowing, tmp_path):
+    text = f"{USES[use][1]}{BAG}def main():\n    {borrowing.replace('OTHER', other)}\n"
+    text += f"class Crate({base}):\n    def use(self): self{use}"
+
+    after, lines = run(tmp_path, use, text)
+
+    assert after == text
+    assert len(text.splitlines()) in lines
+
+
+@pytest.mark.parametrize("use", [".size", ".rollout_id"])
+def test_a_method_that_a_subclass_calls_by_its_class_is_edited(use, tmp_path):
+    text = f"{USES[use][1]}{BAG}class Crate(Box):\n    def use(self): self{use}\n"
+    text += "class Tub(Crate):\n    def use(self): Crate.use(self)"
+
+    assert run(tmp_path, use, text) == (text.replace(use, USES[use][2]), [])
+
+
+def test_a_keyword_of_a_protocols_method_is_reported(tmp_path):
+    text = (
+        f"{SHAPES}import typing\nclass Drawn(typing.Protocol):\n    def draw(self, colour): ...\n"
+    )
+    text += "def show(thing: Drawn): thing.draw(colour=1)"
+
+    assert run(tmp_path, ".size", text) == (text, [6])
+
+
+@pytest.mark.parametrize("field", ["{{ box.size }}", "{{- box.size | int }}", "{{box.size}}"])
+def test_a_jinja_template_in_a_string_is_reported(field, tmp_path):
+    text = f"{SHAPES}Template('{field}').render(box=Box())"
+
+    assert run(tmp_path, ".size", text) == (text, [3])
 
 
 def test_a_protocol_that_the_class_may_fit_is_reported(tmp_path):

@@ -51,6 +51,17 @@ BROKEN = {
     ],
     "a string on a variable": ["import shapes\nlibrary = shapes\ngetattr(library, 'blob')"],
     "a name in a variable": ["import shapes\nfor n in ('blob', 'line'): getattr(shapes, n)"],
+    "a patch by a variable": ["import shapes\nNAME = 'blob'\npatch.object(shapes, NAME)"],
+    "a module's name in a variable": [
+        "HOME = 'shapes.flat'",
+        "import importlib\nfrom lib import HOME\nimportlib.import_module(HOME).area()",
+    ],
+    "a loader": [
+        "from importlib import import_module\ndef main(): load('shapes.flat', 'Star')\n"
+        "def load(module, name): return getattr(import_module(module), name)"
+    ],
+    "a computed submodule": ["for n in ('blob', 'line'): import_module(f'shapes.{n}')"],
+    "a joined one": ["for n in ('blob', 'line'): import_module('shapes.' + n)"],
     "a name from another file": [
         "SETTINGS = {'kind': 'Star'}",
         "from shapes import flat\ndef pick(name): return getattr(flat, name)",
@@ -65,6 +76,10 @@ STILL_WORKS = {
         "import lib\nfrom lib import area\nlib.area()",
     ],
     "a lookup of names that stay": ["import shapes\nblob = 'line'\ngetattr(shapes, blob)"],
+    "submodules that stay": ["for n in ('flat', 'line'): import_module(f'shapes.{n}')"],
+    "another module's name in a variable": [
+        "import importlib, shapes\nHOME = 'forms'\nimportlib.import_module(HOME).blob()"
+    ],
     "a plain word in another file": ["LABEL = 'blob'", "import shapes\ngetattr(shapes, name)"],
     "a lookup in another module": ["import shapes, forms\nname = 'blob'\ngetattr(forms, name)"],
     "namesakes": [

@@ -135,8 +135,9 @@ class Receivers:
         # A mixin's `self` is judged by the classes that it is joined to.
         owner = enclosing(code, value, ast.ClassDef) if is_self else None
         if owner and (called_name(value) or v.Instance(Definition(code, owner)) in traced):
-            return self.of_class(code, owner)
-        lineage = self._of_value(code, traced)
+            lineage = self.of_class(code, owner)
+        else:
+            lineage = self._of_value(code, traced)
         rivals = self._rivals(code, value, lineage)
         return self._of_value(code, traced | rivals) if rivals else lineage
 

@@ -17,7 +17,7 @@ class TableModel(RecordModel):
         super().__init__(self._exports)
         self._migration, renamed = migration, migration.names.derived["renamed"]
         self._records = set(map(parent, renamed))
-        self.strings = {*map(leaf, renamed), *renamed.values()}
+        self.strings = {*map(leaf, renamed), *renamed.values(), *migration.holders}
 
     def _exports(self, module: str, name: str) -> bool:
         path, names = f"{module}.{name}", self._migration.names

@@ -157,8 +157,10 @@ def _library_result(
         case "builtins.getattr" if len(call.args) > 1 and (field := text_of(call.args[1])):
             return tracer.model.by_name(field, tracer.attribute(argument(0), field)) | argument(2)
         case "importlib.import_module" | "pytest.importorskip" | "sys.modules.get" if call.args:
-            module = text_of(call.args[0]) or "."
-            return UNKNOWN if module.startswith(".") else v.one(v.Imported(module, code))
+            if (module := text_of(call.args[0])) is not None:
+                return _module(module, code)
+            texts = (text_of(e.node) if isinstance(e, v.Text) else None for e in argument(0))
+            return v.union(_module(text, code) for text in texts) or UNKNOWN
         case "builtins.__import__" if len(call.args) == 1 and not call.keywords:
             package = root(text_of(call.args[0]) or "")
             return v.one(v.Imported(package, code)) if package else UNKNOWN
@@ -168,6 +170,10 @@ def _library_result(
                 instance_of(tracer, tracer.classes.bases(v.Definition(code, cls))) if cls else None
             )
     return None
+
+
+def _module(name: str | None, importer: PythonFragment) -> Value:
+    return v.one(v.Imported(name, importer)) if name and name[0] != "." else UNKNOWN
 
 
 def _is_mapping(each: object) -> bool:

@@ -84,6 +84,10 @@ class Classes:
         return found
 
     def is_protocol(self, cls: Definition) -> bool:
+        """Whether it is a `Protocol`, or a method of one."""
+        owner = cls.code.parent_of(cls.node)
+        if isinstance(cls.node, FUNCTIONS) and isinstance(owner, ast.ClassDef):
+            cls = Definition(cls.code, owner)
         return any(leaf(getattr(base, "dotted", "")) == "Protocol" for base in self.bases(cls))
 
     def instance(self, cls: Definition) -> Value:

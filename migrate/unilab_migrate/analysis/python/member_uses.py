@@ -206,7 +206,7 @@ class MemberUses:
         return use if is_traced or method.attr in _MODEL_METHODS else None
 
     def _template(self, code: PythonFragment, node: ast.AST) -> Use | None:
-        """`"pkg.Class.name"`, as given to `mock.patch`, and `"{x.name}".format(x=...)`."""
+        """`"pkg.Class.name"`, as given to `mock.patch`, `"{x.name}".format(x=...)`, and Jinja."""
         text, tracer = text_of(node) or "", self.tracer
         if isinstance(code.parent_of(node), ast.Expr):
             return None
@@ -214,7 +214,7 @@ class MemberUses:
             owner = instance_of(tracer, tracer.imported(path[1], code))
             is_ours = all(isinstance(each, v.Instance) for each in owner)
             return Use("template", code, node, owner if is_ours else owner | v.UNKNOWN)
-        if not (field := re.search(rf"\{{[\w.\[\]]*?(\w*)\.{self.name}\b", text)):
+        if not (field := re.search(rf"\{{(?:\{{-? *)?[\w.\[\]]*?(\w*)\.{self.name}\b", text)):
             return None
         given: list[v.Value] = []
         for there, use, _, _ in tracer.forward.places(code, node):

@@ -8,18 +8,19 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, cast
 
 from unilab_migrate.analysis.python import values as v
-from unilab_migrate.analysis.python.annotations import annotated, is_informative
+from unilab_migrate.analysis.python.annotations import annotated, instance_of, is_informative
 from unilab_migrate.analysis.python.calls import is_class, returned
 from unilab_migrate.analysis.python.structure import (
     Function,
     decorators,
     defaults,
     parameters,
+    takes,
     user_of,
 )
 from unilab_migrate.analysis.python.values import UNKNOWN, Value
-from unilab_migrate.syntax.nodes import FUNCTIONS, called_name
-from unilab_migrate.syntax.python import PythonFragment
+from unilab_migrate.syntax.nodes import FUNCTIONS, called_name, last_name
+from unilab_migrate.syntax.python import PythonFragment, python_in
 
 if TYPE_CHECKING:
     from unilab_migrate.analysis.python.tracer import Tracer
@@ -38,7 +39,11 @@ class Parameters:
         if parameter.annotation:
             declared = annotated(self.tracer, code, parameter.annotation, function)
         if parameter in (function.args.vararg, function.args.kwarg):
-            items = self.tracer.as_declared(declared, lambda _: UNKNOWN)
+            items, own = declared, v.Definition(code, function)
+            if is_informative(declared):
+                items = self.tracer.as_declared(
+                    items, lambda t: t.parameters._passed(own, parameter)
+                )
             return v.one(
                 v.Table(UNKNOWN, items) if parameter is function.args.kwarg else v.Many(items)
             )
@@ -63,7 +68,9 @@ class Parameters:
             cls = v.Definition(code, owner)
             if listed.pop(0) is parameter:
                 is_class = "classmethod" in decorators(function) or function.name == "__new__"
-                return v.one(cls) if is_class else self.tracer.classes.instance(cls)
+                if is_class:
+                    return v.one(cls)
+                return self.tracer.classes.instance(cls) | self._borrowers(cls, function.name)
         place = listed.index(parameter)
         definition, names = v.Definition(code, function), [each.arg for each in listed]
 
@@ -75,6 +82,25 @@ class Parameters:
             return frozenset(v.UNTRACED if isinstance(e, v.Lookalike) else e for e in found)
 
         return self.tracer.model.parameter(definition, names, place, passed) or passed()
+
+    def _borrowers(self, cls: v.Definition, name: str) -> Value:
+        """Where `self` is doubted: the `x` of `Class.name(x)`, and classes that take the method."""
+        if not (tracer := self.tracer.beyond):
+            return v.NOTHING
+        path, found = f"{cls.name}.{name}", v.NOTHING
+        files = (f for f in tracer.project.containing(cls.name) if path.encode() in f.data)
+        for code in (code for file in files for code in python_in(file)):
+            for node in (each for each in code.scopes.spelled(name) if type(each) is ast.Attribute):
+                if last_name(node.value) != cls.name or cls not in tracer.value(code, node.value):
+                    continue
+                match user := code.parent_of(node):
+                    case ast.Call(args=[first, *_]) if user.func is node:
+                        found |= tracer.value(code, first)
+                    case ast.Assign(targets=[ast.Attribute(value=taker)]) if user.value is node:
+                        found |= instance_of(tracer, tracer.value(code, taker))
+                    case ast.Assign() if isinstance(body := code.parent_of(user), ast.ClassDef):
+                        found |= tracer.classes.instance(v.Definition(code, body))
+        return frozenset(e for e in found if not isinstance(e, (v.Untraced, v.Lookalike)))
 
     def _of_fixture(self, test: v.Definition, name: str) -> Value:
         code = test.code
@@ -116,9 +142,14 @@ class Parameters:
     def _given(
         self, function: v.Definition, parameter: ast.arg, code: PythonFragment, call: ast.Call
     ) -> list[ast.expr]:
-        """The argument for a parameter, if the call writes one."""
+        """The argument for a parameter, if the call writes one. `*` and `**` may take several."""
+        node = cast(Function, function.node)
+        listed = by_position(function.code, node)
+        if parameter is node.args.vararg:
+            return call.args[len(listed) + self._selves(function, code, call) :]
+        if parameter is node.args.kwarg:
+            return [each.value for each in call.keywords if each.arg and not takes(node, each.arg)]
         named = [each.value for each in call.keywords if each.arg == parameter.arg]
-        listed = by_position(function.code, cast(Function, function.node))
         if named or parameter not in listed:
             return named
         place = listed.index(parameter) + self._selves(function, code, call)
@@ -137,7 +168,7 @@ class Parameters:
     ) -> Iterator[tuple[PythonFragment, ast.expr]]:
         """What the sure calls to its function pass for a parameter."""
         node = home.parent_of(home.parent_of(parameter) or parameter)
-        if not isinstance(node, FUNCTIONS):
+        if not isinstance(node, FUNCTIONS) or parameter not in parameters(node):
             return
         function = v.Definition(home, node)
         for code, call in self.tracer.callers.sure_calls_to(function):

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from functools import cache
 
 from unilab_migrate.analysis.python import values as v
-from unilab_migrate.analysis.python.accesses import as_access
+from unilab_migrate.analysis.python.accesses import IMPORTERS, as_access
 from unilab_migrate.analysis.python.importers import words_of
 from unilab_migrate.dotted import is_file_name, leaf, parent, root
 from unilab_migrate.operations.migration import Migration
@@ -15,11 +15,14 @@ from unilab_migrate.operations.move.paths import live_text, paths_in, untraced_a
 from unilab_migrate.operations.rule_table import RuleTable
 from unilab_migrate.syntax.fragment import Fragment
 from unilab_migrate.syntax.kinds import DOCS
-from unilab_migrate.syntax.nodes import assigned_value, attribute_chain
+from unilab_migrate.syntax.nodes import assigned_value, attribute_chain, called_name
 from unilab_migrate.syntax.python import PythonFragment, python_in
 from unilab_migrate.syntax.source import SourceFile
 
-_COMPUTED_LOOKUP = re.compile(rb"""attr\(\s*(?!self\b)[^,]+,\s*[^\s"']""")
+_COMPUTED_LOOKUP = re.compile(
+    rb"""(?:attr|\.object|\.spy)\(\s*(?!self\b)[^,]+,\s*[^\s"']|import_module\(\s*f?["'][\w.]+\.["'{]"""
+)
+_LOOKUP_WORDS = ("attr(", ".object(", ".spy(", "import_module(")
 
 
 class StrayPaths:
@@ -98,13 +101,21 @@ class StrayPaths:
         """`getattr(module, name)`, if a string or a config holds a name that the module lost."""
         sees_library = not words_of(file.data).isdisjoint(self._migration.stems)
         for code in python_in(file) if sees_library and _COMPUTED_LOOKUP.search(file.data) else ():
-            for access in filter(None, map(as_access, list(code.near("attr(")))):
-                if access.is_item or access.name:
-                    continue
-                modules = self._migration.tracer.paths(code, access.owner)
+            for node in dict.fromkeys(n for word in _LOOKUP_WORDS for n in code.near(word)):
+                modules = self._searched_by(code, node)
                 for module in (each for each in modules if each in self._migration.holders):
                     if advice := self._lookup_advice(module, file):
-                        self._rule.manual(code, code.span(access.node)[0], advice)
+                        self._rule.manual(code, code.span(node)[0], advice)
+
+    def _searched_by(self, code: PythonFragment, node: ast.AST) -> list[str]:
+        """The modules that a call takes a computed name from, as an attribute or a submodule."""
+        if isinstance(node, ast.Call) and node.args and called_name(node) in IMPORTERS:
+            package = re.match(r"""f?["']([\w.]+)\.["'{]""", code.source(node.args[0]))
+            return [package[1]] if package else []
+        access = as_access(node)
+        if access is None or access.is_item or access.name:
+            return []
+        return self._migration.tracer.paths(code, access.owner)
 
     def _lookup_advice(self, module: str, user: SourceFile) -> str | None:
         holders = {name: self._holder_of(name, user) for name in self._table.defined_in(module)}
