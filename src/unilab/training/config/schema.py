@@ -75,7 +75,7 @@ class APPOUpdate(ClippedUpdate):
     learning_rate: float = 4e-4
     num_mini_batches: int = 8
     clip_param: float = 0.2
-    gamma: float = 0.997
+    gamma: float = 0.995
     lam: float = 0.95
     objective: str = "decoupled"
     adaptive_kl_factor: float = 1.2
@@ -201,6 +201,7 @@ class FlashSACParams:
 @dataclass
 class FlashSAC(OffPolicy):
     max_iterations: int = 3000
+    gamma: float = 0.98
     tau: float = 0.1
     obs_normalization: bool = False
     actor_hidden_dim: int = 32
