@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 from unilab_migrate.analysis.python import values as v
 from unilab_migrate.analysis.python.accesses import reflected
 from unilab_migrate.analysis.python.annotations import words
+from unilab_migrate.analysis.python.classes import class_of
 from unilab_migrate.analysis.python.modules import module_parts
 from unilab_migrate.analysis.python.structure import decorators, object_behind, parameters, user_of
 from unilab_migrate.analysis.python.values import Definition
@@ -68,14 +69,14 @@ class Callers:
 
     def may_run(self, function: Definition, callees: v.Value) -> bool:
         """Whether a call of these runs the function, as itself or as an override."""
-        cls, classes = _class_of(function), self.tracer.classes
+        cls, classes = class_of(function), self.tracer.classes
         if function in callees or function.name == "__init__":
             return True
         if cls is None:
             return False
         # A mixin overrides the methods of the classes that it is joined to.
         bases = {base for each in classes.descendants(cls) for base in classes.lineage(each)}
-        owners = filter(None, (_class_of(e) for e in callees if isinstance(e, Definition)))
+        owners = filter(None, (class_of(e) for e in callees if isinstance(e, Definition)))
         return any(each in bases or classes.is_protocol(each) for each in owners)
 
     def is_unresolved(self, callee: object) -> bool:
@@ -86,7 +87,7 @@ class Callers:
 
     def escapes(self, function: Definition) -> bool:
         """Whether a decorator, a lookup by name, a library or Python itself may call it."""
-        name, cls, home = function.name, _class_of(function), function.code
+        name, cls, home = function.name, class_of(function), function.code
         if any(decorators(each.node) - _PLAIN_DECORATORS for each in (function, cls) if each):
             return True
         if cls and name == "__init__":
@@ -113,7 +114,7 @@ class Callers:
         return any(self._is_handed_out(place.code, place.node) for place in places)
 
     def _references(self, function: Definition) -> Iterator[Reference]:
-        home, cls = function.code, _class_of(function)
+        home, cls = function.code, class_of(function)
         called = cls if cls and function.name == "__init__" else function
         if cls and called is cls:
             yield from self._calls_without_its_name(cls)
@@ -155,7 +156,7 @@ class Callers:
         home, name = definition.code, definition.name
         if isinstance(home.parent_of(definition.node), FUNCTIONS):
             return [home]
-        if _class_of(definition):  # An object gets to files that do not import its class.
+        if class_of(definition):  # An object gets to files that do not import its class.
             name = f".{name}"
             files = self.tracer.project.containing(name)
         else:
@@ -168,7 +169,7 @@ class Callers:
 
     def _is_named_in_text(self, definition: Definition) -> bool:
         """Whether a config, a script or a string has its path, or one through a package."""
-        file, cls = definition.code.file, _class_of(definition)
+        file, cls = definition.code.file, class_of(definition)
         owners = [cls.name] if cls else file.rooted_name.rpartition(".")[0].split("/")
         return any(definition.name in self._named_under(owner) for owner in owners)
 
@@ -226,11 +227,6 @@ class Callers:
         if not isinstance(call, ast.Call) or node is call.func or reflected(call):
             return False
         return called_name(call) not in _ONLY_LOOK and not self.tracer.functions(code, call.func)
-
-
-def _class_of(function: Definition) -> Definition | None:
-    owner = function.code.parent_of(function.node)
-    return Definition(function.code, owner) if isinstance(owner, ast.ClassDef) else None
 
 
 def _spellings(code: PythonFragment, name: str) -> Iterator[ast.expr]:

@@ -157,10 +157,7 @@ def _library_result(
         case "builtins.getattr" if len(call.args) > 1 and (field := text_of(call.args[1])):
             return tracer.model.by_name(field, tracer.attribute(argument(0), field)) | argument(2)
         case "importlib.import_module" | "pytest.importorskip" | "sys.modules.get" if call.args:
-            if (module := text_of(call.args[0])) is not None:
-                return _module(module, code)
-            texts = (text_of(e.node) if isinstance(e, v.Text) else None for e in argument(0))
-            return v.union(_module(text, code) for text in texts) or UNKNOWN
+            return _modules_named_by(tracer, code, call.args[0])
         case "builtins.__import__" if len(call.args) == 1 and not call.keywords:
             package = root(text_of(call.args[0]) or "")
             return v.one(v.Imported(package, code)) if package else UNKNOWN
@@ -172,8 +169,14 @@ def _library_result(
     return None
 
 
-def _module(name: str | None, importer: PythonFragment) -> Value:
-    return v.one(v.Imported(name, importer)) if name and name[0] != "." else UNKNOWN
+def _modules_named_by(tracer: Tracer, code: PythonFragment, node: ast.expr) -> Value:
+    """For a string, or a variable that is traced to some. A relative name is not followed."""
+    names = [text_of(node)]
+    if names == [None]:
+        traced = tracer.value(code, node)
+        names = [text_of(each.node) if isinstance(each, v.Text) else None for each in traced]
+    found = (v.Imported(name, code) if name and name[0] != "." else v.UNTRACED for name in names)
+    return frozenset(found) or UNKNOWN
 
 
 def _is_mapping(each: object) -> bool:

@@ -85,9 +85,8 @@ class Classes:
 
     def is_protocol(self, cls: Definition) -> bool:
         """Whether it is a `Protocol`, or a method of one."""
-        owner = cls.code.parent_of(cls.node)
-        if isinstance(cls.node, FUNCTIONS) and isinstance(owner, ast.ClassDef):
-            cls = Definition(cls.code, owner)
+        if isinstance(cls.node, FUNCTIONS):
+            cls = class_of(cls) or cls
         return any(leaf(getattr(base, "dotted", "")) == "Protocol" for base in self.bases(cls))
 
     def instance(self, cls: Definition) -> Value:
@@ -166,6 +165,11 @@ class Classes:
         code, nodes, variables = owner.code, self.declarations(owner, name), self.tracer.variables
         value = v.union(variables.bound(code, node) for node in nodes)
         return variables.with_additions(code, value, mentions(owner.node)[name]) or UNKNOWN
+
+
+def class_of(function: Definition) -> Definition | None:
+    owner = function.code.parent_of(function.node)
+    return Definition(function.code, owner) if isinstance(owner, ast.ClassDef) else None
 
 
 def _classes_by_base(file: SourceFile) -> dict[str, list[Definition]]:

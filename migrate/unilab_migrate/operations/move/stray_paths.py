@@ -19,8 +19,10 @@ from unilab_migrate.syntax.nodes import assigned_value, attribute_chain, called_
 from unilab_migrate.syntax.python import PythonFragment, python_in
 from unilab_migrate.syntax.source import SourceFile
 
+_COMPUTED_ATTRIBUTE = r"""(?:attr|\.object|\.spy)\(\s*(?!self\b)[^,]+,\s*[^\s"']"""
+_COMPUTED_SUBMODULE = r"""f?["']([\w.]+)\.["'{]"""
 _COMPUTED_LOOKUP = re.compile(
-    rb"""(?:attr|\.object|\.spy)\(\s*(?!self\b)[^,]+,\s*[^\s"']|import_module\(\s*f?["'][\w.]+\.["'{]"""
+    rf"{_COMPUTED_ATTRIBUTE}|import_module\(\s*{_COMPUTED_SUBMODULE}".encode()
 )
 _LOOKUP_WORDS = ("attr(", ".object(", ".spy(", "import_module(")
 
@@ -110,7 +112,7 @@ class StrayPaths:
     def _searched_by(self, code: PythonFragment, node: ast.AST) -> list[str]:
         """The modules that a call takes a computed name from, as an attribute or a submodule."""
         if isinstance(node, ast.Call) and node.args and called_name(node) in IMPORTERS:
-            package = re.match(r"""f?["']([\w.]+)\.["'{]""", code.source(node.args[0]))
+            package = re.match(_COMPUTED_SUBMODULE, code.source(node.args[0]))
             return [package[1]] if package else []
         access = as_access(node)
         if access is None or access.is_item or access.name:
