@@ -69,6 +69,63 @@ def test_an_annotation_that_is_contradicted_is_reported(declared, given, place, 
     assert run(tmp_path, use, text) == (text, [len(text.splitlines())])
 
 
+#: A step from one annotated place to the next, what fills the first, and the use of the last.
+CHAINS = {
+    "parameters": ("def f{n}(x: DECLARED): f{m}(x)", "f0(GIVEN())", "def f{n}(x: DECLARED): xUSE"),
+    "results": (
+        "def f{m}() -> DECLARED: return f{n}()",
+        "def f0() -> DECLARED: return GIVEN()",
+        "f{n}()USE",
+    ),
+    "lists": (
+        "def f{n}(xs: list[DECLARED]): f{m}([x for x in xs])",
+        "f0([GIVEN()])",
+        "def f{n}(xs: list[DECLARED]): xs[0]USE",
+    ),
+    "dicts of tuples": (
+        "def f{n}(xs: dict[int, tuple[int, DECLARED]]): f{m}(xs)",
+        "f0({0: (1, GIVEN())})",
+        "def f{n}(xs: dict[int, tuple[int, DECLARED]]): [x for _, x in xs.values()][0]USE",
+    ),
+    "a cycle": (
+        "def f{n}(x: DECLARED): f{m}(x); f0(x)",
+        "f1(GIVEN())",
+        "def f{n}(x: DECLARED): xUSE",
+    ),
+}
+
+
+def chain(kind, length, use, declared, given):
+    step, start, end = CHAINS[kind]
+    steps = [step.format(n=n, m=n + 1) for n in range(length)]
+    text = "\n".join([*steps, start, end.format(n=length)])
+    text = text.replace("DECLARED", declared).replace("GIVEN", given)
+    return USES[use][1] + BAG + text.replace("USE", use)
+
+
+@pytest.mark.parametrize("use", [".size", ".draw(colour=1)", ".rollout_id"])
+@pytest.mark.parametrize(("kind", "length"), [*((kind, 4) for kind in CHAINS), ("parameters", 200)])
+def test_a_contradiction_is_found_behind_any_number_of_annotations(kind, length, use, tmp_path):
+    for declared, given in ("Bag", "Box"), ("Box", "Bag"):
+        text = chain(kind, length, use, declared, given)
+        assert run(tmp_path, use, text) == (text, [len(text.splitlines())])
+
+    text = chain(kind, length, use, "Box", "Box")
+    assert run(tmp_path, use, text) == (text.replace(use, USES[use][2]), [])
+
+
+@pytest.mark.parametrize("use", [".size", ".draw(colour=1)", ".rollout_id"])
+@pytest.mark.parametrize("namesake", [BAG, ""], ids=["namesake", "none"])
+def test_an_annotation_too_far_to_check_decides_only_with_no_namesake(namesake, use, tmp_path):
+    steps = "".join(f"def f{n}(x): f{n + 1}(x)\n" for n in range(200))
+    text = f"{USES[use][1]}{namesake}f0(Bag())\n{steps}def f200(x: Box): x{use}"
+    expected = (
+        (text, [len(text.splitlines())]) if namesake else (text.replace(use, USES[use][2]), [])
+    )
+
+    assert run(tmp_path, use, text) == expected
+
+
 @pytest.mark.parametrize("place", PLACES)
 def test_a_member_behind_a_supertype_is_reported(place, tmp_path):
     text = program(place, ".size", "Module", "Box")

@@ -196,6 +196,7 @@ class Calls:
             any(_edits(self._changes_of(origin, path)) == _edits(changes) for origin in origins)
             for origins in lineage.alternatives
         )
+        is_sure &= not self._receivers.may_be_namesake(lineage, leaf(path))
         if leaf(path) == "__init__" and lineage.definition(name):  # It may be a dataclass's field.
             is_sure &= self._migration.names.member(parent(path), name) != name
         if new := changes.get("renamed", {}).get(name):

@@ -40,6 +40,8 @@ class Lineage(NamedTuple):
     has_unread_base: bool = False
     #: Whether an old path's import is skipped or excluded, and so stays.
     stays_old: bool = False
+    #: Whether an annotation speaks for it, and what the annotated place is given was given up.
+    is_unchecked: bool = False
 
     def agrees(self, holds: Callable[[str], bool]) -> bool:
         """Whether each alternative has an origin for which this holds."""
@@ -139,7 +141,15 @@ class Receivers:
         else:
             lineage = self._of_value(code, traced)
         rivals = self._rivals(code, value, lineage)
-        return self._of_value(code, traced | rivals) if rivals else lineage
+        if seen := rivals - v.GAVE_UP:
+            lineage = self._of_value(code, traced | seen)
+        return lineage._replace(is_unchecked=seen != rivals)
+
+    def may_be_namesake(self, lineage: Lineage, member: str) -> bool:
+        """Whether its annotation is unchecked, and a class of the project has this member too."""
+        owners = self._migration.tracer.classes.declaring(member) if lineage.is_unchecked else []
+        others = (self._lineage([owner], with_mixins=True) for owner in owners)
+        return any(_is_all_own(other) and not other.origins for other in others)
 
     def _rivals(self, code: PythonFragment, value: ast.expr, declared: Lineage) -> Value:
         """What it is given despite an annotation, where only one of the two is the table's."""
@@ -148,7 +158,7 @@ class Receivers:
             other = self._of_value(code, v.one(given))
             if not declared.origins:
                 return bool(other.origins)
-            return bool(other.own) and not (other.may_be_library or other.has_unread_base)
+            return given in v.GAVE_UP or _is_all_own(other)
 
         if declared.may_be_library and not declared.origins:  # It counts as untraced already.
             return v.NOTHING
@@ -214,6 +224,10 @@ class Receivers:
     def _bases(self, own: Definition) -> list[object]:
         each_base = self._migration.tracer.classes.each_base(own)
         return [base for value in each_base for base in _ordered(value - v.CIRCULAR)]
+
+
+def _is_all_own(lineage: Lineage) -> bool:
+    return bool(lineage.own) and not (lineage.may_be_library or lineage.has_unread_base)
 
 
 def _class_of(each: object, code: PythonFragment) -> object:

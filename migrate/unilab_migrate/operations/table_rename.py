@@ -64,6 +64,8 @@ class TableRename(RenameMember):
             return rename(use.code, [use.node], self.old, new)
         elif not lineage.agrees(lambda origin: self._names.member(origin, self.old) == new):
             obstacle = "this object may also be of another class"
+        elif self._receivers.may_be_namesake(lineage, self.old):
+            obstacle = "this object could not be traced, and a class of yours has that name too"
         elif self._receivers.is_mixed_into_others(lineage):
             obstacle = "this class is a base of others too, which keep the old name"
         elif lineage.sets(new):

@@ -95,7 +95,7 @@ def _returned(tracer: Tracer, function: v.Definition) -> Value:
         return tracer.value(code, node.body)
     annotation = getattr(node, "returns", None)
     if annotation and is_informative(declared := annotated(tracer, code, annotation)):
-        return tracer.as_declared(declared, lambda beyond: _given_back(beyond, code, node))
+        return tracer.as_declared(node, declared, lambda t: _given_back(t, code, node))
     return _given_back(tracer, code, node)
 
 
@@ -152,7 +152,7 @@ def _library_result(
         case "typing.cast" if len(call.args) == 2:
             declared = annotated(tracer, code, call.args[0])
             if is_informative(declared):
-                return tracer.as_declared(declared, lambda beyond: beyond.value(code, call.args[1]))
+                return tracer.as_declared(call, declared, lambda t: t.value(code, call.args[1]))
             return argument(1)
         case "builtins.getattr" if len(call.args) > 1 and (field := text_of(call.args[1])):
             return tracer.model.by_name(field, tracer.attribute(argument(0), field)) | argument(2)

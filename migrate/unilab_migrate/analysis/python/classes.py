@@ -32,11 +32,26 @@ class Classes:
         self.tracer = tracer
         self.declarations = cache(self._declarations)
         self.subclasses = cache(self._subclasses)
+        self.declaring = cache(self._declaring)
         self._classes_in, self._stores_in = cache(_classes_by_base), cache(_outside_stores)
 
     def _declarations(self, cls: Definition, name: str) -> list[ast.AST]:
         nodes = mentions(cls.node).get(name, [])
         return [node for node in nodes if not isinstance(getattr(node, "ctx", None), ast.Load)]
+
+    def _declaring(self, name: str) -> list[Definition]:
+        """The project's classes that have a field or a method of this name."""
+        spelling = re.compile(rf"(?m)(^[ \t]+|\bself\.){name} *(:|=(?!=))|def +{name}\b".encode())
+        files = (each for each in self.tracer.project.containing(name) if each.kind == "python")
+        near = (
+            Definition(code, node)
+            for file in files
+            if file.editable and spelling.search(file.data)
+            for code in python_in(file)
+            for node in code.near(name)
+            if isinstance(node, ast.ClassDef)
+        )
+        return [cls for cls in near if self.declarations(cls, name)]
 
     def has_field(self, cls: Definition, name: str) -> bool:
         return any(not isinstance(node, FUNCTIONS) for node in self.declarations(cls, name))
@@ -142,7 +157,7 @@ class Classes:
                 declared = annotated(self.tracer, code, statement.annotation)
                 if is_informative(declared):
                     return self.tracer.as_declared(
-                        declared, lambda t: t.classes._given(owner, name)
+                        (owner, name), declared, lambda t: t.classes._given(owner, name)
                     )
         return self._assigned(owner, name)
 

@@ -42,7 +42,7 @@ class Parameters:
             items, own = declared, v.Definition(code, function)
             if is_informative(declared):
                 items = self.tracer.as_declared(
-                    items, lambda t: t.parameters._passed(own, parameter)
+                    parameter, items, lambda t: t.parameters._passed(own, parameter)
                 )
             return v.one(
                 v.Table(UNKNOWN, items) if parameter is function.args.kwarg else v.Many(items)
@@ -52,7 +52,9 @@ class Parameters:
             return declared | self._undeclared(code, function, parameter) - UNKNOWN
         if is_informative(declared):
             place = code, function, parameter
-            return self.tracer.as_declared(declared, lambda t: t.parameters._undeclared(*place))
+            return self.tracer.as_declared(
+                parameter, declared, lambda t: t.parameters._undeclared(*place)
+            )
         found = self._undeclared(code, function, parameter)
         return found if is_informative(found) else declared
 

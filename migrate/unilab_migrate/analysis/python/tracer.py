@@ -2,14 +2,15 @@
 
 import ast
 import copy
-from collections.abc import Callable
-from functools import cache, cached_property
+from collections.abc import Callable, Hashable
+from functools import cache, cached_property, partial
 
 from unilab_migrate.analysis.python import calls
 from unilab_migrate.analysis.python import values as v
 from unilab_migrate.analysis.python.annotations import instance_of
 from unilab_migrate.analysis.python.callers import Callers
 from unilab_migrate.analysis.python.classes import Classes
+from unilab_migrate.analysis.python.contradictions import Contradictions, Unchecked
 from unilab_migrate.analysis.python.flow import Flow
 from unilab_migrate.analysis.python.forward_flow import ForwardFlow
 from unilab_migrate.analysis.python.model import Model
@@ -24,7 +25,8 @@ from unilab_migrate.syntax.fragment import Fragment
 from unilab_migrate.syntax.nodes import last_name, text_of, through_partial
 from unilab_migrate.syntax.python import PythonFragment, python_in
 
-#: How many annotations in a row are doubted. With no limit, a trace crosses the whole project.
+#: How many annotations in a row are doubted in full, with those of the objects that a value is
+#: taken from. With no limit, a trace crosses the whole project.
 _DOUBTED_IN_A_ROW = 2
 
 
@@ -33,7 +35,8 @@ class Tracer:
         self, project: Project, modules: Modules, model: Model, beyond: "Tracer | None" = None
     ) -> None:
         self.model, model.tracer = model, self
-        #: Traces what an annotated place is given. With none, annotations are believed.
+        #: Traces what an annotated place is given. With none, annotations are believed. If it
+        #: is this tracer itself, that is put off, and the value is marked as `Unchecked`.
         self.beyond = beyond
         self.project, self._modules = project, modules
         self.variables = Variables(self)
@@ -42,6 +45,7 @@ class Tracer:
         self.parameters = Parameters(self)
         self.forward = ForwardFlow(self)
         self.flow = cache(Flow)
+        self._contradictions = Contradictions()
         #: Does one step of a trace, and remembers its answer.
         self.once = Solver().answer
 
@@ -61,13 +65,30 @@ class Tracer:
             tracer.doubting = tracer
         return tracer or self
 
-    def undeclared(self, code: PythonFragment, node: ast.expr) -> Value:
-        """What else an expression is seen to be given, where annotations say otherwise."""
-        found = self.doubting.value(code, node) - self.value(code, node)
-        return frozenset(e for e in found if not isinstance(e, (v.Untraced, *v.CONTAINERS)))
+    @cached_property
+    def _marking(self) -> "Tracer":
+        tracer = Tracer(self.project, self._modules, copy.copy(self.model))
+        tracer.beyond = tracer.doubting = tracer
+        return tracer
 
-    def as_declared(self, declared: Value, given: Callable[["Tracer"], Value]) -> Value:
+    def undeclared(self, code: PythonFragment, node: ast.expr) -> Value:
+        """What else an expression is seen to be given, where annotations say otherwise.
+
+        It holds `GAVE_UP` if a place on the value's way could not be checked.
+        """
+        marked = self._marking.value(code, node)
+        passed_along = self._contradictions.behind(marked)
+        found = (self.doubting.value(code, node) | passed_along) - self.value(code, node)
+        objects = frozenset(e for e in found if not isinstance(e, (v.Untraced, *v.CONTAINERS)))
+        return objects | (marked | passed_along) & v.GAVE_UP
+
+    def as_declared(
+        self, place: Hashable, declared: Value, given: Callable[["Tracer"], Value]
+    ) -> Value:
         """What a place with an informative annotation holds."""
+        if self.beyond is self:
+            later = partial(self.once, ("given", place), partial(given, self))
+            return Unchecked(place=place, declared=declared, given=later).beside(declared)
         return declared | (given(self.beyond) or UNKNOWN) if self.beyond else declared
 
     def either(self, code: PythonFragment, nodes: list[ast.expr]) -> Value:
@@ -189,6 +210,8 @@ class Tracer:
         if (known := self.model.attribute(owner, name)) is not None:
             return known
         match owner:
+            case Unchecked():
+                return v.NOTHING
             case v.Imported():
                 return self.imported(f"{owner.dotted}.{name}", owner.importer, owner.is_frozen)
             case v.Instance(of=cls):

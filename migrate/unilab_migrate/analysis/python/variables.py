@@ -113,7 +113,9 @@ class Variables:
                 declared = annotated(self.tracer, code, parent.annotation)
                 given = [parent.value] if parent.value else []
                 if is_informative(declared):
-                    return self.tracer.as_declared(declared, lambda t: t.either(code, given))
+                    return self.tracer.as_declared(
+                        target, declared, lambda t: t.either(code, given)
+                    )
                 return self.tracer.either(code, given) or declared
             case (
                 ast.Assign(value=source) | ast.NamedExpr(value=source) | ast.AnnAssign(value=source)

@@ -23,7 +23,7 @@ from unilab_migrate.migrations.group_id.spelling import SAMPLE_ATTRIBUTES, Spell
 from unilab_migrate.operations.proposals import Proposal, question
 from unilab_migrate.operations.rename_member import RenameMember
 from unilab_migrate.syntax.nodes import FUNCTIONS, enclosing, last_name, text_of
-from unilab_migrate.syntax.python import PythonFragment, python_in
+from unilab_migrate.syntax.python import PythonFragment
 
 if TYPE_CHECKING:
     from unilab_migrate.syntax.yaml import YamlFragment
@@ -45,19 +45,10 @@ class SampleField(RenameMember):
 
     @cached_property
     def rivals(self) -> list[v.Definition]:
-        """The project's classes, other than Samples, that have a field of this name."""
-        classes, found = self.tracer.classes, []
-        declaration = re.compile(rf"(?m)^[ \t]+(self\.)?{self.old} *(:|= )".encode())
-        for file in self.tracer.project.containing(self.old):
-            is_ours = file.editable and not self._libraries.vendored.folder_of(file)
-            is_candidate = file.kind == "python" and is_ours and declaration.search(file.data)
-            for code in python_in(file) if is_candidate else ():
-                nodes = (node for node in code.near(self.old) if isinstance(node, ast.ClassDef))
-                for cls in (v.Definition(code, node) for node in nodes):
-                    has_it = classes.declarations(cls, self.old)
-                    if has_it and classes.instance(cls) == v.one(v.Instance(cls)):
-                        found.append(cls)
-        return found
+        """The project's classes, other than Samples, that have a member of this name."""
+        classes, vendored = self.tracer.classes, self._libraries.vendored
+        ours = (cls for cls in classes.declaring(self.old) if not vendored.folder_of(cls.code.file))
+        return [cls for cls in ours if classes.instance(cls) == v.one(v.Instance(cls))]
 
     def find(self, code: PythonFragment) -> Iterator[Proposal]:
         if self._may_be_site.search(code.text):
@@ -117,7 +108,8 @@ class SampleField(RenameMember):
             return (e for e in samples_in(self.tracer.undeclared(code, owner)) if not e.by_name)
         given = self.tracer.undeclared(code, owner) if self.rivals else v.NOTHING
         objects = (each for each in given if isinstance(each, v.Instance))
-        return (e for e in objects if {*self.rivals} & {*self.tracer.classes.lineage(e.of)})
+        rivals = (e for e in objects if {*self.rivals} & {*self.tracer.classes.lineage(e.of)})
+        return (given & v.GAVE_UP).union(rivals)
 
     def _as_object(self, each: object) -> Value:
         """A class has its instances' fields. Of an imported name, only a module is known."""
