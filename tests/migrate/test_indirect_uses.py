@@ -51,6 +51,8 @@ BROKEN = {
     ],
     "a string on a variable": ["import shapes\nlibrary = shapes\ngetattr(library, 'blob')"],
     "a name in a variable": ["import shapes\nfor n in ('blob', 'line'): getattr(shapes, n)"],
+    "a getter": ["import shapes, operator\noperator.attrgetter('blob')(shapes)"],
+    "a getter of a variable": ["import shapes\nNAME = 'blob'\nmethodcaller(NAME, 1)(shapes)"],
     "a patch by a variable": ["import shapes\nNAME = 'blob'\npatch.object(shapes, NAME)"],
     "a module's name in a variable": [
         "HOME = 'shapes.flat'",

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from unilab_migrate.engine.git import Tracked
 from unilab_migrate.engine.ignores import Globs, Ignores
-from unilab_migrate.syntax.kinds import UNPARSED_SUFFIXES, kind_by_name, kind_by_shebang
+from unilab_migrate.syntax.kinds import is_only_searched, kind_by_name, kind_by_shebang
 
 UNDO_FOLDER = ".unilab-migrate"
 VERSION_CONTROL = (".git", ".hg", ".svn")
@@ -122,7 +122,7 @@ class Walk:
                 kind = kind_of(entry.path, name)
                 if kind and not self._hides(name, ignores):
                     self.files.append((name, kind))
-                elif not kind and name.endswith(UNPARSED_SUFFIXES):
+                elif not kind and is_only_searched(name):
                     unparsed.append(name)
             elif entry.is_symlink() and last not in NEVER_ENTERED and not ignores.hide(name):
                 self.passed_over.append((name, "link"))

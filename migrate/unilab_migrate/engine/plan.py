@@ -78,7 +78,8 @@ class _Planner:
             module, name = entry.implementation.split(":")
             kind = getattr(import_module(f"unilab_migrate.migrations.{module}"), name)
             work = partial(_run_rule, kind, entry, project, files)
-            jobs.append(_Job(entry.name, project.root, files[0].path, self._start(work, files)))
+            place = _first_of(files, project)
+            jobs.append(_Job(entry.name, project.root, place, self._start(work, files)))
             self._unswept_bytes += sum(file.release_trees() for file in project.opened())
         self.plan.files_read += len(project.files)
         for name, fault in project.faults:
@@ -148,6 +149,11 @@ class _Planner:
             gc.collect()
 
 
+def _first_of(files: list[SourceFile], project: Project) -> Path:
+    """Where to report the failure of a whole rule."""
+    return files[0].path if files else project.root
+
+
 def _run_rule(
     kind: type[Rule],
     entry: RuleEntry,
@@ -164,7 +170,8 @@ def _run_rule(
         message = f"the rule failed ({error!r}) and edited nothing; please report this"
         if isinstance(error, MemoryError):
             message = "the rule ran out of memory, and edited nothing"
-        return _Outcome([Finding(files[0].path, 1, 1, entry.name, "error", message)], None, [], {})
+        failure = Finding(_first_of(files, project), 1, 1, entry.name, "error", message)
+        return _Outcome([failure], None, [], {})
     edited = [
         Edited(file.with_data(file.data), project.bases[file.name], edits)
         for file, edits in rule.edits.items()

@@ -14,6 +14,7 @@ from unilab_migrate.engine.configs import hand_written, reads_like_a_record
 from unilab_migrate.engine.find import UNDO_FOLDER, Foreign, Walk, kind_of
 from unilab_migrate.engine.ignores import Globs
 from unilab_migrate.engine.options import Options, read_options
+from unilab_migrate.syntax.kinds import is_template
 from unilab_migrate.syntax.search import search_for
 from unilab_migrate.syntax.source import SourceFile
 
@@ -182,7 +183,7 @@ class Project:
     def triggered(
         self, progress: Callable[[str, int, int], None]
     ) -> dict[RuleEntry, list[SourceFile]]:
-        """For each rule that has any, the files that hold one of its trigger words."""
+        """The files that hold each rule's trigger words. A template alone starts a rule too."""
         searches = {entry: search_for(entry.triggers) for entry in self.rules}
         found: dict[RuleEntry, list[SourceFile]] = {entry: [] for entry in searches}
         numbers = iter(range(len(self.files)))
@@ -196,7 +197,12 @@ class Project:
             return bool(entries)
 
         self.scan(self.files, sort)
-        return {entry: files for entry, files in found.items() if files}
+        templates = [file for file in self._configs if is_template(file.name)]
+        return {
+            entry: files
+            for entry, files in found.items()
+            if files or any(searches[entry](file.searchable()) for file in templates)
+        }
 
     def containing(self, *words: str) -> list[SourceFile]:
         """The files of the whole project that hold any of these case-sensitive words."""

@@ -22,6 +22,7 @@ from unilab_migrate.syntax.fragment import Fragment
 from unilab_migrate.syntax.nodes import bound_name, called_name, last_name, through_partial
 from unilab_migrate.syntax.python import PythonFragment
 from unilab_migrate.syntax.source import SourceFile
+from unilab_migrate.syntax.templates import has_tags, members_in_templates
 
 _PROSE = ("markdown", "rst", "inline", "notebook", "cell")
 _HAS_KEYS = ("yaml", "toml", "ini", "text")
@@ -80,11 +81,9 @@ class StrayNames:
 
     def _files_holding(self, renaming: _Renaming) -> list[SourceFile]:
         project, words = self._migration.project, (renaming.old, renaming.dashed)
-        files = project.containing(*words)
-        if is_distinctive(renaming.old):
-            files = [*files, *project.configs_holding(*words)]
-        else:
-            files = [file for file in files if file.kind in ("python", "notebook")]
+        files = [*project.containing(*words), *project.configs_holding(*words)]
+        if not is_distinctive(renaming.old):
+            files = [f for f in files if f.kind in ("python", "notebook") or has_tags(f)]
         return [file for file in files if file.editable]
 
     def _sites(
@@ -92,6 +91,7 @@ class StrayNames:
     ) -> Iterator[Proposal]:
         for fragment in file.fragments():
             offsets = [] if is_setting else list(self._in_text(fragment, renamings[0]))
+            offsets += (at for each in renamings for at in self._in_templates(fragment, each))
             if isinstance(fragment, PythonFragment):
                 offsets += self._in_doctests(fragment, renamings[0].old)
                 offsets += (at for each in renamings for at in self._in_code(fragment, each))
@@ -116,6 +116,14 @@ class StrayNames:
         for hit in (hit for pattern in patterns for hit in re.finditer(pattern, fragment.text)):
             if fragment.is_live(hit.start()):
                 yield hit.start()
+
+    def _in_templates(self, fragment: Fragment, renaming: _Renaming) -> Iterator[int]:
+        """A name of one word counts only on a variable that is named after the class."""
+        cls = leaf(renaming.owner).lower()
+        for offset, owner in members_in_templates(fragment, renaming.old):
+            is_named_so = owner and cls.endswith(owner.rpartition("_")[2].lower())
+            if renaming.is_member and (is_named_so or is_distinctive(renaming.old)):
+                yield offset
 
     def _find_own_flag(self, renaming: _Renaming) -> bool:
         """Whether the project defines the flag, so that its own code says where the value goes."""

@@ -24,10 +24,11 @@ _BY_NAME = {
 }
 DOCS = ("markdown", "rst")
 #: Configs and scripts that have no reader here. They are searched, and never edited.
-UNPARSED_SUFFIXES = (
+_UNPARSED_SUFFIXES = (
     *(".json", ".json5", ".jsonc", ".jsonnet", ".libsonnet", ".toml", ".ini", ".cfg", ".conf"),
-    *(".gin", ".j2", ".jinja", ".zsh", ".fish", ".bat", ".cmd", ".ps1", ".def", ".job", ".sub"),
+    *(".gin", ".zsh", ".fish", ".bat", ".cmd", ".ps1", ".def", ".job", ".sub"),
 )
+_TEMPLATE_SUFFIXES = (".j2", ".jinja", ".jinja2", ".tmpl")
 _REQUIREMENTS = r"(.*/)?(requirements?/[^/]*|[^/]*(requirements|constraints)[^/]*)\.(txt|in)"
 _CHANGELOG = r"(.*/)?(change_?logs?|changes|history|news|release[-_]?notes)([-_./].*)?\.\w+"
 
@@ -53,6 +54,15 @@ def kind_by_name(path: str) -> str | None:
     if name.startswith(".env."):
         return "shell"
     return "make" if name.startswith("makefile.") else None
+
+
+def is_template(path: str) -> bool:
+    is_page = path.endswith((".html", ".txt")) and "/templates/" in f"/{path}"
+    return is_page or path.endswith(_TEMPLATE_SUFFIXES)
+
+
+def is_only_searched(path: str) -> bool:
+    return path.endswith(_UNPARSED_SUFFIXES) or is_template(path)
 
 
 def kind_by_shebang(head: bytes) -> str | None:

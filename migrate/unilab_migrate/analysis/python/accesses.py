@@ -7,6 +7,8 @@ from unilab_migrate.syntax.nodes import called_name, text_of
 from unilab_migrate.syntax.python import PythonFragment
 
 IMPORTERS = ("import_module", "importorskip")
+#: Given a name, they make a function that takes that attribute from its argument.
+GETTERS = ("attrgetter", "methodcaller")
 #: Their first two arguments are an object and an attribute's name. `object` is `patch.object`.
 _BY_NAME = (
     *("getattr", "hasattr", "setattr", "delattr", "__setattr__", "__getattribute__"),

@@ -9,7 +9,7 @@ from functools import cache
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from unilab_migrate.analysis.python import values as v
-from unilab_migrate.analysis.python.accesses import access_named_by, dict_of
+from unilab_migrate.analysis.python.accesses import GETTERS, access_named_by, dict_of
 from unilab_migrate.analysis.python.annotations import instance_of, words
 from unilab_migrate.analysis.python.calls import FROM_DICT, REPLACERS, constructed, outside_name
 from unilab_migrate.analysis.python.keyword_uses import collected_in, was_taken
@@ -140,7 +140,7 @@ class MemberUses:
         if isinstance(parent, ast.Dict) and node in parent.keys:
             return self._as_fields(code, node, parent) or self._on("item", code, node, parent)
         if isinstance(parent, ast.Call) and node in parent.args:
-            if called_name(parent) in ("attrgetter", "methodcaller"):
+            if called_name(parent) in GETTERS:
                 user = user_of(code, parent)
                 return Use("member", code, node, items_given_to(self.tracer, code, user))
             if called_name(parent) in _OF_FIELDS:

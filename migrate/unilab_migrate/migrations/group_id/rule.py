@@ -31,6 +31,7 @@ from unilab_migrate.operations.rename_key import RenameKey
 from unilab_migrate.syntax.fragment import Damage, Fragment
 from unilab_migrate.syntax.python import PythonFragment, python_in
 from unilab_migrate.syntax.source import SourceFile
+from unilab_migrate.syntax.templates import members_in_templates
 
 if TYPE_CHECKING:
     from unilab_migrate.syntax.yaml import YamlFragment
@@ -95,6 +96,8 @@ class GroupId(Rule):
                 self.sites.append(site._replace(owners=owners))
         elif fragment.language == "yaml":
             self.sites += self._fields.in_config(cast("YamlFragment", fragment))
+        for offset, _ in members_in_templates(fragment, self.old.field):
+            self.sites.append(Proposal(fragment, offset, self._fields.untraced))
 
     def unreadable(self, fragment: Fragment, damage: Damage) -> None:
         """Docs are full of bare signatures, which do not parse and need no edit."""
@@ -106,6 +109,9 @@ class GroupId(Rule):
             self.sites.append(Proposal(fragment, hint.start(), why))
 
     def finish(self) -> None:
+        for file in filter(self.wants, self.project.configs_holding(self.old.field)):
+            with self.guarding(file):
+                self.read(file.root)
         first = {(site.code, site.offset): site for site in reversed(self.sites)}
         sites = [site for site in first.values() if not site.code.skipped(site.offset)]
         if not sites:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from functools import cache
 
 from unilab_migrate.analysis.python import values as v
-from unilab_migrate.analysis.python.accesses import IMPORTERS, as_access
+from unilab_migrate.analysis.python.accesses import GETTERS, IMPORTERS, as_access
 from unilab_migrate.analysis.python.importers import words_of
 from unilab_migrate.dotted import is_file_name, leaf, parent, root
 from unilab_migrate.operations.migration import Migration
@@ -22,9 +22,9 @@ from unilab_migrate.syntax.source import SourceFile
 _COMPUTED_ATTRIBUTE = r"""(?:attr|\.object|\.spy)\(\s*(?!self\b)[^,]+,\s*[^\s"']"""
 _COMPUTED_SUBMODULE = r"""f?["']([\w.]+)\.["'{]"""
 _COMPUTED_LOOKUP = re.compile(
-    rf"{_COMPUTED_ATTRIBUTE}|import_module\(\s*{_COMPUTED_SUBMODULE}".encode()
+    rf"{_COMPUTED_ATTRIBUTE}|{'|'.join(GETTERS)}|import_module\(\s*{_COMPUTED_SUBMODULE}".encode()
 )
-_LOOKUP_WORDS = ("attr(", ".object(", ".spy(", "import_module(")
+_LOOKUP_WORDS = ("attr(", ".object(", ".spy(", "import_module(", *GETTERS)
 
 
 class StrayPaths:
@@ -114,6 +114,11 @@ class StrayPaths:
         if isinstance(node, ast.Call) and node.args and called_name(node) in IMPORTERS:
             package = re.match(_COMPUTED_SUBMODULE, code.source(node.args[0]))
             return [package[1]] if package else []
+        match node:
+            case ast.Call(func=ast.Call() as getter, args=[owner]) if (
+                called_name(getter) in GETTERS
+            ):
+                return self._migration.tracer.paths(code, owner)
         access = as_access(node)
         if access is None or access.is_item or access.name:
             return []
