@@ -74,6 +74,9 @@ RENAMES = {
     "a.sh": "é=1 run old 'é' old > log old  # OLD\n",
     "arithmetic.sh": "N=${N:-$(((a + b) * 2))}\n! [ -w / ] && x old\n",
     "default.sh": 'FILES=${FILES:-["/a","/b"]}\nx old\n',
+    "json-default.sh": 'C="${C:-{\\"a\\":{\\"b\\":1}}}"\nA="${A:-8.0;8.6}"\nx old\n',
+    "substring.sh": 'V="${ARG:$N+1}"\nx old\n',
+    "loop.sh": "for (( i = 0; i < n[${k}]; i++ )); do\n  x old\ndone\n",
     "last-backslash.sh": "x old \\\n  old \\",
     "backticks.sh": "x old `# OLD` \\\n  `# OLD` \\\n  old\n",
     "inline.sh": "python3 -u -c 'old' && $PYTHON -c \"x = \\\"é\\\"; old($N)\""

@@ -22,6 +22,10 @@ _SHELL = re.compile(r"(.*/)?((ba|z|da)?sh|sbatch)")
 _EXPANSION = r"(?<!\\)\$(?:\{\{.*?\}\}|\{[^}\n]*\}|\((?:[^()\n]|\([^()\n]*\))*\)|\w+|[@*#?])"
 _ARITHMETIC = r"\$\(\((?:[^()\n]|\((?:[^()\n]|\([^()\n]*\))*\))*\)\)"
 _LIST_AS_DEFAULT = r"(\$\{\w+:?[-=])\[([^\n{}]*)\]\}"
+# Bash ends the expansion at the first `}`, so a `{` or a `;` before it is plain text.
+_PLAIN_DEFAULT = r"""\$\{(\w+:?[-=](?:\\"|[^\n"'`$}\\])*)\}"""
+_SUBSTRING = r"(\$\{\w+:)(\$[\w$+\-*: ]*)(?=\})"
+_COUNTING_LOOP = r"(\bfor *\(\()([^()\n]*)(?=\)\))"
 _QUOTING = re.compile(r"""\\\n|\\(.)|'([^']*)'|"((?:\\.|[^"\\])*)\"""", re.DOTALL)
 _DOUBLE_QUOTED_ESCAPE = r'\\[\n"\\$`]'
 _STATEMENTS = ("command", "redirected_statement", "variable_assignment", "declaration_command")
@@ -108,6 +112,9 @@ class ShellFragment(Fragment):
         code = re.sub(r"(?<=\s)`#[^`\n]*`", lambda match: " " * len(match[0]), code)
         code = code.replace(" / ]", " _ ]")
         code = re.sub(_LIST_AS_DEFAULT, r"\1_\2_}", code)
+        code = re.sub(_PLAIN_DEFAULT, lambda m: "${" + re.sub(r'[{;\\"]', "_", m[1]) + "}", code)
+        code = re.sub(_SUBSTRING, lambda m: m[1] + "0" * len(m[2]), code)
+        code = re.sub(_COUNTING_LOOP, lambda m: m[1] + re.sub("[^;]", " ", m[2]), code)
         if self.file.kind == "make":
             code = re.sub(r"\$[<^|%]", "$_", code.replace("$$", "_$"))
         if self.in_docs:
