@@ -126,6 +126,13 @@ def test_an_annotation_too_far_to_check_decides_only_with_no_namesake(namesake, 
     assert run(tmp_path, use, text) == expected
 
 
+def test_what_a_holder_is_given_casts_no_doubt_on_its_items(tmp_path):
+    text = f"{SHAPES}{BAG}class Sack(Bag): ...\ndef main(): on(Sack())\n"
+    text += "def on(bag: Bag): use(bag[0])\ndef use(x: Box): x.size"
+
+    assert run(tmp_path, ".size", text) == (text.replace("x.size", "x.extent"), [])
+
+
 @pytest.mark.parametrize("place", PLACES)
 def test_a_member_behind_a_supertype_is_reported(place, tmp_path):
     text = program(place, ".size", "Module", "Box")

@@ -178,7 +178,7 @@ def iterated(value: Value) -> Value:
         elif isinstance(each, Modelled):
             found |= each.iterated(has_container)
         else:
-            found.add(each if isinstance(each, Untraced) else UNTRACED)
+            found.add(each if type(each) is Untraced else UNTRACED)
     return frozenset(found)
 
 
