@@ -3,7 +3,7 @@
 import contextlib
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 from unilab_migrate.engine.find import Folder
@@ -24,13 +24,15 @@ _RECORD_KEY = (
 )
 
 
-def hand_written(root: Path, folders: Iterable[Folder]) -> Iterator[SourceFile]:
+def hand_written(
+    root: Path, folders: Iterable[Folder], is_wanted: Callable[[str], bool]
+) -> Iterator[SourceFile]:
     """The configs and scripts, less what its name, place or size marks as data or a record."""
     for folder in folders:
-        if len(folder.unparsed) > MAX_CONFIGS_IN_FOLDER:
+        if len(folder.unparsed) > MAX_CONFIGS_IN_FOLDER or not any(map(is_wanted, folder.unparsed)):
             continue
         holds_a_run = any(map(re.compile(_RUN_OUTPUT).fullmatch, folder.entries))
-        for name in folder.unignored():
+        for name in filter(is_wanted, folder.unignored()):
             if _is_json(name) and (holds_a_run or _is_named_like_a_record(name)):
                 continue
             with contextlib.suppress(OSError):

@@ -100,10 +100,14 @@ class Project:
 
     @cached_property
     def _configs(self) -> list[SourceFile]:
+        return self._hand_written(lambda name: True)
+
+    def _hand_written(self, is_wanted: Callable[[str], bool]) -> list[SourceFile]:
         found = {}
         for path in filter(Path.is_dir, self.paths):
             excludes = self._excludes_for(path)
-            for file in hand_written(self.root, self._walk(self._name(path)).with_unparsed):
+            folders = self._walk(self._name(path)).with_unparsed
+            for file in hand_written(self.root, folders, is_wanted):
                 if not any(exclude(file.name) for exclude in excludes):
                     found[file.name] = file
         return [found[name] for name in sorted(found)]
@@ -197,7 +201,7 @@ class Project:
             return bool(entries)
 
         self.scan(self.files, sort)
-        templates = [file for file in self._configs if is_template(file.name)]
+        templates = self._hand_written(is_template)
         return {
             entry: files
             for entry, files in found.items()
