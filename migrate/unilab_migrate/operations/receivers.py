@@ -143,7 +143,7 @@ class Receivers:
         rivals = self._rivals(code, value, lineage)
         if seen := rivals - v.GAVE_UP:
             lineage = self._of_value(code, traced | seen)
-        return lineage._replace(is_unchecked=seen != rivals)
+        return lineage._replace(is_unchecked=bool(rivals & v.GAVE_UP))
 
     def may_be_namesake(self, lineage: Lineage, member: str) -> bool:
         """Whether its annotation is unchecked, and a class of the project has this member too."""

@@ -119,10 +119,12 @@ class StrayNames:
 
     def _in_templates(self, fragment: Fragment, renaming: _Renaming) -> Iterator[int]:
         """A name of one word counts only on a variable that is named after the class."""
+        if not renaming.is_member:
+            return
         cls = leaf(renaming.owner).lower()
         for offset, owner in members_in_templates(fragment, renaming.old):
             is_named_so = owner and cls.endswith(owner.rpartition("_")[2].lower())
-            if renaming.is_member and (is_named_so or is_distinctive(renaming.old)):
+            if is_named_so or is_distinctive(renaming.old):
                 yield offset
 
     def _find_own_flag(self, renaming: _Renaming) -> bool:

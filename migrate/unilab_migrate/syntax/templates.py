@@ -20,7 +20,7 @@ def members_in_templates(fragment: Fragment, name: str) -> Iterator[tuple[int, s
     """The offset of each use, and the word before it, which may be what its owner is called."""
     if fragment.in_docs or fragment.language not in _HOLDERS or name not in fragment.text:
         return
-    use = re.compile(rf"""(?:\b(\w+)|[\])])(?:\.|\[["'])({name})\b|{_BY_FILTER}({name})\b""")
+    use = re.compile(rf"""(?:\b(\w+)|[\])])(?:\.|\[["']){name}\b|{_BY_FILTER}{name}\b""")
     for tag in _TAG.finditer(fragment.text):
         for hit in use.finditer(fragment.text, *tag.span(1)):
             yield hit.end() - len(name), hit[1] or ""

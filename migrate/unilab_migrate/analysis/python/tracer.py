@@ -80,7 +80,7 @@ class Tracer:
         passed_along = self._contradictions.behind(marked)
         found = (self.doubting.value(code, node) | passed_along) - self.value(code, node)
         objects = frozenset(e for e in found if not isinstance(e, (v.Untraced, *v.CONTAINERS)))
-        return objects | (marked | passed_along) & v.GAVE_UP
+        return objects | (v.GAVE_UP & (marked | passed_along))
 
     def as_declared(
         self, place: Hashable, declared: Value, given: Callable[["Tracer"], Value]

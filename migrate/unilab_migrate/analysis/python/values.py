@@ -177,7 +177,7 @@ def iterated(value: Value) -> Value:
             found |= each.keys
         elif isinstance(each, Modelled):
             found |= each.iterated(has_container)
-        else:
+        else:  # A subclass, such as `Unchecked`, speaks of the object and not of its items.
             found.add(each if type(each) is Untraced else UNTRACED)
     return frozenset(found)
 
