@@ -126,6 +126,78 @@ def test_an_annotation_too_far_to_check_decides_only_with_no_namesake(namesake, 
     assert run(tmp_path, use, text) == expected
 
 
+#: A Shelf is annotated, and a Rack is what comes. These take the member from it.
+HOLDERS = {
+    "a field": ("def __init__(self): self.x = KIND()", "shelf.xUSE"),
+    "an annotated field": ("x: KIND", "shelf.xUSE"),
+    "getattr": ("x: KIND", "getattr(shelf, 'x')USE"),
+    "a property": ("@property\n    def x(self): return KIND()", "shelf.xUSE"),
+    "a method": ("def x(self) -> KIND: ...", "shelf.x()USE"),
+    "a list": ("xs: list[KIND]", "shelf.xs[0]USE"),
+    "a dict's keys": ("def xs(self) -> dict[KIND, int]: ...", "[*shelf.xs()][0]USE"),
+    "a tuple": ("xs: tuple[Bag, KIND, Box]", "shelf.xs[1]USE"),
+    "a class": ("kind = KIND", "shelf.kind()USE"),
+    "a chain of them": ("x: KIND\n    up: 'OWNER'", "shelf.up.up.up.xUSE"),
+    "a context": ("x: KIND", "with shelf as entered: entered.xUSE"),
+    "a copy": ("x: KIND", "shelf.copy().xUSE"),
+}
+
+
+def holders(way, length, use, declared, given):
+    member, taking = HOLDERS[way]
+    text = USES[use][1] + BAG
+    for owner, kind in ("Shelf", declared), ("Rack", given):
+        text += f"class {owner}:\n    {member}\n".replace("KIND", kind).replace("OWNER", owner)
+    text += "".join(f"def f{n}(shelf: Shelf): f{n + 1}(shelf)\n" for n in range(length))
+    return f"{text}f0(Rack())\ndef f{length}(shelf: Shelf):\n    {taking}".replace("USE", use)
+
+
+@pytest.mark.parametrize("use", [".size", ".rollout_id"])
+@pytest.mark.parametrize("length", [0, 5])
+@pytest.mark.parametrize("way", HOLDERS)
+def test_a_holder_of_another_class_is_found_behind_any_number(way, length, use, tmp_path):
+    for declared, given in ("Bag", "Box"), ("Box", "Bag"):
+        text = holders(way, length, use, declared, given)
+        assert run(tmp_path, use, text) == (text, [len(text.splitlines())])
+
+    text = holders(way, length, use, "Box", "Box")
+    assert run(tmp_path, use, text) == (text.replace(use, USES[use][2]), [])
+
+
+def test_a_holder_that_is_too_far_to_check_is_reported(tmp_path):
+    text = holders("a field", 200, ".size", "Box", "Bag").replace(": Shelf): f", "): f")
+
+    assert run(tmp_path, ".size", text) == (text, [len(text.splitlines())])
+
+
+@pytest.mark.parametrize(
+    ("member", "giving"),
+    [
+        ("def put(self, x: DECLARED): xUSE", "shelf.put(GIVEN())"),
+        ("def put(self, xs: list[DECLARED]): xs[0]USE", "shelf.put([GIVEN()])"),
+        ("x: DECLARED\n    def use(self): self.xUSE", "shelf.x = GIVEN()"),
+    ],
+)
+@pytest.mark.parametrize(("declared", "given"), [("Bag", "Box"), ("Box", "Bag")])
+def test_what_is_given_to_a_holder_of_another_class_counts(
+    member, giving, declared, given, tmp_path
+):
+    text = f"{SHAPES}{BAG}class Shelf:\n    def put(self, x): ...\n"
+    text += f"def fill(shelf: Shelf): {giving}\ndef main(): fill(Rack())\nclass Rack:\n    {member}"
+    text = text.replace("DECLARED", declared).replace("GIVEN", given).replace("USE", ".size")
+
+    assert run(tmp_path, ".size", text) == (text, [len(text.splitlines())])
+
+
+def test_each_place_of_a_tuple_is_checked_by_itself(tmp_path):
+    text = f"{SHAPES}{BAG}class Sack(Bag): ...\ndef main(): use(GIVEN)\n"
+    text += "def use(pair: tuple[Bag, Box]): pair[1].size"
+    swapped, right = (text.replace("GIVEN", each) for each in ("(Box(), Bag())", "(Sack(), Box())"))
+
+    assert run(tmp_path, ".size", swapped) == (swapped, [len(text.splitlines())])
+    assert run(tmp_path, ".size", right) == (right.replace("].size", "].extent"), [])
+
+
 def test_what_a_holder_is_given_casts_no_doubt_on_its_items(tmp_path):
     text = f"{SHAPES}{BAG}class Sack(Bag): ...\ndef main(): on(Sack())\n"
     text += "def on(bag: Bag): use(bag[0])\ndef use(x: Box): x.size"

@@ -6,6 +6,7 @@ import ast
 from typing import TYPE_CHECKING
 
 from unilab_migrate.analysis.python import values as v
+from unilab_migrate.analysis.python.contradictions import unmarked
 from unilab_migrate.analysis.python.values import UNKNOWN, Value
 from unilab_migrate.syntax.nodes import attribute_chain, last_name, text_of
 from unilab_migrate.syntax.python import PythonFragment
@@ -31,7 +32,7 @@ MAX_ANNOTATION_CHARS = 1000
 
 
 def is_informative(value: Value) -> bool:
-    return bool(v.leaves(value) - UNKNOWN)
+    return bool(unmarked(v.leaves(value)) - UNKNOWN)
 
 
 def instance_of(tracer: Tracer, classes: Value) -> Value:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+from functools import partial
 from typing import TYPE_CHECKING
 
 from unilab_migrate.analysis.python import values as v
@@ -12,6 +13,7 @@ from unilab_migrate.analysis.python.annotations import (
     is_informative,
     words,
 )
+from unilab_migrate.analysis.python.contradictions import marks_in, unmarked
 from unilab_migrate.analysis.python.structure import object_behind, own_nodes
 from unilab_migrate.analysis.python.values import UNKNOWN, Value
 from unilab_migrate.dotted import leaf, root
@@ -40,7 +42,7 @@ COPY_METHODS = words("copy _replace __replace__ model_copy")
 
 def outside_name(tracer: Tracer, code: PythonFragment, node: ast.expr) -> str:
     """The dotted name of something from outside the project; "" for anything else."""
-    found = list(tracer.value(code, node))
+    found = list(unmarked(tracer.value(code, node)))
     return found[0].dotted if len(found) == 1 and isinstance(found[0], v.Imported) else ""
 
 
@@ -73,16 +75,22 @@ def result(tracer: Tracer, code: PythonFragment, call: ast.Call) -> Value:
     name = outside_name(tracer, code, call.func)
     if name and (known := _library_result(tracer, code, call, name)) is not None:
         return known
-    if made := constructed(tracer, code, call.func):
+    is_derived = object_behind(call.func) or isinstance(call.func, ast.Subscript)
+    if is_derived and (made := constructed(tracer, code, call.func)):
         return made
-    callees = tracer.value(code, call.func)
-    functions = [each for each in callees if isinstance(each, v.Definition)]
-    found = UNKNOWN
-    if functions and len(functions) == len(callees):
-        found = v.union(returned(tracer, each) for each in functions)
+    found = tracer.taken(call, code, call.func, partial(_results, tracer))
     if isinstance(call.func, ast.Attribute) and not is_informative(found):
-        return _method_result(tracer, code, call, call.func)
+        return _method_result(tracer, code, call, call.func) | marks_in(found)
     return found
+
+
+def _results(tracer: Tracer, callees: Value) -> Value:
+    if classes := frozenset(filter(is_class, callees)):
+        return instance_of(tracer, classes)
+    functions = [each for each in callees if isinstance(each, v.Definition)]
+    if functions and (tracer.doubts or len(functions) == len(callees)):
+        return v.union(returned(tracer, each) for each in functions)
+    return UNKNOWN
 
 
 def returned(tracer: Tracer, function: v.Definition) -> Value:
@@ -95,7 +103,7 @@ def _returned(tracer: Tracer, function: v.Definition) -> Value:
         return tracer.value(code, node.body)
     annotation = getattr(node, "returns", None)
     if annotation and is_informative(declared := annotated(tracer, code, annotation)):
-        return tracer.as_declared(node, declared, lambda t: _given_back(t, code, node))
+        return tracer.as_declared(node, declared, partial(_given_back, tracer, code, node))
     return _given_back(tracer, code, node)
 
 
@@ -152,10 +160,11 @@ def _library_result(
         case "typing.cast" if len(call.args) == 2:
             declared = annotated(tracer, code, call.args[0])
             if is_informative(declared):
-                return tracer.as_declared(call, declared, lambda t: t.value(code, call.args[1]))
+                return tracer.as_declared(call, declared, partial(tracer.value, code, call.args[1]))
             return argument(1)
         case "builtins.getattr" if len(call.args) > 1 and (field := text_of(call.args[1])):
-            return tracer.model.by_name(field, tracer.attribute(argument(0), field)) | argument(2)
+            member = tracer.taken(call, code, call.args[0], partial(tracer.attribute, name=field))
+            return tracer.model.by_name(field, member) | argument(2)
         case "importlib.import_module" | "pytest.importorskip" | "sys.modules.get" if call.args:
             return _modules_named_by(tracer, code, call.args[0])
         case "builtins.__import__" if len(call.args) == 1 and not call.keywords:

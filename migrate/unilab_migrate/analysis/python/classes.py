@@ -6,7 +6,7 @@ import ast
 import re
 from collections import defaultdict
 from collections.abc import Iterator
-from functools import cache, cached_property, lru_cache
+from functools import cache, cached_property, lru_cache, partial
 from typing import TYPE_CHECKING
 
 from unilab_migrate.analysis.python import values as v
@@ -141,10 +141,11 @@ class Classes:
 
     def _set_from_outside(self, cls: Definition, name: str) -> Iterator[Value]:
         """The values in `instance.name = value`, in the files that name the class."""
+        is_mine = v.one(v.Instance(cls)).issubset
         for file in self.tracer.project.containing(cls.name):
             for code, node in self._stores_in(file, name):
-                if v.Instance(cls) in self.tracer.value(code, node.value):
-                    yield self.tracer.variables.bound(code, node)
+                given = partial(self.tracer.variables.bound, code, node)
+                yield self.tracer.handed(cls, code, node.value, is_mine, given)
 
     def _declared(self, owner: Definition, name: str) -> Value:
         code, nodes = owner.code, self.declarations(owner, name)
@@ -157,7 +158,7 @@ class Classes:
                 declared = annotated(self.tracer, code, statement.annotation)
                 if is_informative(declared):
                     return self.tracer.as_declared(
-                        (owner, name), declared, lambda t: t.classes._given(owner, name)
+                        (owner, name), declared, partial(self._given, owner, name)
                     )
         return self._assigned(owner, name)
 

@@ -5,11 +5,13 @@ from __future__ import annotations
 import ast
 import re
 from collections.abc import Iterator
+from functools import partial
 from typing import TYPE_CHECKING, cast
 
 from unilab_migrate.analysis.python import values as v
 from unilab_migrate.analysis.python.annotations import annotated, instance_of, is_informative
 from unilab_migrate.analysis.python.calls import is_class, returned
+from unilab_migrate.analysis.python.contradictions import unmarked
 from unilab_migrate.analysis.python.structure import (
     Function,
     decorators,
@@ -42,7 +44,7 @@ class Parameters:
             items, own = declared, v.Definition(code, function)
             if is_informative(declared):
                 items = self.tracer.as_declared(
-                    parameter, items, lambda t: t.parameters._passed(own, parameter)
+                    parameter, items, partial(self._passed, own, parameter)
                 )
             return v.one(
                 v.Table(UNKNOWN, items) if parameter is function.args.kwarg else v.Many(items)
@@ -51,10 +53,8 @@ class Parameters:
         if any(map(self.tracer.classes.is_protocol, classes)):  # Any class may fit it.
             return declared | self._undeclared(code, function, parameter) - UNKNOWN
         if is_informative(declared):
-            place = code, function, parameter
-            return self.tracer.as_declared(
-                parameter, declared, lambda t: t.parameters._undeclared(*place)
-            )
+            given = partial(self._undeclared, code, function, parameter)
+            return self.tracer.as_declared(parameter, declared, given)
         found = self._undeclared(code, function, parameter)
         return found if is_informative(found) else declared
 
@@ -87,7 +87,7 @@ class Parameters:
 
     def _borrowers(self, cls: v.Definition, name: str) -> Value:
         """Where `self` is doubted: the `x` of `Class.name(x)`, and classes that take the method."""
-        if not (tracer := self.tracer.beyond):
+        if not (tracer := self.tracer).doubts:
             return v.NOTHING
         path, found = f"{cls.name}.{name}", v.NOTHING
         files = (f for f in tracer.project.containing(cls.name) if path.encode() in f.data)
@@ -102,7 +102,7 @@ class Parameters:
                         found |= instance_of(tracer, tracer.value(code, taker))
                     case ast.Assign() if isinstance(body := code.parent_of(user), ast.ClassDef):
                         found |= tracer.classes.instance(v.Definition(code, body))
-        return frozenset(e for e in found if not isinstance(e, (v.Untraced, v.Lookalike)))
+        return frozenset(e for e in found if type(e) not in (v.Untraced, v.Lookalike))
 
     def _of_fixture(self, test: v.Definition, name: str) -> Value:
         code = test.code
@@ -118,28 +118,33 @@ class Parameters:
     def _passed(self, function: v.Definition, parameter: ast.arg) -> Value:
         tracer, callers, found = self.tracer, self.tracer.callers, v.NOTHING
         namesakes: list[tuple[PythonFragment, ast.expr]] = []
-        default = defaults(vars(function.node)["args"]).get(parameter)
+        runs = partial(callers.may_run, function)
         for code, call in callers.references(function):
             if call is None or any(isinstance(each, ast.Starred) for each in call.args):
                 found |= UNKNOWN
                 continue
-            callees = tracer.value(code, call.func)
-            if not callers.may_run(function, callees):
+            given = partial(self._argument, function, parameter, code, call)
+            found |= tracer.handed(parameter, code, call.func, runs, given)
+            if not runs(callees := unmarked(tracer.value(code, call.func))):
                 found |= UNKNOWN if any(map(callers.is_unresolved, callees)) else v.NOTHING
                 namesakes.append((code, call.func))
-            elif given := self._given(function, parameter, code, call):
-                found |= tracer.either(code, given)
-            elif default and all(keyword.arg for keyword in call.keywords):
-                found |= tracer.value(function.code, default)
-            else:
-                found |= UNKNOWN
         if not is_informative(found) or v.UNTRACED in found:
             return found
+        others = () if tracer.doubts else (tracer.undeclared(*callee) for callee in namesakes)
         is_in_doubt = callers.escapes(function) or any(
-            callers.may_run(function, callees) or any(map(callers.is_unresolved, callees))
-            for callees in (tracer.doubting.value(*callee) for callee in namesakes)
+            runs(callees) or any(map(callers.is_unresolved, callees)) for callees in others
         )
         return found | UNKNOWN if is_in_doubt else found
+
+    def _argument(
+        self, function: v.Definition, parameter: ast.arg, code: PythonFragment, call: ast.Call
+    ) -> Value:
+        if given := self._given(function, parameter, code, call):
+            return self.tracer.either(code, given)
+        default = defaults(vars(function.node)["args"]).get(parameter)
+        if default and all(keyword.arg for keyword in call.keywords):
+            return self.tracer.value(function.code, default)
+        return UNKNOWN
 
     def _given(
         self, function: v.Definition, parameter: ast.arg, code: PythonFragment, call: ast.Call

@@ -10,7 +10,15 @@ from unilab_migrate.analysis.python import values as v
 from unilab_migrate.analysis.python.annotations import instance_of
 from unilab_migrate.analysis.python.callers import Callers
 from unilab_migrate.analysis.python.classes import Classes
-from unilab_migrate.analysis.python.contradictions import Contradictions, Unchecked
+from unilab_migrate.analysis.python.contradictions import (
+    Contradictions,
+    Handed,
+    Step,
+    Taken,
+    Unchecked,
+    marks_in,
+    unmarked,
+)
 from unilab_migrate.analysis.python.flow import Flow
 from unilab_migrate.analysis.python.forward_flow import ForwardFlow
 from unilab_migrate.analysis.python.model import Model
@@ -25,19 +33,14 @@ from unilab_migrate.syntax.fragment import Fragment
 from unilab_migrate.syntax.nodes import last_name, text_of, through_partial
 from unilab_migrate.syntax.python import PythonFragment, python_in
 
-#: How many annotations in a row are doubted in full, with those of the objects that a value is
-#: taken from. With no limit, a trace crosses the whole project.
-_DOUBTED_IN_A_ROW = 2
-
 
 class Tracer:
     def __init__(
-        self, project: Project, modules: Modules, model: Model, beyond: "Tracer | None" = None
+        self, project: Project, modules: Modules, model: Model, doubts: bool = False
     ) -> None:
         self.model, model.tracer = model, self
-        #: Traces what an annotated place is given. With none, annotations are believed. If it
-        #: is this tracer itself, that is put off, and the value is marked as `Unchecked`.
-        self.beyond = beyond
+        #: Whether it marks each value that rests on an annotation, to be checked afterwards.
+        self.doubts = doubts
         self.project, self._modules = project, modules
         self.variables = Variables(self)
         self.classes = Classes(self)
@@ -53,43 +56,52 @@ class Tracer:
         return self.once(node, lambda: self._narrowed(code, node))
 
     @cached_property
-    def doubting(self) -> "Tracer":
-        """Also traces what an annotated place is given, as Python does not enforce annotations.
-
-        It costs more, so it is asked only where an annotation would decide. Each step past
-        one has a tracer of its own, so a step that is given up loses no other's evidence.
-        """
-        tracer = None
-        for _ in range(_DOUBTED_IN_A_ROW + 1):
-            tracer = Tracer(self.project, self._modules, copy.copy(self.model), tracer)
-            tracer.doubting = tracer
-        return tracer or self
-
-    @cached_property
-    def _marking(self) -> "Tracer":
-        tracer = Tracer(self.project, self._modules, copy.copy(self.model))
-        tracer.beyond = tracer.doubting = tracer
-        return tracer
+    def _doubting(self) -> "Tracer":
+        return Tracer(self.project, self._modules, copy.copy(self.model), doubts=True)
 
     def undeclared(self, code: PythonFragment, node: ast.expr) -> Value:
-        """What else an expression is seen to be given, where annotations say otherwise.
+        """What else an expression may be, as Python does not enforce annotations.
 
-        It holds `GAVE_UP` if a place on the value's way could not be checked.
+        It holds `GAVE_UP` if a place on the value's way could not be checked. This costs more
+        than `value`, so it is asked only where an annotation would decide.
         """
-        marked = self._marking.value(code, node)
-        passed_along = self._contradictions.behind(marked)
-        found = (self.doubting.value(code, node) | passed_along) - self.value(code, node)
-        objects = frozenset(e for e in found if not isinstance(e, (v.Untraced, *v.CONTAINERS)))
-        return objects | (v.GAVE_UP & (marked | passed_along))
+        marked = self._doubting.value(code, node)
+        found = unmarked(marked) | self._contradictions.behind(marked)
+        others = found - self.value(code, node)
+        return frozenset(each for each in others if not isinstance(each, v.CONTAINERS))
 
-    def as_declared(
-        self, place: Hashable, declared: Value, given: Callable[["Tracer"], Value]
-    ) -> Value:
+    def as_declared(self, place: Hashable, declared: Value, given: Callable[[], Value]) -> Value:
         """What a place with an informative annotation holds."""
-        if self.beyond is self:
-            later = partial(self.once, ("given", place), partial(given, self))
-            return Unchecked(place=place, declared=declared, given=later).beside(declared)
-        return declared | (given(self.beyond) or UNKNOWN) if self.beyond else declared
+        if not self.doubts:
+            return declared
+        later = partial(self.once, ("given", place), lambda: given() or UNKNOWN)
+        return Unchecked(place=place, source=later).beside(declared)
+
+    def taken(self, place: Hashable, code: PythonFragment, holder: ast.expr, take: Step) -> Value:
+        """What `take` makes of the holder's value. It is in doubt if the holder's class is."""
+        whole = self.value(code, holder)
+        if not (self.doubts and (marks := marks_in(whole))):
+            return take(whole)
+        mark = Taken(place=place, source=partial(self.value, code, holder), steps=(take,))
+        return mark.beside(take(whole - marks))
+
+    def handed(
+        self,
+        place: Hashable,
+        code: PythonFragment,
+        receiver: ast.expr,
+        takes: Callable[[Value], bool],
+        given: Callable[[], Value],
+    ) -> Value:
+        """What is `given` to a receiver, if that `takes` it: as declared, or despite that."""
+        whole = self.value(code, receiver)
+        if takes(whole):
+            return given()
+        if not (self.doubts and marks_in(whole)):
+            return v.NOTHING
+        source = partial(self.value, code, receiver)
+        steps = (lambda other: given() if takes(other) else v.NOTHING,)
+        return Handed(place=(receiver, place), source=source, steps=steps).beside(given())
 
     def either(self, code: PythonFragment, nodes: list[ast.expr]) -> Value:
         return v.union(self.value(code, node) for node in nodes)
@@ -131,7 +143,7 @@ class Tracer:
             case ast.Name():
                 return self.variables.variable(code, node)
             case ast.Attribute():
-                return self.attribute(self.value(code, node.value), node.attr)
+                return self.taken(node, code, node.value, partial(self.attribute, name=node.attr))
             case ast.Subscript():
                 return self._subscript(code, node)
             case ast.Call():
@@ -210,8 +222,6 @@ class Tracer:
         if (known := self.model.attribute(owner, name)) is not None:
             return known
         match owner:
-            case Unchecked():
-                return v.NOTHING
             case v.Imported():
                 return self.imported(f"{owner.dotted}.{name}", owner.importer, owner.is_frozen)
             case v.Instance(of=cls):

@@ -5,10 +5,12 @@ from __future__ import annotations
 import ast
 import builtins
 from collections.abc import Sequence
+from functools import partial
 from typing import TYPE_CHECKING
 
 from unilab_migrate.analysis.python import values as v
 from unilab_migrate.analysis.python.annotations import annotated, instance_of, is_informative
+from unilab_migrate.analysis.python.contradictions import Unchecked
 from unilab_migrate.analysis.python.flow import MAX_SOURCES
 from unilab_migrate.analysis.python.modules import imported_module
 from unilab_migrate.analysis.python.values import UNKNOWN, Value
@@ -38,7 +40,7 @@ class Variables:
         first = code.scopes.bindings(use)[0]
         is_bare = isinstance(line := code.parent_of(first), ast.AnnAssign) and not line.value
         if is_bare and is_informative(self.bound(code, first)):
-            bindings = [first, *bindings] if self.tracer.beyond else [first]
+            bindings = [first, *bindings] if self.tracer.doubts else [first]
         each = (self.bound(code, binding) for binding in bindings)
         value = v.union(self.tracer.model.by_name(use.id, held) if held else held for held in each)
         is_container = any(isinstance(each, (v.Many, v.Table)) for each in value)
@@ -114,7 +116,7 @@ class Variables:
                 given = [parent.value] if parent.value else []
                 if is_informative(declared):
                     return self.tracer.as_declared(
-                        target, declared, lambda t: t.either(code, given)
+                        target, declared, partial(self.tracer.either, code, given)
                     )
                 return self.tracer.either(code, given) or declared
             case (
@@ -140,7 +142,8 @@ class Variables:
                 return v.indexed(whole, place if is_exact else None)
             case ast.withitem():
                 entered = self.tracer.value(code, parent.context_expr)
-                return frozenset(e if isinstance(e, v.Instance) else v.UNTRACED for e in entered)
+                kept = v.Instance, Unchecked
+                return frozenset(e if isinstance(e, kept) else v.UNTRACED for e in entered)
         if parent and type(parent).__name__ == "TypeAlias":  # the `type` statement of Python 3.12
             return v.one(v.TypeAlias(code, vars(parent)["value"]))
         return v.NOTHING if isinstance(parent, ast.Delete) else UNKNOWN
