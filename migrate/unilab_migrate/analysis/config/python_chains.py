@@ -2,8 +2,6 @@
 
 import ast
 import re
-from collections.abc import Iterator
-from functools import cached_property
 from typing import NamedTuple
 
 from unilab_migrate.analysis.config.schema import Schema
@@ -97,40 +95,16 @@ class Chains:
             return named
         cls = enclosing(self._code, place, ast.ClassDef)
         classes = [cls.name, *map(self._code.source, cls.bases)] if cls else []
-        return self._holders.get(holder) or self._schema.section_in_class(holder, classes)
+        return self._schema.section_in_class(holder, classes)
 
-    @cached_property
-    def _holders(self) -> dict[Path, str]:
-        """The attributes and parameters that this file hands a section to."""
-        return {
-            holder: section
-            for section in sorted(self._schema.sections, reverse=True)
-            for node in self._code.near(section)
-            if (step := as_step(node)) and step.name and step.name.endswith(section)
-            for holder in self._given_to(step.node)
-        }
-
-    def _given_to(self, node: ast.expr) -> Iterator[Path]:
-        match parent := self._code.parent_of(node):
-            case ast.Assign() | ast.AnnAssign() if parent.value is node:
-                targets = parent.targets if isinstance(parent, ast.Assign) else [parent.target]
-                yield from (self.of(target).path for target in targets if as_step(target))
-            case ast.keyword(arg=str(name)):
-                yield from ((name,), ("self", name))
-            case ast.Call() if node in parent.args:
-                for name in _parameters(self._code, called_name(parent), parent.args.index(node)):
-                    yield from ((name,), ("self", name))
-
-
-def _parameters(code: PythonFragment, called: str, index: int) -> Iterator[str]:
-    """The parameter at `index` of each function or class of that name in this file."""
-    for node in code.near(called) if called else ():
-        if getattr(node, "name", None) != called:
-            continue
-        for function in node.body if isinstance(node, ast.ClassDef) else [node]:
-            if isinstance(function, ast.FunctionDef) and function.name in (called, "__init__"):
-                names = [one.arg for one in function.args.args if one.arg not in ("self", "cls")]
-                yield from names[index : index + 1]
+    def may_be_section(self, step: Access, old: str) -> bool:
+        """Whether an access may take the section that holds an old key, from a config."""
+        chain, above = self.of(step.node), tuple(old.split(".")[:-1])
+        path = chain.path[1:]
+        if path[-len(above) :] != above[-len(path) :]:
+            return False
+        whole = chain._replace(path=(*chain.path[: -len(above)], *old.split(".")), key=old)
+        return len(path) < len(above) or self.is_config(whole, step) is not False
 
 
 def _is_path(value: ast.expr) -> bool:

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, cast
 
 from unilab_migrate.analysis.config.held_settings import TooTangled
 from unilab_migrate.analysis.config.index import Index
 from unilab_migrate.analysis.config.mentions import Mention, mentions_in, nested_blocks
 from unilab_migrate.analysis.config.overrides import Scanner
+from unilab_migrate.dotted import leaf
 from unilab_migrate.syntax.excerpt import Excerpt
 
 if TYPE_CHECKING:
@@ -31,6 +33,7 @@ class Reader:
         self.tangled: set[SourceFile] = set()
         self._mentions: dict[tuple[Fragment, int], Mention] = {}
         self._scripts_read: set[Fragment] = set()
+        self._programs: list[PythonFragment] = []
 
     def read(self, fragment: Fragment) -> None:
         """Read one fragment, without those inside it."""
@@ -59,7 +62,26 @@ class Reader:
     def finish(self) -> list[Mention]:
         """Complete the index. Returns the spellings of old keys that it does not account for."""
         self.index.close()
+        self._mentions = {m[:2]: m for m in self._through_sections()} | self._mentions
         return [m for place, m in self._mentions.items() if place not in self.index.claimed]
+
+    def _through_sections(self) -> Iterator[Mention]:
+        """The uses of old keys on sections that were copied or handed on."""
+        schema = self.index.schema
+        olds = [old for old in schema.moves if "." in old and self._is_unexplained(leaf(old))]
+        if olds:
+            from unilab_migrate.analysis.config.section_flow import SectionFlow
+
+            flow = SectionFlow(schema)
+            yield from (mention for old in olds for mention in flow.mentions(old))
+
+    def _is_unexplained(self, word: str) -> bool:
+        """Whether any Python code spells the word where no reader accounts for it."""
+        return any(
+            (code, hit.start()) not in self.index.claimed
+            for code in self._programs
+            for hit in re.finditer(rf"\b{word}\b", code.text)
+        )
 
     def _read_shell(self, script: Fragment) -> None:
         if script.parent and script.parent.language == "shell":
@@ -86,6 +108,7 @@ class Reader:
     def _read_python(self, code: PythonFragment) -> None:
         from unilab_migrate.analysis.config.python_code import PythonReader
 
+        self._programs.append(code)
         try:
             PythonReader(self.index, code).read(code.body())
         except (TooTangled, RecursionError):

@@ -104,6 +104,11 @@ class Classes:
             cls = class_of(cls) or cls
         return any(leaf(getattr(base, "dotted", "")) == "Protocol" for base in self.bases(cls))
 
+    def constructors(self, cls: Definition) -> list[Definition]:
+        """The `__init__` that a call of it runs, if it is a class and that is the project's."""
+        found = self.member(cls, "__init__") if isinstance(cls.node, ast.ClassDef) else v.NOTHING
+        return [each for each in found if isinstance(each, Definition)]
+
     def instance(self, cls: Definition) -> Value:
         return self.tracer.once(("instance", cls), lambda: self._instance(cls))
 

@@ -218,7 +218,10 @@ class ForwardFlow:
         key = keyword.arg if isinstance(keyword, ast.keyword) else None
         callees = self.tracer.value(code, call.func)
         functions = [each for each in callees if isinstance(each, v.Definition)]
-        for function in functions:
+        constructors = (
+            init for each in functions for init in self.tracer.classes.constructors(each)
+        )
+        for function in (*functions, *constructors):
             if isinstance(function.node, ast.ClassDef) or (code, call) in place.callers:
                 continue
             inside = place._replace(code=function.code, callers=(*place.callers, (code, call)))
@@ -226,7 +229,7 @@ class ForwardFlow:
             yield from self._stored(map(inside.at, taker))
         if functions:
             return
-        if name in _COPIERS:
+        if name in _COPIERS or name in self.tracer.model.copiers:
             yield place.at(call).under(key) if key else place.at(call)
         elif name in ADDS_ONE | ADDS_MANY and isinstance(call.func, ast.Attribute):
             added = place.under(key) if key or name in ADDS_ONE else place

@@ -17,6 +17,8 @@ class Model:
 
     #: The string literals to trace as values of their own.
     strings: Collection[str] = ()
+    #: The library's functions whose result has the contents of their arguments.
+    copiers: Collection[str] = ()
     #: Set by the tracer that is given this model.
     tracer: Tracer
 

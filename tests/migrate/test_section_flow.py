@@ -1,0 +1,83 @@
+"""A moved setting is reported where code uses it on a section that was copied or handed on."""
+
+import pytest
+
+from tests.migrate.support import migrate
+
+RULES = 'name = "lib"\nmove_setting = [{ old = "trainer.gpus", new = "trainer.devices" }]'
+MAIN = "import hydra\nfrom other import *\n@hydra.main()\ndef main(cfg):\n    "
+
+
+def reported(tmp_path, body, other=""):
+    """The lines with a finding. No code is edited."""
+    (tmp_path / "lib.toml").write_text(RULES)
+    files = {"train.py": MAIN + body.replace("\n", "\n    "), "other.py": other}
+    config = {"config.yaml": "trainer:\n  gpus: 4\n  epochs: 2\n"}
+    outcome = migrate(tmp_path / "project", files | config, "--rules", tmp_path / "lib.toml")
+    assert {name: outcome.files[name] for name in files} == files
+    asked = (each for each in outcome.findings if each["kind"] == "manual")
+    return [files[f["path"].rpartition("/")[2]].split("\n")[f["line"] - 1].strip() for f in asked]
+
+
+@pytest.mark.parametrize(
+    "copy",
+    [
+        "OmegaConf.to_container(cfg.trainer, resolve=True)",
+        "OmegaConf.merge(defaults, cfg.trainer)",
+        "dict(cfg['trainer'])",
+        "{**cfg.trainer}",
+        "copy.deepcopy(cfg.trainer)",
+        "cfg.trainer.copy()",
+        "cfg.trainer if cfg.quick else cfg.other",
+        "SimpleNamespace(**cfg.trainer)",
+        "{k: v for k, v in cfg.trainer.items()}",
+    ],
+)
+@pytest.mark.parametrize("use", ["t.gpus", "t.get('gpus', 0)", "'gpus' in t", "t['gpus'] = 1"])
+def test_a_use_on_a_copy_is_reported(copy, use, tmp_path):
+    assert reported(tmp_path, f"t = {copy}\n{use}") == [use]
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "instantiate(cfg.trainer, gpus=2)",
+        "OmegaConf.merge(cfg.trainer, {'gpus': 2})",
+        "cfg.trainer.update(gpus=2)",
+        "t = {**cfg.trainer, 'gpus': 2}",
+        "for key in ['gpus', 'epochs']: print(cfg.trainer[key])",
+    ],
+)
+def test_a_key_that_meets_the_section_is_reported(line, tmp_path):
+    assert reported(tmp_path, line) == [line]
+
+
+@pytest.mark.parametrize(
+    ("call", "other"),
+    [
+        ("run(cfg.trainer)", "def run(t):\n    return t.gpus"),
+        ("run(**cfg.trainer)", "def run(gpus=0, **rest): ..."),
+        ("run(**cfg.trainer)", "def run(**rest):\n    return rest.get('gpus')"),
+        ("Run(**cfg.trainer)", "class Run:\n    def __init__(self, gpus=0, **rest): ..."),
+        ("Run(**cfg.trainer)", "@dataclass\nclass Run:\n    gpus: int = 0"),
+        (
+            "Run(cfg.trainer)",
+            "class Run:\n    def __init__(self, t): self.t = t\n    def go(self): self.t.gpus",
+        ),
+    ],
+)
+def test_a_use_in_what_takes_the_section_is_reported(call, other, tmp_path):
+    assert reported(tmp_path, call, other) == [other.split("\n")[-1].strip()]
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "run(cfg.cluster)",
+        "run(cfg.trainer.node)",
+        "launch(cfg.trainer, gpus=2)",
+        "t = dict(cfg.trainer)\nt['node'].gpus",
+    ],
+)
+def test_a_namesake_is_not_reported(body, tmp_path):
+    assert reported(tmp_path, body, "def run(t):\n    return t.gpus") == []
