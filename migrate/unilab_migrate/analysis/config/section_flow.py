@@ -66,9 +66,7 @@ class SectionFlow:
             elif access.key and not access.name:
                 keys = (e for e in self._tracer.value(code, access.key) if isinstance(e, v.Text))
                 yield from ((each.code, each.node) for each in keys if spells(each.node, word))
-        if isinstance(user, ast.Dict) and (None, section) in zip(
-            user.keys, user.values, strict=True
-        ):
+        if isinstance(user, ast.Dict) and None in user.keys:
             yield from ((code, key) for key in user.keys if key and spells(key, word))
         if isinstance(user, ast.Call):
             yield from self._in_call(code, user, section, word)

@@ -6,7 +6,7 @@ import ast
 import re
 from collections.abc import Iterable, Iterator
 from functools import cache
-from itertools import islice
+from itertools import chain, islice
 from typing import TYPE_CHECKING, NamedTuple
 
 from unilab_migrate.analysis.python import values as v
@@ -218,10 +218,7 @@ class ForwardFlow:
         key = keyword.arg if isinstance(keyword, ast.keyword) else None
         callees = self.tracer.value(code, call.func)
         functions = [each for each in callees if isinstance(each, v.Definition)]
-        constructors = (
-            init for each in functions for init in self.tracer.classes.constructors(each)
-        )
-        for function in (*functions, *constructors):
+        for function in chain(functions, *map(self.tracer.classes.constructors, functions)):
             if isinstance(function.node, ast.ClassDef) or (code, call) in place.callers:
                 continue
             inside = place._replace(code=function.code, callers=(*place.callers, (code, call)))
