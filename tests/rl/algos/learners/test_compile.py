@@ -4,6 +4,7 @@ Compiling while a CUDA graph records is an error on a GPU, so here the recording
 """
 
 import contextlib
+import shutil
 from functools import partial
 from unittest import mock
 
@@ -78,3 +79,27 @@ def test_training_goes_on_unchanged_when_the_compiler_fails(monkeypatch):
         train(learner, 2)
     assert sum("torch.compile failed" in str(one.message) for one in warned) == 1
     assert_same(state(learner), state(eager))
+
+
+@pytest.mark.skipif(not shutil.which("g++"), reason="Inductor needs a C++ compiler")
+@pytest.mark.parametrize("kind", ["sac", "flash_sac"])
+@torch.no_grad()
+def test_inductor_draws_the_noise_that_it_draws_for_unilab_rl(kind):
+    """Inductor has a generator of its own for some of torch's ways to sample, but not for all."""
+    actor, zeros, draws = build(kind).actor, torch.zeros(32, 16), []
+
+    def ours():
+        if kind == "sac":
+            return actor._sample_action_and_log_prob(zeros[:, :2], zeros[:, :2])[0]
+        return actor.predictor(zeros)[0]
+
+    def legacy():
+        if kind == "sac":
+            return torch.randn_like(zeros[:, :2]).tanh()
+        mean, std = actor.predictor.get_mean_and_std(zeros)
+        return torch.distributions.Normal(mean, std, validate_args=False).rsample().tanh()
+
+    for sample in map(torch.compile, (ours, legacy)):
+        torch.manual_seed(0)
+        draws.append([sample(), sample()])
+    torch.testing.assert_close(*draws)

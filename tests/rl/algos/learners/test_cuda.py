@@ -167,7 +167,8 @@ def test_checkpoints_move_between_devices(kind):
 @pytest.mark.cuda(only="real")
 @each_kind
 def test_compiled_losses_match_eager_ones(kind):
-    with torch._inductor.config.patch(fallback_random=True):
+    # Only SAC's noise depends on compiling, as it does in unilab-rl.
+    with torch._inductor.config.patch(fallback_random=kind == "sac"):
         eager, compiled = (train(on_gpu(kind, on, compiled=on), 3) for on in (False, True))
     assert compiled == pytest.approx(eager, rel=2e-2, abs=2e-2)
 

@@ -196,7 +196,8 @@ class NormalTanhPolicy(nn.Module):
     def forward(self, x: Tensor) -> tuple[Tensor, dict[str, Tensor]]:
         """Sampled actions, with their `log_prob` and the Gaussian's `mean` and `std`."""
         mean, std = self.get_mean_and_std(x)
-        raw = mean + torch.randn_like(mean) * std
+        # Compiled, `randn_like` would draw other numbers than unilab-rl does here.
+        raw = mean + torch.empty_like(mean).normal_() * std
         # The noise as the rounded sample holds it, which is not the draw when `std` is tiny.
         noise = (raw.detach() - mean.detach()).div_(std.detach())
         surprise = std.log().addcmul(noise, noise, value=0.5) + safe_tanh_log_det_jacobian(raw)

@@ -95,6 +95,7 @@ class SACActor(nn.Module):
     def _sample_action_and_log_prob(
         self, mean: Tensor, log_std: Tensor, eps: Tensor | None = None
     ) -> tuple[Tensor, Tensor]:
+        # Drawn in the compiled code, as in unilab-rl, where compiling changes the numbers too.
         noise = torch.randn_like(mean) if eps is None else eps
         action = mean.addcmul(log_std.exp(), noise)
         surprise = log_std.addcmul(noise, noise, value=0.5)
