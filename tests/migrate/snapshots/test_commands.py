@@ -49,6 +49,15 @@ finally:
     child.join()
     print("cleaned up")
 """
+# The names by which unilab-rl's SAC and FlashSAC decide, from 1.4.1 on.
+LEGACY_LEARNER = """
+from uni_rl.algos.common.compile import is_hip_runtime
+from uni_rl.algos.common.learner_boilerplate import LearnerBoilerplateMixin
+
+learner = type("Learner", (LearnerBoilerplateMixin,), {})()
+learner.use_compile = learner._compile_full_update_cycle = not is_hip_runtime()
+print(f"compiles {learner.use_compile}, graph {learner._compile_full_update_cycle}")
+"""
 VANDAL = """
 import os, pathlib, shutil, sys
 runs = pathlib.Path(sys.argv[1])
@@ -181,11 +190,14 @@ def test_the_environment_s_own_sitecustomize_still_runs(project, monkeypatch):
     assert "| theirs ran" in run("snapshot", sys.executable, "-c", "pass").stderr
 
 
-def test_unilab_rl_is_kept_off_its_path_with_cuda_graphs(project):
-    module = "uni_rl/algos/common/compile.py"
-    write_tree(project, {module: "def is_hip_runtime(): return False"})
-    program = "from uni_rl.algos.common.compile import *; print('eager', is_hip_runtime())"
-    assert "| eager True" in run("snapshot", sys.executable, "-c", program).stderr
+def test_unilab_rl_loses_its_cuda_graph_but_still_compiles(project):
+    files = {
+        "uni_rl/algos/common/compile.py": "def is_hip_runtime(): return False",
+        "uni_rl/algos/common/learner_boilerplate.py": "class LearnerBoilerplateMixin: ...",
+        "train.py": LEGACY_LEARNER,
+    }
+    write_tree(project, files)
+    assert "| compiles True, graph False" in run("snapshot", sys.executable, "train.py").stderr
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])

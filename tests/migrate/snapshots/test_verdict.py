@@ -254,6 +254,9 @@ def test_deliberate_differences_follow_the_algorithm_and_the_release(job):
     assert listed("1.4.15", flash, (1, "gradient")) == ""
     assert "algo.seed" in listed("1.4.15", f"uni_rl.algos.sac.learner {runner}", (1, "weights"))
     assert listed("1.4.15", f"{flash} {runner}", (1, "weights")) == ""
+    assert "`use_compile=False`" in listed("1.4.15", "uni_rl.algos.sac.learner")
+    assert "no `use_compile`" in listed("1.4.0", "uni_rl.algos.fast_sac.learner")
+    assert "use_compile" not in listed("1.4.15", flash) + listed("1.4.0", flash)
 
 
 def test_each_deliberate_difference_is_in_the_docs():

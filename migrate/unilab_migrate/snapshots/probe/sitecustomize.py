@@ -62,11 +62,15 @@ def _start(folder: str) -> None:
         unilab_probe_steps.install(module, folder)
 
     def avoid_cuda_graphs(module: Any) -> None:
-        """unilab-rl's SAC hides its steps in a graph, except on its path for ROCm."""
-        module.is_hip_runtime = lambda: True
+        """unilab-rl's SAC and FlashSAC hide their steps in a graph, which this attribute turns on.
+
+        They must still compile, as that decides which random numbers SAC draws.
+        """
+        if base := getattr(module, "LearnerBoilerplateMixin", None):
+            base._compile_full_update_cycle = property(lambda _: False, lambda *_: None)
 
     actions = {
-        "uni_rl.algos.common.compile": avoid_cuda_graphs,
+        "uni_rl.algos.common.learner_boilerplate": avoid_cuda_graphs,
         "torch.optim.optimizer": watch_optimizers,
         "torch.serialization": guard.wrapping("save", "f"),
         "safetensors.torch": guard.wrapping("save_file", "filename"),
