@@ -175,3 +175,18 @@ def test_a_program_is_reported_exactly_if_the_new_release_breaks_it(name, tmp_pa
 
     assert exit_codes == [0, outcome.exit_code]
     assert outcome.files == {"a.py": program}
+
+
+def test_a_lost_name_does_not_move_to_the_successor_of_its_namesake(tmp_path):
+    money = "class Money(Amount):\n    label = 'money'\n"
+    old = {"db/__init__.py": "", "db/one.py": money, "db/two.py": money}
+    new = {"db/__init__.py": "", "db/two.py": "from .kinds import Money\n", "db/kinds.py": money}
+    tools = {"build_tools/__init__.py": ""}
+    write_tree(tmp_path / "old", old | tools)
+    write_tree(tmp_path / "new", new | tools)
+
+    rules = tomlkit.parse(run("derive", tmp_path / "old", tmp_path / "new").stdout)
+
+    assert rules["name"] == "db-upgrade"
+    assert "move" not in rules
+    assert {"name": "db.one.Money", "advice": "See db.kinds.Money"} in rules["removed"]

@@ -29,27 +29,35 @@ class Successors:
 
     def of(self, definition: str) -> str | None:
         """The new definition, if there is no doubt which it is."""
-        old, new = self._old, self._new
+        old = self._old
         if root(definition) not in old.modules:
             return definition  # It was passed on from another library.
-        # What another module imports under a name of its own may be something else by now.
-        aliases = (
-            path
-            for path in old.aliases.get(definition, ())
-            if leaf(path) == leaf(definition) or parent(path) == parent(definition)
-        )
-        kept = filter(new.has, (definition, *aliases))
-        if survivor := next(kept, None):
-            return new.definition_of(survivor)
-        if definition not in old.definitions:
-            return None
-        alike = [path for path in self._added[leaf(definition)] if self._is_like(definition, path)]
+        if (survivor := self._by_old_path(definition)) or definition not in old.definitions:
+            return survivor
+        namesakes = (path for path in self._added[leaf(definition)] if path not in self._claimed)
+        alike = [path for path in namesakes if self._is_like(definition, path)]
         if len(alike) > 1:  # Sibling modules often repeat a name, so the module's name decides.
             alike = [path for path in alike if _tail(path) == _tail(definition)]
         if len(alike) == 1:
             return alike[0]
-        twins = self._by_code.get(_code(old.definitions[definition]), ([], []))
-        return twins[1][0] if twins[0] == [definition] and len(twins[1]) == 1 else None
+        lost, added = self._by_code.get(_code(old.definitions[definition]), ([], []))
+        is_sole = lost == [definition] and len(added) == 1
+        return added[0] if is_sole and added[0] not in self._claimed else None
+
+    def _by_old_path(self, definition: str) -> str | None:
+        # What another module imports under a name of its own may be something else by now.
+        aliases = (
+            path
+            for path in self._old.aliases.get(definition, ())
+            if leaf(path) == leaf(definition) or parent(path) == parent(definition)
+        )
+        kept = filter(self._new.has, (definition, *aliases))
+        return next(map(self._new.definition_of, kept), None)
+
+    @cached_property
+    def _claimed(self) -> set[str | None]:
+        """The new definitions that an old path reaches, and that so succeed what it meant."""
+        return set(map(self._by_old_path, self._old.definitions))
 
     def _is_like(self, old: str, new: str) -> bool:
         before, after = self._old.definitions[old], self._new.definitions[new]

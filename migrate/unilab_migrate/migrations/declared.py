@@ -153,11 +153,16 @@ class Declared(MigrationRule):
 
     def _report_own_modules(self) -> None:
         """Rules may move the project's own modules, whose imports then need the files to follow."""
-        moves = self._migration.names.moves
+        names, modules = self._migration.names, {}
         for file in self.project.files if self._migration.has_moved_code else ():
-            module = re.sub(r"(/__init__)?\.py$", "", file.name).replace("/", ".")
-            old = next(filter(moves.get, (module, module.removeprefix("src."))), None)
-            if old and file.kind == "python":
-                message = f"{old} is now {moves[old]}, and the codemod moves no files: move it."
+            if file.kind == "python":
+                module = re.sub(r"(/__init__)?\.py$", "", file.name).replace("/", ".")
+                modules[module] = modules[module.removeprefix("src.")] = file
+        # A folder with no `__init__.py` is a package too, if it lies in one of the project's.
+        inside = (module for module in modules if root(module) in modules)
+        owners = {above: modules[module] for module in inside for above in prefixes_of(module)}
+        for old, file in (owners | modules).items():
+            if new := names.moves.get(old):
                 with self.guarding(file):
+                    message = f"{old} is now {new}, and the codemod moves no files: move it."
                     self.manual(file.root, 0, message)

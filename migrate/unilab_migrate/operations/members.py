@@ -9,14 +9,15 @@ from unilab_migrate.analysis.python.importers import words_of
 from unilab_migrate.analysis.python.member_uses import offset_of
 from unilab_migrate.analysis.python.values import Definition
 from unilab_migrate.dotted import leaf, parent
+from unilab_migrate.engine.findings import untraced
 from unilab_migrate.operations.keywords import Calls
 from unilab_migrate.operations.migration import Migration
-from unilab_migrate.operations.proposals import Proposal, as_one
+from unilab_migrate.operations.proposals import Proposal, as_one, question
 from unilab_migrate.operations.reach import Reach
 from unilab_migrate.operations.receivers import Lineage, Receivers
 from unilab_migrate.operations.table_rename import TableRename
 from unilab_migrate.syntax.fragment import Fragment
-from unilab_migrate.syntax.nodes import FUNCTIONS, assigned_value, bound_name, enclosing
+from unilab_migrate.syntax.nodes import FUNCTIONS, assigned_value, bound_name, enclosing, last_name
 from unilab_migrate.syntax.python import PythonFragment, python_in
 
 
@@ -31,6 +32,8 @@ class Members:
         #: The renamed methods whose old names are too particular to be anything else.
         self.hooks: dict[str, str] = {}
         self._renamed: dict[str, str] = {}
+        #: The classes that have lost a member, by its name.
+        self._lacking: dict[str, list[str]] = {}
         #: The uses whose object could not be traced.
         self._untraced: list[Proposal] = []
 
@@ -40,7 +43,10 @@ class Members:
         self._renamed |= {
             leaf(old): new for old, new in derived["renamed"].items() if parent(old) in origins
         }
-        gone = {name for origin in origins for name in derived["lacks"].get(origin, ())}
+        for origin in sorted(origins):
+            for name in derived["lacks"].get(origin, ()):
+                self._lacking.setdefault(name, []).append(origin)
+        gone = set(self._lacking)
         self.hooks |= {old: new for old, new in self._renamed.items() if old.startswith("_")}
         changed = {p: c for p, c in derived["calls"].items() if origins & {p, parent(p)}}
         overridden = {leaf(path) for path in changed if parent(path) in origins}
@@ -98,7 +104,19 @@ class Members:
             self._apply(filter(None, [operation.site(code, node)]), word)
         is_variable = isinstance(node, ast.Name) and not owner
         if not is_variable and (use := operation.uses.member_at(code, node)):
-            self._check_member(code, node, word, self._receivers.of_use(use))
+            lineage = self._receivers.of_use(use)
+            self._check_member(code, node, word, lineage)
+            if lineage.may_be_library and not lineage.origins:
+                self._check_by_name(code, node, word, last_name(use.subject))
+
+    def _check_by_name(self, code: PythonFragment, node: ast.AST, word: str, owner: str) -> None:
+        """A lost member is reported on an untraced object that is named after its class."""
+        migration, spelled = self._migration, owner.replace("_", "").lower()
+        for origin in self._lacking.get(word, ()):
+            if spelled.endswith((cls := leaf(migration.names.homes[origin] or origin)).lower()):
+                advice = migration.member_advice(origin, word)
+                message = f"{untraced(word)}: {cls} has no {word} any more: {advice}."
+                self._untraced.append(question(code, node, word, message))
 
     def _apply(self, sites: Iterable[Proposal], word: str) -> None:
         for site in sites:

@@ -4,16 +4,20 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from unilab_migrate.engine.findings import untraced
 from unilab_migrate.operations import entries
 from unilab_migrate.operations.entries import Wanted
 from unilab_migrate.operations.migration import Migration
+from unilab_migrate.operations.move.strings import METADATA
 from unilab_migrate.syntax.dependencies import Dependency, normalised
 from unilab_migrate.syntax.excerpt import CannotEmbed, Edit
 from unilab_migrate.syntax.fragment import Fragment
+from unilab_migrate.syntax.python import python_in
 from unilab_migrate.syntax.specifiers import within
 
 Listings = dict["Fragment", list[Dependency]]
 _ALLOW_URLS = "allow-direct-references"
+_COMPILED = "This list has hashes or is generated, so change its source and compile it again."
 
 
 class Requirements:
@@ -32,8 +36,8 @@ class Requirements:
                 if entry.name != normalised(old) or (entry.name == name and self._is_met(entry)):
                     continue
                 with self._or_by_hand(fragment, entry):
-                    if entry.hashed or entry.url or "::" in fragment.text[entry.start : entry.end]:
-                        raise CannotEmbed("this entry has hashes, a URL or a channel")
+                    if entry.url or "::" in fragment.text[entry.start : entry.end]:
+                        raise CannotEmbed("this entry has a URL or a channel")
                     new = self._wanted.in_place_of(entry, entry.extras)
                     if entry.name == name:
                         edit = entries.replacing(fragment, entry, new)
@@ -45,6 +49,20 @@ class Requirements:
                         for other in found
                     )
                     self._succeed(fragment, entry, new, is_listed)
+        if name != normalised(old):
+            self._report_lookups(normalised(old))
+
+    def _report_lookups(self, old: str) -> None:
+        """As in `importlib.metadata.version(old)`, which fails once that is not installed."""
+        call = rf"""\b(?:{"|".join(METADATA)}|require\w*)\(\s*["']"""
+        lookup = rf"{call}({old.replace('-', '[-_.]')})(?![\w.-])"
+        message = f"{untraced(old)}: the distribution is now {self._wanted.name}."
+        told = {(each.path, each.line) for each in self._rule.findings}
+        for file in self._rule.project.containing(old, old.replace("-", "_")):
+            for code in python_in(file) if file.editable else ():
+                for hit in re.finditer(lookup, code.text):
+                    if (file.path, code.position(hit.start(1))[0]) not in told:
+                        self._rule.manual(code, hit.start(1), message)
 
     def _succeed(self, fragment: Fragment, entry: Dependency, new: Wanted, is_listed: bool) -> None:
         """Put `new` in place of another distribution, or beside it while that is still needed."""
@@ -85,8 +103,8 @@ class Requirements:
             self._rule.manual(fragment, entry.start, message)
 
     def _edit(self, fragment: Fragment, entry: Dependency, message: str, *edits: Edit) -> None:
-        if entry.hashed:
-            message += ". This list has hashes, so change its source and compile it again."
+        if entry.is_compiled:
+            message += f". {_COMPILED}"
             self._rule.manual(fragment, entry.start, message)
         elif self._migration.edit(fragment, entry.start, message, *edits):
             has_url = any(" @ " in edit.text for edit in edits)

@@ -42,6 +42,9 @@ _INSTALLER = r"(.*/)?(pip[\d.x]*|uvx?|poetry|pdm|pipenv|pixi|conda|(micro)?mamba
 _UNQUOTED_BOUNDS = re.compile(r"[<>]=\d[\w.*,<>=!]*")
 _SETUP_KEYWORDS = ("install_requires", "setup_requires", "tests_require", "extras_require")
 _SCRIPT_METADATA = r"(?m)^# /// script(\n(?:#(?: .*)?\n)+?)# ///$"
+_COMPILED = r"(?im)^#.*\bauto-?generated (?:by|via) (?:pip-compile|uv\b)"
+#: Its lists hold only the names of optional entries.
+POETRY_EXTRAS = ("tool", "poetry", "extras")
 
 
 class Dependency(NamedTuple):
@@ -60,8 +63,8 @@ class Dependency(NamedTuple):
     layout: str
     #: The same for the members of one list.
     group: Hashable
-    #: pip checks its `--hash` options.
-    hashed: bool = False
+    #: It has `--hash` options, or its list says that a tool compiled it.
+    is_compiled: bool = False
     #: The option that leads this one entry, such as `--with `, as it is written.
     flag: str = ""
     #: The git tag, branch or commit that it installs. "HEAD" if a git URL names none.
@@ -167,7 +170,10 @@ def _lines(text: str, start: int, group: Hashable) -> Iterator[Dependency | None
 
 
 def _in_requirements(fragment: Fragment) -> Iterator[Dependency | None]:
-    return _lines(fragment.text, 0, None)
+    found = _lines(fragment.text, 0, None)
+    if re.search(_COMPILED, fragment.text):
+        return (entry and entry._replace(is_compiled=True) for entry in found)
+    return found
 
 
 def _in_ini(fragment: Fragment) -> Iterator[Dependency | None]:
@@ -243,7 +249,7 @@ def _in_toml(document: TomlFragment) -> Iterator[Dependency | None]:
         path = entry.path
         if entry.in_array and entry.kind == "string":
             listed = any(re.search(r"dependenc|^requires$|^deps$", key) for key in path[-2:])
-            if listed and not path[-1].startswith("exclude"):
+            if path[:-1] == POETRY_EXTRAS or (listed and not path[-1].startswith("exclude")):
                 written = entry.string(text).replace('\\"', '"')
                 yield parse_entry(written, (entry.start, entry.end), "comma", path)
         elif len(path) > 1 and entry.kind in ("string", "table", "section") and not entry.in_array:

@@ -29,6 +29,7 @@ _UNLABELLED = {
 _FENCE = re.compile(
     r"(?m)^(?P<margin>[ \t>]*(?:[-*+] +|\d+[.)] +)?)(?P<fence>`{3,}|~{3,})(?P<info>[^`\n]*)$\n?"
 )
+_MYST_OPTIONS = re.compile(r"[ \t]*---\n(?:.*\n)*?[ \t]*---\n|(?:[ \t]*:[\w-]+:.*\n)*")
 
 
 class _Block(NamedTuple):
@@ -116,8 +117,10 @@ class MarkdownFragment(_Page):
         directive = re.match(r"\s*\{([\w-]+)\}\s*(.*)", info)
         if directive is None or directive[1] in _LANGUAGES:
             return info, body
-        options = re.compile(r"(?:[ \t]*:[\w-]+:.*\n)*").match(self.text, body, end)
+        options = _MYST_OPTIONS.match(self.text, body, end)
         label = directive[2] if directive[1].startswith("code") else "prose"
+        if directive[1] in ("testcode", "doctest") or (directive[1], label) == ("code-cell", ""):
+            label = "python"
         return label, options.end() if options else body
 
     def _indented_blocks(self, start: int, end: int) -> Iterator[_Block]:
@@ -139,7 +142,8 @@ class RstFragment(_Page):
     )
     _OPENING = re.compile(
         r"""(?mx) ^(?P<margin>[ \t]*) (?:
-            \.\.\ (?:code-block|code|sourcecode|testcode|doctest)::(?P<label>.*)\n
+            \.\.\ (?:code-block|code|sourcecode|(?P<test>testcode|testsetup|doctest))::
+                (?P<label>.*)\n
                 (?:[ \t]+:[\w-]+:.*\n)*
             | (?![ \t]|\.\.\ ).*::[ \t]*\n(?=[ \t]*\n)
             | (?P<session>>>>\ .*(?:\n[ \t]*\S.*)*\n?)
@@ -156,7 +160,8 @@ class RstFragment(_Page):
                 # A paragraph that ends in `::` is prose, and may hold inline code.
                 start = position if opening["label"] is None else start
                 position = run[0][1]
-                yield _Block(start, position, opening["label"] or "", *run)
+                label = "python" if opening["test"] else opening["label"]  # Theirs is a group.
+                yield _Block(start, position, label or "", *run)
 
 
 def _language(label: str, code: str) -> str:

@@ -14,7 +14,7 @@ from unilab_migrate.analysis.python.annotations import (
     words,
 )
 from unilab_migrate.analysis.python.contradictions import marks_in, unmarked
-from unilab_migrate.analysis.python.structure import object_behind, own_nodes
+from unilab_migrate.analysis.python.structure import Function, object_behind, own_nodes, parameters
 from unilab_migrate.analysis.python.values import UNKNOWN, Value
 from unilab_migrate.dotted import leaf, root
 from unilab_migrate.syntax.nodes import enclosing, last_name, text_of
@@ -38,6 +38,7 @@ SELECTED = words("builtins.filter itertools.takewhile itertools.dropwhile iterto
 EMPTY_QUEUES = words("queue.Queue queue.SimpleQueue asyncio.Queue")
 FROM_DICT = words("from_dict model_validate parse_obj")
 COPY_METHODS = words("copy _replace __replace__ model_copy")
+_HANDS_BACK = (ast.Return, ast.Lambda, ast.YieldFrom)
 
 
 def outside_name(tracer: Tracer, code: PythonFragment, node: ast.expr) -> str:
@@ -101,10 +102,24 @@ def _returned(tracer: Tracer, function: v.Definition) -> Value:
     code, node = function.code, function.node
     if isinstance(node, ast.Lambda):
         return tracer.value(code, node.body)
+    decorators = (getattr(each, "func", each) for each in node.decorator_list)
+    wrappers = (each for decorator in decorators for each in tracer.functions(code, decorator))
+    if any(_changes_result(tracer, wrapper) for wrapper in wrappers):
+        return UNKNOWN
     annotation = getattr(node, "returns", None)
     if annotation and is_informative(declared := annotated(tracer, code, annotation)):
         return tracer.as_declared(node, declared, partial(_given_back, tracer, code, node))
     return _given_back(tracer, code, node)
+
+
+def _changes_result(tracer: Tracer, decorator: v.Definition) -> bool:
+    """Whether one of the project's decorators calls its function, and never returns the result."""
+    code, nodes = decorator.code, list(ast.walk(decorator.node))
+    taken = {each.arg for node in nodes if isinstance(node, Function) for each in parameters(node)}
+    calls = [n for n in nodes if isinstance(n, ast.Call) and getattr(n.func, "id", "") in taken]
+    places = (place for call in calls for place in tracer.forward.places(code, call))
+    users = (place.code.parent_of(place.node) for place in places if not place.keys)
+    return bool(calls) and not any(isinstance(each, _HANDS_BACK) for each in users)
 
 
 def _given_back(tracer: Tracer, code: PythonFragment, node: ast.AST) -> Value:
@@ -139,6 +154,8 @@ def _library_result(
     if name in SELECTED:
         return v.many(v.iterated(argument(1)))
     match name:
+        case "builtins.slice":
+            return v.one(v.Other(name))
         case "builtins.enumerate":
             return v.many(v.one(v.Row((v.one(v.Other("int")), v.iterated(argument(0))))))
         case "builtins.zip" | "itertools.zip_longest" | "itertools.product":

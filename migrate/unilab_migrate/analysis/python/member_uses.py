@@ -14,7 +14,13 @@ from unilab_migrate.analysis.python.annotations import instance_of, words
 from unilab_migrate.analysis.python.calls import FROM_DICT, REPLACERS, constructed, outside_name
 from unilab_migrate.analysis.python.keyword_uses import collected_in, was_taken
 from unilab_migrate.analysis.python.parameters import items_given_to
-from unilab_migrate.analysis.python.structure import SEQUENCES, spells, statement_of, user_of
+from unilab_migrate.analysis.python.structure import (
+    SEQUENCES,
+    is_type_expression,
+    spells,
+    statement_of,
+    user_of,
+)
 from unilab_migrate.syntax.nodes import (
     FUNCTIONS,
     called_name,
@@ -92,7 +98,10 @@ class MemberUses:
             return self._in_class(code, node, code.scopes.of(node).node)
         if isinstance(node, ast.Name) and node.id == name:  # Also as in `@name.setter`.
             scope = code.scopes.owner_of(node)
-            return self._in_class(code, node, scope.node) if scope else None
+            is_method = all(isinstance(each, FUNCTIONS) for each in code.scopes.bindings(node))
+            if not scope or (is_method and is_type_expression(code, node)):  # As `dict` may be.
+                return None
+            return self._in_class(code, node, scope.node)
         return None
 
     def member_at(self, code: PythonFragment, node: ast.AST) -> Use | None:

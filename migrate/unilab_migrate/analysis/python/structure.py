@@ -1,6 +1,7 @@
 """Where nodes stand in a syntax tree, and what functions take."""
 
 import ast
+import re
 from collections.abc import Iterator
 
 from unilab_migrate.syntax.nodes import (
@@ -16,6 +17,11 @@ from unilab_migrate.syntax.python import PythonFragment
 SEQUENCES = (ast.List, ast.Tuple, ast.Set)
 Function = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
 Position = tuple[int, int]
+_TAKE_TYPES = ("cast", "TypeVar", "ForwardRef", "NewType", "assert_type")
+_GENERICS = (
+    r"(\w+\.)*(Optional|Union|Callable|Sequence|Iterable|Iterator|Generator|Mapping|Annotated"
+    r"|(?i:type|list|tuple|dict|set))"
+)
 
 
 def start(node: ast.AST) -> Position:
@@ -97,3 +103,26 @@ def spells(node: ast.AST, name: str) -> bool:
     if isinstance(node, ast.Attribute):
         return node.attr == name
     return node.arg == name if isinstance(node, ast.keyword) else text_of(node) == name
+
+
+def is_type_expression(code: PythonFragment, part: ast.AST) -> bool:
+    """Whether a node is in an annotation, or a type handed to `cast` or a generic."""
+    node, holder = part, code.parent_of(part)
+    while holder is not None:
+        if isinstance(holder, ast.Subscript):
+            generic = code.source(holder.value)
+            first = getattr(holder.slice, "elts", [holder.slice])[0]
+            in_metadata = generic.endswith("Annotated") and part not in ast.walk(first)
+            if generic.endswith("Literal") or in_metadata:
+                return False
+            if re.fullmatch(_GENERICS, generic):
+                return True
+        elif isinstance(holder, ast.Call):
+            is_value = called_name(holder) == "cast" and node not in holder.args[:1]
+            return called_name(holder) in _TAKE_TYPES and not is_value
+        elif isinstance(holder, ast.arg | ast.stmt):
+            annotation = getattr(holder, "annotation", None) or getattr(holder, "returns", None)
+            is_alias = annotation is not None and code.source(annotation).endswith("TypeAlias")
+            return node is annotation or is_alias
+        node, holder = holder, code.parent_of(holder)
+    return False

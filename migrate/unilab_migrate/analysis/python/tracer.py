@@ -201,7 +201,7 @@ class Tracer:
         whole = self.value(code, node.value)
         if known := self.model.subscript(whole, node.slice):
             return known
-        if isinstance(node.slice, ast.Slice):
+        if isinstance(node.slice, ast.Slice) or self._is_slice(code, node.slice):
             return v.many(v.iterated(whole))
         if whole and all(map(_is_type, whole)):
             return v.one(v.TypeAlias(code, node))
@@ -214,6 +214,10 @@ class Tracer:
             if not keys or any(each != v.one(v.Other("builtins.str")) for each in keys):
                 return UNKNOWN
         return v.indexed(whole, place if isinstance(place, int) else None)
+
+    def _is_slice(self, code: PythonFragment, index: ast.expr) -> bool:
+        """Few files spell `slice`, and so few indices are worth a trace."""
+        return "slice" in code.text and v.Other("builtins.slice") in self.value(code, index)
 
     def attribute(self, owner: Value, name: str) -> Value:
         return v.union(self._attribute(each, name) for each in owner)

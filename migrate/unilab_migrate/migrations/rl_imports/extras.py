@@ -8,7 +8,7 @@ from itertools import pairwise
 from typing import TYPE_CHECKING, cast
 
 from unilab_migrate.operations import entries
-from unilab_migrate.syntax.dependencies import Dependency, normalised
+from unilab_migrate.syntax.dependencies import POETRY_EXTRAS, Dependency, normalised
 from unilab_migrate.syntax.excerpt import Edit
 from unilab_migrate.syntax.fragment import Fragment, Spans
 
@@ -26,7 +26,7 @@ MAIN_LISTS = (
     ("options", "install_requires"),
     ("packages",),
 )
-_EXTRA_TABLES = (("project", "optional-dependencies"), ("tool", "poetry", "extras"))
+_EXTRA_TABLES = (("project", "optional-dependencies"), POETRY_EXTRAS)
 _EXTRA_GONE = "the uni_rl extra is gone, as unilab now holds that code"
 _MENTION = r"""(?imx) (?<![\w./$-]) unilab[-_]rl (?P<pinned>(?=\ ?[=<>~]=|\[))
     | (?<![\w./$-]) unilab-rl (?![\w/:-]|\.\w)
@@ -134,7 +134,7 @@ class Extras:
     def _in_toml(self, document: Fragment) -> list[tuple[int, int]]:
         """Returns the spans that need no further report."""
         handled: list[tuple[int, int]] = []
-        text, dropped = document.text, self._dropped.get(document, ())
+        dropped = self._dropped.get(document, ())
         for entry in self._entries.get(document, ()):
             names = tuple(map(normalised, entry.path))
             is_source = names[:4] == ("tool", "uv", "sources", OLD)
@@ -146,12 +146,6 @@ class Extras:
                 removal = entries.removing(document, entry.start, end, "comma")
                 self._migration.edit(document, entry.start, message, removal)
                 handled.append((entry.start, end))
-            elif any(start <= entry.start < end for start, end in handled):
-                continue
-            elif names[:3] == _EXTRA_TABLES[1] and normalised(entry.string(text)) == OLD:
-                edit = Edit(*entry.content(text), "unilab")
-                self._migration.edit(document, entry.start, "unilab-rl is now part of unilab", edit)
-                handled.append((entry.start, entry.end))
             elif names[-1] in ("name", "description", "keywords") and entry.kind == "string":
                 handled.append((entry.start, entry.end))
         return handled

@@ -8,7 +8,7 @@ from unilab_migrate.analysis.python.structure import user_of
 from unilab_migrate.migrations.rl_imports.migration import RlMigration
 from unilab_migrate.names import NEW_PACKAGE, OLD_PACKAGE
 from unilab_migrate.operations.move import paths
-from unilab_migrate.operations.move.strings import LOGGERS, Strings
+from unilab_migrate.operations.move.strings import LOGGERS, METADATA, Strings
 from unilab_migrate.syntax.excerpt import Edit
 from unilab_migrate.syntax.nodes import (
     ancestors,
@@ -26,7 +26,6 @@ _INSTALLS = re.compile(
     r"(?i)^unilab[-_]+rl *[\[=<>~@]|unilab\[[^]]*uni[-_]rl|--extra[ =]uni[-_]rl"
     r"|\b(install|add) [^\n/]*unilab[-_]+rl"
 )
-_METADATA = ("version", "distribution", "metadata", "get_distribution", "requires", "from_name")
 _SHOWS = r"print|warn(ing)?|info|error|(importor)?skip(if)?"
 _TAKE_LABELS = (
     r"(Pure)?(Posix)?Path|join(path)?|r?glob|chdir|isdir|exists|open|m(ake|k)dirs?|print|init"
@@ -76,7 +75,7 @@ class RlStrings(Strings):
         new = None
         if value == OLD_PACKAGE and call in LOGGERS:
             new = NEW_PACKAGE
-        elif call in (("find_spec",) if value == OLD_PACKAGE else _METADATA):
+        elif call in (("find_spec",) if value == OLD_PACKAGE else METADATA):
             new = "unilab"
         elif value == OLD_PACKAGE and any(map(self._is_extended, self._with_reads(node))):
             migration.leave(code, start, migration.computed_advice(value))

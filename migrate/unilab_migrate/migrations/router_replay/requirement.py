@@ -36,7 +36,7 @@ def require_new_verl(rule: Rule, fragment: Fragment, offset: int) -> None:
 
 
 def _raise(rule: Rule, listing: Fragment, entry: Dependency) -> bool:
-    if entry.url or entry.hashed:
+    if entry.url or entry.is_compiled:
         return False
     clauses = [clause.strip() for clause in entry.specifier.split(",") if clause.strip()]
     if not all(re.fullmatch(r"(>=?|<=?|!=) *[\w.*]+", clause) for clause in clauses):

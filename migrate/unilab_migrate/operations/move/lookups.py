@@ -6,9 +6,10 @@ from collections.abc import Iterator
 from functools import cached_property
 
 from unilab_migrate.analysis.python.accesses import reflected
+from unilab_migrate.analysis.python.structure import is_type_expression
 from unilab_migrate.dotted import root
 from unilab_migrate.operations.migration import Migration
-from unilab_migrate.operations.move.renames import is_in_all, is_type_expression
+from unilab_migrate.operations.move.renames import is_in_all
 from unilab_migrate.syntax.fragment import Fragment
 from unilab_migrate.syntax.kinds import DOCS
 from unilab_migrate.syntax.nodes import attribute_chain, text_of

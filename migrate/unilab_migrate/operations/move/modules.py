@@ -1,6 +1,7 @@
 """Follows each attribute that is reached through a variable holding an old module."""
 
 import ast
+import builtins
 import re
 from collections import Counter
 from collections.abc import Iterable
@@ -65,7 +66,7 @@ class ModuleVariables:
                 self._follow(variable, owner, sites)
         nodes = [node for stem in self._migration.stems for node in self._code.near(stem)]
         for node in nodes:
-            if isinstance(node, ast.Name) and node.id in self._migration.retired:
+            if isinstance(node, ast.Name) and self._leads_to_old(node):
                 self._report_unbound(node)
         calls = (n for n in dict.fromkeys(nodes) if isinstance(n, ast.Call) and n.args)
         return {call.args[0] for call in calls if self._follow_call(call)}
@@ -132,7 +133,7 @@ class ModuleVariables:
             )
         for site in sites:
             site.replacement = site.replacement or [as_written(site.statement, site.alias)]
-            site.replacement += imports
+            site.replacement = list(dict.fromkeys([*site.replacement, *imports]))
 
     def _follow_uses(
         self, variable: str, owner: Scope, sites: list[Import], uses: list[Use]
@@ -289,6 +290,15 @@ class ModuleVariables:
         message = self._migration.names.advice(site.path)
         self._migration.leave(self._code, self._code.span(site.alias)[0], message, name)
 
+    def _leads_to_old(self, node: ast.Name) -> bool:
+        """An example in the docs often leaves out its imports."""
+        migration, holder = self._migration, self._code.parent_of(node)
+        if self._code.in_docs and node.id in migration.holders:
+            while isinstance(outer := self._code.parent_of(holder or node), ast.Attribute):
+                holder = outer
+            return isinstance(holder, ast.Attribute) and bool(migration.find(ast.unparse(holder)))
+        return node.id in migration.retired
+
     def _report_unbound(self, node: ast.Name) -> None:
         if self._code.scopes.owner_of(node) is None:
             message = (
@@ -307,7 +317,8 @@ class ModuleVariables:
         return self._new_variables[module]
 
     def _is_taken(self, variable: str) -> bool:
-        return variable in self._new_variables.values() or self._code.scopes.is_taken(variable)
+        is_ours = variable in self._new_variables.values()
+        return is_ours or variable in vars(builtins) or self._code.scopes.is_taken(variable)
 
 
 def _nearest(imported: Iterable[str], path: str) -> str:

@@ -8,11 +8,11 @@ from collections.abc import Callable, Iterable, Iterator
 from functools import lru_cache
 from typing import TYPE_CHECKING
 
+from unilab_migrate.analysis.python.structure import is_type_expression
 from unilab_migrate.dotted import is_file_name, leaf, root
 from unilab_migrate.engine.findings import untraced
 from unilab_migrate.operations.keywords import report_config_keys
 from unilab_migrate.operations.migration import Migration
-from unilab_migrate.operations.move.renames import is_type_expression
 from unilab_migrate.operations.table import Name
 from unilab_migrate.syntax.excerpt import Edit, Excerpt
 from unilab_migrate.syntax.fragment import Spans

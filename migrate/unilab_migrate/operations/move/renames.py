@@ -1,23 +1,20 @@
 """Renames a variable wherever it is used, `__all__` and quoted annotations included."""
 
 import ast
+import builtins
 import re
 from collections.abc import Iterator
 from functools import cache, cached_property
 
-from unilab_migrate.dotted import leaf
+from unilab_migrate.analysis.python.structure import is_type_expression
+from unilab_migrate.dotted import leaf, root
 from unilab_migrate.engine.rule import Edit
 from unilab_migrate.syntax.fragment import Span
-from unilab_migrate.syntax.nodes import called_name, enclosing, reads_of_targets, text_of
+from unilab_migrate.syntax.nodes import enclosing, reads_of_targets, text_of
 from unilab_migrate.syntax.python import PythonFragment
 from unilab_migrate.syntax.scopes import Scope
 
 _DYNAMIC = r"(?<![\w.])((globals|locals|vars)\(\)|(eval|exec)\()|modules\[__name__"
-_TAKE_TYPES = ("cast", "TypeVar", "ForwardRef", "NewType", "assert_type")
-_GENERICS = (
-    r"(\w+\.)*(Optional|Union|Callable|Sequence|Iterable|Iterator|Generator|Mapping|Annotated"
-    r"|(?i:type|list|tuple|dict|set))"
-)
 
 
 class Renames:
@@ -43,6 +40,8 @@ class Renames:
         """Whether the variable can take the new name without meeting another of that name."""
         code, scopes, new = self._code, self._code.scopes, leaf(home)
         if isinstance(owner.node, ast.ClassDef) or scopes.uses(new, None):
+            return False
+        if new in vars(builtins) and root(home) != "builtins":  # `import *` would pass it on.
             return False
         stars = scopes.bound_in(owner, "*")
         for binding in scopes.bound_in(owner, old):
@@ -116,26 +115,3 @@ def _outward(scope: Scope | None) -> Iterator[Scope]:
 
 def is_in_all(code: PythonFragment, node: ast.AST) -> bool:
     return code.text.startswith("__all__", code.span(enclosing(code, node, ast.stmt))[0])
-
-
-def is_type_expression(code: PythonFragment, string: ast.AST) -> bool:
-    """Whether a string is an annotation, or a type handed to `cast` or a generic."""
-    node, holder = string, code.parent_of(string)
-    while holder is not None:
-        if isinstance(holder, ast.Subscript):
-            generic = code.source(holder.value)
-            first = getattr(holder.slice, "elts", [holder.slice])[0]
-            in_metadata = generic.endswith("Annotated") and string not in ast.walk(first)
-            if generic.endswith("Literal") or in_metadata:
-                return False
-            if re.fullmatch(_GENERICS, generic):
-                return True
-        elif isinstance(holder, ast.Call):
-            is_value = called_name(holder) == "cast" and node not in holder.args[:1]
-            return called_name(holder) in _TAKE_TYPES and not is_value
-        elif isinstance(holder, ast.arg | ast.stmt):
-            annotation = getattr(holder, "annotation", None) or getattr(holder, "returns", None)
-            is_alias = annotation is not None and code.source(annotation).endswith("TypeAlias")
-            return node is annotation or is_alias
-        node, holder = holder, code.parent_of(holder)
-    return False

@@ -5,13 +5,12 @@ import re
 from collections.abc import Collection, Iterator
 from typing import cast
 
-from unilab_migrate.analysis.python.structure import user_of
+from unilab_migrate.analysis.python.structure import is_type_expression, user_of
 from unilab_migrate.dotted import TARGET_KEYS, is_file_name, root
 from unilab_migrate.engine.findings import untraced
 from unilab_migrate.operations.keywords import report_config_keys
 from unilab_migrate.operations.migration import Migration
 from unilab_migrate.operations.move import paths
-from unilab_migrate.operations.move.renames import is_type_expression
 from unilab_migrate.syntax.excerpt import Edit, Excerpt, indented
 from unilab_migrate.syntax.fragment import Spans
 from unilab_migrate.syntax.nodes import called_name, enclosing, reads_of_targets, text_of
@@ -19,7 +18,9 @@ from unilab_migrate.syntax.python import PythonFragment
 
 _OPENING = re.compile(r"""([a-zA-Z]*)('''|\"\"\"|'|")""")
 LOGGERS = ("getLogger", "get_logger", "at_level", "set_level", "assertLogs")
-_LOOKUPS = (*LOGGERS, "find_spec", "__import__", "run_module", "version", "files")
+#: They take the name of a distribution.
+METADATA = ("version", "distribution", "metadata", "get_distribution", "requires", "from_name")
+_LOOKUPS = (*LOGGERS, *METADATA, "find_spec", "__import__", "run_module", "files", "filterwarnings")
 _PATCHERS = ("patch", "setattr", "delattr", "spy")
 
 
@@ -61,10 +62,16 @@ class Strings:
 
     def _docstring(self, start: int, end: int) -> None:
         """Prose stays as it is, but a doctest runs."""
-        for line in re.compile(r">>> .*").finditer(self._code.text, start, end):
-            if code := paths.old_import(self._migration, line[0]):
-                message = f"this doctest imports {root(code[1] or code[3])}: update it by hand."
-                self._migration.rule.manual(self._code, line.start(), message)
+        migration, code = self._migration, self._code
+        for line in re.compile(r"(?m)(?:>>>|^[ \t]*\.\.\.) .*").finditer(code.text, start, end):
+            olds = (hit[0] for hit in paths.paths_in(migration, line[0]) if migration.find(hit[0]))
+            if imported := paths.old_import(migration, line[0]):
+                message = f"this doctest imports {root(imported[1] or imported[3])}"
+            elif old := next((each for each in olds if root(each) in migration.holders), None):
+                message = f"this doctest uses {old}"
+            else:
+                continue
+            migration.rule.manual(code, line.start(), f"{message}: update it by hand.")
 
     def _string(self, node: ast.AST, start: int, end: int) -> None:
         migration, code = self._migration, self._code

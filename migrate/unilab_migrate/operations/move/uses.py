@@ -5,18 +5,22 @@ import re
 from functools import cache
 from typing import NamedTuple
 
-from unilab_migrate.analysis.python.accesses import reflected
+from unilab_migrate.analysis.python.accesses import as_access, reflected
+from unilab_migrate.analysis.python.structure import is_type_expression
 from unilab_migrate.dotted import leaf, parent
 from unilab_migrate.engine.rule import Edit
 from unilab_migrate.operations.migration import Migration
-from unilab_migrate.operations.move.renames import is_type_expression
 from unilab_migrate.operations.table import Name
 from unilab_migrate.syntax.fragment import Span
-from unilab_migrate.syntax.nodes import called_name, text_of
+from unilab_migrate.syntax.nodes import called_name, is_stored, text_of
 from unilab_migrate.syntax.python import PythonFragment
 from unilab_migrate.syntax.scopes import Scope
 
 _MODULE_ATTRIBUTES = ("__file__", "__name__", "__path__", "__spec__", "__doc__", "__package__")
+_ASSIGNED = (
+    "{} is now {}, and this file assigns to the old name. Keep that if it is a shim for other "
+    "packages. If it is a patch, the code that has moved no longer sees it."
+)
 
 
 class Use(NamedTuple):
@@ -52,6 +56,7 @@ class Uses:
     def __init__(self, migration: Migration, code: PythonFragment) -> None:
         self._migration, self._code = migration, code
         self._annotations = cache(self._find_annotations)
+        self._assigns = cache(self._find_assignment)
 
     def of_variable(self, variable: str, owner: Scope, module: str) -> list[Use]:
         code = self._code
@@ -90,11 +95,24 @@ class Uses:
             name = name._replace(is_module=False)
         span = end - len(attribute), end
         use = Use(name, code.scopes.of(node), code.span(node), span, is_nested=node is not value)
+        if module in self._migration.holders and self._assigns(attribute):
+            return [use._replace(problem=_ASSIGNED.format(name.old, name.new or "gone"))]
         is_read = isinstance(holder, ast.Attribute) and not patches
         is_called = getattr(code.parent_of(holder or node), "func", None) is holder
         if is_read and not is_called and self._migration.names.may_be_module(name):
             use = use._replace(is_nested=True, needs_own_import=True)
         return [self._placed(use, patches)]
+
+    def _find_assignment(self, attribute: str) -> bool:
+        """Whether this file sets a name on a module that stays, as a shim for old code does."""
+        code = self._code
+        for access in filter(None, map(as_access, list(code.near(attribute)))):
+            is_set = is_stored(access.node) or code.source(access.node).startswith("setattr(")
+            if is_set and access.name == attribute and not access.is_item:
+                modules = self._migration.tracer.paths(code, access.owner)
+                if any(self._migration.find(f"{each}.{attribute}") for each in modules):
+                    return True
+        return False
 
     def report(self, uses: list[Use]) -> None:
         for use in uses:
