@@ -7,7 +7,7 @@ import re
 import shlex
 from typing import TYPE_CHECKING, NamedTuple, cast
 
-from unilab_migrate.syntax.dependencies import POETRY_EXTRAS, Dependency
+from unilab_migrate.syntax.dependencies import Dependency
 from unilab_migrate.syntax.excerpt import CannotEmbed, Edit
 
 if TYPE_CHECKING:
@@ -91,7 +91,7 @@ def removing(fragment: Fragment, start: int, end: int, layout: str) -> Edit:
 
 def _spelled(fragment: Fragment, like: Dependency, new: Wanted) -> str:
     written, text = fragment.text[like.start : like.end], str(new)
-    if isinstance(like.group, tuple) and like.group[:-1] == POETRY_EXTRAS:
+    if like.is_poetry_extra:
         text = new.name
     if (joint := re.search(r" *; *", written)) and "@" not in new.version:
         text = text.replace("; ", joint[0], 1)

@@ -70,6 +70,10 @@ class Dependency(NamedTuple):
     #: The git tag, branch or commit that it installs. "HEAD" if a git URL names none.
     ref: str | None = None
 
+    @property
+    def is_poetry_extra(self) -> bool:
+        return isinstance(self.group, tuple) and self.group[:-1] == POETRY_EXTRAS
+
 
 def normalised(name: str) -> str:
     return re.sub(r"[-_.]+", "-", name).lower()

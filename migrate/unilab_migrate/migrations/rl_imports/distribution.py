@@ -58,6 +58,9 @@ def places_for(
     places: dict[object, Dependency] = {}
     for entry in sorted(candidates, key=lambda entry: (entry.name != OLD, bool(entry.marker))):
         places.setdefault(entry.group, entry)
+    # Poetry installs an optional entry only through the extras that name it.
+    if in_poetry := places.get(("tool", "poetry", "dependencies")):
+        places |= {e.group: e for e in ours if e.is_poetry_extra and e.name == in_poetry.name}
     served = {entry.group for entry in installed if entry.name == addon}
     if not served.isdisjoint(MAIN_LISTS):
         return []
