@@ -48,6 +48,18 @@ def test_appo_trains_and_resumes(tmp_path, transport, env, collector_device):
     assert saved_iterations(tmp_path) == [8, 10]
 
 
+def test_appo_collects_on_one_schedule_with_and_without_graphs(tmp_path, monkeypatch):
+    monkeypatch.setattr(UpdateStream, "is_busy", True)  # Or timing would decide.
+    results = []
+    for graphs in (False, True):
+        runner = appo(None, ON_GPU, graphs)
+        runner.learn(5, log_dir=tmp_path / str(graphs))
+        assert runner.collection.describe() == "in_process"
+        saved = torch.load(runner.last_run_summary["last_checkpoint"])
+        results.append([saved[name] for name in ("actor", "critic", "total_env_steps")])
+    torch.testing.assert_close(*results)
+
+
 @pytest.mark.parametrize(
     ("algo", "transport", "env", "path"),
     [

@@ -78,9 +78,7 @@ class APPORunner(AsyncRunner):
         self._read_checkpoint(resume_path)  # Now as well: callers read `completed_iterations`.
         self._measure_env(env_factory, env_cfg_overrides or None)
         # A second process would take turns with this one on the GPU, and copy every step twice.
-        # Only a graph leaves this one free to collect during an update.
-        can_share = self._env_is_on_learners_gpu() and self._uses_graphs()
-        self._shares_gpu = can_share and self.collection.transport is None
+        self._shares_gpu = self._env_is_on_learners_gpu() and self.collection.transport is None
         if self._shares_gpu:
             self.collection = replace(self.collection, transport="in_process")
         self.critic_dim = self.critic_input_dim = self.critic_obs_dim
