@@ -56,6 +56,14 @@ def read_metrics(metrics: Metrics) -> dict[str, float]:
     return MetricsReadback(metrics).get()
 
 
+def download(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """`tensors` on the host, after one wait for CUDA. Those already there are not copied."""
+    copies = {name: Readback(tensor) for name, tensor in tensors.items()}
+    for copy in reversed(copies.values()):  # Once the last has arrived, all have.
+        copy.get()
+    return {name: copy.get() for name, copy in copies.items()}
+
+
 def upload(tensor: Tensor, device: str | torch.device) -> Tensor:
     """`tensor` on `device`, with no wait on CUDA. The caller may overwrite the original at once."""
     if tensor.is_cpu and torch.device(device).type == "cuda":

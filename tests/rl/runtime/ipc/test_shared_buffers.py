@@ -2,7 +2,9 @@
 
 import multiprocessing
 import os
+import sys
 import threading
+from contextlib import closing
 
 import pytest
 import torch
@@ -87,3 +89,16 @@ def test_a_ring_counts_in_the_callers_own_values():
     ring.advance_read()
     assert (written.value, read.value, ring.available()) == (2, 1, 1)
     ring.cleanup()
+
+
+@pytest.mark.cuda(only="stand-in")
+def test_weights_leave_a_gpu_with_one_wait():
+    waits = sys.modules["standin_cuda"].SYNCS
+    values = {"first": torch.randn(300, 300), "scalar": torch.tensor(7), "last": torch.randn(5)}
+    on_gpu = {name: value.cuda() for name, value in values.items()} | {"last": values["last"]}
+    with closing(SharedWeightSync(SHAPES)) as weights:
+        before = waits.total()
+        weights.write_weights(on_gpu)
+        assert waits.total() - before == 1
+        weights.read_weights_into(copy := {k: torch.empty(shape) for k, shape in SHAPES.items()})
+    torch.testing.assert_close(copy, values, rtol=0, atol=0, check_dtype=False)

@@ -10,6 +10,7 @@ from typing import Any
 import torch
 
 from unilab.rl.runtime.ipc.shared import SharedTensor
+from unilab.rl.runtime.streams import download
 
 _HEADER = 2  # float32 cells that hold the int64 version
 
@@ -56,9 +57,10 @@ class SharedWeightSync:
 
     @torch.no_grad()
     def write_weights(self, state_dict: Mapping[str, torch.Tensor]) -> None:
+        on_host = download({name: state_dict[name] for name in self._views})
         with self._lock, self._memory.locked():
             for name, view in self._views.items():
-                view.copy_(state_dict[name])
+                view.copy_(on_host[name])
             self._version[0] += 1
 
     @torch.no_grad()

@@ -21,6 +21,7 @@ from unilab.rl.runtime.ray.api import ray
 from unilab.rl.runtime.ray.cluster import HeadWatch, ray_session
 from unilab.rl.runtime.ray.placement import Placement, reserve
 from unilab.rl.runtime.ray.plan import plan_gpus
+from unilab.rl.runtime.streams import download
 
 logger = logging.getLogger(__name__)
 
@@ -171,7 +172,7 @@ def _gpu_share(jobs: list[CollectorJob]) -> float:
 
 
 def _arrays(tensors: Tensors) -> Arrays:
-    return {name: value.float().numpy(force=True) for name, value in tensors.items()}
+    return {name: value.float().numpy() for name, value in download(tensors).items()}
 
 
 def _tensors(arrays: Arrays) -> Tensors:
