@@ -295,6 +295,7 @@ class AsyncRunner(ABC):
                 with run.log.time("iteration"):
                     outcome = self._iterate(run, iteration)
                 self.completed_iterations = iteration
+                run.log.count_steps(self._world_size)
                 if self._hook_ends_run(run):
                     run.last_iteration = run.log.logger.max_iterations = iteration
                     is_last = is_logged = True
@@ -322,8 +323,7 @@ class AsyncRunner(ABC):
     def _hook_ends_run(self, run: Run) -> bool:
         if self.after_iteration is None:
             return False
-        done = self.completed_iterations
-        steps = run.log.earlier_steps + run.log.collected.env_steps * self._world_size
+        done, steps = self.completed_iterations, run.log.total_steps
         mean_return = run.log.summary()["final_mean_reward"]
         checkpoint_now = partial(self._checkpoint, run)
         ends = self.after_iteration(

@@ -10,7 +10,7 @@ import pytest
 import torch
 from omegaconf import OmegaConf
 
-from tests.rl.runtime.runners.support import make_clock, make_runner, saved_iterations
+from tests.rl.runtime.runners.support import ENVS, STEPS, make_clock, make_runner, saved_iterations
 from unilab.rl.contracts.errors import SettingError
 from unilab.rl.logging.events import EventWriter, read_scalars
 from unilab.rl.runtime.collect.collector import CollectorJob
@@ -199,3 +199,14 @@ def test_a_config_of_unknown_origin_is_kept_on_both_sides(tmp_path):
     log_folder.claim(tmp_path, None, {})
     kept = sorted(str(path.relative_to(tmp_path)) for path in tmp_path.rglob("run_config*"))
     assert kept == ["earlier_run_1/run_config.uncertain.json", "run_config.json"]
+
+
+@pytest.mark.parametrize("algo", ["appo", "sac", "flashsac"])
+def test_a_checkpoint_taken_by_the_hook_counts_the_steps_of_its_iteration(tmp_path, algo):
+    options = {"replay_queue_size": 1} if algo == "appo" else {}  # One rollout an iteration.
+    runner, counts = make_runner(algo, **options), []
+    runner.after_iteration = lambda end: counts.append(end.checkpoint()["total_env_steps"])
+    runner.learn(3, save_interval=1, log_dir=tmp_path)
+    saved = [torch.load(tmp_path / f"model_{n}.pt")["total_env_steps"] for n in (1, 2, 3)]
+    assert counts == saved
+    assert saved[2] - saved[1] == ENVS * (STEPS if algo == "appo" else 1)

@@ -61,6 +61,10 @@ class RunLog:
                 f"learner/{phase}", category="learner", start_ns=began, end_ns=ended, args=args
             )
 
+    def count_steps(self, ranks: int) -> None:
+        """Bring `total_steps` up to date. Until the iteration ends, this rank stands for all."""
+        self.total_steps = self.earlier_steps + self.collected.env_steps * ranks
+
     def end_iteration(
         self, number: int, own: Iteration, is_logged: bool, stopping: bool, dp_sync: Any
     ) -> bool:
