@@ -57,6 +57,18 @@ def test_graphs_give_the_eager_result_as_settings_change(kind, options, replays)
     assert_same(*results, tolerance=1e-4)
 
 
+@pytest.mark.cuda(only="stand-in")  # Some of a real GPU's kernels add up in a varying order.
+@each_kind
+def test_graphs_step_at_the_eager_rate_to_the_bit(kind, replays):
+    options = {"schedule": "fixed", "learning_rate": 4e-4} if kind == "appo" else {}
+    results = []
+    for graphs in (False, True):
+        train(learner := on_gpu(kind, graphs, **options), 4)
+        results.append(state(learner))
+    assert replays
+    assert_same(*results)
+
+
 @off_policy
 @pytest.mark.parametrize("policy_before_critic", [False, True])
 def test_a_replayed_cycle_is_the_eager_one(kind, policy_before_critic, replays):

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable
 from functools import cached_property
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -91,6 +92,8 @@ class FusedAdam(torch.optim.Adam):
                 rate = group["lr"]
                 if isinstance(rate, Tensor):
                     rate = rate.item() if params[0].is_cpu else rate.float()
+                elif params[0].is_cuda:  # A graph's rate can only be a float32.
+                    rate = float(np.float32(rate))
                 with torch.no_grad():
                     self._step_group(group, self._slots_of(index, params), rate)
         return loss
