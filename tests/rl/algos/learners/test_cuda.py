@@ -104,6 +104,37 @@ def test_a_change_made_between_replays_takes_effect(kind, change):
     assert_same(*results, tolerance=1e-4)
 
 
+def test_appo_replays_adamw_and_trains_as_with_torchs_own(replays):
+    results = []
+    for is_torchs in (True, False):
+        learner = on_gpu("appo", optimizer="AdamW", schedule="fixed", learning_rate=0.01)
+        if is_torchs:
+            learner.optimizer = torch.optim.AdamW(learner.optimizer.param_groups[0]["params"], 0.01)
+        train(learner, 4)
+        assert bool(replays) != is_torchs
+        results.append(learner.critic.state_dict())
+    assert_same(*results, tolerance=1e-4)
+
+
+def test_adamws_state_moves_between_devices():
+    cpu, gpu = build("appo", optimizer="adamw"), on_gpu("appo", optimizer="adamw")
+    for source, target in ((cpu, gpu), (gpu, cpu)):
+        train(source, 2)
+        target.load_state_dict(source.get_state_dict())
+        moments = [learner.optimizer.state_dict()["state"] for learner in (source, target)]
+        torch.testing.assert_close(*moments, check_device=False)
+    assert all(map(math.isfinite, train(cpu).values()))
+
+
+@pytest.mark.parametrize("optimizer", ["sgd", "rmsprop"])
+def test_appo_says_when_its_optimizer_rules_out_the_graph(optimizer):
+    with pytest.warns(UserWarning, match=f"no CUDA graph with {optimizer}"):
+        build("appo", device="cuda", optimizer=optimizer)
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        on_gpu("appo", graphs=False, optimizer=optimizer)
+
+
 @pytest.mark.parametrize("method", ["update", "train_on"])
 def test_appo_saves_the_rate_that_it_has_adapted_to(method):
     learner = on_gpu("appo", desired_kl=1e-9)  # Every step is too far, and divides the rate by 1.1.

@@ -3,7 +3,8 @@
 import contextlib
 import copy
 import warnings
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from functools import partial
 from typing import Any
 
 import torch
@@ -73,6 +74,17 @@ def _action_std(actor: Any) -> Tensor:
         return gaussian_distribution_std(actor)
     except LearnerOptionError:
         return actor.output_std  # it depends on the state, which a subclass may train
+
+
+def _optimizer_for(name: str, device_type: str) -> Callable[..., Any]:
+    if name == "adam":
+        return FlatAdam if device_type == "cpu" else FusedAdam
+    if name == "adamw" and device_type == "cuda":  # torch's, in a form that a graph can record
+        return partial(FusedAdam, weight_decay=0.01, decoupled_weight_decay=True)
+    try:
+        return resolve_optimizer(name)
+    except ValueError as error:
+        raise LearnerOptionError(str(error)) from error
 
 
 @fusable
@@ -150,11 +162,7 @@ class APPOLearner(Learner):
         self.target_actor = copy.deepcopy(self.actor).eval().requires_grad_(False)
         params = dict.fromkeys((*self.actor.parameters(), *self.critic.parameters()))
         self._combined_params = list(params)
-        adam = FlatAdam if self._device_type == "cpu" else FusedAdam
-        try:
-            build = adam if optimizer.lower() == "adam" else resolve_optimizer(optimizer)
-        except ValueError as error:
-            raise LearnerOptionError(str(error)) from error
+        build = _optimizer_for(optimizer.lower(), self._device_type)
         self.optimizer = build(self._combined_params, lr=learning_rate)
         note_settings(self.optimizer, "lr", "weight_decay")
         # On the device, so that adapting it never waits for the host.
@@ -166,6 +174,12 @@ class APPOLearner(Learner):
         )
         if self._cuda_option("use_whole_cycle_cuda_graph", use_whole_cycle_cuda_graph):
             self._enable_graphs()
+            if not isinstance(self.optimizer, FusedAdam):
+                warnings.warn(
+                    f"APPO records no CUDA graph with {optimizer}, and so is slower. "
+                    "Use adam or adamw, or turn use_whole_cycle_cuda_graph off",
+                    stacklevel=2,
+                )
 
     @property
     def learning_rate(self) -> float:
