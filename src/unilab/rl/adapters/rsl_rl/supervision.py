@@ -13,12 +13,12 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
-from unilab.rl.adapters.rsl_rl.vec_env import FINAL_OBSERVATION
+from unilab.rl.adapters.rsl_rl.vec_env import FINAL_OBSERVATION, RslRlVecEnvAdapter
 from unilab.rl.contracts.driver import logged_numbers
 from unilab.rl.contracts.env import REPORTED_REWARD
 from unilab.rl.contracts.progress import IterationEnd
 from unilab.rl.logging.progress import surviving_closed_output
-from unilab.rl.runtime.nan_guard import NonFiniteError, require_finite
+from unilab.rl.runtime.nan_guard import LateCheck, NonFiniteError, require_finite
 from unilab.rl.runtime.process.stop import StopSignals
 from unilab.rl.runtime.process.watchdog import StallAlarm
 
@@ -51,27 +51,45 @@ def supervised(runner: Any, last_iteration: int) -> Iterator[None]:
 
 def _checked_step(runner: Any, watch: Callable[[], Any]) -> Callable[[Tensor], Any]:
     step, checks_values = runner.env.step, runner.cfg.get("check_for_nan", True)
-    number = runner.completed_iterations * runner.cfg["num_steps_per_env"]
+    rollout_steps = runner.cfg["num_steps_per_env"]
+    number = runner.completed_iterations * rollout_steps
     stored = getattr(getattr(runner.alg, "storage", None), "observations", None)
     groups = list((runner.env.get_observations() if stored is None else stored).keys())
 
+    # Another env may give other types, or count on its own buffers being passed on.
+    gives_copies = type(runner.env) is RslRlVecEnvAdapter and not runner.env.keeps_bytes
+    is_late = gives_copies and torch.device(runner.env.device).type == "cuda"
+    late_check = LateCheck()
+
     def checked(actions: Tensor) -> Any:
         nonlocal number
+        late_check.read(wait=True)  # By now, rsl-rl has itself waited for the last step.
         number += 1
         with watch():
-            obs, reward, _, extras = result = step(actions)
-        if checks_values:
-            values = {f"{name}_obs": obs[name] for name in groups} | {"reward": reward}
-            if (final := extras.get(FINAL_OBSERVATION)) is not None:
-                values |= {f"final_{n}_obs": _only(final[n], extras["time_outs"]) for n in groups}
-            require_finite(
-                values,
-                step=number,
-                dump_dir=runner.nan_dump_dir,
-                first_env=runner.gpu_global_rank * len(reward),
-                context={"actions": actions},
-            )
-        return result
+            obs, reward, done, extras = result = step(actions)
+        if not checks_values:
+            return result
+        values = {f"{name}_obs": obs[name] for name in groups} | {"reward": reward}
+        if (final := extras.get(FINAL_OBSERVATION)) is not None:
+            values |= {f"final_{n}_obs": _only(final[n], extras["time_outs"]) for n in groups}
+        check = partial(
+            require_finite,
+            values,
+            step=number,
+            dump_dir=runner.nan_dump_dir,
+            first_env=runner.gpu_global_rank * len(reward),
+            context={"actions": actions},
+        )
+        if not is_late:
+            check()
+            return result
+        # The late check needs the same columns at every step.
+        safe = late_check.admit({f"final_{n}_obs": obs[n] for n in groups} | values, check)
+        if number % rollout_steps == 0:
+            late_check.read(wait=True)
+        for name in groups:
+            obs[name] = safe[f"{name}_obs"].contiguous()
+        return obs, safe["reward"].contiguous(), done, extras
 
     return checked
 

@@ -104,11 +104,12 @@ class RslRlVecEnvAdapter:
         extras: dict[str, Any] = {} if log is None else {"log": dict(log)}
         if (reported := state.info.get(REPORTED_REWARD)) is not None:
             extras[REPORTED_REWARD] = torch.as_tensor(reported, device=self.device)
-        if done.any():
+        any_done, any_truncated = torch.stack((done, truncated)).any(1).tolist()  # In one wait.
+        if any_done:
             self.episode_returns.masked_fill_(done, 0)
             self.episode_lengths.masked_fill_(done, 0)
             extras["time_outs"] = truncated
-            if truncated.any() and (final := self._resolve_final_observation(state)) is not None:
+            if any_truncated and (final := self._resolve_final_observation(state)) is not None:
                 extras[FINAL_OBSERVATION] = self._obs_to_tensordict(final)
         return self._converted(state.obs, state.info), reward, done, extras
 
