@@ -1,11 +1,14 @@
 import math
+from types import SimpleNamespace
 
 import pytest
 import torch
 
 from benchmarks.gpu.programs.walker import Walker
 from tests.rl.runtime.runners.support import EPISODE, appo_config, make_runner, saved_iterations
+from unilab.rl.algos.appo.behaviour import PolicyBehaviour
 from unilab.rl.algos.appo.models import as_input
+from unilab.rl.algos.common.discrete import CategoricalDistribution
 from unilab.rl.contracts.errors import SettingError
 from unilab.rl.logging.events import read_scalars
 from unilab.rl.runtime.memory import NotEnoughMemoryError
@@ -170,6 +173,29 @@ def test_appo_on_a_gpu_stores_the_rollout_that_a_cpu_would(tmp_path, env):
     expected = torch.ones_like(batch["rewards"])
     expected[EPISODE - 1] += 0.99 * built.critic.eval()(as_input(final))[:, 0]
     torch.testing.assert_close(batch["rewards"], expected)
+
+
+@pytest.mark.parametrize("graph", [False, True])
+def test_discrete_appo_acts_as_its_actor_would_without_waiting(graph, monkeypatch):
+    config, replays, replay = appo_config(normalize=True), [], torch.cuda.CUDAGraph.replay
+    monkeypatch.setattr(torch.cuda.CUDAGraph, "replay", lambda g: replays.append(1) or replay(g))
+    config["actor"]["distribution_cfg"] = {"class_name": CategoricalDistribution, "counts": [2, 3]}
+    job = SimpleNamespace(obs_dim=3, critic_dim=3, action_dim=5, device="cuda")
+    behaviour = PolicyBehaviour(config, 0.99, job, graph)
+    steps, actor, acted = torch.randn(5, 64, 3, device="cuda"), behaviour._actor, []
+    torch.manual_seed(0)
+    try:
+        for number, obs in enumerate(steps):  # Recording waits, at the second step.
+            torch.cuda.set_sync_debug_mode("error" if number > 1 else "default")
+            acted.append(behaviour.act(obs))
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+    assert len(replays) == 4 * graph
+    torch.manual_seed(0)
+    for obs, ours in zip(steps, acted, strict=True):
+        actions = actor(as_input(obs), stochastic_output=True)
+        expected = {"actions": actions, "log_probs": actor.get_output_log_prob(actions)}
+        torch.testing.assert_close(ours, expected, rtol=0, atol=0)
 
 
 @each_algorithm

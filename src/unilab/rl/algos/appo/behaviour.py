@@ -6,7 +6,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from unilab.rl.algos.appo.models import as_input, build_models, is_plain_gaussian, weights_of
+from unilab.rl.algos.appo.models import (
+    as_input,
+    build_models,
+    is_plain_categorical,
+    is_plain_gaussian,
+    weights_of,
+)
 from unilab.rl.algos.common.graphs import StepGraphs
 from unilab.rl.contracts.driver import EnvDriver, EnvStep
 from unilab.rl.contracts.errors import SettingError
@@ -28,7 +34,9 @@ class PolicyBehaviour:
         self._weights = weights_of(self._actor, self._critic)
         self._gamma, self._action_dim = gamma, job.action_dim
         self._device = torch.device(job.device)
-        self._samples_itself = self._device.type == "cuda" and is_plain_gaussian(self._actor)
+        self._is_discrete = is_plain_categorical(self._actor)
+        is_plain = self._is_discrete or is_plain_gaussian(self._actor)
+        self._samples_itself = self._device.type == "cuda" and is_plain
         self._graphs = StepGraphs(self._device) if use_graph and self._samples_itself else None
         self._unvalued: list[tuple[Tensor, Tensor, Tensor]] = []
 
@@ -47,7 +55,8 @@ class PolicyBehaviour:
             log_probs = self._actor.get_output_log_prob(actions).view(-1)
             return {"actions": actions.to(obs.device), "log_probs": log_probs.to(obs.device)}
         # Drawn out here: graphs share one random offset, and the learner's may be running now.
-        noise = torch.randn(len(obs), self._action_dim, device=self._device)
+        noise = torch.empty(len(obs), self._action_dim, device=self._device)
+        noise = noise.exponential_() if self._is_discrete else noise.normal_()
         inputs = {"obs": upload(obs, self._device), "noise": noise}
         made = (
             self._graphs.run(self._sample, inputs, None) if self._graphs else self._sample(inputs)
@@ -60,9 +69,13 @@ class PolicyBehaviour:
 
         rsl-rl samples with `torch.normal`, which waits for the device to check its deviations.
         """
-        self._actor.distribution.update(self._actor(as_input(inputs["obs"])))
-        actions = inputs["noise"] * self._actor.output_std + self._actor.output_mean
-        return {"rows": torch.cat((actions, self._actor.get_output_log_prob(actions)[:, None]), 1)}
+        actor, noise = self._actor, inputs["noise"]
+        actor.distribution.update(actor.mlp(actor.get_latent(as_input(inputs["obs"]))))
+        if self._is_discrete:
+            actions = actor.distribution.sample_with(noise)
+        else:
+            actions = noise * actor.output_std + actor.output_mean
+        return {"rows": torch.cat((actions, actor.get_output_log_prob(actions)[:, None]), 1)}
 
     def record(self, step: EnvStep) -> Tensors:
         if self._device.type != "cpu":

@@ -10,6 +10,7 @@ from rsl_rl.utils import resolve_callable
 from tensordict import TensorDict
 from torch import Tensor, nn
 
+from unilab.rl.algos.common.discrete import CategoricalDistribution
 from unilab.rl.algos.common.layers import plain_type
 from unilab.rl.algos.common.recording import Tensors
 from unilab.rl.contracts.errors import SettingError
@@ -56,3 +57,7 @@ def is_plain_mlp(model: nn.Module) -> bool:
 def is_plain_gaussian(actor: nn.Module) -> bool:
     """Whether the actor's output is the mean of a Gaussian with one deviation for every state."""
     return is_plain_mlp(actor) and type(actor.distribution) is GaussianDistribution
+
+
+def is_plain_categorical(actor: nn.Module) -> bool:
+    return is_plain_mlp(actor) and type(actor.distribution) is CategoricalDistribution

@@ -25,9 +25,11 @@ class CategoricalDistribution(Distribution):
         self._log_probs = self.normalized(mlp_output)
 
     def sample(self) -> Tensor:
+        return self.sample_with(torch.empty_like(self._log_probs).exponential_())
+
+    def sample_with(self, exponential_noise: Tensor) -> Tensor:
         """By the Gumbel-max trick, which never waits for a GPU."""
-        noise = torch.empty_like(self._log_probs).exponential_().log()
-        return self.deterministic_output(self._log_probs.detach() - noise)
+        return self.deterministic_output(self._log_probs.detach() - exponential_noise.log())
 
     def deterministic_output(self, mlp_output: Tensor) -> Tensor:
         one_hots = [
