@@ -54,12 +54,13 @@ def derived(tmp_path):
 
 def test_a_file_that_is_too_large_to_load_is_pointed_out(tmp_path):
     lost = "".join(f"{'n' * 1000}{number} = 0\n" for number in range(2000))
-    write_tree(tmp_path, {"old/shapes/__init__.py": lost, "new/shapes/__init__.py": ""})
+    for number in range(10):
+        write_tree(tmp_path, {f"old/shapes/m{number}.py": lost, f"new/shapes/m{number}.py": ""})
 
     result = run("derive", tmp_path / "old", tmp_path / "new")
 
-    assert len(result.stdout) > 2_000_000
-    assert "A rule file may have 2 MB" in result.stderr
+    assert len(result.stdout) > 20_000_000
+    assert "A rule file may have 20 MB" in result.stderr
 
 
 def test_only_sure_moves_are_moves(derived):
@@ -190,3 +191,13 @@ def test_a_lost_name_does_not_move_to_the_successor_of_its_namesake(tmp_path):
     assert rules["name"] == "db-upgrade"
     assert "move" not in rules
     assert {"name": "db.one.Money", "advice": "See db.kinds.Money"} in rules["removed"]
+
+
+def test_the_fields_under_a_dataclass_transform_are_keywords(tmp_path):
+    old = "class Config:\n    def __init__(self, depth=1, width=2): ...\n"
+    new = "@dataclass_transform()\nclass Base: ...\nclass Config(Base):\n    depth: int = 1\n"
+    write_tree(tmp_path, {"old/nets/__init__.py": old, "new/nets/__init__.py": new})
+
+    rules = tomlkit.parse(run("derive", tmp_path / "old", tmp_path / "new").stdout)
+
+    assert rules["removed"] == [{"name": "nets.Config", "keyword": "width"}]

@@ -111,14 +111,15 @@ def _losses(old: Api, before: str, new: Api, after: str, name: str) -> Iterator[
         return
     had, has = old.members(before), new.members(after)
     gained = frozenset(filter(is_public, has.keys() - had.keys()))
-    may_inherit = new.inherits_from_outside(after) or "__getattr__" in has
+    doubt = "unless it is inherited now, stop using it" if new.inherits_from_outside(after) else ""
+    if "__getattr__" in has:
+        doubt = "its __getattr__ may still serve it, and then this rule can go"
     for member, parameters in had.items():
         path = name if member in ("", "__init__") else f"{name}.{member}"
         if member not in ("", "__init__") and not (member.isidentifier() and is_public(member)):
             continue
         if member not in has and path != name:
             close = closest(member, gained, 0.7)
-            doubt = "unless it is inherited now, stop using it" if may_inherit else ""
             yield _removed(path, f"see {close[0]}" if close else doubt)
         elif parameters and (now := has.get(member)) and not now.takes_any_keyword:
             taken, taken_before = ({*p.positional, *p.keyword_only} for p in (now, parameters))

@@ -96,8 +96,17 @@ class Successors:
 def closest(word: str, names: frozenset[str], cutoff: float) -> list[str]:
     """difflib's best matches. It is slow, so it sees only names that share enough letters."""
     letters, size = _letters(word), len(word)
-    near = [n for n in names if 2 * (letters & _letters(n)).bit_count() / (size + len(n)) >= cutoff]
+    near = [
+        name
+        for name, theirs, half in _measured(names)
+        if (letters & theirs).bit_count() / (size / 2 + half) >= cutoff
+    ]
     return difflib.get_close_matches(word, near, _MOST_CANDIDATES, cutoff)
+
+
+@cache
+def _measured(names: frozenset[str]) -> list[tuple[str, int, float]]:
+    return [(name, _letters(name), len(name) / 2) for name in names]
 
 
 @cache
@@ -111,11 +120,13 @@ def _tail(path: str) -> str:
     return leaf(parent(path)).lstrip("_")
 
 
+@cache
 def _value(assignment: ast.stmt) -> str:
     value = getattr(assignment, "value", None)
     return ast.unparse(value) if value else ""
 
 
+@cache
 def _code(node: ast.stmt) -> str:
     """A class's or function's code, less its name and docstring."""
     if not isinstance(node, ast.ClassDef | ast.FunctionDef | ast.AsyncFunctionDef):

@@ -13,7 +13,7 @@ from typing import Any
 from unilab_migrate.dotted import is_within, root
 from unilab_migrate.syntax.toml import BadToml, parse_toml
 
-MAX_BYTES = 2_000_000
+MAX_BYTES = 20_000_000
 Step = dict[str, Any]
 
 

@@ -85,25 +85,30 @@ def callables(
         if path in definitions and path not in (name, *below):
             inherited = callables(path, definitions, imports, (name, *below))
             members |= {leaf(member): value for member, value in inherited}
-    if any("dataclass" in ast.unparse(decorator) for decorator in node.decorator_list):
+    decorators = " ".join(map(ast.unparse, node.decorator_list))
+    if "dataclass_transform" in decorators:  # PEP 681: its subclasses are dataclasses.
+        members["__dataclass_transform__"] = None
+    if "dataclass" in decorators or "__dataclass_transform__" in members:
         fields = [ast.unparse(item.target) for item in node.body if isinstance(item, ast.AnnAssign)]
         first = members.get("__init__") or Parameters([], [])
         members["__init__"] = Parameters(list(dict.fromkeys([*first.positional, *fields])), [])
-    for attribute in _set_by_methods(node):
-        members.setdefault(attribute, None)
-    for item in _flattened(node.body):
-        if isinstance(item, ast.Assign | ast.AnnAssign):
-            for target in getattr(item, "targets", None) or [vars(item)["target"]]:
-                members.setdefault(ast.unparse(target), None)
-        if isinstance(item, FUNCTIONS):
-            static = any(
-                ast.unparse(decorator) == "staticmethod" for decorator in item.decorator_list
-            )
-            members[item.name] = _parameters(item, bound=not static)
+    attributes, methods = _own_members(node)
+    members = dict.fromkeys(attributes) | members | methods
     yield from ((f"{name}.{member}", value) for member, value in members.items())
 
 
 @lru_cache(maxsize=256)  # One large base may have thousands of subclasses.
+def _own_members(cls: ast.ClassDef) -> tuple[list[str], dict[str, Parameters]]:
+    attributes, methods = _set_by_methods(cls), {}
+    for item in _flattened(cls.body):
+        if isinstance(item, ast.Assign | ast.AnnAssign):
+            attributes += map(ast.unparse, getattr(item, "targets", None) or [vars(item)["target"]])
+        if isinstance(item, FUNCTIONS):
+            is_static = "staticmethod" in map(ast.unparse, item.decorator_list)
+            methods[item.name] = _parameters(item, bound=not is_static)
+    return attributes, methods
+
+
 def _set_by_methods(cls: ast.ClassDef) -> list[str]:
     found, nodes = [], list(ast.iter_child_nodes(cls))
     for node in nodes:

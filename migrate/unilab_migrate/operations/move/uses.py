@@ -18,7 +18,7 @@ from unilab_migrate.syntax.scopes import Scope
 
 _MODULE_ATTRIBUTES = ("__file__", "__name__", "__path__", "__spec__", "__doc__", "__package__")
 _ASSIGNED = (
-    "{} is now {}, and this file assigns to the old name. Keep that if it is a shim for other "
+    "{} is {}, and this file assigns to the old name. Keep that if it is a shim for other "
     "packages. If it is a patch, the code that has moved no longer sees it."
 )
 
@@ -96,7 +96,8 @@ class Uses:
         span = end - len(attribute), end
         use = Use(name, code.scopes.of(node), code.span(node), span, is_nested=node is not value)
         if module in self._migration.holders and self._assigns(attribute):
-            return [use._replace(problem=_ASSIGNED.format(name.old, name.new or "gone"))]
+            fate = f"now {name.new}" if name.new else "gone"
+            return [use._replace(problem=_ASSIGNED.format(name.old, fate))]
         is_read = isinstance(holder, ast.Attribute) and not patches
         is_called = getattr(code.parent_of(holder or node), "func", None) is holder
         if is_read and not is_called and self._migration.names.may_be_module(name):
