@@ -8,11 +8,11 @@ RULES = 'name = "lib"\nmove_setting = [{ old = "trainer.gpus", new = "trainer.de
 MAIN = "import hydra\nfrom other import *\n@hydra.main()\ndef main(cfg):\n    "
 
 
-def reported(tmp_path, body, other=""):
+def reported(tmp_path, body, other="", more=""):
     """The lines with a finding. No code is edited."""
     (tmp_path / "lib.toml").write_text(RULES)
     files = {"train.py": MAIN + body.replace("\n", "\n    "), "other.py": other}
-    config = {"config.yaml": "trainer:\n  gpus: 4\n  epochs: 2\n"}
+    config = {"config.yaml": "trainer:\n  gpus: 4\n  epochs: 2\n" + more}
     outcome = migrate(tmp_path / "project", files | config, "--rules", tmp_path / "lib.toml")
     assert {name: outcome.files[name] for name in files} == files
     asked = (each for each in outcome.findings if each["kind"] == "manual")
@@ -64,6 +64,17 @@ def test_a_key_that_meets_the_section_is_reported(line, tmp_path):
             "Run(cfg.trainer)",
             "class Run:\n    def __init__(self, t): self.t = t\n    def go(self): self.t.gpus",
         ),
+        (
+            "Run(cfg.trainer)",
+            "@dataclass\nclass Run:\n    t: object\n    def go(self): self.t.gpus",
+        ),
+        ("partial(run, 1, t=cfg.trainer)", "def run(n, t):\n    return t.gpus"),
+        ("partial(run, 1, cfg.trainer)", "def run(n, t):\n    return t.gpus"),
+        (
+            "Run(cfg)",
+            "class Run:\n    @property\n    def t(self): return self.cfg.trainer\n"
+            "    def go(self): self.t.gpus",
+        ),
     ],
 )
 def test_a_use_in_what_takes_the_section_is_reported(call, other, tmp_path):
@@ -81,3 +92,15 @@ def test_a_use_in_what_takes_the_section_is_reported(call, other, tmp_path):
 )
 def test_a_namesake_is_not_reported(body, tmp_path):
     assert reported(tmp_path, body, "def run(t):\n    return t.gpus") == []
+
+
+@pytest.mark.parametrize(
+    ("more", "other"),
+    [
+        ("  _target_: other.Run", "class Run:\n    def __init__(self, gpus=0, **rest): ..."),
+        ("model:\n  t: ${trainer}", "class Model:\n    def __init__(self, t): t.get('gpus')"),
+        ("model:\n  t: ${trainer}", "def run(cfg):\n    return cfg.model.t.get('gpus')"),
+    ],
+)
+def test_a_use_in_what_the_config_hands_the_section_to_is_reported(more, other, tmp_path):
+    assert reported(tmp_path, "pass", other, more) == [other.split("\n")[-1].strip()]

@@ -6,7 +6,7 @@ from typing import Any
 
 from unilab_migrate.analysis.python.accesses import dict_of
 from unilab_migrate.analysis.python.importers import words_of
-from unilab_migrate.analysis.python.keyword_uses import Callee, passed_on_to
+from unilab_migrate.analysis.python.keyword_uses import Callee, passed_on_to, unpacks_field
 from unilab_migrate.analysis.python.structure import takes
 from unilab_migrate.dotted import is_class_name, leaf, parent
 from unilab_migrate.engine.findings import untraced
@@ -101,7 +101,9 @@ class Calls:
             named, keywords = last_name(through_partial(call)), {k.arg for k in call.keywords}
             origins = self._reach.origins_called(named) if named in words else ()
             doubts = (
-                keywords & _affected(changes) or any(misfits(code, call, changes, True))
+                keywords & _affected(changes)
+                or (None in keywords and self.sought({path: changes}))
+                or any(misfits(code, call, changes, True))
                 for path, changes in changed.items()
                 if leaf(path) == named or path.removesuffix(".__init__") in origins
             )
@@ -168,9 +170,13 @@ class Calls:
     ) -> None:
         for keyword in (keyword for keyword in call.keywords if keyword.arg):
             self._check_keyword(code, call, keyword, keyword.arg or "", path, lineage)
+        changes, tracer = self._changes.get(path, {}), self._migration.tracer
+        for unpacking in (keyword for keyword in call.keywords if not keyword.arg):
+            for name in sorted(self.sought({path: changes})):
+                if unpacks_field(tracer, code, unpacking.value, name):
+                    self._check_keyword(code, None, unpacking, name, path, lineage)
         if lineage.definition(leaf(path)):
             return
-        changes = self._changes.get(path, {})
         is_old = path in lineage.old or parent(path) in lineage.old
         for misfit, parameter in misfits(code, call, changes, is_old):
             if parameter:

@@ -76,6 +76,7 @@ class Members:
                     self._check_node(code, node, word)
             if word in self._sought() and word not in self.hooks:
                 self._apply(self._operation(word).computed_names(code), word)
+                self._apply(self._operation(word).filled_parameters(code), word)
 
     def _check_calls(self, code: PythonFragment, spellings: set[str]) -> None:
         self._calls.check(code, spellings)

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from unilab_migrate.analysis.python.dict_keys import is_key
 from unilab_migrate.analysis.python.dual_spelling import NewSpelling
+from unilab_migrate.analysis.python.keyword_uses import passed_on_to, takers
 from unilab_migrate.analysis.python.tracer import Tracer
 from unilab_migrate.operations.proposals import Proposal, question, rename
 from unilab_migrate.syntax.nodes import text_of
@@ -20,7 +21,7 @@ class RenameKey:
         return edit
 
     def find(self, code: PythonFragment) -> Iterator[Proposal]:
-        nodes = [node for node in code.near(self.old) if is_key(code, node, self.old)]
+        nodes = [node for node in code.near(self.old) if is_key(self.tracer, code, node, self.old)]
         if not nodes:
             return
         already = NewSpelling(self.tracer, code, self.new)
@@ -34,6 +35,16 @@ class RenameKey:
                 site = question(code, node, self.old, why)
             if site:
                 yield site
+            if site and site.edits:
+                yield from self._unpacked(code, node)
+
+    def _unpacked(self, code: PythonFragment, key: ast.AST) -> Iterator[Proposal]:
+        """The parameters that the key fills through `**`."""
+        why = f"the key `{self.old}` is now `{self.new}`, and `**` passes it here: rename this too"
+        for there, callee in passed_on_to(self.tracer, code, key, self.old):
+            for home, node in takers(self.tracer, self.tracer.value(there, callee), self.old):
+                if not is_key(self.tracer, home, node, self.old):
+                    yield question(home, node, self.old, why)
 
     def _holds_something_else(self, code: PythonFragment, node: ast.AST) -> bool:
         """Whether the same dict literal gives the new key a different value."""

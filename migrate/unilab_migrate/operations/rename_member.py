@@ -4,20 +4,22 @@ import ast
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
-from functools import cache
+from functools import cache, cached_property
 from typing import Any
 
 from unilab_migrate.analysis.python import values as v
 from unilab_migrate.analysis.python.accesses import as_access
 from unilab_migrate.analysis.python.dual_spelling import NewSpelling
+from unilab_migrate.analysis.python.keyword_uses import takers
 from unilab_migrate.analysis.python.member_uses import MemberUses, Use
-from unilab_migrate.analysis.python.records import meets_fields
+from unilab_migrate.analysis.python.records import Fields, dumped, meets_fields
 from unilab_migrate.analysis.python.tracer import Tracer
 from unilab_migrate.operations.proposals import Proposal, question, rename
 from unilab_migrate.syntax.nodes import text_of
-from unilab_migrate.syntax.python import PythonFragment
+from unilab_migrate.syntax.python import PythonFragment, python_in
 
 _COMPUTED_NAME = re.compile(r"""attr\([^,]*,\s*[^\s"']""")
+_UNPACKED_FIELDS = re.compile(rb"\*\*[\w.()\[\]]{0,80}(?:dict|vars|model_dump)")
 
 
 class RenameMember(ABC):
@@ -80,6 +82,24 @@ class RenameMember(ABC):
                 nodes = (text.node if text.code is code else use.node for text in self._texts(use))
                 wanted = (node for node in nodes if not self.is_deliberate(code, node))
                 yield from (self.ask(code, node, met.owners) for node in wanted)
+
+    def filled_parameters(self, code: PythonFragment) -> Iterator[Proposal]:
+        """The parameters that the member fills by its name, in `f(**vars(x))` and its like."""
+        for home, parameter in self._filled:
+            if home is code:
+                yield self.ask(code, parameter)
+
+    @cached_property
+    def _filled(self) -> list[tuple[PythonFragment, ast.AST]]:
+        tracer, found = self.tracer, list[tuple[PythonFragment, ast.AST]]()
+        files = (f for f in tracer.project.containing("**") if _UNPACKED_FIELDS.search(f.data))
+        for code in (code for file in files for code in python_in(file)):
+            for call in (node for node in list(code.near("**")) if isinstance(node, ast.Call)):
+                unpacked = [k.value for k in call.keywords if not k.arg and dumped(k.value)]
+                if Fields() in tracer.either(code, unpacked):
+                    callees = tracer.value(code, call.func)
+                    found += (e for e in takers(tracer, callees, self.old) if type(e[1]) is ast.arg)
+        return found
 
     def _texts(self, use: Use) -> list[v.Text]:
         value = self.tracer.value(use.code, use.node) if isinstance(use.node, ast.expr) else ()

@@ -16,7 +16,9 @@ class TableModel(RecordModel):
     def __init__(self, migration: Migration) -> None:
         super().__init__(self._exports)
         self._migration, renamed = migration, migration.names.derived["renamed"]
-        self._records = set(map(parent, renamed))
+        calls = migration.names.derived["calls"].items()
+        edited = [path for path, changes in calls if changes.keys() & {"renamed", "dropped"}]
+        self._records = {*map(parent, renamed), *edited, *map(parent, edited)}
         self.strings = {*map(leaf, renamed), *renamed.values(), *migration.holders}
 
     def _exports(self, module: str, name: str) -> bool:
@@ -26,7 +28,9 @@ class TableModel(RecordModel):
 
     def is_record(self, possibility: object) -> bool:
         paths = [possibility.name] if isinstance(possibility, v.Other) else []
-        if isinstance(possibility, v.Instance):
+        if isinstance(possibility, v.Imported):
+            paths = [possibility.dotted]
+        elif isinstance(possibility, v.Instance):
             classes = self.tracer.classes
             bases = v.union(map(classes.bases, classes.lineage(possibility.of)))
             paths = [base.dotted for base in bases if isinstance(base, v.Imported)]

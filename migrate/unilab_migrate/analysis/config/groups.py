@@ -19,6 +19,7 @@ _HEADER = re.compile(r"(?:\s*#.*\n)*?\s*# *@package +([\w.]+)")
 # A workflow's `defaults:` is a mapping, and Hydra's is a list.
 _DEFAULTS = re.compile(r"(?m)^defaults:(?:\s|#.*\n)*(\[[^]]*|-.*(?:\n(?:[ #-].*|\r?$))*)")
 _ENTRY = re.compile(r"""(?m)(?:^ *-|[\[,]) *["'{]?(?:\w+ +)*([\w./-]+)(?:@([\w.]*))?""")
+_WITH_PACKAGE = re.compile(rb"\b(\w{1,80})@[\w.]{1,200}=")
 
 
 def declared_package(text: str) -> Package | None:
@@ -42,6 +43,7 @@ class ConfigGroups:
         names = posixpath.dirname(file.name), posixpath.splitext(file.name)[0]
         listed = {package for name in names for package in self.listed.get(name, ())}
         own = self._split(file)[1]
+        listed |= self._in_commands.get(file.path.parent.name, set())
         return sorted({own if package is None else package for package in listed or [None]})
 
     def _split(self, file: SourceFile) -> tuple[Package, Package]:
@@ -56,6 +58,19 @@ class ConfigGroups:
         files = (file for file in self._project.containing("defaults:") if file.kind == "yaml")
         texts = ((file, file.data.decode("utf-8-sig", "replace")) for file in files)
         return {file: found for file, text in texts if (found := _DEFAULTS.search(text))}
+
+    @cached_property
+    def _in_commands(self) -> dict[str, set[Package | None]]:
+        """By a group's last folder, the packages that overrides give it, if any names one."""
+        scripts = (file for file in self._project.containing("@") if file.kind != "python")
+        groups = {hit.decode() for file in scripts for hit in _WITH_PACKAGE.findall(file.data)}
+        found: dict[str, set[Package | None]] = defaultdict(set)
+        for group in groups:
+            override = re.compile(rf"""[\s"'+/]{group}(?:@([\w.]+))?=""".encode())
+            for file in (file for file in self._project.containing(group) if file.kind != "python"):
+                packages = (each.decode() for each in override.findall(file.data))
+                found[group].update(package_under((), each) if each else None for each in packages)
+        return found
 
     @cached_property
     def _roots(self) -> set[Package]:

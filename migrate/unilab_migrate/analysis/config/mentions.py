@@ -69,6 +69,7 @@ def _mentions_of(schema: Schema, fragment: Fragment, old: str) -> Iterator[Menti
                 and not is_set
                 and not re.search(r"(?:[./-]|\$\{?)\Z", before)
             )
+            or (is_set and _starts_with_variable(text, before, above))
             or (hit[1] in schema.fields and schema.moves[old] and _is_computed(before, above))
         ):
             yield Mention(fragment, offset, old)
@@ -118,6 +119,12 @@ def reads_of_section(schema: Schema, fragment: Fragment, section: str) -> Iterat
 
 def _is_import(fragment: Fragment, before: str) -> bool:
     return fragment.language == "python" and before.lstrip().startswith(("from ", "import "))
+
+
+def _starts_with_variable(text: str, before: str, above: str) -> bool:
+    """As in `$PART.lr=1`, where the script gives that variable the section's name."""
+    variable = re.search(r"\$\{?(\w+)\}?\.\Z", before)
+    return bool(variable and re.search(rf"\b{variable[1]}(?:=| in ).*\b{above}\b", text))
 
 
 def _is_computed(before: str, above: str) -> bool:

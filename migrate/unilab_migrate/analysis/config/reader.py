@@ -74,6 +74,10 @@ class Reader:
 
             flow = SectionFlow(schema)
             yield from (mention for old in olds for mention in flow.mentions(old))
+            for site in self.index.old_sites:
+                keys = (schema.old_key(each.key) for each in self.index.contexts[site][0].own)
+                for old in {key.old for key in keys if key and key.old in olds}:
+                    yield from flow.parameters(site, old)
 
     def _is_unexplained(self, word: str) -> bool:
         """Whether any Python code spells the word where no reader accounts for it."""

@@ -7,16 +7,19 @@ from collections.abc import Iterator
 from unilab_migrate.analysis.config.mentions import Mention
 from unilab_migrate.analysis.config.python_chains import Chains, as_step, names_in
 from unilab_migrate.analysis.config.schema import Schema
+from unilab_migrate.analysis.config.settings import Site
 from unilab_migrate.analysis.python import values as v
 from unilab_migrate.analysis.python.accesses import as_access
 from unilab_migrate.analysis.python.annotations import words
+from unilab_migrate.analysis.python.importers import words_of
+from unilab_migrate.analysis.python.keyword_uses import takers
 from unilab_migrate.analysis.python.member_uses import offset_of
 from unilab_migrate.analysis.python.model import Model
 from unilab_migrate.analysis.python.modules import Modules
-from unilab_migrate.analysis.python.structure import parameters, spells, user_of
+from unilab_migrate.analysis.python.structure import function_of, spells, user_of
 from unilab_migrate.analysis.python.tracer import Tracer
 from unilab_migrate.dotted import leaf, parent
-from unilab_migrate.syntax.nodes import FUNCTIONS, last_name, through_partial
+from unilab_migrate.syntax.nodes import last_name, through_partial
 from unilab_migrate.syntax.python import PythonFragment, python_in
 
 _Spelling = tuple[PythonFragment, ast.AST]
@@ -41,10 +44,19 @@ class SectionFlow:
 
     def mentions(self, old: str) -> Iterator[Mention]:
         word = leaf(old)
-        for code, section in self._sections(old):
+        for code, section in (*self._sections(old), *self._interpolated(parent(old))):
             for place in self._tracer.forward.places(code, section):
                 for home, node in () if place.keys else self._uses(place.code, place.node, word):
                     yield Mention(home, offset_of(home, node, word), old)
+
+    def parameters(self, site: Site, old: str) -> Iterator[Mention]:
+        """What takes an old key in the project's class that a `_target_` beside it names."""
+        target = site.entry and site.entry.owner.get("_target_")
+        if target:
+            path = site.fragment.text[slice(*target.value)].strip("\"'")
+            callees = self._tracer.imported(path, site.fragment)
+            for code, node in takers(self._tracer, callees, leaf(old)):
+                yield Mention(code, offset_of(code, node, leaf(old)), old)
 
     def _sections(self, old: str) -> Iterator[_Spelling]:
         """The expressions that are the section, or a likely shorter path to it."""
@@ -55,6 +67,22 @@ class SectionFlow:
                 for step in filter(None, map(as_step, list(code.near(above[-1])))):
                     if names_in(step)[-1] == above[-1] and chains.may_be_section(step, old):
                         yield code, step.node
+
+    def _interpolated(self, section: str) -> Iterator[_Spelling]:
+        """After `name: ${section}`, each lookup of that name, and each constructor's parameter."""
+        project, whole = self._schema.project, f"${{{section}}}"
+        entry = re.compile(rf"""(\w+): *["']?{re.escape(whole)}""".encode())
+        names = {key.decode() for f in project.containing(whole) for key in entry.findall(f.data)}
+        for name in sorted(names):
+            files = (f for f in project.containing(name) if self._schema.words & words_of(f.data))
+            for code in (code for file in files for code in python_in(file)):
+                for node in list(code.near(name)):
+                    if isinstance(node, ast.arg) and node.arg == name:
+                        if getattr(function_of(code, node), "name", "") == "__init__":
+                            reads = self._tracer.flow(code).reached_by(node)
+                            yield from ((code, read) for read in reads[:1])
+                    elif (step := as_step(node)) and step.name == name:
+                        yield code, node
 
     def _uses(self, code: PythonFragment, section: ast.AST, word: str) -> Iterator[_Spelling]:
         user = user_of(code, section)
@@ -79,20 +107,8 @@ class SectionFlow:
         if is_unpacked or last_name(call.func) in _OVERLAYS:
             keys = (key for each in call.args for key in getattr(each, "keys", ()) if key)
             yield from ((code, each) for each in (*call.keywords, *keys) if spells(each, word))
-        for callee in self._tracer.value(code, through_partial(call)) if is_unpacked else ():
-            if isinstance(callee, v.Definition):
-                yield from self._takers(callee, word)
-
-    def _takers(self, callee: v.Definition, word: str) -> Iterator[_Spelling]:
-        """The parameter of this name, or the field of a class that has no `__init__`."""
-        classes, functions = self._tracer.classes, [callee]
-        if isinstance(callee.node, ast.ClassDef):
-            functions = classes.constructors(callee)
-            for cls in () if functions else classes.lineage(callee):
-                yield from ((cls.code, node) for node in classes.declarations(cls, word)[:1])
-        for code, function in ((each.code, each.node) for each in functions):
-            if isinstance(function, FUNCTIONS):
-                yield from ((code, each) for each in parameters(function) if each.arg == word)
+        if is_unpacked:
+            yield from takers(self._tracer, self._tracer.value(code, through_partial(call)), word)
 
 
 def _may_take_whole(data: bytes, section: str) -> bool:

@@ -224,7 +224,7 @@ def _method_result(
         return frozenset(v.UNTRACED if isinstance(e, v.Imported) else e for e in owner)
     key = text_of(call.args[0]) if call.args else None
     if name in ("get", "pop") and key is not None:
-        return tracer.model.by_name(key, UNKNOWN)
+        return tracer.model.by_name(key, v.named_entry(owner))
     if name in ("pop", "popleft", "get", "get_nowait", "setdefault"):
         is_keyed = name == "get" and call.args
         if is_keyed and not any(isinstance(each, v.Table) for each in owner):

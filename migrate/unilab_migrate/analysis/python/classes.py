@@ -104,10 +104,19 @@ class Classes:
             cls = class_of(cls) or cls
         return any(leaf(getattr(base, "dotted", "")) == "Protocol" for base in self.bases(cls))
 
-    def constructors(self, cls: Definition) -> list[Definition]:
-        """The `__init__` that a call of it runs, if it is a class and that is the project's."""
-        found = self.member(cls, "__init__") if isinstance(cls.node, ast.ClassDef) else v.NOTHING
-        return [each for each in found if isinstance(each, Definition)]
+    def run_by_call(self, callee: Definition) -> list[Definition]:
+        """A function itself, or the `__init__` of a class, if that is the project's."""
+        if not isinstance(callee.node, ast.ClassDef):
+            return [callee]
+        found = (e for e in self.member(callee, "__init__") if isinstance(e, Definition))
+        return [each for each in found if not isinstance(each.node, ast.ClassDef)]
+
+    def fields_given(self, cls: Definition, call: ast.Call) -> dict[str, ast.expr]:
+        """The argument for each field, in the call of a class with no `__init__`."""
+        statements = ast.iter_child_nodes(cls.node)
+        fields = [last_name(each.target) for each in statements if isinstance(each, ast.AnnAssign)]
+        given = dict(zip(fields, call.args if self.lineage(cls) == [cls] else (), strict=False))
+        return given | {keyword.arg or "": keyword.value for keyword in call.keywords}
 
     def instance(self, cls: Definition) -> Value:
         return self.tracer.once(("instance", cls), lambda: self._instance(cls))
@@ -165,6 +174,9 @@ class Classes:
                     return self.tracer.as_declared(
                         (owner, name), declared, partial(self._given, owner, name)
                     )
+                is_default = code.parent_of(statement) is owner.node and statement.value
+                if is_default and self.tracer.holds_record(self._assigned(owner, name)):
+                    return self._given(owner, name)  # As a dataclass's field, it may be replaced.
         return self._assigned(owner, name)
 
     def _given(self, owner: Definition, name: str) -> Value:
@@ -172,13 +184,8 @@ class Classes:
         found = v.union([self._assigned(owner, name), *self._set_from_outside(owner, name)])
         if self.declarations(owner, "__init__"):
             return found
-        statements = ast.iter_child_nodes(owner.node)
-        fields = [last_name(each.target) for each in statements if isinstance(each, ast.AnnAssign)]
         for code, call in self.tracer.callers.calls_of_class(owner):
-            given = dict(
-                zip(fields, call.args if self.lineage(owner) == [owner] else (), strict=False)
-            )
-            given |= {keyword.arg or "": keyword.value for keyword in call.keywords}
+            given = self.fields_given(owner, call)
             found |= self.tracer.value(code, given[name]) if name in given else v.NOTHING
         return found | UNKNOWN
 

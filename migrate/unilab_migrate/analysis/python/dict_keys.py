@@ -3,22 +3,25 @@
 import ast
 
 from unilab_migrate.analysis.python.structure import statement_of
+from unilab_migrate.analysis.python.tracer import Tracer
 from unilab_migrate.syntax.nodes import called_name, last_name, text_of
 from unilab_migrate.syntax.python import PythonFragment
 
 _NOT_KEYS = ("getattr", "setattr", "hasattr", "delattr", "attrgetter", "print", "add_argument")
+_TAKE_KEYS = ("dict", "update", "OrderedDict")
 _NAME_LISTS = ("__slots__", "__all__", "__match_args__")
 
 
-def is_key(code: PythonFragment, node: ast.AST, name: str) -> bool:
+def is_key(tracer: Tracer, code: PythonFragment, node: ast.AST, name: str) -> bool:
     """Whether a node spells the name where it may be a dict's key, or one of a list of keys."""
     parent = code.parent_of(node)
     if isinstance(node, ast.keyword):
-        callee = called_name(parent)
-        return node.arg == name and callee in ("dict", "update", "OrderedDict")
+        if node.arg != name or called_name(parent) in _TAKE_KEYS:
+            return node.arg == name
+        made = tracer.value(code, vars(parent)["func"]) if isinstance(parent, ast.Call) else ()
+        return any(is_typed_dict(getattr(each, "node", None)) for each in made)
     if isinstance(node, ast.Name) and node.id == name and isinstance(parent, ast.AnnAssign):
-        bases = getattr(code.parent_of(parent), "bases", ())
-        return any(last_name(base) == "TypedDict" for base in bases)
+        return is_typed_dict(code.parent_of(parent))
     if text_of(node) != name or isinstance(parent, (ast.Expr, ast.JoinedStr)):
         return False
     if isinstance(parent, ast.keyword):
@@ -27,6 +30,10 @@ def is_key(code: PythonFragment, node: ast.AST, name: str) -> bool:
         return called_name(parent) not in _NOT_KEYS
     targets = getattr(statement_of(code, node), "targets", ())
     return not any(last_name(target) in _NAME_LISTS for target in targets)
+
+
+def is_typed_dict(cls: ast.AST | None) -> bool:
+    return any(last_name(base) == "TypedDict" for base in getattr(cls, "bases", ()))
 
 
 def keys_beside(code: PythonFragment, parent: ast.AST | None) -> set[str]:

@@ -6,8 +6,8 @@ import ast
 import re
 from collections.abc import Iterable, Iterator
 from functools import cache
-from itertools import chain, islice
-from typing import TYPE_CHECKING, NamedTuple
+from itertools import islice
+from typing import TYPE_CHECKING, NamedTuple, cast
 
 from unilab_migrate.analysis.python import values as v
 from unilab_migrate.analysis.python.annotations import words
@@ -28,6 +28,7 @@ from unilab_migrate.syntax.nodes import (
     enclosing,
     last_name,
     text_of,
+    through_partial,
 )
 from unilab_migrate.syntax.python import PythonFragment, python_in
 
@@ -39,6 +40,7 @@ MAX_PLACES = 500
 # A longer tuple is a list of like things, whose places do not matter.
 _LONGEST_ROW = 16
 _COPIERS = words("dict OrderedDict list tuple set frozenset sorted reversed copy deepcopy")
+_FILLS = rf"(?:\.(?:{'|'.join(ADDS_ONE | ADDS_MANY)}|setdefault)\(|\[.*\] *=[^=])"
 
 Key = int | str | None
 _Namesake = tuple[PythonFragment, ast.AST, v.Value]
@@ -80,6 +82,20 @@ class ForwardFlow:
         if isinstance(node, ast.Name):
             node = self.tracer.flow(code).uses(node)[0]
         return self._places(code, node)
+
+    def aliases(self, code: PythonFragment, use: ast.AST) -> Iterator[Place]:
+        """The other expressions that may be the same object as a variable, or as `self.name`."""
+        yield from (place for place in self.places(code, use) if not place.keys)
+        if isinstance(use, ast.Name):
+            yield from self._exported(Place(code, use))
+        elif isinstance(use, ast.Attribute):
+            owners = self.tracer.value(code, use.value) - v.UNKNOWN
+            filled = re.compile(rf"(?<!\bself)\.{use.attr}{_FILLS}".encode())
+            files = (f for f in (code.file, *self.importers(code)) if filled.search(f.data))
+            for there in (there for file in files for there in python_in(file)):
+                for place in self._members(Place(code, use), there, use.attr):
+                    if owners & self.tracer.value(there, cast(ast.Attribute, place.node).value):
+                        yield place
 
     def _follow(self, code: PythonFragment, node: ast.AST) -> tuple[Place, ...]:
         first = Place(code, node)
@@ -203,6 +219,8 @@ class ForwardFlow:
         node = enclosing(home, place.node, (*FUNCTIONS, ast.Lambda))
         if not isinstance(node, FUNCTIONS):
             return
+        if decorators(node) & {"property", "cached_property"}:
+            yield from self._members(place, home, node.name)
         if "fixture" in decorators(node):
             is_yielded = isinstance(home.parent_of(place.node), ast.Yield)
             given = place.taken(None)[0] if is_yielded else place
@@ -216,15 +234,11 @@ class ForwardFlow:
         code, name = place.code, called_name(call)
         keyword = code.parent_of(place.node)
         key = keyword.arg if isinstance(keyword, ast.keyword) else None
-        callees = self.tracer.value(code, call.func)
-        functions = [each for each in callees if isinstance(each, v.Definition)]
-        for function in chain(functions, *map(self.tracer.classes.constructors, functions)):
-            if isinstance(function.node, ast.ClassDef) or (code, call) in place.callers:
-                continue
-            inside = place._replace(code=function.code, callers=(*place.callers, (code, call)))
-            taker = _parameter_for(function.code, function.node, call, place.node, keyword)
-            yield from self._stored(map(inside.at, taker))
-        if functions:
+        callees = self.tracer.value(code, through_partial(call))
+        own = [each for each in callees if isinstance(each, v.Definition)]
+        for callee in () if (code, call) in place.callers else own:
+            yield from self._taken_by(callee, place, call)
+        if own:
             return
         if name in _COPIERS or name in self.tracer.model.copiers:
             yield place.at(call).under(key) if key else place.at(call)
@@ -236,6 +250,23 @@ class ForwardFlow:
             yield row.under(call.args.index(place.node)) if len(call.args) > 1 else row
         elif name == "parametrize" and call.args:
             yield from self._stored(_parametrized(place, call))
+
+    def _taken_by(self, callee: v.Definition, place: Place, call: ast.Call) -> Iterator[Place]:
+        """The reads of the parameter, or of the dataclass's field, that an argument fills."""
+        classes, callers = self.tracer.classes, (*place.callers, (place.code, call))
+        functions = classes.run_by_call(callee)
+        for function in functions:
+            inside = place._replace(code=function.code, callers=callers)
+            yield from self._stored(map(inside.at, _parameter_for(function, call, place)))
+        for name, given in () if functions else classes.fields_given(callee, call).items():
+            if given is place.node:
+                yield from self._members(place, callee.code, name)
+
+    def _members(self, place: Place, code: PythonFragment, name: str) -> Iterator[Place]:
+        """Each read of an attribute of this name in one file."""
+        for node in islice(code.scopes.spelled(name), MAX_PLACES) if name else ():
+            if isinstance(node, ast.Attribute):
+                yield Place(code, node, place.keys)
 
 
 def _key(node: ast.AST) -> Key:
@@ -267,12 +298,12 @@ def _method_result(place: Place, call: ast.Call) -> list[Place]:
     return []
 
 
-def _parameter_for(
-    home: PythonFragment, function: Function, call: ast.Call, argument: ast.AST, user: object
-) -> list[ast.arg]:
+def _parameter_for(callee: v.Definition, call: ast.Call, argument: Place) -> list[ast.arg]:
+    function, user = cast(Function, callee.node), argument.code.parent_of(argument.node)
     if not isinstance(user, ast.keyword):
-        at = _position(call.args, argument)
-        return [] if at is None else by_position(home, function)[at : at + 1]
+        given = [each for each in call.args if each is not through_partial(call)]
+        at = _position(given, argument.node) if argument.node in given else None
+        return [] if at is None else by_position(callee.code, function)[at : at + 1]
     if user.arg:
         return [each for each in parameters(function) if each.arg == user.arg]
     return [function.args.kwarg] if function.args.kwarg else []

@@ -5,10 +5,20 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator
 from functools import lru_cache
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
+from unilab_migrate.analysis.python import values as v
 from unilab_migrate.analysis.python.accesses import access_named_by, dict_of
-from unilab_migrate.analysis.python.structure import function_of, spells, takes, user_of
+from unilab_migrate.analysis.python.backward_flow import sources
+from unilab_migrate.analysis.python.records import dumped
+from unilab_migrate.analysis.python.structure import (
+    Function,
+    function_of,
+    parameters,
+    spells,
+    takes,
+    user_of,
+)
 from unilab_migrate.syntax.nodes import assigned_value, called_name, is_stored, through_partial
 from unilab_migrate.syntax.python import PythonFragment
 
@@ -63,11 +73,47 @@ def collected_in(
     tracer: Tracer, code: PythonFragment, call: ast.AST | None, name: str
 ) -> Iterator[tuple[PythonFragment, ast.expr]]:
     """The `**kwargs` of the project's functions that a keyword of this call lands in."""
-    for function in tracer.callees(code, call):
+    for function in _run_by(tracer, code, call):
         scopes, rest = function.code.scopes, vars(function.node)["args"].kwarg
         if rest and not takes(function.node, name):
             uses = scopes.uses(rest.arg, scopes.inside(function.node))
             yield from ((function.code, first) for first in uses[:1])
+
+
+def _run_by(tracer: Tracer, code: PythonFragment, call: ast.AST | None) -> list[v.Definition]:
+    found = tracer.value(code, through_partial(call)) if isinstance(call, ast.Call) else v.NOTHING
+    own = (each for each in found if isinstance(each, v.Definition))
+    return [function for each in own for function in tracer.classes.run_by_call(each)]
+
+
+def takers(tracer: Tracer, callees: v.Value, name: str) -> Iterator[tuple[PythonFragment, ast.AST]]:
+    """What a keyword fills in the project: a parameter, or a dataclass's field."""
+    classes = tracer.classes
+    for callee in (each for each in callees if isinstance(each, v.Definition)):
+        functions = classes.run_by_call(callee)
+        for cls in () if functions else classes.lineage(callee):
+            yield from ((cls.code, node) for node in classes.declarations(cls, name)[:1])
+        for function in functions:
+            listed = parameters(cast(Function, function.node))
+            yield from ((function.code, each) for each in listed if each.arg == name)
+
+
+def unpacks_field(tracer: Tracer, code: PythonFragment, unpacked: ast.expr, name: str) -> bool:
+    """Whether `**unpacked` passes an object's field of this name, as `**asdict(config)` may."""
+    classes = tracer.classes
+    for home, node in sources(tracer, (code, unpacked)):
+        whole = tracer.value(home, node) if isinstance(node, ast.Call) else v.NOTHING
+        for each in tracer.value(home, owner) if (owner := dumped(node)) else whole:
+            lineage = classes.lineage(each.of) if isinstance(each, v.Instance) else []
+            if any(classes.has_field(cls, name) for cls in lineage):
+                return True
+            if not lineage and owner and tracer.project.containing(*_flags(name)):
+                return True
+    return False
+
+
+def _flags(name: str) -> set[str]:
+    return {f"--{each}{quote}" for each in (name, name.replace("_", "-")) for quote in "\"'"}
 
 
 def was_taken(tracer: Tracer, place: Place, name: str) -> bool:

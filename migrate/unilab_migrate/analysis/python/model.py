@@ -27,7 +27,7 @@ class Model:
         self.exports = exports
 
     def is_record(self, possibility: object) -> bool:
-        """Whether it is an object of a class whose members the migration renames."""
+        """Whether it is an object, or a function, whose members or keywords are edited."""
         return False
 
     def outside_instance(self, dotted: str) -> Value | None:

@@ -11,7 +11,7 @@ from unilab_migrate.analysis.python.structure import SEQUENCES, user_of
 from unilab_migrate.analysis.python.tracer import Tracer
 from unilab_migrate.analysis.python.values import UNKNOWN, Modelled, Value
 from unilab_migrate.dotted import leaf
-from unilab_migrate.syntax.nodes import text_of
+from unilab_migrate.syntax.nodes import called_name, text_of
 from unilab_migrate.syntax.python import PythonFragment
 
 _ATTRIBUTES = words("__dict__ __dataclass_fields__ model_fields model_fields_set __fields__")
@@ -58,6 +58,18 @@ class RecordModel(Model):
         if Fields() in owner and name not in ("get", "pop"):
             return _FIELDS
         return _FIELDS if name in _METHODS and any(map(self.is_record, owner)) else None
+
+
+def dumped(node: ast.AST) -> ast.expr | None:
+    """The `x` of `vars(x)`, `x.to_dict()` and their like."""
+    match node:
+        case ast.Attribute(value=owner, attr="__dict__"):
+            return owner
+        case ast.Call(args=[owner, *_]) if called_name(node) in ("vars", "asdict"):
+            return owner
+        case ast.Call(func=ast.Attribute(value=owner, attr=method)) if method in _METHODS:
+            return owner
+    return None
 
 
 def meets_fields(tracer: Tracer, code: PythonFragment, string: ast.AST) -> bool:

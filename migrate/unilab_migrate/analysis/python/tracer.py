@@ -113,7 +113,9 @@ class Tracer:
 
     def callees(self, code: PythonFragment, call: ast.AST | None) -> list[v.Definition]:
         """The project's functions that a node calls, or binds with `partial`, if it is a call."""
-        return self.functions(code, through_partial(call)) if isinstance(call, ast.Call) else []
+        if not isinstance(call, ast.Call):
+            return []
+        return self.functions(code, through_partial(call))
 
     def paths(self, code: PythonFragment, node: ast.expr) -> list[str]:
         """The dotted paths of the modules, or names from outside, that an expression may be."""
@@ -121,7 +123,9 @@ class Tracer:
 
     def holds_record(self, value: Value) -> bool:
         """Whether an edit may rest on the value, so that costlier evidence is worth a search."""
-        return any(map(self.model.is_record, v.leaves(value)))
+        found = v.leaves(value)
+        made = instance_of(self, frozenset(filter(calls.is_class, found)))
+        return any(map(self.model.is_record, found | made))
 
     def _narrowed(self, code: PythonFragment, node: ast.expr) -> Value:
         if not isinstance(node, (ast.Name, ast.Attribute, ast.Subscript)):
@@ -212,7 +216,7 @@ class Tracer:
             # Unless annotated, a dict with named keys is a record, whose entries may all differ.
             keys = [each.keys if isinstance(each, v.Table) else None for each in whole]
             if not keys or any(each != v.one(v.Other("builtins.str")) for each in keys):
-                return UNKNOWN
+                return v.named_entry(whole)
         return v.indexed(whole, place if isinstance(place, int) else None)
 
     def _is_slice(self, code: PythonFragment, index: ast.expr) -> bool:

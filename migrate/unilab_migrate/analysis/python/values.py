@@ -197,6 +197,11 @@ def indexed(value: Value, place: int | None = None) -> Value:
     return frozenset(found) | iterated(frozenset(rest))
 
 
+def named_entry(value: Value) -> Value:
+    """What `value["key"]` gives. A record's entries all differ, but a registry's are alike."""
+    return UNKNOWN | {each for each in indexed(value) if isinstance(each, (Imported, Definition))}
+
+
 def filled(value: Value, items: Value, depth: int) -> Value:
     """The value after `items` were put into the containers `depth` levels inside it."""
     if depth == 0:

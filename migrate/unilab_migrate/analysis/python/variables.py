@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import ast
 import builtins
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import TYPE_CHECKING
 
 from unilab_migrate.analysis.python import values as v
 from unilab_migrate.analysis.python.annotations import annotated, instance_of, is_informative
+from unilab_migrate.analysis.python.calls import returned
 from unilab_migrate.analysis.python.contradictions import Unchecked
 from unilab_migrate.analysis.python.flow import MAX_SOURCES
 from unilab_migrate.analysis.python.modules import imported_module
@@ -22,7 +23,7 @@ if TYPE_CHECKING:
 
 ADDS_ONE = frozenset({"add", "append", "appendleft", "insert", "put", "put_nowait"})
 ADDS_MANY = frozenset({"extend", "extendleft", "update"})
-Addition = tuple[str, ast.expr, int]
+Addition = tuple[PythonFragment, str, ast.expr, int]
 
 
 class Variables:
@@ -142,39 +143,68 @@ class Variables:
                 return v.indexed(whole, place if is_exact else None)
             case ast.withitem():
                 entered = self.tracer.value(code, parent.context_expr)
-                kept = v.Instance, Unchecked
-                return frozenset(e if isinstance(e, kept) else v.UNTRACED for e in entered)
+                return v.union(map(self._entered, entered))
         if parent and type(parent).__name__ == "TypeAlias":  # the `type` statement of Python 3.12
             return v.one(v.TypeAlias(code, vars(parent)["value"]))
         return v.NOTHING if isinstance(parent, ast.Delete) else UNKNOWN
 
+    def _entered(self, manager: object) -> Value:
+        """What `with` gives. An `__enter__` that is not the project's is taken to return `self`."""
+        if not isinstance(manager, v.Instance):
+            return v.one(manager) if isinstance(manager, Unchecked) else UNKNOWN
+        members = (self.tracer.classes.member(manager.of, n) for n in ("__enter__", "__aenter__"))
+        methods = (each for each in v.union(members) if isinstance(each, v.Definition))
+        given = v.union(returned(self.tracer, method) for method in methods)
+        selves = frozenset(map(v.Instance, self.tracer.classes.lineage(manager.of)))
+        return v.one(manager) if given - UNKNOWN <= selves else given
+
     def with_additions(self, code: PythonFragment, value: Value, uses: Sequence[ast.AST]) -> Value:
         """A container's value, with what `append`, `x[key] = ...` and the like put into it."""
         if uses[0] not in self._additions:
-            self._additions[uses[0]] = list(filter(None, (_addition(code, use) for use in uses)))
-        additions = self._additions[uses[0]]
+            self._additions[uses[0]] = [each for use in uses for each in _additions(code, use)]
+        value = self._filled(value, self._additions[uses[0]])
+        is_container = any(isinstance(each, (v.Many, v.Table)) for each in value)
+        if is_container and self.tracer.holds_record(value):
+            elsewhere = partial(self._added_elsewhere, code, value, uses)
+            return self.tracer.once(("filled", uses[0], value), elsewhere)
+        return value
+
+    def _added_elsewhere(
+        self, code: PythonFragment, value: Value, uses: Sequence[ast.AST]
+    ) -> Value:
+        """The same with what is added under another name, as by a function that is given it."""
+        aliases = self.tracer.forward.aliases(code, uses[0])
+        own = set(uses)
+        others = (place for place in aliases if place.node not in own)
+        return self._filled(value, [e for place in others for e in _additions(*place[:2])])
+
+    def _filled(self, value: Value, additions: list[Addition]) -> Value:
         if len(additions) > MAX_SOURCES:
             return v.GAVE_UP
-        for how, node, depth in additions:
+        for code, how, node, depth in additions:
             items = self.bound(code, node) if how == "store" else self.tracer.value(code, node)
             items = v.indexed(items) if how in ADDS_MANY else items
             value = v.bounded(v.filled(value, items, depth))
         return value
 
 
-def _addition(code: PythonFragment, container: ast.AST) -> Addition | None:
+def _additions(code: PythonFragment, container: ast.AST) -> Iterator[Addition]:
     """How this use puts something into the container: the method, the thing, and how deep."""
     depth = 1
     while inner := _entry(code, container):
         if isinstance(inner, ast.Subscript) and isinstance(inner.ctx, ast.Store):
-            return "store", inner, depth
+            yield code, "store", inner, depth
+            return
+        if isinstance(inner, ast.Call):
+            yield from ((code, "setdefault", default, depth) for default in inner.args[1:])
         depth, container = depth + 1, inner
     method = code.parent_of(container)
     call = code.parent_of(method) if isinstance(method, ast.Attribute) else None
-    is_call = isinstance(call, ast.Call) and call.func is method and call.args
-    if isinstance(call, ast.Call) and is_call and last_name(method) in ADDS_ONE | ADDS_MANY:
-        return last_name(method), call.args[-1], depth
-    return None
+    how = last_name(method)
+    if isinstance(call, ast.Call) and call.func is method and how in ADDS_ONE | ADDS_MANY:
+        yield from ((code, how, given, depth) for given in call.args[-1:])
+        named = call.keywords if how == "update" else ()
+        yield from ((code, "add" if each.arg else how, each.value, depth) for each in named)
 
 
 def _is_frozen(code: PythonFragment, node: ast.AST) -> bool:

@@ -54,6 +54,7 @@ class SampleField(RenameMember):
         if self._may_be_site.search(code.text):
             yield from filter(None, (self.site(code, node) for node in code.near(self.old)))
             yield from self.computed_names(code)
+            yield from self.filled_parameters(code)
 
     def in_config(self, config: YamlFragment) -> Iterator[Proposal]:
         """A key beside Hydra's `_target_`. Overrides elsewhere may name it, so it is not edited."""

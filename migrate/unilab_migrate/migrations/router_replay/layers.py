@@ -13,7 +13,7 @@ from functools import cache, cached_property
 from typing import TYPE_CHECKING
 
 from unilab_migrate.analysis.config.index import Index
-from unilab_migrate.analysis.config.settings import Config, Site
+from unilab_migrate.analysis.config.settings import BASE_CONFIG, Config, Site
 from unilab_migrate.migrations.router_replay.engines import names_an_engine
 from unilab_migrate.migrations.router_replay.schema import NAME, is_default
 from unilab_migrate.syntax.kinds import DOCS
@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 _TURNS_ON = re.compile(rf"""{NAME}\b[^=]{{0,200}}?\bmode["'\]]* *[=:] *(?![\s\\"']*(disabled|=))""")
 _FILE_NAME = re.compile(r"\w[\w.-]*")
 _CONFIG_NAME = re.compile(r"""(?m)(?:(?:--config-name|-cn)[="', ]+|^ *- +)([\w./-]+)(?![\w./:-])""")
+_GROUP = re.compile(r"(?<![\w.-])([\w-]+)(?:@[\w.]+)?=")
 _ENGINE = re.compile(r"""\bmodel_engine(?:=|: +)["']?([^\s"']+)""")
 
 
@@ -38,6 +39,8 @@ class Layers:
             return None  # its layers were followed
         file = site.fragment.file
         is_partial = not names_an_engine(config)
+        if chosen := self._may_be_chosen(site, config):
+            return chosen.name
         if site.entry and site.fragment.language == "yaml":
             is_overlay = b"@package" in file.searchable() or (
                 is_partial and file.path.name in self._named_beside_configs
@@ -47,6 +50,18 @@ class Layers:
         names = sorted(self._names_in(file) & self._replaying.keys())
         named = (other.name for name in names for other in self._replaying[name] if other != file)
         return next(named, file.name if is_partial and self._extends_replay(file) else None)
+
+    def _may_be_chosen(self, site: Site, config: Config) -> SourceFile | None:
+        """Code may be handed any config, and a command may choose one by group or variable."""
+        file = site.fragment.file
+        if site.kind == "lookup":
+            others = (other for files in self._replaying.values() for other in files)
+        elif any(each.key == BASE_CONFIG and each.value is None for each in config):
+            others = (other for other in self._configs)
+        else:
+            groups = set(_GROUP.findall(_code_of(file)))
+            others = (other for other in self._configs if other.path.parent.name in groups)
+        return next((other for other in others if other != file), None)
 
     def other_engine(self, site: Site, engine: str) -> str | None:
         """The name of a file that starts the site's script or config on another engine."""

@@ -8,6 +8,7 @@ from collections.abc import Iterable
 from functools import cache, cached_property
 
 from unilab_migrate.analysis.python.accesses import IMPORTERS
+from unilab_migrate.analysis.python.modules import module_parts
 from unilab_migrate.dotted import is_within, leaf, parent, root
 from unilab_migrate.engine.rule import Edit
 from unilab_migrate.operations.migration import Migration
@@ -112,6 +113,7 @@ class ModuleVariables:
         first = sites[0]
         uses = self._uses.of_variable(variable, owner, variable if first.is_dotted else first.path)
         self._uses.report(uses)
+        self._report_patches(variable, owner, first, uses)
         apart = [use for use in uses if use.needs_own_import and use.home]
         self._follow_uses(
             variable, owner, sites, [use for use in uses if not (use.needs_own_import and use.home)]
@@ -120,6 +122,22 @@ class ModuleVariables:
             self._keep_package(variable, owner, sites, uses)
         if apart:
             self._import_apart(sites, apart)
+
+    def _report_patches(self, variable: str, owner: Scope, site: Import, uses: list[Use]) -> None:
+        """A patch of a module through this file misses a name that now comes from another."""
+        code, migration = self._code, self._migration
+        moved = next((use.name for use in uses if use.home), None)
+        if not moved or owner.parent or migration.find(site.path):
+            return
+        names = "|".join({leaf(use.name.old) for use in uses if use.home})
+        path = rf"""\b{re.escape(module_parts(code.file)[-1])}\.{variable}(?:\.(?:{names}))?["']"""
+        for file in migration.importers.possible_importers(code, [variable]):
+            if re.search(path.encode(), file.data):
+                message = (
+                    f"{file.name} names this file's {variable} in a string, as a patch does, but "
+                    f"{moved.old} is now {moved.new}: change that string to match."
+                )
+                migration.rule.manual(code, code.span(site.alias)[0], message)
 
     def _import_apart(self, sites: list[Import], uses: list[Use]) -> None:
         """`from package import name` serves a submodule as well as any other name."""

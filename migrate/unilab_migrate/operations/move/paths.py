@@ -182,7 +182,7 @@ def _named_apart(migration: Migration, fragment: Fragment, module: Name) -> str 
     names = migration.names
     lost = [n for n, new in names.defined_in(module.origin).items() if new != f"{module.new}.{n}"]
     lost += names.merely_imported(module.origin) if module.origin in names.packages else []
-    lead = rf"""["']|: |(?<!{leaf(module.old)})\."""
+    lead = rf"""["']|: |(?<!\.{leaf(module.old)})\."""
     return next((n for n in lost if re.search(rf"(?:{lead}){n}\b|\b{n}=", fragment.text)), None)
 
 

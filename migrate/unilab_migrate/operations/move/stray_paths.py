@@ -8,6 +8,7 @@ from functools import cache
 from unilab_migrate.analysis.python import values as v
 from unilab_migrate.analysis.python.accesses import GETTERS, IMPORTERS, as_access
 from unilab_migrate.analysis.python.importers import words_of
+from unilab_migrate.analysis.python.records import dumped
 from unilab_migrate.dotted import is_file_name, leaf, parent, root
 from unilab_migrate.operations.migration import Migration
 from unilab_migrate.operations.move.imports import imported_paths
@@ -21,10 +22,12 @@ from unilab_migrate.syntax.source import SourceFile
 
 _COMPUTED_ATTRIBUTE = r"""(?:attr|\.object|\.spy)\(\s*(?!self\b)[^,]+,\s*[^\s"']"""
 _COMPUTED_SUBMODULE = r"""f?["']([\w.]+)\.["'{]"""
+_ANY_NAME = (*GETTERS, "__dict__", "vars(")
+_COMPUTED_IMPORT = rf"import_module\(\s*{_COMPUTED_SUBMODULE}"
 _COMPUTED_LOOKUP = re.compile(
-    rf"{_COMPUTED_ATTRIBUTE}|{'|'.join(GETTERS)}|import_module\(\s*{_COMPUTED_SUBMODULE}".encode()
+    "|".join([_COMPUTED_ATTRIBUTE, _COMPUTED_IMPORT, *map(re.escape, _ANY_NAME)]).encode()
 )
-_LOOKUP_WORDS = ("attr(", ".object(", ".spy(", "import_module(", *GETTERS)
+_LOOKUP_WORDS = ("attr(", ".object(", ".spy(", "import_module(", *_ANY_NAME)
 
 
 class StrayPaths:
@@ -32,6 +35,8 @@ class StrayPaths:
         self._migration, self._table, self._rule = migration, table, migration.rule
         self._names = {leaf(old) for old in table.moves if parent(old) in migration.holders}
         self._holder_of = cache(self._find_holder)
+        #: The modules for which a computed lookup has been reported.
+        self._searched: set[str] = set()
 
     def report(self, visited: list[Fragment]) -> None:
         for file in self._rule.project.files if self._names else ():
@@ -48,13 +53,21 @@ class StrayPaths:
             if fragment.in_docs or fragment.language in ("notebook", "cell", "lock"):
                 continue
             for hit in paths_in(migration, fragment.text):
-                old, start = self._table.match(hit[0].replace(":", ".")) or "", hit.start()
-                if "." not in old or is_file_name(hit[0]):
-                    continue
-                place = fragment.file.path, fragment.position(start)[0]
-                if place not in told and live_text(fragment, *migration.stems)(start):
+                place, start = (fragment.file.path, fragment.position(hit.start())[0]), hit.start()
+                advice = None if place in told else self._text_advice(hit[0], fragment.file)
+                if advice and live_text(fragment, *migration.stems)(start):
                     told.add(place)
-                    self._rule.manual(fragment, start, untraced_advice(migration, hit[0]))
+                    self._rule.manual(fragment, start, advice)
+
+    def _text_advice(self, path: str, file: SourceFile) -> str | None:
+        """For an old path, or for a module's whose file also has a name that the module lost."""
+        if "." in (self._table.match(path.replace(":", ".")) or "") and not is_file_name(path):
+            return untraced_advice(self._migration, path)
+        is_holder = "." in path and path in self._migration.holders and path not in self._searched
+        if is_holder and _is_value_in(file, path):
+            lost = (name for name in self._table.defined_in(path) if _is_value_in(file, name))
+            return next((untraced_advice(self._migration, f"{path}.{name}") for name in lost), None)
+        return None
 
     def _report_taken(self, file: SourceFile) -> None:
         """Names taken from a module that stays: through a variable, a file or a star import."""
@@ -69,11 +82,8 @@ class StrayPaths:
     def _taken_at(self, code: PythonFragment, node: ast.AST, name: str) -> Iterator[str]:
         tracer, access, value = self._migration.tracer, as_access(node), v.NOTHING
         if access and access.name == name and access.is_item:
-            match access.owner:
-                case ast.Attribute(value=owner, attr="__dict__") | ast.Call(
-                    ast.Name("vars"), [owner]
-                ):
-                    yield from (f"{module}.{name}" for module in tracer.paths(code, owner))
+            if owner := dumped(access.owner):
+                yield from (f"{module}.{name}" for module in tracer.paths(code, owner))
         elif access and access.name == name:
             if not self._is_followed(code, access.owner):
                 yield from (f"{module}.{name}" for module in tracer.paths(code, access.owner))
@@ -107,6 +117,7 @@ class StrayPaths:
                 modules = self._searched_by(code, node)
                 for module in (each for each in modules if each in self._migration.holders):
                     if advice := self._lookup_advice(module, file):
+                        self._searched.add(module)
                         self._rule.manual(code, code.span(node)[0], advice)
 
     def _searched_by(self, code: PythonFragment, node: ast.AST) -> list[str]:
@@ -115,14 +126,15 @@ class StrayPaths:
             package = re.match(_COMPUTED_SUBMODULE, code.source(node.args[0]))
             return [package[1]] if package else []
         match node:
-            case ast.Call(func=ast.Call() as getter, args=[owner]) if (
+            case ast.Call(func=ast.Call() as getter, args=[module]) if (
                 called_name(getter) in GETTERS
             ):
-                return self._migration.tracer.paths(code, owner)
+                return self._migration.tracer.paths(code, module)
         access = as_access(node)
-        if access is None or access.is_item or access.name:
+        if access is None or access.name:
             return []
-        return self._migration.tracer.paths(code, access.owner)
+        owner = dumped(access.owner) if access.is_item else access.owner
+        return self._migration.tracer.paths(code, owner) if owner else []
 
     def _lookup_advice(self, module: str, user: SourceFile) -> str | None:
         holders = {name: self._holder_of(name, user) for name in self._table.defined_in(module)}
@@ -139,12 +151,15 @@ class StrayPaths:
         project, files = self._rule.project, [user]
         if re.search("[A-Z_]", name):
             files += [*project.containing(name), *project.configs_holding(name)]
-        for file in (file for file in files if file.kind not in (*DOCS, "lock")):
-            is_code = file.kind in ("python", "notebook")
-            value = rf"""["']{name}\\?["']""" if is_code else rf"(?<![\w./-]){name}(?![\w./-])"
-            if name.encode() in file.data and re.search(value.encode(), file.data):
-                return file
-        return None
+        return next((file for file in files if _is_value_in(file, name)), None)
+
+
+def _is_value_in(file: SourceFile, text: str) -> bool:
+    if file.kind in (*DOCS, "lock") or text.encode() not in file.data:
+        return False
+    is_code = file.kind in ("python", "notebook")
+    value = rf"""["']{text}\\?["']""" if is_code else rf"(?<![\w./-]){text}(?![\w./-])"
+    return bool(re.search(value.encode(), file.data))
 
 
 def _is_passed_on_by_star(found: v.Imported, name: str, user: PythonFragment) -> bool:
