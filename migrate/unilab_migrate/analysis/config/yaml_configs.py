@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from unilab_migrate.syntax.source import SourceFile
 
 _SHARED = "it shares a YAML anchor with other places, which an edit would change too"
-_MOUNTED = "`defaults` lists mount this file under other keys too, which an edit would change"
+_MOUNTED = "Hydra mounts this file under other keys too, which an edit would change"
 _Path = tuple[str, ...]
 
 

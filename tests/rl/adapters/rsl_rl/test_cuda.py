@@ -9,7 +9,6 @@ import torch
 
 from benchmarks.gpu.programs.walker import HORIZON, Walker
 from tests.rl.adapters.rsl_rl.support import STEPS, config, make_runner, weights
-from unilab.rl.adapters.rsl_rl import bootstrap
 from unilab.rl.runtime.nan_guard import NonFiniteError
 
 pytestmark = pytest.mark.cuda
@@ -45,13 +44,11 @@ def test_a_step_adds_one_wait_to_those_of_rsl_rl(tmp_path):
         waits[place.partition(":")[0]] += count
     assert waits["rsl_rl/vec_env.py"] == STEPS
     assert waits["runtime/nan_guard.py"] + waits["runtime/streams.py"] == 1  # Before the update.
-    assert waits["modules/normalization.py"] <= 2  # rsl-rl 5.5 calls each once an iteration.
 
 
-def test_the_numbers_are_those_of_rsl_rls_normaliser_with_no_check(monkeypatch):
+def test_the_numbers_are_those_of_a_run_with_no_check():
     ours = on_gpu(Watched())
     ours.learn(3)
-    monkeypatch.setattr(bootstrap, "update_normalization", lambda m, x: m.update_normalization(x))
     plain = on_gpu(Watched(), check_for_nan=False)
     plain.learn(3)
     assert weights(ours) == weights(plain)

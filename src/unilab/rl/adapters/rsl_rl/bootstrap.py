@@ -10,7 +10,6 @@ from rsl_rl.algorithms import PPO
 from tensordict import TensorDict
 from torch import Tensor
 
-from unilab.rl.adapters.rsl_rl.normalizers import update_normalization
 from unilab.rl.adapters.rsl_rl.vec_env import FINAL_OBSERVATION
 
 # From 5.5 on, rsl-rl itself updates the normalisers only after an iteration.
@@ -45,7 +44,7 @@ class FinalObservationAwarePPO(PPO):
         if not _RSL_RL_NORMALIZES_EACH_STEP:
             for model in (self.actor, self.critic, self.rnd):
                 if model is not None:
-                    update_normalization(model, obs)
+                    model.update_normalization(obs)
         if FINAL_OBSERVATION not in extras or "time_outs" not in extras:
             return super().process_env_step(obs, rewards, dones, extras)
         extras = dict(extras)
