@@ -2,6 +2,7 @@
 
 import sys
 from collections import Counter
+from importlib.metadata import version
 
 import numpy as np
 import pytest
@@ -43,7 +44,9 @@ def test_a_step_adds_one_wait_to_those_of_rsl_rl(tmp_path):
     for place, count in (seen[2] - seen[1]).items():
         waits[place.partition(":")[0]] += count
     assert waits["rsl_rl/vec_env.py"] == STEPS
-    assert waits["runtime/nan_guard.py"] + waits["runtime/streams.py"] == 1  # Before the update.
+    # One comes before the update. rsl-rl 6 has no wait of its own to hide the others behind.
+    expected = 1 if version("rsl-rl-lib").startswith("5.") else STEPS
+    assert waits["runtime/nan_guard.py"] + waits["runtime/streams.py"] == expected
 
 
 def test_the_numbers_are_those_of_a_run_with_no_check():

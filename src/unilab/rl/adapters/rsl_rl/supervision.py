@@ -63,7 +63,7 @@ def _checked_step(runner: Any, watch: Callable[[], Any]) -> Callable[[Tensor], A
 
     def checked(actions: Tensor) -> Any:
         nonlocal number
-        late_check.read(wait=True)  # By now, rsl-rl has itself waited for the last step.
+        late_check.read(wait=True)  # By now, rsl-rl 5 has itself waited for the last step.
         number += 1
         with watch():
             obs, reward, done, extras = result = step(actions)
