@@ -120,9 +120,12 @@ def test_a_typed_dict_of_train_data_is_renamed_on_both_sides(tmp_path):
         "def loss(tokens, rollout_ids=None, **rest): ...  # ?\n"
         "def step(samples): loss(**{'tokens': [], 'rollout_ids': [s.rollout_id for s in samples]})",
         "def log(rollout_id=None, **rest): ...  # ?\nlog(**Sample().to_dict())",
+        "for key, value in Sample().to_dict().items():\n    if key != 'rollout_id': ...  # ?",
+        "def load(rows):\n    for row in rows:\n        row['rollout_id'] = 4  # ?\n"
+        "    return [Sample.from_dict(each) for each in rows]",
     ],
 )
-def test_a_parameter_that_a_renamed_key_fills_is_reported(text, tmp_path):
+def test_what_meets_a_renamed_key_by_its_name_is_reported(text, tmp_path):
     files = {"a.py": SAMPLES + text}
 
     assert run(tmp_path, files, *GROUP_ID)[1] == marked(files)

@@ -165,6 +165,10 @@ class ForwardFlow:
         code, node = place.code, place.node
         if isinstance(node, ast.Name):
             yield from map(place.at, self.tracer.flow(code).uses(node))
+            for loop in map(code.parent_of, code.scopes.bindings(node)):
+                if isinstance(loop, ast.For) and isinstance(loop.iter, ast.Name):
+                    # What is put into a loop's variable is in the list that it came from.
+                    yield from map(place.under(None).at, self.tracer.flow(code).uses(loop.iter))
         elif isinstance(node, ast.Attribute):
             yield place
             for each in islice(code.scopes.spelled(node.attr), MAX_PLACES):

@@ -55,6 +55,8 @@ class RecordModel(Model):
         return _FIELDS if Fields() in held or any(map(self.is_record, held)) else None
 
     def method_result(self, owner: Value, name: str) -> Value | None:
+        if Fields() in owner and name == "items":
+            return _FIELDS | v.many(v.one(v.Row((_FIELDS | UNKNOWN, UNKNOWN))))
         if Fields() in owner and name not in ("get", "pop"):
             return _FIELDS
         return _FIELDS if name in _METHODS and any(map(self.is_record, owner)) else None
