@@ -34,6 +34,9 @@ PLACES = {
     "one passed on": "def main(): on(GIVEN())\ndef on(y: DECLARED): use(y)\n"
     "def use(x: DECLARED): xUSE",
     "a list": "def main(): use([GIVEN()])\ndef use(xs: list[DECLARED]): xs[0]USE",
+    "a dict": "def main(): use({'a': GIVEN()})\ndef use(xs: dict[str, DECLARED]): xs['a']USE",
+    "a sequence": "class Row:\n    def __getitem__(self, at): return GIVEN()\n"
+    "def main(): use(Row())\ndef use(xs: list[DECLARED]): xs[0]USE",
     "a star": "def main(): use(1, GIVEN())\ndef use(n, *xs: DECLARED): xs[0]USE",
     "two stars": "def main(): use(n=1, x=GIVEN())\ndef use(n, **xs: DECLARED): xs[key]USE",
     "a variable": "x: DECLARED = GIVEN()\nxUSE",
@@ -187,6 +190,13 @@ def test_what_is_given_to_a_holder_of_another_class_counts(
     text = text.replace("DECLARED", declared).replace("GIVEN", given).replace("USE", ".size")
 
     assert run(tmp_path, ".size", text) == (text, [len(text.splitlines())])
+
+
+def test_an_object_that_is_given_for_a_list_is_reported(tmp_path):
+    text = f"{SHAPES}def main(): use(Box())\ndef use(xs: list[Box]):\n"
+    text += "    if not isinstance(xs, list): xs.size"
+
+    assert run(tmp_path, ".size", text) == (text, [5])
 
 
 def test_each_place_of_a_tuple_is_checked_by_itself(tmp_path):

@@ -34,6 +34,10 @@ CASES = {
     "update": "boxes = {'a': Box()}\nboxes.update(b=Bag())\nboxes[key].size  # ?",
     "a registry": "PENS = {'a': Pen}\nPENS['a'](colour=1)  # ?",
     "its get": "PENS = {'a': Pen}\nPENS.get('a')(colour=1)  # ?",
+    "a registry with a factory": "KINDS = {'a': Box, 'b': lambda: Bag()}\nKINDS['b']().size  # ?",
+    "one that makes the class": "KINDS = {'a': Bag, 'b': lambda: Box()}\nKINDS['b']().size  # ?",
+    "a class or something else": "(Box if flag else load())().size  # ?",
+    "an index or a slice": "def pick(xs: list[Box], at: int | slice): xs[at].size  # ?",
     "stored keywords": "class Job:\n    def __init__(self, **given): self.given = given\n"
     "    def go(self): Pen().draw(**self.given)\nJob(n_lines=3)  # ?",
     "a dataclass as keywords": "@dataclass\nclass Style:\n    n_lines: int = 4\n"
@@ -64,6 +68,29 @@ def test_the_detour_is_reported_and_nothing_is_edited(case, tmp_path):
     files = {"a.py": HEAD + CASES[case]}
 
     assert run(tmp_path, files) == (files, marked(files))
+
+
+DECORATED = "def wrap(f):\n    def inner(): return RESULT\n    return inner\n@wrap\n"
+DECORATED += "def new() -> Box: ...\nnew().size"
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "boxes = [Box()]\nrow = list(boxes)\nrow.append('total')\nboxes[0].size",
+        "class Log:\n    def add(self): self.items.append('x')\n" + SHELF + SIZES,
+        DECORATED.replace("RESULT", "asyncio.wait_for(f(), 5)"),
+        DECORATED.replace("RESULT", "cache.setdefault(1, f())"),
+        "def on(hook):\n    def wrap(f):\n        hook(f)\n        return f\n    return wrap\n"
+        "@on(print)\ndef new() -> Box: ...\nnew().size",
+        "parser.add_argument('--colour', dest='paint')\nPen(**vars(args))\nBox().size",
+        "system('ls', '--colour')\nPen(**vars(args))\nBox().size",
+    ],
+)
+def test_what_only_looks_like_a_detour_is_edited(text, tmp_path):
+    after = {"a.py": HEAD + text.replace(".size", ".extent")}
+
+    assert run(tmp_path, {"a.py": HEAD + text}) == (after, [])
 
 
 def test_a_registry_that_another_file_fills_is_reported(tmp_path):

@@ -104,3 +104,16 @@ def test_a_namesake_is_not_reported(body, tmp_path):
 )
 def test_a_use_in_what_the_config_hands_the_section_to_is_reported(more, other, tmp_path):
     assert reported(tmp_path, "pass", other, more) == [other.split("\n")[-1].strip()]
+
+
+@pytest.mark.parametrize(
+    "call", ["work.remote(cfg.trainer)", "pool.submit(work, t=cfg.trainer)", "x.work(cfg.trainer)"]
+)
+def test_a_use_in_a_callee_that_only_fits_by_name_is_reported(call, tmp_path):
+    assert reported(tmp_path, f"{call}\ndef work(t):\n    t.gpus") == ["t.gpus"]
+
+
+def test_each_of_many_copies_is_followed(tmp_path):
+    lines = [f"dict(cfg.trainer).get('gpus', {number})" for number in range(600)]
+
+    assert reported(tmp_path, "\n".join(lines)) == lines

@@ -27,6 +27,7 @@ class Requirements:
         self._migration, self._rule = migration, migration.rule
         self._listings, self._wanted = listings, wanted
         self._allowing_urls: set[Fragment] = set()
+        self._edited: set[tuple[Fragment, str]] = set()
 
     def replace(self, old: str) -> None:
         """Put it in place of each requirement on `old` that does not meet it yet."""
@@ -103,10 +104,13 @@ class Requirements:
             self._rule.manual(fragment, entry.start, message)
 
     def _edit(self, fragment: Fragment, entry: Dependency, message: str, *edits: Edit) -> None:
+        if entry.is_poetry_extra and (fragment, entry.name) not in self._edited:
+            return
         if entry.is_compiled:
             message += f". {_COMPILED}"
             self._rule.manual(fragment, entry.start, message)
         elif self._migration.edit(fragment, entry.start, message, *edits):
+            self._edited.add((fragment, entry.name))
             has_url = any(" @ " in edit.text for edit in edits)
             if has_url and isinstance(entry.group, tuple) and entry.group[0] == "project":
                 self._allow_urls(fragment)

@@ -6,12 +6,13 @@ A library may fill its classes from flags and config files, and other libraries 
 import ast
 import re
 from collections.abc import Iterator
-from functools import cache
+from functools import cache, partial
 from typing import NamedTuple
 
 from unilab_migrate.analysis.python.accesses import dict_of
 from unilab_migrate.analysis.python.annotations import MOCKS
 from unilab_migrate.analysis.python.importers import words_of
+from unilab_migrate.analysis.python.keyword_uses import flag_definitions
 from unilab_migrate.analysis.python.member_uses import offset_of
 from unilab_migrate.analysis.python.structure import spells, takes
 from unilab_migrate.dotted import is_class_name, is_distinctive, leaf, parent
@@ -53,7 +54,8 @@ class StrayNames:
 
     def __init__(self, migration: Migration, receivers: Receivers) -> None:
         self._migration, self._receivers = migration, receivers
-        self._is_own_flag = cache(self._find_own_flag)
+        # Where the project defines a flag, its own code says where the value goes.
+        self._own_flags = cache(partial(flag_definitions, migration.project))
         findings = migration.rule.findings
         self._edited = {(f.path, f.line, f.column) for f in findings if f.kind == "edit"}
         self._asked = {(f.path, f.line) for f in findings if f.kind == "manual"}
@@ -111,7 +113,7 @@ class StrayNames:
         if is_prose or not is_distinctive(renaming.old):
             return
         flag = rf"--(?:\w+\.)*(?:{renaming.old}|{renaming.dashed})(?![\w-])"
-        patterns = [] if self._is_own_flag(renaming) else [flag]
+        patterns = [] if self._own_flags(renaming.old) else [flag]
         if fragment.language in _HAS_KEYS:
             patterns.append(rf"""(?<![\w-]){renaming.old}["']? *[:=]""")
         elif fragment.language == "shell":
@@ -129,13 +131,6 @@ class StrayNames:
             is_named_so = owner and cls.endswith(owner.rpartition("_")[2].lower())
             if is_named_so or is_distinctive(renaming.old):
                 yield offset
-
-    def _find_own_flag(self, renaming: _Renaming) -> bool:
-        """Whether the project defines the flag, so that its own code says where the value goes."""
-        flags = f"--{renaming.old}", f"--{renaming.dashed}"
-        files, flag = self._migration.project.containing(*flags), "|".join(flags)
-        definition = rf"""(?:add_argument|option)\([^)]{{0,40}}["'](?:{flag})["']""".encode()
-        return any(re.search(definition, file.data) for file in files)
 
     def _in_doctests(self, code: PythonFragment, old: str) -> list[int]:
         if ">>>" not in code.text or not any(name in code.text for name in self._migration.outside):

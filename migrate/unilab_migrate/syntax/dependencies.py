@@ -80,9 +80,10 @@ def normalised(name: str) -> str:
 
 
 def dependencies(fragment: Fragment) -> list[Dependency]:
-    """The requirements in `fragment` itself; its children have their own."""
+    """The requirements in `fragment` itself, with Poetry's extras after what they name."""
     reader = _READERS.get(fragment.language)
-    return [found for found in reader(fragment) if found] if reader and fragment.readable else []
+    found = filter(None, reader(fragment) if reader and fragment.readable else ())
+    return sorted(found, key=lambda entry: entry.is_poetry_extra)
 
 
 def uv_sources(document: Fragment) -> Iterator[Dependency]:

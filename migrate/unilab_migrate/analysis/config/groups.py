@@ -8,6 +8,8 @@ from collections import defaultdict
 from functools import cached_property
 from typing import TYPE_CHECKING
 
+from unilab_migrate.syntax.kinds import DOCS
+
 if TYPE_CHECKING:
     from unilab_migrate.engine.project import Project
     from unilab_migrate.syntax.source import SourceFile
@@ -19,7 +21,7 @@ _HEADER = re.compile(r"(?:\s*#.*\n)*?\s*# *@package +([\w.]+)")
 # A workflow's `defaults:` is a mapping, and Hydra's is a list.
 _DEFAULTS = re.compile(r"(?m)^defaults:(?:\s|#.*\n)*(\[[^]]*|-.*(?:\n(?:[ #-].*|\r?$))*)")
 _ENTRY = re.compile(r"""(?m)(?:^ *-|[\[,]) *["'{]?(?:\w+ +)*([\w./-]+)(?:@([\w.]*))?""")
-_WITH_PACKAGE = re.compile(rb"\b(\w{1,80})@[\w.]{1,200}=")
+_WITH_PACKAGE = re.compile(rb"(?<![\w/])(\w[\w/]{0,200})@([\w.]{1,200})=")
 
 
 def declared_package(text: str) -> Package | None:
@@ -43,8 +45,9 @@ class ConfigGroups:
         names = posixpath.dirname(file.name), posixpath.splitext(file.name)[0]
         listed = {package for name in names for package in self.listed.get(name, ())}
         own = self._split(file)[1]
-        listed |= self._in_commands.get(file.path.parent.name, set())
-        return sorted({own if package is None else package for package in listed or [None]})
+        found = {own if package is None else package for package in listed or [None]}
+        folder = f"/{names[0]}"
+        return sorted(found | {at for group, at in self._in_commands if folder.endswith(group)})
 
     def _split(self, file: SourceFile) -> tuple[Package, Package]:
         """A file's folders: those down to the root of the configs, and those of its group."""
@@ -60,17 +63,11 @@ class ConfigGroups:
         return {file: found for file, text in texts if (found := _DEFAULTS.search(text))}
 
     @cached_property
-    def _in_commands(self) -> dict[str, set[Package | None]]:
-        """By a group's last folder, the packages that overrides give it, if any names one."""
-        scripts = (file for file in self._project.containing("@") if file.kind != "python")
-        groups = {hit.decode() for file in scripts for hit in _WITH_PACKAGE.findall(file.data)}
-        found: dict[str, set[Package | None]] = defaultdict(set)
-        for group in groups:
-            override = re.compile(rf"""[\s"'+/]{group}(?:@([\w.]+))?=""".encode())
-            for file in (file for file in self._project.containing(group) if file.kind != "python"):
-                packages = (each.decode() for each in override.findall(file.data))
-                found[group].update(package_under((), each) if each else None for each in packages)
-        return found
+    def _in_commands(self) -> set[tuple[str, Package]]:
+        """The folders and the package of each override such as `group@package=choice`."""
+        files = (file for file in self._project.containing("@") if file.kind not in DOCS)
+        hits = (hit for file in files for hit in _WITH_PACKAGE.findall(file.data))
+        return {(f"/{group.decode()}", package_under((), at.decode())) for group, at in hits}
 
     @cached_property
     def _roots(self) -> set[Package]:

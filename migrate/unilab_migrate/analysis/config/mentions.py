@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator
+from functools import lru_cache
 from typing import NamedTuple
 
 from unilab_migrate.analysis.config.schema import Schema
@@ -124,7 +125,13 @@ def _is_import(fragment: Fragment, before: str) -> bool:
 def _starts_with_variable(text: str, before: str, above: str) -> bool:
     """As in `$PART.lr=1`, where the script gives that variable the section's name."""
     variable = re.search(r"\$\{?(\w+)\}?\.\Z", before)
-    return bool(variable and re.search(rf"\b{variable[1]}(?:=| in ).*\b{above}\b", text))
+    return bool(variable and variable[1] in _variables_holding(text, above))
+
+
+@lru_cache(maxsize=16)
+def _variables_holding(text: str, word: str) -> set[str]:
+    given = re.findall(r"\b(\w+)(?:=(\S*)| in (.*))", text)
+    return {name for name, *values in given if re.search(rf"\b{word}\b", "".join(values))}
 
 
 def _is_computed(before: str, above: str) -> bool:

@@ -153,15 +153,9 @@ class Literals:
         """A field or keyword of a class like `ActorConfig`, or of a call that gives a section."""
         for section in self._schema.sections if name in self._schema.words else ():
             is_named = re.search(rf"(?i){section}_?(config|conf|cfg)$", owner)
-            if is_named or path[-1:] == (section,) or self._is_stored_as(owner, section):
+            if is_named or path[-1:] == (section,) or (section, owner) in _stored(self._code.text):
                 site = Site(self._code, self._code.span(node)[0], "name")
                 self._index.add_doubt(f"{section}.{name}", site)
-
-    def _is_stored_as(self, cls: str, section: str) -> bool:
-        """Whether Hydra's `ConfigStore` is given the class as a choice of that group."""
-        calls = re.findall(r"\.store\(([^)]*)", self._code.text)
-        wanted = (rf"""\b(?:group|package)=["']{section}["']""", rf"\bnode={cls}\b")
-        return any(all(re.search(part, call) for part in wanted) for call in calls)
 
     def _dict(
         self, node: ast.Dict, guard: Guard, path: _Path, holder: Entry | None, site: Site | None
@@ -228,3 +222,14 @@ def _terms(node: ast.expr) -> list[ast.expr]:
         terms.append(node.right)
         node = node.left
     return [node, *reversed(terms)]
+
+
+@lru_cache(maxsize=4)
+def _stored(text: str) -> set[tuple[str, str]]:
+    """Each group or package, with a class that Hydra's `ConfigStore` is given for it."""
+    return {
+        (group, cls)
+        for call in re.findall(r"\.store\(([^)]*)", text)
+        for group in re.findall(r"""\b(?:group|package)=["'](\w+)["']""", call)
+        for cls in re.findall(r"\bnode=(\w+)", call)
+    }

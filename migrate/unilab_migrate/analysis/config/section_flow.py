@@ -2,7 +2,9 @@
 
 import ast
 import re
+from collections import defaultdict
 from collections.abc import Iterator
+from functools import cache
 
 from unilab_migrate.analysis.config.mentions import Mention
 from unilab_migrate.analysis.config.python_chains import Chains, as_step, names_in
@@ -16,10 +18,11 @@ from unilab_migrate.analysis.python.keyword_uses import takers
 from unilab_migrate.analysis.python.member_uses import offset_of
 from unilab_migrate.analysis.python.model import Model
 from unilab_migrate.analysis.python.modules import Modules
-from unilab_migrate.analysis.python.structure import function_of, spells, user_of
+from unilab_migrate.analysis.python.parameters import by_position
+from unilab_migrate.analysis.python.structure import function_of, parameters, spells, user_of
 from unilab_migrate.analysis.python.tracer import Tracer
 from unilab_migrate.dotted import leaf, parent
-from unilab_migrate.syntax.nodes import last_name, through_partial
+from unilab_migrate.syntax.nodes import FUNCTIONS, last_name, through_partial
 from unilab_migrate.syntax.python import PythonFragment, python_in
 
 _Spelling = tuple[PythonFragment, ast.AST]
@@ -40,12 +43,14 @@ class SectionFlow:
         self._schema, project, model = schema, schema.project, _ConfigModel()
         model.strings = schema.words
         programs = (file for file in project.everything if file.kind == "python")
+        self._parameters_in = cache(_parameters_in)
         self._tracer = Tracer(project, Modules(programs, ()), model)
 
     def mentions(self, old: str) -> Iterator[Mention]:
         word = leaf(old)
+        self._parameters_in.cache_clear()
         for code, section in (*self._sections(old), *self._interpolated(parent(old))):
-            for place in self._tracer.forward.places(code, section):
+            for place in self._tracer.forward.onward(code, section):
                 for home, node in () if place.keys else self._uses(place.code, place.node, word):
                     yield Mention(home, offset_of(home, node, word), old)
 
@@ -67,6 +72,20 @@ class SectionFlow:
                 for step in filter(None, map(as_step, list(code.near(above[-1])))):
                     if names_in(step)[-1] == above[-1] and chains.may_be_section(step, old):
                         yield code, step.node
+                        yield from self._likely_takers(code, step.node)
+
+    def _likely_takers(self, code: PythonFragment, given: ast.expr) -> Iterator[_Spelling]:
+        """Where the callee is not traced, the reads of this file's parameters that fit by name."""
+        call, name = user_of(code, given), getattr(code.parent_of(given), "arg", None)
+        if not isinstance(call, ast.Call) or self._tracer.callees(code, call):
+            return
+        found = self._parameters_in(code)
+        if name is None and given in call.args:
+            callee = last_name(call.func)
+            callee = last_name(getattr(call.func, "value", None)) if callee == "remote" else callee
+            name = f"{callee}/{call.args.index(given)}"
+        for parameter in found.pop(name or "", ()):  # Each needs following only once.
+            yield from ((code, read) for read in self._tracer.flow(code).reached_by(parameter))
 
     def _interpolated(self, section: str) -> Iterator[_Spelling]:
         """After `name: ${section}`, each lookup of that name, and each constructor's parameter."""
@@ -80,7 +99,7 @@ class SectionFlow:
                     if isinstance(node, ast.arg) and node.arg == name:
                         if getattr(function_of(code, node), "name", "") == "__init__":
                             reads = self._tracer.flow(code).reached_by(node)
-                            yield from ((code, read) for read in reads[:1])
+                            yield from ((code, read) for read in reads)
                     elif (step := as_step(node)) and step.name == name:
                         yield code, node
 
@@ -109,6 +128,18 @@ class SectionFlow:
             yield from ((code, each) for each in (*call.keywords, *keys) if spells(each, word))
         if is_unpacked:
             yield from takers(self._tracer, self._tracer.value(code, through_partial(call)), word)
+
+
+def _parameters_in(code: PythonFragment) -> dict[str, list[ast.arg]]:
+    """By their own names, and as `callee/position`."""
+    found = defaultdict(list)
+    for function in (node for node in code.nodes if isinstance(node, FUNCTIONS)):
+        owner = code.parent_of(function) if function.name == "__init__" else function
+        for parameter in parameters(function):
+            found[parameter.arg].append(parameter)
+        for at, parameter in enumerate(by_position(code, function)):
+            found[f"{getattr(owner, 'name', '')}/{at}"].append(parameter)
+    return found
 
 
 def _may_take_whole(data: bytes, section: str) -> bool:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 from unilab_migrate.analysis.python import values as v
 from unilab_migrate.analysis.python.annotations import (
@@ -38,7 +38,7 @@ SELECTED = words("builtins.filter itertools.takewhile itertools.dropwhile iterto
 EMPTY_QUEUES = words("queue.Queue queue.SimpleQueue asyncio.Queue")
 FROM_DICT = words("from_dict model_validate parse_obj")
 COPY_METHODS = words("copy _replace __replace__ model_copy")
-_HANDS_BACK = (ast.Return, ast.Lambda, ast.YieldFrom)
+_HANDS_BACK = (ast.Return, ast.Lambda, ast.Yield, ast.YieldFrom)
 
 
 def outside_name(tracer: Tracer, code: PythonFragment, node: ast.expr) -> str:
@@ -76,9 +76,9 @@ def result(tracer: Tracer, code: PythonFragment, call: ast.Call) -> Value:
     name = outside_name(tracer, code, call.func)
     if name and (known := _library_result(tracer, code, call, name)) is not None:
         return known
-    is_derived = object_behind(call.func) or isinstance(call.func, ast.Subscript)
-    if is_derived and (made := constructed(tracer, code, call.func)):
-        return made
+    is_generic = callee_value(tracer, code, call.func) != tracer.value(code, call.func)
+    if is_generic or object_behind(call.func):
+        return constructed(tracer, code, call.func) or UNKNOWN
     found = tracer.taken(call, code, call.func, partial(_results, tracer))
     if isinstance(call.func, ast.Attribute) and not is_informative(found):
         return _method_result(tracer, code, call, call.func) | marks_in(found)
@@ -86,12 +86,12 @@ def result(tracer: Tracer, code: PythonFragment, call: ast.Call) -> Value:
 
 
 def _results(tracer: Tracer, callees: Value) -> Value:
-    if classes := frozenset(filter(is_class, callees)):
-        return instance_of(tracer, classes)
-    functions = [each for each in callees if isinstance(each, v.Definition)]
-    if functions and (tracer.doubts or len(functions) == len(callees)):
-        return v.union(returned(tracer, each) for each in functions)
-    return UNKNOWN
+    def of_one(callee: object) -> Value:
+        if is_class(callee):
+            return instance_of(tracer, v.one(callee))
+        return returned(tracer, callee) if isinstance(callee, v.Definition) else UNKNOWN
+
+    return v.union(map(of_one, callees - v.CIRCULAR)) or UNKNOWN
 
 
 def returned(tracer: Tracer, function: v.Definition) -> Value:
@@ -102,8 +102,7 @@ def _returned(tracer: Tracer, function: v.Definition) -> Value:
     code, node = function.code, function.node
     if isinstance(node, ast.Lambda):
         return tracer.value(code, node.body)
-    decorators = (getattr(each, "func", each) for each in node.decorator_list)
-    wrappers = (each for decorator in decorators for each in tracer.functions(code, decorator))
+    wrappers = (each for mark in node.decorator_list for each in tracer.functions(code, mark))
     if any(_changes_result(tracer, wrapper) for wrapper in wrappers):
         return UNKNOWN
     annotation = getattr(node, "returns", None)
@@ -113,10 +112,11 @@ def _returned(tracer: Tracer, function: v.Definition) -> Value:
 
 
 def _changes_result(tracer: Tracer, decorator: v.Definition) -> bool:
-    """Whether one of the project's decorators calls its function, and never returns the result."""
-    code, nodes = decorator.code, list(ast.walk(decorator.node))
-    taken = {each.arg for node in nodes if isinstance(node, Function) for each in parameters(node)}
-    calls = [n for n in nodes if isinstance(n, ast.Call) and getattr(n.func, "id", "") in taken]
+    """Whether a wrapper calls the function that it is given, and never hands its result back."""
+    code, outer = decorator.code, cast(Function, decorator.node)
+    wrapped = [each.arg for each in parameters(outer)[:1]]
+    inner = set(ast.walk(outer)).difference(own_nodes(outer))
+    calls = [n for n in inner if isinstance(n, ast.Call) and last_name(n.func) in wrapped]
     places = (place for call in calls for place in tracer.forward.places(code, call))
     users = (place.code.parent_of(place.node) for place in places if not place.keys)
     return bool(calls) and not any(isinstance(each, _HANDS_BACK) for each in users)
@@ -230,7 +230,7 @@ def _method_result(
         if is_keyed and not any(isinstance(each, v.Table) for each in owner):
             return UNKNOWN
         return v.indexed(owner) | tracer.either(code, call.args[1:2])
-    if owner and all(isinstance(each, v.Table) for each in owner):
+    if owner and all(isinstance(each, v.Table) for each in unmarked(owner)):
         keys, items = v.iterated(owner), v.indexed(owner)
         views = {"keys": keys, "values": items, "items": v.one(v.Row((keys, items)))}
         return v.many(views[name]) if name in views else UNKNOWN

@@ -111,6 +111,16 @@ class Classes:
         found = (e for e in self.member(callee, "__init__") if isinstance(e, Definition))
         return [each for each in found if not isinstance(each.node, ast.ClassDef)]
 
+    def as_containers(self, value: Value) -> Value:
+        """The lists that its objects stand for, by their `__getitem__` and `__iter__`."""
+
+        def results(name: str) -> Value:
+            methods = v.union(self.member(e.of, name) for e in value if isinstance(e, v.Instance))
+            return v.union(returned(self.tracer, e) for e in methods if isinstance(e, Definition))
+
+        items = results("__getitem__") | v.iterated(results("__iter__"))
+        return v.many(items) if items else v.NOTHING
+
     def fields_given(self, cls: Definition, call: ast.Call) -> dict[str, ast.expr]:
         """The argument for each field, in the call of a class with no `__init__`."""
         statements = ast.iter_child_nodes(cls.node)

@@ -24,10 +24,10 @@ class Unchecked(v.Untraced):
     declared: Value = field(default=v.NOTHING, compare=False)
 
     def beside(self, value: Value) -> Value:
-        """The value with a mark of its own for each part of its containers, down to the objects."""
+        """The value with this mark, and with one of their own for the parts of its containers."""
         objects = frozenset(each for each in value if not isinstance(each, v.CONTAINERS))
         containers = frozenset(map(self._inside, value - objects))
-        return containers | self._with_mark(objects) if objects else containers
+        return containers | self._with_mark(objects) if value else value
 
     def _with_mark(self, objects: Value) -> Value:
         return objects | {replace(self, declared=objects)}
@@ -103,7 +103,8 @@ class Contradictions:
     def _fill(self, place: Unchecked, source: Value) -> None:
         given = place.take(source) | (source & v.GAVE_UP)
         self._listen(given, partial(self._add, place))
-        self._add(place, unmarked(given) - place.declared)
+        objects = frozenset(each for each in unmarked(given) if not isinstance(each, v.CONTAINERS))
+        self._add(place, objects - place.declared)
 
     def _listen(self, value: Value, listener: Callable[[Value], None]) -> None:
         """Hands the listener all that reaches the value's marks, now and later."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import re
 from collections.abc import Iterator
 from functools import lru_cache
 from typing import TYPE_CHECKING, cast
@@ -25,6 +26,7 @@ from unilab_migrate.syntax.python import PythonFragment
 if TYPE_CHECKING:
     from unilab_migrate.analysis.python.forward_flow import Place
     from unilab_migrate.analysis.python.tracer import Tracer
+    from unilab_migrate.engine.project import Project
 
 Callee = tuple[PythonFragment, ast.expr]
 _MAY_BE_CALLED = (ast.Name, ast.Attribute, ast.Subscript, ast.Call)
@@ -107,13 +109,17 @@ def unpacks_field(tracer: Tracer, code: PythonFragment, unpacked: ast.expr, name
             lineage = classes.lineage(each.of) if isinstance(each, v.Instance) else []
             if any(classes.has_field(cls, name) for cls in lineage):
                 return True
-            if not lineage and owner and tracer.project.containing(*_flags(name)):
+            is_parsed = owner and not lineage and called_name(node) in ("vars", "")
+            if is_parsed and any(b"dest" not in e for e in flag_definitions(tracer.project, name)):
                 return True
     return False
 
 
-def _flags(name: str) -> set[str]:
-    return {f"--{each}{quote}" for each in (name, name.replace("_", "-")) for quote in "\"'"}
+def flag_definitions(project: Project, name: str) -> list[bytes]:
+    """The text of each call by which the project defines the flag `--name`."""
+    flags = f"--{name}", f"--{name.replace('_', '-')}"
+    call = rf"""(?:add_argument|option)\([^)]{{0,40}}["'](?:{"|".join(flags)})["'][^)]*"""
+    return [e for file in project.containing(*flags) for e in re.findall(call.encode(), file.data)]
 
 
 def was_taken(tracer: Tracer, place: Place, name: str) -> bool:

@@ -33,6 +33,8 @@ from unilab_migrate.syntax.fragment import Fragment
 from unilab_migrate.syntax.nodes import last_name, text_of, through_partial
 from unilab_migrate.syntax.python import PythonFragment, python_in
 
+_SLICE = v.one(v.Other("builtins.slice"))
+
 
 class Tracer:
     def __init__(
@@ -74,7 +76,12 @@ class Tracer:
         """What a place with an informative annotation holds."""
         if not self.doubts:
             return declared
-        later = partial(self.once, ("given", place), lambda: given() or UNKNOWN)
+
+        def traced() -> Value:
+            found = given()
+            return found | self.classes.as_containers(found) or UNKNOWN
+
+        later = partial(self.once, ("given", place), traced)
         return Unchecked(place=place, source=later).beside(declared)
 
     def taken(self, place: Hashable, code: PythonFragment, holder: ast.expr, take: Step) -> Value:
@@ -205,8 +212,12 @@ class Tracer:
         whole = self.value(code, node.value)
         if known := self.model.subscript(whole, node.slice):
             return known
-        if isinstance(node.slice, ast.Slice) or self._is_slice(code, node.slice):
+        # Few files spell `slice`, and so few indices are worth a trace.
+        index = self.value(code, node.slice) if "slice" in code.text else UNKNOWN
+        if isinstance(node.slice, ast.Slice) or unmarked(index) == _SLICE:
             return v.many(v.iterated(whole))
+        if index >= _SLICE:
+            return v.many(v.iterated(whole)) | v.indexed(whole)
         if whole and all(map(_is_type, whole)):
             return v.one(v.TypeAlias(code, node))
         place = node.slice.value if isinstance(node.slice, ast.Constant) else None
@@ -214,14 +225,10 @@ class Tracer:
             return v.one(v.Imported(place, code))
         if isinstance(place, str):
             # Unless annotated, a dict with named keys is a record, whose entries may all differ.
-            keys = [each.keys if isinstance(each, v.Table) else None for each in whole]
+            keys = [unmarked(e.keys) if isinstance(e, v.Table) else None for e in unmarked(whole)]
             if not keys or any(each != v.one(v.Other("builtins.str")) for each in keys):
                 return v.named_entry(whole)
         return v.indexed(whole, place if isinstance(place, int) else None)
-
-    def _is_slice(self, code: PythonFragment, index: ast.expr) -> bool:
-        """Few files spell `slice`, and so few indices are worth a trace."""
-        return "slice" in code.text and v.Other("builtins.slice") in self.value(code, index)
 
     def attribute(self, owner: Value, name: str) -> Value:
         return v.union(self._attribute(each, name) for each in owner)

@@ -177,8 +177,10 @@ def iterated(value: Value) -> Value:
             found |= each.keys
         elif isinstance(each, Modelled):
             found |= each.iterated(has_container)
-        else:  # A subclass, such as `Unchecked`, speaks of the object and not of its items.
-            found.add(each if type(each) is Untraced else UNTRACED)
+        elif type(each) is Untraced:
+            found.add(each)
+        elif not isinstance(each, Untraced):  # A mark speaks of the object, and not of its items.
+            found.add(UNTRACED)
     return frozenset(found)
 
 
