@@ -83,7 +83,7 @@ def test_a_replayed_cycle_is_the_eager_one(kind, policy_before_critic, replays):
 
 
 @each_kind
-@pytest.mark.parametrize("change", ["rate", "betas", "weight", "frozen"])
+@pytest.mark.parametrize("change", ["rate", "betas", "moments", "weight", "frozen"])
 def test_a_change_made_between_replays_takes_effect(kind, change):
     results = []
     for graphs in (False, True):
@@ -95,6 +95,8 @@ def test_a_change_made_between_replays_takes_effect(kind, change):
             group["lr"] = 0.02
         elif change == "betas":
             group["betas"] = (0.1, 0.5)
+        elif change == "moments":
+            del optimizer.state[group["params"][-1]]
         elif change == "weight":
             weight.data = weight.data * 0.5
         else:

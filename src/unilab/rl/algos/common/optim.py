@@ -3,6 +3,8 @@
 import inspect
 from collections.abc import Callable, Iterable
 from functools import cached_property
+from itertools import chain
+from operator import is_
 from typing import Any
 
 import numpy as np
@@ -28,6 +30,8 @@ class _Slots:
         self.params, self.states = params, states
         self.lists = {name: [state[name] for state in states] for name in states[0]}
         self._flat: dict[str, Tensor] = {}
+        #: torch's fused kernel pairs a weight with its moments by their places in memory.
+        self.has_layout_of_params = True
         self.steps = self.flat("step")
 
     def flat(self, name: str) -> Tensor:
@@ -37,6 +41,8 @@ class _Slots:
             self.lists[name] = _views_like(self._flat[name], self.lists[name])
             for state, view in zip(self.states, self.lists[name], strict=True):
                 state[name] = view
+            if name != "step":
+                self.has_layout_of_params = all(map(Tensor.is_contiguous, self.params))
         return self._flat[name]
 
     @cached_property
@@ -62,11 +68,26 @@ class FusedAdam(torch.optim.Adam):
     def __init__(self, params: Iterable[Tensor], **options: Any) -> None:
         params = list(params)
         super().__init__(params, fused=True, capturable=params[0].is_cuda, **options)
-        self._slots: dict[int, _Slots] = {}
+        self._forget_slots()
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
-        self._slots = {}
+        self._forget_slots()
+
+    def _forget_slots(self) -> None:
+        self._slots: dict[int, _Slots] = {}
+        self._seen_state = self._state_values()
+        self._version = object()
+
+    def _state_values(self) -> list[Any]:
+        return list(chain.from_iterable(map(dict.values, self.state.values())))
+
+    def state_version(self) -> object:
+        """Another object once anyone has replaced or removed a part of the state, as resets do."""
+        values = self._state_values()
+        if len(values) != len(self._seen_state) or not all(map(is_, values, self._seen_state)):
+            self._forget_slots()
+        return self._version
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         # How the step runs is this machine's business, not the file's.
@@ -87,6 +108,7 @@ class FusedAdam(torch.optim.Adam):
 
     def _step(self, closure: Callable[[], Any] | None) -> Any:
         loss = torch.enable_grad()(closure)() if closure else None
+        self.state_version()
         for index, group in enumerate(self.param_groups):
             if params := [param for param in group["params"] if param.grad is not None]:
                 rate = group["lr"]
@@ -96,22 +118,24 @@ class FusedAdam(torch.optim.Adam):
                     rate = float(np.float32(rate))
                 with torch.no_grad():
                     self._step_group(group, self._slots_of(index, params), rate)
+        self._seen_state = self._seen_state or self._state_values()
         return loss
 
     def _slots_of(self, index: int, params: list[Tensor]) -> _Slots:
         slots = self._slots.get(index)
-        if (
-            slots is None
-            or list(map(id, params)) != list(map(id, slots.params))
-            or self.state[params[0]].get("step") is not slots.lists["step"][0]
-        ):
+        if slots is None or list(map(id, params)) != list(map(id, slots.params)):
             amsgrad = self.param_groups[index]["amsgrad"]
             for param in params:
                 state = self.state[param]
-                state.setdefault("step", torch.zeros((), dtype=torch.float32, device=param.device))
+                step = torch.zeros((), dtype=torch.float32, device=param.device)
+                state["step"] = step.copy_(state["step"]) if "step" in state else step
                 for moment in ("exp_avg", "exp_avg_sq", *["max_exp_avg_sq"] * amsgrad):
-                    state.setdefault(moment, torch.zeros_like(param))
+                    if moment not in state:
+                        state[moment] = torch.zeros_like(param)
+                    elif state[moment].stride() != param.stride():
+                        state[moment] = torch.empty_like(param).copy_(state[moment])
             slots = self._slots[index] = _Slots(params, [self.state[param] for param in params])
+            self._seen_state = []  # The step may yet turn the moments into views.
         return slots
 
     def _step_group(self, group: dict[str, Any], slots: _Slots, rate: Any) -> None:
@@ -120,7 +144,8 @@ class FusedAdam(torch.optim.Adam):
         grad_scale = getattr(self, "grad_scale", None)
         slots.steps.add_(1 if found_inf is None else 1 - found_inf)
         kernel = kernels.fused_adamw_ if group["decoupled_weight_decay"] else kernels.fused_adam_
-        if kernel is None or slots.steps.device.type not in _FUSED_DEVICES:
+        can_fuse = slots.steps.device.type in _FUSED_DEVICES and slots.has_layout_of_params
+        if kernel is None or not can_fuse:
             _unfused_step(group, slots, rate, found_inf, grad_scale)
             return
         kernel(

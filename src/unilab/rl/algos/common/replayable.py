@@ -153,6 +153,7 @@ class _Networks:
 
 
 def _optimizer_settings(optimizer: FusedAdam) -> Iterator[Any]:
+    yield optimizer.state_version()
     for group in optimizer.param_groups:
         yield (*group["betas"], group["eps"], group["weight_decay"], group["maximize"])
         states = (optimizer.state.get(param) for param in group["params"])

@@ -112,7 +112,8 @@ def _restore_optimizer(optimizer: torch.optim.Optimizer, saved: Any) -> None:
             )
         for key in (key for key in ours if key.startswith(_SETTING)):
             name = key.removeprefix(_SETTING)
-            if theirs.get(key, theirs[name]) != ours[key]:
+            # In a file of unilab-rl's, only a torch scheduler has noted the first rate.
+            if theirs.get(key, theirs.get(f"initial_{name}", theirs[name])) != ours[key]:
                 theirs[name] = ours[key]
             theirs[key] = ours[key]
     optimizer.load_state_dict(saved)
