@@ -100,3 +100,23 @@ def test_a_term_from_between_two_logged_iterations_is_kept(tmp_path, algo):
     words = "training.log_interval=4", "algo.max_iterations=9"
     train_tiny(algo, tmp_path, *words, env="tests.training.plugins:rare_term")
     assert list(read_scalars(tmp_path)["rare/term"].values()) == [7]
+
+
+@pytest.mark.parametrize("algo", ["ppo", "appo", "sac"])
+def test_rows_that_share_one_env_are_refused(tmp_path, algo):
+    env = Countdown()
+    vector = gym.vector.SyncVectorEnv([lambda: env] * 2)
+    for given in (lambda: env, lambda: gym.Wrapper(env), vector):
+        with pytest.raises(UnilabError, match="one and the same object"):
+            train_tiny(algo, tmp_path / "run", env=given)
+        assert not (tmp_path / "run").exists()
+
+
+@pytest.mark.parametrize("algo", ["ppo", "sac"])
+def test_one_env_may_be_evaluated_after_training_and_not_during_it(tmp_path, algo):
+    env = Countdown()
+    train_tiny(algo, tmp_path / "after", "algo.num_envs=1", env=lambda: env)
+    assert evaluate(tmp_path / "after", env=lambda: env, episodes=1)["mean_return"] == 3
+    words = "algo.num_envs=1", "training.eval_interval=1", "training.eval_episodes=1"
+    with pytest.raises(UnilabError, match="training and evaluation share one object"):
+        train_tiny(algo, tmp_path / "during", *words, env=lambda: env)

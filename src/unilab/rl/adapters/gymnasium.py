@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from types import SimpleNamespace
 from typing import Any
+from weakref import WeakValueDictionary
 
 import gymnasium as gym
 import numpy as np
@@ -21,6 +22,12 @@ from unilab.rl.adapters.gymnasium_spaces import actions_of, choice_counts, descr
 from unilab.rl.contracts.env import REPORTED_REWARD
 from unilab.rl.contracts.errors import EnvContractError, SettingError
 from unilab.rl.runtime.seed import check_seed
+
+_ONE_EACH = (
+    "Make a new env in each call, as `lambda: gymnasium.make(...)` does and `lambda: env` does not"
+)
+# By the `id` of an unwrapped env, the adapter that started it last, which also keeps it alive.
+_STARTED_BY: "WeakValueDictionary[int, GymnasiumVecEnv]" = WeakValueDictionary()
 
 
 @dataclass
@@ -46,6 +53,7 @@ class GymnasiumVecEnv:
 
     device = torch.device("cpu")
     play_capabilities = SimpleNamespace(supports_physics_state_playback=False)
+    _is_displaced = False
 
     def __init__(
         self,
@@ -59,6 +67,8 @@ class GymnasiumVecEnv:
         self._actions = actions_of(envs.single_action_space, action_scale)
         if not isinstance(observations, Box):
             raise EnvContractError(f"the env needs Box observations, but it has {observations}")
+        if len(ids := wrappers.unwrapped_ids(envs)) > len(set(ids)):
+            raise EnvContractError(f"several of the envs are one and the same object. {_ONE_EACH}")
         self.envs = envs
         self.num_envs = envs.num_envs
         self.observation_space = gym.spaces.flatten_space(observations)
@@ -93,6 +103,7 @@ class GymnasiumVecEnv:
         }
 
     def init_state(self) -> GymnasiumState:
+        self._take_over()
         observations, _ = self.envs.reset(seed=self._seed)
         self._seed = None  # Later resets carry on from the envs' own generators.
         self._returns[:] = self._ages[:] = 0
@@ -112,6 +123,11 @@ class GymnasiumVecEnv:
         return {"obs": state.obs["obs"][env_indices]}, {}
 
     def step(self, actions: Tensor) -> GymnasiumState:
+        if self._is_displaced:
+            raise EnvContractError(
+                "the env was reset from elsewhere in mid-episode, as when training and evaluation "
+                f"share one object. {_ONE_EACH}"
+            )
         commands = self._actions.for_env(actions.numpy(force=True))
         observations, reward, terminated, truncated, info = self.envs.step(commands)
         obs, final = self._rows(observations), None
@@ -138,6 +154,13 @@ class GymnasiumVecEnv:
             final_observation=final,
         )
         return self.state
+
+    def _take_over(self) -> None:
+        """Envs may pass from one adapter to the next, but the earlier one cannot then go on."""
+        for key in wrappers.unwrapped_ids(self.envs):
+            _STARTED_BY.get(key, self)._is_displaced = True
+            _STARTED_BY[key] = self
+        self._is_displaced = False
 
     def _reported_reward(self, reward: Any, done: np.ndarray, info: Any) -> dict[str, Tensor]:
         """Rewards that bring each ended episode's sum to the return that Gymnasium recorded."""

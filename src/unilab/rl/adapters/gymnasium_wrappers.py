@@ -7,6 +7,7 @@ from typing import Any
 from unittest.mock import patch
 
 import numpy as np
+from gymnasium import Env
 from gymnasium.vector import VectorEnv, VectorObservationWrapper
 from gymnasium.wrappers.vector import NormalizeObservation, RecordEpisodeStatistics
 
@@ -34,6 +35,14 @@ def recorded_return(info: Info, index: int, steps: int) -> float | None:
         if is_recorded and np.ravel(episode["l"])[row] >= steps:
             return float(np.ravel(episode["r"])[row])
     return None
+
+
+def unwrapped_ids(envs: VectorEnv) -> list[int]:
+    """The `id` of each env under its wrappers, or of the vector if it does not show its envs."""
+    rows = getattr(envs.unwrapped, "envs", None)
+    if isinstance(rows, list | tuple) and all(isinstance(env, Env) for env in rows):
+        return [id(env.unwrapped) for env in rows]
+    return [id(envs.unwrapped)]
 
 
 def restart_tallies(envs: VectorEnv, restarted: np.ndarray) -> None:
