@@ -39,6 +39,28 @@ def test_a_budget_of_steps_outlasts_earlier_limits_and_counts_a_resume(tmp_path,
     assert summary["total_env_steps"] == 80
 
 
+@pytest.mark.parametrize("algo", RUNNERS)
+def test_a_stored_budget_is_spent_whole_by_fewer_envs(tmp_path, algo):
+    words = "training.max_env_steps=128", "algo.num_envs=4"
+    train_unlimited(algo, tmp_path, *words, callback=lambda p: p.stop())
+    fewer = ["algo.num_envs=2", f"training.log_dir={tmp_path}"]
+    assert unilab.train(resume=tmp_path, overrides=fewer)["total_env_steps"] == 128
+
+
+def test_a_printed_budget_is_spent_whole_unless_the_user_set_a_count(tmp_path):
+    def steps(name, printed, *typed):
+        words = [w for w in tiny("ppo", None) if w != "algo.max_iterations=4"]
+        words += ["algo.num_envs=4", "training.max_env_steps=64", *printed]
+        text = command("train", "--algo=ppo", "--env=Pendulum-v1", "--print-config", *words).stdout
+        (config := tmp_path / f"{name}.yaml").write_text(text)
+        fewer = ["algo.num_envs=2", f"training.log_dir={tmp_path / name}", *typed]
+        return unilab.train(config=config, overrides=fewer)["total_env_steps"]
+
+    assert steps("budget", []) == 64
+    assert steps("count", ["algo.max_iterations=2"]) == 32
+    assert steps("taken_back", ["algo.max_iterations=2"], "algo.max_iterations=null") == 64
+
+
 def test_the_first_limit_ends_the_run(tmp_path):
     assert train_tiny("ppo", tmp_path / "a", "training.max_seconds=1e6")["total_env_steps"] == 64
     summary = train_unlimited("ppo", tmp_path / "b", "training.max_seconds=1e-6")

@@ -111,7 +111,9 @@ class Job:
         """Watch the runner's iterations, and have its checkpoints hold their settings."""
         if self.monitor.is_needed:
             runner.after_iteration = self.monitor
-        settings = record_entries({"algo": self.plan.public["algo"]}, self.plan.variables)
+        # A checkpoint holds no budget, so it keeps the count that one implies.
+        algo = self.plan.public["algo"] | {"max_iterations": self.cfg["algo"]["max_iterations"]}
+        settings = record_entries({"algo": algo}, self.plan.variables)
         runner.checkpoint_entries[SETTINGS_KEY] = json.loads(json.dumps(settings, default=str))
 
     def run(self, summary: dict[str, Any]) -> None:

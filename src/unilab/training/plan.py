@@ -12,7 +12,7 @@ from unilab.training import envs, run_folder
 from unilab.training.config import effect, schema
 from unilab.training.config import grpo as grpo_settings
 from unilab.training.config.algorithm import choose_algorithm
-from unilab.training.config.budgets import lift_iteration_limit
+from unilab.training.config.budgets import lift_iteration_limit, without_unset_limit
 from unilab.training.config.grpo import Function, Request
 from unilab.training.config.merge import Config, load_config, merged, value_at
 from unilab.training.config.record import hide_variables
@@ -27,7 +27,8 @@ from unilab.training.config.stack import Stack, source_of_run, stack_sources
 class Plan:
     """A checked config, and the checkpoint to start from with its contents, if there is one.
 
-    `public` is the config with references in place of the values of the environment `variables`.
+    `public` is the config with references in place of the values of the environment `variables`,
+    and with no `algo.max_iterations` if that follows from a budget.
     `changed` holds the keys of `algo:` that differ from the resumed run's.
     `env_object` is the env, if it was given as a function or a `VectorEnv`.
     `own_keys` are the settings that were written for this command, not for a script or another run.
@@ -95,10 +96,12 @@ def plan_run(
     effect.refuse_idle_settings(cfg, stack.typed.settings, own_keys)
     if "env.action_scale" in own_keys and (named := _gymnasium_env(cfg, env_object)):
         refuse_idle_action_scale(cfg, named)
-    lift_iteration_limit(cfg, layers, state or {})
+    is_lifted = lift_iteration_limit(cfg, layers, state or {})
     written = merged(layers)
     changed = changed_settings(before, written, cfg, checkpoint) if checkpoint else frozenset()
     public, variables = hide_variables(written, cfg)
+    if is_lifted:  # Read back, the count would pass for the user's, and cut the budget short.
+        public["algo"]["max_iterations"] = None
     return Plan(cfg, checkpoint, state, public, variables, changed, request, env_object, own_keys)
 
 
@@ -114,7 +117,7 @@ def _layers(
         layers.insert(0, without_a_record(algo, checkpoint, layers))
     if algo == "grpo":
         return list(map(grpo_settings.in_standard_form, layers))
-    layers.insert(0, script_defaults(algo, stack.sources, layers))
+    layers = without_unset_limit([script_defaults(algo, stack.sources, layers), *layers])
     return layers if env_object is None else [*layers, _settings_for_object(env_object, new)]
 
 

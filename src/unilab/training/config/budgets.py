@@ -11,14 +11,27 @@ from unilab.training.config.merge import Config, value_at
 _BUDGETS = ("training.max_env_steps", "training.max_seconds")
 
 
-def lift_iteration_limit(cfg: Config, layers: Sequence[Config], state: Mapping[str, Any]) -> None:
-    """A budget replaces an `algo.max_iterations` from an earlier layer, or from the defaults."""
+def without_unset_limit(layers: Sequence[Config]) -> list[Config]:
+    """A null `algo.max_iterations` sets no count, and takes back those of earlier layers."""
+    kept, is_unset = [], False
+    for layer in reversed(layers):
+        if isinstance(algo := layer.get("algo"), dict) and "max_iterations" in algo:
+            is_unset = is_unset or algo["max_iterations"] is None
+            if is_unset:
+                layer = layer | {"algo": {k: v for k, v in algo.items() if k != "max_iterations"}}
+        kept.append(layer)
+    return kept[::-1]
+
+
+def lift_iteration_limit(cfg: Config, layers: Sequence[Config], state: Mapping[str, Any]) -> bool:
+    """Whether a budget replaced the `algo.max_iterations` of an earlier layer or the defaults."""
     for layer in reversed(layers):
         if value_at(layer, "algo.max_iterations") is not None:
-            return
+            break
         if any(value_at(layer, key) and value_at(cfg, key) for key in _BUDGETS):
             cfg["algo"]["max_iterations"] = _iterations_for(cfg, state)
-            return
+            return True
+    return False
 
 
 def refuse_spent_budget(cfg: Config, state: Mapping[str, Any]) -> None:
