@@ -124,6 +124,22 @@ def test_a_callback_that_raises_loses_no_training(tmp_path, algo):
     assert unilab.load(tmp_path)([1, 0, 0]).shape == (1,)
 
 
+@pytest.mark.parametrize("algo", RUNNERS)
+@pytest.mark.parametrize("ending", [SystemExit, KeyboardInterrupt])
+def test_a_callback_that_exits_loses_no_training(tmp_path, algo, ending):
+    def callback(progress):
+        if progress.iteration == 3:
+            raise ending("good enough")
+
+    words = "training.logger=none", "training.eval_interval=1", "training.eval_episodes=1"
+    with pytest.raises(ending, match="good enough"):
+        train_unlimited(algo, tmp_path, *words, callback=callback)
+    summary = json.loads((tmp_path / "run_summary.json").read_text())
+    assert (summary["status"], summary["completed_iterations"]) == ("interrupted", 3)
+    assert torch.load(summary["last_checkpoint"])["total_env_steps"] == summary["total_env_steps"]
+    assert summary["best_checkpoint"] == str(tmp_path / "best.pt")
+
+
 class Brightening(Countdown):
     metadata = {"render_modes": ["rgb_array"], "render_fps": 10}  # noqa: RUF012
 

@@ -69,7 +69,7 @@ class Monitor:
         self._began = time.monotonic()
         self._best: dict[str, Any] | None = None
         self._stopped_by: str | None = None
-        self._error: Exception | None = None
+        self._error: BaseException | None = None
         if self._interval and (path := folder / BEST_FILE).exists():
             if "env" in plan.changed or not plan.checkpoint:  # Its return is of another task.
                 path.rename(path.with_suffix(f".until_{self._evaluated_at}_steps.pt"))
@@ -84,9 +84,9 @@ class Monitor:
     def __call__(self, end: IterationEnd) -> bool:
         try:
             self._look(end)
-        except Exception as error:  # Raised by `conclude`, once the runner has saved.
+        except BaseException as error:  # Raised by `conclude`, once the runner has saved.
             self._error = error
-        return bool(self._stopped_by or self._error)
+        return self._stopped_by is not None or self._error is not None
 
     def conclude(self, summary: dict[str, Any]) -> None:
         if self._stopped_by:
@@ -94,7 +94,7 @@ class Monitor:
         if self._best:
             best = str(self._folder / BEST_FILE)
             summary |= {"best_checkpoint": best, "best_evaluation": self._best}
-        if self._error:
+        if self._error is not None:
             raise self._error
 
     def _look(self, end: IterationEnd) -> None:

@@ -304,8 +304,8 @@ class AsyncRunner(ABC):
             except StopRequested:
                 return
             except BaseException:
-                # If a collector failed, the learner is whole: keep the finished iterations.
-                if run.collectors.failed:
+                # If a collector or the hook failed, the learner is whole: keep what is finished.
+                if run.collectors.failed or self.completed_iterations == iteration:
                     with suppress(UnilabError):  # The first fault is the one to report.
                         if self.completed_iterations > run.saved_iteration:
                             self._save(run)

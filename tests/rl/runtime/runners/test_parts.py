@@ -210,3 +210,17 @@ def test_a_checkpoint_taken_by_the_hook_counts_the_steps_of_its_iteration(tmp_pa
     saved = [torch.load(tmp_path / f"model_{n}.pt")["total_env_steps"] for n in (1, 2, 3)]
     assert counts == saved
     assert saved[2] - saved[1] == ENVS * (STEPS if algo == "appo" else 1)
+
+
+@pytest.mark.parametrize("algo", ["appo", "sac"])
+@pytest.mark.parametrize("ending", [SystemExit, ZeroDivisionError])
+def test_a_hook_that_raises_loses_no_training(tmp_path, algo, ending):
+    def hook(end):
+        if end.iteration == 2:
+            raise ending
+
+    runner = make_runner(algo)
+    runner.after_iteration = hook
+    with pytest.raises(ending):
+        runner.learn(5, save_interval=0, log_dir=tmp_path)
+    assert torch.load(tmp_path / "model_2.pt")["iteration"] == 2
