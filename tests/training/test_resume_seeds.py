@@ -5,6 +5,7 @@ import shutil
 import pytest
 import torch
 
+from tests.training.plugins import Countdown
 from tests.training.support import ALGORITHMS, RUNS, train_tiny
 from unilab.rl.runtime.checkpoint import load_checkpoint
 from unilab.training.plan import plan_run
@@ -47,3 +48,26 @@ def test_a_scripts_own_entries_are_not_taken_for_a_seed(tmp_path, entry):
         env="Pendulum-v1", resume=tmp_path / "model.pt", overrides=["algo.actor.activation=relu"]
     )
     assert plan.cfg["algo"]["seed"] == default
+
+
+@pytest.mark.parametrize("algo", ["ppo", "appo", "sac"])
+@pytest.mark.parametrize("words", [[], ["env.seed=7"]])
+def test_no_part_of_a_run_repeats_the_episodes_of_another(tmp_path, algo, words):
+    starts = []
+
+    class Noted(Countdown):
+        def step(self, action):
+            if not self.age:
+                starts.append(self.start)
+            return super().step(action)
+
+        def reset(self, **options):
+            obs, info = super().reset(**options)
+            self.start = tuple(obs)
+            return obs, info
+
+    train_tiny(algo, tmp_path, *words, env=Noted)
+    for last in (8, 12):
+        before, more = len(starts), [f"algo.max_iterations={last}", f"training.log_dir={tmp_path}"]
+        train(env=Noted, resume=tmp_path, overrides=more)
+        assert len(set(starts)) == len(starts) > before

@@ -23,6 +23,7 @@ from unilab.rl.runtime.seed import apply_training_seed, branch_seed, with_seed_m
 from unilab.training import simulator
 from unilab.training.config.merge import Config
 from unilab.training.config.record import SETTINGS_KEY, record_entries
+from unilab.training.config.resume import iterations_done
 from unilab.training.envs import env_factory_of, env_overrides_of
 from unilab.training.monitor import Callback, Monitor
 from unilab.training.plan import Plan
@@ -63,7 +64,7 @@ class Job:
             with_seed_moved(cfg["env"], move),
         )
         resume = str(plan.checkpoint) if plan.checkpoint else None
-        done = (plan.state or {}).get("iteration", 0)
+        done = iterations_done(plan.state or {})
         device = device_of(cfg["training"])
         return cls(cfg, folder, resume, done, rank, device, plan.changed, plan, callback)
 

@@ -28,17 +28,16 @@ from unilab.rl.runtime.run_folder.autosave import SAVE_INTERVAL_S, Autosave
 from unilab.rl.runtime.run_folder.lock import locked
 from unilab.rl.runtime.run_folder.run_log import Iteration, RunLog
 from unilab.rl.runtime.seed import (
+    RESUME_STRIDE,
     apply_training_seed,
     capture_generators,
     derive_worker_seed,
     restore_generators,
+    resumed_seed,
     seed_of,
 )
 from unilab.rl.runtime.settings import CollectionOptions, positive_int, with_entries
 from unilab.rl.runtime.streams import UpdateStream
-
-# Keeps the seeds of a resumed run apart from those of its first part.
-_RESUME_STRIDE = 7_919
 
 
 @dataclass
@@ -191,9 +190,7 @@ class AsyncRunner(ABC):
             dump_dir=os.path.abspath(dump_dir or os.path.join(run.log_dir, "nan_dumps")),
             **fields,
         )
-        if not (offset := self.completed_iterations * _RESUME_STRIDE):
-            return job
-        return job.reseeded(partial(derive_worker_seed, worker_index=offset))
+        return job.reseeded(partial(resumed_seed, iterations=self.completed_iterations))
 
     def _train(self, run: Run, job: CollectorJob, **logger_options: Any) -> None:
         """Run to `run.last_iteration`. However this ends, no collector outlives it."""
@@ -276,7 +273,7 @@ class AsyncRunner(ABC):
             if same_seed and self._is_first_rank and "rng" in run.resumed:
                 restore_generators(run.resumed["rng"], self.device)
             else:
-                offset = self.completed_iterations * _RESUME_STRIDE
+                offset = self.completed_iterations * RESUME_STRIDE
                 apply_training_seed(derive_worker_seed(self.seed, offset + 1))
         if self.dp_sync is not None:
             self.dp_sync.start()

@@ -12,6 +12,8 @@ from unilab.rl.contracts.errors import SettingError
 from unilab.rl.runtime.settings import with_entries
 
 _NUMPY_SEED_LIMIT = 2**32
+# Keeps the seeds of a resumed run apart from those of its earlier parts.
+RESUME_STRIDE = 7_919
 
 
 def check_seed(seed: Any, setting: str = "seed") -> int:
@@ -29,6 +31,11 @@ def derive_worker_seed(base_seed: int | None, worker_index: int = 0) -> int | No
     if worker_index < 0:
         raise SettingError(f"worker_index must be non-negative, not {worker_index}")
     return (int(base_seed) + 1 + int(worker_index)) % _NUMPY_SEED_LIMIT
+
+
+def resumed_seed(seed: int | None, iterations: int) -> int | None:
+    """The seed of the envs after a resume from that many iterations."""
+    return derive_worker_seed(seed, iterations * RESUME_STRIDE) if iterations else seed
 
 
 def branch_seed(seed: int | None, branch: str, index: int) -> int | None:

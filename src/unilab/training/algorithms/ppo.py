@@ -11,6 +11,7 @@ from contextlib import (
     nullcontext,
     redirect_stdout,
 )
+from functools import partial
 from typing import Any
 
 from rsl_rl.algorithms import PPO
@@ -29,6 +30,7 @@ from unilab.rl.runtime.collect.group import STARTUP_ALLOWANCE_S
 from unilab.rl.runtime.nan_guard import attach_nan_guard
 from unilab.rl.runtime.offpolicy.thread_budget import learner_threads
 from unilab.rl.runtime.process.watchdog import StallAlarm
+from unilab.rl.runtime.seed import apply_training_seed, resumed_seed, with_seed_moved
 from unilab.rl.runtime.value_scale import (
     centered_values,
     head_for,
@@ -50,10 +52,13 @@ _VALUE_SETTINGS = ("center_value", "normalize_value")
 
 def train(job: Job, summary: dict[str, Any]) -> None:
     algo, training = job.cfg["algo"], job.cfg["training"]
+    move = partial(resumed_seed, iterations=job.resumed_iterations)
     try:
         with ExitStack() as stack:
+            if job.resume:  # Or the envs would start the first part's episodes again.
+                apply_training_seed(move(algo["seed"]))
             with _stall_limit(job, STARTUP_ALLOWANCE_S):
-                env = job.env_factory(algo["num_envs"], job.env_overrides)
+                env = job.env_factory(algo["num_envs"], with_seed_moved(job.env_overrides, move))
             stack.callback(_close, job, env)
             attach_nan_guard(env, job.nan_guard)
             runner = _build_runner(algo, env, str(job.folder), job.device, _stall_limit(job))
@@ -64,6 +69,7 @@ def train(job: Job, summary: dict[str, Any]) -> None:
             runner.autosave.interval_s = training["save_interval_s"]
             runner.nan_dump_dir = training["nan_guard"]["output_dir"] or runner.nan_dump_dir
             if job.resume:
+                apply_training_seed(algo["seed"])  # By this, the runner goes on or branches off.
                 runner.keep_own_seed = True
                 runner.load(job.resume)
                 if job.has_new_learning_rate:
