@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
 import psutil
@@ -15,6 +16,7 @@ from tensorboard.backend.event_processing.plugin_event_accumulator import EventA
 
 from tests.rl.adapters.rsl_rl.support import make_runner as make_ppo_runner
 from tests.rl.runtime.runners.support import make_runner
+from tests.training.plugins import Countdown
 from tests.training.support import ALGORITHMS, tiny, train_tiny
 from unilab.rl.contracts.errors import UnilabError
 from unilab.rl.logging.events import read_points
@@ -134,6 +136,52 @@ def test_a_resume_takes_up_the_replay_and_keeps_the_trace(tmp_path, algo):
     row_mb = before[0].nbytes / 2**20
     assert resumed("small", f"training.saved_replay_mb={5.5 * row_mb}").equal(after[-5:])
     assert len(resumed("other_env", "env.g=1.0")) == 2 * (6 + 1)
+
+
+def paying(reward=1.0):
+    return Countdown(reward=reward)
+
+
+def closing_over(reward):
+    return lambda: paying(reward)
+
+
+def rewards_in(replay):
+    """Observations and actions lie in [-1, 1], so a row's largest value is its reward."""
+    return set(torch.load(replay)["rows"].amax(1).tolist())
+
+
+def test_a_periodic_checkpoint_does_not_bring_back_the_replay_of_an_earlier_env(tmp_path):
+    train_tiny("sac", tmp_path / "a", "env.reward=2", env=paying)
+    words = ["env.reward=3", "algo.max_iterations=8", f"training.log_dir={tmp_path / 'a'}"]
+    train(env=paying, resume=tmp_path / "a", overrides=words)
+    for start, name in ((6, "b"), (8, "c")):
+        words = ["algo.max_iterations=9", f"training.log_dir={tmp_path / name}"]
+        train(env=paying, resume=tmp_path / f"a/model_{start}.pt", overrides=words)
+        assert rewards_in(tmp_path / name / "replay_9.pt") == {3}
+    before, after = (torch.load(tmp_path / f)["rows"] for f in ("a/replay_8.pt", "c/replay_9.pt"))
+    assert after[: len(before)].equal(before)
+
+
+@pytest.mark.parametrize(
+    "maker",
+    [
+        lambda reward: partial(paying, reward=reward),
+        closing_over,
+        lambda reward: lambda own=reward: paying(own),
+        {2: lambda: paying(2), 3: lambda: paying(3)}.get,
+    ],
+)
+def test_replay_goes_on_only_with_the_values_that_the_envs_function_had(tmp_path, maker):
+    train_tiny("sac", tmp_path / "first", env=maker(2))
+    for reward in (2, 3):
+        words = ["algo.max_iterations=6", f"training.log_dir={tmp_path / str(reward)}"]
+        train(env=maker(reward), resume=tmp_path / "first", overrides=words)
+        assert rewards_in(tmp_path / f"{reward}/replay_6.pt") == {reward}
+    before, after = (
+        torch.load(tmp_path / f)["rows"] for f in ("first/replay_4.pt", "2/replay_6.pt")
+    )
+    assert after[: len(before)].equal(before)
 
 
 def test_the_run_is_saved_when_the_head_of_its_own_ray_dies(tmp_path):

@@ -116,6 +116,7 @@ class Job:
         algo = self.plan.public["algo"] | {"max_iterations": self.cfg["algo"]["max_iterations"]}
         settings = record_entries({"algo": algo}, self.plan.variables)
         runner.checkpoint_entries[SETTINGS_KEY] = json.loads(json.dumps(settings, default=str))
+        runner.checkpoint_entries |= self.plan.env_marks
 
     def run(self, summary: dict[str, Any]) -> None:
         apply_training_seed(self.cfg["algo"]["seed"])

@@ -21,6 +21,7 @@ from unilab.training.config.script_defaults import script_defaults
 from unilab.training.config.sources import key_of, read_settings
 from unilab.training.config.spaces import refuse_idle_action_scale, settings_for_spaces
 from unilab.training.config.stack import Stack, source_of_run, stack_sources
+from unilab.training.env_identity import env_marks
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,7 @@ class Plan:
     `changed` holds the keys of `algo:` that differ from the resumed run's.
     `env_object` is the env, if it was given as a function or a `VectorEnv`.
     `own_keys` are the settings that were written for this command, not for a script or another run.
+    `env_marks` are the entries by which its checkpoints say which env they are of.
     """
 
     cfg: Config
@@ -43,6 +45,7 @@ class Plan:
     request: Request = field(default_factory=Request)
     env_object: Any = None
     own_keys: frozenset[str] = frozenset()
+    env_marks: dict[str, str] = field(default_factory=dict)
 
 
 def plan_run(
@@ -98,11 +101,14 @@ def plan_run(
         refuse_idle_action_scale(cfg, named)
     is_lifted = lift_iteration_limit(cfg, layers, state or {})
     written = merged(layers)
-    changed = changed_settings(before, written, cfg, checkpoint) if checkpoint else frozenset()
+    changed = changed_settings(before, cfg, checkpoint) if checkpoint else frozenset()
     public, variables = hide_variables(written, cfg)
     if is_lifted:  # Read back, the count would pass for the user's, and cut the budget short.
         public["algo"]["max_iterations"] = None
-    return Plan(cfg, checkpoint, state, public, variables, changed, request, env_object, own_keys)
+    marks = env_marks(before, written, public, env_object, state or {})
+    return Plan(
+        cfg, checkpoint, state, public, variables, changed, request, env_object, own_keys, marks
+    )
 
 
 def _layers(

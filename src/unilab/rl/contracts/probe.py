@@ -11,6 +11,8 @@ from unilab.rl.contracts.observations import get_obs_dims
 
 # Where a checkpoint holds the result of `describe_env`.
 ENV_KEY = "unilab_env"
+# Where a checkpoint or a replay file says which env it is of, if a resume has changed that.
+ENV_TAG_KEY = "unilab_env_tag"
 
 
 @dataclass(frozen=True)

@@ -40,7 +40,6 @@ def train(job: Job, summary: dict[str, Any]) -> None:
         **job.data_parallel(),
     )
     job.attach_to(runner)
-    runner.resumes_replay = "env" not in job.changed  # Or its rewards would be another task's.
     try:
         job.iterations_left(job.resumed_iterations)
         runner.learn(

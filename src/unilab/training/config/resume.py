@@ -28,7 +28,6 @@ _SHAPES_THE_MODEL = (
     r"|algo\.algo_params\.(v_min|v_max|critic_m(in|ax)_v|num_q_networks|use_tanh|log_std_m(in|ax)"
     r"|\w+_num_blocks|actor_noise_zeta_\w+|normalize_reward|normalized_g_max)"
 )
-_THE_ENV = ("env", "reward", "training.task_name", "training.sim_backend")
 _STARTING_VALUES = r".*\.(init_std|alpha_init|temp_initial_value)"
 
 
@@ -50,13 +49,8 @@ def iterations_done(state: Config) -> int:
     return max(done, 0) if type(done) is int else 0
 
 
-def changed_settings(
-    before: Sequence[Config], written: Config, cfg: Config, checkpoint: Path
-) -> frozenset[str]:
-    """The keys of `algo:` that differ from the layers `before`. Refuses those that cannot.
-
-    `env` is among them if the env, or a setting of it, is another.
-    """
+def changed_settings(before: Sequence[Config], cfg: Config, checkpoint: Path) -> frozenset[str]:
+    """The keys of `algo:` that differ from the layers `before`. Refuses those that cannot."""
     old = {k: v for layer in before for k, v in leaves(layer) if k.startswith("algo.")}
     changed = [key for key, value in old.items() if not _same(value, value_at(cfg, key))]
     for key in changed:
@@ -70,11 +64,6 @@ def changed_settings(
             f"{key} cannot become {value_at(cfg, key)}: {checkpoint} was trained with "
             f"{old[key]}, and {why}. Leave the setting out, or start a new run"
         )
-    was = merged(before)
-    if value_at(was, "training.task_name") and any(
-        (value_at(was, key) or None) != (value_at(written, key) or None) for key in _THE_ENV
-    ):
-        changed.append("env")
     return frozenset(changed)
 
 

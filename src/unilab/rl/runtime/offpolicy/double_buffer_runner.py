@@ -13,6 +13,7 @@ from typing import Any
 import torch
 
 from unilab.rl.contracts.errors import SettingError
+from unilab.rl.contracts.probe import ENV_TAG_KEY
 from unilab.rl.logging import TraceRecorder
 from unilab.rl.logging.metric_schema import METRIC_SCHEMA_VERSION
 from unilab.rl.logging.runtime_manifest_schema import (
@@ -51,8 +52,6 @@ class DoubleBufferOffPolicyRunner(OffPolicyRunner):
 
     Replay lives on the learner's device. Other keywords are `OffPolicyRunner`'s.
     """
-
-    resumes_replay = True
 
     def __init__(
         self,
@@ -146,11 +145,13 @@ class DoubleBufferOffPolicyRunner(OffPolicyRunner):
         if self.trace_enabled and self._is_first_rank:
             run.log.trace = TraceRecorder("offpolicy_learner")
             run.log.trace_thread_time = self.trace_thread_time
+        if resumed and ENV_TAG_KEY in resumed:
+            self.checkpoint_entries.setdefault(ENV_TAG_KEY, resumed[ENV_TAG_KEY])
         self._open_replay(run.log.trace)
         name = _DISPLAY_NAMES.get(self.algo_type, self.algo_type.upper())
         try:
             self._open_reward_scale(resumed)
-            if resume_checkpoint and self.resumes_replay:
+            if resume_checkpoint:
                 self._restore_replay(Path(resume_checkpoint).parent)
             self._train(run, self._collector_job(run), algo_name=name)
         finally:
@@ -162,7 +163,7 @@ class DoubleBufferOffPolicyRunner(OffPolicyRunner):
     def _open_replay(self, trace: TraceRecorder | None) -> None:
         settings = self.tensor_runtime_settings
         self._rewards_seen, self._has_started = 0, False
-        self._replay_files = ReplayFiles()
+        self._replay_files = ReplayFiles(self.checkpoint_entries.get(ENV_TAG_KEY))
         self._rows_saved, self._replay_saved_at = 0, time.monotonic()
         layout = ReplayBuffer(
             self.replay_buffer_n * self.num_envs,

@@ -1,0 +1,108 @@
+"""Whether a resume changes the env, and the marks by which files of different envs are told apart.
+
+The tag is None until a resume first changes the env, as it is in files from before there were tags.
+"""
+
+import dataclasses
+import dis
+import hashlib
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from enum import Enum
+from functools import partial
+from numbers import Number
+from pathlib import PurePath
+from types import CodeType, FunctionType, MethodType
+from typing import Any
+
+from unilab.rl.contracts.probe import ENV_TAG_KEY
+from unilab.training.config.merge import Config, merged, value_at
+from unilab.training.envs import vector_size
+
+# Where a checkpoint holds a digest of an env that was given as a Python object.
+OBJECT_KEY = "unilab_env_object"
+
+_THE_ENV = ("env", "reward", "training.task_name", "training.sim_backend")
+_CONSTANT = Number | str | bytes | Enum
+_DEEPEST = 8
+
+
+def env_marks(
+    before: Sequence[Config], written: Config, public: Config, env_object: Any, state: Config
+) -> dict[str, str]:
+    """What a run's checkpoints say of its env. `before` and `state` are of the resumed run."""
+    was, digest = merged(before), None if env_object is None else _digest(_of_env(env_object))
+    has_other_settings = value_at(was, "training.task_name") and any(
+        (value_at(was, key) or None) != (value_at(written, key) or None) for key in _THE_ENV
+    )
+    tag = state.get(ENV_TAG_KEY)
+    if has_other_settings or state.get(OBJECT_KEY, digest) != digest:
+        tag = _digest(_described([digest, *(value_at(public, key) for key in _THE_ENV)]))
+    return {key: mark for key, mark in ((ENV_TAG_KEY, tag), (OBJECT_KEY, digest)) if mark}
+
+
+def _digest(description: object) -> str:
+    return hashlib.sha256(repr(description).encode()).hexdigest()
+
+
+def _of_env(env: Any) -> object:
+    if not vector_size(env):
+        return _described(env)
+    rows = getattr(env.unwrapped, "envs", None)
+    spec = getattr(rows[0], "spec", None) if isinstance(rows, list) and rows else env.spec
+    return _described(spec and [spec.id, spec.kwargs, spec.max_episode_steps])
+
+
+def _described(value: Any, depth: int = 0) -> object:
+    """Plain data that is the same in every process. An object of no known kind is its type."""
+    if value is None or isinstance(value, _CONSTANT | PurePath):
+        return str(value)
+    if depth >= _DEEPEST:  # A value may hold itself.
+        return None
+    inner = partial(_described, depth=depth + 1)
+    if isinstance(value, Mapping):
+        return sorted(repr((inner(key), inner(item))) for key, item in value.items())
+    if isinstance(value, Sequence):
+        return list(map(inner, value))
+    if isinstance(value, partial):
+        return inner([value.func, value.args, value.keywords])
+    if isinstance(value, MethodType):
+        return inner(value.__func__)
+    if isinstance(value, FunctionType):
+        defaults = value.__defaults__, value.__kwdefaults__
+        return value.__name__, inner(defaults), inner(dict(_taken_by(value)))
+    if isinstance(value, type):
+        return value.__name__
+    if dataclasses.is_dataclass(value):
+        return inner({f.name: getattr(value, f.name, None) for f in dataclasses.fields(value)})
+    return inner(value.tolist()) if hasattr(value, "tolist") else type(value).__name__
+
+
+def _taken_by(function: FunctionType) -> Iterator[tuple[str, Any]]:
+    """The constants that it takes from around it, and the functions beside it that it calls.
+
+    Containers and other objects are left out: they also hold logs, and settings of the training.
+    """
+    code, scope = function.__code__, function.__globals__
+    names = {step.argval for step in _instructions(code) if step.opname == "LOAD_GLOBAL"}
+    around = {name: scope[name] for name in names if name in scope}
+    for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
+        with suppress(ValueError):  # The variable has no value yet.
+            around[name] = cell.cell_contents
+    for name, value in around.items():
+        is_beside = isinstance(value, FunctionType) and value.__globals__ is scope
+        if is_beside or isinstance(value, partial) or _is_constant(value):
+            yield name, value
+    if function.__name__ == "<lambda>":  # It has no name to tell it from another.
+        yield "<lambda>", [code.co_names, list(filter(_is_constant, code.co_consts))]
+
+
+def _is_constant(value: Any) -> bool:
+    return all(map(_is_constant, value)) if type(value) is tuple else isinstance(value, _CONSTANT)
+
+
+def _instructions(code: CodeType) -> Iterator[dis.Instruction]:
+    yield from dis.get_instructions(code)
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _instructions(constant)
