@@ -10,7 +10,7 @@ import torch
 
 import unilab
 from tests.training.plugins import Countdown
-from tests.training.support import RUNS, tiny, train_tiny
+from tests.training.support import RUNS, contents, tiny, train_tiny
 from tests.training.support import unilab as command
 from unilab.rl.contracts.errors import UnilabError
 
@@ -97,6 +97,33 @@ def test_a_resume_keeps_a_best_checkpoint_that_it_does_not_beat(tmp_path):
         unilab.train(resume=tmp_path, overrides=more)["best_evaluation"] == first["best_evaluation"]
     )
     assert (tmp_path / "best.pt").read_bytes() == before
+
+
+COUNTDOWNS = "tests.training.plugins:countdowns"
+
+
+@pytest.mark.parametrize("algo", ["ppo", "sac"])
+def test_the_best_of_an_earlier_env_keeps_its_env_and_blocks_no_later_policy(tmp_path, algo):
+    def resume(last, *words):
+        words = [f"training.log_dir={tmp_path}", f"algo.max_iterations={last}", *words]
+        return unilab.train(resume=tmp_path, overrides=words)
+
+    train_tiny(algo, tmp_path, "env.length=5", "training.eval_interval=999", env=COUNTDOWNS)
+    resume(6, "env.length=2", "training.eval_interval=null")
+    (earlier,) = tmp_path.glob("best*.pt")
+    assert earlier.name != "best.pt"
+    assert resume(8, "training.eval_interval=999")["best_evaluation"]["mean_return"] == 2
+    assert unilab.evaluate(earlier, episodes=1)["mean_return"] == 5
+    assert unilab.evaluate(tmp_path / "best.pt", episodes=1)["mean_return"] == 2
+
+
+@pytest.mark.parametrize("algo", RUNNERS)
+def test_a_refused_resume_with_another_env_leaves_the_folder_as_it_was(tmp_path, algo):
+    train_tiny(algo, tmp_path, "training.eval_interval=999")
+    before = contents(tmp_path)
+    with pytest.raises(UnilabError, match="raise it to go on"):
+        unilab.train(resume=tmp_path, overrides=[f"training.log_dir={tmp_path}", "env.g=2.0"])
+    assert contents(tmp_path) == before
 
 
 @pytest.mark.parametrize("algo", RUNNERS)

@@ -37,8 +37,9 @@ def env_marks(
     )
     tag = state.get(ENV_TAG_KEY)
     if has_other_settings or state.get(OBJECT_KEY, digest) != digest:
-        tag = _digest(_described([digest, *(value_at(public, key) for key in _THE_ENV)]))
-    return {key: mark for key, mark in ((ENV_TAG_KEY, tag), (OBJECT_KEY, digest)) if mark}
+        tag = _digest([tag, digest, *(value_at(public, key) for key in _THE_ENV)])
+    marks = {ENV_TAG_KEY: tag, OBJECT_KEY: digest}
+    return {key: mark for key, mark in marks.items() if isinstance(mark, str)}
 
 
 def _digest(description: object) -> str:

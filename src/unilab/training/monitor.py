@@ -9,7 +9,6 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any
 
-from unilab.rl.contracts.probe import ENV_TAG_KEY
 from unilab.rl.contracts.progress import IterationEnd
 from unilab.rl.logging.progress import say
 from unilab.rl.runtime.checkpoint import load_checkpoint, save_checkpoint
@@ -72,11 +71,7 @@ class Monitor:
         self._stopped_by: str | None = None
         self._error: BaseException | None = None
         if self._interval and (path := folder / BEST_FILE).exists():
-            is_same_env = (plan.state or {}).get(ENV_TAG_KEY) == plan.env_marks.get(ENV_TAG_KEY)
-            if not (is_same_env and plan.checkpoint):  # Its return is of another task.
-                path.rename(path.with_suffix(f".until_{self._evaluated_at}_steps.pt"))
-            else:
-                self._best = load_checkpoint(path).get("evaluation")
+            self._best = load_checkpoint(path).get("evaluation")
 
     @property
     def is_needed(self) -> bool:

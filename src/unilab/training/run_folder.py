@@ -11,8 +11,10 @@ from pathlib import Path
 from typing import Any
 
 from unilab.rl.contracts.errors import UnilabError
+from unilab.rl.contracts.probe import ENV_TAG_KEY
 from unilab.rl.logging.events import EVENT_FILES, has_scalars
 from unilab.rl.logging.files import written_whole
+from unilab.rl.runtime.checkpoint import CheckpointError, load_checkpoint
 from unilab.rl.runtime.run_folder.lock import locked
 from unilab.rl.runtime.run_folder.log_folder import CONFIG_FILE, FORMAT_KEY, checkpoints, number_of
 
@@ -43,15 +45,20 @@ def find_checkpoint(run_or_checkpoint: str | Path) -> Path:
     raise RunFolderError(f"{path} holds no model_<n>.pt{runs_below(path)}")
 
 
-def record_of(checkpoint: Path) -> Path | None:
-    """The config that trained a checkpoint. A resume in its folder has set that aside."""
+def record_of(checkpoint: Path, state: Mapping[str, Any] | None = None) -> Path | None:
+    """The config that trained a checkpoint. A resume in its folder has set that aside.
+
+    For a name with no number, such as `best.pt`, it takes the checkpoint's `state` to tell.
+    """
     number = number_of(checkpoint)
+    if number is None and state:
+        number = state.get("iteration", state.get("iter"))
     earlier = {
         int(named[1]): path
         for path in checkpoint.parent.glob("run_config.until_*.json")
         if (named := re.fullmatch(r"run_config\.until_([0-9]+)\.json", path.name))
     }
-    if number is not None and (ends := [end for end in earlier if end >= number]):
+    if type(number) is int and (ends := [end for end in earlier if end >= number]):
         return earlier[min(ends)]
     return path if (path := checkpoint.with_name(CONFIG_FILE)).exists() else None
 
@@ -77,6 +84,7 @@ class RunFolder:
         self._set_aside: dict[Path, Path] = {}
         self._found = set(path.iterdir())
         self._earlier = "never_started"
+        self._outdated = [CONFIG_FILE, SUMMARY_FILE, BEST_FILE]
 
     @classmethod
     @contextmanager
@@ -94,19 +102,26 @@ class RunFolder:
 
     @classmethod
     @contextmanager
-    def at(cls, path: Path, resumed: Path | None) -> Iterator["RunFolder"]:
-        """`path` itself, which may hold a run only if its newest checkpoint is being `resumed`."""
+    def at(
+        cls, path: Path, resumed: Path | None, env_tag: str | None = None
+    ) -> Iterator["RunFolder"]:
+        """`path` itself, which may hold a run only if its newest checkpoint is being `resumed`.
+
+        That run's best checkpoint stays the best only if it is of the env with this `env_tag`.
+        """
         created = not path.exists()
         with locked(path):
             folder, saved = cls(path, created=created), checkpoints(path)
             if saved and resumed and resumed.samefile(saved[max(saved)]):
                 folder._earlier = f"until_{max(saved)}"
+                if not _is_of_another_env(path / BEST_FILE, env_tag):
+                    folder._outdated.remove(BEST_FILE)
             elif saved or any(map(has_scalars, path.glob(EVENT_FILES))):
                 raise _taken(path, can_resume=bool(saved))
             yield folder
 
     def write_config(self, record: Mapping[str, Any]) -> None:
-        """Write the config. The records of an earlier start in this folder get other names."""
+        """Write the config. The files that it outdates in this folder get other names."""
         try:
             self._set_records_aside()
             with written_whole(self.path / CONFIG_FILE) as file:
@@ -138,12 +153,18 @@ class RunFolder:
         return True
 
     def _set_records_aside(self) -> None:
-        for record in (self.path / CONFIG_FILE, self.path / SUMMARY_FILE):
-            if record.exists():
-                kept = record.with_suffix(f".{self._earlier}.json")
+        for name in self._outdated:
+            if (record := self.path / name).exists():
+                kept = record.with_suffix(f".{self._earlier}{record.suffix}")
                 while kept.exists():
-                    kept = kept.with_suffix(".again.json")
+                    kept = kept.with_suffix(f".again{record.suffix}")
                 self._set_aside[record.rename(kept)] = record
+
+
+def _is_of_another_env(checkpoint: Path, env_tag: str | None) -> bool:
+    with suppress(CheckpointError):  # Whatever needs a damaged file will report it.
+        return checkpoint.exists() and load_checkpoint(checkpoint).get(ENV_TAG_KEY) != env_tag
+    return False
 
 
 def _taken(path: Path, *, can_resume: bool) -> RunFolderError:

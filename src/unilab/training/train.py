@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from unilab.rl.contracts.errors import SettingError
+from unilab.rl.contracts.probe import ENV_TAG_KEY
 from unilab.rl.logging.progress import say
 from unilab.rl.logging.wandb_writer import WandbWriter
 from unilab.rl.runtime.checkpoint import PROVENANCE_KEY, provenance
@@ -173,7 +174,8 @@ def _recorded(plan: Plan, folder: RunFolder, summary: dict[str, Any]) -> Iterato
 def _claim_folder(plan: Plan) -> AbstractContextManager[RunFolder]:
     algo, training = plan.cfg["algo"], plan.cfg["training"]
     if training["log_dir"]:
-        return RunFolder.at(user_path(training["log_dir"]), plan.checkpoint)
+        env_tag = plan.env_marks.get(ENV_TAG_KEY)
+        return RunFolder.at(user_path(training["log_dir"]), plan.checkpoint, env_tag)
     task = "".join(c if c.isalnum() or c in "-_" else "_" for c in training["task_name"])
     root = user_path(training["log_root"])
     return RunFolder.new(root / (algo["algo_log_name"] or algo["algo"]) / task)
