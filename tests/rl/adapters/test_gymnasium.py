@@ -199,3 +199,36 @@ def test_a_vector_normaliser_counts_each_step_once_and_must_be_frozen_to_evaluat
         env.check_for_evaluation()
     normaliser.update_running_mean = False
     env.check_for_evaluation()
+
+
+@pytest.mark.parametrize("part", [gym.Space(), gym.spaces.Sequence(Discrete(2)), Dict()])
+def test_an_observation_part_that_cannot_be_flattened_is_named(part):
+    def make():
+        env = Counter()
+        env.observation_space = Dict(goal=gym.spaces.Tuple([Discrete(2), part]), speed=Box(0, 1))
+        return env
+
+    with pytest.raises(EnvContractError, match=r"observation\['goal'\]\[1\] is a"):
+        GymnasiumEnvFactory("<make>", make)(2)
+
+
+@pytest.mark.parametrize("key", ["hit", "episode"])
+@pytest.mark.parametrize(
+    "values", [(3, None), (np.zeros(1), np.zeros(2)), (1, {"a": 1}), ({"r": 1, "l": 9}, "text")]
+)
+def test_infos_may_differ_between_envs_and_a_recorded_return_is_still_read(key, values):
+    class Informative(gym.Wrapper):
+        def __init__(self, info):
+            super().__init__(Counter(length=1))
+            self.info = info
+
+        def reset(self, **options):
+            return super().reset(**options)[0], self.info
+
+        def step(self, action):
+            return *super().step(action)[:4], self.info
+
+    infos = iter([*({key: value} for value in values), {"episode": {"r": 7.5, "l": 1}}])
+    env = GymnasiumEnvFactory("<make>", lambda: Informative(next(infos)))(3)
+    env.init_state()
+    assert env.step(torch.zeros(3, 1)).info["reported_reward"].tolist() == [1, 1, 7.5]

@@ -18,7 +18,12 @@ from gymnasium.vector.utils import CloudpickleWrapper
 from torch import Tensor
 
 from unilab.rl.adapters import gymnasium_wrappers as wrappers
-from unilab.rl.adapters.gymnasium_spaces import actions_of, choice_counts, describe_observations
+from unilab.rl.adapters.gymnasium_spaces import (
+    actions_of,
+    choice_counts,
+    describe_observations,
+    refuse_unflattenable,
+)
 from unilab.rl.contracts.env import REPORTED_REWARD
 from unilab.rl.contracts.errors import EnvContractError, SettingError
 from unilab.rl.runtime.seed import check_seed
@@ -229,6 +234,21 @@ class _Flattened(gym.wrappers.FlattenObservation):
     """Our own flattening, which a loaded policy must do too. A user's belongs to their env."""
 
 
+class _RecordsOnly(SyncVectorEnv):
+    """Gymnasium stacks each info value, and fails on one whose type or shape varies by env."""
+
+    def _add_info(
+        self, vector_infos: dict[str, Any], env_info: dict[str, Any], env_num: int
+    ) -> dict[str, Any]:
+        if record := wrappers.episode_record(env_info):
+            stacked = vector_infos.setdefault(
+                "episode", {key: np.zeros(self.num_envs) for key in record}
+            )
+            for key, value in record.items():
+                stacked[key][env_num] = value
+        return vector_infos
+
+
 class _Borrowed(GymnasiumVecEnv):
     def close(self) -> None:
         """The envs are their owner's to close."""
@@ -270,7 +290,7 @@ class GymnasiumEnvFactory:
                 raise SettingError(f"cannot run the env on CPUs {cpus}: {error}") from None
         # Resetting is left to the adapter: SAME_STEP keeps the final observation without copying
         # it, so an env that reuses its buffer would overwrite it.
-        envs = SyncVectorEnv(
+        envs = _RecordsOnly(
             [lambda: self._make(options)] * num_envs, autoreset_mode=AutoresetMode.DISABLED
         )
         limit = getattr(envs.envs[0].spec, "max_episode_steps", None)
@@ -289,5 +309,7 @@ class GymnasiumEnvFactory:
         for name, parameter in inspect.signature(type(env.unwrapped)).parameters.items():
             if type(parameter.default) is float and isinstance(options.get(name), str):
                 raise SettingError(f"env.{name} must be a number, not {options[name]!r}")
-        is_flat = isinstance(env.observation_space, Box)
-        return env if is_flat else _Flattened(env)
+        if isinstance(env.observation_space, Box):
+            return env
+        refuse_unflattenable(env.observation_space)
+        return _Flattened(env)

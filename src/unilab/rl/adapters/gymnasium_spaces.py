@@ -1,6 +1,7 @@
 """Gymnasium's spaces: how a network's outputs become actions, and both spaces as plain data."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from numbers import Real
 from typing import Any
 
@@ -78,6 +79,23 @@ def choice_counts(space: Space) -> list[int] | None:
     """How many options each choice has, if the space is discrete."""
     is_discrete = isinstance(space, spaces.Discrete | spaces.MultiDiscrete)
     return _choices(space)["counts"] if is_discrete else None  # type: ignore[arg-type]
+
+
+def refuse_unflattenable(space: Space, name: str = "observation") -> None:
+    """Name the first part of an observation that is no fixed number of values."""
+    if isinstance(space, spaces.Dict | spaces.Tuple) and len(space):
+        parts = space.spaces.items() if isinstance(space, spaces.Dict) else enumerate(space.spaces)
+        for key, part in parts:
+            refuse_unflattenable(part, f"{name}[{key!r}]")
+        return
+    with suppress(NotImplementedError, TypeError, ValueError):
+        if isinstance(spaces.flatten_space(space), Box):
+            return
+    raise EnvContractError(
+        f"the env's {name} is a {type(space).__name__}, which cannot be flattened to a fixed "
+        "number of values. Wrap the env to drop or encode it, as with FilterObservation, in a "
+        "function or a module:factory"
+    )
 
 
 def describe_observations(space: Space) -> list[dict[str, Any]]:

@@ -1,7 +1,7 @@
 """Gymnasium's wrappers, as far as they concern the adapter: records and running statistics."""
 
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from typing import Any
 from unittest.mock import patch
@@ -35,6 +35,14 @@ def recorded_return(info: Info, index: int, steps: int) -> float | None:
         if is_recorded and np.ravel(episode["l"])[row] >= steps:
             return float(np.ravel(episode["r"])[row])
     return None
+
+
+def episode_record(info: Mapping[str, Any]) -> dict[str, float]:
+    """The return and length that one env's info holds for `recorded_return`, if it has them."""
+    if isinstance(episode := info.get("episode"), Mapping):
+        with suppress(LookupError, TypeError, ValueError):
+            return {key: float(np.ravel(episode[key])[0]) for key in ("r", "l")}
+    return {}
 
 
 def unwrapped_ids(envs: VectorEnv) -> list[int]:
