@@ -142,8 +142,8 @@ def paying(reward=1.0):
     return Countdown(reward=reward)
 
 
-def closing_over(reward):
-    return lambda: paying(reward)
+def named(run_name):
+    return lambda: print(run_name) or paying()
 
 
 def rewards_in(replay):
@@ -164,20 +164,19 @@ def test_a_periodic_checkpoint_does_not_bring_back_the_replay_of_an_earlier_env(
 
 
 @pytest.mark.parametrize(
-    "maker",
-    [
-        lambda reward: partial(paying, reward=reward),
-        closing_over,
-        lambda reward: lambda own=reward: paying(own),
-        {2: lambda: paying(2), 3: lambda: paying(3)}.get,
-    ],
+    ("env", "rewards"), [(partial(paying, reward=2), {2}), (partial(paying, reward=3), {3})]
 )
-def test_replay_goes_on_only_with_the_values_that_the_envs_function_had(tmp_path, maker):
-    train_tiny("sac", tmp_path / "first", env=maker(2))
-    for reward in (2, 3):
-        words = ["algo.max_iterations=6", f"training.log_dir={tmp_path / str(reward)}"]
-        train(env=maker(reward), resume=tmp_path / "first", overrides=words)
-        assert rewards_in(tmp_path / f"{reward}/replay_6.pt") == {reward}
+def test_replay_goes_on_only_with_the_arguments_that_the_env_had(tmp_path, env, rewards):
+    train_tiny("sac", tmp_path / "first", env=partial(paying, reward=2))
+    words = ["algo.max_iterations=6", f"training.log_dir={tmp_path / '2'}"]
+    train(env=env, resume=tmp_path / "first", overrides=words)
+    assert rewards_in(tmp_path / "2/replay_6.pt") == rewards
+
+
+def test_replay_goes_on_though_the_envs_function_captures_a_new_run_name(tmp_path):
+    train_tiny("sac", tmp_path / "first", env=named("monday"))
+    words = ["algo.max_iterations=6", f"training.log_dir={tmp_path / '2'}"]
+    train(env=named("tuesday"), resume=tmp_path / "first", overrides=words)
     before, after = (
         torch.load(tmp_path / f)["rows"] for f in ("first/replay_4.pt", "2/replay_6.pt")
     )

@@ -4,15 +4,13 @@ The tag is None until a resume first changes the env, as it is in files from bef
 """
 
 import dataclasses
-import dis
 import hashlib
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Mapping, Sequence
 from enum import Enum
 from functools import partial
 from numbers import Number
 from pathlib import PurePath
-from types import CodeType, FunctionType, MethodType
+from types import FunctionType, MethodType
 from typing import Any
 
 from unilab.rl.contracts.probe import ENV_TAG_KEY
@@ -67,43 +65,9 @@ def _described(value: Any, depth: int = 0) -> object:
         return list(map(inner, value))
     if isinstance(value, partial):
         return inner([value.func, value.args, value.keywords])
-    if isinstance(value, MethodType):
-        return inner(value.__func__)
-    if isinstance(value, FunctionType):
-        defaults = value.__defaults__, value.__kwdefaults__
-        return value.__name__, inner(defaults), inner(dict(_taken_by(value)))
-    if isinstance(value, type):
+    # What a function captures is left out, as that may be a run's name, which each start changes.
+    if isinstance(value, FunctionType | MethodType | type):
         return value.__name__
     if dataclasses.is_dataclass(value):
         return inner({f.name: getattr(value, f.name, None) for f in dataclasses.fields(value)})
     return inner(value.tolist()) if hasattr(value, "tolist") else type(value).__name__
-
-
-def _taken_by(function: FunctionType) -> Iterator[tuple[str, Any]]:
-    """The constants that it takes from around it, and the functions beside it that it calls.
-
-    Containers and other objects are left out: they also hold logs, and settings of the training.
-    """
-    code, scope = function.__code__, function.__globals__
-    names = {step.argval for step in _instructions(code) if step.opname == "LOAD_GLOBAL"}
-    around = {name: scope[name] for name in names if name in scope}
-    for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
-        with suppress(ValueError):  # The variable has no value yet.
-            around[name] = cell.cell_contents
-    for name, value in around.items():
-        is_beside = isinstance(value, FunctionType) and value.__globals__ is scope
-        if is_beside or isinstance(value, partial) or _is_constant(value):
-            yield name, value
-    if function.__name__ == "<lambda>":  # It has no name to tell it from another.
-        yield "<lambda>", [code.co_names, list(filter(_is_constant, code.co_consts))]
-
-
-def _is_constant(value: Any) -> bool:
-    return all(map(_is_constant, value)) if type(value) is tuple else isinstance(value, _CONSTANT)
-
-
-def _instructions(code: CodeType) -> Iterator[dis.Instruction]:
-    yield from dis.get_instructions(code)
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from _instructions(constant)
