@@ -13,6 +13,7 @@ from unilab_migrate.analysis.config.settings import Site
 from unilab_migrate.analysis.python import values as v
 from unilab_migrate.analysis.python.accesses import as_access
 from unilab_migrate.analysis.python.annotations import words
+from unilab_migrate.analysis.python.forward_flow import Place
 from unilab_migrate.analysis.python.importers import words_of
 from unilab_migrate.analysis.python.keyword_uses import takers
 from unilab_migrate.analysis.python.member_uses import offset_of
@@ -50,7 +51,7 @@ class SectionFlow:
         word = leaf(old)
         self._parameters_in.cache_clear()
         for code, section in (*self._sections(old), *self._interpolated(parent(old))):
-            for place in self._tracer.forward.onward(code, section):
+            for place in self._tracer.forward.spread([Place(code, section)]):
                 for home, node in () if place.keys else self._uses(place.code, place.node, word):
                     yield Mention(home, offset_of(home, node, word), old)
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from functools import cache
 from itertools import islice
 from typing import TYPE_CHECKING, NamedTuple, cast
@@ -39,9 +39,8 @@ if TYPE_CHECKING:
 MAX_PLACES = 500
 # A longer tuple is a list of like things, whose places do not matter.
 _LONGEST_ROW = 16
-_COPIERS = words("dict OrderedDict list tuple set frozenset sorted reversed copy deepcopy")
+COPIERS = words("dict OrderedDict list tuple set frozenset sorted reversed copy deepcopy")
 _HAND_BACK = words("cast setdefault wait_for shield create_task ensure_future run")
-_FILLS = rf"(?:\.(?:{'|'.join(ADDS_ONE | ADDS_MANY)}|setdefault)\(|\[.*\] *=[^=])"
 
 Key = int | str | None
 _Namesake = tuple[PythonFragment, ast.AST, v.Value]
@@ -77,7 +76,6 @@ class ForwardFlow:
         self._namesakes = cache(self._find_namesakes)
         self._key_of_value = cache(lambda whole: dict(zip(whole.values, whole.keys, strict=True)))
         self.importers = cache(self._find_importers)
-        self._outside_fills = cache(self._find_outside_fills)
 
     def places(self, code: PythonFragment, node: ast.AST) -> tuple[Place, ...]:
         """Where the value goes, nearest first. A variable stands for all of its uses."""
@@ -85,41 +83,14 @@ class ForwardFlow:
             node = self.tracer.flow(code).uses(node)[0]
         return self._places(code, node)
 
-    def onward(self, code: PythonFragment, node: ast.AST) -> tuple[Place, ...]:
-        """Where this one expression's value goes, without the others that are spelled like it."""
-        return self._spread([Place(code, node)])
-
-    def aliases(self, code: PythonFragment, uses: Sequence[ast.AST]) -> Iterator[Place]:
-        """The expressions that are the same container as a variable, or as `self.name`."""
-        first = Place(code, uses[0])
-        starts = [first.at(use) for use in uses[:MAX_PLACES]]
-        if isinstance(first.node, ast.Name):
-            starts += self._exported(first)
-        elif isinstance(first.node, ast.Attribute):
-            fills = self._outside_fills(code, first.node.attr)
-            owners = self.tracer.value(code, first.node.value) - v.UNKNOWN
-            starts += (p for p, owner in fills if owners & self.tracer.value(p.code, owner))
-        yield from self._spread(starts, _is_same_object)
-
-    def _find_outside_fills(self, home: PythonFragment, name: str) -> list[tuple[Place, ast.expr]]:
-        """Each `x.name`, with its `x`, in the files that fill one from outside its class."""
-        filled = re.compile(rf"(?<!\bself)\.{name}{_FILLS}".encode())
-        files = (file for file in (home.file, *self.importers(home)) if filled.search(file.data))
-        return [
-            (Place(code, node), node.value)
-            for file in files
-            for code in python_in(file)
-            for node in code.scopes.spelled(name)
-            if isinstance(node, ast.Attribute) and last_name(node.value) != "self"
-        ][:MAX_PLACES]
-
     def _follow(self, code: PythonFragment, node: ast.AST) -> tuple[Place, ...]:
         first = Place(code, node)
-        return self._spread(list(islice(self._wherever_used(first), MAX_PLACES)) or [first])
+        return self.spread(list(islice(self._wherever_used(first), MAX_PLACES)) or [first])
 
-    def _spread(
+    def spread(
         self, found: list[Place], allows: Callable[[Place, Place], bool] = lambda *step: True
     ) -> tuple[Place, ...]:
+        """These places, and all that follow from them by the steps that `allows` accepts."""
         seen = set(found)
         for place in found:
             for each in islice(self._next(place), max(MAX_PLACES - len(found), 0)):
@@ -178,7 +149,7 @@ class ForwardFlow:
                 yield from self._wherever_used(place)
             elif bound_name(target):
                 yield from map(place.at, self.tracer.flow(code).reached_by(target))
-                yield from self._exported(place)
+                yield from self.exported(place)
 
     def _wherever_used(self, place: Place) -> Iterator[Place]:
         """Every use of a variable, or in this file of an attribute such as `self.rows`."""
@@ -196,7 +167,7 @@ class ForwardFlow:
                 if is_alike and each is not node:
                     yield place.at(each)
 
-    def _exported(self, place: Place) -> Iterator[Place]:
+    def exported(self, place: Place) -> Iterator[Place]:
         """The uses of a module's or a class's constant through an import or an attribute."""
         home, target = place.code, place.node
         if not isinstance(home.scopes.of(target).node, (ast.Module, ast.ClassDef)):
@@ -266,7 +237,7 @@ class ForwardFlow:
             return
         if name in _HAND_BACK:
             yield place.at(call)
-        elif name in _COPIERS or name in self.tracer.model.copiers:
+        elif name in COPIERS or name in self.tracer.model.copiers:
             yield place.at(call).under(key) if key else place.at(call)
         elif name in ADDS_ONE | ADDS_MANY and isinstance(call.func, ast.Attribute):
             added = place.under(key) if key or name in ADDS_ONE else place
@@ -293,15 +264,6 @@ class ForwardFlow:
         for node in islice(code.scopes.spelled(name), MAX_PLACES) if name else ():
             if isinstance(node, ast.Attribute):
                 yield Place(code, node, place.keys)
-
-
-def _is_same_object(before: Place, after: Place) -> bool:
-    """Whether a step makes no copy, and leads to no other class's attribute of the same name."""
-    if isinstance(after.node, ast.Attribute):
-        classes = (enclosing(place.code, place.node, ast.ClassDef) for place in (before, after))
-        return not after.keys and len(set(classes)) == 1
-    is_new = isinstance(after.node, (ast.BinOp, ast.Dict, ast.DictComp))
-    return not (after.keys or is_new or called_name(after.node) in _COPIERS)
 
 
 def _key(node: ast.AST) -> Key:

@@ -7,6 +7,7 @@ from functools import cache, cached_property, partial
 
 from unilab_migrate.analysis.python import calls
 from unilab_migrate.analysis.python import values as v
+from unilab_migrate.analysis.python.aliases import Aliases
 from unilab_migrate.analysis.python.annotations import instance_of
 from unilab_migrate.analysis.python.callers import Callers
 from unilab_migrate.analysis.python.classes import Classes
@@ -49,6 +50,7 @@ class Tracer:
         self.callers = Callers(self)
         self.parameters = Parameters(self)
         self.forward = ForwardFlow(self)
+        self.aliases = Aliases(self)
         self.flow = cache(Flow)
         self._contradictions = Contradictions()
         #: Does one step of a trace, and remembers its answer.

@@ -173,7 +173,7 @@ class Variables:
         self, code: PythonFragment, value: Value, uses: Sequence[ast.AST]
     ) -> Value:
         """The same with what is added under another name, as by a function that is given it."""
-        aliases = self.tracer.forward.aliases(code, uses)
+        aliases = self.tracer.aliases.of(code, uses)
         own = set(uses)
         others = (place for place in aliases if place.node not in own)
         return self._filled(value, [e for place in others for e in _additions(*place[:2])])
