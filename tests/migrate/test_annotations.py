@@ -1,5 +1,7 @@
 """An annotation is believed, unless the project is seen to give the place something else."""
 
+from functools import partial
+
 import pytest
 
 from tests.migrate.support import migrate
@@ -72,6 +74,16 @@ def test_an_annotation_that_is_contradicted_is_reported(declared, given, place, 
     assert run(tmp_path, use, text) == (text, [len(text.splitlines())])
 
 
+def check_only_agreement_is_edited(tmp_path, use, write):
+    """`write(declared, given)` gives a program whose last line has the use."""
+    for declared, given in ("Bag", "Box"), ("Box", "Bag"):
+        text = write(declared, given)
+        assert run(tmp_path, use, text) == (text, [len(text.splitlines())])
+
+    text = write("Box", "Box")
+    assert run(tmp_path, use, text) == (text.replace(use, USES[use][2]), [])
+
+
 #: A step from one annotated place to the next, what fills the first, and the use of the last.
 CHAINS = {
     "parameters": ("def f{n}(x: DECLARED): f{m}(x)", "f0(GIVEN())", "def f{n}(x: DECLARED): xUSE"),
@@ -109,12 +121,7 @@ def chain(kind, length, use, declared, given):
 @pytest.mark.parametrize("use", [".size", ".draw(colour=1)", ".rollout_id"])
 @pytest.mark.parametrize(("kind", "length"), [*((kind, 4) for kind in CHAINS), ("parameters", 200)])
 def test_a_contradiction_is_found_behind_any_number_of_annotations(kind, length, use, tmp_path):
-    for declared, given in ("Bag", "Box"), ("Box", "Bag"):
-        text = chain(kind, length, use, declared, given)
-        assert run(tmp_path, use, text) == (text, [len(text.splitlines())])
-
-    text = chain(kind, length, use, "Box", "Box")
-    assert run(tmp_path, use, text) == (text.replace(use, USES[use][2]), [])
+    check_only_agreement_is_edited(tmp_path, use, partial(chain, kind, length, use))
 
 
 @pytest.mark.parametrize("use", [".size", ".draw(colour=1)", ".rollout_id"])
@@ -159,12 +166,7 @@ def holders(way, length, use, declared, given):
 @pytest.mark.parametrize("length", [0, 5])
 @pytest.mark.parametrize("way", HOLDERS)
 def test_a_holder_of_another_class_is_found_behind_any_number(way, length, use, tmp_path):
-    for declared, given in ("Bag", "Box"), ("Box", "Bag"):
-        text = holders(way, length, use, declared, given)
-        assert run(tmp_path, use, text) == (text, [len(text.splitlines())])
-
-    text = holders(way, length, use, "Box", "Box")
-    assert run(tmp_path, use, text) == (text.replace(use, USES[use][2]), [])
+    check_only_agreement_is_edited(tmp_path, use, partial(holders, way, length, use))
 
 
 def test_a_holder_that_is_too_far_to_check_is_reported(tmp_path):

@@ -4,7 +4,7 @@ import ast
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
-from functools import cache, cached_property
+from functools import cache, cached_property, lru_cache
 from typing import Any
 
 from unilab_migrate.analysis.python import values as v
@@ -91,15 +91,8 @@ class RenameMember(ABC):
 
     @cached_property
     def _filled(self) -> list[tuple[PythonFragment, ast.AST]]:
-        tracer, found = self.tracer, list[tuple[PythonFragment, ast.AST]]()
-        files = (f for f in tracer.project.containing("**") if _UNPACKED_FIELDS.search(f.data))
-        for code in (code for file in files for code in python_in(file)):
-            for call in (node for node in list(code.near("**")) if isinstance(node, ast.Call)):
-                unpacked = [k.value for k in call.keywords if not k.arg and dumped(k.value)]
-                if Fields() in tracer.either(code, unpacked):
-                    callees = tracer.value(code, call.func)
-                    found += (e for e in takers(tracer, callees, self.old) if type(e[1]) is ast.arg)
-        return found
+        callees = _given_fields(self.tracer)
+        return [each for each in takers(self.tracer, callees, self.old) if type(each[1]) is ast.arg]
 
     def _texts(self, use: Use) -> list[v.Text]:
         value = self.tracer.value(use.code, use.node) if isinstance(use.node, ast.expr) else ()
@@ -108,3 +101,16 @@ class RenameMember(ABC):
     def _spellings(self, use: Use) -> set[str]:
         """Which of the two names a variable may hold. Code that tries both needs no change."""
         return {str(text.node.value) for text in self._texts(use)} & {self.old, self.new}
+
+
+@lru_cache(maxsize=1)  # One search serves all of a rule's members.
+def _given_fields(tracer: Tracer) -> v.Value:
+    """What the project calls with a record's fields for its keywords."""
+    found = v.NOTHING
+    files = (f for f in tracer.project.containing("**") if _UNPACKED_FIELDS.search(f.data))
+    for code in (code for file in files for code in python_in(file)):
+        for call in (node for node in list(code.near("**")) if isinstance(node, ast.Call)):
+            unpacked = [k.value for k in call.keywords if not k.arg and dumped(k.value)]
+            if Fields() in tracer.either(code, unpacked):
+                found |= tracer.value(code, call.func)
+    return found

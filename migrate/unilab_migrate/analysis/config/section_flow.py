@@ -4,7 +4,6 @@ import ast
 import re
 from collections import defaultdict
 from collections.abc import Iterator
-from functools import cache
 
 from unilab_migrate.analysis.config.mentions import Mention
 from unilab_migrate.analysis.config.python_chains import Chains, as_step, names_in
@@ -44,12 +43,10 @@ class SectionFlow:
         self._schema, project, model = schema, schema.project, _ConfigModel()
         model.strings = schema.words
         programs = (file for file in project.everything if file.kind == "python")
-        self._parameters_in = cache(_parameters_in)
         self._tracer = Tracer(project, Modules(programs, ()), model)
 
     def mentions(self, old: str) -> Iterator[Mention]:
         word = leaf(old)
-        self._parameters_in.cache_clear()
         for code, section in (*self._sections(old), *self._interpolated(parent(old))):
             for place in self._tracer.forward.spread([Place(code, section)]):
                 for home, node in () if place.keys else self._uses(place.code, place.node, word):
@@ -70,23 +67,29 @@ class SectionFlow:
         for file in self._schema.project.containing(above[-1]):
             for code in python_in(file) if _may_take_whole(file.data, above[-1]) else ():
                 chains = Chains(self._schema, code)
-                for step in filter(None, map(as_step, list(code.near(above[-1])))):
-                    if names_in(step)[-1] == above[-1] and chains.may_be_section(step, old):
-                        yield code, step.node
-                        yield from self._likely_takers(code, step.node)
+                steps = filter(None, map(as_step, list(code.near(above[-1]))))
+                named = (step for step in steps if names_in(step)[-1] == above[-1])
+                sections = [step.node for step in named if chains.may_be_section(step, old)]
+                yield from ((code, section) for section in sections)
+                yield from self._likely_takers(code, sections)
 
-    def _likely_takers(self, code: PythonFragment, given: ast.expr) -> Iterator[_Spelling]:
+    def _likely_takers(self, code: PythonFragment, given: list[ast.expr]) -> Iterator[_Spelling]:
         """Where the callee is not traced, the reads of this file's parameters that fit by name."""
-        call, name = user_of(code, given), getattr(code.parent_of(given), "arg", None)
-        if not isinstance(call, ast.Call) or self._tracer.callees(code, call):
-            return
-        found = self._parameters_in(code)
-        if name is None and given in call.args:
-            callee = last_name(call.func)
-            callee = last_name(getattr(call.func, "value", None)) if callee == "remote" else callee
-            name = f"{callee}/{call.args.index(given)}"
-        for parameter in found.pop(name or "", ()):  # Each needs following only once.
+        names = dict.fromkeys(filter(None, (self._untraced_taker(code, each) for each in given)))
+        found = _parameters_in(code) if names else {}
+        for parameter in (parameter for name in names for parameter in found.get(name, ())):
             yield from ((code, read) for read in self._tracer.flow(code).reached_by(parameter))
+
+    def _untraced_taker(self, code: PythonFragment, given: ast.expr) -> str | None:
+        """An argument's keyword, or else `callee/position`, if its callee is not traced."""
+        call = user_of(code, given)
+        if not isinstance(call, ast.Call) or self._tracer.callees(code, call):
+            return None
+        if given not in call.args:
+            return getattr(code.parent_of(given), "arg", None)
+        callee = last_name(call.func)
+        callee = last_name(getattr(call.func, "value", None)) if callee == "remote" else callee
+        return f"{callee}/{call.args.index(given)}"
 
     def _interpolated(self, section: str) -> Iterator[_Spelling]:
         """After `name: ${section}`, each lookup of that name, and each constructor's parameter."""

@@ -169,7 +169,10 @@ class Classes:
         for file in self.tracer.project.containing(cls.name):
             for code, node in self._stores_in(file, name):
                 given = partial(self.tracer.variables.bound, code, node)
-                yield self.tracer.handed(cls, code, node.value, is_mine, given)
+                if is_mine(self.tracer.value(code, node.value)):
+                    yield given()
+                else:
+                    yield self.tracer.handed(cls, code, node.value, is_mine, given)
 
     def _declared(self, owner: Definition, name: str) -> Value:
         code, nodes = owner.code, self.declarations(owner, name)

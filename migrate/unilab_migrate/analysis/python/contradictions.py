@@ -25,7 +25,7 @@ class Unchecked(v.Untraced):
 
     def beside(self, value: Value) -> Value:
         """The value with this mark, and with one of their own for the parts of its containers."""
-        objects = frozenset(each for each in value if not isinstance(each, v.CONTAINERS))
+        objects = v.objects(value)
         containers = frozenset(map(self._inside, value - objects))
         return containers | self._with_mark(objects) if value else value
 
@@ -103,8 +103,7 @@ class Contradictions:
     def _fill(self, place: Unchecked, source: Value) -> None:
         given = place.take(source) | (source & v.GAVE_UP)
         self._listen(given, partial(self._add, place))
-        objects = frozenset(each for each in unmarked(given) if not isinstance(each, v.CONTAINERS))
-        self._add(place, objects - place.declared)
+        self._add(place, v.objects(unmarked(given)) - place.declared)
 
     def _listen(self, value: Value, listener: Callable[[Value], None]) -> None:
         """Hands the listener all that reaches the value's marks, now and later."""

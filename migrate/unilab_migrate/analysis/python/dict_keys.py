@@ -18,8 +18,8 @@ def is_key(tracer: Tracer, code: PythonFragment, node: ast.AST, name: str) -> bo
     if isinstance(node, ast.keyword):
         if node.arg != name or called_name(parent) in _TAKE_KEYS:
             return node.arg == name
-        made = tracer.value(code, vars(parent)["func"]) if isinstance(parent, ast.Call) else ()
-        return any(is_typed_dict(getattr(each, "node", None)) for each in made)
+        made = tracer.definitions(code, parent.func) if isinstance(parent, ast.Call) else []
+        return any(is_typed_dict(each.node) for each in made)
     if isinstance(node, ast.Name) and node.id == name and isinstance(parent, ast.AnnAssign):
         return is_typed_dict(code.parent_of(parent))
     if text_of(node) != name or isinstance(parent, (ast.Expr, ast.JoinedStr)):

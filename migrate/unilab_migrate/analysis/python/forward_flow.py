@@ -229,8 +229,7 @@ class ForwardFlow:
         code, name = place.code, called_name(call)
         keyword = code.parent_of(place.node)
         key = keyword.arg if isinstance(keyword, ast.keyword) else None
-        callees = self.tracer.value(code, through_partial(call))
-        own = [each for each in callees if isinstance(each, v.Definition)]
+        own = self.tracer.definitions(code, through_partial(call))
         for callee in () if (code, call) in place.callers else own:
             yield from self._taken_by(callee, place, call)
         if own:

@@ -75,17 +75,12 @@ def collected_in(
     tracer: Tracer, code: PythonFragment, call: ast.AST | None, name: str
 ) -> Iterator[tuple[PythonFragment, ast.expr]]:
     """The `**kwargs` of the project's functions that a keyword of this call lands in."""
-    for function in _run_by(tracer, code, call):
+    own = tracer.definitions(code, through_partial(call)) if isinstance(call, ast.Call) else []
+    for function in (function for each in own for function in tracer.classes.run_by_call(each)):
         scopes, rest = function.code.scopes, vars(function.node)["args"].kwarg
         if rest and not takes(function.node, name):
             uses = scopes.uses(rest.arg, scopes.inside(function.node))
             yield from ((function.code, first) for first in uses[:1])
-
-
-def _run_by(tracer: Tracer, code: PythonFragment, call: ast.AST | None) -> list[v.Definition]:
-    found = tracer.value(code, through_partial(call)) if isinstance(call, ast.Call) else v.NOTHING
-    own = (each for each in found if isinstance(each, v.Definition))
-    return [function for each in own for function in tracer.classes.run_by_call(each)]
 
 
 def takers(tracer: Tracer, callees: v.Value, name: str) -> Iterator[tuple[PythonFragment, ast.AST]]:

@@ -124,8 +124,10 @@ class Parameters:
                 found |= UNKNOWN
                 continue
             given = partial(self._argument, function, parameter, code, call)
-            found |= tracer.handed(parameter, code, call.func, runs, given)
-            if not runs(callees := unmarked(tracer.value(code, call.func))):
+            if runs(callees := unmarked(tracer.value(code, call.func))):
+                found |= given()
+            else:
+                found |= tracer.handed(parameter, code, call.func, runs, given)
                 found |= UNKNOWN if any(map(callers.is_unresolved, callees)) else v.NOTHING
                 namesakes.append((code, call.func))
         if not is_informative(found) or v.UNTRACED in found:

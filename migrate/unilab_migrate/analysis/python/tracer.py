@@ -71,8 +71,7 @@ class Tracer:
         """
         marked = self._doubting.value(code, node)
         found = unmarked(marked) | self._contradictions.behind(marked)
-        others = found - self.value(code, node)
-        return frozenset(each for each in others if not isinstance(each, v.CONTAINERS))
+        return v.objects(found - self.value(code, node))
 
     def as_declared(self, place: Hashable, declared: Value, given: Callable[[], Value]) -> Value:
         """What a place with an informative annotation holds."""
@@ -102,11 +101,8 @@ class Tracer:
         takes: Callable[[Value], bool],
         given: Callable[[], Value],
     ) -> Value:
-        """What is `given` to a receiver, if that `takes` it: as declared, or despite that."""
-        whole = self.value(code, receiver)
-        if takes(whole):
-            return given()
-        if not (self.doubts and marks_in(whole)):
+        """What is `given` to a receiver that, as declared, does not take it, but may in fact."""
+        if not (self.doubts and marks_in(self.value(code, receiver))):
             return v.NOTHING
         source = partial(self.value, code, receiver)
         steps = (lambda other: given() if takes(other) else v.NOTHING,)
@@ -115,16 +111,18 @@ class Tracer:
     def either(self, code: PythonFragment, nodes: list[ast.expr]) -> Value:
         return v.union(self.value(code, node) for node in nodes)
 
+    def definitions(self, code: PythonFragment, node: ast.expr) -> list[v.Definition]:
+        """The project's functions and classes that an expression may be."""
+        return [each for each in self.value(code, node) if isinstance(each, v.Definition)]
+
     def functions(self, code: PythonFragment, callee: ast.expr) -> list[v.Definition]:
         """The project's functions, not its classes, that an expression may be."""
-        found = (each for each in self.value(code, callee) if isinstance(each, v.Definition))
+        found = self.definitions(code, callee)
         return [each for each in found if not isinstance(each.node, ast.ClassDef)]
 
     def callees(self, code: PythonFragment, call: ast.AST | None) -> list[v.Definition]:
         """The project's functions that a node calls, or binds with `partial`, if it is a call."""
-        if not isinstance(call, ast.Call):
-            return []
-        return self.functions(code, through_partial(call))
+        return self.functions(code, through_partial(call)) if isinstance(call, ast.Call) else []
 
     def paths(self, code: PythonFragment, node: ast.expr) -> list[str]:
         """The dotted paths of the modules, or names from outside, that an expression may be."""

@@ -164,6 +164,11 @@ def many(items: Value) -> Value:
     return one(Many(items))
 
 
+def objects(value: Value) -> Value:
+    """The possibilities that are no containers."""
+    return frozenset(each for each in value if not isinstance(each, CONTAINERS))
+
+
 def iterated(value: Value) -> Value:
     """What a `for` loop over the value gives."""
     found: set[object] = set()

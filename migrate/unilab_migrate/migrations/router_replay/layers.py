@@ -32,6 +32,7 @@ class Layers:
     def __init__(self, index: Index) -> None:
         self._index, self._project = index, index.schema.project
         self._names_in, self._extends_replay = cache(_names_in), cache(_extends_replay)
+        self._groups_in = cache(lambda file: set(_GROUP.findall(_code_of(file))))
 
     def replay_under(self, site: Site, config: Config) -> str | None:
         """The name of a file that turns replay on, and that `config` may be laid over."""
@@ -59,7 +60,7 @@ class Layers:
         elif any(each.key == BASE_CONFIG and each.value is None for each in config):
             others = (other for other in self._configs)
         else:
-            groups = set(_GROUP.findall(_code_of(file)))
+            groups = self._groups_in(file)
             others = (other for other in self._configs if other.path.parent.name in groups)
         return next((other for other in others if other != file), None)
 

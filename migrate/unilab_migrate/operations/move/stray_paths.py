@@ -35,6 +35,7 @@ class StrayPaths:
         self._migration, self._table, self._rule = migration, table, migration.rule
         self._names = {leaf(old) for old in table.moves if parent(old) in migration.holders}
         self._holder_of = cache(self._find_holder)
+        self._text_advice = cache(self._find_text_advice)
         #: The modules for which a computed lookup has been reported.
         self._searched: set[str] = set()
 
@@ -59,7 +60,7 @@ class StrayPaths:
                     told.add(place)
                     self._rule.manual(fragment, start, advice)
 
-    def _text_advice(self, path: str, file: SourceFile) -> str | None:
+    def _find_text_advice(self, path: str, file: SourceFile) -> str | None:
         """For an old path, or for a module's whose file also has a name that the module lost."""
         if "." in (self._table.match(path.replace(":", ".")) or "") and not is_file_name(path):
             return untraced_advice(self._migration, path)
