@@ -30,6 +30,9 @@ CASES = {
     "a list that is filled from outside": SHELF + SIZES + "Shelf().items.append(Bag())",
     "a list that a function fills": "def fill(items): items.append(Bag())\n"
     "boxes = [Box()]\nfill(boxes)\nboxes[0].size  # ?",
+    "one with too many uses to follow": "def fill(items): items.append(Bag())\nboxes = [Box()]\n"
+    + "len(boxes)\n" * 600
+    + "fill(boxes)\nboxes[0].size  # ?",
     "setdefault": "boxes = {1: Box()}\nboxes.setdefault(2, Bag())\nboxes[key].size  # ?",
     "update": "boxes = {'a': Box()}\nboxes.update(b=Bag())\nboxes[key].size  # ?",
     "a registry": "PENS = {'a': Pen}\nPENS['a'](colour=1)  # ?",

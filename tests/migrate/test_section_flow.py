@@ -117,3 +117,26 @@ def test_each_of_many_copies_is_followed(tmp_path):
     lines = [f"dict(cfg.trainer).get('gpus', {number})" for number in range(600)]
 
     assert reported(tmp_path, "\n".join(lines)) == lines
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        "Thread(target=run, args=(0, cfg.trainer))",
+        "Process(target=run, kwargs={'t': cfg.trainer})",
+        "mp.spawn(run, args=(cfg.trainer,), nprocs=2)",
+        "pool.submit(run, 0, cfg.trainer)",
+        "pool.starmap(run, [(n, cfg.trainer) for n in range(2)])",
+        "t = dict(cfg.trainer)\nloop.run_in_executor(None, run, 0, t)",
+    ],
+)
+def test_a_use_in_a_function_that_a_library_runs_with_the_section_is_reported(call, tmp_path):
+    other = "def run(rank, t):\n    inner(t)\ndef inner(section):\n    section.gpus"
+
+    assert reported(tmp_path, call, other) == ["section.gpus"]
+
+
+def test_a_section_with_too_many_uses_to_follow_is_reported_where_it_is_taken(tmp_path):
+    body = "t = dict(cfg.trainer)\n" + "print(t)\n" * 600 + "run(t)"
+
+    assert reported(tmp_path, body, "def run(t):\n    t.gpus") == ["t = dict(cfg.trainer)"]

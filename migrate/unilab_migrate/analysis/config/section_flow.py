@@ -4,6 +4,7 @@ import ast
 import re
 from collections import defaultdict
 from collections.abc import Iterator
+from typing import cast
 
 from unilab_migrate.analysis.config.mentions import Mention
 from unilab_migrate.analysis.config.python_chains import Chains, as_step, names_in
@@ -12,14 +13,20 @@ from unilab_migrate.analysis.config.settings import Site
 from unilab_migrate.analysis.python import values as v
 from unilab_migrate.analysis.python.accesses import as_access
 from unilab_migrate.analysis.python.annotations import words
-from unilab_migrate.analysis.python.forward_flow import Place
+from unilab_migrate.analysis.python.forward_flow import Place, is_cut_short
 from unilab_migrate.analysis.python.importers import words_of
 from unilab_migrate.analysis.python.keyword_uses import takers
 from unilab_migrate.analysis.python.member_uses import offset_of
 from unilab_migrate.analysis.python.model import Model
 from unilab_migrate.analysis.python.modules import Modules
 from unilab_migrate.analysis.python.parameters import by_position
-from unilab_migrate.analysis.python.structure import function_of, parameters, spells, user_of
+from unilab_migrate.analysis.python.structure import (
+    Function,
+    function_of,
+    parameters,
+    spells,
+    user_of,
+)
 from unilab_migrate.analysis.python.tracer import Tracer
 from unilab_migrate.dotted import leaf, parent
 from unilab_migrate.syntax.nodes import FUNCTIONS, last_name, through_partial
@@ -48,7 +55,10 @@ class SectionFlow:
     def mentions(self, old: str) -> Iterator[Mention]:
         word = leaf(old)
         for code, section in (*self._sections(old), *self._interpolated(parent(old))):
-            for place in self._tracer.forward.spread([Place(code, section)]):
+            places = self._places(Place(code, section))
+            if is_cut_short(places):
+                yield Mention(code, code.span(section)[0], old)
+            for place in places:
                 for home, node in () if place.keys else self._uses(place.code, place.node, word):
                     yield Mention(home, offset_of(home, node, word), old)
 
@@ -60,6 +70,24 @@ class SectionFlow:
             callees = self._tracer.imported(path, site.fragment)
             for code, node in takers(self._tracer, callees, leaf(old)):
                 yield Mention(code, offset_of(code, node, leaf(old)), old)
+
+    def _places(self, section: Place) -> tuple[Place, ...]:
+        """Where it goes, also by way of a thread or a pool that is given it with a function."""
+        spread = self._tracer.forward.spread
+        places = spread([section])
+        taken = [read for place in places for read in self._run_with(place.code, place.node)]
+        return spread(list(dict.fromkeys([*places, *taken]))) if taken else places
+
+    def _run_with(self, code: PythonFragment, given: ast.AST) -> Iterator[Place]:
+        """The reads of all parameters, as each library places the arguments in its own way."""
+        tracer, call = self._tracer, user_of(code, given)
+        if not isinstance(call, ast.Call) or tracer.definitions(code, through_partial(call)):
+            return
+        for argument in (*call.args, *(each.value for each in call.keywords)):
+            for function in tracer.functions(code, argument):
+                flow = tracer.flow(function.code)
+                for parameter in parameters(cast(Function, function.node)):
+                    yield from (Place(function.code, read) for read in flow.reached_by(parameter))
 
     def _sections(self, old: str) -> Iterator[_Spelling]:
         """The expressions that are the section, or a likely shorter path to it."""

@@ -9,7 +9,7 @@ from functools import cache
 from typing import TYPE_CHECKING
 
 from unilab_migrate.analysis.python import values as v
-from unilab_migrate.analysis.python.forward_flow import COPIERS, MAX_PLACES, Place
+from unilab_migrate.analysis.python.forward_flow import COPIERS, MAX_PLACES, Place, is_cut_short
 from unilab_migrate.analysis.python.variables import ADDS_MANY, ADDS_ONE
 from unilab_migrate.syntax.nodes import called_name, enclosing, last_name
 from unilab_migrate.syntax.python import PythonFragment, python_in
@@ -25,8 +25,8 @@ class Aliases:
         self.tracer = tracer
         self._outside_fills = cache(self._find_outside_fills)
 
-    def of(self, code: PythonFragment, uses: Sequence[ast.AST]) -> Sequence[Place]:
-        """The expressions that are the same object as a variable, or as `self.name`."""
+    def of(self, code: PythonFragment, uses: Sequence[ast.AST]) -> Sequence[Place] | None:
+        """What is the same object as a variable, or as `self.name`. None if there is too much."""
         tracer, first = self.tracer, Place(code, uses[0])
         starts = [first.at(use) for use in uses[:MAX_PLACES]]
         if isinstance(first.node, ast.Name):
@@ -35,7 +35,8 @@ class Aliases:
             fills = self._outside_fills(code, first.node.attr)
             owners = tracer.value(code, first.node.value) - v.UNKNOWN
             starts += (place for place, owner in fills if owners & tracer.value(place.code, owner))
-        return tracer.forward.spread(starts, _is_same_object)
+        places = tracer.forward.spread(starts, _is_same_object)
+        return None if is_cut_short(places) else places
 
     def _find_outside_fills(self, home: PythonFragment, name: str) -> list[tuple[Place, ast.expr]]:
         """Each `x.name`, with its `x`, in the files that fill one from outside its class."""

@@ -6,12 +6,14 @@ import ast
 import re
 from collections.abc import Iterator
 from functools import cache, cached_property, lru_cache
+from itertools import starmap
 from typing import TYPE_CHECKING
 
 from unilab_migrate.analysis.python import values as v
 from unilab_migrate.analysis.python.accesses import reflected
 from unilab_migrate.analysis.python.annotations import words
 from unilab_migrate.analysis.python.classes import class_of
+from unilab_migrate.analysis.python.forward_flow import is_cut_short
 from unilab_migrate.analysis.python.modules import module_parts
 from unilab_migrate.analysis.python.structure import decorators, object_behind, parameters, user_of
 from unilab_migrate.analysis.python.values import Definition
@@ -110,8 +112,10 @@ class Callers:
         if any(root(getattr(each, "dotted", "")) not in _PLAIN_BASES for each in outside):
             return True
         objects = (found for each in family for found in self._objects_of(each))
-        places = (place for found in objects for place in self.tracer.forward.places(*found))
-        return any(self._is_handed_out(place.code, place.node) for place in places)
+        return any(
+            is_cut_short(places) or any(self._is_handed_out(*each[:2]) for each in places)
+            for places in starmap(self.tracer.forward.places, objects)
+        )
 
     def _references(self, function: Definition) -> Iterator[Reference]:
         home, cls = function.code, class_of(function)

@@ -5,7 +5,7 @@ import re
 
 from unilab_migrate.analysis.python.annotations import words
 from unilab_migrate.analysis.python.backward_flow import sources
-from unilab_migrate.analysis.python.forward_flow import Place
+from unilab_migrate.analysis.python.forward_flow import Place, is_cut_short
 from unilab_migrate.analysis.python.structure import user_of
 from unilab_migrate.analysis.python.tracer import Tracer
 from unilab_migrate.syntax.nodes import FUNCTIONS, called_name, enclosing, text_of
@@ -25,7 +25,8 @@ def is_external(tracer: Tracer, code: PythonFragment, holder: ast.expr) -> bool:
     for there, node in sources(tracer, (code, holder)):
         if _READS.fullmatch(called_name(node)) and not tracer.functions(there, vars(node)["func"]):
             return True
-    return any(map(_is_written, tracer.forward.places(code, holder)))
+    places = tracer.forward.places(code, holder)
+    return is_cut_short(places) or any(map(_is_written, places))
 
 
 def _is_written(place: Place) -> bool:

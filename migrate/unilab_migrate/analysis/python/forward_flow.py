@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sized
 from functools import cache
 from itertools import islice
 from typing import TYPE_CHECKING, NamedTuple, cast
@@ -263,6 +263,11 @@ class ForwardFlow:
         for node in islice(code.scopes.spelled(name), MAX_PLACES) if name else ():
             if isinstance(node, ast.Attribute):
                 yield Place(code, node, place.keys)
+
+
+def is_cut_short(places: Sized) -> bool:
+    """Whether the search stopped at its limit, so that the value may go anywhere else too."""
+    return len(places) >= MAX_PLACES
 
 
 def _key(node: ast.AST) -> Key:

@@ -174,6 +174,8 @@ class Variables:
     ) -> Value:
         """The same with what is added under another name, as by a function that is given it."""
         aliases = self.tracer.aliases.of(code, uses)
+        if aliases is None:
+            return v.GAVE_UP
         own = set(uses)
         others = (place for place in aliases if place.node not in own)
         return self._filled(value, [e for place in others for e in _additions(*place[:2])])
