@@ -147,6 +147,24 @@ def wrapped(num_envs, overrides=None):
     return Logging(SyncVectorEnv([make] * num_envs))
 
 
+class Lives(gym.Wrapper):
+    """Ends an episode at every step, and clips its reward, but lets the game go on."""
+
+    is_over = True
+
+    def step(self, action):
+        self.seen, reward, terminated, truncated, info = self.env.step(action)
+        self.is_over = terminated or truncated
+        return self.seen, reward / 10, True, False, info
+
+    def reset(self, **options):
+        return self.env.reset(**options) if self.is_over else (self.seen, {})
+
+
+def with_lives():
+    return Lives(gym.wrappers.RecordEpisodeStatistics(Countdown()))
+
+
 def dropped_connection(num_envs, overrides):
     """An env whose link to its simulator breaks at step 20, with the token in the message."""
     env = countdowns(num_envs)

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import torch
 
-from tests.training.plugins import Countdown
+from tests.training.plugins import Countdown, with_lives
 from tests.training.support import ALGORITHMS, RUNS, train_tiny
 from unilab.rl.contracts.errors import UnilabError
 from unilab.rl.logging.events import read_scalars
@@ -31,6 +31,13 @@ def test_the_envs_own_return_and_all_its_numbers_are_reported(tmp_path, algo):
     assert set(curves["Episode/height"].values()) == {1}
     with pytest.raises(UnilabError, match="does not keep its statistics"):
         evaluate(tmp_path, overrides=["env.normalize=true"])
+
+
+@pytest.mark.parametrize("algo", ALGORITHMS)
+def test_whole_games_are_reported_where_each_life_is_an_episode(tmp_path, algo):
+    assert train_tiny(algo, tmp_path, env=with_lives)["final_mean_reward"] == pytest.approx(3)
+    evaluation = evaluate(tmp_path, env=with_lives, episodes=4)
+    assert (evaluation["mean_return"], evaluation["std_return"]) == pytest.approx((3, 0), abs=1e-6)
 
 
 def test_normalised_rewards_are_not_taken_for_a_return(register):

@@ -90,7 +90,7 @@ def play_episodes(
     """Evaluate the plan's checkpoint. This seeds the global generators."""
     import torch
 
-    from unilab.rl.contracts.env import REPORTED_REWARD
+    from unilab.rl.contracts.env import REPORTED_DONE, REPORTED_REWARD
     from unilab.rl.runtime.seed import apply_training_seed, branch_seed
     from unilab.training.job import algorithm_of
 
@@ -112,9 +112,10 @@ def play_episodes(
         check_wrappers = getattr(envs, "check_for_evaluation", lambda: None)
         check_wrappers()
         for reward, done in algorithm_of(plan.cfg).play(plan, envs):
+            info = envs.state.info if envs.state else {}
+            done = torch.as_tensor(info.get(REPORTED_DONE, done))
             if add_frame:
                 add_frame(bool(done[0]))
-            info = envs.state.info if envs.state else {}
             totals += torch.as_tensor(info.get(REPORTED_REWARD, reward)).cpu()
             ages += 1
             if done.any():
@@ -124,7 +125,10 @@ def play_episodes(
                 if owed.max() <= 0:
                     break
             if ages.max() >= MAX_EPISODE_STEPS:
-                raise EnvContractError(f"an episode has not ended in {MAX_EPISODE_STEPS:,} steps")
+                raise EnvContractError(
+                    f"an episode has not ended in {MAX_EPISODE_STEPS:,} steps. Give the env a time "
+                    "limit, which for a Gymnasium id is env.max_episode_steps"
+                )
         check_wrappers()
     values = torch.cat(returns)
     if not values.isfinite().all():

@@ -1,4 +1,5 @@
 import pickle
+from contextlib import closing
 
 import gymnasium as gym
 import numpy as np
@@ -6,8 +7,10 @@ import pytest
 import torch
 from gymnasium.spaces import Box, Dict, Discrete
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
+from gymnasium.wrappers import TimeLimit
 from packaging.version import Version
 
+from tests.training.plugins import Lives
 from unilab.rl.adapters.gymnasium import GymnasiumEnvFactory, GymnasiumVecEnv
 from unilab.rl.contracts.env import EnvProtocol
 from unilab.rl.contracts.errors import EnvContractError, SettingError
@@ -186,6 +189,20 @@ def test_endings_and_recorded_returns_are_found_in_any_layout_of_info(mode, as_l
     assert sum(state.reward for state in states).tolist() == [60, 60]
     reported = sum(state.info.get("reported_reward", state.reward) for state in states)
     assert reported.tolist() == [6, 6]
+
+
+@pytest.mark.parametrize("mode", [AutoresetMode.SAME_STEP, AutoresetMode.NEXT_STEP])
+@pytest.mark.parametrize("vector", [SyncVectorEnv, AsyncVectorEnv])
+def test_an_episode_is_reported_as_ended_only_when_its_recorder_starts_again(vector, mode):
+    record = gym.wrappers.RecordEpisodeStatistics
+    makers = [lambda: Lives(record(Counter(3))), lambda: TimeLimit(record(Counter(3)), 1)]
+    with closing(GymnasiumVecEnv(vector(makers, autoreset_mode=mode))) as env:
+        env.init_state()
+        states = [env.step(torch.zeros(2, 1)) for _ in range(6)]
+
+    assert all((state.terminated | state.truncated).all() for state in states)
+    ends = [state.info.get("reported_done", torch.ones(2)).tolist() for state in states]
+    assert ends == [[False, True], [False, True], [True, True]] * 2
 
 
 def test_a_vector_normaliser_counts_each_step_once_and_must_be_frozen_to_evaluate():

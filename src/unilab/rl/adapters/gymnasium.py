@@ -24,7 +24,7 @@ from unilab.rl.adapters.gymnasium_spaces import (
     describe_observations,
     refuse_unflattenable,
 )
-from unilab.rl.contracts.env import REPORTED_REWARD
+from unilab.rl.contracts.env import REPORTED_DONE, REPORTED_REWARD
 from unilab.rl.contracts.errors import EnvContractError, SettingError
 from unilab.rl.runtime.seed import check_seed
 
@@ -89,6 +89,7 @@ class GymnasiumVecEnv:
         #: Whether an episode has ended with no return recorded by Gymnasium.
         self.has_unrecorded_returns = False
         self._returns, self._ages = np.zeros(self.num_envs), np.zeros(self.num_envs, int)
+        self._recorded_steps = wrappers.step_counter(envs)
         self.action_space = self._actions.policy_space
         self.action_counts = choice_counts(envs.single_action_space)
         is_image = observations.dtype == np.uint8 and len(observations.shape) > 1
@@ -125,6 +126,7 @@ class GymnasiumVecEnv:
         chosen[np.asarray(env_indices)] = True
         if chosen.any():
             state.obs = {"obs": self._restart(chosen, state.obs["obs"])}
+            self._returns[chosen] = self._ages[chosen] = 0
         return {"obs": state.obs["obs"][env_indices]}, {}
 
     def step(self, actions: Tensor) -> GymnasiumState:
@@ -142,13 +144,17 @@ class GymnasiumVecEnv:
         if done.any():
             # The info shows whether the envs have reset already. Their metadata cannot be
             # trusted for that: vector envs of one class share a single dict.
-            extra = self._reported_reward(reward, done, info)
+            recorded = {
+                row: wrappers.recorded_return(info, row, self._ages[row])
+                for row in np.flatnonzero(done).tolist()
+            }
             if (ends := wrappers.final_observations(info)) is not None:
                 last = [ends[i] if done[i] else o for i, o in enumerate(observations)]
                 final = {"obs": self._rows(last)}
                 wrappers.restart_tallies(self.envs, done)
             else:
                 final, obs = {"obs": obs}, self._restart(done, obs)
+            extra = self._reported(reward, done, recorded)
         self.state = GymnasiumState(
             obs={"obs": obs},
             reward=torch.from_numpy(np.array(reward, dtype=np.float32)),
@@ -167,18 +173,24 @@ class GymnasiumVecEnv:
             _STARTED_BY[key] = self
         self._is_displaced = False
 
-    def _reported_reward(self, reward: Any, done: np.ndarray, info: Any) -> dict[str, Tensor]:
-        """Rewards that bring each ended episode's sum to the return that Gymnasium recorded."""
-        corrections = np.zeros(self.num_envs)
-        for index in np.flatnonzero(done).tolist():
-            if (recorded := wrappers.recorded_return(info, index, self._ages[index])) is None:
-                self.has_unrecorded_returns = True
+    def _reported(
+        self, reward: Any, done: np.ndarray, recorded: dict[int, float | None]
+    ) -> dict[str, Tensor]:
+        """The rewards and ends that make each reported episode the one that Gymnasium recorded."""
+        ended, corrections = np.array(done), np.zeros(self.num_envs)
+        counted = self._recorded_steps() if None in recorded.values() else None
+        for row, total in recorded.items():
+            if total is not None:
+                corrections[row] = total - self._returns[row]
+            elif counted and counted[row] >= self._ages[row]:
+                ended[row] = False  # The reset did not reach the recorder, as after a lost life.
             else:
-                corrections[index] = recorded - self._returns[index]
-        self._returns[done] = self._ages[done] = 0
-        if not corrections.any():
-            return {}
-        return {REPORTED_REWARD: torch.from_numpy(np.float32(reward + corrections))}
+                self.has_unrecorded_returns = True
+        self._returns[ended] = self._ages[ended] = 0
+        info = {} if np.array_equal(ended, done) else {REPORTED_DONE: torch.from_numpy(ended)}
+        if corrections.any():
+            info[REPORTED_REWARD] = torch.from_numpy(np.float32(reward + corrections))
+        return info
 
     def check_for_evaluation(self) -> None:
         """Refuse wrappers whose statistics start afresh here, and differ from the run's."""
@@ -221,7 +233,6 @@ class GymnasiumVecEnv:
     def _restart(self, chosen: np.ndarray, before: Tensor) -> Tensor:
         with wrappers.partial_reset(self.envs, chosen):
             after = self._rows(self.envs.reset(options={"reset_mask": chosen.copy()})[0])
-        self._returns[chosen] = self._ages[chosen] = 0
         if not np.array_equal(after.numpy()[~chosen], before.numpy()[~chosen], equal_nan=True):
             raise EnvContractError(
                 f"{self.envs} changed other envs when asked to reset only some: it must honour "

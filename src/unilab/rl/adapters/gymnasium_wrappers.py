@@ -1,6 +1,6 @@
 """Gymnasium's wrappers, as far as they concern the adapter: records and running statistics."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from typing import Any
@@ -8,10 +8,16 @@ from unittest.mock import patch
 
 import numpy as np
 from gymnasium import Env
-from gymnasium.vector import VectorEnv, VectorObservationWrapper
+from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv, VectorEnv, VectorObservationWrapper
 from gymnasium.wrappers.vector import NormalizeObservation, RecordEpisodeStatistics
 
 _TALLIES = ("episode_returns", "episode_lengths", "episode_start_times", "prev_dones")
+# For Gymnasium's recorder and Stable-Baselines3's `Monitor`: an attribute that only it has, the one
+# that grows during an episode, and the steps that this stands for.
+_RECORDERS: tuple[tuple[str, str, Callable[[Any], int]], ...] = (
+    ("return_queue", "episode_lengths", int),
+    ("current_reset_info", "rewards", len),
+)
 
 Info = Mapping[str, Any] | list[Mapping[str, Any]]
 
@@ -43,6 +49,21 @@ def episode_record(info: Mapping[str, Any]) -> dict[str, float]:
         with suppress(LookupError, TypeError, ValueError):
             return {key: float(np.ravel(episode[key])[0]) for key in ("r", "l")}
     return {}
+
+
+def step_counter(envs: VectorEnv) -> Callable[[], list[int] | None]:
+    """A way to ask the recorder inside each env, if there is one, how long its episode is."""
+    inner: Any = envs.unwrapped
+    for mark, name, count in (
+        _RECORDERS if isinstance(inner, SyncVectorEnv | AsyncVectorEnv) else ()
+    ):
+        if all(inner.call("has_wrapper_attr", mark)):
+            return partial(_counts, inner, name, count)
+    return lambda: None
+
+
+def _counts(envs: Any, name: str, count: Callable[[Any], int]) -> list[int]:
+    return list(map(count, envs.get_attr(name)))
 
 
 def unwrapped_ids(envs: VectorEnv) -> list[int]:

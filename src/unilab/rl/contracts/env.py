@@ -15,6 +15,8 @@ if TYPE_CHECKING:
 
 # The key in `info` of the rewards to sum into a reported return, where a wrapper changes them.
 REPORTED_REWARD = "reported_reward"
+# The same for the rows whose reported episode ends, where a wrapper splits one into several.
+REPORTED_DONE = "reported_done"
 
 
 @runtime_checkable

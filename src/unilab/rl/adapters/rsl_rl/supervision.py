@@ -15,7 +15,7 @@ from torch import Tensor
 
 from unilab.rl.adapters.rsl_rl.vec_env import FINAL_OBSERVATION, RslRlVecEnvAdapter
 from unilab.rl.contracts.driver import logged_numbers
-from unilab.rl.contracts.env import REPORTED_REWARD
+from unilab.rl.contracts.env import REPORTED_DONE, REPORTED_REWARD
 from unilab.rl.contracts.progress import IterationEnd
 from unilab.rl.logging.progress import surviving_closed_output
 from unilab.rl.runtime.nan_guard import LateCheck, NonFiniteError, require_finite
@@ -40,7 +40,7 @@ def supervised(runner: Any, last_iteration: int) -> Iterator[None]:
             watch = alarm.watch
         log = partial(_end_iteration, runner, last_iteration, stop, runner.logger.log)
         stack.enter_context(patch.object(runner.logger, "log", log))
-        tally = partial(_tally_reported_reward, runner.logger.process_env_step)
+        tally = partial(_tally_as_reported, runner.logger.process_env_step)
         stack.enter_context(patch.object(runner.logger, "process_env_step", tally))
         stack.enter_context(runner.alg.optimizer.register_step_pre_hook(runner.note_update))
         stack.enter_context(patch.object(runner.env, "step", _checked_step(runner, watch)))
@@ -94,15 +94,16 @@ def _checked_step(runner: Any, watch: Callable[[], Any]) -> Callable[[Tensor], A
     return checked
 
 
-def _tally_reported_reward(tally: Callable[..., None], *given: Any, **named: Any) -> None:
+def _tally_as_reported(tally: Callable[..., None], *given: Any, **named: Any) -> None:
     if isinstance(given[1], Tensor):
         rewards, dones, extras, *more = given
-        tally(extras.get(REPORTED_REWARD, rewards), dones, _loggable(extras), *more, **named)
+        rewards, dones = extras.get(REPORTED_REWARD, rewards), extras.get(REPORTED_DONE, dones)
+        tally(rewards, dones, _loggable(extras), *more, **named)
     else:  # rsl-rl 6 passes the reward last, among other sums.
         dones, extras, sums, *more = given
         if REPORTED_REWARD in extras:
             sums = {**sums, _RSL_RL_6_REWARD: extras[REPORTED_REWARD]}
-        tally(dones, _loggable(extras), sums, *more, **named)
+        tally(extras.get(REPORTED_DONE, dones), _loggable(extras), sums, *more, **named)
 
 
 def _loggable(extras: dict[str, Any]) -> dict[str, Any]:

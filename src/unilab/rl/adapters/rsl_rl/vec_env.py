@@ -13,7 +13,7 @@ from tensordict import TensorDict
 from torch import Tensor
 
 from unilab.rl.contracts.driver import EnvDriver
-from unilab.rl.contracts.env import REPORTED_REWARD
+from unilab.rl.contracts.env import REPORTED_DONE, REPORTED_REWARD
 from unilab.rl.contracts.errors import EnvContractError, SettingError
 from unilab.rl.contracts.observations import get_obs_dims, split_obs_dict
 
@@ -102,8 +102,9 @@ class RslRlVecEnvAdapter:
         self.episode_lengths += 1
         log = state.info.get("log")
         extras: dict[str, Any] = {} if log is None else {"log": dict(log)}
-        if (reported := state.info.get(REPORTED_REWARD)) is not None:
-            extras[REPORTED_REWARD] = torch.as_tensor(reported, device=self.device)
+        for key in (REPORTED_REWARD, REPORTED_DONE):
+            if (reported := state.info.get(key)) is not None:
+                extras[key] = torch.as_tensor(reported, device=self.device)
         any_done, any_truncated = torch.stack((done, truncated)).any(1).tolist()  # In one wait.
         if any_done:
             self.episode_returns.masked_fill_(done, 0)

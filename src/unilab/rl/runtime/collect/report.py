@@ -14,6 +14,7 @@ from torch import Tensor
 
 from unilab.rl.contracts.driver import EnvStep, logged_numbers
 from unilab.rl.contracts.env import (
+    REPORTED_DONE,
     REPORTED_REWARD,
     get_algo_capabilities,
     get_backend_runtime_diagnostics,
@@ -78,13 +79,16 @@ class Reporter:
         report.steps += 1
         report.act_s += act_s
         report.env_s += env_s
-        reward = step.reward
+        reward, done, truncated = step.reward, step.done, step.truncated
         if step.info and (reported := step.info.get(REPORTED_REWARD)) is not None:
             reward = torch.as_tensor(reported).to(reward, copy=True)
+        if step.info and (reported := step.info.get(REPORTED_DONE)) is not None:
+            done = torch.as_tensor(reported).to(done, copy=True)
+            truncated = truncated & done
         if reward.is_cpu:
-            self._follow(report, reward, step.done if step.any_done else None, step.truncated)
+            self._follow(report, reward, done if step.any_done else None, truncated)
         else:
-            self._on_device += (reward, step.done, step.truncated)
+            self._on_device += (reward, done, truncated)
         if step.info:
             self._read_info(step.info)
         report.report_s += time.perf_counter() - began
