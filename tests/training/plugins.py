@@ -4,6 +4,7 @@ import errno
 import os
 import signal
 import time
+from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -163,6 +164,15 @@ class Lives(gym.Wrapper):
 
 def with_lives():
     return Lives(gym.wrappers.RecordEpisodeStatistics(Countdown()))
+
+
+def popping(num_envs, overrides):
+    """Takes its setting out of what it is given, and pays that at every step."""
+    return GymnasiumVecEnv(SyncVectorEnv([partial(paying, overrides.pop("pay", 0))] * num_envs))
+
+
+def paying(amount):
+    return gym.wrappers.TransformReward(Countdown(), lambda _: amount)
 
 
 def dropped_connection(num_envs, overrides):

@@ -1,11 +1,13 @@
 """What an env gives is what is learned from and reported, whatever its scale and wrappers."""
 
+import json
+
 import gymnasium as gym
 import numpy as np
 import pytest
 import torch
 
-from tests.training.plugins import Countdown, with_lives
+from tests.training.plugins import Countdown, paying, with_lives
 from tests.training.support import ALGORITHMS, RUNS, train_tiny
 from unilab.rl.contracts.errors import UnilabError
 from unilab.rl.logging.events import read_scalars
@@ -38,6 +40,23 @@ def test_whole_games_are_reported_where_each_life_is_an_episode(tmp_path, algo):
     assert train_tiny(algo, tmp_path, env=with_lives)["final_mean_reward"] == pytest.approx(3)
     evaluation = evaluate(tmp_path, env=with_lives, episodes=4)
     assert (evaluation["mean_return"], evaluation["std_return"]) == pytest.approx((3, 0), abs=1e-6)
+
+
+@pytest.mark.parametrize("algo", ["ppo", "appo", "sac"])
+@pytest.mark.parametrize(
+    ("env", "word"),
+    [
+        ("tests.training.plugins:popping", "env.pay=2"),
+        (lambda config: paying(config.pop("pay", 0)), "env.config.pay=2"),
+        (lambda amounts: paying(amounts.pop()), "env.amounts=[0,2]"),
+    ],
+)
+def test_every_env_gets_its_settings_though_an_earlier_one_took_them(tmp_path, algo, env, word):
+    summary = train_tiny(algo, tmp_path, word, "training.eval_interval=1", env=env)
+
+    assert summary["final_mean_reward"] == 3 * 2
+    lines = (tmp_path / "evaluations.jsonl").read_text().splitlines()
+    assert {json.loads(line)["mean_return"] for line in lines} == {3 * 2}
 
 
 def test_normalised_rewards_are_not_taken_for_a_return(register):

@@ -27,6 +27,7 @@ from unilab.rl.adapters.gymnasium_spaces import (
 from unilab.rl.contracts.env import REPORTED_DONE, REPORTED_REWARD
 from unilab.rl.contracts.errors import EnvContractError, SettingError
 from unilab.rl.runtime.seed import check_seed
+from unilab.rl.runtime.settings import own_copy
 
 _ONE_EACH = (
     "Make a new env in each call, as `lambda: gymnasium.make(...)` does and `lambda: env` does not"
@@ -236,7 +237,8 @@ class GymnasiumVecEnv:
         if not np.array_equal(after.numpy()[~chosen], before.numpy()[~chosen], equal_nan=True):
             raise EnvContractError(
                 f"{self.envs} changed other envs when asked to reset only some: it must honour "
-                "`reset_mask`, or use AutoresetMode.SAME_STEP"
+                "`reset_mask`, or use AutoresetMode.SAME_STEP. With make_vec, pass "
+                "vectorization_mode='sync'"
             )
         return after
 
@@ -309,7 +311,7 @@ class GymnasiumEnvFactory:
 
     def _make(self, options: dict[str, Any]) -> gym.Env:
         try:
-            env = self._maker.fn(**options)
+            env = self._maker.fn(**own_copy(options))
         except (gym.error.Error, AssertionError, ImportError, TypeError, ValueError) as error:
             raise SettingError(f"cannot make the env {self.env_id!r}: {error}") from error
         if not isinstance(env, gym.Env):

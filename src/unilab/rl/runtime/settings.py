@@ -36,6 +36,13 @@ def as_plain(section: Any) -> dict[str, Any]:
     }
 
 
+def own_copy(value: Any) -> Any:
+    """New dicts and lists around the same objects, for an env that pops or changes its settings."""
+    if type(value) is dict:
+        return {key: own_copy(item) for key, item in value.items()}
+    return list(map(own_copy, value)) if type(value) is list else value
+
+
 def positive_int(value: Any, setting: str, maximum: int | None = None) -> int:
     whole = isinstance(value, Integral) and not isinstance(value, bool)
     if not whole or value < 1 or (maximum is not None and value > maximum):

@@ -6,6 +6,7 @@ from typing import Any
 
 from unilab.rl.contracts.env import EnvFactory
 from unilab.rl.contracts.errors import SettingError
+from unilab.rl.runtime.settings import own_copy
 from unilab.training.config.merge import Config, value_at
 
 CATEGORICAL = "unilab.rl.algos.common.discrete:CategoricalDistribution"
@@ -56,7 +57,7 @@ def _spaces_of(env: Any, overrides: Config) -> tuple[Any, Any] | None:
 
     if isinstance(env, gym.vector.VectorEnv):
         return env.single_observation_space, env.single_action_space
-    options = {k: v for k, v in overrides.items() if k not in ("seed", "action_scale")}
+    options = {k: own_copy(v) for k, v in overrides.items() if k not in ("seed", "action_scale")}
     # An env that cannot be made says why once the run starts, and does not stop --print-config.
     with (
         suppress(Exception),
@@ -73,7 +74,7 @@ def make_fitting_env(
     overrides: Mapping[str, Any] | None = None,
 ) -> Any:
     """The factory's env, unless its actions are of another kind than `distribution` draws."""
-    env = factory(num_envs, overrides)
+    env = factory(num_envs, own_copy(overrides))
     if hasattr(env, "action_counts") and (problem := _misfit(env.action_counts, distribution)):
         env.close()
         raise SettingError(problem)
