@@ -103,3 +103,16 @@ def test_images_reach_the_network_as_bytes_and_in_their_layout(tmp_path, monkeyp
     policy.network.actor.model.cnns["policy"].register_forward_pre_hook(lambda _, x: seen.extend(x))
     policy(image)
     assert (seen[-1].nonzero().tolist(), seen[-1].max()) == ([[0, 0, 1, 2]], 1)
+
+
+def test_a_rollout_holds_each_image_once(tmp_path, monkeypatch):
+    groups, convert = [], ImageModel._images
+    monkeypatch.setattr(
+        ImageModel,
+        "_images",
+        lambda self, obs: groups.append(list(obs.keys())) or convert(self, obs),
+    )
+    words = [f"algo.actor.class_name={IMAGE_MODEL}", "algo.max_iterations=1"]
+    unilab.train("ppo", Camera, overrides=tiny("ppo", tmp_path, *words))
+
+    assert groups[-1] == ["policy"]  # The last minibatch of the update.

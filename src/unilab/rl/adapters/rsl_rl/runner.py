@@ -366,7 +366,7 @@ class TrainingStateOnPolicyRunner(OnPolicyRunner):
         if type(alg) not in (PPO, FinalObservationAwarePPO) or alg.symmetry:
             return
         models = (getattr(model, "_orig_mod", model) for model in (alg.actor, alg.critic))
-        if all(type(model).__module__.startswith("rsl_rl.") for model in models):
+        if all(type(model).__module__.startswith(("rsl_rl.", "unilab.rl.")) for model in models):
             used = {name for names in self.cfg["obs_groups"].values() for name in names}
             alg.storage.observations = alg.storage.observations.select(*sorted(used), strict=False)
 
