@@ -119,6 +119,17 @@ def test_python_takes_the_reward_itself(inputs, tmp_path):
     assert evaluate(tmp_path, reward=[halves, halves])["mean_return"] == 1
 
 
+def test_the_reward_key_picks_from_a_rewards_dict(inputs, tmp_path):
+    def graded(args, sample):
+        return {"score": 0.25, "correct": 1}
+
+    files = {"model": inputs / "model", "prompts": inputs / "train.jsonl"}
+    words = [*SETTINGS, "rollout.reward_key=score", f"training.log_dir={tmp_path}"]
+    assert train("grpo", **files, reward=graded, overrides=words)["final_mean_reward"] == 0.25
+    other_key = ["rollout.reward_key=correct"]
+    assert evaluate(tmp_path, reward=graded, overrides=other_key)["mean_return"] == 1
+
+
 def test_stop_texts_and_sampling_reach_an_evaluation(inputs, tmp_path):
     command(inputs, tmp_path, "algo.max_iterations=1")
 

@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from statistics import fmean
 from types import SimpleNamespace
 from typing import Any
@@ -122,11 +122,11 @@ def _loss_mask(sample: Sample, position: int) -> list[int]:
 def _reward(sample: Sample, position: int, key: str | None) -> float:
     reward: Any = sample.reward
     try:
-        value = float(reward if key is None else reward[key])
+        value = float(reward[key] if isinstance(reward, Mapping) else reward)
     except (TypeError, ValueError, LookupError):
         value = math.nan
     if not math.isfinite(value):
-        wanted = "a finite number" if key is None else f"a dict with a finite number at {key!r}"
+        wanted = "a finite number" + ("" if key is None else f" or a dict with one at {key!r}")
         raise SampleError(f"sample {position} has reward {reward!r}, which is not {wanted}")
     return value
 
