@@ -181,6 +181,17 @@ def test_a_mistake_is_named_and_leaves_no_folder(inputs, tmp_path, words, messag
     assert not (tmp_path / "run").exists()
 
 
+def test_the_saved_model_keeps_generation_settings_that_transformers_frowns_on(inputs, tmp_path):
+    shutil.copytree(inputs / "model", tmp_path / "model")
+    settings = {"temperature": 0.9, "top_p": 0.6, "eos_token_id": [3, 4]}  # With no do_sample.
+    (tmp_path / "model" / "generation_config.json").write_text(json.dumps(settings))
+    words = ["--model", tmp_path / "model", "algo.max_iterations=1"]
+    result = command(inputs, tmp_path / "run", *words)
+    assert result.exit_code == 0, result.output
+    saved = AutoModelForCausalLM.from_pretrained(tmp_path / "run" / "model_1").generation_config
+    assert {name: getattr(saved, name) for name in settings} == settings
+
+
 def test_a_folder_with_no_tokenizer_is_refused(inputs, tmp_path):
     shutil.copytree(inputs / "model", tmp_path / "bare", ignore=shutil.ignore_patterns("tok*"))
     result = command(inputs, tmp_path / "run", "--model", tmp_path / "bare")

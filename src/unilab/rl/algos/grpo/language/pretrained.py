@@ -60,10 +60,17 @@ class Pretrained:
         """In float32, as rounding would undo much of a short run. The folder is whole or absent."""
         model = Pretrained(self.name, float32=True)()
         model.load_state_dict(weights)
+        # save_pretrained refuses generation settings that from_pretrained accepts, such as a
+        # temperature without do_sample, so they are written apart.
+        generation, model.generation_config = (
+            model.generation_config,
+            transformers.GenerationConfig(),
+        )
         partial = folder.with_name(f".{folder.name}.{uuid.uuid4().hex[:8]}.partial")
         try:
             with _no_progress_bars():
                 model.save_pretrained(partial)
+            generation.to_json_file(partial / transformers.utils.GENERATION_CONFIG_NAME)
             self.tokenizer().save_pretrained(partial)
             partial.rename(folder)
         except Exception as error:  # safetensors has an error of its own for a full disk.
