@@ -130,6 +130,18 @@ def test_the_reward_key_picks_from_a_rewards_dict(inputs, tmp_path):
     assert evaluate(tmp_path, reward=graded, overrides=other_key)["mean_return"] == 1
 
 
+def test_a_prompt_that_cannot_be_scored_counts_in_no_mean(inputs, tmp_path):
+    def by_length(prompts, **_):
+        return [None if prompt == "def" else len(prompt) for prompt in prompts]
+
+    files = {"model": inputs / "model", "prompts": inputs / "train.jsonl"}
+    words = [*SETTINGS, "actor.kl_loss_coef=0.1", f"training.log_dir={tmp_path}"]
+    summary = train("grpo", **files, reward=by_length, overrides=words)
+    result = evaluate(tmp_path, reward=by_length)
+    assert summary["final_mean_reward"] == result["mean_return"] == pytest.approx(5 / 3)
+    assert result["episodes"] == 3
+
+
 def test_stop_texts_and_sampling_reach_an_evaluation(inputs, tmp_path):
     command(inputs, tmp_path, "algo.max_iterations=1")
 

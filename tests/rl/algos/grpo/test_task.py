@@ -3,6 +3,7 @@
 import asyncio
 import itertools
 import math
+import re
 from types import SimpleNamespace
 
 import numpy as np
@@ -70,6 +71,13 @@ def test_each_form_of_reward_scores_its_own_samples(sampler, functions, expected
     assert rewards == np.repeat(expected, 2).tolist()
 
 
+def test_a_completion_that_no_reward_applies_to_is_left_out(sampler, caplog):
+    samples = scored(sampler, lambda **_: [0, 1, None, 2])
+    assert [sample.reward for sample in samples] == [0, 1, None, 2]
+    assert [sample.remove_sample for sample in samples] == [False, False, True, False]
+    assert re.search("1 of 4 completions.* line 2", caplog.text)
+
+
 def test_a_completion_has_the_form_of_its_prompt(sampler):
     seen = {}
     samples = scored(sampler, lambda **given: seen.update(given) or [0] * 4)
@@ -97,7 +105,10 @@ def test_an_async_reward_works_where_a_loop_is_running_as_in_a_notebook(sampler)
         (lambda **_: [[1, 2]] * 4, "not a finite number"),
         (lambda **_: [0] * 3, "3 values for 4 completions"),
         (lambda **_: 1.0, "must return a list"),
-        (lambda **_: [0, 0, 0, None], "no reward gave a number .* line 2"),
+        (
+            lambda args, sample: 1 if sample.label == 1 else None,
+            "no reward gave a number .* line 2",
+        ),
         (lambda completions, answer: [], "needs 'answer'"),
         (slimes, "reward_key"),
         (3, "must be a function"),

@@ -5,6 +5,7 @@ import pytest
 import torch
 
 from unilab.rl.algos.grpo.loss import group_mean_loss
+from unilab.rl.algos.grpo.runner import rollout_metrics
 from unilab.rl.algos.grpo.train_data import build_train_data
 from unilab.rl.contracts.sample import Sample, SampleError
 
@@ -50,6 +51,15 @@ def test_in_a_flat_list_group_index_names_the_prompt():
     assert data["rewards"] == pytest.approx([-math.sqrt(0.5), 0, math.sqrt(0.5), 0, 0], abs=1e-5)
 
 
+def test_a_removed_sample_with_no_reward_is_compared_with_none():
+    unscored = [sample(None, remove_sample=True) for _ in range(3)]
+    data = build_train_data([[sample(1.0), unscored[0], sample(3.0)], unscored[1:]])
+    half = math.sqrt(0.5)
+    assert data["rewards"] == pytest.approx([-half, 0, half, 0, 0], abs=1e-5)
+    metrics = rollout_metrics(data)
+    assert (metrics["reward"], metrics["groups"], metrics["response_length"]) == (2, 5, 2)
+
+
 def test_a_group_counts_once_in_a_loss_however_long_or_split():
     losses, masks = torch.tensor([[1.0, 2.0], [6.0, 99.0], [5.0, 99.0]]), [[1, 1], [1, 0], [1, 0]]
     loss = group_mean_loss(losses, torch.tensor(masks), torch.tensor([3, 3, 1]), 2)
@@ -65,6 +75,7 @@ def test_reward_key_picks_from_a_dict():
     [
         ([], "no samples"),
         ([sample(None)], "reward None"),
+        ([sample(None, remove_sample=True)] * 2, "None for all 2 samples"),
         ([sample(), sample(math.inf)], "sample 1 has reward inf"),
         ([sample({"score": 1})], "not a finite number"),
         ([sample(loss_mask=[1])], "each of its 2"),

@@ -129,13 +129,13 @@ class GrpoRunner:
 
 def rollout_metrics(data: TrainData) -> dict[str, float]:
     """Means over rollouts, in which siblings count once."""
-    rewards = rewards_by_rollout(data)
+    groups = len(set(data["group_ids"]))
     metrics = {
-        "reward": fmean(rewards),
-        "response_length": sum(data["response_lengths"]) / len(rewards),
+        "reward": fmean(rewards_by_rollout(data)),
+        "response_length": sum(data["response_lengths"]) / groups,
         "truncated": fmean(data["truncated"]),
         "samples": len(data["tokens"]),
-        "groups": len(rewards),
+        "groups": groups,
     }
     drawn = [
         log_prob
@@ -150,7 +150,9 @@ def rollout_metrics(data: TrainData) -> dict[str, float]:
 
 
 def rewards_by_rollout(data: TrainData) -> list[float]:
+    """Of the rollouts that have one."""
     rewards: dict[int, list[float]] = {}
     for group_id, reward in zip(data["group_ids"], data["raw_reward"], strict=True):
-        rewards.setdefault(group_id, []).append(reward)
+        if reward is not None:
+            rewards.setdefault(group_id, []).append(reward)
     return list(map(fmean, rewards.values()))

@@ -28,7 +28,8 @@ def build_train_data(
     """`rollouts` is a flat list of Samples, or nested as `[prompt][rollout][sibling]`.
 
     `rewards` holds advantages and `raw_reward` what was earned. `epsilon` is added to each
-    prompt's standard deviation. The samples are left unchanged.
+    prompt's standard deviation. A removed sample may have no reward, and is then compared with
+    none. The samples are left unchanged.
     """
     _validate_group_id_annotated(rollouts)
     samples = list(flatten_samples(rollouts))
@@ -39,6 +40,8 @@ def build_train_data(
     group_ids = resolve_group_ids(samples)
     masks = [_loss_mask(sample, position) for position, sample in enumerate(samples)]
     earned = [_reward(sample, position, reward_key) for position, sample in enumerate(samples)]
+    if all(reward is None for reward in earned):
+        raise SampleError(f"the reward is None for all {len(samples)} samples")
     mask_sums: Counter[int] = Counter()
     for group_id, mask in zip(group_ids, masks, strict=True):
         mask_sums[group_id] += sum(mask)
@@ -119,8 +122,10 @@ def _loss_mask(sample: Sample, position: int) -> list[int]:
     return [0] * length if sample.remove_sample else mask
 
 
-def _reward(sample: Sample, position: int, key: str | None) -> float:
+def _reward(sample: Sample, position: int, key: str | None) -> float | None:
     reward: Any = sample.reward
+    if reward is None and sample.remove_sample:
+        return None
     try:
         value = float(reward[key] if isinstance(reward, Mapping) else reward)
     except (TypeError, ValueError, LookupError):
@@ -149,13 +154,14 @@ def _prompts(rollouts: Sequence[Any], group_ids: list[int]) -> list[Hashable]:
 
 
 def _advantages(
-    rewards: list[float], prompts: list[Hashable], group_ids: list[int], epsilon: float
+    rewards: list[float | None], prompts: list[Hashable], group_ids: list[int], epsilon: float
 ) -> list[float]:
     """Standardise each sample's own reward among those of its prompt. A rollout's siblings share
     one vote in the mean and in the spread."""
     rollouts: dict[Hashable, dict[int, list[float]]] = defaultdict(lambda: defaultdict(list))
     for prompt, group_id, reward in zip(prompts, group_ids, rewards, strict=True):
-        rollouts[prompt][group_id].append(reward)
+        if reward is not None:
+            rollouts[prompt][group_id].append(reward)
     mean, std = {}, {}
     for prompt, rivals in rollouts.items():
         earned = set(itertools.chain(*rivals.values()))
@@ -165,4 +171,7 @@ def _advantages(
         )
         squares = sum(fmean([(r - centre) ** 2 for r in siblings]) for siblings in rivals.values())
         std[prompt] = math.sqrt(squares / max(len(rivals) - 1, 1)) + epsilon
-    return [(reward - mean[p]) / std[p] for p, reward in zip(prompts, rewards, strict=True)]
+    return [
+        0.0 if reward is None else (reward - mean[prompt]) / std[prompt]
+        for prompt, reward in zip(prompts, rewards, strict=True)
+    ]

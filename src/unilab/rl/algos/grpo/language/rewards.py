@@ -4,6 +4,7 @@ import asyncio
 import copy
 import functools
 import inspect
+import logging
 import math
 import reprlib
 import threading
@@ -17,6 +18,8 @@ from typing import Any
 from unilab.rl.algos.grpo.language.prompts import Prompt
 from unilab.rl.contracts.errors import UnilabError
 from unilab.rl.contracts.sample import Sample
+
+logger = logging.getLogger(__name__)
 
 _TRL_ARGUMENTS = ("prompts", "completions", "completion_ids")
 
@@ -41,7 +44,7 @@ class Reward:
         self._parameters = inspect.signature(self.function).parameters
         names = list(self._parameters)
         first_two = [p.kind for p in self._parameters.values()][:2]
-        self._is_slimes = (
+        self.is_slimes = (
             len(first_two) == 2
             and max(first_two) <= inspect.Parameter.POSITIONAL_OR_KEYWORD
             and (names[0].strip("_") in ("args", "") or names[1] in ("sample", "samples"))
@@ -50,7 +53,7 @@ class Reward:
     def check(self, columns: Collection[str]) -> None:
         """Refuse a function that needs what these prompts cannot give it."""
         offered = [*_TRL_ARGUMENTS, *columns]
-        for name, parameter in {} if self._is_slimes else self._parameters.items():
+        for name, parameter in {} if self.is_slimes else self._parameters.items():
             is_named = parameter.kind not in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD)
             if is_named and parameter.default is parameter.empty and name not in offered:
                 raise RewardError(
@@ -62,7 +65,7 @@ class Reward:
     def __call__(self, samples: list[Sample], prompts: list[Prompt]) -> list[float | None]:
         """A reward for each sample, or None where the function says that it does not apply."""
         try:
-            values = self._as_slime(samples) if self._is_slimes else self._as_trl(samples, prompts)
+            values = self._as_slime(samples) if self.is_slimes else self._as_trl(samples, prompts)
         except Exception as error:
             frame = traceback.extract_tb(error.__traceback__)[-1]
             raise RewardError(
@@ -122,13 +125,21 @@ class Reward:
 
 
 def give_rewards(rewards: Sequence[Reward], samples: list[Sample], prompts: list[Prompt]) -> None:
-    """Set each sample's reward to the sum of those that apply to it."""
+    """Set each sample's reward to the sum of those that apply to it, or remove it if none does."""
     columns = [reward(samples, prompts) for reward in rewards]
+    unscored = []
     for at, (sample, prompt) in enumerate(zip(samples, prompts, strict=True)):
-        values = [value for column in columns if (value := column[at]) is not None]
-        if not values:
+        if values := [value for column in columns if (value := column[at]) is not None]:
+            sample.reward = math.fsum(values)
+        elif all(reward.is_slimes for reward in rewards):
+            # Only TRL gives None a meaning. In slime's form it is a missing `return`.
             raise RewardError(f"no reward gave a number for a completion of {prompt.place}")
-        sample.reward = math.fsum(values)
+        else:
+            sample.remove_sample = True
+            unscored.append(prompt.place)
+    if unscored:
+        message = "Left out %d of %d completions, for which every reward is None, such as one of %s"
+        logger.warning(message, len(unscored), len(samples), unscored[0])
 
 
 def _awaited(results: list[Any]) -> list[Any]:
