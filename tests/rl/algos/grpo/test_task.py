@@ -16,7 +16,7 @@ from unilab.rl.algos.grpo.language.prompts import tokenize_rows
 from unilab.rl.algos.grpo.language.rewards import Reward, RewardError
 from unilab.rl.algos.grpo.language.task import TextTask
 from unilab.rl.algos.grpo.sampling import Sampler
-from unilab.rl.contracts.sample import flatten_samples
+from unilab.rl.contracts.sample import Sample, flatten_samples
 
 CHAT = [{"role": "user", "content": "b"}]
 ROWS = {
@@ -60,6 +60,7 @@ async def awaited(completions, label, **_):
         ([lambda prompts, completions, **columns: columns["label"]], [1, 2]),
         ([lambda completions, label: np.array(label)], [1, 2]),
         ([lambda label, **_: torch.tensor(label) > 1], [0, 1]),
+        ([lambda completions, sample=None, **columns: columns["label"]], [1, 2]),
         ([awaited], [1, 2]),
         ([slimes], [13, 26]),
         ([slimes_for_a_group], [1, 2]),
@@ -132,6 +133,14 @@ def test_the_turns_of_a_custom_rollout_are_scored_unless_it_did_so(sampler):
 
     samples = scored(sampler, awaited, rollout=two_turns)
     assert [sample.reward for sample in samples] == [-1, 1, -1, 1, -1, 2, -1, 2]
+
+
+def test_a_sample_that_a_rollout_built_from_tokens_is_scored_on_their_text(sampler):
+    def by_hand(sampler, prompts, n):
+        return [[Sample(tokens=[*p.tokens, 4, 2], response_length=2)] for p in prompts]
+
+    samples = scored(sampler, lambda args, sample: int(sample.response), rollout=by_hand)
+    assert [sample.reward for sample in samples] == [42, 42]
 
 
 def test_each_pass_over_the_prompts_has_every_one_in_an_order_of_its_own(sampler):

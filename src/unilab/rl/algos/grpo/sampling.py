@@ -68,11 +68,16 @@ class Sampler:
         ]
         for start in range(0, len(samples), self.settings.max_num_seqs):
             self._complete(samples[start : start + self.settings.max_num_seqs], ending)
-        if self.tokenizer is not None:
-            for sample in samples:
-                response = sample.tokens[-sample.response_length :]
-                sample.response = self.tokenizer.decode(response, skip_special_tokens=True)
+        for sample in samples:
+            sample.response = self.response_text(sample)
         return samples
+
+    def response_text(self, sample: Sample) -> str:
+        """The response's tokens as text, without special ones. Empty if there is no tokenizer."""
+        if self.tokenizer is None:
+            return ""
+        response = sample.tokens[len(sample.tokens) - sample.response_length :]
+        return self.tokenizer.decode(response, skip_special_tokens=True)
 
     def _stop_tokens(self, given: int | Iterable[int] | None) -> set[int]:
         if given is None:

@@ -47,6 +47,7 @@ class Reward:
         self.is_slimes = (
             len(first_two) == 2
             and max(first_two) <= inspect.Parameter.POSITIONAL_OR_KEYWORD
+            and names[0] not in _TRL_ARGUMENTS
             and (names[0].strip("_") in ("args", "") or names[1] in ("sample", "samples"))
         )
 

@@ -62,6 +62,7 @@ class TextTask:
         for number, (prompt, rivals) in enumerate(zip(prompts, rollouts, strict=True), first):
             for sample in flatten_samples(rivals):
                 _describe(sample, prompt, number)
+                sample.response = sample.response or sampler.response_text(sample)
                 if sample.reward is None:
                     unscored.append((sample, prompt))
         if unscored:
