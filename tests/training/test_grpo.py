@@ -107,6 +107,16 @@ def test_an_interrupted_run_resumes_as_the_unbroken_one(inputs, tmp_path):
     assert unilab("compare", whole, broken).exit_code == 0
 
 
+def test_a_resume_takes_a_moved_model_but_not_the_weights_of_another(inputs, tmp_path):
+    command(inputs, tmp_path / "first", "algo.max_iterations=1")
+    other = shutil.copytree(inputs / "model", tmp_path / "other")
+    again = ["train", "--resume", tmp_path / "first", "algo.max_iterations=2"]
+    refused = unilab(*again, "--model", other, f"training.log_dir={tmp_path / 'refused'}")
+    assert "not those of --model" in refused.stderr
+    for at, words in enumerate([[f"algo.model={other}"], ["--model", inputs / "model"]]):
+        assert unilab(*again, *words, f"training.log_dir={tmp_path / str(at)}").exit_code == 0
+
+
 def test_python_takes_the_reward_itself(inputs, tmp_path):
     def halves(completions, **_):
         return [0.5] * len(completions)
@@ -181,6 +191,7 @@ def test_a_reward_that_fails_ends_the_run_with_its_work_saved(inputs, tmp_path, 
         (["--env", "Pendulum-v1"], "no env"),
         (["actor.lrr=1"], "did you mean actor.lr?"),
         ([r'rollout.stop=["\n"]'], "not a line break"),
+        (["algo.chat_template_kwargs.enable_thinking=false"], "enable_thinking has no effect"),
         (["rollout.top_p=2"], "rollout.top_p"),
         (["training.world_size=2"], "does not apply"),
         (["actor.strategy=megatron"], "no such engine"),

@@ -13,7 +13,7 @@ from typing import Any
 
 from unilab.rl.algos.grpo.config import load_grpo_config
 from unilab.rl.algos.grpo.language.pretrained import Pretrained
-from unilab.rl.algos.grpo.language.prompts import read_rows, tokenize_rows
+from unilab.rl.algos.grpo.language.prompts import read_rows, tokenize_rows, unread_variables
 from unilab.rl.algos.grpo.language.rewards import Reward
 from unilab.rl.algos.grpo.language.task import TextTask, single_turn
 from unilab.rl.algos.grpo.model import as_model
@@ -57,6 +57,11 @@ _TAGS = {
 
 def train(job: Job, summary: dict[str, Any]) -> None:
     job.iterations_left(job.resumed_iterations)
+    if job.plan.request.model is not None and "algo.model" in job.changed:
+        raise SettingError(
+            f"--resume trains the weights in {job.resume}, not those of --model. Start a new run, "
+            "or say where the run's own model now is with algo.model=FOLDER"
+        )
     config = runner_config(job.cfg, _device(job.cfg, job.device))
     pretrained, tokenizer, task = _prepare(job.plan, config)
     budget = job.cfg["training"]["torch_threads"]
@@ -223,6 +228,12 @@ def _prepare(plan: Plan, config: Config) -> tuple[Pretrained, Any, TextTask]:
     pretrained = Pretrained(algo["model"], float32=config["actor"]["dtype"] == "float32")
     context, tokenizer = pretrained.context_length(), pretrained.tokenizer()
     options = algo["chat_template_kwargs"]
+    for name in unread_variables(options, rows, tokenizer):
+        if (key := f"algo.chat_template_kwargs.{name}") in plan.own_keys:
+            raise SettingError(
+                f"{key} has no effect: the model's chat template does not read it, or no prompt "
+                "is a list of messages"
+            )
     prompts = tokenize_rows(rows, tokenizer, context, rollout["max_new_tokens"], options)
     return pretrained, tokenizer, TextTask(prompts, rewards, roll_out, algo["seed"])
 

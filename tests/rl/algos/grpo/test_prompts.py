@@ -3,7 +3,12 @@ import json
 import pytest
 
 from tests.rl.algos.grpo.language_models import tiny_tokenizer
-from unilab.rl.algos.grpo.language.prompts import PromptError, read_rows, tokenize_rows
+from unilab.rl.algos.grpo.language.prompts import (
+    PromptError,
+    read_rows,
+    tokenize_rows,
+    unread_variables,
+)
 
 ROWS = [
     {"prompt": "é\u2028 1", "answer": "007"},
@@ -74,3 +79,16 @@ def test_text_is_taken_as_it_is_and_messages_through_the_template():
     tokenizer.chat_template = None
     with pytest.raises(PromptError, match="b: this model has no chat template"):
         tokenize_rows(rows, tokenizer, 10, 3)
+
+
+def test_the_model_may_continue_an_answer_that_the_prompt_begins():
+    rows = {"a": {"prompt": [*ROWS[1]["prompt"], {"role": "assistant", "content": "so"}]}}
+    (prompt,) = tokenize_rows(rows, tiny_tokenizer(), None, 1, {"continue_final_message": True})
+    assert prompt.text == "u:hi\na:so"
+
+
+def test_variables_that_no_template_reads_are_found():
+    tokenizer, names = tiny_tokenizer(), ["opening", "open", "continue_final_message"]
+    tokenizer.chat_template += "{{ opening }}"
+    assert unread_variables(names, dict(zip("ab", ROWS, strict=True)), tokenizer) == ["open"]
+    assert unread_variables(names, {"a": ROWS[0]}, tokenizer) == names

@@ -1,10 +1,11 @@
 """Read a file of prompts, and turn each into tokens."""
 
+import inspect
 import json
 import os
 import re
 import reprlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -87,6 +88,19 @@ def tokenize_rows(
     return prompts
 
 
+def unread_variables(
+    names: Iterable[str], rows: Mapping[str, Mapping[str, Any]], tokenizer: Any
+) -> list[str]:
+    """Those that can change no prompt. A template passes over a name that it does not know."""
+    if all(isinstance(row["prompt"], str) for row in rows.values()):
+        return list(names)
+    templates = tokenizer.chat_template or ""
+    source = " ".join(templates.values()) if isinstance(templates, dict) else templates
+    arguments = inspect.signature(tokenizer.apply_chat_template).parameters
+    read = {*re.findall(r"\w+", source), *arguments}
+    return [name for name in names if name not in read]
+
+
 def _parse(text: str, path: str | Path) -> Iterator[tuple[str, Any]]:
     """JSON values with white space between them, which also admits rows that span lines."""
     decoder, blank = json.JSONDecoder(), re.compile(r"[\s\ufeff]*")
@@ -142,10 +156,12 @@ def _text(prompt: Any, tokenizer: Any, place: str, variables: Mapping[str, Any])
     if not isinstance(prompt, str):
         if not tokenizer.chat_template:
             raise PromptError(f"{place}: this model has no chat template, so give prompts as text")
+        options = {
+            "add_generation_prompt": not variables.get("continue_final_message"),
+            **variables,
+        }
         try:
-            prompt = tokenizer.apply_chat_template(
-                prompt, add_generation_prompt=True, tokenize=False, **variables
-            )
+            prompt = tokenizer.apply_chat_template(prompt, tokenize=False, **options)
         except Exception as error:  # A template can raise anything.
             raise PromptError(f"{place}: the model's chat template refuses it: {error}") from None
     if re.search("[\ud800-\udfff]", prompt):
