@@ -107,6 +107,26 @@ def test_an_interrupted_run_resumes_as_the_unbroken_one(inputs, tmp_path):
     assert unilab("compare", whole, broken).exit_code == 0
 
 
+def test_a_resume_with_fewer_prompts_at_a_time_goes_on_through_the_file(inputs, tmp_path):
+    seen = []
+
+    def noting(prompts, **_):
+        seen.extend(dict.fromkeys(prompts))
+        return [0] * len(prompts)
+
+    files = {"model": inputs / "model", "prompts": inputs / "train.jsonl"}
+    words = [
+        *SETTINGS,
+        "rollout.prompts=3",
+        "algo.max_iterations=1",
+        f"training.log_dir={tmp_path}",
+    ]
+    train("grpo", **files, reward=noting, overrides=words)
+    words += ["rollout.prompts=1", "algo.max_iterations=2"]
+    train(resume=tmp_path, reward=noting, overrides=words)
+    assert sorted(seen) == ["a", "bc", "def", "gh"]
+
+
 def test_a_resume_takes_a_moved_model_but_not_the_weights_of_another(inputs, tmp_path):
     command(inputs, tmp_path / "first", "algo.max_iterations=1")
     other = shutil.copytree(inputs / "model", tmp_path / "other")

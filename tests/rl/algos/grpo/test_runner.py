@@ -61,7 +61,9 @@ def test_two_ranks_make_the_updates_of_one_process_with_one_batch(runner):
     alone = GrpoLearner(TinyMoE(), runner.config)
     alone.policy.load_state_dict(weights)
     alone.optimizer.load_state_dict(gather([runner.trainers[0].state.remote()])[0]["optimizer"])
-    shares = gather([e.generate.remote(weights, runner.iteration) for e in runner.engines])
+    shares = gather(
+        [e.generate.remote(weights, runner.iteration, runner.next_prompt) for e in runner.engines]
+    )
     data = build_train_data(list(itertools.chain(*shares)))
     groups = list(dict.fromkeys(data["group_ids"]))
     rows = [

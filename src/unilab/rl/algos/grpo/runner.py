@@ -43,7 +43,7 @@ class GrpoRunner:
     ) -> None:
         self.recipe = Recipe(make_policy, rollout, tokenizer)
         self.config = load_grpo_config(config)
-        self.iteration = 0
+        self.iteration = self.next_prompt = 0
         self.rollouts: list[Any] = []
         self.seconds: dict[str, float] = {}
         self._team: LocalTeam | RayTeam | None = None
@@ -65,7 +65,8 @@ class GrpoRunner:
     def step(self) -> dict[str, float]:
         """One round of rollouts, and the updates on it."""
         actor, began = self.config.actor, time.perf_counter()
-        self.rollouts = [prompt for share in self.team.generate(self.iteration) for prompt in share]
+        shares = self.team.generate(self.iteration, self.next_prompt)
+        self.rollouts = [prompt for share in shares for prompt in share]
         generated = time.perf_counter()
         data = build_train_data(
             self.rollouts,
@@ -84,6 +85,7 @@ class GrpoRunner:
         updates = self.team.train(shards, self.iteration)
         self._ranks_may_be_stuck = False
         self.iteration += 1
+        self.next_prompt += self.config.rollout.prompts
         self.seconds = {"generate": generated - began, "train": time.perf_counter() - generated}
         return {
             **rollout_metrics(data),
@@ -99,7 +101,8 @@ class GrpoRunner:
         if self._ranks_may_be_stuck:
             raise CheckpointError(f"{path} was not saved: a trainer failed in mid-update")
         state = self.team.ask_leader("state")
-        save_checkpoint(path, {**extra, **state, "iteration": self.iteration})
+        progress = {"iteration": self.iteration, "next_prompt": self.next_prompt}
+        save_checkpoint(path, {**extra, **state, **progress})
 
     def load(self, path: str | Path) -> None:
         """Continue from `save`: with the same workers, exactly as if the run had not stopped."""
@@ -111,6 +114,7 @@ class GrpoRunner:
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.team.load(state)
         self.iteration = state["iteration"]
+        self.next_prompt = state.get("next_prompt", self.iteration * self.config.rollout.prompts)
 
     @property
     def team(self) -> LocalTeam | RayTeam:

@@ -43,9 +43,9 @@ class LocalTeam:
             trainer.start(recipe.make_policy, None)
         engine.start(recipe, trainer.learner.model)
 
-    def generate(self, iteration: int) -> list[list[Any]]:
+    def generate(self, iteration: int, first_prompt: int) -> list[list[Any]]:
         with self._own_generators():
-            return [self.engines[0].generate(None, iteration)]
+            return [self.engines[0].generate(None, iteration, first_prompt)]
 
     def train(self, shards: list[Any], iteration: int) -> list[dict[str, float]]:
         with self._own_generators():
@@ -89,9 +89,11 @@ class RayTeam:
             + [engine.start.remote(recipe) for engine in self.engines]
         )
 
-    def generate(self, iteration: int) -> list[list[Any]]:
+    def generate(self, iteration: int, first_prompt: int) -> list[list[Any]]:
         weights, *others = self._from_trainers("weights", False)
-        calls = [engine.generate.remote(weights, iteration) for engine in self.engines]
+        calls = [
+            engine.generate.remote(weights, iteration, first_prompt) for engine in self.engines
+        ]
         return self._gather(calls + others)[: len(calls)]
 
     def train(self, shards: list[Any], iteration: int) -> list[dict[str, float]]:

@@ -51,7 +51,9 @@ class RolloutWorker:
         if self.config.training.device == "cpu":
             reuse_freed_memory()
 
-    def generate(self, weights: dict[str, Tensor] | None, iteration: int) -> list[Any]:
+    def generate(
+        self, weights: dict[str, Tensor] | None, iteration: int, first_prompt: int
+    ) -> list[Any]:
         """This engine's share of the iteration's prompts."""
         config, engines = self.config, len(self.config.plan.rollout)
         device = config.training.device
@@ -64,7 +66,7 @@ class RolloutWorker:
             self.model, group_ids, record, device, config.rollout, self.recipe.tokenizer
         )
         count = config.rollout.prompts
-        start, stop = (iteration * count + count * r // engines for r in (self.rank, self.rank + 1))
+        start, stop = (first_prompt + count * r // engines for r in (self.rank, self.rank + 1))
         output = self.recipe.rollout(sampler, range(start, stop), config.rollout.n)
         if config.plan.offload_rollout and self._has_own_copy:
             self.model.cpu()
