@@ -300,3 +300,20 @@ def test_sharded_weights_train_as_whole_ones_also_when_offloaded(device, monkeyp
 def test_a_prompt_that_leaves_no_room_is_refused():
     with pytest.raises(SampleError, match="500 tokens is too long"):
         Sampler(tiny_model(), itertools.count()).generate([[1] * 500], 13)
+
+
+def test_a_window_that_the_model_never_reads_is_not_applied():
+    model = tiny_model("llama", sliding_window=6)  # Wider than any check of a few tokens sees.
+    for sample in itertools.chain(*rollouts_of(model)):
+        expected = own_log_probs(model, sample).tolist()
+        assert sample.rollout_log_probs == pytest.approx(expected, abs=1e-4)
+
+
+def test_a_sequence_may_not_switch_the_rotary_frequencies_of_its_batch():
+    rope = {"rope_type": "longrope", "short_factor": [1.0] * 4, "long_factor": [8.0] * 4}
+    model = tiny_model("phi3", original_max_position_embeddings=16, rope_parameters=rope)
+    for sample in itertools.chain(*rollouts_of(model, 9)):
+        expected = own_log_probs(model, sample).tolist()
+        assert sample.rollout_log_probs == pytest.approx(expected, abs=1e-4)
+    with pytest.raises(SampleError, match="context of 16"):
+        rollouts_of(model, 10)

@@ -41,8 +41,7 @@ class PackedModel(PaddedModel):
     def __init__(self, policy: Any) -> None:
         super().__init__(policy)
         config = policy.config
-        window = getattr(config, "sliding_window", None)
-        self.windows = [window if "sliding" in kind else None for kind in _layer_types(config)]
+        self.windows = [_window(config) if "sliding" in k else None for k in _layer_types(config)]
         self.routers: list[Any] = find_routers(policy)
         self._replay = False
         self._graphs: dict[str, Any] = {}
@@ -135,8 +134,14 @@ class PackedModel(PaddedModel):
         return self.are_close(self.head.logits(hidden[joined(paths, weight.device)]), expected)
 
 
+def _window(config: Any) -> int | None:
+    """A config.json may keep a window from another architecture, which the model never reads."""
+    is_read = hasattr(type(config), "sliding_window") or getattr(config, "layer_types", None)
+    return getattr(config, "sliding_window", None) if is_read else None
+
+
 def _layer_types(config: Any) -> list[str]:
-    kind = "sliding_attention" if getattr(config, "sliding_window", None) else "full_attention"
+    kind = "sliding_attention" if _window(config) else "full_attention"
     return getattr(config, "layer_types", None) or [kind] * config.num_hidden_layers
 
 
