@@ -302,6 +302,21 @@ def test_a_prompt_that_leaves_no_room_is_refused():
         Sampler(tiny_model(), itertools.count()).generate([[1] * 500], 13)
 
 
+@pytest.mark.parametrize("actor", [{"gradient_checkpointing": True}, {"max_tokens_per_gpu": 4}])
+def test_padded_rows_are_recomputed_rightly_also_with_layers_within_layers(actor):
+    sizes = {"mamba_d_state": 4, "n_mamba_heads": 2, "chunk_size": 8, "use_mem_rope": True}
+    model = tiny_model("zamba2", layers_block_type=["mamba", "hybrid"], **sizes)
+    rollouts = rollouts_of(model, 3)[:1]
+    expected = gradient_by_hand(model, rollouts)
+    learner, calls = learner_for(model, global_batch_size=N, **actor), []
+    scored = learner.score([build_train_data(rollouts)], on_policy=True)
+    model.model.layers[1].linear.register_forward_hook(lambda *_: calls.append(1))
+    learner.backward(scored)
+    assert len(calls) == 2 * len(scored)
+    gradients = [parameter.grad for parameter in model.parameters()]
+    torch.testing.assert_close(gradients, expected, atol=1e-5, rtol=1e-3)
+
+
 def test_a_window_that_the_model_never_reads_is_not_applied():
     model = tiny_model("llama", sliding_window=6)  # Wider than any check of a few tokens sees.
     for sample in itertools.chain(*rollouts_of(model)):

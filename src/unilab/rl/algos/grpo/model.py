@@ -75,6 +75,7 @@ class Model(nn.Module):
                     [row * width + one.trained - 1 for row, one in enumerate(chosen)], device
                 ),
                 targets=targets_of(chosen, device),
+                oversized=width > budget,
             )
 
     def forward(

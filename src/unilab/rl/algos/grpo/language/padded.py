@@ -1,18 +1,20 @@
 """Any causal language model of transformers, through its own forward pass and its own cache."""
 
 import inspect
+from collections.abc import Iterator
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from transformers.modeling_layers import GradientCheckpointingLayer
 
+from unilab.rl.algos.grpo.batch import Batch
 from unilab.rl.algos.grpo.language.passes import recomputing
 from unilab.rl.algos.grpo.language.pretrained import context_length
 from unilab.rl.algos.grpo.language.routers import cannot_replay
-from unilab.rl.algos.grpo.model import Decoder, Model
+from unilab.rl.algos.grpo.model import Decoder, Model, Objective, Scores
 from unilab.rl.algos.grpo.policy import pad_tokens
 from unilab.rl.contracts.errors import SettingError
 
@@ -27,7 +29,7 @@ class PaddedModel(Model):
         self.context_length = context_length(policy.config)
         ends = getattr(getattr(policy, "generation_config", None), "eos_token_id", None)
         self.stop_tokens = (ends,) if isinstance(ends, int) else tuple(ends or ())
-        self.layers = [m for m in policy.modules() if isinstance(m, GradientCheckpointingLayer)]
+        self.layers = list(_outermost_layers(policy))
         self.checkpointing = any(layer.gradient_checkpointing for layer in self.layers)
 
     def prepare(self, *, replay: bool, checkpointing: bool) -> None:
@@ -38,9 +40,14 @@ class PaddedModel(Model):
             name = type(self.policy).__name__
             raise SettingError(f"actor.gradient_checkpointing does not support {name}")
 
+    def forward(
+        self, batch: Batch, temperature: float, objective: Objective | None = None
+    ) -> Scores:
+        with recomputing(self.layers if self.checkpointing or batch.oversized else []):
+            return super().forward(batch, temperature, objective)
+
     def logits(self, tokens: Tensor, routes: Tensor | None = None) -> tuple[Tensor, None]:
-        with recomputing(self.layers if self.checkpointing else []):
-            return self.policy(input_ids=tokens, use_cache=False).logits, None
+        return self.policy(input_ids=tokens, use_cache=False).logits, None
 
     def decoder(
         self,
@@ -91,6 +98,15 @@ class PaddedModel(Model):
             [row[n] for row, n in zip(rows, lengths, strict=True)], device=device
         )
         return self.are_close(decoder.step(following), expected)
+
+
+def _outermost_layers(module: nn.Module) -> Iterator[GradientCheckpointingLayer]:
+    """An inner layer would not be checkpointed again on recomputation, which spoils gradients."""
+    for child in module.children():
+        if isinstance(child, GradientCheckpointingLayer):
+            yield child
+        else:
+            yield from _outermost_layers(child)
 
 
 class _OwnCacheDecoder:
