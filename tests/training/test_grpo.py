@@ -235,6 +235,12 @@ def test_the_saved_model_keeps_generation_settings_that_transformers_frowns_on(i
     assert {name: getattr(saved, name) for name in settings} == settings
 
 
+def test_a_folder_with_an_adapter_is_refused(inputs, tmp_path):
+    folder = shutil.copytree(inputs / "model", tmp_path / "tuned")
+    (folder / "adapter_config.json").write_text('{"peft_type": "LORA"}')
+    assert "holds a PEFT adapter" in command(inputs, tmp_path / "run", "--model", folder).stderr
+
+
 def test_a_folder_with_no_tokenizer_is_refused(inputs, tmp_path):
     shutil.copytree(inputs / "model", tmp_path / "bare", ignore=shutil.ignore_patterns("tok*"))
     result = command(inputs, tmp_path / "run", "--model", tmp_path / "bare")

@@ -152,6 +152,7 @@ def _mixes_tokens_by_attention_alone(policy: Any) -> bool:
         policy.is_backend_compatible()
         and policy._supports_sdpa
         and config.get_text_config() is config
+        and policy.base_model is not policy
         and type(policy.get_output_embeddings()) is nn.Linear
         and set(_layer_types(config)) <= {"full_attention", "sliding_attention"}
         and not any(isinstance(module, nn.Conv1d) for module in policy.modules())

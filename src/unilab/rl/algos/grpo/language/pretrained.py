@@ -44,6 +44,12 @@ class Pretrained:
         return model
 
     def config(self) -> Any:
+        # transformers would pass over the adapter, or with PEFT installed freeze every weight.
+        if Path(self.name, transformers.utils.ADAPTER_CONFIG_NAME).exists():
+            raise ModelError(
+                f"{self.name} holds a PEFT adapter: merge it with merge_and_unload(), and save "
+                "that model in a folder of its own"
+            )
         return self._load("AutoConfig")
 
     def context_length(self) -> int | None:
