@@ -228,13 +228,13 @@ def _prepare(plan: Plan, config: Config) -> tuple[Pretrained, Any, TextTask]:
     pretrained = Pretrained(algo["model"], float32=config["actor"]["dtype"] == "float32")
     context, tokenizer = pretrained.context_length(), pretrained.tokenizer()
     options = algo["chat_template_kwargs"]
-    for name in unread_variables(options, rows, tokenizer):
+    prompts = tokenize_rows(rows, tokenizer, context, rollout["max_new_tokens"], options)
+    for name in unread_variables(options, prompts, tokenizer):
         if (key := f"algo.chat_template_kwargs.{name}") in plan.own_keys:
             raise SettingError(
                 f"{key} has no effect: the model's chat template does not read it, or no prompt "
                 "is a list of messages"
             )
-    prompts = tokenize_rows(rows, tokenizer, context, rollout["max_new_tokens"], options)
     return pretrained, tokenizer, TextTask(prompts, rewards, roll_out, algo["seed"])
 
 

@@ -88,7 +88,10 @@ def test_the_model_may_continue_an_answer_that_the_prompt_begins():
 
 
 def test_variables_that_no_template_reads_are_found():
-    tokenizer, names = tiny_tokenizer(), ["opening", "open", "continue_final_message"]
+    tokenizer = tiny_tokenizer()
     tokenizer.chat_template += "{{ opening }}"
-    assert unread_variables(names, dict(zip("ab", ROWS, strict=True)), tokenizer) == ["open"]
-    assert unread_variables(names, {"a": ROWS[0]}, tokenizer) == names
+    text, chat = tokenize_rows(dict(zip("ab", ROWS, strict=True)), tokenizer, None, 1)
+    given = {"opening": "a", "open": "a", "tools": [], "continue_final_message": False}
+    assert unread_variables(given, [text, chat], tokenizer) == ["open", "tools"]
+    assert unread_variables(given, [text], tokenizer) == list(given)
+    assert not unread_variables({"chat_template": "{{ open }}", "open": "a"}, [chat], tokenizer)

@@ -1,11 +1,10 @@
 """Read a file of prompts, and turn each into tokens."""
 
-import inspect
 import json
 import os
 import re
 import reprlib
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -14,6 +13,8 @@ from unilab.rl.contracts.errors import UnilabError
 
 _HINT = 'Each line is a JSON object, such as {"prompt": "2+2=", "answer": "4"}'
 _RESERVED = ("prompts", "completions", "completion_ids")
+# transformers acts on these itself.
+_TEMPLATE_OPTIONS = ("chat_template", "continue_final_message")
 
 
 class PromptError(UnilabError, ValueError):
@@ -89,16 +90,14 @@ def tokenize_rows(
 
 
 def unread_variables(
-    names: Iterable[str], rows: Mapping[str, Mapping[str, Any]], tokenizer: Any
+    variables: Mapping[str, Any], prompts: Sequence[Prompt], tokenizer: Any
 ) -> list[str]:
-    """Those that can change no prompt. A template passes over a name that it does not know."""
-    if all(isinstance(row["prompt"], str) for row in rows.values()):
-        return list(names)
-    templates = tokenizer.chat_template or ""
-    source = " ".join(templates.values()) if isinstance(templates, dict) else templates
-    arguments = inspect.signature(tokenizer.apply_chat_template).parameters
-    read = {*re.findall(r"\w+", source), *arguments}
-    return [name for name in names if name not in read]
+    """Those that changed no prompt, because a template passes over a name that it does not know."""
+    if not variables or all(isinstance(prompt.prompt, str) for prompt in prompts):
+        return list(variables)
+    template = tokenizer.get_chat_template(variables.get("chat_template"), variables.get("tools"))
+    read = {*re.findall(r"\w+", template), *_TEMPLATE_OPTIONS}
+    return [name for name in variables if name not in read]
 
 
 def _parse(text: str, path: str | Path) -> Iterator[tuple[str, Any]]:
