@@ -68,10 +68,8 @@ class Pretrained:
         model.load_state_dict(weights)
         # save_pretrained refuses generation settings that from_pretrained accepts, such as a
         # temperature without do_sample, so they are written apart.
-        generation, model.generation_config = (
-            model.generation_config,
-            transformers.GenerationConfig(),
-        )
+        generation = model.generation_config
+        model.generation_config = transformers.GenerationConfig()
         partial = folder.with_name(f".{folder.name}.{uuid.uuid4().hex[:8]}.partial")
         try:
             with _no_progress_bars():

@@ -155,10 +155,8 @@ def _text(prompt: Any, tokenizer: Any, place: str, variables: Mapping[str, Any])
     if not isinstance(prompt, str):
         if not tokenizer.chat_template:
             raise PromptError(f"{place}: this model has no chat template, so give prompts as text")
-        options = {
-            "add_generation_prompt": not variables.get("continue_final_message"),
-            **variables,
-        }
+        opens_a_turn = not variables.get("continue_final_message")
+        options = {"add_generation_prompt": opens_a_turn, **variables}
         try:
             prompt = tokenizer.apply_chat_template(prompt, tokenize=False, **options)
         except Exception as error:  # A template can raise anything.
