@@ -1,5 +1,6 @@
 """The one pure mapper, which serves both the `checkpoint` command and the library's loaders."""
 
+from functools import partial
 from typing import Any
 
 from unilab_migrate.records import steps
@@ -48,13 +49,13 @@ def _map_one(record: Any, start: Place, target: str, stamp: bool, mapped: Mapped
         walk.legacy.look_at_entry(record, start)
     record = rewrite(record, walk.step, start)
     if walk.saw_replay:  # only now is verl's version known
-        record = rewrite(record, walk.replay_step, start)
+        step = partial(steps.drop_dead_replay, verl=walk.verl, mapped=mapped)
+        record = rewrite(record, step, start)
+    if walk.saw_rollout:
+        record = steps.map_slime_samples(record, start, mapped)
     if walk.legacy.places:
         mapped.origins.add(LEGACY)
-    if not isinstance(record, dict):
-        return record
-    record = steps.map_slime_dump(record, start, mapped)
-    if not stamp or not mapped.origins:
+    if not (stamp and mapped.origins and isinstance(record, dict)):
         return record
     seen = {LEGACY: walk.legacy, "verl": walk.verl, "slime": Sightings()}
     origin = next(name for name in seen if name in mapped.origins)
@@ -67,7 +68,7 @@ class _Walk:
     def __init__(self, target: str, mapped: Mapped) -> None:
         self._target, self._mapped = target, mapped
         self.legacy, self.verl = Sightings("unilab_rl", "uni_rl"), Sightings("verl")
-        self.saw_replay = False
+        self.saw_replay = self.saw_rollout = False
 
     def step(self, node: Any, place: Place) -> Any:
         if type(node) is str:
@@ -83,14 +84,10 @@ class _Walk:
             self.legacy.look_in(node, place)
             self.verl.look_in(node, place)
         self.saw_replay |= "router_replay" in keys
+        self.saw_rollout |= "rollout_id" in keys
         if place and key_name(place[-1]) == "contract_snapshot":
             return steps.map_contract_snapshot(node, place, self._mapped)
         return node
-
-    def replay_step(self, node: Any, place: Place) -> Any:
-        if not isinstance(node, dict):
-            return node
-        return steps.drop_dead_replay(node, place, self.verl, self._mapped)
 
 
 def _stamp(

@@ -1,12 +1,13 @@
 """One small step for each old spelling. Each returns its input when there is nothing to map."""
 
 import re
+from collections import Counter
 from typing import Any
 
 from unilab_migrate.dotted import is_file_name
 from unilab_migrate.records.provenance import LEGACY
 from unilab_migrate.records.results import Mapped, Place
-from unilab_migrate.records.tree import key_name, rewrite, with_items, with_keys
+from unilab_migrate.records.tree import key_name, rewrite, with_keys
 from unilab_migrate.records.versions import Sightings
 
 _SNAPSHOT_KEYS = {
@@ -15,8 +16,12 @@ _SNAPSHOT_KEYS = {
     "algo.empirical_normalization": "algo.actor.obs_normalization",
     "env.sampling_mode": "env.commands.motion.params.sampling_mode",
 }
-_SAMPLE_KEYS = {"rollout_id": "group_id"}
 _TRAIN_DATA_KEYS = {"rollout_ids": "group_ids", "rollout_mask_sums": "group_mask_sums"}
+# A train data dump may store its columns sample by sample, under the same names.
+_SAMPLE_KEYS = {"rollout_id": "group_id", **_TRAIN_DATA_KEYS}
+_DUMP_SECTIONS = {("samples",): _SAMPLE_KEYS, ("rollout_data",): _TRAIN_DATA_KEYS}
+# `Sample.to_dict` writes these. A log of chosen fields has none, and its `rollout_id` is the step.
+_WHOLE_SAMPLE = {"group_index", "weight_versions", "spec_info"}
 _OTHER_REPLAY_FIELDS = {"_target_", "record_file", "replay_file"}
 
 # Matches nested keys joined by dots, and the flat keys that experiment trackers store.
@@ -66,10 +71,10 @@ def _same_setting(first: Any, second: Any) -> bool:
     return is_plain and sides[0] == sides[1]
 
 
-def drop_dead_replay(
-    config: dict[Any, Any], place: Place, verl: Sightings, mapped: Mapped
-) -> dict[Any, Any]:
+def drop_dead_replay(config: Any, place: Place, verl: Sightings, mapped: Mapped) -> Any:
     """Drop `actor.router_replay` where it had no effect. Moving it would claim that it had."""
+    if not isinstance(config, dict):
+        return config
     parent = key_name(place[-1]) if place else ""
     dropped = []
     for key in [key for key in config if type(key) is str and "router_replay" in key]:
@@ -95,24 +100,17 @@ def drop_dead_replay(
     return with_keys(config, {}, dropped) if dropped else config
 
 
-def map_slime_dump(dump: dict[Any, Any], place: Place, mapped: Mapped) -> dict[Any, Any]:
-    """Rename the group keys of a debug dump. Its own `rollout_id` is the step, and stays."""
-    sections = {}
-    for section, keys in (("samples", _SAMPLE_KEYS), ("rollout_data", _TRAIN_DATA_KEYS)):
-        if section in dump:
-            result = _rename_in_entries(dump[section], (*place, section), keys, mapped)
-            if result is not dump[section]:
-                sections[section] = result
-    return with_items(dump, sections) if sections else dump
-
-
-def _rename_in_entries(section: Any, start: Place, keys: dict[str, str], mapped: Mapped) -> Any:
-    """Rename `keys` in a mapping, or in each mapping of a list or of nested lists."""
-    counts: dict[str, int] = {}
+def map_slime_samples(record: Any, start: Place, mapped: Mapped) -> Any:
+    """Rename the group keys in a debug dump's sections, and in whole samples anywhere."""
+    is_dump = isinstance(record, dict) and "rollout_id" in record  # That one is the step.
+    counts: Counter[tuple[Place, str]] = Counter()
 
     def rename(entry: Any, place: Place) -> Any:
-        is_entry = isinstance(entry, dict) and all(type(at) is int for at in place[len(start) :])
-        for old, new in keys.items() if is_entry else ():
+        if not isinstance(entry, dict):
+            return entry
+        section = tuple(key for key in place[len(start) :] if type(key) is not int)
+        keys = _DUMP_SECTIONS.get(section, {}) if is_dump else {}
+        for old, new in (_SAMPLE_KEYS if entry.keys() >= _WHOLE_SAMPLE else keys).items():
             if old not in entry:
                 continue
             # As in slime's `Sample.from_dict`, a new key that is null was never set.
@@ -120,10 +118,10 @@ def _rename_in_entries(section: Any, start: Place, keys: dict[str, str], mapped:
                 entry, action = with_keys(entry, {old: new}, [new]), f"{old} renamed to {new}"
             else:
                 entry, action = with_keys(entry, {}, [old]), f"{old} dropped, as {new} is set"
-            counts[action] = counts.get(action, 0) + 1
+            counts[(*start, *section), action] += 1
         return entry
 
-    result = rewrite(section, rename, start)
-    for action, count in counts.items():
-        mapped.changed("slime", start, action + (f" ({count} times)" if count > 1 else ""))
+    result = rewrite(record, rename, start)
+    for (place, action), count in counts.items():
+        mapped.changed("slime", place, action + (f" ({count} times)" if count > 1 else ""))
     return result

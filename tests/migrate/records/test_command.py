@@ -53,7 +53,7 @@ def test_numbers_and_repeated_keys_come_out_as_they_were_written(checkpoint):
 
 
 def test_a_repeated_key_is_mapped_too(checkpoint):
-    result = checkpoint('{"samples": [{"rollout_id": 1, "rollout_id": 2}]}')
+    result = checkpoint('{"rollout_id": 0, "samples": [{"rollout_id": 1, "rollout_id": 2}]}')
     assert '[{"group_id": 1, "group_id": 2}]' in result.stdout
     assert checkpoint('{"uni_rl": "1.0.0", "uni_rl": "1.2.0"}').exit_code == 1
 
@@ -150,6 +150,7 @@ def test_a_tensor_may_stand_wherever_the_mapper_looks():
     record = {
         "uni_rl": pair,
         "actor": {"router_replay": {"mode": pair}},
+        "rollout_id": pair,
         "samples": [{"rollout_id": pair, "group_id": pair, "name": pair}],
         "contract_snapshot": {
             "algo.empirical_normalization": pair,

@@ -74,6 +74,9 @@ def test_different_versions_are_reported_every_time_and_neither_is_picked():
         {"infos": {"uni_rl_training_state": {"version": 1, "state": {"level": 3}}}},
         {"algorithm": {"router_replay": "R3"}, "actor": {"megatron": {"router_replay": {}}}},
         {"rollout_id": 7, "metadata": {"rollout_id": 7, "rollout_ids": [1]}},
+        {"task": "eval", "samples": [{"rollout_id": "ro-1", "group_id": "prompt-7"}]},
+        [{"rollout_id": 7, "group_index": 0, "index": 3, "response_length": 9, "reward": 1.0}],
+        {"rollout_id": 7, "rollout_data": {"rollout_id": 7}},
         {"algo.empirical_normalization": True},
         [1, "a", None],
     ],
@@ -169,6 +172,20 @@ def test_slime_dumps():
     assert origin(dump)["distribution"] == "slime"
 
 
+def test_a_train_data_dump_that_is_stored_sample_by_sample():
+    dump = {"rollout_id": 7, "samples": [{"rollout_ids": 1, "rollout_mask_sums": 5}]}
+    assert unstamped(dump) == {"rollout_id": 7, "samples": [{"group_ids": 1, "group_mask_sums": 5}]}
+
+
+@pytest.mark.parametrize(
+    "around", [lambda s: s, lambda s: [s, s], lambda s: [[s], [s]], lambda s: {"buffer": [[s]]}]
+)
+def test_whole_samples_are_mapped_outside_a_dump(around):
+    fields = {"group_index": 0, "weight_versions": [], "spec_info": {}}
+    fields["metadata"] = {"rollout_id": 7}
+    assert unstamped(around({"rollout_id": 1, **fields})) == around({"group_id": 1, **fields})
+
+
 def test_each_object_of_a_list_has_its_own_provenance():
     first, second, third = map_record([{"uni_rl": "1.0.0"}, {}, {"uni_rl": "1.2.1"}]).record
     assert second == {}
@@ -216,7 +233,7 @@ def test_a_list_that_a_pickle_names_a_trillion_times_is_visited_once():
     nest = [OLD_CLASS]
     for _ in range(40):
         nest = [nest, nest]
-    result = map_record({"samples": nest}).record["samples"]
+    result = map_record({"rollout_id": 0, "samples": nest}).record["samples"]
     for _ in range(40):
         result = result[1]
     assert result == [NEW_CLASS]
