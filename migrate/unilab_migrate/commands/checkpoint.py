@@ -1,17 +1,14 @@
 """`unilab-migrate checkpoint`: map one old record or checkpoint, or survey a folder of them."""
 
-from __future__ import annotations
-
 import contextlib
 import os
 import sys
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import click
 
-if TYPE_CHECKING:
-    from unilab_migrate.records import Mapped
+from unilab_migrate.terminal import count, plain
 
 _REMARKS_SHOWN = 50
 _FEW_FILES = 200
@@ -20,7 +17,6 @@ _FEW_FILES = 200
 class _Row(NamedTuple):
     kind: str
     verdict: str
-    status: int
     is_old: bool = False
     needs_a_person: bool = False
 
@@ -66,11 +62,9 @@ def checkpoint(path: str, output: str | None, check: bool, target: str) -> None:
 
 def _map_file(path: str, output: str | None, check: bool, target: str) -> int:
     from unilab_migrate.records import RecordError
-    from unilab_migrate.records.stored import StoredRecord, refuse_existing
+    from unilab_migrate.records.stored import StoredRecord
 
     try:
-        if output is not None:
-            refuse_existing(output)
         stored = StoredRecord(path, target)
         if output is not None:
             stored.save_as(output)
@@ -84,7 +78,7 @@ def _map_file(path: str, output: str | None, check: bool, target: str) -> int:
             _say(f"{label} {remark}", err=True)
         if len(remarks) > _REMARKS_SHOWN:
             _say(f"{label}: and {len(remarks) - _REMARKS_SHOWN} more", err=True)
-    summary = f"{path}: {stored.description}, {_verdict(stored.mapped)}"
+    summary = f"{path}: {stored.description}, {stored.verdict}"
     only_summary = stored.is_tensor_file and output is None
     if output is not None:
         summary += f"; wrote {output}"
@@ -93,7 +87,9 @@ def _map_file(path: str, output: str | None, check: bool, target: str) -> int:
     if stored.obstacle:
         summary += f"; it does not load, as {stored.obstacle}"
     _say(summary, err=not only_summary)
-    return 1 if stored.obstacle else _exit_status(stored.mapped, check)
+    return (
+        1 if stored.obstacle or stored.mapped.problems or (check and stored.mapped.changes) else 0
+    )
 
 
 def _list_folder(folder: str, check: bool, target: str) -> int:
@@ -102,23 +98,23 @@ def _list_folder(folder: str, check: bool, target: str) -> int:
     paths = find_records(folder)
     names = [os.path.relpath(path, folder) for path in paths]
     width = min(max(map(len, names), default=0), 60)
-    status = old = manual = unreadable = 0
-    for name, row in zip(names, _rows(paths, check, target), strict=True):
+    old = manual = unreadable = 0
+    for name, row in zip(names, _rows(paths, target), strict=True):
         _say(f"{name:<{width}}  {row.kind:<32}  {row.verdict}")
-        status, unreadable = max(status, row.status), unreadable + (row.status == 2)
+        unreadable += row.kind == "unreadable"
         old, manual = old + row.is_old, manual + row.needs_a_person
     counts = f"{old} mapped on load, {manual} for a person, {unreadable} unreadable"
-    files = "1 file" if len(paths) == 1 else f"{len(paths)} files"
+    files = count(len(paths), "file")
     _say(f"{files}: {counts}." if paths else f"No records or checkpoints in {folder}.", err=True)
-    return status
+    return 2 if unreadable else 1 if manual or (check and old) else 0
 
 
-def _rows(paths: list[str], check: bool, target: str) -> Iterator[_Row]:
+def _rows(paths: list[str], target: str) -> Iterator[_Row]:
     """A child process reads the second half of a long list meanwhile."""
     from unilab_migrate.workers import Workers, cores
 
     def rows_of(part: list[str]) -> Iterator[_Row]:
-        return (_row(path, check, target) for path in part)
+        return (_row(path, target) for path in part)
 
     half, later = len(paths) // 2, None
     with Workers() as workers:
@@ -129,33 +125,20 @@ def _rows(paths: list[str], check: bool, target: str) -> Iterator[_Row]:
         yield from (later and later()) or rows_of(paths[half:])
 
 
-def _row(path: str, check: bool, target: str) -> _Row:
+def _row(path: str, target: str) -> _Row:
     from unilab_migrate.records import RecordError
     from unilab_migrate.records.stored import StoredRecord
 
     try:
         stored = StoredRecord(path, target)
     except RecordError as error:
-        return _Row("unreadable", str(error).removeprefix(f"{path}: "), status=2)
+        return _Row("unreadable", str(error).removeprefix(f"{path}: "))
     if stored.obstacle:
-        return _Row(stored.description, f"does not load, as {stored.obstacle}", 1, False, True)
-    mapped = stored.mapped
-    verdict = f"loads, {_verdict(mapped)}" + (f" ({mapped.problems[0]})" if mapped.problems else "")
-    status = _exit_status(mapped, check)
-    return _Row(stored.description, verdict, status, bool(mapped.changes), bool(mapped.problems))
-
-
-def _verdict(mapped: Mapped) -> str:
-    parts = [f"{len(mapped.changes)} mapped"] if mapped.changes else []
-    parts += [f"{len(mapped.problems)} left for a person"] if mapped.problems else []
-    return ", ".join(parts) or "nothing to map"
-
-
-def _exit_status(mapped: Mapped, check: bool) -> int:
-    return 1 if mapped.problems or (check and mapped.changes) else 0
+        return _Row(stored.description, f"does not load, as {stored.obstacle}", needs_a_person=True)
+    changes, problems = stored.mapped.changes, stored.mapped.problems
+    verdict = f"loads, {stored.verdict}" + (f" ({problems[0]})" if problems else "")
+    return _Row(stored.description, verdict, bool(changes), bool(problems))
 
 
 def _say(text: str, err: bool = False) -> None:
-    from unilab_migrate.terminal import plain
-
     click.echo(plain(text), err=err)

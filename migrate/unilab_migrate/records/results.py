@@ -1,6 +1,6 @@
 """What the mapper hands back, and how it refuses."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 Place = tuple[Any, ...]
 """The keys and indices that lead from a record to one of its values."""
@@ -15,18 +15,14 @@ def pointer_to(place: Place) -> str:
     return "".join("/" + str(step).replace("~", "~0").replace("/", "~1") for step in place)
 
 
-class Remark:
+class Remark(NamedTuple):
     """One thing to say about one place in a record."""
 
-    def __init__(self, place: Place, message: str) -> None:
-        self.pointer = pointer_to(place)
-        self.message = message
+    pointer: str
+    message: str
 
     def __str__(self) -> str:
         return f"{self.pointer}: {self.message}" if self.pointer else self.message
-
-    def __repr__(self) -> str:
-        return f"<Remark {self}>"
 
 
 class Mapped:
@@ -40,7 +36,7 @@ class Mapped:
 
     def changed(self, origin: str, place: Place, message: str) -> None:
         self.origins.add(origin)
-        self.changes.append(Remark(place, message))
+        self.changes.append(Remark(pointer_to(place), message))
 
     def kept(self, place: Place, message: str) -> None:
-        self.problems.append(Remark(place, message))
+        self.problems.append(Remark(pointer_to(place), message))

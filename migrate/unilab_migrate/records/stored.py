@@ -1,6 +1,5 @@
 """A record on disk, of either kind: find it, map it, and save the mapped copy beside it."""
 
-import io
 import os
 
 from unilab_migrate.records.json_files import JsonFile
@@ -8,7 +7,7 @@ from unilab_migrate.records.layouts import describe_layout, why_it_cannot_load
 from unilab_migrate.records.mapper import map_record
 from unilab_migrate.records.provenance import PROVENANCE_KEY, describe_origin
 from unilab_migrate.records.results import RecordError
-from unilab_migrate.records.torch_files import looks_like_pt, read_pt, write_pt
+from unilab_migrate.records.torch_files import looks_like_pt, pt_bytes, read_pt
 
 _JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
 _TENSOR_SUFFIXES = (".pt", ".pth", ".ckpt")
@@ -39,15 +38,15 @@ class StoredRecord:
         origin = describe_origin(record.get(PROVENANCE_KEY, {})) if isinstance(record, dict) else ""
         return f"{layout} from {origin}" if origin else layout
 
+    @property
+    def verdict(self) -> str:
+        changes, problems = self.mapped.changes, self.mapped.problems
+        parts = [f"{len(changes)} mapped"] if changes else []
+        parts += [f"{len(problems)} left for a person"] if problems else []
+        return ", ".join(parts) or "nothing to map"
+
     def to_bytes(self) -> bytes:
-        if self._json:
-            return self._json.render(self.mapped.record)
-        buffer = io.BytesIO()
-        try:
-            write_pt(self.mapped.record, buffer)
-        except (RuntimeError, TypeError, MemoryError) as error:
-            raise RecordError(f"{self._path}: torch cannot write it again ({error})") from None
-        return buffer.getvalue()
+        return (self._json.render if self._json else pt_bytes)(self.mapped.record)
 
     def save_as(self, path: str) -> None:
         """Write the mapped copy, whole or not at all, where no file is yet."""
@@ -55,21 +54,21 @@ class StoredRecord:
 
         from unilab_migrate.engine.atomic import replace_file
 
+        if path.lower().endswith(_JSON_SUFFIXES if self.is_tensor_file else _TENSOR_SUFFIXES):
+            raise RecordError(f"{path} is named for another format. A copy keeps the original's")
         data, destination = self.to_bytes(), Path(path)
         try:
-            destination.touch(exist_ok=False)  # claims the name against anyone else
+            # This claims the name against anyone else. A private file's copy is private too.
+            destination.touch(os.stat(self._path).st_mode & 0o666 | 0o600, exist_ok=False)
             try:
                 replace_file(destination, data)
             except BaseException:
                 destination.unlink()
                 raise
+        except FileExistsError:
+            raise RecordError(f"{path} already exists, and is never overwritten") from None
         except OSError as error:
             raise RecordError(f"cannot write {path}: {error.strerror or error}") from None
-
-
-def refuse_existing(path: str) -> None:
-    if os.path.lexists(path):
-        raise RecordError(f"{path} already exists, and is never overwritten. Name a new file")
 
 
 def find_records(folder: str) -> list[str]:

@@ -1,5 +1,6 @@
 """Open and write `.pt` files. A pickle is never run, and torch is imported only here."""
 
+import io
 import os
 import re
 import threading
@@ -64,8 +65,13 @@ def _load(torch: ModuleType, file: BinaryIO) -> Any:
         raise RecordError(_why_refused(error)) from None
 
 
-def write_pt(record: Any, file: BinaryIO) -> None:
-    _import_torch().save(record, file)
+def pt_bytes(record: Any) -> bytes:
+    buffer = io.BytesIO()
+    try:
+        _import_torch().save(record, buffer)
+    except (RuntimeError, TypeError, MemoryError) as error:
+        raise RecordError(f"torch cannot write the copy ({error})") from None
+    return buffer.getvalue()
 
 
 def _import_torch() -> ModuleType:
@@ -117,6 +123,11 @@ def _why_refused(error: Exception) -> str:
         )
     if "TorchScript" in text:
         return "refused: a TorchScript program, not a checkpoint of tensors and plain values"
+    if re.search("Unsupported operand 149|Invalid magic number", text):  # 149 starts a frame
+        return (
+            "refused: written by `pickle`, or with a pickle_protocol above 3, so torch cannot read "
+            "it safely. If you trust the file, save it again with torch.save's defaults"
+        )
     detail = text.partition("WeightsUnpickler error:")[2].strip() or text
     first_sentence = re.split(r"\n|\. ", detail)[0][:200]
     return f"torch cannot read it; it may be cut short or damaged ({first_sentence or 'no data'})"

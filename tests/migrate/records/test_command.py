@@ -92,6 +92,20 @@ def test_output_never_overwrites(checkpoint, tmp_path):
     assert {**read_tree(tmp_path), "old.json": before["old.json"]} == before
 
 
+def test_a_copy_is_not_named_for_another_format(checkpoint):
+    torch.save({}, "old.pt")
+    for result in (checkpoint(OLD, "-o", "new.pt"), run("checkpoint", "old.pt", "-o", "new.json")):
+        assert (result.exit_code, "another format" in result.stderr) == (2, True)
+    assert sorted(os.listdir()) == ["old.json", "old.pt"]
+
+
+def test_the_copy_of_a_private_record_is_private(tmp_path):
+    write_tree(tmp_path, {"old.json": OLD})
+    os.chmod("old.json", 0o600)
+    assert run("checkpoint", "old.json", "-o", "new.json").exit_code == 0
+    assert os.stat("new.json").st_mode & 0o777 == 0o600
+
+
 @pytest.mark.parametrize(
     ("content", "cause"),
     [
@@ -197,6 +211,13 @@ def test_damaged_tensor_files_are_refused(tmp_path):
             read_pt(f"{name}.pt")
 
 
+def test_a_sound_pickle_is_not_called_damaged(tmp_path):
+    torch.save({"samples": []}, "framed.pt", pickle_protocol=4)
+    write_tree(tmp_path, {f"{n}.pkl": pickle.dumps({"samples": []}, n) for n in (2, 5)})
+    for name in ("framed.pt", "2.pkl", "5.pkl"):
+        assert "save it again with torch.save" in run("checkpoint", name).stderr
+
+
 def test_without_torch_the_error_says_how_to_get_it(monkeypatch):
     torch.save({}, "model.pt")
     monkeypatch.setitem(sys.modules, "torch", None)
@@ -250,6 +271,7 @@ def test_a_long_folder_is_listed_whole_and_in_order(tmp_path):
     [
         ({"model_state_dict": {}, "optimizer_state_dict": {}, "iter": 1}, "rsl-rl 3"),
         ({"actor": {"_orig_mod.w": 0}, "qnet": {}, "qnet_target": {}}, "_orig_mod."),
+        ({"actor": {}, "actor_target": {}, "qnet": {}, "qnet_target": {}}, "FastTD3"),
     ],
 )
 def test_a_checkpoint_that_the_library_refuses_is_not_said_to_load(state, reason):
