@@ -1,8 +1,7 @@
 """What `snapshot` and `verify` share."""
 
-import contextlib
 import shlex
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 import click
@@ -38,15 +37,3 @@ def warn(line: str) -> None:
 
 def spelled(command: Sequence[str]) -> str:
     return plain(shlex.join(command))
-
-
-@contextlib.contextmanager
-def showing_output_on_failure() -> Iterator[None]:
-    from unilab_migrate.snapshots.recording import Failed
-
-    try:
-        yield
-    except Failed as failure:
-        for line in failure.output:
-            click.echo(f"| {plain(line)}", err=True)
-        raise

@@ -12,12 +12,15 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import click
+
 from unilab_migrate.engine.errors import UsageError
 from unilab_migrate.engine.lock import exclusive
-from unilab_migrate.snapshots.packages import Packages
+from unilab_migrate.snapshots.packages import versions_of
 from unilab_migrate.snapshots.processes import Command
 from unilab_migrate.snapshots.stored import Recording, Step, Tensor
 from unilab_migrate.snapshots.workspace import Workspace
+from unilab_migrate.terminal import plain
 
 _POLL_SECONDS = 0.1
 #: Listing the machine's processes costs far more than a poll.
@@ -29,15 +32,6 @@ _PATIENCE_SECONDS = 30
 _PAUSE_SECONDS = 1
 _SHOWN_LINES, _SHOWN_BYTES = 15, 4000
 _STOP_SIGNALS = [getattr(signal, n) for n in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, n)]
-
-
-class Failed(UsageError):
-    """The command gave no recording."""
-
-    def __init__(self, why: str, output: Sequence[str] = ()) -> None:
-        super().__init__(why)
-        #: The last lines that it printed.
-        self.output = output
 
 
 class Job(NamedTuple):
@@ -55,10 +49,7 @@ class Job(NamedTuple):
         return self._replace(pause=_PAUSE_SECONDS) if earlier.has_workers else self
 
     def record(self, noise: float = 0, noise_from: int = 1) -> Recording:
-        """Raises `Failed`.
-
-        Each weight is moved up or down by the share `noise`, from the update `noise_from` on.
-        """
+        """Each weight is moved up or down by the share `noise`, from update `noise_from` on."""
         probe = {
             "UPDATES": self.updates,
             "NOISE": f"{noise} {noise_from}",
@@ -79,7 +70,8 @@ class Job(NamedTuple):
                 for warning in space.restore():
                     self.warn(warning)
         if fault:
-            raise Failed(fault, _last_lines(output))
+            _show_last_lines(output)
+            raise UsageError(fault)
         return log.recording()
 
     def _watch(self, command: Command, log: Log, received: list[int]) -> str | None:
@@ -130,7 +122,6 @@ class Log:
         self._offsets: dict[Path, int] = {}
         self.events: dict[int, dict[str, list[Any]]] = {}
         self.fault: str | None = None
-        self._packages = Packages()
 
     def read(self) -> bool:
         """Take in what is new, and say whether that includes an update."""
@@ -147,8 +138,8 @@ class Log:
                     event["update"] = [(n, Step.rounded(update, values)) for n, *values in rows]
                 for key, value in event.items():
                     self.events.setdefault(int(path.stem), {}).setdefault(key, []).append(value)
-                if "imported" in event:  # Now, while the program has work of its own.
-                    self._packages.versions(event["imported"], ())
+                if "imported" in event:  # Fills the cache, while the program has work of its own.
+                    versions_of((), event["imported"])
                 self.fault = event.get("fault", self.fault)
         return has_news
 
@@ -191,24 +182,24 @@ class Log:
                 own[number].steps.append(step)
             tensors += [tensor for tensor in own if tensor.steps]
         settings = [setting for events in trainers for setting in events["setting"]]
+        modules = {name for setting in settings for name in setting["modules"]}
+        path = (folder for setting in settings for folder in setting["path"])
         return Recording(
             tensors,
-            versions={"python": settings[0]["python"]} | self._versions(settings),
+            versions={"python": settings[0]["python"]} | versions_of(modules, path),
             device=settings[0]["device"],
             trainers=sorted({name for setting in settings for name in setting["trainers"]}),
             seeds=sorted({setting["seed"] for setting in settings}),
             has_workers=len(self.events) > len(trainers),
+            is_coarse=any(setting["is_coarse"] for setting in settings),
         )
 
-    def _versions(self, settings: list[dict[str, Any]]) -> dict[str, str]:
-        modules = {name for setting in settings for name in setting["modules"]}
-        return self._packages.versions((p for each in settings for p in each["path"]), modules)
 
-
-def _last_lines(output: Path) -> list[str]:
+def _show_last_lines(output: Path) -> None:
     with output.open("rb") as stream:
         stream.seek(max(0, output.stat().st_size - _SHOWN_BYTES))
-        return stream.read().decode(errors="replace").splitlines()[-_SHOWN_LINES:]
+        for line in stream.read().decode(errors="replace").splitlines()[-_SHOWN_LINES:]:
+            click.echo(f"| {plain(line)}", err=True)
 
 
 @contextlib.contextmanager
@@ -222,4 +213,4 @@ def _deferred_signals() -> Iterator[list[int]]:
         for number, handler in zip(_STOP_SIGNALS, before, strict=True):
             signal.signal(number, handler)
     if received:
-        raise Failed("interrupted")
+        raise UsageError("interrupted")

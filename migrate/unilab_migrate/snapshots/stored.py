@@ -58,13 +58,21 @@ class Recording(NamedTuple):
     device: str
     #: The modules of the classes whose methods stepped an optimiser.
     trainers: list[str]
-    #: torch's seeds, and whether a process used torch without training. These are not stored.
+    #: These are not stored: torch's seeds, whether a process used torch without training, and
+    #: whether any weights have only 16 bits.
     seeds: Sequence[int] = ()
     has_workers: bool = False
+    is_coarse: bool = False
 
     @property
     def updates(self) -> int:
         return max(tensor.steps[-1].update for tensor in self.tensors)
+
+    def check_finite(self) -> None:
+        steps = ((step, tensor.name) for tensor in self.tensors for step in tensor.steps)
+        if broken := [(s.update, name) for s, name in steps if not math.isfinite(sum(s.values))]:
+            update, name = min(broken)
+            raise UsageError(f"{name} or its gradient is NaN or infinite at update {update}")
 
 
 #: For each update, how far apart two runs were in each of `PARTS`, as a share of its size: in the
@@ -78,6 +86,8 @@ class Snapshot(NamedTuple):
     directory: str
     recording: Recording
     spread: Spread
+    #: The command ended by itself, and was not stopped.
+    is_whole: bool = False
 
     def write(self, path: Path) -> None:
         recording = self.recording
@@ -89,6 +99,7 @@ class Snapshot(NamedTuple):
             "format": FORMAT_VERSION,
             "command": self.command,
             "directory": self.directory,
+            "is_whole": self.is_whole,
             "device": recording.device,
             "package_versions": recording.versions,
             "trainers": recording.trainers,
@@ -137,7 +148,8 @@ def _parsed(content: dict[str, Any]) -> Snapshot:
     _all(list(versions.values()), str)
     device, trainers = _typed(content["device"], str), _all(content["trainers"], str)
     spread = [_numbers(row, 2 * len(PARTS)) for row in _typed(content["spread"], list)]
-    return Snapshot(command, directory, Recording(tensors, versions, device, trainers), spread)
+    recording = Recording(tensors, versions, device, trainers)
+    return Snapshot(command, directory, recording, spread, content.get("is_whole") is True)
 
 
 def _typed(value: Any, kind: type) -> Any:

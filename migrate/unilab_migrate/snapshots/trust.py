@@ -3,10 +3,13 @@
 import contextlib
 import hashlib
 import json
+import sys
 from collections.abc import Sequence
 from pathlib import Path
 
 import click
+
+from unilab_migrate.engine.errors import UsageError
 
 
 def remember(command: Sequence[str], directory: Path) -> None:
@@ -16,8 +19,15 @@ def remember(command: Sequence[str], directory: Path) -> None:
         marker.touch()
 
 
-def is_remembered(command: Sequence[str], directory: Path) -> bool:
-    return _marker(command, directory).exists()
+def confirm(command: Sequence[str], directory: Path) -> None:
+    """Raise unless this user recorded the command, or agrees to run it."""
+    if _marker(command, directory).exists():
+        return
+    question = "You did not record this command here. Run it?"
+    with contextlib.suppress(click.Abort):  # Click would exit with 1, which here means "different".
+        if sys.stdin.isatty() and click.confirm(question, err=True):
+            return
+    raise UsageError("you did not record that command here. Read it, then run it with --trust")
 
 
 def _marker(command: Sequence[str], directory: Path) -> Path:

@@ -28,11 +28,11 @@ class Descent(torch.optim.Optimizer):
             weight.data -= 0.1 * weight.grad
             weight.grad = None
 
-def train(seed):
+def train(seed, updates=10**9):
     torch.manual_seed(seed)
     policy = torch.nn.Linear(3, 1)
     optimizer = Descent(policy.parameters(), {})
-    while True:
+    for _ in range(updates):
         policy(torch.randn(8, 3)).square().mean().backward()
         optimizer.step()
 """
@@ -114,6 +114,17 @@ def test_a_shell_script_with_two_trainers_from_snapshot_to_verdict(project, tmp_
     nothing = run("verify", "--", "true")
     assert (nothing.exit_code, "Same" in nothing.stdout) == (2, False)
     assert user_files(project) == before | {SNAPSHOT: (project / SNAPSHOT).read_bytes()}
+
+
+def test_a_script_is_verified_as_far_as_it_was_recorded(project):
+    program = f"{TRAIN}train(0, int(sys.argv[1]))"
+    write_tree(project, {"train.py": program, "all.sh": "python train.py 3\ntouch published\n"})
+    assert run("snapshot", "--updates=3", "sh", "all.sh").exit_code == 0
+    assert run("verify").stdout.splitlines()[-1] == "Same for 3 updates."
+    assert not (project / "published").exists()
+
+    assert "made no more" in run("snapshot", "--force", "python", "train.py", "3").stdout
+    assert "Different at update 4" in run("verify", "python", "train.py", "9").stdout
 
 
 def test_a_snapshot_of_format_1_holds_a_project_in_ci_as_the_docs_show(project):

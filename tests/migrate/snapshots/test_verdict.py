@@ -3,7 +3,9 @@
 import contextlib
 import csv
 import importlib
+import itertools
 import json
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -15,6 +17,7 @@ from unilab_migrate.engine.errors import UsageError
 from unilab_migrate.snapshots import causes
 from unilab_migrate.snapshots.comparison import Gap, compare, judge, spread_of
 from unilab_migrate.snapshots.recording import Log
+from unilab_migrate.snapshots.report import conclusion
 from unilab_migrate.snapshots.stored import Snapshot
 from unilab_migrate.snapshots.verdict import CANNOT_TELL, DIFFERENT, SAME, verdict_on
 
@@ -36,6 +39,7 @@ def train(
     rounding=0.0,
     closure=False,
     data_seed=0,
+    late_seeds=None,
     unit=torch.ones(()),  # noqa: B008
 ):
     """An actor and a critic that take turns, on data of a fixed seed."""
@@ -45,6 +49,8 @@ def train(
     optimizers = [adam(order(list(model.parameters())), lr=rate) for model in (critic, actor)]
     data, noise = torch.Generator().manual_seed(data_seed), torch.Generator().manual_seed(1)
     for update in range(updates):
+        if late_seeds and update == 10:
+            data.manual_seed(next(late_seeds))
         obs = {name: 2 * torch.randn(64, 4, generator=data) + 1 for name in ("policy", "critic")}
         seen, valued = ((obs[name] - 1) / 2 if normalize else obs[name] for name in groups)
         seen, valued = (x + rounding * torch.randn(64, 4, generator=noise) for x in (seen, valued))
@@ -70,19 +76,26 @@ def job(tmp_path_factory, monkeypatch):
     class InProcess:
         def __init__(self, program=train, **settings):
             self.program, self.settings = program, settings
+            self.updates, self.notes = 1000, []
+
+        def _replace(self, updates):
+            self.updates = updates
+            return self
 
         def warn(self, message):
-            pass
+            self.notes.append(message)
 
         def record(self, noise=0, noise_from=1):
             folder = tmp_path_factory.mktemp("probe")
+            (folder / "stop").touch()
             with monkeypatch.context() as patch, contextlib.ExitStack() as handles:
-                patch.setenv("UNILAB_PROBE_UPDATES", "1000")
+                patch.setenv("UNILAB_PROBE_UPDATES", str(self.updates))
                 patch.setenv("UNILAB_PROBE_NOISE", f"{noise} {noise_from}")
                 patch.setattr(module.Optimizer, "__init__", module.Optimizer.__init__)
                 for handle in probe.install(module, str(folder)):
                     handles.enter_context(handle)
-                self.program(**self.settings)
+                with contextlib.suppress(SystemExit):
+                    self.program(**self.settings)
             log = Log(folder, 1000)
             log.read()
             return log.recording()
@@ -156,6 +169,85 @@ def test_an_unseeded_program_is_never_the_same(job, unseeded, cause):
     assert cause in causes.why_runs_differ(*runs, judge(compare(*runs), []).difference)
 
 
+@pytest.mark.parametrize(("has_workers", "status"), [(False, DIFFERENT), (True, CANNOT_TELL)])
+def test_a_seed_that_is_lost_is_not_taken_for_rounding(job, has_workers, status):
+    class Unseeded(job):
+        def record(self, *noise):
+            return super().record(*noise)._replace(has_workers=has_workers)
+
+    unseeded = Unseeded(late_seeds=itertools.count(1), rounding=2e-7)
+    verdict = verdict_on(snapshot_of(job()), unseeded)
+    assert (verdict.status, verdict.agreeing) == (status, 10)
+    assert "no longer repeats itself" in unseeded.notes[-1]
+
+
+def test_chance_may_strike_sooner_than_in_the_recorded_runs(job):
+    spread = [[0.0] * 6] * 16 + [[1.0] * 6] * 4
+    unseeded = job(late_seeds=itertools.count(1))
+    verdict = verdict_on(snapshot_of(job())._replace(spread=spread), unseeded)
+    assert (verdict.status, verdict.agreeing, verdict.amplifies_rounding) == (SAME, 10, False)
+
+
+def regress(prepare=lambda model: model.parameters(), dtype=torch.float32, scale=1.0):
+    torch.manual_seed(0)
+    model = nn.Linear(16, 16, dtype=dtype)
+    optimizer = torch.optim.SGD(prepare(model), lr=0.5)
+    for _ in range(UPDATES):
+        optimizer.zero_grad()
+        inputs = torch.randn(64, 16).to(dtype)
+        (model(inputs) - scale * inputs).square().mean().backward()
+        optimizer.step()
+
+
+def test_the_noise_of_16_bit_weights_excuses_no_change(job):
+    before = snapshot_of(job(regress, dtype=torch.bfloat16))
+    assert verdict_on(before, job(regress, dtype=torch.bfloat16)).status == SAME
+    assert verdict_on(before, job(regress, dtype=torch.bfloat16, scale=1.01)).status != SAME
+
+
+def test_an_unused_lazy_layer_does_not_stop_a_recording(job):
+    def with_lazy_layer(model):
+        return [*nn.LazyLinear(1).parameters(), *model.parameters()]
+
+    assert (
+        verdict_on(snapshot_of(job(regress)), job(regress, prepare=with_lazy_layer)).status == SAME
+    )
+
+
+@pytest.mark.parametrize("wrap", [lambda step: step, partial(torch.compile, backend="eager")])
+def test_a_master_copy_is_recorded_whether_or_not_its_step_is_compiled(job, wrap):
+    def two_steps():
+        master = torch.tensor([3.0, 4.0])
+        master.grad = torch.tensor([0.0, 2.0])
+        step = wrap(torch.optim.SGD([master], lr=0.5).step)
+        step()
+        step()
+
+    [tensor] = job(two_steps).record().tensors
+    assert [step.weights.projection for step in tensor.steps] == [3 - 4, 3 - 3]
+
+
+def test_a_run_that_goes_on_where_the_recorded_one_ended_is_different(job):
+    whole = snapshot_of(job())._replace(is_whole=True)
+    assert verdict_on(whole, job()).status == SAME
+    verdict = verdict_on(whole, job(updates=UPDATES + 9))
+    assert verdict.status == DIFFERENT
+    assert conclusion(whole.recording, verdict).startswith(f"Different at update {UPDATES + 1}:")
+
+
+def test_optimisers_may_step_in_another_order(job):
+    def in_turn(order):
+        weights = [nn.Parameter(torch.full((size,), 1.0)) for size in (1, 2)]
+        optimizers = [torch.optim.SGD([weight], lr=0.1) for weight in weights]
+        for index in order * UPDATES:
+            weights[index].grad = weights[index].detach().clone()
+            optimizers[index].step()
+
+    before = snapshot_of(job(in_turn, order=[0, 1])._replace(updates=7))
+    verdict = verdict_on(before, job(in_turn, order=[1, 0]))
+    assert (verdict.status, verdict.agreeing) == (SAME, 7)
+
+
 def test_a_noisy_program_is_judged_against_its_spread(job):
     noisy = snapshot_of(job(), job(rounding=1e-3))
     assert judge(compare(noisy.recording, job(rounding=-1e-3).record()), []).difference
@@ -204,6 +296,7 @@ def test_the_fingerprint_is_a_norm_and_a_fixed_projection(job):
 
 def test_a_snapshot_survives_its_file_however_it_is_saved(job, tmp_path):
     path, snapshot = tmp_path / "s.json", snapshot_of(job(), job(rounding=1e-4))
+    snapshot = snapshot._replace(is_whole=True)
     snapshot.write(path)
     expected = snapshot._replace(recording=snapshot.recording._replace(seeds=()))
     text = path.read_text()

@@ -47,9 +47,18 @@ def install(module: Any, folder: str) -> list[Any]:
 
         module.Optimizer.__init__ = initialise_with_noise
     return [
-        module.register_optimizer_step_pre_hook(recorder.before_step),
-        module.register_optimizer_step_post_hook(recorder.after_step),
+        module.register_optimizer_step_pre_hook(_uncompiled(recorder.before_step)),
+        module.register_optimizer_step_post_hook(_uncompiled(recorder.after_step)),
     ]
+
+
+def _uncompiled(hook: Any) -> Any:
+    """`torch.compile` would trace a hook with the step. Importing it here would be slow."""
+
+    def call(*args: Any) -> None:
+        (torch._dynamo.disable(hook) if "torch._dynamo" in sys.modules else hook)(*args)
+
+    return call
 
 
 class _Recorder:
@@ -66,6 +75,8 @@ class _Recorder:
         self._log: int | None = None
         #: By `id`, each tensor's number. The tensor is kept so that its `id` is not used again.
         self._numbers: dict[int, tuple[int, torch.Tensor]] = {}
+        #: By the `id` of an optimiser, its tensors as its step began.
+        self._params: dict[int, list[torch.Tensor]] = {}
         #: By the `id` of an optimiser's first tensor, its table and how deep its step now is.
         self._tables: dict[int, Table] = {}
         self._depths: dict[int, int] = {}
@@ -77,7 +88,7 @@ class _Recorder:
         os.write(self._log, f"{json.dumps(event)}\n".encode())
 
     def before_step(self, optimizer: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-        params = _parameters(optimizer)
+        params = self._params[id(optimizer)] = _parameters(optimizer)
         if not params or self._updates >= self._limit:
             return
         if params[0].is_cuda and torch.cuda.is_current_stream_capturing():
@@ -99,7 +110,7 @@ class _Recorder:
             _put_gradients(self._tables[key], optimizer, params)
 
     def after_step(self, optimizer: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-        params = _parameters(optimizer)
+        params = self._params.get(id(optimizer))
         if not params or not self._depths.get(key := id(params[0])):
             return
         self._depths[key] -= 1
@@ -156,8 +167,10 @@ class _Recorder:
 
 
 def _parameters(optimizer: Any) -> list[torch.Tensor]:
-    groups = optimizer.param_groups
-    return [param for group in groups for param in group["params"] if param.requires_grad]
+    """Those that a step can move. A master copy is handed its gradient, and requires none."""
+    params = (param for group in optimizer.param_groups for param in group["params"])
+    built = (param for param in params if not torch.nn.parameter.is_lazy(param))
+    return [param for param in built if param.requires_grad or param.grad is not None]
 
 
 def _has_closure(args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
@@ -198,8 +211,9 @@ def _names(frames: list[FrameType]) -> dict[int, str]:
     own = [item for item in attributes if "." not in item[0]]
     for name, value in reversed([*own, *variables, *attributes]):
         if issubclass(type(value), torch.nn.Module):
-            prefix = "" if name == "self" else name
-            modules.update({id(param): path for path, param in value.named_parameters(prefix)})
+            # A subclass may have changed this method's arguments.
+            named = torch.nn.Module.named_parameters(value, "" if name == "self" else name)
+            modules.update({id(param): path for path, param in named})
         elif issubclass(type(value), torch.Tensor):
             loose[id(value)] = name
     return {**loose, **modules}
@@ -219,6 +233,7 @@ def _setting(frames: list[FrameType], param: torch.Tensor) -> dict[str, object]:
         device = f"{platform.machine()} {param.device.type}, threads: {torch.get_num_threads()}"
     return {
         "rank": torch.distributed.get_rank() if distributed else 0,
+        "is_coarse": param.dtype in (torch.float16, torch.bfloat16),
         "seed": torch.initial_seed(),
         "device": device,
         "python": platform.python_version(),
