@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import click
 
+from unilab_migrate.snapshots import FILE_NAME
 from unilab_migrate.terminal import count, plain
 
 _REMARKS_SHOWN = 50
@@ -73,7 +74,8 @@ def _map_file(path: str, output: str | None, check: bool, target: str) -> int:
     except RecordError as error:
         _say(f"Error: {error}", err=True)
         return 2
-    for label, remarks in (("mapped", stored.mapped.changes), ("manual", stored.mapped.problems)):
+    changes, problems = stored.mapped.changes, stored.mapped.problems
+    for label, remarks in (("mapped", changes), ("manual", problems)):
         for remark in remarks[:_REMARKS_SHOWN]:
             _say(f"{label} {remark}", err=True)
         if len(remarks) > _REMARKS_SHOWN:
@@ -82,20 +84,19 @@ def _map_file(path: str, output: str | None, check: bool, target: str) -> int:
     only_summary = stored.is_tensor_file and output is None
     if output is not None:
         summary += f"; wrote {output}"
-    elif only_summary and stored.mapped.changes:
+    elif only_summary and changes:
         summary += "; -o NEW_FILE writes a mapped copy"
     if stored.obstacle:
         summary += f"; it does not load, as {stored.obstacle}"
     _say(summary, err=not only_summary)
-    return (
-        1 if stored.obstacle or stored.mapped.problems or (check and stored.mapped.changes) else 0
-    )
+    return 1 if stored.obstacle or problems or (check and changes) else 0
 
 
 def _list_folder(folder: str, check: bool, target: str) -> int:
     from unilab_migrate.records.stored import find_records
 
-    paths = find_records(folder)
+    # A snapshot names the old release so that `verify` can compare with it, and is never mapped.
+    paths = [path for path in find_records(folder) if os.path.basename(path) != FILE_NAME]
     names = [os.path.relpath(path, folder) for path in paths]
     width = min(max(map(len, names), default=0), 60)
     old = manual = unreadable = 0

@@ -235,7 +235,7 @@ def test_json_loads_nothing_heavy(tmp_path):
 
 def test_a_folder_gets_a_row_for_each_file(tmp_path):
     files = {"a/old.JSON": OLD, "a/notes.txt": "", ".git/x.json": "", "env/pyvenv.cfg": ""}
-    write_tree(tmp_path / "logs", {**files, "env/x.json": ""})
+    write_tree(tmp_path / "logs", {**files, "env/x.json": "", "unilab-snapshot.json": OLD})
     layouts = {
         "APPO": ["actor", "critic", "optimizer"],
         "FlashSAC": ["actor", "critic", "target_critic", "temperature"],
