@@ -1,5 +1,6 @@
 """The readers of requirement lists, and the positions that they rest on."""
 
+import pytest
 import tomlkit
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -43,3 +44,66 @@ def test_requirement_files_as_people_save_them(tmp_path):
     files = {f"requirements-{name}.txt": save(before) for name, save in variants.items()}
     outcome = migrate(tmp_path, files)
     assert outcome.files == {f"requirements-{n}.txt": save(after) for n, save in variants.items()}
+
+
+RULES = """
+name = "shapes-2"
+requirement = [{ old = "shapes", new = "solids>=2" }, { old = "pens", new = "pens>=2" }]
+"""
+#: Each would install, or ask for, something else if its `shapes` or `pens` were simply replaced.
+BY_HAND = [
+    ("a.sh", "poetry install --with shapes"),
+    ("a.sh", "poetry install -E shapes"),
+    ("a.sh", "pdm install -G shapes"),
+    ("a.sh", "conda install -p shapes numpy"),
+    ("a.sh", "pip install --no-binary shapes -r a.txt"),
+    ("a.sh", "pip install -e shapes"),
+    ("a.sh", "$SUDO apt-get install shapes"),
+    ("a.sh", "uv run --with shapes==1.0,numpy==2.0 a.py"),
+    ("a.sh", "conda create -n work pens=1.4"),
+    ("requirements.txt", "shapes==1.0 --config-settings fast=yes"),
+    ("requirements.txt", "-e ./third_party/shapes[dev]"),
+    ("requirements.txt", "solids==1.0\nshapes"),
+    ("requirements.txt", "solids>=2\nshapes[fast]"),
+    ("tox.ini", "[testenv]\ndeps =\n    py311: shapes"),
+    ("tox.ini", "[testenv]\ndeps =\n    old: pens<2"),
+    ("noxfile.py", "session.install('numpy', 'shapes')"),
+    ("noxfile.py", "PENS = 'pens==1.4'"),
+    ("setup.py", "setup(install_requires=[deps['shapes']])"),
+    ("pyproject.toml", "[tool.poetry.dependencies]\npens = [{ version = '1', python = '<3.11' }]"),
+    ("pyproject.toml", "[tool.uv.sources]\npens = { git = 'https://example.org/pens', tag = '1' }"),
+]
+
+
+def run_rules(tmp_path, name, text):
+    (tmp_path / "shapes.toml").write_text(RULES)
+    return migrate(tmp_path / "project", {name: text}, "--rules", tmp_path / "shapes.toml")
+
+
+@pytest.mark.parametrize(("name", "text"), BY_HAND)
+def test_what_is_no_plain_requirement_is_kept_and_reported(name, text, tmp_path):
+    outcome = run_rules(tmp_path, name, f"{text}\n")
+    assert outcome.files == {name: f"{text}\n"}
+    assert [(f["kind"], f["line"]) for f in outcome.findings] == [("manual", text.count("\n") + 1)]
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("a.py", "import shapes\nprint('shapes', 'this needs pens<2', shapes.version('a'))"),
+        ("noxfile.py", "session.install('pens', 'pens>=1.4')"),
+        ("a.sh", "cd shapes && conda activate shapes  # pip install shapes"),
+        ("pyproject.toml", "[tool.uv.sources]\npens = { index = 'mirror' }"),
+    ],
+)
+def test_a_label_or_a_version_that_fits_is_not_reported(name, text, tmp_path):
+    assert run_rules(tmp_path, name, f"{text}\n").findings == []
+
+
+@pytest.mark.parametrize(
+    "start",
+    ["pip install -qU", "pip install --no-deps", "uv add --optional shapes", "uv run --with"],
+)
+def test_a_requirement_after_an_option_is_replaced(start, tmp_path):
+    outcome = run_rules(tmp_path, "a.sh", f"{start} shapes\n")
+    assert outcome.files == {"a.sh": f'{start} "solids>=2"\n'}

@@ -8,16 +8,28 @@ from unilab_migrate.engine.findings import untraced
 from unilab_migrate.operations import entries
 from unilab_migrate.operations.entries import Wanted
 from unilab_migrate.operations.migration import Migration
+from unilab_migrate.operations.move.paths import live_text
 from unilab_migrate.operations.move.strings import METADATA
 from unilab_migrate.syntax.dependencies import Dependency, normalised
 from unilab_migrate.syntax.excerpt import CannotEmbed, Edit
-from unilab_migrate.syntax.fragment import Fragment
+from unilab_migrate.syntax.fragment import Fragment, Spans
 from unilab_migrate.syntax.python import python_in
-from unilab_migrate.syntax.specifiers import within
+from unilab_migrate.syntax.specifiers import overlap, within
 
 Listings = dict["Fragment", list[Dependency]]
 _ALLOW_URLS = "allow-direct-references"
 _COMPILED = "This list has hashes or is generated, so change its source and compile it again."
+# SPELLING stands for each way to write the distribution's name, and NAME for the normalised one.
+_MENTION = r"""(?imx) (?<![\w./$-]) SPELLING
+    (?P<pinned> (?:\[[\w, -]*\])? \ ?(?P<specifier>[=<>~]=[\w.*,<>=!]*|[<>=]\d[\w.*,<>=!]*) | \[)
+    | (?P<source>^\ *SPELLING (?:\.|\ *=[\s\[]*\{[^}]*?\b) (?:version|git|path|url)\ *=)
+    | (?P<archive>(?<![\w-])SPELLING-?[\d*$][\w.*+${}-]*\.(?:whl|tar\.gz|zip)\b)
+    | (?P<checkout>^|-e\ +|install\ +) ["']?[\w.${}~/-]*/SPELLING/?["']? (?=[ \t\[]|$)
+    | (?<![\w./$-]) NAME (?![\w/:-]|\.\w)"""
+# People give environments, images and runs such names too, so the line must be about packages.
+_ABOUT_PACKAGES = r"""(?i)pip|\buvx?\b|poetry|install|pkg|package|dep|req|^[\s"'(-]*$"""
+_ASKS_IN_CODE = rf"""\b({"|".join(METADATA)}|require\w*|install|deps\w*)[(\[]([^()]*, *)?["']$"""
+_NO_INSTALL = r"\b(echo|printf|cd|git|uninstall|remove|venv|\w*name:|description:) |-n $"
 
 
 class Requirements:
@@ -31,39 +43,59 @@ class Requirements:
 
     def replace(self, old: str) -> None:
         """Put it in place of each requirement on `old` that does not meet it yet."""
-        name = normalised(self._wanted.name)
+        old, name = normalised(old), normalised(self._wanted.name)
         for fragment, found in self._listings.items():
             for entry in found:
-                if entry.name != normalised(old) or (entry.name == name and self._is_met(entry)):
-                    continue
-                with self._or_by_hand(fragment, entry):
-                    if entry.url or "::" in fragment.text[entry.start : entry.end]:
-                        raise CannotEmbed("this entry has a URL or a channel")
-                    new = self._wanted.in_place_of(entry, entry.extras)
-                    if entry.name == name:
-                        edit = entries.replacing(fragment, entry, new)
-                        self._edit(fragment, entry, f"require {new}", edit)
-                        continue
-                    is_listed = any(
-                        (other.name, other.group) == (name, entry.group)
-                        and other.marker in ("", entry.marker)
-                        for other in found
-                    )
-                    self._succeed(fragment, entry, new, is_listed)
-        if name != normalised(old):
-            self._report_lookups(normalised(old))
+                if entry.name == old and not (old == name and _meets(entry, self._wanted)):
+                    with self._or_by_hand(fragment, entry):
+                        self._replace(fragment, entry, [e for e in found if e.name == name])
+        files = self._rule.project.containing(old, old.replace("-", "_"))
+        listed = {code: Spans([]) for file in files if file.editable for code in python_in(file)}
+        listed |= {f: Spans((e.start, e.end) for e in found) for f, found in self._listings.items()}
+        fate = f"require {self._wanted}" if old == name else f"the distribution is now {name}"
+        self._report_mentions(old, listed, f"{untraced(old)}: {fate}.")
 
-    def _report_lookups(self, old: str) -> None:
-        """As in `importlib.metadata.version(old)`, which fails once that is not installed."""
-        call = rf"""\b(?:{"|".join(METADATA)}|require\w*)\(\s*["']"""
-        lookup = rf"{call}({old.replace('-', '[-_.]')})(?![\w.-])"
-        message = f"{untraced(old)}: the distribution is now {self._wanted.name}."
-        told = {(each.path, each.line) for each in self._rule.findings}
-        for file in self._rule.project.containing(old, old.replace("-", "_")):
-            for code in python_in(file) if file.editable else ():
-                for hit in re.finditer(lookup, code.text):
-                    if (file.path, code.position(hit.start(1))[0]) not in told:
-                        self._rule.manual(code, hit.start(1), message)
+    def _replace(self, fragment: Fragment, entry: Dependency, successors: list[Dependency]) -> None:
+        if entry.url or "::" in fragment.text[entry.start : entry.end]:
+            raise CannotEmbed("this entry has a URL or a channel")
+        new = self._wanted.in_place_of(entry, entry.extras)
+        if entry in successors:
+            self._edit(fragment, entry, f"require {new}", entries.replacing(fragment, entry, new))
+            return
+        listed = [
+            e for e in successors if e.group == entry.group and e.marker in ("", entry.marker)
+        ]
+        if listed and not (entry.is_poetry_extra or any(_meets(each, new) for each in listed)):
+            raise CannotEmbed(f"{new.name} is listed too, with other versions or extras")
+        self._succeed(fragment, entry, new, bool(listed))
+
+    def _report_mentions(self, old: str, handled: dict[Fragment, Spans], message: str) -> None:
+        """Wherever else these fragments ask for `old`, on a line that has no such finding yet."""
+        told = {(each.path, each.line) for each in self._rule.findings if each.kind == "manual"}
+        pattern = _MENTION.replace("SPELLING", old.replace("-", "[-_]")).replace("NAME", old)
+        for fragment, spans in handled.items():
+            for hit in re.finditer(pattern, fragment.text):
+                start = hit.start()
+                if hit.end() - 1 in spans or not self._asks_for(old, fragment, hit):
+                    continue
+                is_told = (fragment.file.path, fragment.position(start)[0]) in told
+                if not is_told and live_text(fragment, old, old.replace("-", "_"))(start):
+                    self._rule.manual(fragment, start, message)
+
+    def _asks_for(self, old: str, fragment: Fragment, hit: re.Match[str]) -> bool:
+        line = fragment.text[fragment.line_span(hit.start())[0] : hit.start()]
+        version = self._wanted.version
+        if old == normalised(self._wanted.name) and not hit["source"]:  # Only a version can clash.
+            pin = hit["specifier"]
+            if not pin or (not version.startswith("@") and overlap(pin, version) is not False):
+                return False
+        if fragment.language == "python":
+            return bool(re.search(_ASKS_IN_CODE, line) or (hit["specifier"] and line[-1:] in "'\""))
+        is_list = fragment.language == "requirements" or (
+            fragment.language == "ini" and line.startswith((" ", "\t"))
+        )
+        is_about = is_list or hit.lastgroup or re.search(_ABOUT_PACKAGES, line)
+        return bool(is_about) and not re.search(_NO_INSTALL, line)
 
     def _succeed(self, fragment: Fragment, entry: Dependency, new: Wanted, is_listed: bool) -> None:
         """Put `new` in place of another distribution, or beside it while that is still needed."""
@@ -79,21 +111,10 @@ class Requirements:
         elif is_listed:
             start = entry.start - len(entry.flag)
             removal = entries.removing(fragment, start, entry.end, entry.layout)
-            self._edit(fragment, entry, self._describe(entry, new.name), removal)
+            self._edit(fragment, entry, f"{new.name} replaces {entry.name}", removal)
         else:
             replacement = entries.replacing(fragment, entry, new)
-            self._edit(fragment, entry, self._describe(entry, str(new)), replacement)
-
-    def _describe(self, old: Dependency, new: str) -> str:
-        return f"require {new}"
-
-    def _is_met(self, entry: Dependency) -> bool:
-        version = self._wanted.version
-        if not {*self._wanted.extras} <= {*entry.extras}:
-            return False
-        if not version or version.startswith("@"):
-            return version in ("", f"@ {entry.url}")
-        return entry.specifier == version or bool(within(entry.specifier, version))
+            self._edit(fragment, entry, f"{new} replaces {entry.name}", replacement)
 
     @contextmanager
     def _or_by_hand(self, fragment: Fragment, entry: Dependency) -> Iterator[None]:
@@ -132,3 +153,12 @@ class Requirements:
             gap = "\n" if text.endswith("\n") else "\n\n"
             edit = Edit(len(text), len(text), f"{gap}[tool.hatch.metadata]\n{_ALLOW_URLS} = true\n")
         self._rule.edit(pyproject, backend.start(), message, edit)
+
+
+def _meets(entry: Dependency, wanted: Wanted) -> bool:
+    version = wanted.version
+    if not {*wanted.extras} <= {*entry.extras}:
+        return False
+    if not version or version.startswith("@"):
+        return version in ("", f"@ {entry.url}")
+    return entry.specifier == version or bool(within(entry.specifier, version))

@@ -21,7 +21,8 @@ if TYPE_CHECKING:
     from unilab_migrate.syntax.yaml import YamlFragment
 
 _REQUIREMENT = r"""(?x) (?P<name>[A-Za-z0-9][\w.-]*) \s* (?:\[(?P<extras>[\w\s,.-]*)\])? \s*
-    (?: @\s*(?P<url>\S+?) | \(?(?P<specifier>[<>=!~][^;()]*?)\)? )? \s* (?:;\s*(?P<marker>.+))?"""
+    (?: @\s*(?P<url>\S+?) | \(?(?P<specifier>[<>=!~](?:(?!,\s*[A-Za-z]|\s--)[^;()])*?)\)? )? \s*
+    (?:;\s*(?P<marker>.+))?"""
 # Conda's `channel::name`, and its `name 1.2.* build` with no operator.
 _CONDA_SPEC = (
     r"(?:[\w./-]+::|(?=[\w.-]+ \d))(?P<name>\w[\w.-]*) ?(?P<specifier>(?:[<>=!~]|(?<= )\d).*)?"
@@ -38,6 +39,11 @@ _LINE = r"(?m)^[ \t\ufeff]*(?P<entry>[^\s#](?:\\\n|\S|[ \t]+[^\s#\\]|[ \t]+\\\n)
 _INI_OPTION = r"(?m)^\[(.+)\]|^([\w.-]+)[ \t]*[=:](.*(?:\n(?:[ \t#;].*|$))*)"
 _LIST_NAME = r"(?i)requir|depend|extra|deps|reqs"
 _INSTALLER = r"(.*/)?(pip[\d.x]*|uvx?|poetry|pdm|pipenv|pixi|conda|(micro)?mamba|\$.*)"
+_OTHER_INSTALLER = r"apt(-get)?|apk|yum|dnf|zypper|brew|npm"
+# A plain word after any other option may be its value, such as a group, an extra or a folder.
+_OPTION_WITH_VALUE = r"""(?x) (?! (?: -[DUIeqvy]+ | --(?:no-(?!binary).+|upgrade|pre|user|quiet|yes
+    |verbose|dev|pypi|system|editable|force-reinstall|ignore-installed|break-system-packages) )$ )
+    -[\w-]+"""
 # To the shell `name>=1.2` is a redirection, but people mean a version.
 _UNQUOTED_BOUNDS = re.compile(r"[<>]=\d[\w.*,<>=!]*")
 _SETUP_KEYWORDS = ("install_requires", "setup_requires", "tests_require", "extras_require")
@@ -233,19 +239,26 @@ def _in_dockerfile(recipe: DockerfileFragment) -> Iterator[Dependency | None]:
 
 def _in_command(text: str, words: Sequence[Word], layout: str) -> Iterator[Dependency | None]:
     starts = (i for i, word in enumerate(words) if re.fullmatch(_INSTALLER, word.value))
-    installing = False
-    for before, word in pairwise(words[next(starts, len(words)) :]):
+    words, installing = words[next(starts, len(words)) :], False
+    for before, word in pairwise(words):
+        if re.fullmatch(_OTHER_INSTALLER, before.value) and not installing:
+            return
         installing = installing or before.value in ("install", "add")
-        is_value = before.value in ("-r", "-c", "-n", "--name", "--extra", "--group", "-t")
-        if before.value == "--with" or (installing and not is_value):
-            start = before.start if before.value in ("-e", "--editable") else word.start
-            bounds = _UNQUOTED_BOUNDS.match(text, word.end)
-            meant = bounds[0] if bounds else ""
-            flag = text[before.start : word.start] if before.value == "--with" else ""
+        is_with = before.value == "--with" and words[0].value not in ("poetry", "pdm")
+        bounds = _UNQUOTED_BOUNDS.match(text, word.end)
+        meant, end = (word.value + bounds[0], bounds.end()) if bounds else (word.value, word.end)
+        is_value = re.fullmatch(_OPTION_WITH_VALUE, before.value) and not re.search(
+            "[<>=@:]", meant
+        )
+        if is_with or (installing and not is_value):
+            is_editable = before.value in ("-e", "--editable")
             # What `uv run --with` adds lasts for one command, so it is no part of an install.
             group = words[0].start, installing
-            found = parse_entry(word.value + meant, (start, word.end + len(meant)), layout, group)
-            yield found and found._replace(flag=flag)
+            found = parse_entry(
+                meant, ((before if is_editable else word).start, end), layout, group
+            )
+            flag = text[before.start : word.start] if is_with else ""
+            yield found and found._replace(flag=flag, url=found.url or meant * is_editable)
 
 
 def _in_toml(document: TomlFragment) -> Iterator[Dependency | None]:

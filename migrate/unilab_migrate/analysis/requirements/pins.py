@@ -38,20 +38,24 @@ class Pin(NamedTuple):
     ref: str | None
 
 
-def requirements_in(file: SourceFile, *names: str) -> Iterator[tuple[Fragment, Dependency]]:
+def requirements_in(
+    file: SourceFile, *names: str, with_sources: bool = False
+) -> Iterator[tuple[Fragment, Dependency]]:
     """A file's requirements on these distributions. It is parsed only if it seems to have one."""
     if file.kind in (*DOCS, "lock") or not file.may_list_requirements():
         return
     name = "(?:{})".format("|".join(each.replace("-", "[-_]") for each in names))
     listed = (
         rf"""(?m)(?<![\w.$-]){name}(?:\.git|-\d|/archive|["']?[ \t]*(?:[\[(<>=!~@;,#&\\\]]|\r?$))"""
-        rf"""|(?:install|add|--with) .*(?<![\w.$-]){name}["']?[ \t]|\.{name}\]"""
+        rf"""|(?:install|add|--with) .*(?<![\w.$-]){name}["']?[ \t]|\.{name}\]|{name} \d"""
     )
     data = file.searchable().lower()
     is_named = any(each.partition("-")[0].encode() in data for each in names)
     for fragment in file.fragments() if is_named and re.search(listed.encode(), data) else ():
         for listing in (fragment, *embedded_lists(fragment)):
             yield from ((listing, entry) for entry in dependencies(listing) if entry.name in names)
+    if with_sources and file.kind == "toml" and b"sources" in data:
+        yield from ((file.root, entry) for entry in uv_sources(file.root) if entry.name in names)
 
 
 def pins_in(file: SourceFile, library: str) -> list[Pin]:
@@ -85,10 +89,7 @@ def pins_in(file: SourceFile, library: str) -> list[Pin]:
 
 
 def _required(file: SourceFile, library: str) -> Iterator[Pin]:
-    found = list(requirements_in(file, library))
-    if file.kind == "toml" and b"sources" in file.data:
-        found += [(file.root, entry) for entry in uv_sources(file.root) if entry.name == library]
-    for listing, entry in found:
+    for listing, entry in requirements_in(file, library, with_sources=True):
         if (entry.specifier or entry.ref) and "$" not in f"{entry.specifier}{entry.ref}":
             yield Pin(listing.position(entry.start)[0], "pin", entry.specifier, entry.ref)
 

@@ -19,7 +19,6 @@ if TYPE_CHECKING:
     from unilab_migrate.syntax.toml_spans import Entry
 
 OLD, OLD_EXTRA = "unilab-rl", "uni-rl"
-REVISION_ADVICE = "unilab is pinned to one revision here: make sure that it is 1.4 or later."
 MAIN_LISTS = (
     ("project", "dependencies"),
     ("tool", "poetry", "dependencies"),
@@ -28,14 +27,6 @@ MAIN_LISTS = (
 )
 _EXTRA_TABLES = (("project", "optional-dependencies"), POETRY_EXTRAS)
 _EXTRA_GONE = "the uni_rl extra is gone, as unilab now holds that code"
-_MENTION = r"""(?imx) (?<![\w./$-]) unilab[-_]rl (?P<pinned>(?=\ ?[=<>~]=|\[))
-    | (?<![\w./$-]) unilab-rl (?![\w/:-]|\.\w)
-    | (?P<archive>unilab[-_]rl-?[\d*$][\w.*+${}-]*\.(?:whl|tar\.gz|zip)\b)
-    | (?P<dotted_key>^\ *unilab[-_]rl\.(?:version|git|path|url)\ *=)
-    | (?P<checkout>^|-e\ +|install\ +) ["']?[\w.${}~/-]*/unilab[-_]rl/?["']? (?=[ \t]|$)"""
-# People call environments, images and runs `unilab-rl` too, so the line must be about packages.
-_ABOUT_PACKAGES = r"""(?i)pip|\buvx?\b|poetry|install|pkg|package|dep|req|^[\s"'(-]*$"""
-_NO_INSTALL = r"\b(echo|printf|cd|git|uninstall|remove|venv|\w*name:|description:) |-n $"
 NAMED_UNILAB = re.compile(r"""(?im)\bname *= *(["']unilab["']|unilab$)""")
 _FLAG = r"""(?:--extras?|-E)(?:[ =]|["'],\s*)(?:["'][\w -]*)?\buni[-_]rl\b"""
 _IN_BRACKETS = r"(?<![\w./-])([\w./-]+)(\[[\w, -]*\buni[-_]rl\b[\w, -]*\])"
@@ -61,20 +52,16 @@ class Extras:
     def is_in_dropped_extra(self, fragment: Fragment, entry: Dependency) -> bool:
         return any(e.start <= entry.start < e.end for e in self._dropped.get(fragment, ()))
 
-    def remove(self) -> None:
-        for fragment, found in self._found.items():
-            handled = [(e.start, e.end) for e in found if e.name in (OLD, "unilab")]
-            if fragment.language == "python":
-                continue
-            if fragment.language == "toml":
-                handled += self._in_toml(fragment)
-            if not self._extra_survives:
-                self._drop_brackets(fragment, Spans(handled))
-                if fragment.language == "shell":
-                    self._drop_flags(cast("ShellFragment", fragment))
-                else:
-                    self._report_flags(fragment, set(), "delete it here")
-            self._report_mentions(fragment, Spans(handled))
+    def remove(self, fragment: Fragment) -> Spans:
+        """Returns what needs no further report."""
+        listed = ((e.start, e.end) for e in self._found[fragment] if e.name in (OLD, "unilab"))
+        handled = Spans([*listed, *self._in_toml(fragment)])
+        if not self._extra_survives:
+            self._drop_brackets(fragment, handled)
+            is_shell = fragment.language == "shell"
+            dropped = self._drop_flags(cast("ShellFragment", fragment)) if is_shell else set()
+            self._report_flags(fragment, dropped, "delete it here")
+        return handled
 
     def keep(self) -> None:
         """While `unilab-rl` is needed, a flag for the extra may be all that installs it."""
@@ -82,13 +69,6 @@ class Extras:
             return
         for fragment in self._found:
             self._report_flags(fragment, set(), "delete it here, and install unilab-rl by name")
-
-    def report_revisions(self) -> None:
-        for document, found in self._entries.items() if self._migration.first_edit else ():
-            for entry in found:
-                is_source = entry.path[:-1] == ("tool", "uv", "sources", "unilab")
-                if is_source and entry.path[-1] in ("rev", "tag"):
-                    self._migration.rule.manual(document, entry.start, REVISION_ADVICE)
 
     @cached_property
     def _extra_survives(self) -> bool:
@@ -132,7 +112,6 @@ class Extras:
         ]
 
     def _in_toml(self, document: Fragment) -> list[tuple[int, int]]:
-        """Returns the spans that need no further report."""
         handled: list[tuple[int, int]] = []
         dropped = self._dropped.get(document, ())
         for entry in self._entries.get(document, ()):
@@ -157,7 +136,7 @@ class Extras:
                 edit = Edit(*hit.span(2), drop_extra(hit[2]))
                 self._migration.edit(fragment, hit.start(), _EXTRA_GONE, edit)
 
-    def _drop_flags(self, script: ShellFragment) -> None:
+    def _drop_flags(self, script: ShellFragment) -> set[int]:
         lists = [command.words for command in script.commands]
         lists += [[script.word(n) for n in array.named_children] for array in script.nodes("array")]
         dropped = set()
@@ -170,21 +149,12 @@ class Extras:
                 self._migration.edit(
                     script, start, _EXTRA_GONE, script.remove_word(start, word.end)
                 )
-        self._report_flags(script, dropped, "delete it here")
+        return dropped
 
     def _report_flags(self, fragment: Fragment, dropped: set[int], advice: str) -> None:
         for hit in re.finditer(_FLAG, fragment.text):
             if hit.start() not in dropped and fragment.is_live(hit.start()):
                 self._migration.rule.manual(fragment, hit.start(), f"{_EXTRA_GONE}: {advice}.")
-
-    def _report_mentions(self, fragment: Fragment, handled: Spans) -> None:
-        for hit in re.finditer(_MENTION, fragment.text):
-            line = fragment.text[fragment.line_span(hit.start())[0] : hit.start()]
-            is_about = hit.lastgroup or re.search(_ABOUT_PACKAGES, line)
-            is_package = is_about and not re.search(_NO_INSTALL, line)
-            if is_package and hit.end() - 1 not in handled and fragment.is_live(hit.start()):
-                message = "unilab-rl is now part of unilab: name that here, or delete this."
-                self._migration.rule.manual(fragment, hit.start(), message)
 
 
 def drop_extra(written: str) -> str:

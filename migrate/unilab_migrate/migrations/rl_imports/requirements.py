@@ -3,28 +3,24 @@
 import re
 from functools import cached_property
 
+from unilab_migrate.analysis.requirements.pins import requirements_in
 from unilab_migrate.migrations.rl_imports.distribution import (
     ADDON,
     default_requirement,
     is_installed_as_unilab,
     places_for,
 )
-from unilab_migrate.migrations.rl_imports.extras import (
-    OLD,
-    OLD_EXTRA,
-    REVISION_ADVICE,
-    Extras,
-    drop_extra,
-)
+from unilab_migrate.migrations.rl_imports.extras import OLD, OLD_EXTRA, Extras, drop_extra
 from unilab_migrate.migrations.rl_imports.migration import RlMigration
 from unilab_migrate.names import needs_of
 from unilab_migrate.operations import entries
 from unilab_migrate.operations.entries import Wanted
 from unilab_migrate.operations.requirement import Listings, Requirements
-from unilab_migrate.syntax.dependencies import Dependency, dependencies, embedded_lists, normalised
+from unilab_migrate.syntax.dependencies import Dependency, normalised
 from unilab_migrate.syntax.excerpt import Edit
 from unilab_migrate.syntax.fragment import Fragment
 from unilab_migrate.syntax.kinds import DOCS
+from unilab_migrate.syntax.source import SourceFile
 from unilab_migrate.syntax.specifiers import overlap
 
 _REFRESH = {
@@ -37,6 +33,7 @@ _REFRESH = {
     "conda-lock.yaml": "conda-lock",
 }
 _LISTS_PINS = re.compile(r"(setup\.py|(env|conda)[^/]*\.ya?ml)$")
+_CONDA_TORCH = ("pytorch", "pytorch-cpu", "pytorch-gpu")
 _PIN_BY_HAND = {
     "upstream": (
         "raise this pin to {} once your envs are ported. {}, and in 1.4 the simulators went from "
@@ -132,9 +129,6 @@ class RlRequirements(Requirements):
         return f"PyPI's unilab is another project, a simulator suite. Install this one with {how}."
 
     def _replace_old(self, old_extra: Extras) -> None:
-        was_in_use = self._migration.first_edit is not None or any(
-            entry.name == OLD for found in self._listings.values() for entry in found
-        )
         for fragment, found in self._listings.items():
             keep = bool(found) and bool(self._migration.still_needed)
             lists: dict[object, list[Dependency]] = {}
@@ -147,9 +141,11 @@ class RlRequirements(Requirements):
         if self._migration.still_needed:
             old_extra.keep()
         else:
-            old_extra.remove()
-        old_extra.report_revisions()
-        self._check_neighbours(was_in_use or self._migration.first_edit is not None)
+            handled = {f: old_extra.remove(f) for f in self._listings if f.language != "python"}
+            message = "unilab-rl is now part of unilab: name that here, or delete this."
+            self._report_mentions(OLD, handled, message)
+        was_listed = any(entry.name == OLD for found in self._listings.values() for entry in found)
+        self._check_neighbours(was_listed or self._migration.first_edit is not None)
 
     def _rewrite_list(
         self, fragment: Fragment, members: list[Dependency], keep: bool, is_unilab: bool
@@ -204,17 +200,16 @@ class RlRequirements(Requirements):
         else:
             return
         if add_old:
+            from packaging.version import Version
+
             # Before 1.4, unilab or its extra brought unilab-rl along.
-            releases = sorted(self._migration.last_releases - {"1.4.15"}, key=_as_numbers)
-            version = f"<={releases[0]}" if releases else ""
+            releases = self._migration.last_releases - {"1.4.15"}
+            version = f"<={min(releases, key=Version)}" if releases else ""
             edits.insert(0, entries.adding(fragment, entry, Wanted(OLD, (), version, entry.marker)))
             message += (
                 f", and unilab-rl{version} for as long as {self._migration.still_needed} uses it"
             )
         self._edit(fragment, entry, message, *edits)
-
-    def _describe(self, old: Dependency, new: str) -> str:
-        return f"unilab-rl is now part of {new}"
 
     def _check_neighbours(self, was_in_use: bool) -> None:
         """The pins that would keep the target from being installed."""
@@ -229,26 +224,24 @@ class RlRequirements(Requirements):
                 file.name
             )
             if file in ours or (lists_pins and file.path.parent in folders):
-                for fragment in (f for f in file.fragments() if not f.in_docs):
-                    for listing in (fragment, *embedded_lists(fragment)):
-                        self._check_pins(listing, was_in_use)
+                self._check_pins(file, was_in_use)
 
-    def _check_pins(self, fragment: Fragment, was_in_use: bool) -> None:
+    def _check_pins(self, file: SourceFile, was_in_use: bool) -> None:
         needs = needs_of(self._migration.target)
-        for entry in dependencies(fragment):
-            name = "torch" if re.fullmatch("pytorch(-[cg]pu)?", entry.name) else entry.name
+        names = ("unilab", *_CONDA_TORCH, *needs)
+        for fragment, entry in requirements_in(file, *names, with_sources=True):
+            name = "torch" if entry.name in _CONDA_TORCH else entry.name
             if name in needs and overlap(entry.specifier, needs[name]) is False:
                 message = f"unilab needs {name}{needs[name]}: change the pin {entry.specifier}."
                 self._rule.manual(fragment, entry.start, message)
             elif was_in_use and name == "unilab" and self._is_fixed(entry.url):
-                self._rule.manual(fragment, entry.start, REVISION_ADVICE)
+                message = (
+                    "unilab is pinned to one revision here: make sure that it is 1.4 or later."
+                )
+                self._rule.manual(fragment, entry.start, message)
 
     def _is_fixed(self, url: str) -> bool:
         pinned = re.search(
             r"[^/]/[^/@]+@(?!main\b|master\b|v?1\.[4-9])[^/]+$|unilab-(0|1\.[0-3])\.", url
         )
         return bool(pinned) and f"@ {url}" != self._wanted.version
-
-
-def _as_numbers(release: str) -> list[int]:
-    return [int(part) for part in release.split(".")]
