@@ -107,3 +107,10 @@ def test_a_label_or_a_version_that_fits_is_not_reported(name, text, tmp_path):
 def test_a_requirement_after_an_option_is_replaced(start, tmp_path):
     outcome = run_rules(tmp_path, "a.sh", f"{start} shapes\n")
     assert outcome.files == {"a.sh": f'{start} "solids>=2"\n'}
+
+
+def test_a_list_in_one_string_is_replaced_and_not_reported_too(tmp_path):
+    text = "setup(install_requires='''\n{}\n''', tests_require='{}')\n"
+    outcome = run_rules(tmp_path, "setup.py", text.format("shapes==1.0", "pens<2"))
+    assert outcome.files == {"setup.py": text.format("solids>=2", "pens>=2")}
+    assert outcome.messages("manual") == []

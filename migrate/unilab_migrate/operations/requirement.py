@@ -10,7 +10,7 @@ from unilab_migrate.operations.entries import Wanted
 from unilab_migrate.operations.migration import Migration
 from unilab_migrate.operations.move.paths import live_text
 from unilab_migrate.operations.move.strings import METADATA
-from unilab_migrate.syntax.dependencies import Dependency, normalised
+from unilab_migrate.syntax.dependencies import Dependency, embedded_lists, normalised
 from unilab_migrate.syntax.excerpt import CannotEmbed, Edit
 from unilab_migrate.syntax.fragment import Fragment, Spans
 from unilab_migrate.syntax.python import python_in
@@ -27,7 +27,7 @@ _MENTION = r"""(?imx) (?<![\w./$-]) SPELLING
     | (?P<checkout>^|-e\ +|install\ +) ["']?[\w.${}~/-]*/SPELLING/?["']? (?=[ \t\[]|$)
     | (?<![\w./$-]) NAME (?![\w/:-]|\.\w)"""
 # People give environments, images and runs such names too, so the line must be about packages.
-_ABOUT_PACKAGES = r"""(?i)pip|\buvx?\b|poetry|install|pkg|package|dep|req|^[\s"'(-]*$"""
+_ABOUT_PACKAGES = r"""(?i)pip|\buvx?\b|poetry|install\b|pkg|package|dep|req|^[\s"'(-]*$"""
 _ASKS_IN_CODE = rf"""\b({"|".join(METADATA)}|require\w*|install|deps\w*)[(\[]([^()]*, *)?["']$"""
 _NO_INSTALL = r"\b(echo|printf|cd|git|uninstall|remove|venv|\w*name:|description:) |-n $"
 
@@ -50,10 +50,15 @@ class Requirements:
                     with self._or_by_hand(fragment, entry):
                         self._replace(fragment, entry, [e for e in found if e.name == name])
         files = self._rule.project.containing(old, old.replace("-", "_"))
-        listed = {code: Spans([]) for file in files if file.editable for code in python_in(file)}
-        listed |= {f: Spans((e.start, e.end) for e in found) for f, found in self._listings.items()}
+        programs = (code for file in files if file.editable for code in python_in(file))
+        listed = {each: self._listed_in(each) for each in (*self._listings, *programs)}
         fate = f"require {self._wanted}" if old == name else f"the distribution is now {name}"
         self._report_mentions(old, listed, f"{untraced(old)}: {fate}.")
+
+    def _listed_in(self, fragment: Fragment) -> Spans:
+        spans = [(entry.start, entry.end) for entry in self._listings.get(fragment, ())]
+        inner = (listing.parts[0] for listing in embedded_lists(fragment))
+        return Spans([*spans, *((part.start, part.end) for part in inner)])
 
     def _replace(self, fragment: Fragment, entry: Dependency, successors: list[Dependency]) -> None:
         if entry.url or "::" in fragment.text[entry.start : entry.end]:
@@ -71,7 +76,7 @@ class Requirements:
 
     def _report_mentions(self, old: str, handled: dict[Fragment, Spans], message: str) -> None:
         """Wherever else these fragments ask for `old`, on a line that has no such finding yet."""
-        told = {(each.path, each.line) for each in self._rule.findings if each.kind == "manual"}
+        told = {(f.path, f.line) for f in self._rule.findings if f.kind == "manual"}
         pattern = _MENTION.replace("SPELLING", old.replace("-", "[-_]")).replace("NAME", old)
         for fragment, spans in handled.items():
             for hit in re.finditer(pattern, fragment.text):

@@ -9,7 +9,7 @@ from itertools import pairwise
 from typing import TYPE_CHECKING, NamedTuple, cast
 
 from unilab_migrate.syntax.excerpt import Excerpt, refusing
-from unilab_migrate.syntax.nodes import assigned_value, text_of
+from unilab_migrate.syntax.nodes import ancestors, assigned_value, enclosing, text_of
 
 if TYPE_CHECKING:
     from unilab_migrate.syntax.fragment import Fragment, Span, Word
@@ -201,13 +201,9 @@ def _in_python(code: PythonFragment) -> Iterator[Dependency | None]:
     for node in code.nodes if code.file.path.name == "setup.py" else ():
         if not isinstance(node, ast.List | ast.Tuple | ast.Set):
             continue
-        holder: ast.AST | None = node
-        labels = []
-        while holder and not isinstance(holder, ast.stmt):
-            holder = code.parent_of(holder)
-            if isinstance(holder, ast.keyword | ast.stmt):
-                labels.append(re.split(r"[=(]", code.source(holder))[0])
-        if re.search(_LIST_NAME, " ".join(labels)):
+        keywords = (each for each in ancestors(code, node) if isinstance(each, ast.keyword))
+        holders = map(code.source, (*keywords, enclosing(code, node, ast.stmt)))
+        if any(re.search(_LIST_NAME, re.split(r"[=(]", holder)[0]) for holder in holders):
             for item in node.elts:
                 if isinstance(item, ast.Constant) and isinstance(item.value, str):
                     yield parse_entry(item.value, code.span(item), "comma", code.span(node))

@@ -36,6 +36,7 @@ class Extras:
     def __init__(self, migration: RlMigration, found: dict[Fragment, list[Dependency]]) -> None:
         self._migration, self._found = migration, found
         self._entries = {f: cast("TomlFragment", f).entries for f in found if f.language == "toml"}
+        self._dropped = {document: self._find_dropped(document) for document in self._entries}
 
     def is_unilab(self, fragment: Fragment) -> bool:
         """Whether these are the requirements of `unilab` itself."""
@@ -93,10 +94,6 @@ class Extras:
             and entry.kind == "array"
             and normalised(entry.path[-1]) == OLD_EXTRA
         ]
-
-    @cached_property
-    def _dropped(self) -> dict[Fragment, list[Entry]]:
-        return {document: self._find_dropped(document) for document in self._entries}
 
     def _find_dropped(self, fragment: Fragment) -> list[Entry]:
         """The extra goes when it held only `unilab-rl` and `unilab` is there without it."""

@@ -60,7 +60,9 @@ class RlMigration(Migration):
         return None
 
     def is_new(self, path: str) -> bool:
-        return is_within(path, "unilab")
+        """The rest of `unilab` is the simulators', which once held these names too."""
+        homes = (home for home in self.names.origins if home)
+        return is_within(path, NEW_PACKAGE) or any(is_within(home, path) for home in homes)
 
     def origins_of(self, path: str, is_frozen: bool) -> tuple[list[str], bool]:
         name = self.find(path)

@@ -10,14 +10,14 @@ from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
-from unilab_migrate.analysis.python.accesses import reflected
+from unilab_migrate.analysis.python.accesses import as_access
 from unilab_migrate.analysis.python.values import Imported
 from unilab_migrate.dotted import is_within
 from unilab_migrate.migrations.rl_imports.migration import RlMigration
 from unilab_migrate.names import OLD_PACKAGE
 from unilab_migrate.syntax.fragment import Fragment
 from unilab_migrate.syntax.kinds import DOCS, is_test
-from unilab_migrate.syntax.nodes import called_name, text_of
+from unilab_migrate.syntax.nodes import called_name, is_stored, text_of
 from unilab_migrate.syntax.python import PythonFragment
 
 _KEYS = ("runtime_resolver", "actor_adapter_modules")
@@ -133,19 +133,14 @@ class Plugins:
     def _patches(self, code: PythonFragment) -> Iterator[tuple[ast.AST, str]]:
         """Each assignment into the old package, with the path of what it changes."""
         for node in code.nodes if OLD_PACKAGE in code.text else ():
-            meanings: Sequence[str] = ()
-            if isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Store):
-                meanings = self._movable(code, node.value)
-            elif isinstance(node, ast.Call) and node.args:
-                if called_name(node) in ("setattr", "object") and (access := reflected(node)):
-                    meanings = self._movable(code, access[0])
-                elif called_name(node) == "patch":
-                    meanings = [text_of(node.args[0]) or ""]
-            yield from ((node, path) for path in meanings if is_within(path, OLD_PACKAGE))
-
-    def _movable(self, code: PythonFragment, node: ast.expr) -> list[str]:
-        traced = self._migration.tracer.value(code, node)
-        return sorted(e.dotted for e in traced if isinstance(e, Imported) and not e.is_frozen)
+            access, meanings = as_access(node), []
+            is_set = is_stored(node) or called_name(node) in ("setattr", "object")
+            if access and access.name and is_set and not access.is_item:
+                traced = self._migration.tracer.value(code, access.owner)
+                meanings = [e.dotted for e in traced if isinstance(e, Imported) and not e.is_frozen]
+            elif isinstance(node, ast.Call) and node.args and called_name(node) == "patch":
+                meanings = [text_of(node.args[0]) or ""]
+            yield from ((node, path) for path in sorted(meanings) if is_within(path, OLD_PACKAGE))
 
     @cached_property
     def _runs_scripts(self) -> bool:

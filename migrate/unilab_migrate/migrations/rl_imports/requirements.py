@@ -19,7 +19,6 @@ from unilab_migrate.operations.requirement import Listings, Requirements
 from unilab_migrate.syntax.dependencies import Dependency, normalised
 from unilab_migrate.syntax.excerpt import Edit
 from unilab_migrate.syntax.fragment import Fragment
-from unilab_migrate.syntax.kinds import DOCS
 from unilab_migrate.syntax.source import SourceFile
 from unilab_migrate.syntax.specifiers import overlap
 
@@ -32,7 +31,6 @@ _REFRESH = {
     "conda-lock.yml": "conda-lock",
     "conda-lock.yaml": "conda-lock",
 }
-_LISTS_PINS = re.compile(r"(setup\.py|(env|conda)[^/]*\.ya?ml)$")
 _CONDA_TORCH = ("pytorch", "pytorch-cpu", "pytorch-gpu")
 _PIN_BY_HAND = {
     "upstream": (
@@ -73,13 +71,9 @@ class RlRequirements(Requirements):
             self._add_addon(old_extra)
         else:
             return
+        drops_old = migration.target != "beside" and not migration.still_needed
         for lock in self._locks:
-            is_dropped = (
-                OLD in lock.text
-                and migration.target != "beside"
-                and not self._migration.still_needed
-            )
-            if migration.first_edit or is_dropped:
+            if migration.first_edit or (drops_old and OLD in lock.text):
                 command = _REFRESH.get(lock.file.path.name.lower(), "the tool that wrote it")
                 message = f"lock files are not edited: refresh this one with `{command}`"
                 self._rule.note(lock, max(0, lock.text.find(OLD)), message)
@@ -213,17 +207,12 @@ class RlRequirements(Requirements):
 
     def _check_neighbours(self, was_in_use: bool) -> None:
         """The pins that would keep the target from being installed."""
-        ours = {
-            f.file
-            for f, found in self._listings.items()
-            if any(e.name in (OLD, "unilab") for e in found)
-        }
-        folders = {file.path.parent for file in ours if file.kind not in DOCS}
+        lists = (
+            f for f, found in self._listings.items() if {OLD, "unilab"} & {e.name for e in found}
+        )
+        folders = {each.file.path.parent for each in lists if not each.in_docs}
         for file in self._migration.project.files if folders else ():
-            lists_pins = file.kind in ("requirements", "toml", "ini") or _LISTS_PINS.search(
-                file.name
-            )
-            if file in ours or (lists_pins and file.path.parent in folders):
+            if file.path.parent in folders:
                 self._check_pins(file, was_in_use)
 
     def _check_pins(self, file: SourceFile, was_in_use: bool) -> None:

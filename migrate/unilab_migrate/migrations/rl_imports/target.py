@@ -90,7 +90,8 @@ class Simulator:
         if not need:
             return "here", "nothing in the project needs upstream's simulators"
         # A fork may number its versions as it likes, but shows what it holds.
-        if self._holds_new_library or (not self.fork and self.is_within("<1.4") is False):
+        holds_new_library = any("/unilab/rl/algos/" in name for name in self._layout.sources)
+        if holds_new_library or (not self.fork and self.is_within("<1.4") is False):
             return "upstream", f"{need}, and that is 1.4 or later"
         return "beside", need
 
@@ -125,10 +126,6 @@ class Simulator:
     def _files(self) -> list[SourceFile]:
         files = (*self._mentioning, *self._project.context)
         return [file for file in files if file.kind not in (*DOCS, "lock")]
-
-    @property
-    def _holds_new_library(self) -> bool:
-        return any("/unilab/rl/algos/" in name for name in self._layout.sources)
 
     @cached_property
     def _sightings(self) -> list[Sighting]:

@@ -34,6 +34,7 @@ def move_imports(migration: Migration, code: PythonFragment) -> set[ast.AST]:
             migration.arrived(code, code.span(site.alias)[0], name)
     _move_names(migration, code, named)
     followed = modules.follow()
+    _report_merged(migration, code, [site for site in sites if site.replacement])
     by_statement: dict[Statement, list[Import]] = {}
     for site in sites:
         if site.replacement:
@@ -43,6 +44,19 @@ def move_imports(migration: Migration, code: PythonFragment) -> set[ast.AST]:
         edits += [edit for site in moved for edit in site.edits]
         migration.move(code, code.span(statement)[0], _describe(moved), *edits)
     return followed
+
+
+def _report_merged(migration: Migration, code: PythonFragment, moved: list[Import]) -> None:
+    """Code that imports both spellings may compare them, or convert from one to the other."""
+    sites = {name.new: site for site in moved if (name := migration.find(site.path)) and name.new}
+    for node in (node for package in sorted({*map(root, sites)}) for node in code.near(package)):
+        for alias, path in imported_paths(node):
+            if (site := sites.get(path)) and bound_name(alias) != bound_name(site.alias):
+                message = (
+                    f"{site.path} is now {path}, which this file imports too. If it has to tell "
+                    "the two apart, put this import back and mark it `# unilab-migrate: skip`."
+                )
+                migration.rule.manual(code, code.span(site.alias)[0], message)
 
 
 def _describe(moved: list[Import]) -> str:
@@ -64,24 +78,14 @@ def imported_paths(statement: ast.AST) -> Iterator[tuple[ast.alias, str]]:
             yield alias, f"{statement.module}.{alias.name}".removesuffix(".*")
 
 
-def _modules(statement: Statement) -> list[str]:
-    if isinstance(statement, ast.ImportFrom):
-        return [] if statement.level else [statement.module or ""]
-    return [alias.name for alias in statement.names]
-
-
 def _sites(migration: Migration, code: PythonFragment) -> list[Import]:
     """The imports of old names and modules, and of the packages that hold some."""
     packages = [root(stem) for stem in migration.stems if leaf(stem) in code.text]
     nodes = dict.fromkeys(node for package in packages for node in code.near(package))
-    statements = [node for node in nodes if isinstance(node, ast.Import | ast.ImportFrom)]
-    migration.names.see_modules(module for each in statements for module in _modules(each))
-    return [
-        Import(statement, alias, path)
-        for statement in statements
-        for alias, path in imported_paths(statement)
-        if path in migration.holders or migration.find(path)
-    ]
+    statements = (node for node in nodes if isinstance(node, Statement))
+    found = [Import(each, *named) for each in statements for named in imported_paths(each)]
+    migration.names.see_modules(getattr(site.statement, "module", site.path) for site in found)
+    return [site for site in found if site.path in migration.holders or migration.find(site.path)]
 
 
 class Fallbacks:

@@ -40,8 +40,7 @@ class Lookups:
         if not names:
             return
         for file in (*project.containing(*names), *project.configs_holding(*names)):
-            is_prose = file.kind in DOCS
-            if is_prose or not file.editable or migration.is_foreign(file):
+            if file.kind in DOCS or not file.editable or migration.is_foreign(file):
                 continue
             # Most files hold the name as code alone, and need no parse.
             end = r"""(?:\\?["']| +(?:-|[\w.+]+=))""" if file.kind == "python" else ""

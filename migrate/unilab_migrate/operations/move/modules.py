@@ -5,13 +5,14 @@ import builtins
 import re
 from collections import Counter
 from collections.abc import Iterable
-from functools import cache, cached_property
+from functools import cache
 
 from unilab_migrate.analysis.python.accesses import IMPORTERS
 from unilab_migrate.analysis.python.modules import module_parts
 from unilab_migrate.dotted import is_within, leaf, parent, root
 from unilab_migrate.engine.rule import Edit
 from unilab_migrate.operations.migration import Migration
+from unilab_migrate.operations.move.renames import is_in_all
 from unilab_migrate.operations.move.statements import Imported, Statement, as_written
 from unilab_migrate.operations.move.uses import Use, Uses
 from unilab_migrate.operations.table import Name
@@ -32,6 +33,11 @@ class Import:
     def is_dotted(self) -> bool:
         """Whether it binds the top package, as `import a.b` does."""
         return isinstance(self.statement, ast.Import) and not self.alias.asname
+
+    @property
+    def held(self) -> str:
+        """The module that its variable holds."""
+        return root(self.path) if self.is_dotted else self.path
 
     def importing(self, module: str, variable: str) -> Imported:
         """An import of `module` as `variable`, in this statement's style."""
@@ -91,7 +97,7 @@ class ModuleVariables:
     def _is_ambiguous(self, variable: str, owner: Scope, sites: list[Import]) -> bool:
         values = (assigned_value(self._code, n) for n in self._other_values(variable, owner, sites))
         is_other = any(not (isinstance(v, ast.Constant) and v.value is None) for v in values)
-        return is_other or len({variable if s.is_dotted else s.path for s in sites}) > 1
+        return is_other or len({site.held for site in sites}) > 1
 
     def _follow_each(self, variable: str, owner: Scope, sites: list[Import]) -> None:
         """A variable with several values moves only if none of its uses has to change."""
@@ -111,13 +117,12 @@ class ModuleVariables:
 
     def _follow(self, variable: str, owner: Scope, sites: list[Import]) -> None:
         first = sites[0]
-        uses = self._uses.of_variable(variable, owner, variable if first.is_dotted else first.path)
+        uses = self._uses.of_variable(variable, owner, first.held)
         self._uses.report(uses)
         self._report_patches(variable, owner, first, uses)
         apart = [use for use in uses if use.needs_own_import and use.home]
-        self._follow_uses(
-            variable, owner, sites, [use for use in uses if not (use.needs_own_import and use.home)]
-        )
+        together = [use for use in uses if not (use.needs_own_import and use.home)]
+        self._follow_uses(variable, owner, sites, together)
         if first.is_dotted:
             self._keep_package(variable, owner, sites, uses)
         if apart:
@@ -164,18 +169,11 @@ class ModuleVariables:
             advice = self._migration.split_advice(name.origin)
             message = f"{variable} is also used from outside, where it is not followed. {advice}"
             self._migration.rule.manual(code, code.span(first.alias)[0], message)
-        needs_name = any(use.is_test for use in uses) or bool(
-            self._other_values(variable, owner, sites)
-        )
-        needs_name |= (
-            variable if first.is_dotted else first.path
-        ) in self._migration.names.kept_names
+        needs_name = shared or first.held in self._migration.names.kept_names
+        needs_name |= any(use.is_test for use in uses)
+        needs_name |= bool(self._other_values(variable, owner, sites))
         stays = name is None or any(use.stays for use in uses)
-        if (
-            first.is_dotted
-            and not (needs_name or shared)
-            and self._are_roots_free(owner, sites, uses)
-        ):
+        if first.is_dotted and not needs_name and self._are_roots_free(owner, sites, uses):
             self._follow_dotted(sites, uses)
             return
         homes = Counter(use.home for use in uses if use.home)
@@ -184,12 +182,12 @@ class ModuleVariables:
                 self._leave_unused(first, name)
                 return
             homes[name.new] = 1
-        keeps_name = needs_name or shared or len(homes) == 1 or bool(first.alias.asname)
+        keeps_name = needs_name or len(homes) == 1 or bool(first.alias.asname)
         heir = homes.most_common(1)[0][0] if homes and keeps_name and not stays else None
         if heir and first.is_dotted and (whole := self._migration.find(variable)):
             heir = whole.new if whole.new in homes else heir
-        if stays and (variable if first.is_dotted else first.path) in homes:
-            heir = variable if first.is_dotted else first.path  # A name changed within the module.
+        if stays and first.held in homes:
+            heir = first.held  # A name changed within the module.
         variables = {h: variable if h == heir else self._new_variable(h) for h in homes}
         for site in sites if variables else ():
             site.replacement = [as_written(site.statement, site.alias)] * stays
@@ -280,13 +278,10 @@ class ModuleVariables:
     def _is_shared(self, variable: str, owner: Scope) -> bool:
         if owner.parent:
             return isinstance(owner.node, ast.ClassDef)
-        importers = self._migration.importers
-        return variable in self._listed or importers.is_used_elsewhere(self._code, variable)
-
-    @cached_property
-    def _listed(self) -> set[str]:
-        lists = re.findall(r"__all__[^\])]*", self._code.text)
-        return set(re.findall(r"""["'](\w+)["']""", "".join(lists)))
+        code, quoted = self._code, (f'"{variable}"', f"'{variable}'")
+        names = (each for each in code.strings_near(*quoted) if text_of(each) == variable)
+        is_listed = any(is_in_all(code, name) for name in names)
+        return is_listed or self._migration.importers.is_used_elsewhere(code, variable)
 
     def _are_roots_free(self, owner: Scope, sites: list[Import], uses: list[Use]) -> bool:
         names = filter(None, (self._migration.find(site.path) for site in sites))

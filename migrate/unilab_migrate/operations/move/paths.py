@@ -13,7 +13,6 @@ from unilab_migrate.dotted import is_file_name, leaf, root
 from unilab_migrate.engine.findings import untraced
 from unilab_migrate.operations.keywords import report_config_keys
 from unilab_migrate.operations.migration import Migration
-from unilab_migrate.operations.table import Name
 from unilab_migrate.syntax.excerpt import Edit, Excerpt
 from unilab_migrate.syntax.fragment import Spans
 from unilab_migrate.syntax.python import PythonFragment
@@ -35,7 +34,7 @@ _COMPUTED = re.compile(r"""[.:]?[${%*<]|[.:]["']|[.:]$""")
 _WORD_BEFORE = r"""(?:^|[\s(])[^\W\d_]+[:,;.]?\s+(?:[\w.`]+,\s+)*[(`'"]*\Z"""
 _WORD_AFTER = r"""[()`'"]*[:,;.]?\s+\(?[^\W\d_]+(?![\w=/]|\.\w)"""
 # Their settings name the project's own source folders, not what it imports.
-_SOURCE_TOOLS = {"mypy", "ruff", "isort", "coverage", "setuptools", "hatch"}
+_SOURCE_TOOLS = re.compile(r"tool\.(mypy|ruff|isort|coverage|setuptools|hatch\.build)\.")
 
 
 def whole(fragment: Fragment) -> Excerpt:
@@ -99,17 +98,13 @@ def in_value(
         is_introduced = re.search(_INTRODUCED, before)
         if is_file_name(hit[0]):
             continue
-        if not (is_introduced or re.search(_BEFORE_VALUE, before)):
-            _leave_unless_prose(migration, fragment, start, hit)
-        elif _COMPUTED.match(text, hit.end()):
+        starts_value = is_introduced or re.search(_BEFORE_VALUE, before)
+        if starts_value and _COMPUTED.match(text, hit.end()):
             is_label = hit[0] == root(hit[0]) and text[hit.end()] == "<"  # As in `name<2`.
-            if (
-                not is_label
-                and fragment.language != "inline"
-                and migration.find(hit[0].replace(":", "."))
-            ):
+            is_old = migration.find(hit[0].replace(":", "."))
+            if is_old and not is_label and fragment.language != "inline":
                 migration.leave(fragment, start + hit.start(), migration.computed_advice(hit[0]))
-        elif is_introduced or _AFTER_VALUE.match(text, hit.end()):
+        elif is_introduced or (starts_value and _AFTER_VALUE.match(text, hit.end())):
             if is_module or hit[0] != root(hit[0]):
                 move_path(migration, fragment, start + hit.start(), hit[0], any_home=is_module)
             elif hit[0] in migration.retired:
@@ -171,18 +166,18 @@ def move_path(
     elif any_home or not (name.is_module and _left_as_prefix(migration, fragment, start, path)):
         migration.move(fragment, start, f"{path} is now {new}", Edit(start, start + len(path), new))
         migration.arrived(fragment, start, name)
-        if name.is_module and not any_home and (apart := _named_apart(migration, fragment, name)):
+        if name.is_module and not any_home and (apart := named_apart(migration, fragment, path)):
             message = f"{new} has no {apart}: check whether that is taken from this module."
             migration.rule.manual(fragment, start, message)
 
 
 @lru_cache(maxsize=64)
-def _named_apart(migration: Migration, fragment: Fragment, module: Name) -> str | None:
-    """A name that the module's successor lacks, and that this text may take from it."""
-    names = migration.names
-    lost = [n for n, new in names.defined_in(module.origin).items() if new != f"{module.new}.{n}"]
-    lost += names.merely_imported(module.origin) if module.origin in names.packages else []
-    lead = rf"""["']|: |(?<!\.{leaf(module.old)})\."""
+def named_apart(migration: Migration, fragment: Fragment, module: str) -> str | None:
+    """A name that a module, or its successor, has lost, and that this text may take from it."""
+    names, successor = migration.names, migration.names.resolve(module)
+    lost = [n for n, new in names.defined_in(module).items() if new != f"{successor}.{n}"]
+    lost += names.merely_imported(module) if module in names.packages else []
+    lead = rf"""["']|: |--[\w-]+[ =]|(?<!\.{leaf(module)})\."""
     return next((n for n in lost if re.search(rf"(?:{lead}){n}\b|\b{n}=", fragment.text)), None)
 
 
@@ -224,7 +219,8 @@ def in_shell(migration: Migration, script: ShellFragment) -> None:
 
 def in_toml(migration: Migration, document: TomlFragment) -> None:
     for entry in document.entries:
-        if migration.matters(entry.string(document.text)) and _SOURCE_TOOLS.isdisjoint(entry.path):
+        is_source = _SOURCE_TOOLS.match(".".join(entry.path))
+        if migration.matters(entry.string(document.text)) and not is_source:
             in_value(migration, document, *entry.content(document.text))
 
 

@@ -12,7 +12,7 @@ from unilab_migrate.analysis.python.records import dumped
 from unilab_migrate.dotted import is_file_name, leaf, parent, root
 from unilab_migrate.operations.migration import Migration
 from unilab_migrate.operations.move.imports import imported_paths
-from unilab_migrate.operations.move.paths import live_text, paths_in, untraced_advice
+from unilab_migrate.operations.move.paths import live_text, named_apart, paths_in, untraced_advice
 from unilab_migrate.operations.rule_table import RuleTable
 from unilab_migrate.syntax.fragment import Fragment
 from unilab_migrate.syntax.kinds import DOCS
@@ -27,6 +27,10 @@ _COMPUTED_IMPORT = rf"import_module\(\s*{_COMPUTED_SUBMODULE}"
 _COMPUTED_LOOKUP = re.compile(
     "|".join([_COMPUTED_ATTRIBUTE, _COMPUTED_IMPORT, *map(re.escape, _ANY_NAME)]).encode()
 )
+# Their settings name modules, so there the name of a whole package is no mere label.
+_TOOL_SETTINGS = re.compile(
+    r"(?i)\b(mypy|pyright|ruff|isort|pylint|flake8|pytest|coverage|importlinter|deptry)\b"
+)
 _LOOKUP_WORDS = ("attr(", ".object(", ".spy(", "import_module(", *_ANY_NAME)
 
 
@@ -36,8 +40,8 @@ class StrayPaths:
         self._names = {leaf(old) for old in table.moves if parent(old) in migration.holders}
         self._holder_of = cache(self._find_holder)
         self._text_advice = cache(self._find_text_advice)
-        #: The modules for which a computed lookup has been reported.
-        self._searched: set[str] = set()
+        #: The modules with a finding: of a name taken in one file, or of a computed lookup (None).
+        self._reported: set[tuple[str, SourceFile | None]] = set()
 
     def report(self, visited: list[Fragment]) -> None:
         for file in self._rule.project.files if self._names else ():
@@ -55,19 +59,22 @@ class StrayPaths:
                 continue
             for hit in paths_in(migration, fragment.text):
                 place, start = (fragment.file.path, fragment.position(hit.start())[0]), hit.start()
-                advice = None if place in told else self._text_advice(hit[0], fragment.file)
+                is_module = _in_tool_settings(fragment, start)
+                advice = None if place in told else self._text_advice(hit[0], fragment, is_module)
                 if advice and live_text(fragment, *migration.stems)(start):
                     told.add(place)
                     self._rule.manual(fragment, start, advice)
 
-    def _find_text_advice(self, path: str, file: SourceFile) -> str | None:
+    def _find_text_advice(self, path: str, fragment: Fragment, is_module: bool) -> str | None:
         """For an old path, or for a module's whose file also has a name that the module lost."""
-        if "." in (self._table.match(path.replace(":", ".")) or "") and not is_file_name(path):
+        old = self._table.match(path.replace(":", "."))
+        if old and ("." in old or is_module) and not is_file_name(path):
             return untraced_advice(self._migration, path)
-        is_holder = "." in path and path in self._migration.holders and path not in self._searched
-        if is_holder and _is_value_in(file, path):
-            lost = (name for name in self._table.defined_in(path) if _is_value_in(file, name))
-            return next((untraced_advice(self._migration, f"{path}.{name}") for name in lost), None)
+        is_new = self._reported.isdisjoint([(path, None), (path, fragment.file)])
+        is_holder = "." in path and path in self._migration.holders
+        if is_holder and is_new and _is_value_in(fragment.file, path):
+            lost = named_apart(self._migration, fragment, path)
+            return lost and untraced_advice(self._migration, f"{path}.{lost}")
         return None
 
     def _report_taken(self, file: SourceFile) -> None:
@@ -77,6 +84,7 @@ class StrayPaths:
                 for node in list(code.near(name)):
                     for path in self._taken_at(code, node, name):
                         if parent(path) in self._migration.holders and self._table.find(path):
+                            self._reported.add((parent(path), file))
                             advice = untraced_advice(self._migration, path)
                             self._rule.manual(code, code.span(node)[0], advice)
 
@@ -118,7 +126,7 @@ class StrayPaths:
                 modules = self._searched_by(code, node)
                 for module in (each for each in modules if each in self._migration.holders):
                     if advice := self._lookup_advice(module, file):
-                        self._searched.add(module)
+                        self._reported.add((module, None))
                         self._rule.manual(code, code.span(node)[0], advice)
 
     def _searched_by(self, code: PythonFragment, node: ast.AST) -> list[str]:
@@ -126,11 +134,8 @@ class StrayPaths:
         if isinstance(node, ast.Call) and node.args and called_name(node) in IMPORTERS:
             package = re.match(_COMPUTED_SUBMODULE, code.source(node.args[0]))
             return [package[1]] if package else []
-        match node:
-            case ast.Call(func=ast.Call() as getter, args=[module]) if (
-                called_name(getter) in GETTERS
-            ):
-                return self._migration.tracer.paths(code, module)
+        if isinstance(node, ast.Call) and node.args and called_name(node.func) in GETTERS:
+            return self._migration.tracer.paths(code, node.args[0])
         access = as_access(node)
         if access is None or access.name:
             return []
@@ -153,6 +158,13 @@ class StrayPaths:
         if re.search("[A-Z_]", name):
             files += [*project.containing(name), *project.configs_holding(name)]
         return next((file for file in files if _is_value_in(file, name)), None)
+
+
+def _in_tool_settings(config: Fragment, offset: int) -> bool:
+    if not config.file.name.endswith((".toml", ".ini", ".cfg")):
+        return False
+    start, end = config.line_span(config.text.rfind("\n[", 0, offset) + 1)
+    return bool(_TOOL_SETTINGS.search(f"{config.file.path.name} {config.text[start:end]}"))
 
 
 def _is_value_in(file: SourceFile, text: str) -> bool:

@@ -3,9 +3,10 @@
 import ast
 import re
 from collections.abc import Collection, Iterator
+from functools import cache
 from typing import cast
 
-from unilab_migrate.analysis.python.structure import is_type_expression, user_of
+from unilab_migrate.analysis.python.structure import function_of, is_type_expression, user_of
 from unilab_migrate.dotted import TARGET_KEYS, is_file_name, root
 from unilab_migrate.engine.findings import untraced
 from unilab_migrate.operations.keywords import report_config_keys
@@ -30,6 +31,7 @@ class Strings:
     ) -> None:
         self._migration, self._code = migration, code
         self._followed, self._listed = followed, listed
+        self._paths_in = cache(lambda node: set(re.findall(r"[\w.:]*\w", code.source(node))))
 
     def move(self) -> Iterator[PythonFragment]:
         """Deal with every string. Yields those that are run as programs."""
@@ -98,19 +100,24 @@ class Strings:
         if is_prefix and not (name.is_module and migration.names.moved_whole(name.origin)):
             migration.leave(code, start, migration.computed_advice(path), name)
             return
-        call = called_name(user_of(self._code, node))
-        any_home = call in (*LOGGERS, "find_spec")
-        if code.text[start:end] == path:
-            patched = call in _PATCHERS
+        call, written = called_name(user_of(code, node)), code.text[start:end]
+        any_home, patched = call in (*LOGGERS, "find_spec"), call in _PATCHERS
+        new = migration.names.resolve(path, patched)
+        if new and new != path and self._translates(node, new):
+            advice = "unless this reads stored names, or means both"
+            migration.rule.manual(code, start, f"{untraced(path)}: write {new}, {advice}.")
+        elif written == path:
             paths.move_path(migration, code, start, path, any_home=any_home, patched=patched)
-        elif new := migration.names.resolve(path, call in _PATCHERS):
+        elif new and "#" not in written and code.text[start - 1] == code.text[end]:
             # Several literals side by side become one, since the path may break elsewhere now.
-            if "#" in code.text[start:end] or code.text[start - 1] != code.text[end]:
-                migration.leave(code, start, f"write {new} in place of {path}", name)
-            else:
-                migration.move(code, start, f"{path} is now {new}", Edit(start, end, new))
+            migration.move(code, start, f"{path} is now {new}", Edit(start, end, new))
         else:
-            migration.leave(code, start, migration.names.advice(path), name)
+            migration.leave(code, start, paths.untraced_advice(migration, path), name)
+
+    def _translates(self, node: ast.AST, new: str) -> bool:
+        """An unpickler, or a statement that has the new path too, needs the old spelling."""
+        is_unpickler = getattr(function_of(self._code, node), "name", "") == "find_class"
+        return is_unpickler or new in self._paths_in(enclosing(self._code, node, ast.stmt))
 
     def _check_keys_beside(self, node: ast.AST, path: str) -> None:
         """In `{"_target_": path, ...}` the other keys are keywords."""

@@ -131,12 +131,10 @@ class Uses:
         if new is None and is_foreign and not patches:
             problem = f"{parent(name.old)} merely imported {name.origin}: import that yourself."
             return use._replace(problem=problem)
-        if new is None or name.is_module:
-            is_split = name.is_module
-            problem = (
-                self._migration.split_advice(name.origin) if is_split else names.advice(name.old)
-            )
-            return use._replace(problem=problem)
+        if name.is_module:
+            return use._replace(problem=self._migration.split_advice(name.origin))
+        if new is None:
+            return use._replace(problem=names.advice(name.old))
         return use._replace(home=parent(new), new_name=leaf(new))
 
     def _as_object(self, node: ast.expr, module: str, is_nested: bool) -> list[Use]:

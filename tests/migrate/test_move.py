@@ -1,0 +1,79 @@
+"""Old paths that `move` must not rewrite, or pass over, in silence."""
+
+import pytest
+
+from tests.migrate.support import migrate
+
+RULES = """
+name = "shapes-2"
+move = [
+    { old = "pens", new = "brushes" },
+    { old = "shapes.flat", new = "shapes.solid" },
+    { old = "shapes.solid2.Box", new = "shapes.boxes.Box" },
+]
+"""
+#: The last line of each names an old path, and has to stay as it is.
+KEPT = [
+    ("a.py", "RENAMED = {'shapes.flat': 'shapes.solid'}"),
+    ("a.py", "module = stored.replace('shapes.flat', 'shapes.solid')"),
+    ("a.py", "import shapes.solid, sys\nsys.modules['shapes.flat'] = shapes.solid"),
+    ("a.py", "ALLOWED = ['shapes.solid.Disc', 'shapes.flat.Disc']"),
+    ("a.py", "def find_class(self, module, name):\n    return KNOWN[module == 'shapes.flat']"),
+    ("pyproject.toml", "[[tool.mypy.overrides]]\nmodule = ['pens.*']"),
+    ("pyproject.toml", "[tool.ruff.lint.isort]\nknown-third-party = ['pens']"),
+    ("pyproject.toml", "[tool.pytest.ini_options]\nfilterwarnings = ['ignore:::pens']"),
+    ("setup.cfg", "[metadata]\nname = pens\n[mypy-pens.*]"),
+    ("mypy.ini", "[mypy-pens]"),
+    ("ruff.toml", "lint.isort.known-third-party = ['pens']"),
+    ("a.sh", "python run.py --cls Box \\\n  --module 'shapes.solid2'"),
+]
+
+
+def run(tmp_path, name, text):
+    (tmp_path / "shapes.toml").write_text(RULES)
+    files = {"main.py": "import pens\n", name: text}
+    outcome = migrate(tmp_path / "project", files, "--rules", tmp_path / "shapes.toml")
+    return outcome.files[name], [f["line"] for f in outcome.findings if f["kind"] == "manual"]
+
+
+@pytest.mark.parametrize(("name", "text"), KEPT)
+def test_a_path_that_cannot_simply_move_is_reported(name, text, tmp_path):
+    assert run(tmp_path, name, f"{text}\n") == (f"{text}\n", [text.count("\n") + 1])
+
+
+def test_a_package_name_outside_a_checkers_settings_is_a_label(tmp_path):
+    text = "[tool.mypy]\nstrict = true\n[project]\nkeywords = ['pens']\n"
+    assert run(tmp_path, "pyproject.toml", text) == (text, [])
+
+
+def test_a_path_moves_beside_other_new_paths(tmp_path):
+    before, after = (f"A = ['shapes.{x}.Disc', 'shapes.solid.Ball']\n" for x in ("flat", "solid"))
+    assert run(tmp_path, "a.py", before) == (after, [])
+
+
+@pytest.mark.parametrize(
+    ("imports", "lines"),
+    [
+        ("import brushes\nimport pens", [2]),
+        ("from brushes import Ink\nfrom pens import Ink as OldInk", [2]),
+        ("from brushes import Ink\nfrom pens import Nib", []),
+        ("from brushes import Ink\nfrom pens import Ink", []),
+    ],
+)
+def test_two_imports_that_become_one_thing_are_reported(imports, lines, tmp_path):
+    text, reported = run(tmp_path, "a.py", f"{imports}\n")
+    assert "pens" not in text
+    assert reported == lines
+
+
+def test_a_script_of_a_build_tool_moves_and_its_source_folders_stay(tmp_path):
+    text = "[tool.hatch.build]\ninclude = ['pens']\n[tool.hatch.envs.a.scripts]\n"
+    before, after = (f"{text}draw = 'python -m shapes.{x}.draw'\n" for x in ("flat", "solid"))
+    assert run(tmp_path, "pyproject.toml", before) == (after, [])
+
+
+def test_a_fallback_to_the_simulators_own_copy_does_not_keep_the_old_import(tmp_path):
+    text = "try:\n    from {} import APPOLearner\nexcept ImportError:\n"
+    text += "    from unilab.algos.torch.appo.learner import APPOLearner\n"
+    outcome = migrate(tmp_path, {"a.py": text.format("uni_rl.algos.appo.learner")})
+    assert outcome.files == {"a.py": text.format("unilab.rl.algos.appo.learner")}
