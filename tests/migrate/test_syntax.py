@@ -102,6 +102,12 @@ RENAMES = {
     "```diff\n- OLD\n```\n\n    import x\n    old\n\n```{code-block} yaml\n"
     ":caption: OLD\na: old\n```\n"
     "<!-- unilab-migrate: skip -->\n```python\nOLD\n```\n````{note}\n```python\nold\n```\n````\n",
+    "session.md": "```py3\nx = old\n>>> old\nOLD\n```\n",
+    "page.qmd": "```{python}\nold\n```\n",
+    "history_encoder.md": "`old`\n",
+    "HISTORY_zh.md": "`OLD`\n",
+    "list.rst": "1. Run::\n\n      import x\n      old\n\n   Then OLD is done.\n\n"
+    "..  code-block :: python\n\n   old\n\n.. ipython:: python\n\n   old\n",
     "fragment.md": "```python\n    x = old\n\n    y = old\n```\n",
     "page.rst": "OLD ``old`` :class:`~old`\n\n.. code-block:: python\n"
     "   :name: OLD\n\n   if x:\n\n       old\n\n"
@@ -195,11 +201,69 @@ def test_notebook_cells_are_edited_in_place(toy, indent, ensure_ascii):
     assert outcome.files["n.ipynb"] == json.dumps(after, **style)
 
 
-def test_shell_in_a_notebook_is_reported_and_left(toy):
-    before = json.dumps(notebook(["!x old"], ["%%bash\n", "x old"]))
+@pytest.mark.parametrize(
+    "cell",
+    [
+        "%%wandb\nold",
+        "%%timeit -n 3 x = old\nold",
+        "r = %timeit -o -r3 old(1)",
+        "%prun -s time old()",
+        "%time for x in y: pass\nold",
+        "\n  if old:\n\n      old\n  old",
+        " # A comment.\nif old:\n  old",
+    ],
+)
+def test_python_that_the_kernel_runs_is_edited(toy, cell):
+    outcome = toy("n.ipynb", json.dumps(notebook(cell.splitlines(True))))
+    assert outcome.exit_code == 0, outcome.findings
+    after = notebook(cell.replace("old", "new").splitlines(True))
+    assert outcome.files["n.ipynb"] == json.dumps(after)
+
+
+def test_a_line_added_to_an_indented_cell_is_indented(toy):
+    outcome = toy("n.ipynb", json.dumps(notebook(["  old_split\n", "  x"])))
+    assert outcome.files["n.ipynb"] == json.dumps(notebook(["  a\n", "  b\n", "  x"]))
+
+
+@pytest.mark.parametrize(
+    "cell",
+    [
+        "!x old",
+        "!!x old",
+        "lines = !x old",
+        "%sx x old",
+        "!{sys.executable} x.py old",
+        "%%bash\nx old",
+        "%%shell\nx old",
+        "%%script bash --bg\nx old",
+        "#@title Set up\n%%bash\nx old",
+        "%%capture\n%%bash\nx old",
+        "%%python3\nold",
+        "%%file a.py\nold",
+        '%%writefile -a "a b.py"\nold',
+    ],
+)
+def test_what_a_magic_runs_or_writes_is_reported_and_left(toy, cell):
+    before = json.dumps(notebook(cell))
     outcome = toy("n.ipynb", before)
     assert outcome.files["n.ipynb"] == before
-    assert len(outcome.messages("manual")) == 2
+    assert [finding["kind"] for finding in outcome.findings] == ["manual"]
+
+
+def test_a_broken_cell_under_a_timer_is_an_error(toy):
+    outcome = toy("n.ipynb", json.dumps(notebook("%%time\nold(")))
+    assert "never closed" in outcome.messages("error")[0]
+
+
+def test_a_magic_in_the_docs_is_reported(toy):
+    assert len(toy("a.md", "```{code-cell} ipython3\n!x old\n```\n").messages("manual")) == 1
+
+
+@pytest.mark.parametrize(("used", "asked"), [("RslRlVecEnvWrapper", [5]), ("algos", [])])
+def test_a_broken_example_is_reported_if_it_uses_a_renamed_import(tmp_path, used, asked):
+    first = "from uni_rl.algos.rsl_rl import RslRlVecEnvWrapper"
+    outcome = migrate(tmp_path, {"a.md": f"```py\n{first}\n```\n```py\n{used}(env,\n```\n"})
+    assert [f["line"] for f in outcome.findings if f["kind"] == "manual"] == asked
 
 
 def test_a_broken_cell_is_an_error_on_its_own_line(toy):

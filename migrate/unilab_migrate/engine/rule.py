@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from keyword import iskeyword
 from typing import TYPE_CHECKING
 
 from unilab_migrate.engine.findings import Finding
@@ -16,7 +18,7 @@ if TYPE_CHECKING:
     from unilab_migrate.syntax.fragment import Damage, Fragment
     from unilab_migrate.syntax.source import SourceFile
 
-__all__ = ["Edit", "Rule", "trimmed"]
+__all__ = ["Edit", "Rule", "names_in", "trimmed"]
 
 
 class Rule:
@@ -35,6 +37,8 @@ class Rule:
         self.edits: dict[SourceFile, list[Edit]] = {}
         #: The files that must stay as they are, with the cause.
         self.failures: dict[SourceFile, str] = {}
+        #: The names that were edited away, which a cell that does not parse may still use.
+        self._gone: dict[Fragment, set[str]] = {}
 
     def run(self, files: Sequence[SourceFile], progress: Callable[[str, int, int], None]) -> None:
         """Plan the whole rule, given the files that hold one of its trigger words."""
@@ -45,6 +49,10 @@ class Rule:
             with self.guarding(file):
                 self.visit(file.root)
         self.finish()
+        for fragment, names in self._gone.items():
+            for damage in fragment.damage:
+                if names & names_in(fragment.text[damage.start : damage.end]):
+                    self.unreadable(fragment, damage)
 
     def wants(self, file: SourceFile) -> bool:
         """Whether a file that holds a trigger word is worth parsing."""
@@ -93,7 +101,7 @@ class Rule:
         return any(word in lowered for word in self.triggers)
 
     def unreadable(self, fragment: Fragment, damage: Damage) -> None:
-        """Report a stretch that holds a trigger word and does not parse."""
+        """Report a stretch that matters to the rule and does not parse."""
         if fragment.in_docs:
             message = f"this example does not parse ({damage.cause}), so update it by hand"
             self.manual(fragment, damage.offset, message)
@@ -119,6 +127,11 @@ class Rule:
         if lifted:
             self.edits.setdefault(fragment.file, []).extend(lifted)
             self._report(fragment, offset, "edit", message)
+            if fragment.damage:
+                old = " ".join(fragment.text[start:end] for start, end, _ in edits)
+                new = " ".join(edit.text for edit in edits)
+                gone = names_in(re.sub(r"\w+\.[\w.]+", "", old)) - names_in(new)  # Less paths.
+                self._gone.setdefault(fragment, set()).update(gone)
         return True
 
     def note(self, fragment: Fragment, offset: int, message: str) -> None:
@@ -134,6 +147,10 @@ class Rule:
             line, column = fragment.position(offset)
             finding = Finding(fragment.file.path, line, column, self.name, kind, message)
             self.findings[finding] = None
+
+
+def names_in(text: str) -> set[str]:
+    return {word for word in re.findall(r"[^\W\d]\w*", text) if not iskeyword(word)}
 
 
 def trimmed(edit: Edit, text: str) -> Edit:

@@ -8,9 +8,10 @@ from typing import NamedTuple
 
 from unilab_migrate.syntax.excerpt import Excerpt, indented
 from unilab_migrate.syntax.fragment import Fragment, Span
+from unilab_migrate.syntax.magics import in_cells
 
 _LANGUAGES = {
-    **dict.fromkeys(("python", "python3", "py", "pycon", "ipython", "ipython3"), "python"),
+    **dict.fromkeys(("python", "python3", "py", "py3", "pycon", "ipython", "ipython3"), "python"),
     **dict.fromkeys(("bash", "sh", "shell", "zsh", "console", "shell-session"), "shell"),
     **dict.fromkeys(("yaml", "yml"), "yaml"),
     **dict.fromkeys(("docker", "dockerfile"), "dockerfile"),
@@ -49,7 +50,7 @@ class _Page(Fragment):
         raise NotImplementedError
 
     def _find_children(self) -> Iterator[Fragment]:
-        python, position = [], 0
+        python, position = list[Excerpt](), 0
         for block in self._blocks():
             yield from self._inline(position, block.start)
             position = block.end
@@ -57,28 +58,28 @@ class _Page(Fragment):
             language = _language(block.label, part.text)
             if language != "python":
                 yield self.child(language, part)
-            elif ">>> " in part.text and re.search(r"(?m)^>>> ", part.text):
-                python.append(self._doctest(block))
+            elif re.search(r"(?m)^>>> ", part.text):
+                python += self._doctest(block)
             else:
                 python.append(part)
         yield from self._inline(position, len(self.text))
-        if python:
-            # A page is read from top to bottom, so its blocks share their names.
-            yield self.child("python", *python)
+        yield from in_cells(self, python)  # A page is read from top to bottom, as a notebook is.
 
     def _inline(self, start: int, end: int) -> Iterator[Fragment]:
         for code in re.compile(self._INLINE).finditer(self.text, start, end):
             span = code.span(code.lastgroup or 0)
             yield self.child("inline", Excerpt(self.text, *span, one_line=True))
 
-    def _doctest(self, block: _Block) -> Excerpt:
-        """The statements of an interactive session, without its prompts and output."""
+    def _doctest(self, block: _Block) -> Iterator[Excerpt]:
+        """What stands above an interactive session, then its statements without their output."""
         start, end = block.body
         prompt = rf"{re.escape(block.margin)}(?:>>> |\.\.\.(?: |(?=\n)))"
         escapes = rf"\n(?:(?!{prompt}).*\n)*(?:{prompt}|.*\Z)"
-        start = self.text.index(">>> ", start) + len(">>> ")
-        newline = f"\n{block.margin}... "
-        return Excerpt(
+        first = self.text.index(">>> ", start)
+        if self.text[start:first].strip():
+            yield indented(self.text, start, first, block.margin)
+        start, newline = first + len(">>> "), f"\n{block.margin}... "
+        yield Excerpt(
             self.text, start, end, escapes, lambda _: "\n", newline=newline, one_line=True
         )
 
@@ -142,10 +143,11 @@ class RstFragment(_Page):
     )
     _OPENING = re.compile(
         r"""(?mx) ^(?P<margin>[ \t]*) (?:
-            \.\.\ (?:code-block|code|sourcecode|(?P<test>testcode|testsetup|doctest))::
+            \.\.\ +(?:code-block|code|sourcecode
+                | (?P<python>testcode|testsetup|doctest|ipython|jupyter-execute|plot))\ ?::
                 (?P<label>.*)\n
                 (?:[ \t]+:[\w-]+:.*\n)*
-            | (?![ \t]|\.\.\ ).*::[ \t]*\n(?=[ \t]*\n)
+            | (?![ \t]|\.\.\ )(?P<bullet>(?:[-*+]|[\d\#]+[.)])\ +)?.*::[ \t]*\n(?=[ \t]*\n)
             | (?P<session>>>>\ .*(?:\n[ \t]*\S.*)*\n?)
         )"""
     )
@@ -153,14 +155,14 @@ class RstFragment(_Page):
     def _blocks(self) -> Iterator[_Block]:
         position = 0
         while opening := self._OPENING.search(self.text, position):
-            start, position = opening.span()
+            (start, position), bullet = opening.span(), opening["bullet"] or ""
             if opening["session"]:
                 yield _Block(start, position, "python", (start, position), opening["margin"])
-            elif run := self._indented_run(position, len(opening["margin"])):
+            elif run := self._indented_run(position, len(opening["margin"] + bullet)):
                 # A paragraph that ends in `::` is prose, and may hold inline code.
                 start = position if opening["label"] is None else start
                 position = run[0][1]
-                label = "python" if opening["test"] else opening["label"]  # Theirs is a group.
+                label = "python" if opening["python"] else opening["label"]
                 yield _Block(start, position, label or "", *run)
 
 

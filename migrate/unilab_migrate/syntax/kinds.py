@@ -7,7 +7,7 @@ _BY_SUFFIX = {
     **dict.fromkeys(("sh", "bash", "env", "envrc"), "shell"),
     **dict.fromkeys(("slurm", "sbatch", "pbs", "qsub", "sge", "lsf", "bsub"), "shell"),
     **dict.fromkeys(("yaml", "yml"), "yaml"),
-    **dict.fromkeys(("md", "markdown", "mdx"), "markdown"),
+    **dict.fromkeys(("md", "markdown", "mdx", "qmd", "rmd"), "markdown"),
     **dict.fromkeys(("dockerfile", "containerfile"), "dockerfile"),
     "ipynb": "notebook",
     "rst": "rst",
@@ -26,11 +26,14 @@ DOCS = ("markdown", "rst")
 #: Configs and scripts that have no reader here. They are searched, and never edited.
 _UNPARSED_SUFFIXES = (
     *(".json", ".json5", ".jsonc", ".jsonnet", ".libsonnet", ".toml", ".ini", ".cfg", ".conf"),
-    *(".gin", ".zsh", ".fish", ".bat", ".cmd", ".ps1", ".def", ".job", ".sub"),
+    *(".gin", ".zsh", ".fish", ".bat", ".cmd", ".ps1", ".def", ".job", ".sub", ".pyx", ".ipy"),
 )
 _TEMPLATE_SUFFIXES = (".j2", ".jinja", ".jinja2", ".tmpl")
 _REQUIREMENTS = r"(.*/)?(requirements?/[^/]*|[^/]*(requirements|constraints)[^/]*)\.(txt|in)"
-_CHANGELOG = r"(.*/)?(change_?logs?|changes|history|news|release[-_]?notes)([-_./].*)?\.\w+"
+# `history_zh.md` is a changelog, and `history_encoder.md` is not.
+_CHANGELOG = (
+    r"(.*/)?(change_?logs?|changes|history(?![-_][a-z]{3})|news|release[-_]?notes)([-_./].*)?\.\w+"
+)
 
 
 def kind_by_name(path: str) -> str | None:

@@ -9,19 +9,13 @@ from functools import cached_property
 
 from unilab_migrate.syntax.excerpt import Excerpt
 from unilab_migrate.syntax.fragment import Damage, Fragment, Span
-from unilab_migrate.syntax.kinds import kind_by_name
-from unilab_migrate.syntax.magics import find_magics
+from unilab_migrate.syntax.magics import in_cells
 
 _DECODER = json.JSONDecoder()
 _GAP = re.compile(r"[\s,:]*")
 _BETWEEN_LINES = r'"\s*,\s*"'
-_ESCAPE = (
-    rf"(?:\\r)?\\n(?:{_BETWEEN_LINES})?|{_BETWEEN_LINES}"
-    r"|\\u[dD][89abAB]..\\u....|\\u....|\\."
-)
-_CELL_MAGIC = re.compile(r"\s*%%(\w+)(.*)\n?")
-_PYTHON_CELL_MAGICS = ("time", "timeit", "capture", "prun", "debug")
-_MAGIC_STAYS = "it is in a notebook magic, and those are never rewritten"
+_LINE_END = rf"(?:\\r)?\\n(?:{_BETWEEN_LINES})?"
+_ESCAPE = rf"{_BETWEEN_LINES}|\\u[dD][89abAB]..\\u....|\\u....|\\."
 
 
 class NotebookFragment(Fragment):
@@ -42,17 +36,7 @@ class NotebookFragment(Fragment):
         return [Damage(0, len(self.text), offset, cause)]
 
     def _find_children(self) -> Iterator[Fragment]:
-        python = []
-        for cell in self._code_cells() if self.readable else ():
-            magic = _CELL_MAGIC.match(cell.text)
-            if magic is None or magic[1] in _PYTHON_CELL_MAGICS:
-                python.append(cell)
-            if magic or re.search(r"(?m)^[ \t]*(!|%run |%?(pip|conda|mamba|uv) )", cell.text):
-                holder = _MagicCell("cell", self.file, self, [cell])
-                holder.frozen = _MAGIC_STAYS
-                yield holder
-        if python:
-            yield self.child("python", *python)
+        return in_cells(self, self._code_cells() if self.readable else ())
 
     def _code_cells(self) -> Iterator[Excerpt]:
         cells = self._fields(self.text.index("{"))["cells"]
@@ -61,15 +45,20 @@ class NotebookFragment(Fragment):
             if self.text[slice(*fields["cell_type"])] == '"code"' and "source" in fields:
                 start, end = fields["source"]
                 if '"' in self.text[start:end]:
-                    yield self._source(start, end)
+                    code = self._source(start, end)
+                    # IPython runs a cell that is indented as a whole.
+                    margin = min(re.findall(r"(?m)^ *(?=\S)", code.text), default="")
+                    yield self._source(start, end, margin) if margin else code
 
-    def _source(self, start: int, end: int) -> Excerpt:
+    def _source(self, start: int, end: int, margin: str = "") -> Excerpt:
         saved = self.text[start:end]
         newline = r"\r\n" if r'\r\n"' in saved else r"\n"
         if layout := re.match(r"\[(\s*)", saved):
             newline += f'",{layout[1] or " "}"'
-        inner = start + saved.index('"') + 1, start + saved.rindex('"')
-        return Excerpt(self.text, *inner, _ESCAPE, _decode, encode=_encode, newline=newline)
+        first, last = start + saved.index('"') + 1, start + saved.rindex('"')
+        first += len(margin) if self.text.startswith(margin, first) else 0
+        escapes, newline = f"{_LINE_END}(?:{margin})?|{_ESCAPE}", newline + margin
+        return Excerpt(self.text, first, last, escapes, _decode, encode=_encode, newline=newline)
 
     def _values(self, opening: int) -> Iterator[Span]:
         """The span of each item in the array, or each key and value in the object, at `opening`."""
@@ -82,23 +71,6 @@ class NotebookFragment(Fragment):
         spans = list(self._values(opening))
         keys = (json.loads(self.text[start:end]) for start, end in spans[::2])
         return dict(zip(keys, spans[1::2], strict=True))
-
-
-class _MagicCell(Fragment):
-    """What a cell's magics run or write. The rules report on it, and do not edit it."""
-
-    def _find_children(self) -> Iterator[Fragment]:
-        magic = _CELL_MAGIC.match(self.text)
-        if magic and magic[1] not in _PYTHON_CELL_MAGICS:
-            language = {"bash": "shell", "sh": "shell", "python": "python"}.get(magic[1])
-            if magic[1] == "writefile":
-                language = kind_by_name(magic[2].strip().rpartition(" ")[2])
-            if language:
-                yield self.child(language, Excerpt(self.text, magic.end(), len(self.text)))
-            return
-        for start, end in find_magics(self.text):
-            if sign := re.compile("!|%?(?=(pip|run|conda|mamba|uv) )").match(self.text, start):
-                yield self.child("shell", Excerpt(self.text, sign.end(), end))
 
 
 def _is_cell(cell: object) -> bool:
