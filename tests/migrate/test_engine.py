@@ -208,6 +208,53 @@ def test_a_subfolder_keeps_the_repository_s_ignores_and_options(tmp_path):
     assert json.loads(run("codemod", tmp_path / "src/gen").stdout)["changed"] == ["a.py"]
 
 
+def changed_by(*args):
+    return json.loads(run("codemod", *args, "--check", "--output-format=json").stdout)["changed"]
+
+
+@pytest.mark.parametrize(
+    ("paths", "pattern", "changed"),
+    [
+        (["p"], "p/vendor", ["a.py", "src/vendor/a.py"]),
+        (["p"], "{}/p/vendor/", ["a.py", "src/vendor/a.py"]),
+        (["p/a.py", "p/vendor"], "p/vendor", ["a.py"]),
+        (["p"], "vendor", ["a.py"]),
+        (["p/vendor"], "p", ["a.py"]),
+    ],
+)
+def test_an_exclude_may_be_typed_as_a_path(tmp_path, monkeypatch, paths, pattern, changed):
+    write_tree(tmp_path / "p", dict.fromkeys(["a.py", "vendor/a.py", "src/vendor/a.py"], OLD))
+    monkeypatch.chdir(tmp_path)
+    assert changed_by(*paths, "--exclude", pattern.format(tmp_path)) == changed
+
+
+@pytest.mark.parametrize("table", ["unilab-migrate", "unilab_migrate"])
+def test_excludes_hold_across_the_packages_of_a_repository(tmp_path, table):
+    write_tree(tmp_path, dict.fromkeys(["x/a.py", "x/old/a.py", "y/a.py", "y/gen/a.py"], OLD))
+    write_tree(tmp_path, {".git/HEAD": "", "x/requirements.txt": ""})
+    for folder, pattern in ((tmp_path, "x/old"), (tmp_path / "y", "/gen")):
+        (folder / "pyproject.toml").write_text(f"[tool.{table}]\nexclude = ['{pattern}']\n")
+
+    assert changed_by(tmp_path) == ["x/a.py", "y/a.py"]
+    assert changed_by(tmp_path / "x") == changed_by(tmp_path / "y") == ["a.py"]
+
+
+def test_an_inner_package_s_other_options_are_used_or_refused(tmp_path):
+    settings = "[tool.unilab-migrate]\nignore = ['rl-imports']\n"
+    write_tree(tmp_path, {"a.py": OLD, "y/a.py": OLD, "y/pyproject.toml": settings})
+
+    refused = run("codemod", tmp_path)
+    assert (refused.exit_code, "sets 'ignore'" in refused.stderr) == (2, True)
+    assert changed_by(tmp_path, "--exclude=y") == ["a.py"]
+    assert changed_by(tmp_path / "y") == []
+    assert changed_by(tmp_path / "y", "--select=rl-imports") == ["a.py"]
+
+
+def test_a_named_file_that_is_not_read_gets_a_note(tmp_path):
+    write_tree(tmp_path, {"a.txt": OLD})
+    assert "this type is left alone" in run("codemod", tmp_path / "a.txt").stdout
+
+
 @pytest.mark.parametrize(
     ("arguments", "settings", "cause"),
     [
@@ -263,7 +310,7 @@ def test_git_applies_the_patch_of_any_splices(tmp_path_factory, data):
     folder = tmp_path_factory.mktemp("patch")
     (folder / "f").write_bytes(before)
     if after != before:
-        patch = b"".join(unified_diff(Change(folder / "f", folder, before, after, splices), "f"))
+        patch = b"".join(unified_diff(Change(folder / "f", before, after, splices), "f"))
         subprocess.run(["git", "apply", "--whitespace=nowarn"], input=patch, cwd=folder, check=True)
     assert (folder / "f").read_bytes() == after
 

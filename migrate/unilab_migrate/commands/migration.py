@@ -23,8 +23,10 @@ def run(paths: Sequence[str], options: Options, diff: bool, check: bool) -> int:
     projects = open_projects(resolved, options)
     dry_run = diff or check
     plan = _plan(projects) if dry_run else _migrate(projects)
-    for link in filter(Path.is_symlink, resolved):
-        plan.findings.append(Finding(link, 1, 1, "files", "note", "a symbolic link is left alone"))
+    for project in projects:
+        for path in (p for p in project.paths if not (p.is_dir() or project.kind_of(p))):
+            what = "a symbolic link" if path.is_symlink() else "a file of this type"
+            plan.findings.append(Finding(path, 1, 1, "files", "note", f"{what} is left alone"))
     base = Path(os.path.commonpath([base_of(path) for path in resolved]))
     report = Report(plan, base, written=not dry_run, to_stderr=diff)
     if diff:
@@ -71,7 +73,7 @@ def _migrate(projects: Sequence[Project]) -> Plan:
         if plan.changes:
             from unilab_migrate.engine.journal import apply
 
-            apply(plan)
+            apply(plan, bases)
     return plan
 
 

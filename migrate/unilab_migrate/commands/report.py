@@ -3,6 +3,7 @@
 import os
 import sys
 from collections import Counter
+from functools import cache
 from pathlib import Path
 
 import click
@@ -19,11 +20,11 @@ class Report:
     """With `to_stderr`, stdout is left to the patch."""
 
     def __init__(self, plan: Plan, base: Path, written: bool, to_stderr: bool) -> None:
-        self._plan, self._base, self._written, self._err = plan, base, written, to_stderr
+        self._plan, self._written, self._err = plan, written, to_stderr
         order = list(_COLOURS)
         self._findings = sorted(plan.findings, key=lambda f: (order.index(f.kind), str(f.path), f))
         self._changes = sorted(plan.changes, key=lambda change: str(change.path))
-        self._names: dict[Path, str] = {}
+        self._name = cache(lambda path: Path(os.path.relpath(path, base)).as_posix())
 
     def text(self) -> None:
         # A patch already shows the edits.
@@ -64,11 +65,6 @@ class Report:
             for line in patch.decode(errors="replace").split("\n")[:-1]:
                 line = plain(line.removesuffix("\r").expandtabs())
                 click.echo(paint(line, _DIFF_COLOURS.get(line[0], "reset")))
-
-    def _name(self, path: Path) -> str:
-        if path not in self._names:
-            self._names[path] = Path(os.path.relpath(path, self._base)).as_posix()
-        return self._names[path]
 
     def _line(self, finding: Finding) -> str:
         path, line, column, rule, kind, message = finding

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections import Counter
-from pathlib import Path
 from typing import Any, NamedTuple
 
 from unilab_migrate.engine.findings import Change
@@ -11,15 +10,10 @@ from unilab_migrate.syntax.excerpt import Edit, Overlap, merged
 from unilab_migrate.syntax.source import OUT_OF_MEMORY, SourceFile, Unreadable, spliced
 
 
-class _Unsafe(Exception):
-    """A file's edits must not be written."""
-
-
 class Edited(NamedTuple):
-    """A file as the rules read it, the folder that keeps its undo data, and its edits."""
+    """A file as the rules read it, and its edits."""
 
     file: SourceFile
-    base: Path
     edits: list[Edit]
 
     def change(self) -> Change | str:
@@ -28,29 +22,28 @@ class Edited(NamedTuple):
         try:
             splices = file.splices(merged(self.edits))
             after = spliced(file.data, splices)
-            _check(file, file.with_data(after))
+            fault = _why_unsafe(file, file.with_data(after))
         except UnicodeError:
             return "its encoding cannot hold the new text"
         except MemoryError:
             return OUT_OF_MEMORY
-        except (_Unsafe, Overlap, Unreadable) as cause:
+        except (Overlap, Unreadable) as cause:
             return str(cause)
-        return Change(file.path, self.base, file.data, after, splices)
+        return fault or Change(file.path, file.data, after, splices)
 
 
-def _check(original: SourceFile, result: SourceFile) -> None:
+def _why_unsafe(original: SourceFile, result: SourceFile) -> str | None:
     broken: list[str] = []
     code: Any = result.root if result.kind == "python" else None
     if code and code.changes_parse(original.root.text):
-        return
+        return None
     if code and code.is_cut:
         broken = ["python"]
     elif faults := _faults(result):  # Only this needs a second look at the original.
         broken = list(faults - _faults(original))
     if broken:
-        raise _Unsafe(f"the result would not parse as {broken[0]}; edit it by hand")
-    if result.fault:
-        raise _Unsafe(f"the result could not be checked, as {result.fault}")
+        return f"the result would not parse as {broken[0]}; edit it by hand"
+    return result.fault and f"the result could not be checked, as {result.fault}"
 
 
 def _faults(file: SourceFile) -> Counter[str]:

@@ -4,6 +4,7 @@ import contextlib
 import os
 import re
 from collections.abc import Callable, Iterable, Iterator
+from itertools import filterfalse
 from pathlib import Path
 
 from unilab_migrate.engine.find import Folder
@@ -32,7 +33,7 @@ def hand_written(
         if len(folder.unparsed) > MAX_CONFIGS_IN_FOLDER or not any(map(is_wanted, folder.unparsed)):
             continue
         holds_a_run = any(map(re.compile(_RUN_OUTPUT).fullmatch, folder.entries))
-        for name in filter(is_wanted, folder.unignored()):
+        for name in filterfalse(folder.ignores.hide, filter(is_wanted, folder.unparsed)):
             if _is_json(name) and (holds_a_run or _is_named_like_a_record(name)):
                 continue
             with contextlib.suppress(OSError):

@@ -7,20 +7,12 @@ from collections.abc import Iterator
 from pathlib import Path
 from urllib.parse import unquote
 
+from unilab_migrate.engine.git import list_files
 from unilab_migrate.engine.project import Project
-from unilab_migrate.syntax.source import SourceFile
+from unilab_migrate.syntax.source import SourceFile, text_of
 
 PACKAGING = ("setup.py", "pyproject.toml", "setup.cfg")
 _VERSION = r"""(?m)^(?:[ \t]*(?:__)?version(?:__)? *= *["']?)?(\d+\.\d[\w.+]*)"""
-
-
-def text_of(path: Path) -> str:
-    return _bytes_of(path).decode("utf-8-sig", "replace")
-
-
-def _bytes_of(path: Path) -> bytes:
-    """Empty if the file is missing, unreadable or too large."""
-    return SourceFile(path.parent, path.name, "", False).data if os.path.isfile(path) else b""
 
 
 def in_tree(project: Project, library: str) -> Iterator[tuple[Path, str]]:
@@ -66,21 +58,16 @@ def submodule_refs(project: Project, library: str) -> Iterator[str]:
     for section in text_of(project.root / ".gitmodules").split("[submodule"):
         settings = dict(re.findall(r"(?m)^\s*(\w+) *= *(.*?)\s*$", section))
         if re.search(rf"/{library}(\.git)?/?$", settings.get("url", "")):
-            # An index entry: the mode of a submodule, three more numbers, the commit, flags, path.
-            entry = rb"\0\0\xe0\0.{12}(.{20}).{2}%s\0" % re.escape(
-                settings.get("path", "").encode()
-            )
-            if found := re.search(entry, _bytes_of(project.root / ".git" / "index"), re.DOTALL):
-                yield found[1].hex()
+            entries = list_files(project.root, "--stage", "--", settings.get("path", "")) or ()
+            yield from (entry.split()[1] for entry in entries if entry.startswith("160000 "))
             if "branch" in settings:
                 yield settings["branch"]
 
 
 def installed(project: Project, library: str) -> Iterator[tuple[Path, str]]:
     """The package in the project's own environments or, failing those, in the active one."""
-    own = [each.path for each in project.foreign if each.kind == "environment"]
     active = [Path(path) for path in map(os.getenv, ("VIRTUAL_ENV", "CONDA_PREFIX")) if path]
-    for environments in (own, active[:1], active[1:]):
+    for environments in (project.walk.environments, active[:1], active[1:]):
         found = [each for prefix in environments for each in _installed_in(prefix, library)]
         if found:
             yield from found
@@ -117,8 +104,7 @@ def _packages(project: Project, library: str) -> list[Path]:
     folders = {name[: name.rindex(suffix)] for name in names if suffix in name}
     candidates = {project.root.parent / folder[1:] / library for folder in folders}
     # Submodules and ignored clones are not among the files.
-    outside = [each.path for each in project.foreign if each.kind == "submodule"]
-    for folder in (*outside, project.root / library):
+    for folder in (*project.walk.submodules, project.root / library):
         candidates |= {folder / library, folder / "src" / library, folder}
     return sorted(each for each in candidates if each.name == library and _is_package(each))
 

@@ -6,13 +6,13 @@ import math
 import os
 import re
 from collections import deque
-from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from unilab_migrate.engine.git import Tracked
+from unilab_migrate.engine.git import Tracked, git_folder, not_checked_out, repository_of
 from unilab_migrate.engine.ignores import Globs, Ignores
 from unilab_migrate.syntax.kinds import is_only_searched, kind_by_name, kind_by_shebang
+from unilab_migrate.syntax.source import text_of
 
 UNDO_FOLDER = ".unilab-migrate"
 VERSION_CONTROL = (".git", ".hg", ".svn")
@@ -23,23 +23,12 @@ NEVER_ENTERED = {
 _WANDB_OUTPUT = re.compile(r"(^|/)wandb/((offline-)?run-|sweep-|latest-run|artifacts/)[^/]*/?$")
 
 
-class Foreign(NamedTuple):
-    """A folder that is someone else's: a "submodule" or an "environment"."""
-
-    path: Path
-    kind: str
-
-
 class Folder(NamedTuple):
     """A folder that holds configs or scripts of a kind that has no reader."""
 
     unparsed: list[str]
     entries: list[str]
     ignores: Ignores
-
-    def unignored(self) -> Iterator[str]:
-        """Asked only on demand, as a data set may have thousands."""
-        return (name for name in sorted(self.unparsed) if not self.ignores.hide(name))
 
 
 class Walk:
@@ -53,14 +42,15 @@ class Walk:
         self._root = root
         self.files: list[tuple[str, str]] = []
         self.with_unparsed: list[Folder] = []
-        self.foreign: list[Foreign] = []
+        self.environments: list[Path] = []
+        self.submodules: list[Path] = []
         #: What was passed over though it may be the project's code, and why: it is a "submodule",
         #: a "link", or "ignored" where git cannot say whether it is tracked.
         self.passed_over: list[tuple[str, str]] = []
         self.undo_folders: list[Path] = []
-        #: Folders that could not be listed, with the cause.
+        #: The places that could not be listed, with the cause.
         self.faults: list[tuple[str, str]] = []
-        self._submodules: set[str] = set()
+        self._in_gitmodules: set[str] = set()
         self._start = f"{start}/" if start else ""
         self._entries_left = max_entries
         tracked = Tracked(root / start)
@@ -69,19 +59,23 @@ class Walk:
             queue += self._enter(*queue.popleft())
         self.is_complete = not queue
         self.files.sort()
+        absent = (self._start + name for name in not_checked_out(root / start))
+        for name in dict.fromkeys(map(self._first_missing, filter(kind_by_name, absent))):
+            self.faults.append((name, "the sparse checkout leaves it out"))
+
+    def _first_missing(self, name: str) -> str:
+        above = name.rpartition("/")[0]
+        return name if os.path.exists(f"{self._root}/{above}") else self._first_missing(above)
 
     def _inherited_globs(self) -> tuple[Globs, ...]:
         """The ignore files of the repository around `start`, outermost first."""
         folder = self._root / self._start
-        lineage = [folder, *folder.parents]
-        top = next((i for i, place in enumerate(lineage) if (place / ".git").exists()), None)
-        if top is None:
-            top = self._start.count("/")
-        sources = [(lineage[top], ".git/info/exclude")]
-        sources += [(place, ".gitignore") for place in lineage[top:0:-1]]
+        top, git = repository_of(folder) or self._root, git_folder(folder)
+        sources = [(top, git / text_of(git / "commondir").strip() / "info/exclude")]
+        sources += [(p, p / ".gitignore") for p in folder.parents[::-1] if p.is_relative_to(top)]
         found = []
-        for place, name in sources:
-            if lines := _lines(place / name):
+        for place, file in sources:
+            if lines := _lines(file):
                 above = "".join(f"{part}/" for part in folder.relative_to(place).parts)
                 globs = Globs(lines, self._start, above)
                 if not (above and globs.covers(self._start)):
@@ -108,8 +102,10 @@ class Walk:
         if UNDO_FOLDER in entries:
             self.undo_folders.append(Path(folder, UNDO_FOLDER))
         if ".gitmodules" in entries:
-            paths = re.findall(r"(?m)^\s*path\s*=\s*(.+?)\s*$", _text(Path(folder, ".gitmodules")))
-            self._submodules.update(f"{prefix}{path}/" for path in paths)
+            paths = re.findall(
+                r"(?m)^\s*path\s*=\s*(.+?)\s*$", text_of(Path(folder, ".gitmodules"))
+            )
+            self._in_gitmodules.update(f"{prefix}{path}/" for path in paths)
         if ".gitignore" in entries and (lines := _lines(Path(folder, ".gitignore"))):
             ignores = ignores._replace(globs=(*ignores.globs, Globs(lines, prefix)))
         folders, unparsed = [], []
@@ -131,11 +127,11 @@ class Walk:
         return folders
 
     def _belongs(self, prefix: str, entries: dict[str, os.DirEntry[str]], ignores: Ignores) -> bool:
-        is_listed = prefix in self._submodules
+        is_listed = prefix in self._in_gitmodules
         if "pyvenv.cfg" in entries or "conda-meta" in entries:
-            self.foreign.append(Foreign(self._root / prefix, "environment"))
+            self.environments.append(self._root / prefix)
         elif is_listed or (".git" in entries and entries[".git"].is_file()):
-            self.foreign.append(Foreign(self._root / prefix, "submodule"))
+            self.submodules.append(self._root / prefix)
             if is_listed or not ignores.match(prefix):
                 self.passed_over.append((prefix[:-1], "submodule"))
         else:
@@ -161,12 +157,5 @@ def kind_of(path: str, name: str) -> str | None:
         return None
 
 
-def _text(path: Path) -> str:
-    try:
-        return path.read_text("utf-8-sig", "surrogateescape") if path.is_file() else ""
-    except OSError:
-        return ""
-
-
 def _lines(path: Path) -> list[str]:
-    return [line for line in _text(path).splitlines() if line and not line.startswith("#")]
+    return [line for line in text_of(path).splitlines() if line and not line.startswith("#")]

@@ -17,10 +17,9 @@ class Finding(NamedTuple):
 
 
 class Change(NamedTuple):
-    """One file's new bytes. `base` is the folder that keeps its undo data."""
+    """One file's new bytes."""
 
     path: Path
-    base: Path
     before: bytes
     after: bytes
     splices: list[Splice]
@@ -38,8 +37,8 @@ class Plan:
         self.unknown_versions: dict[Path, set[str]] = {}
         self.files_read = 0
 
-    def error(self, path: Path, message: str, rule: str = "files") -> None:
-        self.findings.append(Finding(path, 1, 1, rule, "error", message))
+    def error(self, path: Path, message: str) -> None:
+        self.findings.append(Finding(path, 1, 1, "files", "error", message))
 
     def withdraw(self, causes: dict[Path, str]) -> None:
         """Give up on some files: an error takes the place of each one's edits."""

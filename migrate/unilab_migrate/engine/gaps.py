@@ -6,6 +6,7 @@ foresee that, a run on part of a project is tried out, in memory, against a run 
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -13,10 +14,9 @@ from unilab_migrate.catalog import VENDORED
 from unilab_migrate.engine.findings import Finding, Plan
 from unilab_migrate.engine.plan import ProgressHook, plan_projects
 from unilab_migrate.engine.project import Project
-from unilab_migrate.syntax.source import SourceFile
 
 _NOT_EDITED = {
-    "submodule": "a submodule is not edited",
+    "submodule": "a submodule or worktree is not edited",
     "link": "a symbolic link is not followed",
     "ignored": "a .gitignore matches this, git cannot say whether it is tracked",
 }
@@ -34,7 +34,7 @@ def plan_run(projects: Sequence[Project], progress: ProgressHook) -> Plan:
 
 
 def _report_unread(plan: Plan, project: Project, progress: ProgressHook) -> None:
-    places = [place for place in project.unread if project.asks_for(_as_entry(project, place.name))]
+    places = [place for place in project.unread if project.asks_for(f"{place.name}/")]
     if not places:
         return
     from unilab_migrate.engine.copies import Vendored
@@ -42,21 +42,21 @@ def _report_unread(plan: Plan, project: Project, progress: ProgressHook) -> None
     # A library's own source has the old names for good reason, and is not the user's to change.
     copies = Vendored(project, *VENDORED)
     changed = {change.path for change in plan.changes}
-    place_of = {
-        file: place
+    unread = {
+        file.path: (file, place)
         for place in places
         for file in place.files
         if project.asks_for(file.name) and not copies.folder_of(file)
     }
-    trial = project.editing(place_of, {})
-    triggered = {file.path for files in trial.triggered(progress).values() for file in files}
-    by_path = {file.path: (file, place) for file, place in place_of.items()}
+    trial = project.editing((file for file, _ in unread.values()), {})
+    # A file that is too large to read has a finding whatever it holds.
+    triggers = "|".join(re.escape(word) for rule in project.rules for word in rule.triggers)
     first: dict[tuple[str, str], Finding] = {}
     for found in sorted(plan_projects([trial], progress).findings):
-        if found.kind == "note" or found.path not in by_path or found.path.resolve() in changed:
+        if found.kind == "note" or found.path not in unread or found.path.resolve() in changed:
             continue
-        file, place = by_path[found.path]
-        if found.path in triggered or _too_large_and_triggered(project, file):
+        file, place = unread[found.path]
+        if file.may_match(f"(?i){triggers}".encode()):
             message = (
                 f"{_NOT_EDITED[place.why]}, and {file.name}:{found.line} holds an old name: "
                 f"run the codemod on {(project.root / place.name).resolve()} too, or --exclude it"
@@ -68,15 +68,6 @@ def _report_unread(plan: Plan, project: Project, progress: ProgressHook) -> None
         if not place.is_complete:
             message = f"{_NOT_EDITED[place.why]}, and it is too large to search in full"
             plan.findings.append(Finding(project.root / place.name, 1, 1, "files", "note", message))
-
-
-def _as_entry(project: Project, name: str) -> str:
-    return f"{name}/" if (project.root / name).is_dir() else name
-
-
-def _too_large_and_triggered(project: Project, file: SourceFile) -> bool:
-    words = (word for rule in project.rules for word in rule.triggers)
-    return file.may_match("|".join(words).encode())
 
 
 def _compare_with_whole_run(plan: Plan, project: Project, progress: ProgressHook) -> None:

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
+from contextlib import suppress
 from fnmatch import fnmatchcase
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -32,30 +33,35 @@ class Globs:
         self._wild_ends -= {f"*{suffix}" for suffix in self._suffixes}
 
     def covers(self, name: str) -> bool:
-        """Whether the patterns take out `name` or a folder above it."""
-        if not name.startswith(self._below):
-            return False
-        return bool(self._spec.check_file(self._above + name[len(self._below) :]).include)
+        """Whether the patterns take out `name` or a folder above it. The nearest verdict holds."""
+        path = self._above + name[len(self._below) :] if name.startswith(self._below) else ""
+        while path and (verdict := self._verdict(path)) is None:
+            path = path[: path.rfind("/", 0, -1) + 1]
+        return bool(path and verdict)
 
     def verdict(self, name: str) -> bool | None:
         """Whether the patterns take this very entry out (True), put it back (False) or pass."""
+        return self._verdict(self._above + name[len(self._below) :])
+
+    def _verdict(self, path: str) -> bool | None:
         # The last part must match, which rules out nearly every name at a small part of the cost.
-        last = name.rstrip("/").rpartition("/")[2]
+        last = path.rstrip("/").rpartition("/")[2]
         may_match = last in self._plain_ends or last.endswith(self._suffixes)
         if not (may_match or any(fnmatchcase(last, end) for end in self._wild_ends)):
             return None
-        path = self._above + name[len(self._below) :]
         marked = f"{path[:-1]}{_END}d" if path.endswith("/") else f"{path}{_END}f"
         return self._marked_spec.check_file(marked).include
 
     @cached_property
-    def _spec(self) -> Any:
-        return _compiled(map(_as_git_means_it, self._lines))
-
-    @cached_property
     def _marked_spec(self) -> Any:
-        lines = map(_as_git_means_it, self._lines)
-        return _compiled(f"{n[:-1]}{_END}d" if n.endswith("/") else f"{n}{_END}?" for n in lines)
+        from pathspec import GitIgnoreSpec
+
+        patterns: list[Any] = []
+        for line in map(_as_git_means_it, self._lines):
+            marked = f"{line[:-1]}{_END}d" if line.endswith("/") else f"{line}{_END}?"
+            with suppress(ValueError, re.error):  # Git, too, passes over a malformed pattern.
+                patterns += GitIgnoreSpec.from_lines([marked]).patterns
+        return GitIgnoreSpec(patterns)
 
 
 class Ignores(NamedTuple):
@@ -81,15 +87,3 @@ def _as_git_means_it(line: str) -> str:
     line = re.sub(r"(?<!\\) +\Z", "", line)
     # pathspec lets `a/**` match `a/` itself, and git only what is inside.
     return re.sub(r"(?<=/\*\*)(/?)\Z", r"/*\1", line)
-
-
-def _compiled(lines: Iterable[str]) -> Any:
-    from pathspec import GitIgnoreSpec
-
-    patterns: list[Any] = []
-    for line in lines:
-        try:
-            patterns += GitIgnoreSpec.from_lines([line]).patterns
-        except (ValueError, re.error):
-            continue  # Git, too, matches nothing with a malformed pattern.
-    return GitIgnoreSpec(patterns)

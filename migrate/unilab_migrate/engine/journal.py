@@ -164,11 +164,12 @@ class Run(NamedTuple):
             ) from None
 
 
-def apply(plan: Plan) -> None:
+def apply(plan: Plan, bases: set[Path]) -> None:
     """Write the plan's changes. Those that fail leave the plan, as errors."""
     by_base: dict[Path, list[Change]] = {}
     for change in plan.changes:
-        by_base.setdefault(change.base, []).append(change)
+        nearest = next(folder for folder in change.path.parents if folder in bases)
+        by_base.setdefault(nearest, []).append(change)
     # One name for the run in every folder, later than any run there whatever the clock says.
     earlier = (run for base in by_base for run in runs_in(base / UNDO_FOLDER))
     name = str(max([time.time_ns(), *(run.number + 1 for run in earlier if not run.why_foreign())]))
@@ -197,18 +198,14 @@ def apply(plan: Plan) -> None:
     plan.withdraw(failures)
 
 
-def folders_around(path: Path) -> list[Path]:
-    """The undo folders that may speak of `path`: above it, and anywhere below it."""
+def runs_around(path: Path) -> list[Run]:
+    """The runs that may speak of `path`: above it, and anywhere below it."""
     found = [place / UNDO_FOLDER for place in path.parents]
     for folder, subfolders, _ in os.walk(path):
         if UNDO_FOLDER in subfolders:
             found.append(Path(folder, UNDO_FOLDER))
         subfolders[:] = set(subfolders) - NEVER_ENTERED
-    return [folder for folder in found if os.access(folder, os.R_OK)]
-
-
-def holds(folder: Path, path: Path) -> bool:
-    return any(not run.why_foreign() and run.touches(path) for run in runs_in(folder))
+    return [run for folder in found if os.access(folder, os.R_OK) for run in runs_in(folder)]
 
 
 def runs_in(folder: Path) -> list[Run]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -37,8 +38,12 @@ class Options(NamedTuple):
     def over(self, fallback: Options) -> Options:
         """These options, with `fallback` for each one not given. Excludes are kept apart."""
         given = {name: value for name, value in self._asdict().items() if value}
-        assume = (*fallback.assume, *self.assume)
-        return fallback._replace(**given)._replace(exclude=self.exclude, assume=assume)
+        given.setdefault("ignore", [name for name in fallback.ignore if name not in self.select])
+        if fallback.select and not self.select:
+            brought = (name for name in self.known_rules() if name not in RULES)
+            given["select"] = [*fallback.select, *brought]
+        given |= {"exclude": self.exclude, "assume": [*fallback.assume, *self.assume]}
+        return fallback._replace(**given)
 
     @property
     def assumed(self) -> dict[str, str]:
@@ -88,12 +93,13 @@ def read_options(pyproject: Path) -> Options:
         data = pyproject.read_bytes() if pyproject.is_file() else b""
     except OSError as error:
         raise UsageError(f"{pyproject} could not be read: {error.strerror}") from None
-    if b"unilab-migrate" not in data:
+    if not re.search(b"unilab[-_]migrate", data):
         return Options()
     from unilab_migrate.syntax.toml import BadToml, parse_toml
 
     try:
-        table = parse_toml(data.decode("utf-8-sig"))["tool"]["unilab-migrate"]
+        tools = parse_toml(data.decode("utf-8-sig"))["tool"]
+        table = tools["unilab_migrate" if "unilab_migrate" in tools else "unilab-migrate"]
     except (KeyError, TypeError):
         return Options()
     except (UnicodeError, BadToml) as error:

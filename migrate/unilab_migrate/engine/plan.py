@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import gc
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property, partial
 from importlib import import_module
 from pathlib import Path
@@ -28,31 +28,29 @@ ProgressHook = Callable[[str, int, int], None]
 WORKER_BYTES = 200_000
 #: Trees are many times the size of their source, and are freed once this much has been parsed.
 _SWEEP_BYTES = 1_000_000
+_DIED = "the rule's process died, perhaps for lack of memory, and edited nothing"
 
 
 class _Outcome(NamedTuple):
     """What one rule made of one project. It holds no tree, so it can leave a child process."""
 
     findings: list[Finding]
-    summary: str | None
-    edited: list[Edited]
+    summary: str | None = None
+    edited: Sequence[Edited] = ()
     #: The files that must stay as they are, with the cause.
-    failures: dict[Path, str]
+    failures: Mapping[Path, str] = {}
     unknown_versions: Sequence[str] = ()
 
 
-class _Job(NamedTuple):
-    rule: str
-    root: Path
-    first_file: Path
-    outcome: Callable[[], _Outcome | None]
+#: Waits for a rule's outcome, and has the error to report if there is none.
+_Job = tuple[Callable[[], _Outcome | None], Finding]
 
 
 def plan_projects(projects: Sequence[Project], progress: ProgressHook) -> Plan:
     """Rules and projects do not depend on each other, so large ones run side by side."""
     with contextlib.ExitStack() as cleanup:
         planner = _Planner(progress, cleanup, has_several=len(projects) > 1)
-        started = [planner.start_rules(project) for project in projects]
+        started = [(project.root, *planner.start_rules(project)) for project in projects]
         checks = [planner.start_checks(*each) for each in started]
         for finish in checks:
             finish()
@@ -77,21 +75,30 @@ class _Planner:
             self.sweep()
             module, name = entry.implementation.split(":")
             kind = getattr(import_module(f"unilab_migrate.migrations.{module}"), name)
-            work = partial(_run_rule, kind, entry, project, files)
-            place = _first_of(files, project)
-            jobs.append(_Job(entry.name, project.root, place, self._start(work, files)))
+            place = files[0].path if files else project.root
+            failure = Finding(place, 1, 1, entry.name, "error", _DIED)
+            work = partial(_run_rule, kind, entry, project, files, failure)
+            jobs.append((self._start(work, files), failure))
             self._unswept_bytes += sum(file.release_trees() for file in project.opened())
         self.plan.files_read += len(project.files)
         for name, fault in project.faults:
-            self.plan.error(project.root / name, f"this folder could not be listed: {fault}")
+            self.plan.error(project.root / name, f"this could not be searched: {fault}")
         unread = _unread(project)
         project.close()
         return jobs, unread
 
-    def start_checks(self, jobs: list[_Job], failures: dict[Path, str]) -> Callable[[], None]:
+    def start_checks(
+        self, root: Path, jobs: list[_Job], failures: dict[Path, str]
+    ) -> Callable[[], None]:
         """Returns a function that puts the project's changes, once checked, in the plan."""
         files: dict[Path, Edited] = {}
-        for outcome in filter(None, map(self._collect, jobs)):
+        for wait, failure in jobs:
+            outcome = wait() or _Outcome([failure])
+            self.plan.findings += outcome.findings
+            for library in outcome.unknown_versions:
+                self.plan.unknown_versions.setdefault(root, set()).add(library)
+            if outcome.summary and outcome.summary not in self.plan.remarks:
+                self.plan.remarks.append(outcome.summary)
             failures |= outcome.failures
             for edited in outcome.edited:
                 first = files.setdefault(edited.file.path, edited._replace(edits=[]))
@@ -112,19 +119,6 @@ class _Planner:
             self.plan.withdraw(failures)
 
         return finish
-
-    def _collect(self, job: _Job) -> _Outcome | None:
-        outcome = job.outcome()
-        if outcome is None:
-            message = "the rule's process died, perhaps for lack of memory, and edited nothing"
-            self.plan.error(job.first_file, message, job.rule)
-            return None
-        self.plan.findings += outcome.findings
-        for library in outcome.unknown_versions:
-            self.plan.unknown_versions.setdefault(job.root, set()).add(library)
-        if outcome.summary and outcome.summary not in self.plan.remarks:
-            self.plan.remarks.append(outcome.summary)
-        return outcome
 
     def _start(
         self, work: Callable[[ProgressHook], T], files: list[SourceFile]
@@ -149,16 +143,12 @@ class _Planner:
             gc.collect()
 
 
-def _first_of(files: list[SourceFile], project: Project) -> Path:
-    """Where to report the failure of a whole rule."""
-    return files[0].path if files else project.root
-
-
 def _run_rule(
     kind: type[Rule],
     entry: RuleEntry,
     project: Project,
     files: list[SourceFile],
+    failure: Finding,
     progress: ProgressHook,
 ) -> _Outcome:
     from unilab_migrate.engine.changes import Edited
@@ -170,12 +160,8 @@ def _run_rule(
         message = f"the rule failed ({error!r}) and edited nothing; please report this"
         if isinstance(error, MemoryError):
             message = "the rule ran out of memory, and edited nothing"
-        failure = Finding(_first_of(files, project), 1, 1, entry.name, "error", message)
-        return _Outcome([failure], None, [], {})
-    edited = [
-        Edited(file.with_data(file.data), project.bases[file.name], edits)
-        for file, edits in rule.edits.items()
-    ]
+        return _Outcome([failure._replace(message=message)])
+    edited = [Edited(file.with_data(file.data), edits) for file, edits in rule.edits.items()]
     failures = {file.path: cause for file, cause in rule.failures.items()}
     failures |= _unread(project)
     return _Outcome(list(rule.findings), rule.summary, edited, failures, [*rule.unknown_versions])

@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import copy
 import os
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
+from itertools import pairwise
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from unilab_migrate.catalog import RuleEntry
 from unilab_migrate.engine.configs import hand_written, reads_like_a_record
-from unilab_migrate.engine.find import UNDO_FOLDER, Foreign, Walk, kind_of
+from unilab_migrate.engine.errors import UsageError
+from unilab_migrate.engine.find import UNDO_FOLDER, Walk, kind_of
 from unilab_migrate.engine.ignores import Globs
 from unilab_migrate.engine.options import Options, read_options
 from unilab_migrate.syntax.kinds import is_template
@@ -30,15 +32,19 @@ def base_of(path: Path) -> Path:
     return path if path.is_dir() else path.parent
 
 
+def _upward(base: Path) -> Iterator[Path]:
+    """A folder and those above it, up to the top of its repository and short of the home folder."""
+    yield base
+    for below, folder in pairwise((base, *base.parents)):
+        if os.path.exists(below / ".git") or Path.home().is_relative_to(folder):
+            return
+        yield folder
+
+
 def _root_of(path: Path) -> Path:
     """The nearest folder, from `path` up, that looks like the top of a project."""
-    base, home = base_of(path), Path.home()
-    for folder in (base, *base.parents):
-        if folder != base and folder in (home, *home.parents):
-            break
-        if any(os.path.exists(folder / marker) for marker in _MARKERS):
-            return folder
-    return base
+    base = base_of(path)
+    return next((f for f in _upward(base) if any(os.path.exists(f / m) for m in _MARKERS)), base)
 
 
 def open_projects(paths: Sequence[Path], options: Options) -> list[Project]:
@@ -55,41 +61,55 @@ def open_projects(paths: Sequence[Path], options: Options) -> list[Project]:
 class Project:
     def __init__(self, root: Path, paths: Sequence[Path], options: Options) -> None:
         self.root, self.paths = root, paths
-        configured = read_options(root / "pyproject.toml")
+        tables = ((folder, read_options(folder / "pyproject.toml")) for folder in _upward(root))
+        home, configured = next((each for each in tables if any(each[1])), (root, Options()))
         self.options = options.over(configured)
         self.options.check_requirement()
         self.rules = self.options.selected(self.options.known_rules())
-        self._configured_excludes = _excludes(configured.exclude, "")
-        if rule_files := {Path(path).resolve() for path in (*options.rules, *configured.rules)}:
-            own = {self._name(path) for path in rule_files if path.is_relative_to(root)}
-            self._configured_excludes.append(own.__contains__)
+        self._excludes = _globs(configured.exclude, home)
+        self._excludes_by_path = {path: _globs(options.exclude, base_of(path)) for path in paths}
+        rule_files = (Path(path).resolve() for path in (*options.rules, *configured.rules))
+        spared = (*rule_files, *_from_current_folder(options.exclude, paths))
+        self._spared = tuple(f"{path.as_posix()}/" for path in spared)
         self._walks: dict[str, Walk] = {}
+        self.walk = self._walk("")
         self._kept_bytes = 0
         self._holders: dict[frozenset[str], list[SourceFile]] = {}
-        #: For each file that may be edited, the base of the PATH that it was found under.
-        self.bases: dict[str, Path] = {}
-        #: Folders that could not be listed, with the cause.
+        #: The places that could not be listed, with the cause.
         self.faults: list[tuple[str, str]] = []
+        for name, _ in self.walk.files:
+            if name.endswith("/pyproject.toml") and self.asks_for(name):
+                self._take_inner_options(root / name, options)
+
+    def _take_inner_options(self, pyproject: Path, given: Options) -> None:
+        """A package inside the project keeps its excludes. Its other options cannot differ."""
+        inner = read_options(pyproject)
+        self._excludes += _globs(inner.exclude, pyproject.parent)
+        for key, value in inner._replace(exclude=(), output_format=None)._asdict().items():
+            if value and value != getattr(self.options, key) and not getattr(given, key):
+                raise UsageError(
+                    f"{pyproject} sets {key!r} for its own folder only: "
+                    "run the codemod on that folder by itself, and --exclude it here"
+                )
 
     @cached_property
     def files(self) -> list[SourceFile]:
         """The files under the PATHs, less the excluded ones. Lock files are not editable."""
-        kinds, self.faults = {}, []
+        kinds, self.faults = dict[str, str](), []
         for path in sorted(self.paths):
-            base, name, excludes = base_of(path), self._name(path), self._excludes_for(path)
-            if path == base:
-                found = self._walk(name).files
-                faults = self._walk(name).faults
-                self.faults += [f for f in faults if not any(e(f"{f[0]}/") for e in excludes)]
+            name = self._name(path)
+            if path.is_dir():
+                found, faults = self._walk(name).files, self._walk(name).faults
+                self.faults += [f for f in faults if not self._is_excluded(f"{f[0]}/", path)]
             else:
-                kind = (
-                    kind_of(str(path), name) if path.is_file() and not path.is_symlink() else None
-                )
-                found = [(name, kind)] if kind else []
-            for name, kind in found:
-                if name not in kinds and not any(exclude(name) for exclude in excludes):
-                    kinds[name], self.bases[name] = kind, base
+                found = [(name, kind)] if (kind := self.kind_of(path)) else []
+            kinds |= {name: kind for name, kind in found if not self._is_excluded(name, path)}
         return [SourceFile(self.root, name, kind, kind != "lock") for name, kind in kinds.items()]
+
+    def kind_of(self, path: Path) -> str | None:
+        """The kind of a file that is a PATH by itself."""
+        is_plain = path.is_file() and not path.is_symlink()
+        return kind_of(str(path), self._name(path)) if is_plain else None
 
     def configs_holding(self, *words: str) -> list[SourceFile]:
         """The hand-written files under the PATHs that have no reader and hold any of the words."""
@@ -105,10 +125,9 @@ class Project:
     def _hand_written(self, is_wanted: Callable[[str], bool]) -> list[SourceFile]:
         found = {}
         for path in filter(Path.is_dir, self.paths):
-            excludes = self._excludes_for(path)
             folders = self._walk(self._name(path)).with_unparsed
             for file in hand_written(self.root, folders, is_wanted):
-                if not any(exclude(file.name) for exclude in excludes):
+                if not self._is_excluded(file.name, path):
                     found[file.name] = file
         return [found[name] for name in sorted(found)]
 
@@ -116,7 +135,7 @@ class Project:
     def context(self) -> list[SourceFile]:
         """The rest of the project: outside the PATHs, or excluded."""
         taken = {file.name for file in self.files}
-        rest = (entry for entry in self._walk("").files if entry[0] not in taken)
+        rest = (entry for entry in self.walk.files if entry[0] not in taken)
         return [SourceFile(self.root, name, kind, editable=False) for name, kind in rest]
 
     @cached_property
@@ -127,10 +146,6 @@ class Project:
     def sources(self) -> dict[str, SourceFile]:
         """The whole project's Python files, by their path from the root's parent."""
         return {file.rooted_name: file for file in self.everything if file.kind == "python"}
-
-    @property
-    def foreign(self) -> list[Foreign]:
-        return self._walk("").foreign
 
     @property
     def undo_folders(self) -> list[Path]:
@@ -145,8 +160,7 @@ class Project:
     @cached_property
     def unread(self) -> list[Unread]:
         """The submodules, links and the like of the whole project, which no rule reads."""
-        walks = [self._walk(""), *self._walks.values()]
-        places = sorted({place for walk in walks for place in walk.passed_over})
+        places = sorted({place for walk in self._walks.values() for place in walk.passed_over})
         if not places:
             return []
         from unilab_migrate.engine.unread import look_into
@@ -156,21 +170,15 @@ class Project:
 
     def asks_for(self, name: str) -> bool:
         """Whether a file or folder is under a PATH, and not excluded."""
-        return any(
-            (self.root / name).is_relative_to(path)
-            and not any(exclude(name) for exclude in self._excludes_for(path))
-            for path in self.paths
-        )
+        around = (path for path in self.paths if (self.root / name).is_relative_to(path))
+        return any(not self._is_excluded(name, path) for path in around)
 
     def outside_paths(self) -> list[SourceFile]:
         """The files that only a run on the project's root would edit."""
         inside = tuple(f"{self._name(path)}/".lstrip("/") for path in self.paths)
-        return [
-            file
-            for file in ([] if "" in inside else self.context)
-            if not f"{file.name}/".startswith(inside)
-            and not any(exclude(file.name) for exclude in self._configured_excludes)
-        ]
+        rest = () if "" in inside else self.context
+        outside = (file for file in rest if not f"{file.name}/".startswith(inside))
+        return [file for file in outside if not self._is_excluded(file.name)]
 
     def editing(self, files: Iterable[SourceFile], contents: Mapping[Path, bytes]) -> Project:
         """A copy to plan a trial run on: of these files, with other contents for some."""
@@ -178,7 +186,6 @@ class Project:
         trial.close()
         trial.paths, trial.faults, trial._kept_bytes = [], [], 0
         trial.files = [SourceFile(self.root, f.name, f.kind, f.kind != "lock") for f in files]
-        trial.bases = {file.name: self.root for file in trial.files}
         for file in trial.files if contents else ():
             if file.path in contents:
                 file.data = contents[file.path]
@@ -237,7 +244,7 @@ class Project:
     @property
     def has_gaps(self) -> bool:
         """Whether the run leaves out anything but what is excluded or surely ignored."""
-        return self.root not in self.paths or bool(self._walk("").passed_over)
+        return self.root not in self.paths or bool(self.walk.passed_over)
 
     def close(self) -> None:
         """Free the files' bytes, once the project is planned."""
@@ -245,9 +252,11 @@ class Project:
         for name in ("files", "context", "everything", "sources", "unread", "_configs"):
             vars(self).pop(name, None)
 
-    def _excludes_for(self, path: Path) -> list[Callable[[str], bool | None]]:
-        prefix = f"{self._name(base_of(path))}/".lstrip("/")
-        return [*self._configured_excludes, *_excludes(self.options.exclude, prefix)]
+    def _is_excluded(self, name: str, path: Path | None = None) -> bool:
+        """The command line's patterns count only for a name under the PATH `path`."""
+        full = f"{self.root.as_posix()}/{name}"
+        excludes = [*self._excludes, *(self._excludes_by_path[path] if path else ())]
+        return f"{full}/".startswith(self._spared) or any(each.covers(full) for each in excludes)
 
     def _name(self, path: Path) -> str:
         return "/".join(path.relative_to(self.root).parts)
@@ -258,6 +267,15 @@ class Project:
         return self._walks[start]
 
 
-def _excludes(patterns: Sequence[str], below: str) -> list[Callable[[str], bool | None]]:
+def _globs(patterns: Sequence[str], folder: Path) -> list[Globs]:
     anchored = [pattern[1:] if pattern.startswith("./") else pattern for pattern in patterns]
-    return [Globs(anchored, below).covers] if patterns else []
+    return [Globs(anchored, f"{folder.as_posix()}/")] if patterns else []
+
+
+def _from_current_folder(patterns: Sequence[str], paths: Sequence[Path]) -> Iterator[Path]:
+    """What the patterns name inside a PATH, if they were typed as paths for the shell."""
+    for pattern in filter(os.path.exists, patterns):
+        place = Path(pattern).parent.resolve() / Path(pattern).name
+        bases = (base_of(path) for path in paths if place.is_relative_to(path))
+        if any(not os.path.exists(f"{base}/{pattern}") for base in bases):
+            yield place

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import codecs
 import io
+import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
@@ -67,6 +68,8 @@ class SourceFile:
                 if (size := stream.seek(0, io.SEEK_END)) <= MAX_BYTES:
                     stream.seek(0)
                     data = stream.read(size)  # `readall` takes three more system calls.
+                    if data.startswith(b"version https://git-lfs"):
+                        self.fault = "it is only a Git LFS pointer; run `git lfs pull`"
                     return data if len(data) == size else data + stream.readall()
             self.fault = f"it is larger than the limit of {MAX_BYTES // 10**6} MB"
         except OSError as error:
@@ -173,10 +176,8 @@ class SourceFile:
             if self.kind == "python":
                 import tokenize
 
-                encoding, errors = (
-                    tokenize.detect_encoding(io.BytesIO(self.data).readline)[0],
-                    "strict",
-                )
+                encoding = tokenize.detect_encoding(io.BytesIO(self.data).readline)[0]
+                errors = "strict"
             else:
                 import json
 
@@ -191,6 +192,12 @@ class SourceFile:
         if not faithful:
             raise Unreadable(f"it would not survive being saved as {encoding}; save it as UTF-8")
         return text, encoding
+
+
+def text_of(path: Path) -> str:
+    """Empty if the file is missing, unreadable or too large."""
+    data = SourceFile(path.parent, path.name, "", False).data if os.path.isfile(path) else b""
+    return data.decode("utf-8-sig", "surrogateescape")
 
 
 def spliced(data: AnyStr, splices: Iterable[tuple[int, int, AnyStr]]) -> AnyStr:

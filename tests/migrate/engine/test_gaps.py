@@ -53,6 +53,35 @@ def test_asking_git_runs_no_program_of_the_repository_s(tmp_path):
     assert ((tmp_path / "a.py").read_text(), (tmp_path / "ran").exists()) == (NEW, False)
 
 
+@pytest.mark.parametrize("checkout", ["main", "linked"])
+def test_what_a_sparse_checkout_leaves_out_is_reported(tmp_path, checkout):
+    files = {"kept/a.py": OLD, "gone/deep/a.py": OLD, "data/a.csv": ""}
+    write_tree(tmp_path / "main", PROJECT | files)
+    commit_everything(tmp_path / "main")
+    git(tmp_path / "main", "worktree", "add", "-q", "../linked")
+    root = tmp_path / checkout
+    git(root, "sparse-checkout", "set", "--cone", "kept")
+
+    assert [f["path"] for f in migrate(root, {}).findings if f["kind"] == "error"] == ["gone"]
+    assert keeps_the_requirement(root)
+    assert run("codemod", root, "--exclude=gone").exit_code == 0
+    assert run("codemod", root / "kept").exit_code == 0
+
+
+def test_a_worktree_shares_its_repository_s_excludes(tmp_path):
+    write_tree(tmp_path / "main", {"a.py": OLD})
+    commit_everything(tmp_path / "main")
+    git(tmp_path / "main", "worktree", "add", "-q", "../linked")
+    write_tree(tmp_path / "main", {".git/info/exclude": "scratch.py\n"})
+    outcome = migrate(tmp_path / "linked", {"a.py": OLD, "scratch.py": OLD})
+    assert outcome.files == {"a.py": NEW, "scratch.py": OLD}
+
+
+def test_a_file_that_git_lfs_has_not_fetched_is_reported(tmp_path):
+    pointer = f"version https://git-lfs.github.com/spec/v1\noid sha256:{'0' * 64}\nsize 9\n"
+    assert "git lfs pull" in migrate(tmp_path, {"a.ipynb": pointer}).messages("error")[0]
+
+
 PARTS = st.sampled_from(["*", "**", "a", "b", "*.py", "x.py", "[ab]"])
 PATTERN = st.tuples(
     st.sampled_from(["", "!"]),
