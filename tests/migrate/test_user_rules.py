@@ -98,6 +98,43 @@ def test_a_libcst_codemod_that_fails_or_breaks_a_file_changes_only_the_others(tm
     assert "a skipped line" in outcome.messages("manual")[0]
 
 
+@pytest.mark.parametrize(
+    ("command", "cell"),
+    [
+        ("remove_unused_imports:RemoveUnusedImportsCommand", "!echo {os.sep}"),
+        ("ensure_import_present:EnsureImportPresentCommand --module z", "%%time\nos.sep"),
+    ],
+)
+def test_a_libcst_codemod_does_not_break_a_magic(tmp_path, command, cell):
+    files = {"n.ipynb": notebook("import os", cell)}
+    outcome = migrate(tmp_path, files, "--libcst", f"libcst.codemod.commands.{command}")
+    assert (outcome.files, len(outcome.messages("manual"))) == (files, 1)
+
+
+def test_a_libcst_codemod_prints_to_stderr_and_ctrl_c_stops_it(tmp_path):
+    (tmp_path / "mod.py").write_text(
+        "import libcst.codemod\n"
+        "class Up(libcst.codemod.VisitorBasedCodemodCommand):\n"
+        "    def leave_Integer(self, old, new):\n"
+        "        print('seen')\n"
+        "        if new.value == '0':\n"
+        "            raise KeyboardInterrupt\n"
+        "        return new.with_changes(value='7')\n"
+    )
+    write_tree(tmp_path / "p", {"a.py": "x = 1\n", "b.py": "x = 0\n"})
+    result = run("codemod", tmp_path / "p", "--libcst", f"{tmp_path}/mod.py:Up")
+
+    assert (result.exit_code, result.stdout, "seen" in result.stderr) == (1, "", True)
+    assert read_tree(tmp_path / "p") == {"a.py": b"x = 1\n", "b.py": b"x = 0\n"}
+
+
+def test_a_rule_file_on_the_command_line_joins_the_project_s_selection(tmp_path):
+    settings = "[tool.unilab-migrate]\nselect = ['rl-imports']\n"
+    files = {"pyproject.toml": settings, "r.toml": MOVE, "a.py": "from a import B\n"}
+    outcome = migrate(tmp_path, files, "--rules", tmp_path / "r.toml")
+    assert outcome.files["a.py"] == "from c import B\n"
+
+
 def test_a_project_cannot_name_code_to_run(tmp_path):
     config = "[tool.unilab-migrate]\nlibcst = ['mod.py:Up']\n"
     write_tree(tmp_path, {"pyproject.toml": config, "mod.py": "raise SystemExit(9)\n"})

@@ -1,20 +1,18 @@
 """Runs a LibCST codemod on each piece of Python, and turns its result into edits."""
 
+import sys
 from collections.abc import Iterator
+from contextlib import redirect_stdout
 from difflib import SequenceMatcher
 from itertools import accumulate
 
-from libcst.codemod import (
-    CodemodContext,
-    TransformFailure,
-    TransformSuccess,
-    transform_module,
-)
+from libcst import codemod
 
 from unilab_migrate.catalog import RuleEntry
 from unilab_migrate.engine.project import Project
-from unilab_migrate.engine.rule import Edit, Rule, trimmed
+from unilab_migrate.engine.rule import Edit, Rule, names_in, trimmed
 from unilab_migrate.syntax.kinds import DOCS
+from unilab_migrate.syntax.magics import CELL_MAGIC
 from unilab_migrate.syntax.python import PythonFragment
 from unilab_migrate.syntax.source import SourceFile
 
@@ -34,27 +32,39 @@ class LibcstCodemod(Rule):
         if code.damage:
             return
         *package, module = code.file.name.removeprefix("src/").rpartition(".")[0].split("/")
-        context = CodemodContext(
+        context = codemod.CodemodContext(
             filename=str(code.file.path),
             full_module_name=".".join(package if module == "__init__" else [*package, module]),
             full_package_name=".".join(package),
         )
-        result = transform_module(self._make(context), code.parsable)
+        with redirect_stdout(sys.stderr):  # Stdout may carry a patch.
+            result = codemod.transform_module(self._make(context), code.parsable)
+        if isinstance(result, codemod.TransformExit):  # LibCST caught a Ctrl-C.
+            raise KeyboardInterrupt
         for warning in result.warning_messages:
             self.manual(code, 0, warning)
-        if isinstance(result, TransformFailure):
+        if isinstance(result, codemod.TransformFailure):
             self.failures[code.file] = f"{self.name} failed on it ({result.error!r})"
-        elif isinstance(result, TransformSuccess) and result.code != code.parsable:
-            self._apply(code, list(_differences(code.parsable, result.code)))
+        elif isinstance(result, codemod.TransformSuccess) and result.code != code.parsable:
+            self._apply(code, result.code)
 
-    def _apply(self, code: PythonFragment, edits: list[Edit]) -> None:
+    def _apply(self, code: PythonFragment, new: str) -> None:
         """The changes to one piece of code depend on each other, so all are made or none."""
+        edits = list(_differences(code.parsable, new))
         free = [edit for edit in edits if not code.skipped(edit.start)]
-        if free and (len(free) < len(edits) or any(_is_unsafe(code, edit) for edit in edits)):
+        is_unsafe = _orphans_a_use(code, new) or any(_is_unsafe(code, edit) for edit in edits)
+        if free and (len(free) < len(edits) or is_unsafe):
             why = "a skipped line, a magic, a shell variable or the border of a cell"
             self.manual(code, free[0].start, f"change this by hand, as the result crosses {why}")
         elif free:
             self.edit(code, edits[0].start, "rewritten by the codemod", *edits)
+
+
+def _orphans_a_use(code: PythonFragment, new: str) -> bool:
+    """Whether a name that is gone, such as an import that looked unused, stands in a magic."""
+    pairs = zip(code.text, code.parsable, strict=True)
+    hidden = "" if code.text == code.parsable else "".join(a if a != b else " " for a, b in pairs)
+    return bool(hidden and names_in(hidden) & names_in(code.parsable) - names_in(new))
 
 
 def _is_unsafe(code: PythonFragment, edit: Edit) -> bool:
@@ -62,7 +72,8 @@ def _is_unsafe(code: PythonFragment, edit: Edit) -> bool:
     start, end, text = edit
     reach = max(end, code.parsable.find("import ")) if "import " in text else end
     is_hidden = code.text[start:reach] != code.parsable[start:reach]
-    return is_hidden or any(start < first < end for first in code.part_starts)
+    is_at_border = any(start < first < end for first in code.part_starts)
+    return is_hidden or is_at_border or bool(CELL_MAGIC.match(code.text, start))
 
 
 def _differences(old: str, new: str) -> Iterator[Edit]:
