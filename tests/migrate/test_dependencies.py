@@ -114,3 +114,12 @@ def test_a_list_in_one_string_is_replaced_and_not_reported_too(tmp_path):
     outcome = run_rules(tmp_path, "setup.py", text.format("shapes==1.0", "pens<2"))
     assert outcome.files == {"setup.py": text.format("solids>=2", "pens>=2")}
     assert outcome.messages("manual") == []
+
+
+@pytest.mark.parametrize("name", ["deps/main.txt", "reqs.txt", "dev-deps.in", "requirements.pip"])
+def test_a_list_is_found_under_its_other_usual_names(name, tmp_path):
+    files = {name: "numpy\nunilab-rl\n", "freqs.txt": "unilab-rl\n"}
+
+    outcome = migrate(tmp_path, files, "--requirement", "unilab==1.4.0+rl")
+
+    assert outcome.files == files | {name: "numpy\nunilab==1.4.0+rl\n"}

@@ -29,7 +29,10 @@ _UNPARSED_SUFFIXES = (
     *(".gin", ".zsh", ".fish", ".bat", ".cmd", ".ps1", ".def", ".job", ".sub", ".pyx", ".ipy"),
 )
 _TEMPLATE_SUFFIXES = (".j2", ".jinja", ".jinja2", ".tmpl")
-_REQUIREMENTS = r"(.*/)?(requirements?/[^/]*|[^/]*(requirements|constraints)[^/]*)\.(txt|in)"
+_REQUIREMENTS = (
+    r"(.*/)?((requirements?|reqs|deps)/[^/]*"
+    r"|[^/]*(requirements|constraints|dependencies|(?<![a-z])(reqs|deps)(?![a-z]))[^/]*)"
+)
 # `history_zh.md` is a changelog, and `history_encoder.md` is not.
 _CHANGELOG = (
     r"(.*/)?(change_?logs?|changes|history(?![-_][a-z]{3})|news|release[-_]?notes)([-_./].*)?\.\w+"
@@ -48,7 +51,7 @@ def kind_by_name(path: str) -> str | None:
         return None if name == "multirun.yaml" else kind
     if suffix == "toml" and stem.startswith(("pyproject", "pylock.")):
         return "toml" if stem.startswith("pyproject") else "lock"
-    if suffix in ("txt", "in") and re.fullmatch(_REQUIREMENTS, path):
+    if suffix in ("txt", "in", "pip") and re.fullmatch(_REQUIREMENTS, path):
         return "requirements"
     if suffix in ("patch", "diff", "orig", "bak", "dockerignore"):
         return None
