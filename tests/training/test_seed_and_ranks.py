@@ -1,10 +1,12 @@
 import random
+import subprocess
+import sys
 from types import SimpleNamespace
 
 import pytest
 from omegaconf import OmegaConf
 
-from tests.training.support import train_tiny
+from tests.training.support import tiny, train_tiny
 from unilab.rl.contracts.errors import SettingError
 from unilab.rl.runtime.collect.collector import CollectorJob
 from unilab.rl.runtime.distributed import context
@@ -75,3 +77,37 @@ def test_no_two_ranks_or_collectors_share_a_seed_and_the_first_keeps_its_own(tmp
 def test_the_seed_of_an_evaluation_outranks_the_runs_env_seed(tmp_path):
     train_tiny("sac", tmp_path, "env.seed=3")
     assert evaluate(tmp_path, seed=0, episodes=2) != evaluate(tmp_path, seed=100, episodes=2)
+
+
+SCRIPT = """
+import sys
+
+import gymnasium as gym
+import unilab
+from beside import Paying
+
+gym.register("Pendulum-v1", Paying, max_episode_steps=5)
+env = "Pendulum-v1" if sys.argv[1] == "id" else lambda: gym.make("Pendulum-v1")
+print(unilab.train("sac", env, overrides=sys.argv[2:])["final_mean_reward"])
+"""
+BESIDE = """
+from gymnasium.envs.classic_control import PendulumEnv
+
+class Paying(PendulumEnv):
+    def step(self, action):
+        return super().step(action)[0], 1.0, False, False, {}
+"""
+
+
+@pytest.mark.parametrize(
+    ("given", "where"), [("id", "training.world_size=2"), ("function", "training.ray.collectors=1")]
+)
+def test_ranks_and_ray_train_on_the_env_that_a_script_has_registered(tmp_path, given, where):
+    if "ray" in where:
+        pytest.importorskip("ray")
+    (scripts := tmp_path / "scripts").mkdir()
+    (scripts / "train.py").write_text(SCRIPT)
+    (scripts / "beside.py").write_text(BESIDE)
+    words = tiny("sac", tmp_path / "run", where, in_process=False)
+    program = [sys.executable, "scripts/train.py", given, *words]
+    assert subprocess.check_output(program, cwd=tmp_path, text=True).endswith("\n5.0\n")

@@ -132,6 +132,7 @@ def test_runs_go_under_logs_by_default(tmp_path, monkeypatch):
     [
         (["--env", "Nothing-v0"], "cannot make the env"),
         (["--env", "nowhere:make"], "cannot import"),
+        (["--env", "__main__:make"], "do not run your script"),
         (["--env", "a:b:c"], "cannot make the env"),
         (["env.gravity=1"], "gravity"),
         (["env.max_episode_steps=0"], "max_episode_steps"),

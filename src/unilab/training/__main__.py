@@ -1,4 +1,4 @@
-"""`python -m unilab.training` is the `unilab` command. Data-parallel ranks start this way."""
+"""`python -m unilab.training` is the `unilab` command."""
 
 from unilab.training.cli import main
 

@@ -17,7 +17,6 @@ from unilab.rl.logging.progress import say
 from unilab.rl.logging.wandb_writer import WandbWriter
 from unilab.rl.runtime.checkpoint import PROVENANCE_KEY, provenance
 from unilab.rl.runtime.distributed import context
-from unilab.rl.runtime.distributed.launcher import DpRankSupervisor
 from unilab.rl.runtime.process.startup import import_quickly
 from unilab.training import simulator
 from unilab.training.config import trust
@@ -28,7 +27,8 @@ from unilab.training.config.record import record_entries, without_values
 from unilab.training.envs import Env, vector_size
 from unilab.training.monitor import Callback
 from unilab.training.plan import Plan, plan_run
-from unilab.training.run_folder import CONFIG_FILE, RunFolder, user_path
+from unilab.training.ranks import other_ranks
+from unilab.training.run_folder import RunFolder, user_path
 
 
 def train(
@@ -95,7 +95,7 @@ def train(
     with ExitStack() as stack:
         folder = stack.enter_context(_claim_folder(plan))
         stack.enter_context(_recorded(plan, folder, summary))
-        stack.enter_context(_other_ranks(plan, folder.path))
+        stack.enter_context(other_ranks(plan, folder.path))
         job = Job.for_this_rank(plan, folder.path, callback)
         trust.remember(plan.public, folder.path)
         if plan.cfg["training"]["logger"] == "wandb":
@@ -192,14 +192,6 @@ def _about_run(plan: Plan, folder: Path) -> dict[str, Any]:
         "start_time_utc": _now(),
         "versions": {name: version(name) for name in ("torch", "rsl-rl-lib", "gymnasium")},
     }
-
-
-def _other_ranks(plan: Plan, folder: Path) -> DpRankSupervisor:
-    """The other ranks read the config that rank 0 has just written, so all have the same one."""
-    command = [sys.executable, "-m", "unilab.training", "train", f"--config={folder / CONFIG_FILE}"]
-    if plan.checkpoint:
-        command.append(f"--resume={plan.checkpoint}")
-    return DpRankSupervisor(plan.cfg["training"]["world_size"], str(folder), command)
 
 
 def _start_wandb(plan: Plan, folder: Path) -> WandbWriter:

@@ -285,11 +285,17 @@ class GymnasiumEnvFactory:
     """
 
     def __init__(self, env_id: str, make: Callable[..., gym.Env] | None = None) -> None:
-        self.env_id = env_id
+        self.env_id, self._is_function = env_id, make is not None
         # Sent by value, as a worker has not run the notebook that defined or registered it.
         if make is None and env_id in gym.registry:
             make = partial(gym.make, gym.registry[env_id])
         self._maker = CloudpickleWrapper(make or partial(gym.make, env_id))
+        # So is the id that a function passes to `gymnasium.make`, once a call has shown it.
+        self._registered: Any = CloudpickleWrapper({})  # type: ignore[arg-type]
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        gym.registry.update(self._registered.fn)
 
     def __call__(
         self, num_envs: int, overrides: Mapping[str, Any] | None = None
@@ -318,6 +324,8 @@ class GymnasiumEnvFactory:
             raise SettingError(
                 f"{self.env_id} must return one Gymnasium env, not a {type(env).__name__}"
             )
+        if self._is_function and (spec := env.unwrapped.spec) and spec.id in gym.registry:
+            self._registered.fn[spec.id] = gym.registry[spec.id]
         # Envs seldom check their arguments, and would fail far from the cause.
         for name, parameter in inspect.signature(type(env.unwrapped)).parameters.items():
             if type(parameter.default) is float and isinstance(options.get(name), str):

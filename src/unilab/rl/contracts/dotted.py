@@ -8,6 +8,10 @@ from typing import Any
 
 from unilab.rl.contracts.errors import SettingError
 
+_ONLY_IN_SCRIPT = (
+    ". Other ranks, Ray's collectors and later commands do not run your script: move it to a module"
+)
+
 
 def resolve_dotted(path: str, setting: str, takes: tuple[str, ...] = ()) -> Any:
     """Import what `path` names. `setting` is where the user wrote it, for the error.
@@ -17,7 +21,8 @@ def resolve_dotted(path: str, setting: str, takes: tuple[str, ...] = ()) -> Any:
     try:
         found = pkgutil.resolve_name(path)
     except (ImportError, AttributeError, ValueError) as error:
-        raise SettingError(f"{setting}: cannot import {path!r}: {error}") from error
+        cause = _ONLY_IN_SCRIPT if path.startswith(("__main__:", "__main__.")) else ""
+        raise SettingError(f"{setting}: cannot import {path!r}: {error}{cause}") from error
     if takes:
         try:
             with suppress(ValueError):  # Native functions may have no signature to check.
