@@ -320,6 +320,10 @@ class AsyncRunner(ABC):
     def _hook_ends_run(self, run: Run) -> bool:
         if self.after_iteration is None:
             return False
+        if self.dp_sync is not None:  # APPO's ranks may have taken different numbers of rollouts.
+            own = {"steps": run.log.collected.env_steps}
+            pooled = self.dp_sync.allreduce_statistics(total=own)["steps"]
+            run.log.total_steps = run.log.earlier_steps + int(pooled)
         done, steps = self.completed_iterations, run.log.total_steps
         mean_return = run.log.summary()["final_mean_reward"]
         checkpoint_now = partial(self._checkpoint, run)

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import torch
 
-from tests.rl.runtime.runners.support import make_runner, wait_for
+from tests.rl.runtime.runners.support import ENVS, STEPS, make_runner, wait_for
 
 
 def die_in_third_save():
@@ -45,8 +45,11 @@ def train_ranks(algos, folder, scenario):
         for algo in algos.split(","):
             store = f"{folder}/{algo}.store"
             sync = DpParameterSync(world_size=2, rank=rank, rendezvous_path=store, backend="gloo")
-            transport = "in_process" if scenario == "ranks" else "shared_memory"
+            transport = "in_process" if scenario in ("ranks", "ranks uneven") else "shared_memory"
             runner = make_runner(algo, transport, env, algo={"seed": 1 + rank}, dp_sync=sync)
+            if scenario == "ranks uneven":  # As if rank 1's envs were slower.
+                runner.staging_pool_size = 1 if rank else 3
+                runner.after_iteration = lambda end: end.env_steps >= 12 * ENVS * STEPS
             learners, build = [], runner._build_learner
             runner._build_learner = lambda b=build, kept=learners: kept.append(b()) or kept[0]
             try:

@@ -30,6 +30,16 @@ def test_ranks_agree_and_only_the_first_writes(tmp_path, start):
         assert min(calls.values()) >= 2
 
 
+def test_a_budget_counts_the_steps_that_each_rank_has_taken(tmp_path, start):
+    code, output = start("appo", tmp_path, "ranks uneven").finish()
+    assert code == 0, output
+    first, second = ends(tmp_path, "appo")
+    # Three rollouts and one make four an iteration, and the budget is twelve.
+    assert first["summary"]["completed_iterations"] == 3
+    assert first["summary"]["total_env_steps"] == 12 * ENVS * STEPS
+    assert same_tensors(first["state"], second["state"])
+
+
 def test_one_ranks_failure_stops_all(tmp_path, start):
     code, output = start("sac", tmp_path, "rank fails").finish()
     assert code == 1
