@@ -1,4 +1,5 @@
 import json
+import random
 import shutil
 from pathlib import Path
 
@@ -9,6 +10,7 @@ import torch
 
 from tests.training.support import ALGORITHMS, RUNS, train_tiny, unilab
 from unilab.rl.contracts.errors import UnilabError
+from unilab.rl.runtime.seed import apply_training_seed
 from unilab.training import evaluate as evaluation
 from unilab.training.evaluate import evaluate
 from unilab.training.run_folder import find_checkpoint
@@ -150,3 +152,14 @@ def test_a_run_of_a_later_format_is_refused(tmp_path):
     config = shutil.copytree(RUNS / "sac", tmp_path / "run") / "run_config.json"
     config.write_text(json.dumps(json.loads(config.read_text()) | {"run_format_version": 2}))
     assert "upgrade unilab" in unilab("eval", config.parent).stderr
+
+
+def test_the_callers_random_numbers_go_on_as_without_an_evaluation():
+    def draw():
+        return random.random(), np.random.rand(), torch.rand(1).item()
+
+    apply_training_seed(7)
+    expected = draw()
+    apply_training_seed(7)
+    evaluate(RUNS / "sac", episodes=1)
+    assert draw() == expected

@@ -1,7 +1,7 @@
 """The return of a trained policy."""
 
-from collections.abc import Sequence
-from contextlib import ExitStack, closing
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 from statistics import fmean, pstdev
 from typing import TypedDict
@@ -70,18 +70,33 @@ def evaluate(
         resume=run,
         overrides=overrides,
     )
-    if plan.cfg["algo"]["algo"] == "grpo":
-        from unilab.training.algorithms import grpo
+    with _callers_generators_kept():
+        if plan.cfg["algo"]["algo"] == "grpo":
+            from unilab.training.algorithms import grpo
 
-        if video:
-            raise SettingError("a language model has no env to record")
-        rewards = grpo.returns(plan, episodes, seed, overrides)
-        return Evaluation(
-            episodes=len(rewards), mean_return=fmean(rewards), std_return=pstdev(rewards)
+            if video:
+                raise SettingError("a language model has no env to record")
+            rewards = grpo.returns(plan, episodes, seed, overrides)
+            return Evaluation(
+                episodes=len(rewards), mean_return=fmean(rewards), std_return=pstdev(rewards)
+            )
+        return play_episodes(
+            plan, episodes or 20, seed, video=video, keeps_env_seed=_sets_env_seed(overrides)
         )
-    return play_episodes(
-        plan, episodes or 20, seed, video=video, keeps_env_seed=_sets_env_seed(overrides)
-    )
+
+
+@contextmanager
+def _callers_generators_kept() -> Iterator[None]:
+    """Or a program that evaluates as it trains would draw the same numbers after each call."""
+    import torch
+
+    from unilab.rl.runtime.seed import kept_generators
+
+    gpus = torch.cuda.device_count() if torch.cuda.is_initialized() else 0
+    with ExitStack() as stack:
+        for device in ("cpu", *(f"cuda:{index}" for index in range(gpus))):
+            stack.enter_context(kept_generators(device))
+        yield
 
 
 def play_episodes(
