@@ -90,6 +90,29 @@ def test_a_return_tolerance_judges_by_the_last_tenth(run):
     assert [compare(a, b, return_tolerance=gap).same for gap in (2.9, 3)] == [False, True]
 
 
+def test_the_last_tenth_is_the_same_wherever_a_resumed_run_starts_counting(run):
+    curves = {RETURN: range(20)}
+    restarted, continued = (
+        run("a", curves, steps=range(1, 21)),
+        run("b", curves, steps=range(501, 521)),
+    )
+    comparison = compare(restarted, continued, return_tolerance=0)
+    assert comparison.final_returns == (18.5, 18.5)
+    assert "A ends at iteration 20, and B at 520" in comparison.curves.summary
+
+
+@pytest.mark.parametrize("steps", [[12, 21], [10, 20]])
+def test_a_second_training_in_a_folder_replaces_the_first(run, steps):
+    """As unilab-rl leaves a folder when it resumes there, or when its script is run again."""
+    first = {RETURN: [1, 2, 3, 4], "Train/iteration": [1, 2, 3, 4]}
+    second = {RETURN: [7, 8], "Train/iteration": [1, 2]}
+    run("twice", first, steps=[10, 20, 30, 40])
+    twice = run("twice", second, steps=steps)
+    comparison = compare(twice, run("once", second, steps=steps))
+    assert (comparison.same, comparison.final_returns) == (True, (8, 8))
+    assert compare_many([twice]).groups[0].final_returns == [8]
+
+
 @pytest.mark.parametrize("tag", ["reward/mean_ep100", "Training/mean_reward"])
 def test_tags_of_other_releases_are_understood(run, tag):
     assert compare(run("a", {tag: [1, 2]}), run("b", {RETURN: [1, 2]})).final_returns == (2, 2)

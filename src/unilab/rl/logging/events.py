@@ -83,9 +83,13 @@ def read_points(folder: Path) -> Iterator[tuple[int, str, float]]:
 
 
 def read_scalars(folder: Path) -> dict[str, dict[int, float]]:
-    """Tag -> step -> value, from the event files in `folder`. A later value of a step wins."""
+    """Tag -> step -> value, from the event files in `folder`. A later value of a step wins.
+
+    Steps are in the order of writing.
+    """
     scalars: dict[str, dict[int, float]] = defaultdict(dict)
     for step, tag, value in read_points(folder):
+        scalars[tag].pop(step, None)
         scalars[tag][step] = value
     return dict(scalars)
 

@@ -1,6 +1,7 @@
 """A finished run as it lies on disk, whichever release wrote it."""
 
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -34,10 +35,18 @@ class Curve(NamedTuple):
     x: np.ndarray
     y: np.ndarray
 
+    @classmethod
+    def as_written(cls, x: Sequence[int], y: Sequence[float]) -> "Curve":
+        """From points in the order of writing. Training that goes back replaces what lay ahead."""
+        steps = np.array(x, dtype=np.int64)
+        lowest_from_here = np.minimum.accumulate(steps[::-1])[::-1]
+        stands = np.append(steps[:-1] < lowest_from_here[1:], True)
+        return cls(steps[stands], np.array(y)[stands])
+
 
 @dataclass(frozen=True)
 class Run:
-    """`config` is flat, by dotted key. `scalars` maps tag, then step, to value.
+    """`config` is flat, by dotted key. `scalars` maps tag, then step, to value, as written.
 
     `is_old` marks an asynchronous run of unilab-rl up to 1.4.0. APPO then added the value of where
     an episode timed out to the return that it logged, which `has_bootstrapped_returns` marks.
@@ -88,9 +97,8 @@ class Run:
             if tag == _ITERATION_TAG or tag.startswith(_TIMING_PREFIXES) or tag.endswith("/time"):
                 continue
             # Until a collector has reported, the step is the iteration.
-            x = np.array([iterations.get(step, step) for step in points], dtype=np.int64)
-            x, newest = np.unique(x[::-1], return_index=True)
-            curves[tag] = Curve(x, np.array(list(points.values()))[::-1][newest])
+            x = [int(iterations.get(step, step)) for step in points]
+            curves[tag] = Curve.as_written(x, list(points.values()))
         return curves
 
     def returns_by_env_steps(self) -> Curve:
@@ -98,12 +106,10 @@ class Run:
         if self.is_old:  # Their steps have been replaced with iterations.
             stored = read_scalars(self.path) or read_scalars(self.path / "tb")
             scalars = {RENAMED_TAGS.get(tag, tag): points for tag, points in stored.items()}
-        points = sorted(
-            item for item in scalars.get(RETURN_TAG, {}).items() if np.isfinite(item[1])
-        )
+        points = {step: y for step, y in scalars.get(RETURN_TAG, {}).items() if np.isfinite(y)}
         if not points:
             raise run_folder.RunFolderError(f"{self.path} has logged no return")
-        x, y = map(np.array, zip(*points, strict=True))
+        x, y = Curve.as_written(list(points), list(points.values()))
         return Curve(x if self.counts_env_steps or self.is_old else self._ppo_steps(x), y)
 
     def _ppo_steps(self, iterations: np.ndarray) -> np.ndarray:

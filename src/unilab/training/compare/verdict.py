@@ -118,8 +118,12 @@ def _judge_returns(returns: tuple[float, float] | None, tolerance: float) -> tup
 
 
 def final_value(curve: Curve) -> float:
-    """The mean over the last tenth of a run, which one unlucky moment cannot move far."""
-    return float(curve.y[curve.x >= 0.9 * curve.x[-1]].mean())
+    """The mean over the last tenth of a curve, which one unlucky moment cannot move far.
+
+    The tenth is of its own span, as a resumed run may count on or start again from 1.
+    """
+    first, last = curve.x[0], curve.x[-1]
+    return float(curve.y[10 * (last - curve.x) <= last - first].mean())
 
 
 def _compare_configs(a: Run, b: Run) -> Finding:
@@ -160,6 +164,9 @@ def _compare_curves(shared: dict[str, tuple[Curve, Curve]], axis: str, tolerance
     if not partings:
         return Finding(True, summary)
     x, tag, values = min(partings)
+    end_a, end_b = (max(curve.x[-1] for curve in run) for run in zip(*shared.values(), strict=True))
+    if end_a != end_b:
+        summary += f"; A ends at {axis} {end_a}, and B at {end_b}"
     return Finding(False, summary, f"{tag} at {axis} {x}: {values}")
 
 
