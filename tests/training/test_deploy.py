@@ -13,6 +13,7 @@ import onnxruntime
 import pytest
 import torch
 from gymnasium import spaces
+from rsl_rl.modules import distribution
 
 import unilab
 from tests.rl.contracts.envs import make_counter
@@ -196,6 +197,30 @@ def test_a_stored_run_takes_one_observation_or_a_batch_and_draws_nothing(algo):
 def test_a_wrong_observation_is_refused(obs, message):
     with pytest.raises(UnilabError, match=message):
         unilab.load(RUNS / "sac")(obs)
+
+
+@pytest.mark.parametrize(
+    ("obs", "message"),
+    [
+        ((32, 10, 0), "obs.0 holds 32"),
+        ((14, -1, 0), "obs.1 holds -1"),
+        ((14, 10, 0.5), "obs.2 holds 0.5"),
+        ([(1, 1, 0)] * 4, "has 4 entries"),
+    ],
+)
+def test_an_observation_outside_a_discrete_space_is_refused(tmp_path, obs, message):
+    train_tiny("ppo", tmp_path, "algo.max_iterations=1", env="Blackjack-v1")
+    policy = unilab.load(tmp_path)
+    assert policy(([31, 0], [10.0, 0.0], [True, False])).shape == (2,)
+    with pytest.raises(UnilabError, match=message):
+        policy(obs)
+
+
+@pytest.mark.skipif(not hasattr(distribution, "BetaDistribution"), reason="an early rsl-rl")
+def test_a_beta_policy_exports_as_torchscript(tmp_path):
+    train_tiny("ppo", tmp_path, "algo.actor.distribution_cfg={class_name:BetaDistribution}")
+    module, obs = torch.jit.load(unilab.export(tmp_path, tmp_path / "a.pt")), torch.randn(5, 3)
+    torch.testing.assert_close(module(obs), unilab.load(tmp_path)(obs))
 
 
 def several_groups(num_envs, overrides=None):

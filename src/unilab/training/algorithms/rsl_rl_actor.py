@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
+from rsl_rl.models import MLPModel
 from tensordict import TensorDict
 from torch import Tensor
 
@@ -20,9 +21,14 @@ class RslRlActor(Actor):
         self.model, self._inputs = model.eval(), inputs
         self.groups = [name for name in widths if any(name in names for names in inputs.values())]
         self._state_shapes: list[torch.Size] = []
+        zeros = {name: torch.zeros(1, widths[name]) for name in self.groups}
+        if isinstance(model, MLPModel):
+            # TorchScript reads every property, and a distribution's may raise until it has drawn.
+            with torch.no_grad():
+                self._act(zeros, stochastic_output=True)
         if getattr(model, "is_recurrent", False):
             with torch.no_grad():
-                self._act({name: torch.zeros(1, widths[name]) for name in self.groups})
+                self._act(zeros)
             self._state_shapes = [part.shape for part in self._take_state()]
 
     def forward(self, groups: Mapping[str, Tensor], *state: Tensor) -> tuple[Tensor, ...]:
@@ -34,7 +40,7 @@ class RslRlActor(Actor):
     def initial_state(self, rows: int) -> list[Tensor]:
         return [torch.zeros(layers, rows, width) for layers, _, width in self._state_shapes]
 
-    def _act(self, groups: Mapping[str, Tensor]) -> Tensor:
+    def _act(self, groups: Mapping[str, Tensor], **options: Any) -> Tensor:
         obs: Any = {
             name: torch.cat([groups[part] for part in parts], dim=1)
             for name, parts in self._inputs.items()
@@ -42,7 +48,7 @@ class RslRlActor(Actor):
         # rsl-rl's own models only look groups up, and exporters do better with a plain dict.
         if not type(self.model).__module__.startswith("rsl_rl."):
             obs = TensorDict(obs, batch_size=next(iter(obs.values())).shape[:1])
-        return self.model(obs)
+        return self.model(obs, **options)
 
     def _take_state(self) -> tuple[Tensor, ...]:
         state = self.model.get_hidden_state()

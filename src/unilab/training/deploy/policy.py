@@ -36,11 +36,13 @@ class Policy:
         tensor on their device, and anything else gives a NumPy array.
         """
         parts = self.network.parts
-        given = [_pick(observation, part) for part in parts]
+        given = [_pick(observation, part, parts) for part in parts]
         inputs = [_as_tensor(value, part) for value, part in zip(given, parts, strict=True)]
         batch = _batch_shape(inputs, parts)
         inputs = [x.reshape(-1, *part.shape) for x, part in zip(inputs, parts, strict=True)]
-        actions = self._step(inputs)
+        for rows, part in zip(inputs, parts, strict=True):
+            _check_choices(rows, part)
+        actions = self._step([x.to(part.dtype) for x, part in zip(inputs, parts, strict=True)])
         actions = actions if batch else actions[0]
         if isinstance(given[0], Tensor):
             return actions.to(given[0].device)
@@ -176,15 +178,39 @@ class _StandIn:
         return self.state.obs, {}
 
 
-def _pick(observation: Any, part: Part) -> Any:
+def _pick(observation: Any, part: Part, parts: list[Part]) -> Any:
     # An env of our contract hands over all its groups, even if the policy reads only one.
     path = part.path or (["obs"] if isinstance(observation, Mapping) else [])
     try:
-        for key in path:
+        for depth, key in enumerate(path):
+            if isinstance(key, int) and not isinstance(observation, Mapping):
+                _check_length(observation, path[:depth], parts)
             observation = observation[key]
     except (LookupError, TypeError):
         raise EnvContractError(f"the observation has no entry {list(path)}") from None
     return observation
+
+
+def _check_length(entries: Any, path: Sequence[str | int], parts: list[Part]) -> None:
+    """A list of `Tuple` observations would otherwise pass for the entries of one."""
+    depth = len(path)
+    count = len({part.path[depth] for part in parts if part.path[:depth] == path})
+    if len(entries) != count:
+        raise EnvContractError(
+            f"{Part(path, ()).name} has {len(entries)} entries, and the policy takes {count}. "
+            "A batch is one tuple of arrays, as a vector env gives it"
+        )
+
+
+def _check_choices(rows: Tensor, part: Part) -> None:
+    """The one-hot row of any other value would be all zeros."""
+    if not part.counts:
+        return
+    offsets = rows.reshape(-1, len(part.counts)).double() - torch.tensor(part.starts)
+    is_choice = (offsets >= 0) & (offsets < torch.tensor(part.counts)) & (offsets % 1 == 0)
+    if not is_choice.all():
+        value = rows.flatten()[~is_choice.flatten()][0].item()
+        raise EnvContractError(f"{part.name} holds {value}, which is not in its discrete space")
 
 
 def _as_tensor(value: Any, part: Part) -> Tensor:
@@ -197,7 +223,7 @@ def _as_tensor(value: Any, part: Part) -> Tensor:
         ) from None
     if not tensor.isfinite().all():
         raise EnvContractError(f"{part.name} holds NaN or infinity")
-    return tensor.to("cpu", part.dtype)
+    return tensor.cpu()
 
 
 def _batch_shape(inputs: list[Tensor], parts: list[Part]) -> tuple[int, ...]:
