@@ -232,6 +232,16 @@ def test_many_runs_are_grouped_by_config_and_measured_in_env_steps(run, tmp_path
     assert unilab("compare", *runs, "--tolerance", 1).exit_code == 2
 
 
+def test_runs_that_show_no_env_steps_are_measured_in_iterations(run, tmp_path):
+    runs = [
+        run(str(seed), {RETURN: [0, 1, seed]}, [0.0], {"algo": {"algo": "grpo", "seed": seed}})
+        for seed in (2, 3, 7)
+    ]
+    result = unilab("compare", *runs, "--plot", tmp_path / "all.svg")
+    assert "return 4 after 3 iterations, from 2 to 7 over 3 runs" in result.stdout
+    assert "env steps" not in (tmp_path / "all.svg").read_text()
+
+
 def test_ppos_env_steps_follow_a_resume_with_more_envs(tmp_path):
     train_tiny("ppo", tmp_path)
     more = [f"training.log_dir={tmp_path}", "algo.num_envs=4", "algo.max_iterations=6"]

@@ -26,12 +26,13 @@ class Band(NamedTuple):
 
 @dataclass(frozen=True)
 class Group:
-    """Runs of one config. Each has a curve of its return against env steps."""
+    """Runs of one config. Each has a curve of its return against steps of that `unit`."""
 
     label: str
     config: dict[str, Any]
     paths: list[Path]
     curves: list[Curve]
+    unit: str
 
     @property
     def env(self) -> str:
@@ -54,7 +55,7 @@ class Overview:
 
     Attributes:
         groups: Each has a `label`, a `config`, and the `paths`, `curves` and `final_returns` of
-            its runs.
+            its runs. Its `unit` is `env steps`, or `iterations` if the runs do not show those.
         differences: For each setting that differs, its value by label, where a group has it.
     """
 
@@ -66,7 +67,7 @@ def compare_many(runs: Sequence[str | Path]) -> Overview:
     """Group run folders by their config, seeds aside, and read their returns against env steps."""
     if isinstance(runs, str | Path) or not (runs := list(runs)):
         raise SettingError("runs must be a list of run folders")
-    groups: dict[str, Group] = {}
+    groups: dict[tuple[str, str], Group] = {}
     for run in {run.path.resolve(): run for run in map(Run.read, runs)}.values():
         config = {
             key: value
@@ -76,9 +77,10 @@ def compare_many(runs: Sequence[str | Path]) -> Overview:
         identity = repr(sorted(config.items())) if config else str(run.path)
         number = len(groups)
         label = chr(ord("A") + number % 26) + str(number // 26 or "")
-        group = groups.setdefault(identity, Group(label, config, [], []))
+        curve, unit = run.returns()
+        group = groups.setdefault((identity, unit), Group(label, config, [], [], unit))
         group.paths.append(run.path)
-        group.curves.append(run.returns_by_env_steps())
+        group.curves.append(curve)
     return Overview(list(groups.values()), _differences([g for g in groups.values() if g.config]))
 
 

@@ -101,7 +101,8 @@ class Run:
             curves[tag] = Curve.as_written(x, list(points.values()))
         return curves
 
-    def returns_by_env_steps(self) -> Curve:
+    def returns(self) -> tuple[Curve, str]:
+        """The return against env steps or, if the run does not show those, against iterations."""
         scalars = self.scalars
         if self.is_old:  # Their steps have been replaced with iterations.
             stored = read_scalars(self.path) or read_scalars(self.path / "tb")
@@ -110,9 +111,10 @@ class Run:
         if not points:
             raise run_folder.RunFolderError(f"{self.path} has logged no return")
         x, y = Curve.as_written(list(points), list(points.values()))
-        return Curve(x if self.counts_env_steps or self.is_old else self._ppo_steps(x), y)
+        steps = x if self.counts_env_steps or self.is_old else self._ppo_steps(x)
+        return (Curve(x + 1, y), "iterations") if steps is None else (Curve(steps, y), "env steps")
 
-    def _ppo_steps(self, iterations: np.ndarray) -> np.ndarray:
+    def _ppo_steps(self, iterations: np.ndarray) -> np.ndarray | None:
         """PPO logs by iteration. A resume may change their size, so count from checkpoints."""
         last_of_record = {run_folder.record_of(path): n for n, path in self.checkpoints.items()}
         parts = [(n, load_record(r) if r else {}) for r, n in last_of_record.items()]
@@ -127,7 +129,7 @@ class Run:
             elif total:
                 each = total // (last + 1)
             else:
-                raise run_folder.RunFolderError(f"{self.path} does not show its env steps")
+                return None
             counted = (total or each * (last + 1)) + each * (iterations - last)
             steps = np.where(iterations <= last, counted, steps) if index else counted
         return steps

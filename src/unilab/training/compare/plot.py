@@ -68,15 +68,15 @@ def _save(draw: Callable[[], Figure], path: str | Path) -> None:
 
 
 def _draw_groups(overview: Overview) -> Figure:
-    """One panel for each env."""
-    envs = list(dict.fromkeys(group.env for group in overview.groups))
-    columns = min(len(envs), _COLUMNS)
-    rows = math.ceil(len(envs) / columns)
+    """One panel for each env and unit."""
+    panels = list(dict.fromkeys((group.env, group.unit) for group in overview.groups))
+    columns = min(len(panels), _COLUMNS)
+    rows = math.ceil(len(panels) / columns)
     figure = Figure(figsize=(6 + 2 * columns, 1.5 + 3 * rows), layout="constrained")
-    for index, env in enumerate(envs, 1):
-        axes = figure.add_subplot(rows, columns, index, xlabel="env steps", title=_shorten(env))
+    for index, (env, unit) in enumerate(panels, 1):
+        axes = figure.add_subplot(rows, columns, index, xlabel=unit, title=_shorten(env))
         axes.set_ylabel("Mean episode return")
-        for group in (group for group in overview.groups if group.env == env):
+        for group in (group for group in overview.groups if (group.env, group.unit) == (env, unit)):
             steps, mean, low, high = group.band()
             runs = f" ({len(group.paths)} runs)" * (len(group.paths) > 1)
             label = _shorten(

@@ -38,7 +38,7 @@ def print_overview(overview: Overview) -> None:
     for group in overview.groups:
         returns, steps = group.final_returns, sorted({int(c.x[-1]) for c in group.curves})
         span = " to ".join(f"{count:,}" for count in dict.fromkeys((steps[0], steps[-1])))
-        text = f"return {format_number(fmean(returns))} after {span} env steps"
+        text = f"return {format_number(fmean(returns))} after {span} {group.unit}"
         if len(returns) > 1:
             low, high = map(format_number, (min(returns), max(returns)))
             text += f", from {low} to {high} over {len(returns)} runs"
