@@ -10,6 +10,7 @@ import sys
 import numpy as np
 import pytest
 import torch
+from torch.optim.optimizer import register_optimizer_step_post_hook
 
 from tests.rl.algos.learners.support import (
     KINDS,
@@ -131,6 +132,82 @@ def test_a_change_of_structure_or_of_a_numpy_value_takes_effect(kind, before, ch
         return train(learner, 5)
 
     both_ways(work)
+
+
+@each_kind
+def test_a_weight_that_is_frozen_by_turns_moves_only_in_its_turn(kind, replays):
+    learner = build(kind, **({"actor_normalize_parameters": False} if kind == "flash_sac" else {}))
+    for turn in range(12):
+        weight = last_weight(learner).requires_grad_(turn % 2 == 0)
+        before = weight.clone()
+        replays.clear()
+        train(learner)
+        assert torch.equal(weight, before) != weight.requires_grad
+    assert replays
+
+
+@each_kind
+def test_a_weight_may_be_left_to_an_optimiser_of_the_scripts(kind, both_ways):
+    def work():
+        learner = build(kind, **({"num_mini_batches": 1} if kind == "appo" else {}))
+        learner.num_learning_epochs = 1
+        weight = own_optimizer(learner).param_groups[0]["params"].pop()
+        apart = torch.optim.SGD([weight], lr=0.1)
+        for _ in range(7):
+            apart.zero_grad()
+            train(learner)
+            apart.step()
+        return state(learner)
+
+    both_ways(work)
+
+
+@pytest.mark.parametrize("place", ["hook", "instance", "class"])
+def test_an_optimisers_step_may_change_a_setting_for_the_next_minibatch(place, both_ways):
+    def work():
+        learner = build("appo")
+        optimizer, step = learner.optimizer, type(learner.optimizer).step
+
+        def anneal(*_):
+            learner.entropy_coef *= 0.5
+
+        if place == "hook":
+            optimizer.register_step_post_hook(anneal)
+        elif place == "instance":
+            optimizer.step = lambda: anneal(step(optimizer))
+        else:
+            own = {"step": lambda self: anneal(step(self))}
+            optimizer.__class__ = type("Own", (type(optimizer),), own)
+        train(learner, 2)
+        return state(learner)
+
+    both_ways(work)
+
+
+def test_an_optimiser_that_keeps_its_gradients_adds_them_up():
+    learner, slopes = build("sac"), []
+    learner.alpha_optimizer.zero_grad = lambda set_to_none: None
+    for _ in range(7):
+        slopes.append(train(learner)["Loss/temperature"])  # c * exp(x) is its own slope
+    assert learner.log_alpha.grad.item() == pytest.approx(sum(slopes))
+
+
+def test_an_observer_of_every_optimiser_sees_replays(replays):
+    with register_optimizer_step_post_hook(lambda *_: None):
+        train(build("sac"), 5)
+    assert replays
+
+
+def test_a_setting_that_a_descriptor_computes_is_read_every_time(both_ways):
+    class Annealed:
+        def __get__(self, learner, _):
+            return 0.9**learner.update_count
+
+        def __set__(self, learner, value):
+            pass
+
+    scheduled = type("Scheduled", (KINDS["sac"],), {"gamma": Annealed()})
+    both_ways(lambda: train(build("sac", cls=scheduled), 7))
 
 
 def test_tapes_stop_being_made_for_a_setting_that_never_rests(replays):

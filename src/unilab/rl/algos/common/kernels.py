@@ -105,9 +105,13 @@ def any_tensor_has_hooks(tensors: Iterable[Tensor]) -> bool:
     return any(chain.from_iterable(map(_tensor_hooks, tensors)))
 
 
+def optimizer_has_own_hooks(optimizer: Any) -> bool:
+    before, after = _OPTIMIZER_HOOKS
+    return bool(getattr(optimizer, before, True) or getattr(optimizer, after, True))
+
+
 def optimizer_has_hooks(optimizer: Any) -> bool:
-    own = (getattr(optimizer, name, True) for name in _OPTIMIZER_HOOKS)
-    return any(_GLOBAL_OPTIMIZER_HOOKS) or any(own)
+    return any(_GLOBAL_OPTIMIZER_HOOKS) or optimizer_has_own_hooks(optimizer)
 
 
 _DispatchMode = _find("torch.utils._python_dispatch:TorchDispatchMode")

@@ -125,8 +125,7 @@ class Learner:
         networks get no gradients. A subclass's optimiser may hold other parameters too.
         """
         held = [param for group in optimizer.param_groups for param in group["params"]]
-        for param in held:  # A frozen one too, or its last gradient would go on moving it.
-            param.grad = None
+        optimizer.zero_grad(set_to_none=True)
         params = [param for param in held if param.requires_grad]
         if isinstance(owner, nn.Module) and (alone or max_norm > 0):
             owner = [param for param in parameters_of(owner) if param.requires_grad]
@@ -148,7 +147,8 @@ class Learner:
             optimizer.step()
             del optimizer.found_inf  # type: ignore[attr-defined]
         else:
-            _on_host_with_gradients(params, partial(_step_if_finite, optimizer, health))
+            # A frozen parameter too, or the gradient that another tape left would move it.
+            _on_host_with_gradients(held, partial(_step_if_finite, optimizer, health))
         return health if max_norm > 0 else self._zero_metric
 
     def _with_added(self, owner: list[Tensor], params: list[Tensor]) -> list[Tensor]:
@@ -191,17 +191,13 @@ class Learner:
         """What a CUDA graph of an update would freeze, or None if there can be no such graph."""
         if self._graphs is None or not self._graphs.works:
             return None
-        return self._inspector.frozen(self, self._optimizers())
+        return self._inspector.frozen(self, records_optimizers=True)
 
     def _taped(self, step: Step) -> Step:
         """`step`, from a tape where it can be, for as long as this learner is left as it is now."""
         if self._device_type != "cpu" or self._graphs:
             return step
-        # A tape leaves optimisers to Python, but must know which one to call.
-        frozen = self._inspector.frozen(self)
-        optimizers = tuple(map(id, self._optimizers()))
-        frozen = frozen and frozen._replace(values=(*frozen.values, optimizers, self._has_ranks))
-        return partial(self._tapes.run, step, frozen=frozen)
+        return partial(self._tapes.run, step, frozen=self._inspector.frozen(self))
 
     def _overrides(self, base: type, *methods: str) -> bool:
         """Whether a subclass or this instance has its own version of one of `base`'s methods."""
@@ -211,6 +207,10 @@ class Learner:
     def _optimizers(self) -> list[Any]:
         names = self._required_parts + self._optional_parts
         return [getattr(self, name) for name in names if name.endswith("optimizer")]
+
+    def _trained_networks(self) -> list[nn.Module]:
+        online = (part for name, part in self._parts().items() if "target" not in name)
+        return [part for part in online if isinstance(part, nn.Module)]
 
     def _parameter_groups(self) -> list[dict[str, Any]]:
         return [group for optimizer in self._optimizers() for group in optimizer.param_groups]

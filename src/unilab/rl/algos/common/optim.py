@@ -98,6 +98,14 @@ class FusedAdam(torch.optim.Adam):
             self, {**state_dict, "param_groups": groups}
         )
 
+    def zero_grad(self, set_to_none: bool = True) -> None:
+        if not set_to_none:
+            super().zero_grad(set_to_none)
+            return
+        for group in self.param_groups:
+            for param in group["params"]:
+                param.grad = None
+
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         if kernels.optimizer_has_hooks(self):
             return self.profile_hook_step(FusedAdam._step)(self, closure)

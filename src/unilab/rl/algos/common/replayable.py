@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Hashable, Iterable, Iterator, Mapping
-from functools import partial
+from functools import partial, partialmethod
 from itertools import chain
 from operator import attrgetter, is_
 from typing import Any, NamedTuple
@@ -39,14 +39,17 @@ class Inspector:
 
     def __init__(self) -> None:
         self._networks: _Networks | None = None
+        self._trained: set[int] = set()
+        self._optimizer_methods: list[Any] = []
+        self._knows_optimizers = True
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Inspector, ()
 
-    def frozen(self, learner: Any, optimizers: Iterable[Any] = ()) -> Frozen | None:
+    def frozen(self, learner: Any, records_optimizers: bool = False) -> Frozen | None:
         """None if an update runs a user's code, which a replay would skip.
 
-        `optimizers` are those whose steps are recorded too, all but their learning rates.
+        With `records_optimizers`, their steps are recorded too, all but their learning rates.
         """
         owners = [learner]
         if scaler := getattr(learner, "reward_normalizer", None):
@@ -55,18 +58,37 @@ class Inspector:
         roots = [*map(type, owners), *found.modules]
         if self._networks is None or not self._networks.are_still(roots):
             self._networks = _Networks(roots)
+            weights = chain.from_iterable(x.parameters() for x in learner._trained_networks())
+            self._trained = set(map(id, filter(_requires_grad, weights)))
         networks = self._networks
         if not (networks.is_known and all(map(_is_known, found.origins))) or networks.have_hooks():
             return None
-        values = [networks, *found.values]
-        for optimizer in optimizers:
+        optimizers = learner._optimizers()
+        if not self._are_stock(optimizers):
+            return None
+        held = [tuple(map(id, group["params"])) for x in optimizers for group in x.param_groups]
+        # A replay neither sets nor adds to the gradient of a weight that is stepped elsewhere.
+        if self._trained.difference(*held):
+            return None
+        values = [networks, *found.values, *map(id, optimizers), *held, learner._has_ranks]
+        for optimizer in optimizers if records_optimizers else ():
             if not isinstance(optimizer, FusedAdam) or kernels.optimizer_has_hooks(optimizer):
                 return None
             values += _optimizer_settings(optimizer)
-        # The optimisers' parameters, since those are the ones whose gradients are cleared.
-        values += (tuple(map(id, group["params"])) for group in learner._parameter_groups())
         is_compiled = networks.is_compiled or _has_compiled_code(found.origins)
         return Frozen(tuple(values), networks.memory.union(found.memory), is_compiled)
+
+    def _are_stock(self, optimizers: list[Any]) -> bool:
+        """A user's step or hook could change a weight's memory, or a setting, within a replay.
+
+        Global hooks pass, so that observers such as `unilab-migrate verify` see the usual path.
+        """
+        methods = [method for x in optimizers for method in (x.step, x.zero_grad)]
+        if methods != self._optimizer_methods:
+            self._optimizer_methods = methods
+            origins = chain.from_iterable(map(_origins, methods))
+            self._knows_optimizers = all(map(_is_known, origins))
+        return self._knows_optimizers and not any(map(kernels.optimizer_has_own_hooks, optimizers))
 
 
 class _Attributes:
@@ -161,16 +183,16 @@ def _optimizer_settings(optimizer: FusedAdam) -> Iterator[Any]:
 
 
 def _origins(value: Any) -> Iterator[str]:
-    """The module of a callable, and of each one that it wraps. Data has none."""
+    """The module of a callable or descriptor, and of each one that it wraps. Data has none."""
     if type(value) is property:
         value = value.fget
     elif isinstance(value, staticmethod | classmethod):
         value = value.__func__
-    if callable(value):
+    if callable(value) or hasattr(type(value), "__get__"):
         # A function's globals say where it was written, even if it has taken another's name.
         written_in = getattr(value, "__globals__", {}).get("__name__")
         yield f"{written_in or getattr(value, '__module__', None) or 'builtins'}."
-        is_partial = isinstance(value, partial)
+        is_partial = isinstance(value, partial | partialmethod)
         yield from _origins(value.func if is_partial else getattr(value, "__wrapped__", None))
 
 
