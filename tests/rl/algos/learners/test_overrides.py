@@ -197,3 +197,11 @@ def test_flash_sacs_batch_norm_can_be_pruned():
     norm = UnitBatchNorm(2, eps=0)
     prune.custom_from_mask(norm, "weight", torch.tensor([1.0, 0.0]))
     assert norm(torch.full((1, 2), 3.0), False).tolist() == [[3, 0]]
+
+
+def test_a_target_follows_its_own_critic_when_one_is_wrapped():
+    learner = build("sac", tau=1.0)
+    first = learner.qnet.qnets[0]
+    first.net = nn.Sequential(first.net, nn.Dropout(0.01))
+    train(learner)
+    support.assert_same([*learner.qnet_target.parameters()], [*learner.qnet.parameters()])

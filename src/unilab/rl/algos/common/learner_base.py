@@ -38,12 +38,12 @@ def require_above(floor: float, **options: float) -> None:
 
 
 def parameters_of(module: nn.Module) -> list[Tensor]:
-    """Each of a module's parameters once, without the cost of naming them."""
+    """Each of a module's parameters once, in torch's order, without the cost of naming them."""
     owners: list[Any] = [module]
     found: list[Tensor] = []
-    for owner in owners:
-        if owner is not None:
-            owners += kernels.children(owner).values()
+    while owners:
+        if (owner := owners.pop()) is not None:
+            owners += reversed([*kernels.children(owner).values()])
             found += kernels.own_parameters(owner).values()
     return list({id(param): param for param in found if param is not None}.values())
 
