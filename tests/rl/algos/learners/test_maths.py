@@ -174,7 +174,7 @@ def test_the_ensembles_linear_map_is_each_members(rows, outputs):
     ("ours", "options", "tolerance"),
     [
         (FlatAdam, {}, 0.0),
-        (FlatAdam, {"amsgrad": True, "weight_decay": 0.1}, 1e-6),
+        (FlatAdam, {"amsgrad": True, "weight_decay": 0.1}, 0.0),
         (FusedAdam, {"weight_decay": 0.1, "decoupled_weight_decay": True}, 1e-6),
     ],
 )

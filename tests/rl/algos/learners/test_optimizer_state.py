@@ -22,6 +22,11 @@ def restart_count(optimizer, weight):
     optimizer.state[weight]["step"] = torch.zeros(())
 
 
+def replace_memory(optimizer, weight):
+    for value in optimizer.state[weight].values():
+        value.data = torch.zeros_like(value)
+
+
 def reload(optimizer, weight):
     restore("optimizer", optimizer, copy.deepcopy(optimizer.state_dict()))
 
@@ -45,12 +50,34 @@ def trained(adam, change, is_transposed):
 
 
 @pytest.mark.parametrize("is_transposed", [False, True])
-@pytest.mark.parametrize("change", [forget, replace_one_moment, restart_count, reload, add_decay])
+@pytest.mark.parametrize(
+    "change", [forget, replace_one_moment, restart_count, replace_memory, reload, add_decay]
+)
 @pytest.mark.parametrize("adam", [FlatAdam, FusedAdam])
 def test_a_change_takes_effect_as_in_torchs_adam(adam, change, is_transposed):
-    torch.testing.assert_close(
-        trained(adam, change, is_transposed), trained(torch.optim.Adam, change, is_transposed)
-    )
+    results = (trained(kind, change, is_transposed) for kind in (adam, torch.optim.Adam))
+    torch.testing.assert_close(*results, **({"rtol": 0, "atol": 0} if adam is FlatAdam else {}))
+
+
+@pytest.mark.parametrize(
+    ("kind", "name", "torchs"),
+    [
+        ("appo", "optimizer", torch.optim.Adam),
+        ("sac", "q_optimizer", torch.optim.AdamW),
+        ("flash_sac", "critic_optimizer", torch.optim.Adam),
+    ],
+)
+@pytest.mark.parametrize("options", [{}, {"weight_decay": 0.5, "fused": None, "capturable": False}])
+def test_an_optimiser_that_is_built_anew_from_its_type_is_torchs(kind, name, torchs, options):
+    def result(adam):
+        def grouped(weights, lr):
+            return adam(
+                [{"params": weights[:1], "lr": 0.3}, {"params": weights[1:]}], lr, **options
+            )
+
+        return trained(grouped, forget, is_transposed=False)
+
+    torch.testing.assert_close(result(type(getattr(build(kind), name))), result(torchs))
 
 
 @pytest.mark.parametrize(("setting", "expected"), [(3e-4, 3e-4 / 8), (1e-3, 1e-3)])

@@ -4,7 +4,6 @@ import contextlib
 import copy
 import warnings
 from collections.abc import Callable, Iterable, Mapping
-from functools import partial
 from typing import Any
 
 import torch
@@ -21,7 +20,7 @@ from unilab.rl.algos.common.branches import side_by_side
 from unilab.rl.algos.common.compilation import fusable
 from unilab.rl.algos.common.layers import QuickLinear, run_layers
 from unilab.rl.algos.common.learner_base import Learner, LearnerOptionError, require_above
-from unilab.rl.algos.common.optim import FlatAdam, FusedAdam
+from unilab.rl.algos.common.optim import FlatAdam, FusedAdam, FusedAdamW
 from unilab.rl.algos.common.recording import Tensors, on_host
 from unilab.rl.algos.common.state import knows_first_rate, note_settings
 from unilab.rl.runtime.streams import Metrics, read_metrics
@@ -80,7 +79,7 @@ def _optimizer_for(name: str, device_type: str) -> Callable[..., Any]:
     if name == "adam":
         return FlatAdam if device_type == "cpu" else FusedAdam
     if name == "adamw" and device_type == "cuda":  # torch's, in a form that a graph can record
-        return partial(FusedAdam, weight_decay=0.01, decoupled_weight_decay=True)
+        return FusedAdamW
     try:
         return resolve_optimizer(name)
     except ValueError as error:

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
+from torch.optim.adam import adam
 
 from unilab.rl.algos.common import kernels
 from unilab.rl.algos.common.recording import is_recording
@@ -30,6 +31,8 @@ class _Slots:
         self.params, self.states = params, states
         self.lists = {name: [state[name] for state in states] for name in states[0]}
         self._flat: dict[str, Tensor] = {}
+        self._views: list[Tensor] = []
+        self._addresses: list[int] = []
         #: torch's fused kernel pairs a weight with its moments by their places in memory.
         self.has_layout_of_params = True
         self.steps = self.flat("step")
@@ -41,9 +44,15 @@ class _Slots:
             self.lists[name] = _views_like(self._flat[name], self.lists[name])
             for state, view in zip(self.states, self.lists[name], strict=True):
                 state[name] = view
+            self._views += self.lists[name]
+            self._addresses += map(Tensor.data_ptr, self.lists[name])
             if name != "step":
                 self.has_layout_of_params = all(map(Tensor.is_contiguous, self.params))
         return self._flat[name]
+
+    def has_lost_a_view(self) -> bool:
+        """Whether someone has given a part of the state other memory, through `.data`."""
+        return list(map(Tensor.data_ptr, self._views)) != self._addresses
 
     @cached_property
     def scratch(self) -> tuple[Tensor, list[Tensor]]:
@@ -56,7 +65,7 @@ class _Slots:
 
 
 class FusedAdam(torch.optim.Adam):
-    """torch's fused Adam or AdamW, without the per-step bookkeeping that small networks feel.
+    """torch's fused Adam, without the per-step bookkeeping that small networks feel.
 
     Its state dict is torch's own, and its step can be recorded in a CUDA graph.
     """
@@ -65,9 +74,10 @@ class FusedAdam(torch.optim.Adam):
     add_param_group = inspect.unwrap(torch.optim.Adam.add_param_group)
     state_dict = inspect.unwrap(torch.optim.Adam.state_dict)
 
-    def __init__(self, params: Iterable[Tensor], **options: Any) -> None:
-        params = list(params)
-        super().__init__(params, fused=True, capturable=params[0].is_cuda, **options)
+    def __init__(self, params: Iterable[Any], *args: Any, **options: Any) -> None:
+        super().__init__(params, *args, **options | {"fused": True, "foreach": None})
+        for group in (self.defaults, *self.param_groups):
+            group["capturable"] = any(x.is_cuda for x in self.param_groups[0]["params"])
         self._forget_slots()
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -85,7 +95,8 @@ class FusedAdam(torch.optim.Adam):
     def state_version(self) -> object:
         """Another object once anyone has replaced or removed a part of the state, as resets do."""
         values = self._state_values()
-        if len(values) != len(self._seen_state) or not all(map(is_, values, self._seen_state)):
+        is_same = len(values) == len(self._seen_state) and all(map(is_, values, self._seen_state))
+        if not is_same or any(map(_Slots.has_lost_a_view, self._slots.values())):
             self._forget_slots()
         return self._version
 
@@ -175,6 +186,10 @@ class FusedAdam(torch.optim.Adam):
         )
 
 
+class FusedAdamW(FusedAdam, torch.optim.AdamW):
+    """The same for AdamW."""
+
+
 def _unfused_step(
     group: dict[str, Any], slots: _Slots, rate: Any, found_inf: Any, grad_scale: Any
 ) -> None:
@@ -206,13 +221,29 @@ def _unfused_step(
     kernels.add_each_(slots.params, _views_like(change, slots.params))
 
 
+def _default_step(group: dict[str, Any], slots: _Slots, rate: float) -> None:
+    options = ("amsgrad", "weight_decay", "decoupled_weight_decay", "eps", "maximize")
+    adam(
+        slots.params,
+        [param.grad for param in slots.params if param.grad is not None],
+        slots.lists["exp_avg"],
+        slots.lists["exp_avg_sq"],
+        slots.lists.get("max_exp_avg_sq", []),
+        slots.lists["step"],
+        lr=rate,
+        beta1=group["betas"][0],
+        beta2=group["betas"][1],
+        **{name: group[name] for name in options},
+    )
+
+
 class FlatAdam(FusedAdam):
     """Adam that rounds exactly as torch's default one does on a CPU, on all moments at once."""
 
     def _step_group(self, group: dict[str, Any], slots: _Slots, rate: Any) -> None:
         counts = set(slots.steps.tolist())
         if len(counts) > 1 or group["weight_decay"] or group["amsgrad"] or group["maximize"]:
-            super()._step_group(group, slots, rate)
+            _default_step(group, slots, rate)
             return
         average, square = slots.flat("exp_avg"), slots.flat("exp_avg_sq")
         (scale, scales), (beta1, beta2) = slots.scratch, group["betas"]

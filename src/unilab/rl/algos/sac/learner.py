@@ -15,7 +15,7 @@ from unilab.rl.algos.common.compilation import fusable
 from unilab.rl.algos.common.learner_base import require_above
 from unilab.rl.algos.common.normalization import EmpiricalNormalization
 from unilab.rl.algos.common.offpolicy import OffPolicyLearner
-from unilab.rl.algos.common.optim import FusedAdam
+from unilab.rl.algos.common.optim import FusedAdamW
 from unilab.rl.algos.common.recording import Tensors
 from unilab.rl.algos.common.state import entry_of, note_settings, require_same_support
 from unilab.rl.algos.sac.network import DistributionalQNetwork, SACActor, SACCritic
@@ -97,12 +97,12 @@ class SACLearner(OffPolicyLearner):
                 network.obs_normalizer = self.critic_normalizer
         self.log_alpha = torch.full((1,), math.log(alpha_init), device=device, requires_grad=True)
 
-        adamw = partial(FusedAdam, betas=(0.9, 0.95), decoupled_weight_decay=True)
+        adamw = partial(FusedAdamW, betas=(0.9, 0.95))
         self.q_optimizer = adamw(self.qnet.parameters(), lr=critic_lr, weight_decay=weight_decay)
         self.actor_optimizer = adamw(
             self.actor.parameters(), lr=actor_lr, weight_decay=weight_decay
         )
-        self.alpha_optimizer = adamw([self.log_alpha], lr=alpha_lr)
+        self.alpha_optimizer = adamw([self.log_alpha], lr=alpha_lr, weight_decay=0.0)
         note_settings(self.q_optimizer, "lr", "weight_decay")
         note_settings(self.actor_optimizer, "lr", "weight_decay")
         note_settings(self.alpha_optimizer, "lr")
