@@ -205,3 +205,26 @@ def test_a_target_follows_its_own_critic_when_one_is_wrapped():
     first.net = nn.Sequential(first.net, nn.Dropout(0.01))
     train(learner)
     support.assert_same([*learner.qnet_target.parameters()], [*learner.qnet.parameters()])
+
+
+@pytest.mark.parametrize("name", ["weight", "bias"])
+@pytest.mark.parametrize("path", ["net.0", "net.1", "fc_mu"])
+def test_a_parameter_that_is_made_a_buffer_still_counts(path, name):
+    actor, obs = SACActor(3, 1, 16), torch.randn(5, 3)
+    for weight in actor.parameters():
+        nn.init.normal_(weight, std=0.5)
+    expected, layer = actor(obs), actor.get_submodule(path)
+    fixed = getattr(layer, name).detach()
+    delattr(layer, name)
+    layer.register_buffer(name, fixed)
+    torch.testing.assert_close(actor(obs), expected)
+
+
+def test_appos_target_has_not_seen_the_critics_share_of_a_common_normaliser():
+    learner, batch = build("appo"), rollout(steps=6, envs=8)
+    learner.critic = support.models()[0]
+    learner.critic.mlp[-1], learner.critic.distribution = nn.Linear(16, 1), None
+    learner.critic.obs_normalizer = learner.actor.obs_normalizer
+    learner.process_batch(batch | {"critic": None, "last_critic": None})
+    assert learner.target_actor.obs_normalizer.count == 7 * 8
+    assert learner.actor.obs_normalizer.count == 2 * 7 * 8

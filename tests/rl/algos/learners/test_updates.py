@@ -270,3 +270,27 @@ def test_sac_with_normalised_critics_trains_alike_in_any_units():
     # Deviations this large drown the 0.01 that the normaliser adds to them.
     plain, mixed = trained([1e3] * 4, [0] * 4), trained([1e3, 1e4, 1e5, 1e6], [5e3, -1e5, 0, 1e6])
     torch.testing.assert_close(plain, mixed, atol=1e-5, rtol=0)
+
+
+def test_float64_rewards_leave_appos_returns_in_the_critics_precision():
+    batch = support.rollout()
+    batch["rewards"] = batch["rewards"].double()
+    assert build("appo").process_batch(batch)["returns"].dtype == torch.float32
+
+
+def test_flash_sac_draws_new_noise_for_episodes_that_an_array_ends():
+    actor, obs = build("flash_sac", actor_noise_zeta_mu=-20.0).actor, torch.zeros(2, 3)
+    first = actor.explore(obs)
+    second = actor.explore(obs, torch.tensor([True, False]).numpy())
+    assert (first == second).all(-1).tolist() == [False, True]
+
+
+@off_policy
+@pytest.mark.parametrize("role", ["critic", "actor"])
+def test_a_scripts_autocast_leaves_the_losses_in_full_precision(kind, role):
+    losses = []
+    for is_on in (False, True):
+        update, batch = getattr(build(kind), f"update_{role}"), transitions()
+        with torch.autocast("cpu", enabled=is_on):
+            losses.append(update(batch)[f"Loss/{role}"])
+    assert losses[0] == losses[1]

@@ -54,17 +54,17 @@ def compute_vtrace_advantages(
 ) -> tuple[Tensor, Tensor]:
     """V-trace value targets and advantages (Espeholt et al., 2018), both (steps, envs)."""
     ratio = (target_log_probs - behavior_log_probs).exp()
-    weight, carry = ratio.clamp(max=clip_rho), gamma * (1.0 - dones.float())
+    weight, goes_on = ratio.clamp(max=clip_rho), 1.0 - dones.float()
 
     def td_errors(estimates: Tensor) -> Tensor:
         following = torch.cat((estimates[1:], bootstrap_values[None]))
-        return weight * (rewards + carry * following - values)
+        return weight * (rewards + gamma * following * goes_on - values)
 
     corrections = td_errors(values)
-    steps, traces = corrections.unbind(), (carry * ratio.clamp(max=clip_c)).unbind()
+    steps, traces = corrections.unbind(), (gamma * goes_on * ratio.clamp(max=clip_c)).unbind()
     for step in reversed(range(len(steps) - 1)):
         steps[step].add_(traces[step] * steps[step + 1])
-    targets = values + corrections
+    targets = (values + corrections).to(values.dtype)  # NumPy's rewards are often float64.
     return targets, td_errors(targets)
 
 
@@ -291,8 +291,8 @@ class APPOLearner(Learner):
         batch["_critic_obs_flat"] = critic_obs
         last_critic_obs = critic_view(batch, "last_critic", "last_obs")
         update_normalizer(self.actor, (obs, last_obs), self._has_ranks)
+        self.sync_target_actor_buffers()  # Before the critic's turn, which may share a normaliser.
         update_normalizer(self.critic, (critic_obs, last_critic_obs), self._has_ranks)
-        self.sync_target_actor_buffers()
 
         exact = len(obs) // self.num_mini_batches < _EXACT_BELOW_ROWS
         with contextlib.nullcontext() if exact else QuickLinear():

@@ -129,7 +129,7 @@ def run_linear(layer: Any, x: Tensor) -> Tensor:
     if not _is_eager_cpu(x) or plain_type(layer) is not nn.Linear:
         return layer(x)
     own = kernels.own_parameters(layer)
-    return linear(x, own["weight"], own.get("bias"))
+    return linear(x, own["weight"], own["bias"]) if len(own) == 2 else layer(x)
 
 
 def run_layers(layers: Any, x: Tensor, exact: bool = False) -> Tensor:
@@ -142,14 +142,12 @@ def run_layers(layers: Any, x: Tensor, exact: bool = False) -> Tensor:
     for layer in kernels.children(layers).values():
         # Nothing else holds a linear layer's output, so the next layer may overwrite it.
         spare, kind = kind is nn.Linear and not exact, plain_type(layer)
-        if kind is nn.Linear:
-            own = kernels.own_parameters(layer)
+        # A weight or bias that is not in this table has been made a buffer or a plain tensor.
+        if kind is nn.Linear and len(own := kernels.own_parameters(layer)) == 2:
             quick = not exact and _suits_onednn(x, own["weight"])
-            x = (_onednn_linear if quick else F.linear)(x, own["weight"], own.get("bias"))
-        elif kind is nn.LayerNorm:
-            own = kernels.own_parameters(layer)
-            scale, shift = own.get("weight"), own.get("bias")
-            x = torch.layer_norm(x, layer.normalized_shape, scale, shift, layer.eps)
+            x = (_onednn_linear if quick else F.linear)(x, own["weight"], own["bias"])
+        elif kind is nn.LayerNorm and len(own := kernels.own_parameters(layer)) == 2:
+            x = torch.layer_norm(x, layer.normalized_shape, own["weight"], own["bias"], layer.eps)
         elif kind is nn.SiLU:
             x = kernels.silu(x)
         elif kind is nn.ELU and spare and layer.alpha == 1 and x.numel() >= _QUICK_ELU_MIN_SIZE:

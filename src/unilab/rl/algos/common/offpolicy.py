@@ -79,7 +79,10 @@ class OffPolicyLearner(Learner):
             self.scaler = torch.amp.GradScaler(self._device_type)
 
     def _autocast(self) -> contextlib.AbstractContextManager[Any]:
-        return torch.autocast(self._device_type, self._amp_dtype) if self.use_amp else _NO_CONTEXT
+        """The losses' precision follows `use_amp`, even inside a script's own autocast."""
+        if self.use_amp or torch.is_autocast_enabled(self._device_type):
+            return torch.autocast(self._device_type, self._amp_dtype, self.use_amp)
+        return _NO_CONTEXT
 
     @contextlib.contextmanager
     def _held_fixed(self, critic: nn.Module) -> Iterator[None]:

@@ -84,7 +84,7 @@ class FlashSACActor(_Residual):
         """Actions for collection. A bool in place of `dones` is read as `deterministic`."""
         if dones if isinstance(dones, bool) else deterministic:
             return self._exported_action(obs)
-        ended = dones if isinstance(dones, Tensor) else None
+        ended = None if dones is None or isinstance(dones, bool) else torch.as_tensor(dones)
         mean, std = self.get_mean_and_std(obs, training=False)
         return (mean + std * self.held_noise.draw(mean, ended, self.zeta_cdf)).tanh()
 
