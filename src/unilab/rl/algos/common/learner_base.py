@@ -208,10 +208,6 @@ class Learner:
         names = self._required_parts + self._optional_parts
         return [getattr(self, name) for name in names if name.endswith("optimizer")]
 
-    def _trained_networks(self) -> list[nn.Module]:
-        online = (part for name, part in self._parts().items() if "target" not in name)
-        return [part for part in online if isinstance(part, nn.Module)]
-
     def _parameter_groups(self) -> list[dict[str, Any]]:
         return [group for optimizer in self._optimizers() for group in optimizer.param_groups]
 

@@ -75,7 +75,8 @@ class FusedAdam(torch.optim.Adam):
     state_dict = inspect.unwrap(torch.optim.Adam.state_dict)
 
     def __init__(self, params: Iterable[Any], *args: Any, **options: Any) -> None:
-        super().__init__(params, *args, **options | {"fused": True, "foreach": None})
+        options.update(fused=True, foreach=None)
+        super().__init__(params, *args, **options)
         for group in (self.defaults, *self.param_groups):
             group["capturable"] = any(x.is_cuda for x in self.param_groups[0]["params"])
         self._forget_slots()

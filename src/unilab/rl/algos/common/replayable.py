@@ -58,8 +58,7 @@ class Inspector:
         roots = [*map(type, owners), *found.modules]
         if self._networks is None or not self._networks.are_still(roots):
             self._networks = _Networks(roots)
-            weights = chain.from_iterable(x.parameters() for x in learner._trained_networks())
-            self._trained = set(map(id, filter(_requires_grad, weights)))
+            self._trained = set(map(id, _trained_weights(learner)))
         networks = self._networks
         if not (networks.is_known and all(map(_is_known, found.origins))) or networks.have_hooks():
             return None
@@ -172,6 +171,12 @@ class _Networks:
 
     def have_hooks(self) -> bool:
         return any(self._hook_tables) or kernels.any_tensor_has_hooks(self._tensors)
+
+
+def _trained_weights(learner: Any) -> Iterator[Tensor]:
+    for name, part in learner._parts().items():
+        if isinstance(part, nn.Module) and "target" not in name:
+            yield from filter(_requires_grad, part.parameters())
 
 
 def _optimizer_settings(optimizer: FusedAdam) -> Iterator[Any]:
