@@ -123,7 +123,7 @@ class _Plan:
         while blocks and (block := home.get(blocks[0])):
             home, blocks = _mapping_under(block), blocks[1:]
         present = None if blocks else home.get(name)
-        if not present and home.may_inherit([*blocks, name][0]):
+        if not present and (home.is_open or [*blocks, name][0] in home.merged):
             raise ByHand("its new block is put together elsewhere, so merging could lose keys")
         stays_in_order = home is entry.owner
         if any(at >= min(entry.start, home.span[0]) for at in move.anchors) and not stays_in_order:

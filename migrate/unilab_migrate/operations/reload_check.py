@@ -28,15 +28,15 @@ def loads_as_planned(config: YamlFragment, fates: Fates, edits: list[Edit]) -> b
         return False
     if not (before.readable and after.readable):
         return False
-    places = {at: path for path, at in _key_offsets(config, config.documents, ())}
+    places = {key.start_mark.index: path for path, key, _ in _walk(config, config.documents) if key}
     moves: dict[_Path, Move | None] = {}
     for site, move in fates.items():
         replaced = move.replaced if move else ()
         for each, fate in [(site, move), *((other, None) for other in replaced)]:
             if each.entry:
                 moves[places[each.entry.start]] = fate
-    wanted, optional = _moved(list(_leaves(config, before.documents, ())), moves)
-    found = Counter(_leaves(config, after.documents, ()))
+    wanted, optional = _moved(list(_leaves(before)), moves)
+    found = Counter(_leaves(after))
     return all(leaf in optional for leaf in (wanted - found) + (found - wanted))
 
 
@@ -70,8 +70,8 @@ def _moved(
     return wanted, optional
 
 
-def _children(
-    config: YamlFragment, node: yaml.Node | list[yaml.Node]
+def _walk(
+    config: YamlFragment, node: yaml.Node | list[yaml.Node], path: _Path = ()
 ) -> Iterator[tuple[_Path, yaml.Node | None, yaml.Node]]:
     """Merges are resolved. A list's scalars are not counted, as overrides among them may go."""
     if isinstance(node, yaml.MappingNode):
@@ -79,32 +79,23 @@ def _children(
         names = {key.value for key in own if isinstance(key, yaml.ScalarNode)}
         for key, value in config.entries(node):
             if key in own or key.value not in names:
-                yield (*key.value.split("."),), key, value
+                inner = (*path, *key.value.split("."))
+                yield inner, key, value
+                yield from _walk(config, value, inner)
     elif not isinstance(node, yaml.ScalarNode):
         blocks = 0
         for item in node if isinstance(node, list) else node.value:
-            yield (blocks,), None, item
+            yield (*path, blocks), None, item
+            yield from _walk(config, item, (*path, blocks))
             blocks += not isinstance(item, yaml.ScalarNode)
 
 
-def _key_offsets(
-    config: YamlFragment, node: yaml.Node | list[yaml.Node], path: _Path
-) -> Iterator[tuple[_Path, int]]:
-    for step, key, value in _children(config, node):
-        if key:
-            yield (*path, *step), key.start_mark.index
-        yield from _key_offsets(config, value, (*path, *step))
-
-
-def _leaves(
-    config: YamlFragment, node: yaml.Node | list[yaml.Node], path: _Path
-) -> Iterator[_Leaf]:
+def _leaves(config: YamlFragment) -> Iterator[_Leaf]:
     """Each scalar and each custom tag. An empty block is no data, as a move may leave one."""
-    if isinstance(node, yaml.ScalarNode):
-        # A relative interpolation gains dots as its entry moves down.
-        text = "" if node.tag == _NULL[0] else re.sub(r"(?<=[{:])\.+", ".", node.value)
-        yield path, (node.tag, text)
-    elif not isinstance(node, list) and not node.tag.startswith(_PLAIN_TAG):
-        yield path, node.tag
-    for step, _, value in _children(config, node):
-        yield from _leaves(config, value, (*path, *step))
+    for path, _, node in _walk(config, config.documents):
+        if isinstance(node, yaml.ScalarNode):
+            # A relative interpolation gains dots as its entry moves down.
+            text = "" if node.tag == _NULL[0] else re.sub(r"(?<=[{:])\.+", ".", node.value)
+            yield path, (node.tag, text)
+        elif not node.tag.startswith(_PLAIN_TAG):
+            yield path, node.tag

@@ -30,9 +30,6 @@ class Mapping:
     def get(self, name: str) -> Entry | None:
         return next((entry for entry in reversed(self.entries) if entry.name == name), None)
 
-    def may_inherit(self, name: str) -> bool:
-        return self.is_open or name in self.merged
-
     @property
     def is_emptied(self) -> bool:
         is_kept = self.is_open or self.merged or self.receives

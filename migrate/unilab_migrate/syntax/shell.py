@@ -21,9 +21,8 @@ _PYTHON = re.compile(r"(.*/)?(i?python[\d.]*|\$[({]?\w*(PY|PYTHON|python)(_\w+|\
 _SHELL = re.compile(r"(.*/)?((ba|z|da)?sh|sbatch)")
 _EXPANSION = r"(?<!\\)\$(?:\{\{.*?\}\}|\{[^}\n]*\}|\((?:[^()\n]|\([^()\n]*\))*\)|\w+|[@*#?])"
 _ARITHMETIC = r"\$\(\((?:[^()\n]|\((?:[^()\n]|\([^()\n]*\))*\))*\)\)"
-_LIST_AS_DEFAULT = r"(\$\{\w+:?[-=])\[([^\n{}]*)\]\}"
-# Bash ends the expansion at the first `}`, so a `{` or a `;` before it is plain text.
-_PLAIN_DEFAULT = r"""\$\{(\w+:?[-=](?:\\"|[^\n"'`$}\\])*)\}"""
+# Bash ends the expansion at the first `}`, so a bracket or a `;` before it is plain text.
+_PLAIN_DEFAULT = r"""(\$\{\w+:?[-=])(\[[^\n{}]*\]|(?:\\"|[^\n"'`$}\\])*)(?=\})"""
 _SUBSTRING = r"(\$\{\w+:)(\$[\w$+\-*: ]*)(?=\})"
 _COUNTING_LOOP = r"(\bfor *\(\()([^()\n]*)(?=\)\))"
 _QUOTING = re.compile(r"""\\\n|\\(.)|'([^']*)'|"((?:\\.|[^"\\])*)\"""", re.DOTALL)
@@ -111,8 +110,7 @@ class ShellFragment(Fragment):
         code = re.sub(_ARITHMETIC, lambda match: "$" + "_" * (len(match[0]) - 1), self.masked())
         code = re.sub(r"(?<=\s)`#[^`\n]*`", lambda match: " " * len(match[0]), code)
         code = code.replace(" / ]", " _ ]")
-        code = re.sub(_LIST_AS_DEFAULT, r"\1_\2_}", code)
-        code = re.sub(_PLAIN_DEFAULT, lambda m: "${" + re.sub(r'[{;\\"]', "_", m[1]) + "}", code)
+        code = re.sub(_PLAIN_DEFAULT, lambda m: m[1] + "_" * len(m[2]), code)
         code = re.sub(_SUBSTRING, lambda m: m[1] + "0" * len(m[2]), code)
         code = re.sub(_COUNTING_LOOP, lambda m: m[1] + re.sub("[^;]", " ", m[2]), code)
         if self.file.kind == "make":
@@ -137,12 +135,12 @@ class ShellFragment(Fragment):
     def _words(self, command: Node) -> list[Word]:
         nodes = command.children_by_field_name("name") + command.children_by_field_name("argument")
         # The grammar hands the words after a redirection to it, though they are arguments.
-        for redirect in self._redirects(command):
+        for redirect in self.redirects(command):
             nodes += redirect.children_by_field_name("destination")[1:]
             nodes += redirect.children_by_field_name("argument")
         return [self.word(node) for node in nodes]
 
-    def _redirects(self, command: Node) -> list[Node]:
+    def redirects(self, command: Node) -> list[Node]:
         """The redirections that follow `command`, which the grammar hangs on a whole pipeline."""
         node = command
         while node.parent and node.parent.type in ("list", "pipeline") and not node.next_sibling:
@@ -155,7 +153,7 @@ class ShellFragment(Fragment):
         for command in self.commands if self.readable else ():
             yield from self._inline_programs(command.words)
             if has_heredocs:
-                for redirect in self._redirects(command.node):
+                for redirect in self.redirects(command.node):
                     if redirect.type == "heredoc_redirect":
                         yield from self._heredoc(command, redirect)
 
