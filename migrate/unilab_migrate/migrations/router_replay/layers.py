@@ -23,7 +23,9 @@ if TYPE_CHECKING:
 
 _TURNS_ON = re.compile(rf"""{NAME}\b[^=]{{0,200}}?\bmode["'\]]* *[=:] *(?![\s\\"']*(disabled|=))""")
 _FILE_NAME = re.compile(r"\w[\w.-]*")
-_CONFIG_NAME = re.compile(r"""(?m)(?:(?:--config-name|-cn)[="', ]+|^ *- +)([\w./-]+)(?![\w./:-])""")
+_CONFIG_NAME = re.compile(r"""(?:(?:--config-name|-cn)[="', ]+|^ *- +)([\w./-]+)(?![\w./:=-])""")
+_SCRIPT_NAME = re.compile(r"(?<![\w.-])[\w.-]+\.(?:sh|bash|slurm|sbatch)\b")
+_JOIN = re.compile(r"\*\w|[\w)\]] *[+|]=? *[\w\[{]|(?<!Conf)\.(?:extend|update)\(|merge\(")
 _GROUP = re.compile(r"(?<![\w.-])([\w-]+)(?:@[\w.]+)?=")
 _ENGINE = re.compile(r"""\bmodel_engine(?:=|: +)["']?([^\s"']+)""")
 
@@ -31,7 +33,7 @@ _ENGINE = re.compile(r"""\bmodel_engine(?:=|: +)["']?([^\s"']+)""")
 class Layers:
     def __init__(self, index: Index) -> None:
         self._index, self._project = index, index.schema.project
-        self._names_in, self._extends_replay = cache(_names_in), cache(_extends_replay)
+        self._names_in, self._joins_settings = cache(_names_in), cache(_joins_settings)
         self._groups_in = cache(lambda file: set(_GROUP.findall(_code_of(file))))
 
     def replay_under(self, site: Site, config: Config) -> str | None:
@@ -39,30 +41,29 @@ class Layers:
         if _turns_on(config):
             return None  # its layers were followed
         file = site.fragment.file
-        is_partial = not names_an_engine(config)
-        if chosen := self._may_be_chosen(site, config):
-            return chosen.name
-        if site.entry and site.fragment.language == "yaml":
-            is_overlay = b"@package" in file.searchable() or (
-                is_partial and file.path.name in self._named_beside_configs
-            )
-            lower = self._configs if is_overlay else []
-            return next((other.name for other in lower if other != file), None)
-        names = sorted(self._names_in(file) & self._replaying.keys())
-        named = (other.name for name in names for other in self._replaying[name] if other != file)
-        return next(named, file.name if is_partial and self._extends_replay(file) else None)
+        if other := next((f for f in self._lower_files(site, config) if f != file), None):
+            return other.name
+        if file not in self._replaying.get(file.path.name, ()):
+            return None
+        is_joined = not names_an_engine(config) and self._joins_settings(file)
+        return file.name if is_joined or _follows_a_splice(site) else None
 
-    def _may_be_chosen(self, site: Site, config: Config) -> SourceFile | None:
+    def _lower_files(self, site: Site, config: Config) -> Iterator[SourceFile]:
         """Code may be handed any config, and a command may choose one by group or variable."""
         file = site.fragment.file
         if site.kind == "lookup":
-            others = (other for files in self._replaying.values() for other in files)
-        elif any(each.key == BASE_CONFIG and each.value is None for each in config):
-            others = (other for other in self._configs)
-        else:
-            groups = self._groups_in(file)
-            others = (other for other in self._configs if other.path.parent.name in groups)
-        return next((other for other in others if other != file), None)
+            yield from (other for files in self._replaying.values() for other in files)
+        if any(each.key == BASE_CONFIG and each.value is None for each in config):
+            yield from self._configs
+        groups = self._groups_in(file)
+        yield from (other for other in self._configs if other.path.parent.name in groups)
+        if not (site.entry and site.fragment.language == "yaml"):
+            for name in sorted(self._names_in(file) & self._replaying.keys()):
+                yield from self._replaying[name]
+        elif b"@package" in file.searchable() or (
+            not names_an_engine(config) and file.path.name in self._named_beside_configs
+        ):
+            yield from self._configs
 
     def other_engine(self, site: Site, engine: str) -> str | None:
         """The name of a file that starts the site's script or config on another engine."""
@@ -98,13 +99,16 @@ class Layers:
     @cached_property
     def _choices(self) -> dict[str, list[tuple[str, SourceFile]]]:
         """For the name of a script or config, each engine that is chosen on top of it."""
-        found = defaultdict(list)
+        found: dict[str, list[tuple[str, SourceFile]]] = defaultdict(list)
         for file in self._project.containing("model_engine"):
-            for command in _commands_in(file):
-                if engines := _ENGINE.findall(command):
-                    scripts = {name for name in _FILE_NAME.findall(command) if ".sh" in name}
-                    for name in {*scripts, *map(_config_name, _CONFIG_NAME.findall(command))}:
-                        found[name].append((engines[-1], file))
+            code = re.sub(r"[\\,]\n|(?<=- )override ", " ", _code_of(file))
+            lines = code.splitlines() if _ENGINE.search(code) else []
+            # An engine that stands apart, as in an array or in `defaults`, may reach any command.
+            apart = (line for line in lines if "python" not in line and not _started_by(line))
+            loose = _ENGINE.findall("\n".join(apart)) if file.kind in ("shell", "yaml") else []
+            for line in lines:
+                for name in _started_by(line):
+                    found[name] += [(each, file) for each in _ENGINE.findall(line)[-1:] or loose]
         return found
 
 
@@ -113,15 +117,16 @@ def _turns_on(config: Config) -> bool:
     return any(not (s.is_read or is_default(s)) for s in modes)
 
 
-def _extends_replay(file: SourceFile) -> bool:
-    """Whether it adds to settings of its own that turn replay on, as in `[*BASE, *extra]`."""
+def _joins_settings(file: SourceFile) -> bool:
+    """Whether it puts lists or dicts together, as in `[*base, *extra]` or a workflow's matrix."""
     code = _code_of(file)
-    if file.kind == "yaml":
-        return "matrix." in code and bool(_TURNS_ON.search(code))
-    extended = {a or b for a, b in re.findall(r"(?:\*|merge\()(\w+)|\b(\w+) *[+|](?!=)", code)}
-    _, *parts = re.split(r"(?m)^ *(\w+)(?::[^=\n]+)? *= *", code)
-    assignments = zip(parts[::2], parts[1::2], strict=True)
-    return any(name in extended and _TURNS_ON.search(value) for name, value in assignments)
+    return "matrix." in code if file.kind in ("shell", "yaml") else bool(_JOIN.search(code))
+
+
+def _follows_a_splice(site: Site) -> bool:
+    """Whether its command takes earlier arguments from elsewhere, as in `train $(COMMON) key=1`."""
+    before = site.fragment.text[: site.offset].replace("\\\n", " ").rpartition("\n")[2]
+    return site.kind == "override" and bool(re.search(r"""\s"?[${]\S* |[*]\w+, | \+ """, before))
 
 
 def _code_of(file: SourceFile) -> str:
@@ -129,11 +134,10 @@ def _code_of(file: SourceFile) -> str:
     return re.sub(r"(?<!\S)#.*|\r", "", file.searchable().decode("latin-1"))
 
 
-def _commands_in(file: SourceFile) -> Iterator[str]:
-    """Each logical line, and a Hydra config's `defaults` as one."""
-    code = _code_of(file)
-    yield from re.sub(r"[\\,]\n", " ", code).splitlines()
-    yield from re.findall(r"(?m)^defaults: *\n(?:[ -].*\n?|\n)*", code)
+def _started_by(command: str) -> set[str]:
+    """The names of the scripts and configs in a line. The shell's reader follows a `source`."""
+    scripts = [] if re.match(r"\s*(?:source|\.) ", command) else _SCRIPT_NAME.findall(command)
+    return {*scripts, *map(_config_name, _CONFIG_NAME.findall(command))}
 
 
 def _names_in(file: SourceFile) -> set[str]:
