@@ -13,6 +13,7 @@ import yaml
 from unilab_migrate.dotted import TARGET_KEYS
 from unilab_migrate.syntax.excerpt import Excerpt, indented, refusing
 from unilab_migrate.syntax.fragment import Damage, Fragment, Span
+from unilab_migrate.syntax.kinds import kind_by_name
 
 MAX_DEPTH = 100
 MAX_ALIAS_NODES = 1_000_000
@@ -21,6 +22,8 @@ _COMMAND_KEYS = {
     *("run", "script", "before_script", "after_script", "install", "setup", "bash"),
     *("command", "commands", "cmd", "entrypoint"),
 }
+#: A block under a file's name is that file, as in a Kubernetes ConfigMap.
+_EMBEDDED_FILES = ("python", "yaml", "shell")
 _WORKFLOW_EXPRESSION = r"\$\{\{.*?\}\}"
 _FOLD = r"[ \t]*\n[ \t]*"
 
@@ -98,7 +101,7 @@ class YamlFragment(Fragment):
         if node.style in ("|", ">"):
             start = min(self.line_span(start)[1] + 1, end)
             if node.style == ">":
-                return Excerpt(self.text, start, end, r"(?<=\S)\n +", _space, one_line=True)
+                return Excerpt(self.text, start, end, r"(?<=\S)\n +", _unescape, one_line=True)
             margin = re.compile(r"(?m)^( *)\S").search(self.text, start, end)
             return indented(self.text, start, end, margin[1] if margin else "")
         if node.style == "'":
@@ -108,7 +111,7 @@ class YamlFragment(Fragment):
             encode = lambda text: json.dumps(text, ensure_ascii=False)[1:-1]  # noqa: E731
         else:
             return Excerpt(
-                self.text, start, end, _FOLD, _space, encode=refusing("#"), one_line=True
+                self.text, start, end, _FOLD, _unescape, encode=refusing("#"), one_line=True
             )
         inner = start + 1, end - 1
         return Excerpt(self.text, *inner, escapes, _unescape, encode=encode, one_line=True)
@@ -127,7 +130,7 @@ class YamlFragment(Fragment):
 
     def _find_children(self) -> Iterator[Fragment]:
         shells: dict[KeyPath, str] = {}
-        scripts: dict[yaml.ScalarNode, KeyPath] = {}
+        scripts: dict[yaml.ScalarNode, tuple[KeyPath, str]] = {}
         for path, _, node in self.walk():
             if not path or not isinstance(node, yaml.ScalarNode):
                 continue
@@ -137,11 +140,13 @@ class YamlFragment(Fragment):
             is_command = key in _COMMAND_KEYS or (key == "args" and node.style == "|")
             # One word is an argument or a name, which the rules read as the YAML that it is.
             if is_command and len(node.value.split(maxsplit=1)) > 1:
-                scripts.setdefault(node, path)
-        for node, path in scripts.items():
-            language = "python" if shells.get(path[:-1], "").startswith("python") else "shell"
+                scripts.setdefault(node, (path, "shell"))
+            elif node.style == "|" and (kind := kind_by_name(str(key))) in _EMBEDDED_FILES:
+                scripts.setdefault(node, (path, kind))
+        for node, (path, kind) in scripts.items():
+            language = "python" if shells.get(path[:-1], "").startswith("python") else kind
             script = self.child(language, self.scalar(node), placeholders=_WORKFLOW_EXPRESSION)
-            # Under the other keys, text that is not shell is simply something else.
+            # Under the other keys, text that does not parse is simply something else.
             if path[-1] == "run" or script.readable:
                 yield script
 
@@ -157,10 +162,6 @@ class YamlFragment(Fragment):
 
 def _name(key: yaml.Node) -> str:
     return key.value if isinstance(key, yaml.ScalarNode) else ""
-
-
-def _space(_: str) -> str:
-    return " "
 
 
 def _unescape(escape: str) -> str:

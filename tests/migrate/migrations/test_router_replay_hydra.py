@@ -19,11 +19,19 @@ def composed(folder, name, overrides):
         return compose(name, overrides).actor_rollout_ref
 
 
+def launches(script, folder=None):
+    """Run a script for real, and compose the arguments that it gives the trainer each time."""
+    harness = f"train() {{ printf '%s\\0' \"$@\"; echo; }}; export -f train\n{script}"
+    output = subprocess.check_output(["bash", "-ec", harness], cwd=folder, text=True)
+    return [from_arguments(line.split("\0")[:-1]) for line in output.splitlines()]
+
+
 def launch(script):
-    """Run a script for real, and compose the arguments that it gives the trainer."""
-    harness = f"train() {{ printf '%s\\0' \"$@\"; }}\n{script}"
-    output = subprocess.run(["bash", "-ec", harness], capture_output=True, text=True, check=True)
-    arguments = output.stdout.split("\0")[:-1]
+    (config,) = launches(script)
+    return config
+
+
+def from_arguments(arguments):
     names = [word.partition("=")[2] for word in arguments if word.startswith("--config-name=")]
     overrides = [word for word in arguments if not word.startswith("--")]
     return composed(VERL_CONFIGS, names[0] if names else "ppo_trainer", overrides)
@@ -83,6 +91,54 @@ def test_a_migrated_script_composes(tmp_path, script, engine, fields):
 
     assert outcome.exit_code == 0
     check(launch(outcome.files["run.sh"]), engine, **fields)
+
+
+NEW = "actor_rollout_ref.actor.megatron.router_replay"
+SCRIPTS = {
+    "r2.slurm": f'train model_engine=megatron {OLD}.mode=R2 "$@"\n',
+    "both.sh": f'M=R3\ntrain model_engine=megatron {OLD}.mode=$M {NEW}.mode=$M "$@"\n',
+    "numbered.sh": 'train model_engine=megatron "$1" "trainer.experiment_name=${2:?}"\n',
+}
+OFF, ON = ("megatron", "disabled"), ("megatron", "R2")
+
+
+@pytest.mark.parametrize(
+    ("script", "runs"),
+    [
+        (
+            f"V=({OLD}.mode=disabled trainer.nnodes=1)\ntrain model_engine=megatron ${{V[1]:?}}\n"
+            "train model_engine=megatron ${V[0]}",
+            [OFF, OFF],
+        ),
+        (
+            f"V=({OLD}.mode=disabled {OLD}.mode=R2)\n"
+            'for v in "${V[@]}"; do train model_engine=megatron $v; done',
+            [OFF, ON],
+        ),
+        (
+            f'V=("model_engine=veomni {OLD}.mode=R2" "model_engine=megatron {OLD}.mode=R2")\n'
+            'for v in "${V[@]}"; do train $v; done',
+            [("veomni", "R2"), ON],
+        ),
+        (
+            'run() { first=$1; shift 2; train model_engine=megatron $first "$@"; }\n'
+            f"run {OLD}.mode=disabled name",
+            [OFF],
+        ),
+        (f"bash numbered.sh {OLD}.mode=disabled name", [OFF]),
+        (f"bash r2.slurm {OLD}.mode=disabled", [OFF]),
+        (f"source r2.slurm {OLD}.mode=disabled", [OFF]),
+        (f"bash both.sh {OLD}.mode=R2 {NEW}.mode=R2", [ON]),
+    ],
+    ids=["indexed", "looped", "engines", "function", "script", "slurm", "source", "both keys"],
+)
+def test_each_run_keeps_its_engine_and_mode(tmp_path, script, runs):
+    outcome = migrate(tmp_path, {"run.sh": script + "\n", **SCRIPTS}, "--assume", "verl==0.9.1")
+
+    assert outcome.exit_code == 0
+    configs = launches(outcome.files["run.sh"], tmp_path)
+    for config, (engine, mode) in zip(configs, runs, strict=True):
+        check(config, engine, mode=mode)
 
 
 @pytest.mark.parametrize("engine", ["megatron", "veomni"])

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
+from unilab_migrate.analysis.config.index import Index
 from unilab_migrate.analysis.config.settings import MAX_SETTINGS, Guard, Setting, under
 
 _MAX_BRANCHES = 64
@@ -22,7 +23,8 @@ def bounded(settings: list[Setting]) -> list[Setting]:
 class Variables:
     """Each variable's settings. Its own text is among them, as a setting with no key."""
 
-    def __init__(self, outer: Variables | None = None) -> None:
+    def __init__(self, index: Index, outer: Variables | None = None) -> None:
+        self._index = index
         self.held: dict[str, list[Setting]] = dict(outer.held) if outer else {}
 
     def assign(
@@ -47,6 +49,7 @@ class Variables:
         if len(held) - len(keyed) > _MAX_BRANCHES:  # so many texts are as good as an unknown one
             held = [Setting("", None), *keyed]
         self.held[name] = bounded(held)
+        self._index.add_if_unused(keyed)
 
     def settings(self, name: str, guard: Guard) -> list[Setting]:
         return under(guard, [setting for setting in self.held.get(name, ()) if setting.key])

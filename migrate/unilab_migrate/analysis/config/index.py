@@ -146,10 +146,6 @@ class Index:
         return namesakes[0] if len(namesakes) == 1 else None
 
     @cached_property
-    def scripts(self) -> list[SourceFile]:
-        return [file for files in self._by_name.values() for file in files if file.kind == "shell"]
-
-    @cached_property
     def _by_name(self) -> dict[str, list[SourceFile]]:
         found = defaultdict(list)
         for file in self.schema.project.everything:

@@ -42,7 +42,7 @@ def mentions_in(schema: Schema, fragment: Fragment) -> Iterator[Mention]:
 def _mentions_of(schema: Schema, fragment: Fragment, old: str) -> Iterator[Mention]:
     text, word, above = fragment.text, leaf(old), parent(old)
     strings, sentences = _strings(fragment, word)
-    blocks = {key.end(1) for key in (*_block_keys(fragment, old), *_section_keys(fragment, old))}
+    blocks = {key.end(1) for key in (*block_keys(fragment, old), *_section_keys(fragment, old))}
     # A loop or a brace expansion may fill in the last part, as in `trainer.$key=1`.
     is_filled_in = above and re.search(rf"\b{above}\.(?:\$\w+|\$?\{{[\w,]+\}})=", text)
     lookup = _lookup_in(fragment, above) if fragment.language == "python" else None
@@ -153,7 +153,7 @@ def nested_blocks(schema: Schema, fragment: Fragment) -> Iterator[Span]:
     if fragment.language == "text" and fragment.file.name.endswith(".json"):
         yield 0, len(fragment.text)  # JSON is YAML.
         return
-    keys = (key for old in schema.moves for key in _block_keys(fragment, old))
+    keys = (key for old in schema.moves for key in block_keys(fragment, old))
     text, end = fragment.text, 0
     for key in sorted(keys, key=re.Match.start):
         if key.start() < end or fragment.covered(key.end(1)):
@@ -169,7 +169,7 @@ def nested_blocks(schema: Schema, fragment: Fragment) -> Iterator[Span]:
             yield start, min(end + 1, len(text))
 
 
-def _block_keys(fragment: Fragment, old: str) -> Iterator[re.Match[str]]:
+def block_keys(fragment: Fragment, old: str) -> Iterator[re.Match[str]]:
     """Outside YAML, each line that has the key's last part, indented under the part before it."""
     text, above = fragment.text, leaf(parent(old))
     if fragment.language == "yaml" or not above or f"{above}:" not in text:

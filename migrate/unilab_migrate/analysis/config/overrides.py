@@ -1,6 +1,7 @@
 """Hydra overrides and `${...}` interpolations in a stretch of text, whatever surrounds it."""
 
 import re
+from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -8,8 +9,10 @@ from unilab_migrate.analysis.config.index import Index
 from unilab_migrate.analysis.config.settings import (
     ALWAYS,
     NEXT_COMMAND,
+    Guard,
     Setting,
     Site,
+    arms,
     branch,
     under,
 )
@@ -24,7 +27,7 @@ _VALUE = (
 _TOKEN = re.compile(
     rf"""(?x) (?<![^\s"'])\#.*
     | (?P<read>\$\{{\{{?(?:oc\.select:|\w*\.)[^}}]*)
-    | (?P<launch>(?<![\w.])python[\d.]*(?:\s|\\\n)+(?=-\w|\S+\.py\b))
+    | (?P<launch>(?<![\w.])(?:python[\d.]*|\$\{{?PY\w*\}}?)(?:\s|\\\n)+(?=-\w|\S+\.py\b))
     | (?P<flag>(?<![\w-])(?:--config-name|-cn)(?![\w-]))
     | (?P<prefix>(?<!:)\+\+?|~|(?<![\w./])|(?<=\\[nt]))(?!(?<=\\)[nt])
       (?P<key>[A-Za-z_][\w.]*)(?:=(?!=)(?P<value>{_VALUE}))?
@@ -89,6 +92,20 @@ class Scanner:
                 found = self._override(token, removal)
             settings += under(branch(ALWAYS), found) if token.end() <= optional_until else found
         return settings
+
+    def alternatives(self, items: list[str]) -> dict[int, Guard]:
+        """A branch for each item of a list that gives a key another value than a second item does.
+
+        Such a list is a sweep, of which each run takes one item, so none of these may be deleted.
+        """
+        schema, guards = self.index.schema, arms(ALWAYS, len(items))
+        stated: dict[str, dict[int, str]] = defaultdict(dict)
+        for at, item in enumerate(items):
+            for key, value in re.findall(r"(?<![\w.])([\w.]+)=(\S*)", _unquoted(item)):
+                if schema.occurs_in(key) or schema.canonical(key) in schema.selectors:
+                    stated[key][at] = value
+        rivals = (values for values in stated.values() if len({*values.values()}) > 1)
+        return {at: guards[at] for values in rivals for at in values}
 
     def reads(self, start: int, end: int, holder: tuple[str, ...] = ()) -> list[Setting]:
         """The interpolations of old keys, in a value whose own path is `holder`."""

@@ -19,6 +19,7 @@ from unilab_migrate.analysis.config.settings import (
     Guard,
     Setting,
     Site,
+    arms,
     branch,
     inherited,
 )
@@ -44,7 +45,7 @@ class PythonReader:
         self, index: Index, code: PythonFragment, outer: "PythonReader | None" = None
     ) -> None:
         self._index, self._schema, self._code = index, index.schema, code
-        self._variables: Variables = Variables(outer._variables if outer else None)
+        self._variables: Variables = Variables(index, outer._variables if outer else None)
         self._chains: Chains = outer._chains if outer else Chains(index.schema, code)
         self._literals = Literals(index, code, self._variables)
         self._functions: list[_Function] = []
@@ -87,23 +88,19 @@ class PythonReader:
                 self._other(statement, guard)
 
     def _conditional(self, statement: ast.If, guard: Guard) -> None:
-        choice = object()
-        arms = guard | {(choice, 0)}, guard | {(choice, 1)}
+        if_true, if_false = arms(guard)
         self._uses(statement.test, guard)
-        self._learn_from(statement.test, *arms)
-        self._block(statement.body, arms[0])
-        self._block(statement.orelse, arms[1])
+        self._learn_from(statement.test, if_true, if_false)
+        self._block(statement.body, if_true)
+        self._block(statement.orelse, if_false)
 
     def _learn_from(self, test: ast.expr, if_true: Guard, if_false: Guard | None) -> None:
         """Inside `if config.actor.strategy == "megatron":` that setting's value is known."""
         is_conjunction = isinstance(test, ast.BoolOp) and isinstance(test.op, ast.And)
         for part in test.values if isinstance(test, ast.BoolOp) else [test]:
-            chain = self._chains.of(part.left) if isinstance(part, ast.Compare) else None
-            if (
-                not isinstance(part, ast.Compare)
-                or not chain
-                or chain.key not in self._schema.selectors
-            ):
+            if not isinstance(part, ast.Compare):
+                continue
+            if (chain := self._chains.of(part.left)).key not in self._schema.selectors:
                 continue
             name = self._literals.spelled(part.comparators[0])[0]
             is_equal = isinstance(part.ops[0], ast.Eq) and (is_conjunction or part is test)
@@ -151,7 +148,7 @@ class PythonReader:
                 self._write(chain, value, statement, body, guard)
                 continue
             name = self._code.source(target)
-            settings = self._literals.collect(value, guard, path=self._base(chain))
+            settings = self._literals.collect(value, guard, path=self._literals.base(chain.path))
             if isinstance(value, ast.Call) and called_name(value) not in _BUILDERS:
                 self._index.add(settings)
             if isinstance(statement, ast.AugAssign):
@@ -159,7 +156,6 @@ class PythonReader:
             else:
                 self._close(name)
                 self._variables.assign(name, settings, guard)
-            self._index.add_if_unused(self._variables.settings(name, ALWAYS))
 
     def _call(self, statement: ast.Expr, body: list[ast.stmt], guard: Guard) -> bool:
         """Take `overrides.append(...)` or `OmegaConf.update(...)` as the assignment that it is."""
@@ -173,10 +169,8 @@ class PythonReader:
             self._write(chain, call.args[2], statement, body, guard)
             return True
         self._uses(call, guard)
-        name, path = (
-            self._code.source(call.func.value),
-            self._base(self._chains.of(call.func.value)),
-        )
+        name = self._code.source(call.func.value)
+        path = self._literals.base(self._chains.of(call.func.value).path)
         removal = self._removal(statement)
         settings = self._literals.collect(call.args[-1], guard, removal, path)
         for site in (s.site for s in settings if s.site and removal and s.site.removal is removal):
@@ -186,12 +180,7 @@ class PythonReader:
             self._index.add_if_unused(settings)  # one more command, not one more argument
         else:
             self._variables.extend(name, settings, guard)
-            self._index.add_if_unused(self._variables.settings(name, ALWAYS))
         return True
-
-    def _base(self, chain: Chain) -> tuple[str, ...]:
-        """Where in a config a value lands when it is assigned to `chain`."""
-        return chain.path[-1:] if chain.path[-1] in self._schema.sections else ()
 
     def _write(
         self, chain: Chain, value: ast.expr, statement: ast.stmt, body: list[ast.stmt], guard: Guard
@@ -219,10 +208,9 @@ class PythonReader:
         while stack:
             node, guard = stack.pop()
             if isinstance(node, ast.IfExp):
-                choice = object()
-                arms = guard | {(choice, 0)}, guard | {(choice, 1)}
-                self._learn_from(node.test, *arms)
-                stack += [(node.test, guard), (node.body, arms[0]), (node.orelse, arms[1])]
+                if_true, if_false = arms(guard)
+                self._learn_from(node.test, if_true, if_false)
+                stack += [(node.test, guard), (node.body, if_true), (node.orelse, if_false)]
             elif isinstance(node, ast.expr) and as_step(node):
                 chain = self._chains.of(node)
                 self._read(chain, guard)

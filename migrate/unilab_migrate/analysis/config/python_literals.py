@@ -8,7 +8,7 @@ from unilab_migrate.analysis.config.held_settings import Variables, bounded
 from unilab_migrate.analysis.config.index import Index
 from unilab_migrate.analysis.config.overrides import Scanner, is_option, literal
 from unilab_migrate.analysis.config.python_chains import as_step, names_in, sole_value
-from unilab_migrate.analysis.config.settings import Guard, Setting, Site, under
+from unilab_migrate.analysis.config.settings import ALWAYS, Guard, Setting, Site, arms, under
 from unilab_migrate.analysis.python.accesses import access_named_by
 from unilab_migrate.syntax.excerpt import Edit
 from unilab_migrate.syntax.mappings import Entry, Mapping, remove_item
@@ -55,9 +55,8 @@ class Literals:
             case ast.BinOp():
                 found = [s for term in _terms(node) for s in self.collect(term, guard, path=path)]
             case ast.IfExp():
-                choice = object()
-                for arm, value in enumerate((node.body, node.orelse)):
-                    found += self.collect(value, guard | {(choice, arm)}, path=path)
+                for arm, value in zip(arms(guard), (node.body, node.orelse), strict=True):
+                    found += self.collect(value, arm, path=path)
             case ast.Call():
                 found = self._call(node, guard, path)
             case _:
@@ -73,6 +72,10 @@ class Literals:
             return None, self._code.source(node)
         text = "null" if value.value is None else str(value.value)
         return literal(text), text if value is node else self._code.source(node)
+
+    def base(self, path: _Path) -> _Path:
+        """Where in a config a value lands when it is assigned to `path`."""
+        return path[-1:] if path[-1] in self._schema.sections else ()
 
     def _string(self, node: ast.expr, guard: Guard, removal: _Removal) -> list[Setting]:
         start, end = self._code.span(node)
@@ -103,20 +106,20 @@ class Literals:
     def _sequence(self, node: ast.List | ast.Tuple | ast.Set, guard: Guard) -> list[Setting]:
         sources = [self._code.source(item) for item in node.elts]
         has_word = self._schema.occurs_in
-        old_keys = [source.partition("=")[0] for source in sources if has_word(source)]
-        # A tuple's items may be told by position, and one key twice is a list of alternatives.
-        may_delete = len(set(old_keys)) == len(old_keys) and (
-            isinstance(node, ast.List)
-            or (len(sources) - len(old_keys) > 1 and all("=" in source for source in sources))
+        # A tuple's items may be told by position.
+        may_delete = isinstance(node, ast.List) or (
+            sum(not has_word(s) for s in sources) > 1 and all("=" in source for source in sources)
         )
+        rivals = Scanner(self._index, self._code).alternatives(sources)
         found: list[Setting] = []
         for index, item in enumerate(node.elts):
             if isinstance(sole_value(self._code, item) or item, _CONTAINERS):
                 self._index.add_if_unused(self.collect(item, guard))
                 continue
-            is_free = may_delete and not (index and is_option(sources[index - 1].strip("\"'")))
-            removal = self._removal(node, item) if is_free and has_word(sources[index]) else None
-            found += self.collect(item, guard, removal)
+            is_value = index and is_option(sources[index - 1].strip("\"'"))
+            is_free = may_delete and has_word(sources[index]) and not (is_value or index in rivals)
+            removal = self._removal(node, item) if is_free else None
+            found += self.collect(item, guard | rivals.get(index, ALWAYS), removal)
         return found
 
     def _removal(self, sequence: ast.expr, item: ast.expr) -> _Removal:
@@ -138,7 +141,7 @@ class Literals:
                 name = self.spelled(keyword.value)[0]
                 whole.insert(0, self._index.base_config(name, self._code.file))
             else:
-                base = (keyword.arg,) if keyword.arg in self._schema.sections else ()
+                base = self.base((keyword.arg or "",))
                 parts.append(self.collect(keyword.value, guard, path=base))
                 self.field(keyword, keyword.arg, called_name(call), path)
         parts = [part for part in parts if part]
@@ -204,8 +207,7 @@ class Literals:
             self._dict(value, guard, path, entry, site)
         if self._schema.matters(key):
             return [Setting(key, *self.spelled(value), site)]
-        base = path[-1:] if path[-1] in self._schema.sections else ()
-        self._index.add_if_unused(self.collect(value, guard, path=base))
+        self._index.add_if_unused(self.collect(value, guard, path=self.base(path)))
         return []
 
 

@@ -94,7 +94,7 @@ class Reader:
         # Another script may source this one, and use the variables that it sets.
         if script.parent is None and self.index.has_unused(script):
             name = script.file.path.name.encode(errors="replace")
-            for file in self.index.scripts:
+            for file in (f for f in self.index.schema.project.everything if f.kind == "shell"):
                 other = next(file.fragments(), None) if name in file.data else None
                 if other and other.readable:
                     self._follow(other)
@@ -130,6 +130,10 @@ class Reader:
 
 
 def _read_base(index: Index, file: SourceFile) -> Config:
-    from unilab_migrate.analysis.config.yaml_configs import settings_of_file
+    """What a config that builds on `file` inherits."""
+    from unilab_migrate.analysis.config.yaml_configs import YamlReader
 
-    return settings_of_file(index, file)
+    root = cast("YamlFragment | None", next(file.fragments(), None))
+    if not (root and root.language == "yaml" and root.documents):
+        return []
+    return YamlReader(index, root, is_evidence=True).settings(root.documents[0])

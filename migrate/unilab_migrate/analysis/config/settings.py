@@ -136,6 +136,12 @@ def inherited(settings: Config) -> Config:
     return [replace(setting, is_inherited=True) for setting in settings]
 
 
+def arms(guard: Guard, count: int = 2) -> list[Guard]:
+    """`guard`, inside each branch of one more conditional."""
+    conditional = object()
+    return [guard | {(conditional, arm)} for arm in range(count)]
+
+
 def branch(guard: Guard) -> Guard:
     """`guard`, inside one more branch that may not be taken."""
-    return guard | {(object(), 0)}
+    return arms(guard, 1)[0]

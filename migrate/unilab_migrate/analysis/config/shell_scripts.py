@@ -5,18 +5,12 @@ from __future__ import annotations
 import re
 from bisect import bisect_left
 from functools import cache
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from unilab_migrate.analysis.config.held_settings import TooTangled, Variables, bounded
 from unilab_migrate.analysis.config.index import Index
 from unilab_migrate.analysis.config.overrides import Scanner, is_option, literal
-from unilab_migrate.analysis.config.settings import (
-    ALWAYS,
-    Guard,
-    Setting,
-    branch,
-    under,
-)
+from unilab_migrate.analysis.config.settings import ALWAYS, Guard, Setting, arms, branch, under
 from unilab_migrate.syntax.excerpt import Edit
 from unilab_migrate.syntax.fragment import Fragment, Word
 from unilab_migrate.syntax.shell import ShellFragment
@@ -30,6 +24,28 @@ _PRINTERS = ("echo", "printf", "logger", ":")
 _TEXT_TOOLS = ("grep", "egrep", "rg", "sed", "awk", "perl", "test", "yq", "jq")
 _READERS = ("read", "mapfile", "readarray", "getopts", "unset")
 _LOOPS = ("for_statement", "while_statement", "c_style_for_statement")
+_NOT_AT_ONCE = ("function_definition", "comment", *_LOOPS)
+_SCRIPTS = (".sh", ".bash", ".slurm", ".sbatch")
+_ARRAY_USE = re.compile(r'(?P<loop>\bin +"?)?\$\{(?P<name>\w+)\[(?P<index>.)')
+_SOURCE = ("source", ".")
+
+
+class _Callee(NamedTuple):
+    script: ShellFragment
+    body: Node
+    #: The position of its first argument among the words of the command.
+    first: int
+
+    def takes_all(self) -> bool:
+        """A script may hand its arguments to one that it sources, and a function must use `$@`."""
+        return not self.body.parent or bool(re.search(r"\$\{?[@*]", self.script.source(self.body)))
+
+    def positional(self) -> range:
+        """The positions of the arguments that it takes by number, or one `shift` at a time."""
+        own = (n for n in self.body.named_children if n.type not in _NOT_AT_ONCE)
+        code = " ".join(map(self.script.source, own))
+        numbers = map(int, re.findall(r"\$\{?(\d)", code))
+        return range(self.first, self.first + max([code.count("shift"), *numbers]))
 
 
 def _start_of(fragment: Fragment) -> int:
@@ -40,18 +56,19 @@ class ShellReader:
     def __init__(self, index: Index, script: ShellFragment) -> None:
         self._index, self._script = index, script
         self._has_word = index.schema.occurs_in
-        self._variables = Variables()
-        self._functions: dict[str, tuple[ShellFragment, Node]] = {}
+        self._variables = Variables(index)
+        self._functions: dict[str, _Callee] = {}
         self._called: set[str] = set()
         self._locals: list[dict[str, list[Setting]]] = []
         self._steps_left = 100_000 + _STEPS_PER_CHARACTER * len(script.text)
         self._words = cache(lambda script: dict(script.commands))
+        self._array_uses = cache(lambda text: list(_ARRAY_USE.finditer(text)))
         self._children = cache(lambda script: sorted(script.children, key=_start_of))
 
     def read(self) -> None:
         """Raises `TooTangled`."""
         self._statement(self._script.tree.root_node, ALWAYS)
-        for name, (script, body) in list(self._functions.items()):
+        for name, (script, body, _) in list(self._functions.items()):
             if name not in self._called:
                 self._enter(script, body, [], branch(ALWAYS))
 
@@ -66,7 +83,7 @@ class ShellReader:
         elif node.type == "function_definition":
             name, body = node.child_by_field_name("name"), node.child_by_field_name("body")
             if name and body:
-                self._functions[self._script.source(name)] = self._script, body
+                self._functions[self._script.source(name)] = _Callee(self._script, body, 1)
         elif node.type in ("if_statement", "case_statement"):
             self._conditional(node, guard)
         elif node.type in _LOOPS:
@@ -75,11 +92,10 @@ class ShellReader:
             self._compound(node, branch(guard) if node.type == "subshell" else guard)
 
     def _compound(self, node: Node, guard: Guard) -> None:
-        if node.type == "unset_command":
-            for child in node.named_children:
-                self._variables.assign(self._script.source(child), [], guard)
         is_local = node.type == "declaration_command" and node.children[0].type == "local"
         for child in node.named_children:
+            if node.type == "unset_command":
+                self._variables.assign(self._script.source(child), [], guard)
             if is_local and self._locals:
                 name = self._script.source(child).partition("=")[0]
                 self._locals[-1].setdefault(name, self._variables.held.get(name, []))
@@ -97,16 +113,9 @@ class ShellReader:
     def _loop(self, node: Node, guard: Guard) -> None:
         if variable := node.child_by_field_name("variable"):
             words = [self._script.word(item) for item in node.children_by_field_name("value")]
-            scanner, choice = self._scanner(guard), object()
-            settings = [
-                setting
-                for arm, word in enumerate(words)
-                for setting in under(
-                    frozenset({(choice, arm)}), scanner.argument(word.start, word.end, None)
-                )
-            ]
+            settings = self._arguments(words, guard, dict(enumerate(arms(ALWAYS, len(words)))))
             text = self._text(words[0].value, guard) if len(words) == 1 else None
-            self._bind(self._script.source(variable), settings, guard, text)
+            self._variables.assign(self._script.source(variable), settings, guard, text)
         # The second pass sees what the first one assigned.
         for pass_guard in (guard, branch(guard)):
             self._compound(node, pass_guard)
@@ -116,12 +125,21 @@ class ShellReader:
         name, _, index = self._script.source(target or node).partition("[")
         settings, text = [], None
         if value and value.type == "array":
-            items = [item for item in value.named_children if item.type != "comment"]
-            settings = self._arguments([self._script.word(item) for item in items], guard)
+            settings = self._array(name, value, guard)
         elif value:
             settings, text = self._string(name, self._script.word(value), guard)
         is_appended = bool(index) or any(child.type == "+=" for child in node.children)
-        self._bind(name, settings, guard, text, is_appended)
+        bind = self._variables.extend if is_appended else self._variables.assign
+        bind(name, settings, guard, text)
+
+    def _array(self, name: str, array: Node, guard: Guard) -> list[Setting]:
+        items = [self._script.word(item) for item in array.named_children if item.type != "comment"]
+        uses = [use for use in self._array_uses(self._script.text) if use["name"] == name]
+        is_indexed = any(use["index"] not in "@*" for use in uses)
+        kept = dict.fromkeys(range(len(items)), ALWAYS) if is_indexed else {}
+        if is_indexed or not uses or any(use["loop"] for use in uses):
+            kept |= self._scanner(guard).alternatives([item.value for item in items])
+        return self._arguments(items, guard, kept)
 
     def _string(self, name: str, word: Word, guard: Guard) -> tuple[list[Setting], str | None]:
         start, end = word.start, word.end
@@ -136,20 +154,6 @@ class ShellReader:
         emptied = None if is_used_whole else [Edit(start, end, '""')]
         return scanner.argument(start, end, emptied), self._text(word.value, guard)
 
-    def _bind(
-        self,
-        name: str,
-        settings: list[Setting],
-        guard: Guard,
-        text: str | None = None,
-        is_appended: bool = False,
-    ) -> None:
-        if is_appended:
-            self._variables.extend(name, settings, guard)
-        else:
-            self._variables.assign(name, settings, guard, text)
-        self._index.add_if_unused(self._variables.settings(name, ALWAYS))
-
     def _command(self, node: Node, guard: Guard) -> None:
         script = self._script
         words = self._words(script).get(node)
@@ -158,28 +162,48 @@ class ShellReader:
                 self._assignment(child, branch(guard))
         if not words or words[0].value in _TEXT_TOOLS:
             return
-        name = words[0].value
-        body = self._functions.get(name, (script, None))
-        takes_all = body[1] is None or re.search(r"\$\{?[@*]", body[0].source(body[1]))
+        name, callee = words[0].value, self._callee(words)
+        takes_overrides = name not in _PRINTERS and (not callee or callee.takes_all())
         # A page's snippet may start with an override. In a script, a backslash has gone missing.
         has_program = not self._has_word(name) or (script.in_docs and len(words) > 1)
-        may_delete = bool(takes_all) and has_program and name not in _PRINTERS
-        settings = self._arguments(words, guard, may_delete) + self._input(node, guard)
+        kept = dict.fromkeys(callee.positional() if callee else (), ALWAYS)
+        settings = self._arguments(words, guard, kept, has_program and takes_overrides)
+        settings += self._input(node, guard)
         if name in _READERS or (name == "printf" and "-v" in [word.value for word in words]):
             for word in words[1:]:
                 if word.value.isidentifier():
-                    self._bind(word.value, settings, guard)
+                    self._variables.assign(word.value, settings, guard)
         elif name == "set" and words[1:2] and words[1].value == "--":
-            self._bind("@", settings, guard)
-        elif body[1] is not None:
+            self._variables.assign("@", settings, guard)
+        elif callee and name in self._functions:
             self._called.add(name)
-            self._enter(body[0], body[1], settings, guard)
+            self._enter(callee.script, callee.body, settings, guard)
         elif name in _PRINTERS:
             self._index.add_if_unused(settings)
-        elif not self._run_script(words, settings, guard):
+        elif callee and name in _SOURCE:
+            arguments = settings if words[2:] else self._variables.settings("@", guard)
+            self._enter(callee.script, callee.body, arguments, guard)
+        elif callee and any(map(self._index.moves, settings)):
+            self._enter_script(callee.script, settings, guard)
+        else:
             self._index.add(settings)
 
-    def _arguments(self, words: list[Word], guard: Guard, may_delete: bool = True) -> list[Setting]:
+    def _callee(self, words: list[Word]) -> _Callee | None:
+        """The function, or the script of the project, that a command runs or sources."""
+        if function := self._functions.get(words[0].value):
+            return function
+        for at, word in enumerate(words):
+            if (at == 1 and words[0].value in _SOURCE) or word.value.endswith(_SCRIPTS):
+                file = self._index.find(word.value, self._script.file)
+                script = next(file.fragments(), None) if file else None
+                if isinstance(script, ShellFragment) and script.readable:
+                    return _Callee(script, script.tree.root_node, at + 1)
+        return None
+
+    def _arguments(
+        self, words: list[Word], guard: Guard, kept: dict[int, Guard], may_delete: bool = True
+    ) -> list[Setting]:
+        """`kept` has the positions of the words that must stay, each with its own branch."""
         script, scanner = self._script, self._scanner(guard)
         settings: list[Setting] = []
         for at, (start, end, value) in enumerate(words):
@@ -188,19 +212,16 @@ class ShellReader:
             elif not may_delete and len(value.split()) > 1:
                 settings += scanner.text(start, end, may_delete=False)
             else:
-                is_free = may_delete and not (at and is_option(words[at - 1].value))
-                is_free = is_free and bool(self._has_word(value))
+                is_fixed = at in kept or (at and is_option(words[at - 1].value))
+                is_free = may_delete and not is_fixed and self._has_word(value)
                 removal = [script.remove_word(start, end)] if is_free else None
-                settings += scanner.argument(start, end, removal)
+                settings += under(kept.get(at, ALWAYS), scanner.argument(start, end, removal))
         return under(guard, bounded(settings))
 
     def _input(self, command: Node, guard: Guard) -> list[Setting]:
         """The overrides in a command's heredoc, unless that is a program of its own."""
-        statement = command.parent
-        if not statement or statement.type != "redirected_statement":
-            return []
         settings = []
-        for redirect in statement.children_by_field_name("redirect"):
+        for redirect in self._script.redirects(command):
             for body in (part for part in redirect.children if part.type == "heredoc_body"):
                 start, end = self._script.span(body)
                 if self._script.covered(start):
@@ -213,36 +234,17 @@ class ShellReader:
         children = self._children(self._script)
         first, last = (bisect_left(children, at, key=_start_of) for at in (start, end))
         for child in children[first:last]:
-            if isinstance(child, ShellFragment):
+            if isinstance(child, ShellFragment) and child.readable:
                 self._enter_script(child, [], guard)
 
-    def _run_script(self, words: list[Word], settings: list[Setting], guard: Guard) -> bool:
-        """Follow `source`, or a call that hands a script of the project a key that moves."""
-        is_sourced = words[0].value in ("source", ".")
-        paths = [word.value for word in words[is_sourced:]]
-        path = next((path for path in paths if is_sourced or path.endswith((".sh", ".bash"))), None)
-        if not path or not (is_sourced or any(map(self._index.moves, settings))):
-            return False
-        file = self._index.find(path, self._script.file)
-        script = next(file.fragments(), None) if file else None
-        if not isinstance(script, ShellFragment) or not script.readable:
-            return False
-        if is_sourced:
-            self._enter(script, script.tree.root_node, self._variables.settings("@", guard), guard)
-        else:
-            self._enter_script(script, settings, guard)
-        return True
-
     def _enter_script(self, script: ShellFragment, arguments: list[Setting], guard: Guard) -> None:
-        outer, self._variables = self._variables, Variables(self._variables)
-        if script.readable:
-            self._enter(script, script.tree.root_node, arguments, guard)
+        outer, self._variables = self._variables, Variables(self._index, self._variables)
+        self._enter(script, script.tree.root_node, arguments, guard)
         self._variables = outer
 
     def _enter(
         self, script: ShellFragment, body: Node, arguments: list[Setting], guard: Guard
     ) -> None:
-        self._index.add_if_unused(arguments)
         if len(self._locals) >= _MAX_CALL_DEPTH:
             return
         self._locals.append({"@": self._variables.held.pop("@", [])})

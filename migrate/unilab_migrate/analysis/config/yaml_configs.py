@@ -3,33 +3,22 @@
 from __future__ import annotations
 
 from collections import Counter
-from typing import TYPE_CHECKING
 
 from yaml import MappingNode, Node, ScalarNode, SequenceNode
 
 from unilab_migrate.analysis.config.groups import declared_package, package_under
 from unilab_migrate.analysis.config.index import Index
+from unilab_migrate.analysis.config.mentions import block_keys
 from unilab_migrate.analysis.config.overrides import Scanner, is_option, literal
-from unilab_migrate.analysis.config.settings import Setting, Site
+from unilab_migrate.analysis.config.settings import ALWAYS, Setting, Site, under
 from unilab_migrate.dotted import leaf
 from unilab_migrate.syntax.excerpt import Edit
 from unilab_migrate.syntax.mappings import Entry, Mapping, remove_item, remove_lines
 from unilab_migrate.syntax.yaml import YamlFragment
 
-if TYPE_CHECKING:
-    from unilab_migrate.syntax.source import SourceFile
-
 _SHARED = "it shares a YAML anchor with other places, which an edit would change too"
 _MOUNTED = "Hydra mounts this file under other keys too, which an edit would change"
 _Path = tuple[str, ...]
-
-
-def settings_of_file(index: Index, file: SourceFile) -> list[Setting]:
-    """What a config that builds on `file` inherits."""
-    root = next(file.fragments(), None)
-    if not isinstance(root, YamlFragment) or not root.documents:
-        return []
-    return YamlReader(index, root, is_evidence=True).settings(root.documents[0])
 
 
 class YamlReader:
@@ -55,7 +44,7 @@ class YamlReader:
                 site.obstacle = _MOUNTED
         own = self._found
         settings: list[Setting] = []
-        defaults = _entries(document).get("defaults")
+        defaults = self._entries(document).get("defaults")
         for entry in defaults.value if isinstance(defaults, SequenceNode) else ():
             if entry.value == "_self_":
                 settings, own = settings + own, []
@@ -69,7 +58,7 @@ class YamlReader:
             return [declared]
         if self._config.parent:
             return [()]
-        top = {name: node.value for name, node in _entries(document).items()}
+        top = {name: node.value for name, node in self._entries(document).items()}
         return self._schema.mounts(self._config.file, top)
 
     def _default(self, entry: Node, above: _Path) -> list[Setting]:
@@ -112,7 +101,7 @@ class YamlReader:
         if schema.matters(key):
             self._found.append(Setting(key, *self._spelled(node), site))
         if isinstance(node, SequenceNode):
-            self._command([item for item in node.value if isinstance(item, ScalarNode)], node)
+            self._command(node)
             for index, item in enumerate(node.value):
                 self._value(item, (*path, str(index)), None, site, is_shared)
         elif isinstance(node, ScalarNode) and schema.occurs_in(node.value):
@@ -120,7 +109,11 @@ class YamlReader:
                 return
             reads = self._scanner.reads(*self._config.span(node), path)
             self._found += self._index.reads_within(site, key, reads)
-            self._command([node], None)
+            self._command(node)
+            text = self._config.child("text", self._config.scalar(node))
+            for old in () if self._is_evidence else schema.moves:  # A config may be held as text.
+                for line in block_keys(text, old):
+                    self._index.add_doubt(old, Site(text, line.end(1), "name"))
 
     def _mapping(
         self,
@@ -136,6 +129,9 @@ class YamlReader:
         mapping = Mapping(self._config, (start, end), bool(node.flow_style), holder)
         if holder and not is_shared:
             holder.mapping = mapping
+        container = [self._entries(node).get(name) for name in ("command", "args")]
+        if all(isinstance(part, SequenceNode) for part in container):
+            self._command(*filter(None, container))
         for key, value in sorted(node.value, key=lambda pair: pair[0].value != "<<"):
             if key.value == "<<":
                 for merged in value.value if isinstance(value, SequenceNode) else [value]:
@@ -167,49 +163,48 @@ class YamlReader:
         spelling = "null" if node.tag.endswith(":null") else node.value
         return literal(spelling), spelling
 
-    def _command(self, items: list[ScalarNode], sequence: SequenceNode | None) -> None:
-        """Read a string, or a list of strings, as the arguments of one command."""
-        fresh = [item for item in items if item not in self._commands_seen]
-        self._commands_seen.update(fresh)
-        has_word = self._schema.occurs_in
-        if self._is_evidence or not any(has_word(item.value) for item in fresh):
+    def _command(self, *parts: Node) -> None:
+        """Read a string, or lists of strings, as the arguments of one command."""
+        holders = {
+            item: part
+            for part in parts
+            for item in (part.value if isinstance(part, SequenceNode) else [part])
+            if isinstance(item, ScalarNode) and item not in self._commands_seen
+        }
+        self._commands_seen.update(holders)
+        words, has_word = [item.value for item in holders], self._schema.occurs_in
+        if self._is_evidence or not any(map(has_word, words)):
             return
-        # A block list with no items would be null.
-        if (
-            sequence
-            and not sequence.flow_style
-            and all(has_word(str(i.value)) for i in sequence.value)
-        ):
-            sequence = None
-        settings = []
-        for index, item in enumerate(fresh):
+        settings, rivals = [], self._scanner.alternatives(words)
+        for index, (item, holder) in enumerate(holders.items()):
             start, end = self._config.span(item)
             if item.style in ("|", ">"):
                 start = self._config.line_span(start)[1] + 1
             if start >= end or self._config.covered(self._config.scalar(item).start):
                 continue
             if len(item.value.split()) > 1 and item.style not in ("'", '"'):
-                settings += self._scanner.text(start, end)
+                found = self._scanner.text(start, end)
             else:
-                is_value = index and is_option(fresh[index - 1].value)
-                is_free = has_word(item.value) and not is_value
-                removal = self._removal(item, sequence) if sequence and is_free else None
-                settings += self._scanner.argument(start, end, removal)
+                is_fixed = index in rivals or (index and is_option(words[index - 1]))
+                is_free = has_word(item.value) and not is_fixed
+                found = self._scanner.argument(
+                    start, end, self._removal(item, holder) if is_free else None
+                )
+            settings += under(rivals.get(index, ALWAYS), found)
         if any(setting.site and not setting.is_read for setting in settings):
             self._index.add(settings)
 
-    def _removal(self, item: ScalarNode, sequence: SequenceNode) -> list[Edit] | None:
+    def _removal(self, item: ScalarNode, holder: Node) -> list[Edit] | None:
         start, end = self._config.span(item)
-        if item in self._shared:
+        if item in self._shared or not isinstance(holder, SequenceNode):
             return None
-        if sequence.flow_style:
+        if holder.flow_style:
             return remove_item(self._config, (start, end))
         line_start = self._config.line_span(start)[0]
-        if self._config.text[line_start:start].strip() != "-":
+        would_be_null = all(self._schema.occurs_in(str(each.value)) for each in holder.value)
+        if would_be_null or self._config.text[line_start:start].strip() != "-":
             return None
         return [remove_lines(self._config, (line_start, self._config.line_span(end)[1]))]
 
-
-def _entries(node: Node) -> dict[str, Node]:
-    pairs = node.value if isinstance(node, MappingNode) else ()
-    return {key.value: value for key, value in pairs if isinstance(key, ScalarNode)}
+    def _entries(self, node: Node) -> dict[str, Node]:
+        return {key.value: value for key, value in self._config.entries(node)}

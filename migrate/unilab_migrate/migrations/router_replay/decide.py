@@ -1,7 +1,7 @@
 """What becomes of one site in one config."""
 
 import re
-from itertools import takewhile
+from itertools import product, takewhile
 
 from unilab_migrate.analysis.config.schema import OldKey, Schema
 from unilab_migrate.analysis.config.settings import Context, Neighbours, Setting, Site
@@ -68,17 +68,16 @@ class Case:
 
     def _check_nothing_moved_under(self) -> None:
         """What this overrode in another file may have been moved already, by a run or by hand."""
-        for own in self.own:
-            rivals = [s for s, _ in self._on_engine(self.engine, self._field(own)) if not s.is_read]
-            last = rivals[-1] if rivals else None
-            is_elsewhere = last and not (
-                last.site and last.site.fragment.file is self.site.fragment.file
-            )
-            if last and is_elsewhere and not is_default(last) and self._field(own) != "_target_":
+        engines = ENGINES if self.engine == AT_RUN_TIME else [self.engine]
+        for name, engine in product(map(self._field, self.own), engines):
+            rivals = [s for s, _ in self._on_engine(engine, name) if not s.is_read]
+            if not rivals or is_default(last := rivals[-1]) or name == "_target_":
+                continue
+            if not (last.site and last.site.fragment.file is self.site.fragment.file):
                 raise Refusal(
                     f"another file sets {last.key} to {last.spelling or 'some value'}, and this "
                     "key no longer overrides it. If it is meant to, write it under "
-                    f"actor.{self.engine}.router_replay. If not, delete it"
+                    f"actor.{engine}.router_replay. If not, delete it"
                 )
 
     def _decide_turning_off(self) -> Decision | None:
@@ -189,12 +188,7 @@ class Case:
             is_live = id(other) in self._earlier and not is_default(other)
             if not self._on_engine(self.engine, name) if other.is_read else is_live:
                 return False
-        # What it overrode may have been moved already, to an engine that cannot be told here.
-        return self.engine != AT_RUN_TIME or not any(
-            s.is_inherited and not is_default(s)
-            for engine in ENGINES
-            for s, _ in self._on_engine(engine, name)
-        )
+        return True
 
     def _check_field(self, name: str, setting: Setting, engine: str) -> None:
         if name not in DEFAULTS and (name or setting.value is not None):
@@ -208,8 +202,10 @@ class Case:
     def _is_duplicate(self, setting: Setting, rivals: Neighbours, engine: str) -> bool:
         if f"{engine}.{NAME}" in setting.spelling:  # it only mirrors the engine's value
             return True
-        is_stated = any(sure and not rival.is_inherited for rival, sure in rivals)
-        return is_stated and all(_same(setting, rival) for rival, _ in rivals)
+        # A wrapper may set both keys on top of a script that sets both too.
+        olds = [setting, *(other for other, _ in self.neighbours if other.key == setting.key)]
+        is_stated = any(sure and not r.is_inherited and _same(setting, r) for r, sure in rivals)
+        return is_stated and all(any(_same(old, rival) for old in olds) for rival, _ in rivals)
 
     def _displace(self, rival: Setting, setting: Setting, name: str, engine: str) -> list[Site]:
         """What must be deleted for `setting` to win over the engine's own `rival`."""
