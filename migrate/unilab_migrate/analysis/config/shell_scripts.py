@@ -135,9 +135,9 @@ class ShellReader:
     def _array(self, name: str, array: Node, guard: Guard) -> list[Setting]:
         items = [self._script.word(item) for item in array.named_children if item.type != "comment"]
         uses = [use for use in self._array_uses(self._script.text) if use["name"] == name]
-        is_indexed = any(use["index"] not in "@*" for use in uses)
-        kept = dict.fromkeys(range(len(items)), ALWAYS) if is_indexed else {}
-        if is_indexed or not uses or any(use["loop"] for use in uses):
+        by_item = [bool(use["loop"]) or use["index"] not in "@*" for use in uses]
+        kept = dict.fromkeys(range(len(items)), ALWAYS) if uses and all(by_item) else {}
+        if any(by_item) or not uses:
             kept |= self._scanner(guard).alternatives([item.value for item in items])
         return self._arguments(items, guard, kept)
 
