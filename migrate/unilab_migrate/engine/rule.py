@@ -20,6 +20,8 @@ if TYPE_CHECKING:
 
 __all__ = ["Edit", "Rule", "names_in", "trimmed"]
 
+_NOT_EDITED = "files of this type are not edited (--exclude it if it is the record of a run)"
+
 
 class Rule:
     """Subclasses define `visit_<language>(fragment)` for each language that they read.
@@ -73,6 +75,14 @@ class Rule:
         self.read(fragment)
         for child in fragment.children:
             self.visit(child)
+
+    def visit_configs(self, words: Sequence[str], is_wanted: Callable[[SourceFile], bool]) -> None:
+        """Each edit that a file without a reader needs becomes a finding."""
+        for file in filter(is_wanted, self.project.configs_holding(*words)):
+            for fragment in file.fragments():
+                fragment.frozen = _NOT_EDITED
+                with self.guarding(file):
+                    self.visit(fragment)
 
     def read(self, fragment: Fragment) -> None:
         """Work on one fragment, without those inside it."""

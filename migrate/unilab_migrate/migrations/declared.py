@@ -130,7 +130,7 @@ class Declared(MigrationRule):
     def finish(self) -> None:
         migration = self._migration
         keys = (leaf(old) for old in self._rules.settings if "." in old)
-        self._visit_configs(*migration.stems, *keys)
+        self.visit_configs([*migration.stems, *keys], lambda file: not migration.is_foreign(file))
         if self._moves_settings:
             self._settings.finish()
         migration.names.forget_modules()

@@ -23,7 +23,6 @@ if TYPE_CHECKING:
     from unilab_migrate.syntax.yaml import YamlFragment
 
 _MAY_INSTALL = ("yaml", "shell", "toml", "requirements", "ini", "dockerfile", "make")
-_NOT_EDITED = "files of this type are not edited (--exclude it if it is the record of a run)"
 
 
 class MigrationRule(Rule):
@@ -90,14 +89,6 @@ class MigrationRule(Rule):
             self.visit(program)
         else:
             paths.in_value(self._migration, fragment, 0, len(fragment.text))
-
-    def _visit_configs(self, *words: str) -> None:
-        """Each edit that a file without a reader needs becomes a finding."""
-        for file in self.project.configs_holding(*words):
-            for fragment in () if self._migration.is_foreign(file) else file.fragments():
-                fragment.frozen = _NOT_EDITED
-                with self.guarding(file):
-                    self.visit(fragment)
 
     def _check_members(self, members: Members) -> None:
         """Follow the members and keywords, and then the strings that hold a renamed name."""

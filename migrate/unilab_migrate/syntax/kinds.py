@@ -27,6 +27,7 @@ DOCS = ("markdown", "rst")
 _UNPARSED_SUFFIXES = (
     *(".json", ".json5", ".jsonc", ".jsonnet", ".libsonnet", ".toml", ".ini", ".cfg", ".conf"),
     *(".gin", ".zsh", ".fish", ".bat", ".cmd", ".ps1", ".def", ".job", ".sub", ".pyx", ".ipy"),
+    *(".args", ".flags"),
 )
 _TEMPLATE_SUFFIXES = (".j2", ".jinja", ".jinja2", ".tmpl")
 _REQUIREMENTS = (

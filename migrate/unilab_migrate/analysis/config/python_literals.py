@@ -19,6 +19,7 @@ _Path = tuple[str, ...]
 _Removal = list[Edit] | None
 _PRINTERS = re.compile(r"p?print|debug|info|warn(ing)?|error|log|len|\w*(Error|Exception)")
 _CONTAINERS = (ast.List, ast.Tuple, ast.Set, ast.Dict)
+_STEPPERS = ("enumerate", "zip", "product")
 
 
 class Literals:
@@ -110,6 +111,7 @@ class Literals:
         may_delete = isinstance(node, ast.List) or (
             sum(not has_word(s) for s in sources) > 1 and all("=" in source for source in sources)
         )
+        may_delete = may_delete and not (any(map(has_word, sources)) and self._is_stepped(node))
         rivals = Scanner(self._index, self._code).alternatives(sources)
         found: list[Setting] = []
         for index, item in enumerate(node.elts):
@@ -121,6 +123,17 @@ class Literals:
             removal = self._removal(node, item) if is_free else None
             found += self.collect(item, guard | rivals.get(index, ALWAYS), removal)
         return found
+
+    def _is_stepped(self, sequence: ast.expr) -> bool:
+        """Whether a loop or an index takes it item by item, so that each item may be a run."""
+        code, uses = self._code, [sequence]
+        for target in getattr(code.parent_of(sequence), "targets", ()):
+            if isinstance(target, ast.Name):
+                uses += code.scopes.uses(target.id, code.scopes.of(target))
+        return any(
+            isinstance(user, ast.For | ast.Subscript) or called_name(user) in _STEPPERS
+            for user in map(code.parent_of, uses)
+        )
 
     def _removal(self, sequence: ast.expr, item: ast.expr) -> _Removal:
         start, end = self._code.span(item)

@@ -90,7 +90,8 @@ class RlImports(MigrationRule):
     def finish(self) -> None:
         migration = self._migration
         self._layout.report_copies(self)
-        self._visit_configs("uni_rl", "unilab-rl", "unilab_rl", "unilab.rl")
+        words = ("uni_rl", "unilab-rl", "unilab_rl", "unilab.rl")
+        self.visit_configs(words, lambda file: not migration.is_foreign(file))
         if self._python:
             from unilab_migrate.migrations.rl_imports.members import RlMembers
 

@@ -45,7 +45,9 @@ class Layers:
             return other.name
         if file not in self._replaying.get(file.path.name, ()):
             return None
-        is_joined = not names_an_engine(config) and self._joins_settings(file)
+        # What joins a YAML file's lists of overrides is out of sight.
+        is_listed = file.kind == "yaml" and site.kind == "override"
+        is_joined = not names_an_engine(config) and (is_listed or self._joins_settings(file))
         return file.name if is_joined or _follows_a_splice(site) else None
 
     def _lower_files(self, site: Site, config: Config) -> Iterator[SourceFile]:
@@ -76,7 +78,7 @@ class Layers:
     def _replaying(self) -> dict[str, list[SourceFile]]:
         """The files that turn replay on, under each name that another file may call them."""
         found = defaultdict(list)
-        for file in self._project.containing(NAME):
+        for file in (*self._project.containing(NAME), *self._project.configs_holding(NAME)):
             if file.kind not in DOCS and _TURNS_ON.search(_code_of(file)):
                 found[file.path.name].append(file)
         for app in self._project.containing("hydra.main") if found else ():

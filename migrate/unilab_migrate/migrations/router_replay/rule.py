@@ -13,7 +13,7 @@ from unilab_migrate.engine import copies
 from unilab_migrate.engine.rule import Rule
 from unilab_migrate.migrations.router_replay.decide import ADVICE, Case
 from unilab_migrate.migrations.router_replay.layers import Layers
-from unilab_migrate.migrations.router_replay.schema import VerlSchema
+from unilab_migrate.migrations.router_replay.schema import NAME, VerlSchema
 from unilab_migrate.operations.move_setting import Decision, MoveSettings
 from unilab_migrate.syntax.mappings import ByHand
 from unilab_migrate.syntax.rule_file import read_rule_file
@@ -45,6 +45,7 @@ class RouterReplay(Rule):
         self._moves.reader.read(fragment)
 
     def finish(self) -> None:
+        self.visit_configs([NAME], self.wants)
         self._moves.finish()
 
 
