@@ -21,6 +21,11 @@ SHAPES = {
             names = ("OTHER", "STAYS")
             return [getattr(s, name, None) for name in names]
     """,
+    "a string that becomes a comprehension's key": """
+        def f(row):
+            Sample(**{key: row[key] for key in ("index", "ASKED")})
+            Trace(**{key: row[key] for key in ("trace_id", "STAYS")})
+    """,
     "a dict that travels": """
         def fields(i):
             return {"index": i, "ASKED": i}
@@ -98,6 +103,12 @@ SHAPES = {
 }
 
 ACROSS_FILES = {
+    "a parameter that a Sample's fields fill": {
+        "log.py": "def log(index, ASKED, **rest):\n    print(index)\n",
+        "run.py": (
+            "from slime.utils.types import Sample\nfrom log import log\nlog(**vars(Sample()))\n"
+        ),
+    },
     "constants of another module": {
         "pkg/__init__.py": "from .names import PASSED_ON\n",
         "pkg/names.py": (

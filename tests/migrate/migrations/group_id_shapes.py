@@ -243,6 +243,11 @@ SHAPES = {
         def g():
             sample = evals.Record(STAYS=1)
             return sample.STAYS
+        def heir(item: evals.AgentSample):
+            item.ASKED = 1
+        def unannotated(sample):
+            return sample.ASKED
+        unannotated(Row())
     """,
     "hooks": """
         async def generate(args, item, sampling_params):
@@ -401,6 +406,32 @@ SHAPES = {
         def g(s: Sample):
             s.OTHER = s.group_index
             s.ASKED = s.index
+    """,
+    "both names, where neither stands in for the other": """
+        def key(s: Sample):
+            return s.OTHER, s.ASKED
+        def mirror(s: Sample):
+            s.OTHER = s.ASKED
+        def read_first(s: Sample):
+            unit = s.ASKED
+            return unit, getattr(s, "OTHER", None)
+        def stamp(s: Sample, n):
+            s.metadata["prompt"] = getattr(s, "OTHER", None)
+            s.ASKED = n
+        def fall_back(s: Sample):
+            unit = getattr(s, "OTHER", None)
+            if unit is None:
+                unit = s.STAYS
+            return s.OTHER or s.STAYS
+    """,
+    "an annotation with one list too many": """
+        def flat(groups: list[list[Sample]]):
+            return [s.ASKED for s in groups]
+        def split(s: Sample) -> list[Sample]: ...
+        def f(s: Sample):
+            parts = split(s)
+            if not isinstance(parts, list):
+                parts.ASKED = 1
     """,
     "odd layout": """
         def f(s: Sample):

@@ -83,6 +83,8 @@ def dict_of(code: PythonFragment, key: ast.AST) -> ast.expr | None:
     parent = code.parent_of(key)
     if isinstance(parent, ast.Dict) and key in parent.keys:
         return parent
+    if isinstance(parent, ast.DictComp) and key is parent.key:
+        return parent
     if isinstance(parent, ast.Call) and called_name(parent) in ("dict", "OrderedDict"):
         return parent if isinstance(key, ast.keyword) else None
     return holder_of(code, key)

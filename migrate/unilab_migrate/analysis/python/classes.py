@@ -135,8 +135,8 @@ class Classes:
         inherited = instance_of(self.tracer, self.bases(cls))
         if known := self.tracer.model.instance(cls, inherited):
             return known
-        if any(isinstance(each, v.Lookalike) for each in inherited):
-            return v.one(v.Lookalike(cls.name))
+        if alike := [each for each in inherited if isinstance(each, v.Lookalike)]:
+            return frozenset(v.Lookalike(cls.name, each.is_mock) for each in alike)
         borrows = cls.name.endswith("Mixin") or "__getattr__" in mentions(cls.node)
         return v.one(v.Instance(cls)) | (UNKNOWN if borrows else v.NOTHING)
 

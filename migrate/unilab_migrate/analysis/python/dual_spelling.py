@@ -5,7 +5,13 @@ from collections import defaultdict
 
 from unilab_migrate.analysis.python.accesses import access_named_by
 from unilab_migrate.analysis.python.annotations import instance_of
-from unilab_migrate.analysis.python.structure import encloses, function_of, spells, statement_of
+from unilab_migrate.analysis.python.structure import (
+    encloses,
+    function_of,
+    spells,
+    start,
+    statement_of,
+)
 from unilab_migrate.analysis.python.tracer import Tracer
 from unilab_migrate.analysis.python.values import CIRCULAR
 from unilab_migrate.syntax.nodes import FUNCTIONS, ancestors, called_name, text_of
@@ -26,6 +32,12 @@ def _subject_of(code: PythonFragment, node: ast.AST) -> ast.expr | None:
     if isinstance(node, ast.keyword):
         return call.args[0] if called_name(call) == "replace" and call.args else call.func
     return call.args[0] if call.args[1:2] == [node] else getattr(call.func, "value", None)
+
+
+def _context(code: PythonFragment, node: ast.AST) -> type:
+    """`ast.Load` or `ast.Store` for a plain attribute or item, but not for `getattr` or `get`."""
+    access = access_named_by(code, node)
+    return type(getattr(access.node if access else node, "ctx", None))
 
 
 class NewSpelling:
@@ -64,17 +76,27 @@ class NewSpelling:
             return False
         if self._beside(node):
             return True
-        code, statement = self.code, statement_of(self.code, node)
         twins = self.on_same_subject(node)
-        for twin in twins:
+        if any(self._are_alternatives(node, twin) for twin in twins):
+            return True
+        code, statement = self.code, statement_of(self.code, node)
+        for twin in self._able_to_replace(node, twins):
             other = statement_of(code, twin)
             if other is statement and not isinstance(node, ast.keyword):
                 return True
             if _same_assignment(code, statement, other) or self._is_tested(twin):
                 return True
-            if self._are_alternatives(node, twin):
-                return True
         return self._is_under_probe(node, old if twins else None)
+
+    def _able_to_replace(self, node: ast.AST, twins: list[ast.AST]) -> list[ast.AST]:
+        """A plain read fails unless a twin has come first, and only a write replaces a write."""
+        code, line = self.code, statement_of(self.code, node)
+        if _context(code, node) is ast.Load:
+            return [twin for twin in twins if start(statement_of(code, twin)) < start(line)]
+        only_read = all(_context(code, twin) is ast.Load or self._is_tested(twin) for twin in twins)
+        if _context(code, node) is ast.Store and only_read:
+            return [twin for twin in twins if statement_of(code, twin) is line]
+        return twins
 
     def _beside(self, node: ast.AST) -> list[ast.AST]:
         """The strings and keywords with the new name in the same dict, list or call."""
@@ -94,12 +116,12 @@ class NewSpelling:
         return isinstance(statement, ast.If) and encloses(statement.test, twin)
 
     def _are_alternatives(self, node: ast.AST, twin: ast.AST) -> bool:
-        """Whether the two lie in different arms of one `if` or `try`."""
+        """Whether the two lie in different arms of one `if`, `or` or `try`."""
         fork = next((up for up in ancestors(self.code, node) if encloses(up, twin)), None)
         if isinstance(fork, (ast.If, ast.Try)):
             inside = [any(encloses(each, one) for each in fork.body) for one in (node, twin)]
             return inside[0] != inside[1]
-        if isinstance(fork, ast.IfExp):
+        if isinstance(fork, (ast.IfExp, ast.BoolOp)):
             return True
         # `if new_enough: return s.new`, followed by `return s.old`.
         exits = [statement_of(self.code, each) for each in (node, twin)]

@@ -81,7 +81,7 @@ class Parameters:
                 return self._of_fixture(definition, parameter.arg)
             found = self._passed(definition, parameter)
             # A test may hand a mock to code that expects the real thing.
-            return frozenset(v.UNTRACED if isinstance(e, v.Lookalike) else e for e in found)
+            return frozenset(v.UNTRACED if getattr(e, "is_mock", False) else e for e in found)
 
         return self.tracer.model.parameter(definition, names, place, passed) or passed()
 

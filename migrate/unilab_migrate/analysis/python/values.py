@@ -61,6 +61,7 @@ class Lookalike:
     """An object that may take the place of another class's: a mock, or a namesake."""
 
     name: str
+    is_mock: bool = True
 
 
 @dataclass(frozen=True, repr=False)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ast
-import re
 from collections.abc import Iterable, Iterator
 from functools import cache, cached_property
 from typing import TYPE_CHECKING
@@ -39,9 +38,6 @@ class SampleField(RenameMember):
         self._is_sample_dict = cache(
             lambda code, holder: hints.is_sample_dict(self.tracer, code, holder)
         )
-        self._may_be_site = re.compile(
-            rf"""\.[\s\\]*{self.old}\b|["']{self.old}["']|\b{self.old}\s*[:=]|def +{self.old}\b"""
-        )
 
     @cached_property
     def rivals(self) -> list[v.Definition]:
@@ -51,10 +47,9 @@ class SampleField(RenameMember):
         return [cls for cls in ours if classes.instance(cls) == v.one(v.Instance(cls))]
 
     def find(self, code: PythonFragment) -> Iterator[Proposal]:
-        if self._may_be_site.search(code.text):
-            yield from filter(None, (self.site(code, node) for node in code.near(self.old)))
-            yield from self.computed_names(code)
-            yield from self.filled_parameters(code)
+        yield from filter(None, (self.site(code, node) for node in code.near(self.old)))
+        yield from self.computed_names(code)
+        yield from self.filled_parameters(code)
 
     def in_config(self, config: YamlFragment) -> Iterator[Proposal]:
         """A key beside Hydra's `_target_`. Overrides elsewhere may name it, so it is not edited."""
@@ -150,11 +145,12 @@ class SampleField(RenameMember):
 
     def _of_object(self, use: Use, value: Value) -> Proposal | None:
         """The site for the field of an object that may be any of `value`."""
-        objects = {each for each in value - v.CIRCULAR if not isinstance(each, v.CONTAINERS)}
+        objects = v.objects(value - v.CIRCULAR)
         samples = samples_in(value)
         if samples and len(samples) == len(objects):
             return self._rename(use.code, use.node, samples)
-        if samples or objects & {v.UNTRACED, *v.GAVE_UP, Fields()} or not value - v.CIRCULAR:
+        # A list has no such member, so what seems to be one was traced or annotated wrongly.
+        if samples or objects & {v.UNTRACED, *v.GAVE_UP, Fields()} or not objects:
             return self.ask(use.code, use.node, samples)
         if joined := [sample for each in objects for sample in self._mixed_into(each)]:
             return self.ask(use.code, use.node, joined)

@@ -57,6 +57,11 @@ def _shows_train_data(user: ast.AST | None) -> bool:
     return False
 
 
+def _is_another_class(each: object) -> bool:
+    is_namesake = isinstance(each, v.Lookalike) and not each.is_mock
+    return is_namesake or isinstance(each, (v.Instance, v.Other))
+
+
 class IdsKey(RenameKey):
     def __init__(self, tracer: Tracer, old: Spelling, new: Spelling) -> None:
         super().__init__(tracer, old.ids_key, new.ids_key)
@@ -114,7 +119,7 @@ class IdsKey(RenameKey):
         given = given_to(self.code, key)
         if isinstance(given, ast.Attribute) and given.attr == self._field:
             owners = self.tracer.value(self.code, given.value)
-            return bool(owners) and all(isinstance(each, (v.Instance, v.Other)) for each in owners)
+            return bool(owners) and all(map(_is_another_class, owners))
         name = text_of(given.slice) if isinstance(given, ast.Subscript) else last_name(given)
         return bool(STEPS.fullmatch(name or ""))
 

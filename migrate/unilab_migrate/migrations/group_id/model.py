@@ -70,11 +70,10 @@ class SampleModel(RecordModel):
 
     def outside_instance(self, dotted: str) -> Value | None:
         module, _, name = dotted.rpartition(".")
-        if name != "Sample":
-            return None
-        if library_of(dotted) or not module:
+        if name == "Sample" and (library_of(dotted) or not module):
             return v.one(Sample(library_of(dotted), by_name=not module))
-        return v.one(v.Lookalike(name))
+        # Its source is not read, so it may be a subclass.
+        return v.one(v.Lookalike(name, is_mock=False)) if name.endswith("Sample") else None
 
     def instance(self, cls: Definition, inherited: Value) -> Value | None:
         classes = self.tracer.classes
