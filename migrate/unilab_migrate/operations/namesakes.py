@@ -10,7 +10,7 @@ from unilab_migrate.analysis.python import values as v
 from unilab_migrate.analysis.python.accesses import dict_of
 from unilab_migrate.analysis.python.dual_spelling import NewSpelling
 from unilab_migrate.analysis.python.keyword_uses import passed_on_to
-from unilab_migrate.analysis.python.structure import parameters, spells, takes
+from unilab_migrate.analysis.python.structure import parameter_named, spells, takes
 from unilab_migrate.analysis.python.tracer import Tracer
 from unilab_migrate.dotted import leaf
 from unilab_migrate.engine.findings import untraced
@@ -118,7 +118,7 @@ class RenameKeyword(_KeywordChange):
     def _definition(
         self, code: PythonFragment, function: ast.FunctionDef | ast.AsyncFunctionDef
     ) -> Iterator[Proposal]:
-        old, new, parameter = self._old, self._new, self._parameter(function)
+        old, new, parameter = self._old, self._new, parameter_named(function, self._old)
         if parameter is None or takes(function, new):
             return
         is_rebound = any(old in getattr(node, "names", ()) for node in ast.walk(function))
@@ -130,15 +130,11 @@ class RenameKeyword(_KeywordChange):
             yield rename(code, [parameter, *uses], old, new)
 
     def _must_stay(self, function: v.Definition) -> bool:
-        code, parameter = function.code, self._parameter(function.node)
+        code, parameter = function.code, parameter_named(function.node, self._old)
         if parameter is None:
             return False
         is_shielded = not code.file.editable or code.skipped(code.span(parameter)[0])
         return is_shielded or self._is_taken(function.node)
-
-    def _parameter(self, function: ast.AST) -> ast.arg | None:
-        listed = parameters(function) if isinstance(function, FUNCTIONS) else []
-        return next((each for each in listed if each.arg == self._old), None)
 
     def _is_taken(self, function: ast.AST) -> bool:
         names = (node for node in ast.walk(function) if isinstance(node, (ast.Name, ast.arg)))

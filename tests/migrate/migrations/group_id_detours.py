@@ -26,6 +26,21 @@ SHAPES = {
             Sample(**{key: row[key] for key in ("index", "ASKED")})
             Trace(**{key: row[key] for key in ("trace_id", "STAYS")})
     """,
+    "a string that is one of many arguments": """
+        def carry(source, target: Sample, *names):
+            for name in names:
+                setattr(target, name, getattr(source, name))
+        def show(trace: Trace, *names):
+            return [getattr(trace, name) for name in names]
+        class Reader:
+            def read(self, label, name, s: Sample):
+                return getattr(s, name)
+        def f(s: Sample, t: Trace):
+            carry(s, s, "index", "ASKED")
+            show(t, "trace_id", "STAYS")
+            Reader.read(Reader(), "unit", "ASKED", s)
+            Reader.read(Reader(), "STAYS", "index", s)
+    """,
     "a dict that travels": """
         def fields(i):
             return {"index": i, "ASKED": i}

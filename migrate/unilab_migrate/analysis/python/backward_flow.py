@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 from unilab_migrate.analysis.python import values as v
 from unilab_migrate.analysis.python.annotations import words
 from unilab_migrate.analysis.python.flow import MAX_SOURCES
+from unilab_migrate.analysis.python.forward_flow import COPIERS
 from unilab_migrate.analysis.python.structure import own_nodes
 from unilab_migrate.syntax.nodes import assigned_value, called_name, enclosing
 from unilab_migrate.syntax.python import PythonFragment
@@ -17,7 +18,7 @@ from unilab_migrate.syntax.python import PythonFragment
 if TYPE_CHECKING:
     from unilab_migrate.analysis.python.tracer import Tracer
 
-_PASSES_ON = words("get pop copy deepcopy values items dict list sorted enumerate")
+_PASSES_ON = COPIERS | words("get pop values items enumerate")
 Source = tuple[PythonFragment, ast.AST]
 
 

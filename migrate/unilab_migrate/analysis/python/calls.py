@@ -24,10 +24,10 @@ if TYPE_CHECKING:
     from unilab_migrate.analysis.python.tracer import Tracer
 
 REPLACERS = words("dataclasses.replace copy.replace attr.evolve attrs.evolve replace")
-SAME = REPLACERS | words("""
-    copy.copy copy.deepcopy deepcopy asyncio.wait_for asyncio.create_task asyncio.ensure_future
-    asyncio.run asyncio.shield ray.get ray.put
-""")
+#: asyncio's functions that give the result of what they are given.
+AWAITERS = words("wait_for shield create_task ensure_future run")
+SAME = REPLACERS | words("copy.copy copy.deepcopy deepcopy ray.get ray.put")
+SAME |= {f"asyncio.{name}" for name in AWAITERS}
 SAME_ITEMS = words("""
     builtins.list builtins.tuple builtins.set builtins.frozenset builtins.sorted builtins.reversed
     builtins.iter collections.deque itertools.islice itertools.cycle random.sample random.choices
@@ -136,7 +136,7 @@ def _library_result(
     tracer: Tracer, code: PythonFragment, call: ast.Call, name: str
 ) -> Value | None:
     def argument(place: int) -> Value:
-        return tracer.value(code, call.args[place]) if place < len(call.args) else v.NOTHING
+        return tracer.either(code, call.args[place : place + 1])
 
     def each_argument() -> list[Value]:
         return [v.iterated(tracer.value(code, each)) for each in call.args]

@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING, NamedTuple, cast
 
 from unilab_migrate.analysis.python import values as v
 from unilab_migrate.analysis.python.annotations import words
+from unilab_migrate.analysis.python.calls import AWAITERS
 from unilab_migrate.analysis.python.modules import module_parts
-from unilab_migrate.analysis.python.parameters import by_position
 from unilab_migrate.analysis.python.structure import (
     Function,
     decorators,
@@ -40,7 +40,7 @@ MAX_PLACES = 500
 # A longer tuple is a list of like things, whose places do not matter.
 _LONGEST_ROW = 16
 COPIERS = words("dict OrderedDict list tuple set frozenset sorted reversed copy deepcopy")
-_HAND_BACK = words("cast setdefault wait_for shield create_task ensure_future run")
+_HAND_BACK = AWAITERS | words("cast setdefault")
 
 Key = int | str | None
 _Namesake = tuple[PythonFragment, ast.AST, v.Value]
@@ -249,14 +249,25 @@ class ForwardFlow:
 
     def _taken_by(self, callee: v.Definition, place: Place, call: ast.Call) -> Iterator[Place]:
         """The reads of the parameter, or of the dataclass's field, that an argument fills."""
-        classes, callers = self.tracer.classes, (*place.callers, (place.code, call))
+        classes = self.tracer.classes
         functions = classes.run_by_call(callee)
         for function in functions:
-            inside = place._replace(code=function.code, callers=callers)
-            yield from self._stored(map(inside.at, _parameter_for(function, call, place)))
+            yield from self._stored(self._parameter_for(function, place, call))
         for name, given in () if functions else classes.fields_given(callee, call).items():
             if given is place.node:
                 yield from self._members(place, callee.code, name)
+
+    def _parameter_for(self, function: v.Definition, place: Place, call: ast.Call) -> list[Place]:
+        inside = place._replace(code=function.code, callers=(*place.callers, (place.code, call)))
+        listed, user = cast(Function, function.node).args, place.code.parent_of(place.node)
+        if isinstance(user, ast.keyword) and not user.arg:
+            return [inside.at(listed.kwarg)] if listed.kwarg else []
+        filled = self.tracer.parameters.filled(function, place.code, call)
+        if not (parameter := filled.get(cast(ast.expr, place.node))):
+            return []
+        if parameter in (listed.vararg, listed.kwarg):
+            inside = inside.under(getattr(user, "arg", None))
+        return [inside.at(parameter)]
 
     def _members(self, place: Place, code: PythonFragment, name: str) -> Iterator[Place]:
         """Each read of an attribute of this name in one file."""
@@ -297,17 +308,6 @@ def _method_result(place: Place, call: ast.Call) -> list[Place]:
                 return [place.at(copy)]
             return [each.under(1).under(None) for each in result.taken(None)]
     return []
-
-
-def _parameter_for(callee: v.Definition, call: ast.Call, argument: Place) -> list[ast.arg]:
-    function, user = cast(Function, callee.node), argument.code.parent_of(argument.node)
-    if not isinstance(user, ast.keyword):
-        given = [each for each in call.args if each is not through_partial(call)]
-        at = _position(given, argument.node) if argument.node in given else None
-        return [] if at is None else by_position(callee.code, function)[at : at + 1]
-    if user.arg:
-        return [each for each in parameters(function) if each.arg == user.arg]
-    return [function.args.kwarg] if function.args.kwarg else []
 
 
 def _parametrized(place: Place, mark: ast.Call) -> Iterator[Place]:

@@ -6,16 +6,16 @@ import ast
 import re
 from collections.abc import Iterator
 from functools import lru_cache
-from typing import TYPE_CHECKING, cast
+from typing import TYPE_CHECKING
 
 from unilab_migrate.analysis.python import values as v
 from unilab_migrate.analysis.python.accesses import access_named_by, dict_of
 from unilab_migrate.analysis.python.backward_flow import sources
 from unilab_migrate.analysis.python.records import dumped
 from unilab_migrate.analysis.python.structure import (
-    Function,
+    collects,
     function_of,
-    parameters,
+    parameter_named,
     spells,
     takes,
     user_of,
@@ -24,7 +24,6 @@ from unilab_migrate.syntax.nodes import assigned_value, called_name, is_stored, 
 from unilab_migrate.syntax.python import PythonFragment
 
 if TYPE_CHECKING:
-    from unilab_migrate.analysis.python.forward_flow import Place
     from unilab_migrate.analysis.python.tracer import Tracer
     from unilab_migrate.engine.project import Project
 
@@ -41,14 +40,11 @@ def passed_on_to(
     access = access_named_by(code, node)
     if access and not (is_stored(access.node) or called_name(access.node) == "setdefault"):
         return
-    dicts = [(code, holder)] if (holder := dict_of(code, node)) else []
     call = code.parent_of(node)
-    if isinstance(node, ast.keyword) and isinstance(call, ast.Call) and not holder:
+    if isinstance(node, ast.keyword) and isinstance(call, ast.Call) and not dict_of(code, node):
         yield from _handed_to(tracer, code, call, name)
-        dicts += collected_in(tracer, code, call, name)
-    for home, holder in dicts:
-        first = tracer.flow(home).uses(holder)[0] if isinstance(holder, ast.Name) else holder
-        yield from _unpacked_into(tracer, home, first, name)
+    for home, holder in dicts_with(tracer, code, node, name):
+        yield from _unpacked_into(tracer, home, holder, name)
 
 
 @lru_cache(maxsize=16)  # One dict may be given the key in thousands of places.
@@ -56,12 +52,9 @@ def _unpacked_into(
     tracer: Tracer, home: PythonFragment, holder: ast.expr, name: str
 ) -> list[Callee]:
     found: list[Callee] = []
-    for place in tracer.forward.places(home, holder):
-        code, keyword = place.code, place.code.parent_of(place.node)
-        call = user_of(code, place.node)
+    for code, node in places_with_key(tracer, home, holder, name):
+        keyword, call = code.parent_of(node), user_of(code, node)
         if not (isinstance(call, ast.Call) and isinstance(keyword, ast.keyword)):
-            continue
-        if place.keys or was_taken(tracer, place, name):
             continue
         if keyword.arg is None:
             found.append((code, through_partial(call)))
@@ -71,16 +64,30 @@ def _unpacked_into(
     return list(distinct.values())
 
 
-def collected_in(
-    tracer: Tracer, code: PythonFragment, call: ast.AST | None, name: str
+def dicts_with(
+    tracer: Tracer, code: PythonFragment, node: ast.AST, name: str
 ) -> Iterator[tuple[PythonFragment, ast.expr]]:
-    """The `**kwargs` of the project's functions that a keyword of this call lands in."""
-    own = tracer.definitions(code, through_partial(call)) if isinstance(call, ast.Call) else []
-    for function in (function for each in own for function in tracer.classes.run_by_call(each)):
-        scopes, rest = function.code.scopes, vars(function.node)["args"].kwarg
-        if rest and not takes(function.node, name):
-            uses = scopes.uses(rest.arg, scopes.inside(function.node))
-            yield from ((function.code, first) for first in uses[:1])
+    """The dict of a key, or each `**kwargs` that a keyword lands in, at its first use."""
+    call = code.parent_of(node)
+    if holder := dict_of(code, node):
+        yield code, tracer.flow(code).uses(holder)[0] if isinstance(holder, ast.Name) else holder
+    elif isinstance(node, ast.keyword) and isinstance(call, ast.Call):
+        own = tracer.definitions(code, through_partial(call))
+        for function in (function for each in own for function in tracer.classes.run_by_call(each)):
+            if rest := collects(function.node, name):
+                scopes = function.code.scopes
+                uses = scopes.uses(rest.arg, scopes.inside(function.node))
+                yield from ((function.code, first) for first in uses[:1])
+
+
+def places_with_key(
+    tracer: Tracer, code: PythonFragment, holder: ast.expr, name: str
+) -> Iterator[tuple[PythonFragment, ast.AST]]:
+    """Where a dict goes, unless a parameter of that name catches the key on the way."""
+    for there, node, keys, callers in tracer.forward.places(code, holder):
+        unpacking = (pair for pair in callers if not all(each.arg for each in pair[1].keywords))
+        if not (keys or any(_is_declared(tracer, *pair, name) for pair in unpacking)):
+            yield there, node
 
 
 def takers(tracer: Tracer, callees: v.Value, name: str) -> Iterator[tuple[PythonFragment, ast.AST]]:
@@ -91,8 +98,8 @@ def takers(tracer: Tracer, callees: v.Value, name: str) -> Iterator[tuple[Python
         for cls in () if functions else classes.lineage(callee):
             yield from ((cls.code, node) for node in classes.declarations(cls, name)[:1])
         for function in functions:
-            listed = parameters(cast(Function, function.node))
-            yield from ((function.code, each) for each in listed if each.arg == name)
+            if parameter := parameter_named(function.node, name):
+                yield function.code, parameter
 
 
 def unpacks_field(tracer: Tracer, code: PythonFragment, unpacked: ast.expr, name: str) -> bool:
@@ -115,12 +122,6 @@ def flag_definitions(project: Project, name: str) -> list[bytes]:
     flags = f"--{name}", f"--{name.replace('_', '-')}"
     call = rf"""(?:add_argument|option)\([^)]{{0,40}}["'](?:{"|".join(flags)})["'][^)]*"""
     return [e for file in project.containing(*flags) for e in re.findall(call.encode(), file.data)]
-
-
-def was_taken(tracer: Tracer, place: Place, name: str) -> bool:
-    """Whether a parameter of that name caught a dict's key on its way into `**kwargs`."""
-    unpacking = (pair for pair in place.callers if not all(k.arg for k in pair[1].keywords))
-    return any(_is_declared(tracer, code, call, name) for code, call in unpacking)
 
 
 def _is_declared(tracer: Tracer, code: PythonFragment, call: ast.Call, name: str) -> bool:

@@ -12,7 +12,7 @@ from unilab_migrate.analysis.python import values as v
 from unilab_migrate.analysis.python.accesses import GETTERS, access_named_by, dict_of
 from unilab_migrate.analysis.python.annotations import instance_of, words
 from unilab_migrate.analysis.python.calls import FROM_DICT, REPLACERS, constructed, outside_name
-from unilab_migrate.analysis.python.keyword_uses import collected_in, was_taken
+from unilab_migrate.analysis.python.keyword_uses import dicts_with, places_with_key
 from unilab_migrate.analysis.python.parameters import items_given_to
 from unilab_migrate.analysis.python.structure import (
     SEQUENCES,
@@ -117,18 +117,15 @@ class MemberUses:
         """The uses that a string, a dict's key or a keyword reaches by being passed on."""
         if isinstance(node, ast.Attribute) or not spells(node, self.name):
             return
-        if holder := dict_of(code, node):
-            yield from self._of_dict(code, holder)
-        elif isinstance(node, ast.keyword):
-            for there, rest in collected_in(self.tracer, code, code.parent_of(node), self.name):
-                yield from self._of_dict(there, rest)
-        else:
-            for there, use, keys, _ in self.tracer.forward.places(code, node)[1:]:
-                if len(keys) == 1:
-                    yield from filter(None, [self._for_pydantic(there, use, use)])
-                elif not keys and isinstance(use, ast.expr):
-                    yield from filter(None, [self._string(there, use)])
-                    yield from self._of_dict(there, dict_of(there, use))
+        if isinstance(node, ast.keyword) or dict_of(code, node):
+            yield from self._as_key(code, node)
+            return
+        for there, use, keys, _ in self.tracer.forward.places(code, node)[1:]:
+            if len(keys) == 1:
+                yield from filter(None, [self._for_pydantic(there, use, use)])
+            elif not keys and isinstance(use, ast.expr):
+                yield from filter(None, [self._string(there, use)])
+                yield from self._as_key(there, use)
 
     def _value(self, code: PythonFragment, node: ast.expr) -> v.Value:
         return self.tracer.value(code, node)
@@ -234,16 +231,12 @@ class MemberUses:
         owner = v.leaves(v.union(given)) or tracer.model.by_name(field[1], v.UNKNOWN)
         return Use("template", code, node, owner)
 
-    def _of_dict(self, code: PythonFragment, holder: ast.expr | None) -> list[Use]:
-        if isinstance(holder, ast.Name):  # One answer serves all of a variable's keys.
-            holder = self.tracer.flow(code).uses(holder)[0]
-        return self._uses_of_dict(code, holder) if holder else []
+    def _as_key(self, code: PythonFragment, node: ast.AST) -> Iterator[Use]:
+        for there, holder in dicts_with(self.tracer, code, node, self.name):
+            yield from self._uses_of_dict(there, holder)
 
     def _follow_dict(self, code: PythonFragment, holder: ast.expr) -> Iterator[Use]:
-        for place in self.tracer.forward.places(code, holder):
-            there, node = place.code, place.node
-            if place.keys or was_taken(self.tracer, place, self.name):
-                continue
+        for there, node in places_with_key(self.tracer, code, holder, self.name):
             call = user_of(there, node)
             if last_name(call) == "items":
                 yield from self._set_one_by_one(there, node)

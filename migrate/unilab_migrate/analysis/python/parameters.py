@@ -5,7 +5,8 @@ from __future__ import annotations
 import ast
 import re
 from collections.abc import Iterator
-from functools import partial
+from functools import cache, partial
+from itertools import chain, repeat, takewhile
 from typing import TYPE_CHECKING, cast
 
 from unilab_migrate.analysis.python import values as v
@@ -16,12 +17,12 @@ from unilab_migrate.analysis.python.structure import (
     Function,
     decorators,
     defaults,
+    parameter_named,
     parameters,
-    takes,
     user_of,
 )
 from unilab_migrate.analysis.python.values import UNKNOWN, Value
-from unilab_migrate.syntax.nodes import FUNCTIONS, called_name, last_name
+from unilab_migrate.syntax.nodes import FUNCTIONS, called_name, last_name, through_partial
 from unilab_migrate.syntax.python import PythonFragment, python_in
 
 if TYPE_CHECKING:
@@ -33,6 +34,7 @@ KEYED = ("sorted", "min", "max", "groupby")
 class Parameters:
     def __init__(self, tracer: Tracer) -> None:
         self.tracer = tracer
+        self.filled = cache(self._filled)
 
     def value(self, code: PythonFragment, parameter: ast.arg) -> Value:
         function = code.parent_of(code.parent_of(parameter) or parameter)
@@ -151,26 +153,32 @@ class Parameters:
     def _given(
         self, function: v.Definition, parameter: ast.arg, code: PythonFragment, call: ast.Call
     ) -> list[ast.expr]:
-        """The argument for a parameter, if the call writes one. `*` and `**` may take several."""
-        node = cast(Function, function.node)
-        listed = by_position(function.code, node)
-        if parameter is node.args.vararg:
-            return call.args[len(listed) + self._selves(function, code, call) :]
-        if parameter is node.args.kwarg:
-            return [each.value for each in call.keywords if each.arg and not takes(node, each.arg)]
-        named = [each.value for each in call.keywords if each.arg == parameter.arg]
-        if named or parameter not in listed:
-            return named
-        place = listed.index(parameter) + self._selves(function, code, call)
-        return call.args[place : place + 1]
+        filled = self.filled(function, code, call)
+        return [argument for argument, taker in filled.items() if taker is parameter]
 
-    def _selves(self, function: v.Definition, code: PythonFragment, call: ast.Call) -> int:
-        """1 if the call passes `self` as an argument, as `Base.method(self, x)` does."""
+    def _filled(
+        self, function: v.Definition, code: PythonFragment, call: ast.Call
+    ) -> dict[ast.expr, ast.arg | None]:
+        """The parameter that takes each argument. What `*` or `**` unpacks has no known place."""
+        node = cast(Function, function.node)
+        given = (each for each in call.args if each is not through_partial(call))
+        placed = takewhile(lambda each: not isinstance(each, ast.Starred), given)
+        selves = [None] if self._passes_self(function, code, call) else []
+        takers = chain(selves, by_position(function.code, node), repeat(node.args.vararg))
+        named = {
+            each.value: parameter_named(node, each.arg) or node.args.kwarg
+            for each in call.keywords
+            if each.arg
+        }
+        return dict(zip(placed, takers, strict=False)) | named
+
+    def _passes_self(self, function: v.Definition, code: PythonFragment, call: ast.Call) -> bool:
+        """As `Base.method(self, x)` does."""
         is_method = isinstance(function.code.parent_of(function.node), ast.ClassDef)
         if not is_method or decorators(function.node) & {"staticmethod", "classmethod"}:
-            return 0
+            return False
         owner = getattr(call.func, "value", None) if called_name(call) == function.name else None
-        return int(owner is not None and any(map(is_class, self.tracer.value(code, owner))))
+        return owner is not None and any(map(is_class, self.tracer.value(code, owner)))
 
     def arguments_for(
         self, home: PythonFragment, parameter: ast.arg

@@ -78,10 +78,19 @@ def defaults(listed: ast.arguments) -> dict[ast.arg, ast.expr]:
     return {parameter: value for parameter, value in pairs if value}
 
 
+def parameter_named(function: ast.AST, name: str) -> ast.arg | None:
+    listed = parameters(function) if isinstance(function, Function) else []
+    return next((each for each in listed if each.arg == name), None)
+
+
 def takes(function: ast.AST, name: str) -> bool:
-    return isinstance(function, Function) and any(
-        parameter.arg == name for parameter in parameters(function)
-    )
+    return parameter_named(function, name) is not None
+
+
+def collects(function: ast.AST, keyword: str) -> ast.arg | None:
+    """Its `**kwargs`, if that is where the keyword lands."""
+    is_left = isinstance(function, Function) and not takes(function, keyword)
+    return vars(function)["args"].kwarg if is_left else None
 
 
 def decorators(function: ast.AST) -> set[str]:

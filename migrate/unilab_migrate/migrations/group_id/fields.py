@@ -12,7 +12,7 @@ from unilab_migrate.analysis.python.annotations import instance_of
 from unilab_migrate.analysis.python.calls import FROM_DICT, is_class
 from unilab_migrate.analysis.python.member_uses import Use
 from unilab_migrate.analysis.python.records import Fields
-from unilab_migrate.analysis.python.structure import takes
+from unilab_migrate.analysis.python.structure import collects, takes
 from unilab_migrate.analysis.python.values import UNKNOWN, Value
 from unilab_migrate.engine.findings import untraced
 from unilab_migrate.migrations.group_id import hints
@@ -58,7 +58,7 @@ class SampleField(RenameMember):
             made = samples_in(instance_of(self.tracer, frozenset(filter(is_class, found))))
             samples = tuple(each for each in made if not self._init_takes(each))
             functions = (each for each in found if isinstance(each, v.Definition))
-            if samples or any(hints.collects(each, self.old) for each in functions):
+            if samples or any(collects(each.node, self.old) for each in functions):
                 yield Proposal(config, offsets[self.old], self.untraced, samples)
 
     def indirect_site(self, code: PythonFragment, node: ast.AST) -> Proposal | None:

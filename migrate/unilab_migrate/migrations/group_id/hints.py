@@ -9,7 +9,7 @@ from unilab_migrate.analysis.python.backward_flow import sources
 from unilab_migrate.analysis.python.calls import returned
 from unilab_migrate.analysis.python.forward_flow import Place
 from unilab_migrate.analysis.python.records import Fields
-from unilab_migrate.analysis.python.structure import takes
+from unilab_migrate.analysis.python.structure import collects
 from unilab_migrate.analysis.python.tracer import Tracer
 from unilab_migrate.migrations.group_id.model import Sample, samples_in
 from unilab_migrate.migrations.group_id.spelling import FAN_OUT, TELLING_FIELDS
@@ -78,7 +78,7 @@ def may_be_factory(tracer: Tracer, code: PythonFragment, callee: ast.expr, keywo
         return any(
             _FACTORY.fullmatch(each.name) or samples_in(v.leaves(returned(tracer, each)))
             for each in functions
-            if collects(each, keyword)
+            if collects(each.node, keyword)
         )
     if name in (FAN_OUT, "format"):
         return False
@@ -90,9 +90,3 @@ def may_be_factory(tracer: Tracer, code: PythonFragment, callee: ast.expr, keywo
         or any(last_name(target) == "sample" for target in targets)
         or any(not each.nested for each in samples_in(owner))
     )
-
-
-def collects(function: v.Definition, keyword: str) -> bool:
-    """Whether it takes the keyword in `**kwargs`."""
-    node = function.node
-    return not isinstance(node, ast.ClassDef) and bool(node.args.kwarg) and not takes(node, keyword)
