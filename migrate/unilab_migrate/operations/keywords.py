@@ -2,6 +2,7 @@
 
 import ast
 from collections.abc import Collection, Iterator
+from functools import cached_property
 from typing import Any
 
 from unilab_migrate.analysis.python.accesses import dict_of
@@ -16,12 +17,7 @@ from unilab_migrate.operations.reach import Reach
 from unilab_migrate.operations.receivers import Lineage, Receivers
 from unilab_migrate.syntax.excerpt import Edit
 from unilab_migrate.syntax.fragment import Fragment
-from unilab_migrate.syntax.nodes import (
-    FUNCTIONS,
-    called_name,
-    last_name,
-    through_partial,
-)
+from unilab_migrate.syntax.nodes import FUNCTIONS, called_name, last_name, through_partial
 from unilab_migrate.syntax.python import PythonFragment
 
 _CONVERSIONS = ("int", "float", "bool", "str", "getattr")
@@ -41,19 +37,27 @@ class Calls:
     def _changes(self) -> _Changes:
         return self._migration.names.derived["calls"]
 
-    def sought(self, changed: _Changes) -> set[str]:
+    @cached_property
+    def changed(self) -> _Changes:
+        """Those of what the project names. Ask only after `Reach` has followed it."""
+        origins = self._reach.origins
+        return {p: changes for p, changes in self._changes.items() if origins & {p, parent(p)}}
+
+    @cached_property
+    def sought(self) -> set[str]:
         """The keywords that are traced wherever they are. Calls have too many to trace all."""
-        select = _affected if self._migration.traces_every_loss else edited_keywords
-        return {old for changes in changed.values() for old in select(changes)}
+        return {old for changes in self.changed.values() for old in self._sought_in(changes)}
+
+    def _sought_in(self, changes: dict[str, Any]) -> set[str]:
+        return _affected(changes) if self._migration.traces_every_loss else edited_keywords(changes)
 
     def check(self, code: PythonFragment, spellings: set[str]) -> None:
         """`spellings` are the names that may stand for an origin in this code."""
-        migration, origins = self._migration, self._reach.origins
+        migration = self._migration
         sees_library = bool(spellings) or any(old in code.text for old in migration.retired)
-        changed = {p: c for p, c in self._changes.items() if origins & {p, parent(p)}}
         pattern = migration.refused_keywords
         refused = set(pattern.findall(code.text) if pattern else ())
-        for call in self._suspicious(code, changed, spellings, refused):
+        for call in self._suspicious(code, spellings, refused):
             function = through_partial(call)
             lineage, paths = self._callee(code, function)
             for path in paths:
@@ -63,36 +67,34 @@ class Calls:
                 if not (paths or lineage.own) and sees_library and _is_refused(migration, name):
                     self._refusals[keyword] = _refusal(migration, "", migration.library, name)
                 elif not paths and lineage.may_be_library:
-                    self._report_untraced(keyword, name, function, changed, sees_library)
-        for node, name, (there, function) in self._passed_on(code, changed, refused):
+                    self._report_untraced(keyword, name, function, sees_library)
+        for node, name, (there, function) in self._passed_on(code, refused):
             lineage, paths = self._callee(there, function)
             for path in paths:
                 self._check_keyword(code, None, node, name, path, lineage)
             if not paths and lineage.may_be_library and dict_of(code, node):
-                self._report_untraced(node, name, function, changed, sees_library)
+                self._report_untraced(node, name, function, sees_library)
         while self._refusals:
             node, message = self._refusals.popitem()
             self._migration.rule.manual(code, code.span(node)[0], message)
 
     def _passed_on(
-        self, code: PythonFragment, changed: _Changes, refused: set[str]
+        self, code: PythonFragment, refused: set[str]
     ) -> Iterator[tuple[ast.AST, str, Callee]]:
         """The keys and keywords that reach a function through a dict, a wrapper or an executor."""
-        migration, present = self._migration, words_of(code.text)
-        sought = self.sought(changed)
-        gone = {old for changes in changed.values() for old in changes.get("gone", ())}
-        for name in sorted(present & (sought | gone) | refused):
+        gone = {old for changes in self.changed.values() for old in changes.get("gone", ())}
+        for name in sorted(words_of(code.text) & (self.sought | gone) | refused):
             for node in code.near(name):
-                if name in sought or dict_of(code, node):
-                    callees = passed_on_to(migration.tracer, code, node, name)
+                if name in self.sought or dict_of(code, node):
+                    callees = passed_on_to(self._migration.tracer, code, node, name)
                     yield from ((node, name, callee) for callee in callees)
 
     def _suspicious(
-        self, code: PythonFragment, changed: _Changes, spellings: set[str], refused: set[str]
+        self, code: PythonFragment, spellings: set[str], refused: set[str]
     ) -> Iterator[ast.Call]:
         """Finding out what is called costs far more than seeing that nothing could be wrong."""
-        present = words_of(code.text)
-        sought = present & self.sought(changed) | refused
+        present, changed = words_of(code.text), self.changed
+        sought = present & self.sought | refused
         methods = {leaf(path) for path in changed} if spellings else set()
         words = (spellings | methods) & present | sought
         near = (node for word in sorted(words) for node in code.near(word))
@@ -102,7 +104,7 @@ class Calls:
             origins = self._reach.origins_called(named) if named in words else ()
             doubts = (
                 keywords & _affected(changes)
-                or (None in keywords and self.sought({path: changes}))
+                or (None in keywords and self._sought_in(changes))
                 or any(misfits(code, call, changes, True))
                 for path, changes in changed.items()
                 if leaf(path) == named or path.removesuffix(".__init__") in origins
@@ -111,11 +113,11 @@ class Calls:
                 yield call
 
     def _report_untraced(
-        self, node: ast.AST, old: str, function: ast.expr, changed: _Changes, sees_library: bool
+        self, node: ast.AST, old: str, function: ast.expr, sees_library: bool
     ) -> None:
         """A dropped keyword, or a renamed one given to something that has the function's name."""
         migration = self._migration
-        is_dropped = any(old in changes.get("dropped", ()) for changes in changed.values())
+        is_dropped = any(old in changes.get("dropped", ()) for changes in self.changed.values())
         if is_dropped and (sees_library or "_" in old):
             why = f"{untraced(old)}: if it goes to {migration.library}, stop passing it."
             self._refusals.setdefault(node, why)
@@ -158,12 +160,9 @@ class Calls:
         lineage = (receivers.of_object if is_copy else receivers.of_callee)(code, function)
         if lineage.origins or not isinstance(function, ast.Attribute):
             return lineage, [f"{o}.__init__" if is_class_name(o) else o for o in lineage.origins]
-        may_be_library = lineage.may_be_library
-        lineage = self._receivers.of_object(code, function.value)
-        lineage = lineage._replace(may_be_library=may_be_library and lineage.may_be_library)
-        if called_name(function.value) == "super":
-            lineage = receivers.after_own_class(lineage)
-        return lineage, [f"{origin}.{function.attr}" for origin in lineage.origins]
+        owner = receivers.of_receiver(code, function.value)
+        owner = owner._replace(may_be_library=lineage.may_be_library and owner.may_be_library)
+        return owner, [f"{origin}.{function.attr}" for origin in owner.origins]
 
     def _check_call(
         self, code: PythonFragment, call: ast.Call, path: str, lineage: Lineage
@@ -172,7 +171,7 @@ class Calls:
             self._check_keyword(code, call, keyword, keyword.arg or "", path, lineage)
         changes, tracer = self._changes.get(path, {}), self._migration.tracer
         for unpacking in (keyword for keyword in call.keywords if not keyword.arg):
-            for name in sorted(self.sought({path: changes})):
+            for name in sorted(self._sought_in(changes)):
                 if unpacks_field(tracer, code, unpacking.value, name):
                     self._check_keyword(code, None, unpacking, name, path, lineage)
         if lineage.definition(leaf(path)):

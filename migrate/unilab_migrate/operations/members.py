@@ -17,7 +17,7 @@ from unilab_migrate.operations.reach import Reach
 from unilab_migrate.operations.receivers import Lineage, Receivers
 from unilab_migrate.operations.table_rename import TableRename
 from unilab_migrate.syntax.fragment import Fragment
-from unilab_migrate.syntax.nodes import FUNCTIONS, assigned_value, bound_name, enclosing, last_name
+from unilab_migrate.syntax.nodes import FUNCTIONS, bound_name, enclosing, last_name
 from unilab_migrate.syntax.python import PythonFragment, python_in
 
 
@@ -48,11 +48,10 @@ class Members:
                 self._lacking.setdefault(name, []).append(origin)
         gone = set(self._lacking)
         self.hooks |= {old: new for old, new in self._renamed.items() if old.startswith("_")}
-        changed = {p: c for p, c in derived["calls"].items() if origins & {p, parent(p)}}
-        overridden = {leaf(path) for path in changed if parent(path) in origins}
+        overridden = {leaf(path) for path in self._calls.changed if parent(path) in origins}
         used = {*self._renamed, *gone}
         words = {*used, *overridden, *self._renamed.values()} - {"__init__"}
-        sought = {*self._sought(), *self._calls.sought(changed)}
+        sought = {*self._sought(), *self._calls.sought}
         sought |= gone if self._migration.traces_every_loss else set()
         for code in dict.fromkeys([*fragments, *self._holding(sorted(sought))]):
             if code.file.editable:
@@ -81,8 +80,7 @@ class Members:
     def _check_calls(self, code: PythonFragment, spellings: set[str]) -> None:
         self._calls.check(code, spellings)
 
-    def _holding(self, words: Iterable[str]) -> list[PythonFragment]:
-        words = list(words)
+    def _holding(self, words: list[str]) -> list[PythonFragment]:
         files = self._migration.project.containing(*words) if words else []
         wanted = (f for f in files if f.kind in ("python", "notebook"))
         return [c for f in wanted if not self._migration.is_foreign(f) for c in python_in(f)]
@@ -114,7 +112,7 @@ class Members:
         """A lost member is reported on an untraced object that is named after its class."""
         migration, spelled = self._migration, owner.replace("_", "").lower()
         for origin in self._lacking.get(word, ()):
-            if spelled.endswith((cls := leaf(migration.names.homes[origin] or origin)).lower()):
+            if spelled.endswith((cls := migration.names.called_now(origin)).lower()):
                 advice = migration.member_advice(origin, word)
                 message = f"{untraced(word)}: {cls} has no {word} any more: {advice}."
                 self._untraced.append(question(code, node, word, message))
@@ -144,7 +142,7 @@ class Members:
         names, lineage = self._migration.names, self._receivers.of_class(code, owner)
         lacking = [origin for origin in self._origins if names.member(origin, word) is None]
         if lacking and not lineage.origins and self._receivers.is_open(lineage):
-            bases = " or ".join(sorted({leaf(names.homes[origin] or origin) for origin in lacking}))
+            bases = " or ".join(sorted(set(map(names.called_now, lacking))))
             message = f"if this class is joined to {bases}, this override is never called any more."
             self._migration.rule.manual(code, start, f"{message} Move what it does, or delete it.")
 
@@ -155,7 +153,7 @@ class Members:
         migration, names = self._migration, self._migration.names
         defines, start = bound_name(node) == word, offset_of(code, node, word)
         for origin in lineage.origins:
-            new, owner = names.member(origin, word), leaf(names.homes[origin] or origin)
+            new, owner = names.member(origin, word), names.called_now(origin)
             if new is None and isinstance(node, FUNCTIONS):
                 message = (
                     f"{owner} has no {word} any more, so this override is never called. Move what "
@@ -184,7 +182,7 @@ class Members:
             for name in names.derived["gains"].get(origin, ()):
                 if binding := self._first_value(subclass, name):
                     message = (
-                        f"{leaf(names.homes[origin] or origin)} now has its own {name}, which "
+                        f"{names.called_now(origin)} now has its own {name}, which "
                         "this would replace: give yours another name."
                     )
                     start = code.text.index(name, code.span(binding)[0])
@@ -195,9 +193,7 @@ class Members:
         code, declared = cls.code, self._migration.tracer.classes.declarations(cls, name)
         on_self = sorted((n for n in declared if isinstance(n, ast.Attribute)), key=code.span)
         for node in (*code.scopes.bound_in(code.scopes.inside(cls.node), name), *on_self):
-            is_bare = isinstance(code.parent_of(node), ast.AnnAssign) and not assigned_value(
-                code, node
-            )
+            is_bare = isinstance(line := code.parent_of(node), ast.AnnAssign) and not line.value
             if not is_bare and enclosing(code, node, ast.ClassDef) is cls.node:
                 return node
         return None

@@ -1,7 +1,6 @@
 """Finds the code that can see a changed class or function, so that no other has to be parsed."""
 
 import ast
-import re
 from collections import defaultdict
 from functools import cache
 
@@ -104,9 +103,9 @@ def _givers(code: PythonFragment, piece: int) -> dict[str, list[tuple[ast.AST, s
         if isinstance(node, ast.ImportFrom):
             pairs = [(alias.name, bound_name(alias)) for alias in node.names]
         elif isinstance(node, ast.ClassDef):
-            pairs = [(word, node.name) for base in node.bases for word in _words(code, base)]
+            pairs = [(word, node.name) for word in words_of(" ".join(map(code.source, node.bases)))]
         elif isinstance(node, ast.Assign) and isinstance(node.value, _REFERENCES):
-            pairs = [(word, bound_name(node.targets[0])) for word in _words(code, node.value)]
+            pairs = [(w, bound_name(node.targets[0])) for w in words_of(code.source(node.value))]
         elif isinstance(node, FUNCTIONS) and is_global and not node.col_offset:
             pairs = [(word, node.name) for word in _made_by(code, node)]
         for name, new in pairs:
@@ -122,7 +121,3 @@ def _made_by(code: PythonFragment, function: ast.AST) -> set[str]:
     """The words of a function that returns something, any of which may be its result's class."""
     source = code.source(function)
     return words_of(source) if "return " in source or "yield " in source else set()
-
-
-def _words(code: PythonFragment, node: ast.AST) -> list[str]:
-    return re.findall(r"\w+", code.source(node))

@@ -164,9 +164,11 @@ class Receivers:
             return v.NOTHING
         return frozenset(filter(is_rival, self._migration.tracer.undeclared(code, value)))
 
-    def after_own_class(self, lineage: Lineage) -> Lineage:
-        """What `super()` searches: neither the class itself nor those that descend from it."""
-        classes = self._migration.tracer.classes
+    def of_receiver(self, code: PythonFragment, value: ast.expr) -> Lineage:
+        """Where a method is looked up. `super()` skips its class, and what descends from that."""
+        lineage, classes = self.of_object(code, value), self._migration.tracer.classes
+        if called_name(value) != "super":
+            return lineage
         own = [each for each in lineage.own if lineage.own[0] not in classes.lineage(each)]
         return lineage._replace(own=own, heirs=[own])
 

@@ -183,11 +183,8 @@ class StrayNames:
     def _may_construct(self, code: PythonFragment, call: ast.Call, renaming: _Renaming) -> bool:
         """Whether the callee may be a subclass or a factory whose source is not read."""
         receivers, callee = self._receivers, through_partial(call)
-        if last_name(callee) == "__init__" and isinstance(callee, ast.Attribute):
-            lineage = receivers.of_object(code, callee.value)
-            if called_name(callee.value) == "super":
-                lineage = receivers.after_own_class(lineage)
-            is_subclass = True
+        if isinstance(callee, ast.Attribute) and callee.attr == "__init__":
+            lineage, is_subclass = receivers.of_receiver(code, callee.value), True
         else:
             lineage = receivers.of_callee(code, callee)
             is_subclass = bool(lineage.own)

@@ -73,9 +73,12 @@ class NameTable(ABC):
         """Whether a name that is not known to be a module could still be one."""
         return False
 
+    def called_now(self, origin: str) -> str:
+        return leaf(self.homes.get(origin) or origin)
+
     def spellings(self, origin: str) -> set[str]:
         """What a class or function was and is called."""
-        return {leaf(origin), leaf(self.homes.get(origin) or origin)}
+        return {leaf(origin), self.called_now(origin)}
 
     @cached_property
     def _defined(self) -> dict[str, dict[str, str | None]]:

@@ -14,14 +14,13 @@ if TYPE_CHECKING:
 
 class TableModel(RecordModel):
     def __init__(self, migration: Migration) -> None:
-        super().__init__(self._exports)
         self._migration, renamed = migration, migration.names.derived["renamed"]
         calls = migration.names.derived["calls"].items()
         edited = [path for path, changes in calls if changes.keys() & {"renamed", "dropped"}]
         self._records = {*map(parent, renamed), *edited, *map(parent, edited)}
         self.strings = {*map(leaf, renamed), *renamed.values(), *migration.holders}
 
-    def _exports(self, module: str, name: str) -> bool:
+    def exports(self, module: str, name: str) -> bool:
         path, names = f"{module}.{name}", self._migration.names
         found = self._migration.find(path)
         return path in names.origins or bool(found and names.is_known(found))

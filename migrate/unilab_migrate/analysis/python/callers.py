@@ -84,7 +84,7 @@ class Callers:
     def is_unresolved(self, callee: object) -> bool:
         """Whether it is not traced, or stops at a module that may be one of the project's."""
         if isinstance(callee, v.Imported):
-            return self.tracer.may_be_own_module(parent(callee.dotted), callee.importer)
+            return bool(self.tracer.modules.matches(parent(callee.dotted), callee.importer.file))
         return isinstance(callee, v.Untraced) and callee not in v.CIRCULAR
 
     def escapes(self, function: Definition) -> bool:

@@ -61,9 +61,8 @@ class Classes:
 
     def each_base(self, cls: Definition) -> Iterator[Value]:
         for node in getattr(cls.node, "bases", ()):
-            yield self.tracer.value(
-                cls.code, node.value if isinstance(node, ast.Subscript) else node
-            )
+            plain = node.value if isinstance(node, ast.Subscript) else node
+            yield self.tracer.value(cls.code, plain)
 
     def lineage(self, cls: Definition) -> list[Definition]:
         """The class and those of its ancestors that the project defines."""
@@ -82,12 +81,11 @@ class Classes:
 
     def descendants(self, cls: Definition) -> list[Definition]:
         """The class, and the project's classes that derive from it at any depth."""
-        found = {cls: None}
-        pending = [cls]
-        for each in pending:
-            pending += (subclass for subclass in self.subclasses(each) if subclass not in found)
-            found |= dict.fromkeys(self.subclasses(each))
-        return list(found)
+        found, seen = [cls], {cls}
+        for each in found:
+            found += (subclass for subclass in self.subclasses(each) if subclass not in seen)
+            seen.update(self.subclasses(each))
+        return found
 
     @cached_property
     def _deriving(self) -> dict[str, list[SourceFile]]:
@@ -254,7 +252,6 @@ def _members(statement: ast.stmt) -> list[tuple[str, ast.AST]]:
     if isinstance(statement, FUNCTIONS) and "staticmethod" not in decorators(statement):
         me = next((each.arg for each in parameters(statement)), None)
         for node in ast.walk(statement):
-            is_mine = isinstance(node, ast.Attribute) and isinstance(node.value, ast.Name)
-            if isinstance(node, ast.Attribute) and is_mine and last_name(node.value) == me:
+            if isinstance(node, ast.Attribute) and getattr(node.value, "id", "") == me:
                 found.append((node.attr, node))
     return found

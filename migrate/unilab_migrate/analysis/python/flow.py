@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from functools import cached_property
 from itertools import takewhile
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from unilab_migrate.analysis.python.structure import (
     Position,
@@ -41,7 +41,6 @@ class Flow:
         self.code = code
         self._ordered: dict[ast.AST, tuple[list[Position], list[ast.AST], set[ast.AST]]] = {}
         self._reached: dict[ast.AST, dict[ast.AST, list[ast.Name]]] = {}
-        self._attributes: dict[ast.Name, set[str]] = {}
 
     def reaching(self, use: ast.Name) -> list[ast.AST]:
         """The bindings whose value the variable may hold here, cut short past MAX_SOURCES."""
@@ -86,6 +85,10 @@ class Flow:
         """The loops around a node, innermost first."""
         return [up for up in ancestors(self.code, node) if isinstance(up, LOOPS)]
 
+    def first_use(self, node: ast.AST) -> Any:
+        """For a variable, one node that stands for all of its uses. Anything else is itself."""
+        return self.uses(node)[0] if isinstance(node, ast.Name) else node
+
     def uses(self, name: ast.Name) -> list[ast.Name]:
         """Every read and write of the same variable."""
         return self.code.scopes.uses(name.id, self.code.scopes.owner_of(name))
@@ -94,17 +97,6 @@ class Flow:
     def star_imports(self) -> list[ast.ImportFrom]:
         imports = (node for node in self.code.near("import *") if isinstance(node, ast.ImportFrom))
         return [node for node in imports if node.names[0].name == "*"]
-
-    def attributes_used_on(self, use: ast.Name) -> set[str]:
-        """Every attribute read or written on the variable, if it only ever holds one thing."""
-        uses = self.uses(use)
-        if uses[0] not in self._attributes:
-            parents = map(
-                self.code.parent_of, uses if len(self.code.scopes.bindings(use)) == 1 else ()
-            )
-            found = {each.attr for each in parents if isinstance(each, ast.Attribute)}
-            self._attributes[uses[0]] = found
-        return self._attributes[uses[0]]
 
     def _takes_effect(self, binding: ast.AST) -> Position:
         statement = statement_of(self.code, binding)

@@ -79,9 +79,7 @@ class ForwardFlow:
 
     def places(self, code: PythonFragment, node: ast.AST) -> tuple[Place, ...]:
         """Where the value goes, nearest first. A variable stands for all of its uses."""
-        if isinstance(node, ast.Name):
-            node = self.tracer.flow(code).uses(node)[0]
-        return self._places(code, node)
+        return self._places(code, self.tracer.flow(code).first_use(node))
 
     def _follow(self, code: PythonFragment, node: ast.AST) -> tuple[Place, ...]:
         first = Place(code, node)

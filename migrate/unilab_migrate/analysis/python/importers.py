@@ -10,7 +10,7 @@ from collections.abc import Callable, Collection
 from functools import cached_property, lru_cache
 from typing import TYPE_CHECKING
 
-from unilab_migrate.analysis.python.accesses import reflected
+from unilab_migrate.analysis.python.accesses import as_access
 from unilab_migrate.analysis.python.modules import Modules, imported_module, module_parts
 from unilab_migrate.syntax.kinds import DOCS
 from unilab_migrate.syntax.nodes import text_of
@@ -120,14 +120,10 @@ class Importers:
 
     def _modules_taken_from(self, code: PythonFragment, node: ast.AST, name: str) -> list[str]:
         holder, module = code.parent_of(node), None
-        if isinstance(node, ast.alias) and node.name in (name, "*"):
-            return (
-                [imported_module(code.file, holder)] if isinstance(holder, ast.ImportFrom) else []
-            )
-        if isinstance(node, ast.Attribute) and node.attr == name:
-            module = node.value
-        elif (access := reflected(node)) and text_of(access[1]) == name:
-            module = access[0]
+        if isinstance(holder, ast.ImportFrom) and getattr(node, "name", None) in (name, "*"):
+            return [imported_module(code.file, holder)]
+        if (access := as_access(node)) and access.name == name and not access.is_item:
+            module = access.owner
         elif isinstance(node, ast.keyword) and node.arg == name:  # As in `patch.multiple`.
             module = next(iter(getattr(holder, "args", ())), None)
         if module is None:

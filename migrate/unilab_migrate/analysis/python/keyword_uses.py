@@ -70,7 +70,7 @@ def dicts_with(
     """The dict of a key, or each `**kwargs` that a keyword lands in, at its first use."""
     call = code.parent_of(node)
     if holder := dict_of(code, node):
-        yield code, tracer.flow(code).uses(holder)[0] if isinstance(holder, ast.Name) else holder
+        yield code, tracer.flow(code).first_use(holder)
     elif isinstance(node, ast.keyword) and isinstance(call, ast.Call):
         own = tracer.definitions(code, through_partial(call))
         for function in (function for each in own for function in tracer.classes.run_by_call(each)):

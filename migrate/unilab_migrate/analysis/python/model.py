@@ -22,9 +22,9 @@ class Model:
     #: Set by the tracer that is given this model.
     tracer: Tracer
 
-    def __init__(self, exports: Callable[[str, str], bool] = lambda module, name: False) -> None:
-        #: Whether `from module import *` may bring in a name.
-        self.exports = exports
+    def exports(self, module: str, name: str) -> bool:
+        """Whether `from module import *` may bring in a name."""
+        return False
 
     def is_record(self, possibility: object) -> bool:
         """Whether it is an object, or a function, whose members or keywords are edited."""

@@ -44,7 +44,7 @@ class Tracer:
         self.model, model.tracer = model, self
         #: Whether it marks each value that rests on an annotation, to be checked afterwards.
         self.doubts = doubts
-        self.project, self._modules = project, modules
+        self.project, self.modules = project, modules
         self.variables = Variables(self)
         self.classes = Classes(self)
         self.callers = Callers(self)
@@ -61,7 +61,7 @@ class Tracer:
 
     @cached_property
     def _doubting(self) -> "Tracer":
-        return Tracer(self.project, self._modules, copy.copy(self.model), doubts=True)
+        return Tracer(self.project, self.modules, copy.copy(self.model), doubts=True)
 
     def undeclared(self, code: PythonFragment, node: ast.expr) -> Value:
         """What else an expression may be, as Python does not enforce annotations.
@@ -247,11 +247,8 @@ class Tracer:
 
     def module(self, dotted: str, importer: Fragment) -> PythonFragment | None:
         """The project's module of this name, if there is no doubt which that is."""
-        file = self._modules.sole_match(dotted, importer.file)
+        file = self.modules.sole_match(dotted, importer.file)
         return next(iter(python_in(file)), None) if file else None
-
-    def may_be_own_module(self, dotted: str, importer: Fragment) -> bool:
-        return bool(self._modules.matches(dotted, importer.file))
 
     def imported(self, dotted: str, importer: Fragment, is_frozen: bool = False) -> Value:
         """What a dotted name means: a definition of the project's, or else just that name."""

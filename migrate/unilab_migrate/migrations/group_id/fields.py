@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Iterable, Iterator
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 from typing import TYPE_CHECKING
 
 from unilab_migrate.analysis.python import values as v
@@ -35,9 +35,8 @@ class SampleField(RenameMember):
         advice = f"{untraced(old.field)}: if it is a Sample's field, write {new.field}."
         super().__init__(libraries.tracer, old.field, new.field, advice)
         self._libraries = libraries
-        self._is_sample_dict = cache(
-            lambda code, holder: hints.is_sample_dict(self.tracer, code, holder)
-        )
+        self._is_sample_dict = cache(partial(hints.is_sample_dict, self.tracer))
+        self._rival_used_alike = cache(self._find_rival_used_alike)
 
     @cached_property
     def rivals(self) -> list[v.Definition]:
@@ -90,7 +89,8 @@ class SampleField(RenameMember):
         if _is_plain_mock(value) and not hints.names_a_sample(name):
             return v.one(v.Other("mock"))
         is_unsure = v.UNTRACED in value or any(each.by_name for each in samples_in(value))
-        if is_unsure and (rival := self._rival_used_alike(use.code, use.subject)):
+        variable = self.tracer.flow(use.code).first_use(use.subject)
+        if is_unsure and (rival := self._rival_used_alike(use.code, variable)):
             return value - UNKNOWN | v.one(v.Instance(rival))
         if v.UNTRACED in value or not self._libraries.in_use:
             return value
@@ -116,11 +116,13 @@ class SampleField(RenameMember):
             return v.one(v.Other(each.dotted)) if is_module else UNKNOWN
         return v.one(each)
 
-    def _rival_used_alike(self, code: PythonFragment, owner: ast.expr) -> v.Definition | None:
+    def _find_rival_used_alike(self, code: PythonFragment, owner: ast.expr) -> v.Definition | None:
         """A class with every attribute used on this variable, if a Sample lacks one of them."""
-        if not isinstance(owner, ast.Name):
+        if not isinstance(owner, ast.Name) or len(code.scopes.bindings(owner)) != 1:
             return None
-        classes, used = self.tracer.classes, self.tracer.flow(code).attributes_used_on(owner)
+        users = map(code.parent_of, self.tracer.flow(code).uses(owner))
+        used = {each.attr for each in users if isinstance(each, ast.Attribute)}
+        classes = self.tracer.classes
         for rival in self.rivals if used - SAMPLE_ATTRIBUTES else ():
             lineage = classes.lineage(rival)
             if all(any(classes.declarations(cls, name) for cls in lineage) for name in used):

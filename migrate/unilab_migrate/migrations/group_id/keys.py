@@ -67,9 +67,9 @@ class IdsKey(RenameKey):
         super().__init__(tracer, old.ids_key, new.ids_key)
         self._field = old.field
         self._weights: dict[Proposal, Weight] = {}
-        self._holders: dict[ast.Name, bool] = {}
         # One statement or literal may hold thousands of keys.
         self._siblings = cache(keys_beside)
+        self._is_train_data = cache(self._is_used_as_train_data)
         self._goes_with_samples = cache(self._holds_samples)
         self._has_other_meaning = False
         self._is_external = cache(partial(is_external, tracer))
@@ -149,21 +149,16 @@ class IdsKey(RenameKey):
 
     def _has_train_keys(self, holder: ast.expr) -> bool:
         """Whether the dict is used with the train data's other keys, or is made as such."""
-        if isinstance(holder, (ast.Dict, ast.Call)):
-            targets = getattr(self.code.parent_of(holder), "targets", ())
-            is_spelled = isinstance(holder, ast.Dict) or called_name(holder).lower().endswith(
-                "dict"
-            )
-            has_them = is_spelled and self._siblings(self.code, holder) & TRAIN_KEYS
-            return bool(has_them) or any(map(self._has_train_keys, targets))
-        if not isinstance(holder, ast.Name):
-            return False
-        uses = self.tracer.flow(self.code).uses(holder)
-        if uses[0] not in self._holders:
-            self._holders[uses[0]] = any(
-                _shows_train_data(self.code.parent_of(use)) for use in uses
-            )
-        return self._holders[uses[0]]
+        if not isinstance(holder, (ast.Dict, ast.Call)):
+            return self._is_train_data(self.tracer.flow(self.code).first_use(holder))
+        targets = getattr(self.code.parent_of(holder), "targets", ())
+        is_spelled = isinstance(holder, ast.Dict) or called_name(holder).lower().endswith("dict")
+        has_them = is_spelled and self._siblings(self.code, holder) & TRAIN_KEYS
+        return bool(has_them) or any(map(self._has_train_keys, targets))
+
+    def _is_used_as_train_data(self, holder: ast.expr) -> bool:
+        uses = self.tracer.flow(self.code).uses(holder) if isinstance(holder, ast.Name) else []
+        return any(_shows_train_data(self.code.parent_of(use)) for use in uses)
 
     def _holds_samples(self, context: ast.AST) -> bool:
         """Whether this code fills the key from Samples, or hands it to the scheduler."""

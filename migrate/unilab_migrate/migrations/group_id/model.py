@@ -18,7 +18,6 @@ from unilab_migrate.syntax.python import PythonFragment
 STAND_IN = re.compile(
     r"_+Sample|_*(Fake|Stub|Mock|Dummy)\w*Sample|_*Sample(Like|Stub|Mock|Protocol|Mixin)"
 )
-_HOMES = (".types", ".sample")
 _LIBRARY_SOURCES = words(f"""
     generate generate_streaming generate_and_rm generate_and_rm_group pop_first filter_long_prompt
     {FAN_OUT}
@@ -62,8 +61,10 @@ class SampleModel(RecordModel):
     strings = FIELDS
 
     def __init__(self, project: Project) -> None:
-        super().__init__(lambda module, name: name == "Sample" and module.endswith(_HOMES))
         self._hooks = Hooks(project)
+
+    def exports(self, module: str, name: str) -> bool:
+        return name == "Sample" and module.endswith((".types", ".sample"))
 
     def is_record(self, possibility: object) -> bool:
         return isinstance(possibility, Sample)
