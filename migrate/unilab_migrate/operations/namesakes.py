@@ -96,8 +96,6 @@ class RenameKeyword(_KeywordChange):
 
     def find(self, code: PythonFragment) -> Iterator[Proposal]:
         old, new = self._old, self._new
-        if old not in code.text:
-            return
         already = NewSpelling(self._tracer, code, new)
         for node in code.near(old):
             if isinstance(node, FUNCTIONS) and node.name == self._function:

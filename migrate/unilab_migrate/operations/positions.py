@@ -8,25 +8,21 @@ from unilab_migrate.syntax.nodes import through_partial
 from unilab_migrate.syntax.python import PythonFragment
 
 
-def _is_partial(call: ast.Call) -> bool:
-    return through_partial(call) is not call.func
-
-
 def misfits(
     code: PythonFragment, call: ast.Call, changes: dict[str, Any], is_old: bool
 ) -> Iterator[tuple[str, str]]:
     """What is wrong with a call's positions, with the parameter, and what it leaves out."""
-    passes_self = isinstance(call.func, ast.Attribute) and [
-        getattr(node, "id", "") for node in call.args[:1]
-    ] == ["self"]
-    arguments = call.args[_is_partial(call) or passes_self :]
+    is_partial = through_partial(call) is not call.func
+    first = getattr(call.args[0], "id", "") if call.args else ""
+    passes_self = isinstance(call.func, ast.Attribute) and first == "self"
+    arguments = call.args[is_partial or passes_self :]
     if any(isinstance(node, ast.Starred) for node in arguments):
         return
     if shifted := _shifted_argument(code, call, arguments, changes, is_old):
         yield f"no longer takes {shifted} here", shifted
     given = {*changes.get("positional", [])[: len(arguments)], *(k.arg for k in call.keywords)}
     missing = [name for name in changes.get("required", ()) if name not in given]
-    if missing and (shifted or call.keywords) and None not in given and not _is_partial(call):
+    if missing and (shifted or call.keywords) and None not in given and not is_partial:
         yield f"now needs {', '.join(missing)}", ""
 
 

@@ -22,8 +22,6 @@ class RenameKey:
 
     def find(self, code: PythonFragment) -> Iterator[Proposal]:
         nodes = [node for node in code.near(self.old) if is_key(self.tracer, code, node, self.old)]
-        if not nodes:
-            return
         already = NewSpelling(self.tracer, code, self.new)
         for node in nodes:
             is_clash = self._holds_something_else(code, node)

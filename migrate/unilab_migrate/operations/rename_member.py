@@ -4,7 +4,7 @@ import ast
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
-from functools import cache, cached_property, lru_cache
+from functools import cache, lru_cache
 from typing import Any
 
 from unilab_migrate.analysis.python import values as v
@@ -85,14 +85,9 @@ class RenameMember(ABC):
 
     def filled_parameters(self, code: PythonFragment) -> Iterator[Proposal]:
         """The parameters that the member fills by its name, in `f(**vars(x))` and its like."""
-        for home, parameter in self._filled:
-            if home is code:
-                yield self.ask(code, parameter)
-
-    @cached_property
-    def _filled(self) -> list[tuple[PythonFragment, ast.AST]]:
-        callees = _given_fields(self.tracer)
-        return [each for each in takers(self.tracer, callees, self.old) if type(each[1]) is ast.arg]
+        for home, taker in takers(self.tracer, _given_fields(self.tracer), self.old):
+            if home is code and isinstance(taker, ast.arg):
+                yield self.ask(code, taker)
 
     def _texts(self, use: Use) -> list[v.Text]:
         value = self.tracer.value(use.code, use.node) if isinstance(use.node, ast.expr) else ()

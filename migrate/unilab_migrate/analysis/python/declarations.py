@@ -54,10 +54,8 @@ def bindings(
             package = f"{module}.__init__" if is_package else module
             base = package.split(".")[: -node.level] if node.level else []
             for alias in node.names:
-                yield (
-                    alias.asname or alias.name,
-                    ".".join(filter(None, [*base, node.module, alias.name])),
-                )
+                path = ".".join(filter(None, [*base, node.module, alias.name]))
+                yield alias.asname or alias.name, path
         elif isinstance(node, (*FUNCTIONS, ast.ClassDef)):
             yield node.name, node
         elif isinstance(node, ast.Assign | ast.AnnAssign):

@@ -85,7 +85,8 @@ class MemberUses:
         """What a node is where it stands. A string, dict or keyword may have `elsewhere` too."""
         name = self.name
         if isinstance(node, ast.MatchClass) and name in node.kwd_attrs:
-            return Use("member", code, node, instance_of(self.tracer, self._value(code, node.cls)))
+            owner = instance_of(self.tracer, self.tracer.value(code, node.cls))
+            return Use("member", code, node, owner)
         if isinstance(node, ast.Attribute) and node.attr == name:
             return self._on("member", code, node, node.value)
         if isinstance(node, ast.keyword) and node.arg == name:
@@ -127,11 +128,8 @@ class MemberUses:
                 yield from filter(None, [self._string(there, use)])
                 yield from self._as_key(there, use)
 
-    def _value(self, code: PythonFragment, node: ast.expr) -> v.Value:
-        return self.tracer.value(code, node)
-
     def _on(self, kind: Kind, code: PythonFragment, node: ast.AST, subject: ast.expr) -> Use:
-        return Use(kind, code, node, self._value(code, subject), subject)
+        return Use(kind, code, node, self.tracer.value(code, subject), subject)
 
     def _in_class(self, code: PythonFragment, node: ast.AST, cls: ast.AST | None) -> Use | None:
         if not isinstance(cls, ast.ClassDef):
@@ -176,9 +174,8 @@ class MemberUses:
             case ast.Attribute() if callee.attr in _COPIERS:
                 return self._on("member", code, node, callee.value)
             case ast.Attribute(attr="__init__"):
-                made = self._value(code, callee.value) | constructed(
-                    self.tracer, code, callee.value
-                )
+                made = constructed(self.tracer, code, callee.value)
+                made |= self.tracer.value(code, callee.value)
             case ast.Attribute(attr="update") if not self.tracer.callees(code, call):
                 return self._on("item", code, node, callee.value)
         return Use("argument" if made else "keyword", code, node, made, callee)
@@ -195,9 +192,8 @@ class MemberUses:
                 return self._on("item", code, node, receiver)
             case ast.Attribute(attr=method, value=cls) if method in FROM_DICT:
                 if getattr(parent, "arg", "data") == "data":
-                    return Use(
-                        "argument", code, node, constructed(self.tracer, code, cls), call.func
-                    )
+                    made = constructed(self.tracer, code, cls)
+                    return Use("argument", code, node, made, call.func)
         return self._for_pydantic(code, node, whole)
 
     def _for_pydantic(self, code: PythonFragment, node: ast.AST, names: ast.AST) -> Use | None:

@@ -38,9 +38,7 @@ class RecordModel(Model):
     """Traces the `Fields` of whatever `is_record`."""
 
     def attribute(self, owner: object, name: str) -> Value | None:
-        if name not in _ATTRIBUTES:
-            return _FIELDS if owner == Fields() else None
-        objects = instance_of(self.tracer, v.one(owner)) | {owner}
+        objects = instance_of(self.tracer, v.one(owner)) | {owner} if name in _ATTRIBUTES else ()
         return _FIELDS if owner == Fields() or any(map(self.is_record, objects)) else None
 
     def subscript(self, whole: Value, index: ast.expr) -> Value | None:

@@ -239,10 +239,8 @@ class Tracer:
         match owner:
             case v.Imported():
                 return self.imported(f"{owner.dotted}.{name}", owner.importer, owner.is_frozen)
-            case v.Instance(of=cls):
+            case v.Instance(of=cls) | (v.Definition(node=ast.ClassDef()) as cls):
                 return self.classes.member(cls, name)
-            case v.Definition(node=ast.ClassDef()):
-                return self.classes.member(owner, name)
         return UNKNOWN
 
     def module(self, dotted: str, importer: Fragment) -> PythonFragment | None:

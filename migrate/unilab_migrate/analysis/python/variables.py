@@ -98,10 +98,8 @@ class Variables:
             return self.tracer.parameters.value(code, target)
         if isinstance(target, ast.alias):
             if isinstance(parent, ast.ImportFrom):
-                module = imported_module(code.file, parent)
-                return self.tracer.imported(
-                    f"{module}.{target.name}", code, _is_frozen(code, target)
-                )
+                path = f"{imported_module(code.file, parent)}.{target.name}"
+                return self.tracer.imported(path, code, _is_frozen(code, target))
             module = target.name if target.asname else target.name.split(".")[0]
             return v.one(v.Imported(module, code, _is_frozen(code, target)))
         if isinstance(target, ast.MatchAs) and isinstance(target.pattern, ast.MatchClass):

@@ -89,8 +89,8 @@ class SampleField(RenameMember):
         if _is_plain_mock(value) and not hints.names_a_sample(name):
             return v.one(v.Other("mock"))
         is_unsure = v.UNTRACED in value or any(each.by_name for each in samples_in(value))
-        variable = self.tracer.flow(use.code).first_use(use.subject)
-        if is_unsure and (rival := self._rival_used_alike(use.code, variable)):
+        first_use = self.tracer.flow(use.code).first_use
+        if is_unsure and (rival := self._rival_used_alike(use.code, first_use(use.subject))):
             return value - UNKNOWN | v.one(v.Instance(rival))
         if v.UNTRACED in value or not self._libraries.in_use:
             return value

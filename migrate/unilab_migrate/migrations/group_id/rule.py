@@ -116,7 +116,8 @@ class GroupId(Rule):
         sites = [site for site in first.values() if not site.code.skipped(site.offset)]
         if not sites:
             return
-        has_samples = bool(self._libraries.in_use) or any(map(_is_of_a_sample, sites))
+        owners = {owner for site in sites for owner in site.owners}
+        has_samples = self._libraries.in_use or owners - {Sample()}
         if not has_samples and not any(map(_names_a_sample, {site.code for site in sites})):
             return
         said: set[Decision] = set()
@@ -197,10 +198,6 @@ class RolloutId(GroupId):
 
 def _is_own(sample: Sample, site: Proposal) -> bool:
     return isinstance(sample.origin, Definition) and sample.origin.code is site.code
-
-
-def _is_of_a_sample(site: Proposal) -> bool:
-    return any(each != Sample() for each in site.owners)
 
 
 def _names_a_sample(code: Fragment) -> bool:
