@@ -423,6 +423,10 @@ SHAPES = {
             if unit is None:
                 unit = s.STAYS
             return s.OTHER or s.STAYS
+        def try_the_old_first(s: Sample, unit=None):
+            if getattr(s, "STAYS", None) is not None:
+                unit = s.STAYS
+            return unit or getattr(s, "OTHER", None)
     """,
     "an annotation with one list too many": """
         def flat(groups: list[list[Sample]]):

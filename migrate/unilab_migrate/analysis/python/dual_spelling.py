@@ -2,6 +2,7 @@
 
 import ast
 from collections import defaultdict
+from itertools import takewhile
 
 from unilab_migrate.analysis.python.accesses import access_named_by
 from unilab_migrate.analysis.python.annotations import instance_of
@@ -80,13 +81,16 @@ class NewSpelling:
         if any(self._are_alternatives(node, twin) for twin in twins):
             return True
         code, statement = self.code, statement_of(self.code, node)
-        for twin in self._able_to_replace(node, twins):
+        tests = _tests_above(code, node)
+        is_guarded = any(text_of(test) == old and test is not node for test in tests)
+        for twin in twins if is_guarded else self._able_to_replace(node, twins):
             other = statement_of(code, twin)
             if other is statement and not isinstance(node, ast.keyword):
                 return True
             if _same_assignment(code, statement, other) or self._is_tested(twin):
                 return True
-        return self._is_under_probe(node, old if twins else None)
+        is_old_asked_for = bool(twins) and old in map(_asked_for, tests)
+        return is_old_asked_for or any(map(self._probes_class, tests))
 
     def _able_to_replace(self, node: ast.AST, twins: list[ast.AST]) -> list[ast.AST]:
         """A plain read fails unless a twin has come first, and only a write replaces a write."""
@@ -127,17 +131,6 @@ class NewSpelling:
         exits = [statement_of(self.code, each) for each in (node, twin)]
         return exits[0] is not exits[1] and all(isinstance(each, ast.Return) for each in exits)
 
-    def _is_under_probe(self, node: ast.AST, old: str | None) -> bool:
-        """Whether a test of which name the class has leads here. A test for `old` counts too."""
-        for up in ancestors(self.code, node):
-            if isinstance(up, FUNCTIONS):
-                break
-            if isinstance(up, (ast.If, ast.IfExp)):
-                for test in ast.walk(up.test):
-                    if self._probes_class(test) or (old and _asked_for(test) == old):
-                        return True
-        return False
-
     def _probes_class(self, test: ast.AST) -> bool:
         """`hasattr(Class, "new")` or `"new" in fields`."""
         if _asked_for(test) != self.name:
@@ -146,6 +139,13 @@ class NewSpelling:
         objects = instance_of(self.tracer, self.tracer.either(self.code, [*named]))
         is_about_fields = "field" in self.code.source(test).lower()
         return is_about_fields or any(map(self.tracer.model.is_record, objects))
+
+
+def _tests_above(code: PythonFragment, node: ast.AST) -> list[ast.AST]:
+    """Each part of the conditions around a node, within its function."""
+    above = takewhile(lambda up: not isinstance(up, FUNCTIONS), ancestors(code, node))
+    forks = (up for up in above if isinstance(up, (ast.If, ast.IfExp)))
+    return [part for fork in forks for part in ast.walk(fork.test)]
 
 
 def _asked_for(test: ast.AST) -> str | None:
