@@ -437,6 +437,14 @@ SHAPES = {
             if not isinstance(parts, list):
                 parts.ASKED = 1
     """,
+    "a frame or a batch that is called samples": """
+        import pandas
+        def f(path):
+            samples = pandas.read_json(path)
+            return samples.ASKED.max()
+        def g(samples):
+            return samples[0].MOVES
+    """,
     "odd layout": """
         def f(s: Sample):
             é = "é"; (s

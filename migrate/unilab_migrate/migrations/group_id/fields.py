@@ -88,7 +88,10 @@ class SampleField(RenameMember):
         value = self.tracer.model.by_name(name, v.union(map(self._as_object, use.owner)))
         if _is_plain_mock(value) and not hints.names_a_sample(name):
             return v.one(v.Other("mock"))
-        is_unsure = v.UNTRACED in value or any(each.by_name for each in samples_in(value))
+        is_guess = any(each.by_name for each in samples_in(value))
+        if is_guess and name == "samples":  # It speaks for the items, not for a batch or a frame.
+            return UNKNOWN
+        is_unsure = is_guess or v.UNTRACED in value
         first_use = self.tracer.flow(use.code).first_use
         if is_unsure and (rival := self._rival_used_alike(use.code, first_use(use.subject))):
             return value - UNKNOWN | v.one(v.Instance(rival))
