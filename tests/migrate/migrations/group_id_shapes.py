@@ -445,6 +445,13 @@ SHAPES = {
         def g(samples):
             return samples[0].MOVES
     """,
+    "a draw from a seeded generator": """
+        import random
+        def f(traces: list[Trace], xs: list[Sample]):
+            rng = random.Random(0)
+            sample, samples = rng.choice(traces), rng.sample(traces, 2)
+            return sample.STAYS, samples[0].STAYS, rng.choice(xs).MOVES
+    """,
     "odd layout": """
         def f(s: Sample):
             é = "é"; (s

@@ -218,6 +218,8 @@ def _method_result(
     if name in (*FROM_DICT, "__new__", "model_construct", "model_validate_json"):
         classes = call.args[0] if name == "__new__" and call.args else method.value
         return constructed(tracer, code, classes) or UNKNOWN
+    if unmarked(owner) == v.one(v.Other("random.Random")):  # It has the module's functions.
+        return _library_result(tracer, code, call, f"random.{name}") or UNKNOWN
     if name == "parse_args":
         return v.one(v.Other("argparse.Namespace"))
     if name in COPY_METHODS:
