@@ -140,3 +140,9 @@ def test_a_section_with_too_many_uses_to_follow_is_reported_where_it_is_taken(tm
     body = "t = dict(cfg.trainer)\n" + "print(t)\n" * 600 + "run(t)"
 
     assert reported(tmp_path, body, "def run(t):\n    t.gpus") == ["t = dict(cfg.trainer)"]
+
+
+def test_an_attribute_that_only_shares_its_name_is_not_reported_for_its_many_uses(tmp_path):
+    body = "t = job.trainer\n" + "print(t)\n" * 600
+
+    assert reported(tmp_path, body, "def run(t):\n    t.gpus") == []

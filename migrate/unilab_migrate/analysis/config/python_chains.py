@@ -72,13 +72,13 @@ class Chains:
     def is_config(self, chain: Chain, step: Access) -> bool | None:
         """Whether the section in a chain is a config, and not an object of the same name."""
         above = (chain.root, *chain.path[1 : len(chain.path) - chain.key.count(".") - 1])
-        if chain.path[1:] == (*chain.key.split("."),) and self._is_composed(chain.origin):
+        if chain.path[1:] == (*chain.key.split("."),) and self.is_composed(chain.origin):
             return True
         is_item = step.is_item or "." in (step.name or "")
         how = "item" if is_item else "function" if step.key else "attribute"
         return self._schema.is_config(above, chain.key, how)
 
-    def _is_composed(self, variable: ast.expr) -> bool:
+    def is_composed(self, variable: ast.expr) -> bool:
         """Whether it is the whole config, as Hydra's `compose` or `main` gives it."""
         code = self._code
         match code.scopes.bindings(variable) if isinstance(variable, ast.Name) else []:

@@ -33,6 +33,7 @@ from unilab_migrate.syntax.nodes import FUNCTIONS, last_name, through_partial
 from unilab_migrate.syntax.python import PythonFragment, python_in
 
 _Spelling = tuple[PythonFragment, ast.AST]
+_Section = tuple[PythonFragment, ast.expr]
 #: Their other arguments are laid over the config that they are given.
 _OVERLAYS = words("instantiate call merge unsafe_merge merge_with update dict replace")
 _METHODS = _OVERLAYS | words("get pop setdefault")
@@ -55,8 +56,8 @@ class SectionFlow:
     def mentions(self, old: str) -> Iterator[Mention]:
         word = leaf(old)
         for code, section in (*self._sections(old), *self._interpolated(parent(old))):
-            places = self._places(Place(code, section))
-            if is_cut_short(places):
+            places, chains = self._places(Place(code, section)), Chains(self._schema, code)
+            if is_cut_short(places) and chains.is_composed(chains.of(section).origin):
                 yield Mention(code, code.span(section)[0], old)
             for place in places:
                 for home, node in () if place.keys else self._uses(place.code, place.node, word):
@@ -89,7 +90,7 @@ class SectionFlow:
                 for parameter in parameters(cast(Function, function.node)):
                     yield from (Place(function.code, read) for read in flow.reached_by(parameter))
 
-    def _sections(self, old: str) -> Iterator[_Spelling]:
+    def _sections(self, old: str) -> Iterator[_Section]:
         """The expressions that are the section, or a likely shorter path to it."""
         above = tuple(parent(old).split("."))
         for file in self._schema.project.containing(above[-1]):
@@ -101,7 +102,7 @@ class SectionFlow:
                 yield from ((code, section) for section in sections)
                 yield from self._likely_takers(code, sections)
 
-    def _likely_takers(self, code: PythonFragment, given: list[ast.expr]) -> Iterator[_Spelling]:
+    def _likely_takers(self, code: PythonFragment, given: list[ast.expr]) -> Iterator[_Section]:
         """Where the callee is not traced, the reads of this file's parameters that fit by name."""
         names = dict.fromkeys(filter(None, (self._untraced_taker(code, each) for each in given)))
         found = _parameters_in(code) if names else {}
@@ -119,7 +120,7 @@ class SectionFlow:
         callee = last_name(getattr(call.func, "value", None)) if callee == "remote" else callee
         return f"{callee}/{call.args.index(given)}"
 
-    def _interpolated(self, section: str) -> Iterator[_Spelling]:
+    def _interpolated(self, section: str) -> Iterator[_Section]:
         """After `name: ${section}`, each lookup of that name, and each constructor's parameter."""
         project, whole = self._schema.project, f"${{{section}}}"
         entry = re.compile(rf"""(\w+): *["']?{re.escape(whole)}""".encode())
@@ -133,7 +134,7 @@ class SectionFlow:
                             reads = self._tracer.flow(code).reached_by(node)
                             yield from ((code, read) for read in reads)
                     elif (step := as_step(node)) and step.name == name:
-                        yield code, node
+                        yield code, step.node
 
     def _uses(self, code: PythonFragment, section: ast.AST, word: str) -> Iterator[_Spelling]:
         user = user_of(code, section)
