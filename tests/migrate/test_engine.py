@@ -342,6 +342,13 @@ def test_a_project_with_nothing_to_change_loads_no_parser(tmp_path):
     assert not loaded & {"libcst", "yaml", "tree_sitter", "tomlkit", "torch", "unilab"}
 
 
+def test_help_loads_no_engine():
+    prelude = "import atexit, sys; atexit.register(lambda: print(*sys.modules))"
+    loaded = set(command("--help", prelude=prelude).stdout.split())
+    assert "unilab_migrate.commands.undo" in loaded
+    assert not loaded & {"unilab_migrate.engine.project", "unilab_migrate.engine.journal"}
+
+
 @pytest.mark.parametrize("topic", ["rl-imports", "group-id", "rollout-id", "router-replay"])
 def test_every_rule_explains_itself(topic):
     assert topic in run("explain").stdout

@@ -1,17 +1,19 @@
 """`unilab-migrate undo`."""
 
+from __future__ import annotations
+
 import os
 import sys
-from difflib import unified_diff
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
-from unilab_migrate.engine import journal
 from unilab_migrate.engine.errors import UsageError
-from unilab_migrate.engine.lock import exclusive
-from unilab_migrate.engine.project import base_of
 from unilab_migrate.terminal import count, paint, plain
+
+if TYPE_CHECKING:
+    from unilab_migrate.engine.journal import Entry, Run
 
 
 @click.command(short_help="Take back the latest codemod run.")
@@ -25,7 +27,11 @@ def undo(path: Path, skip: bool, yes: bool) -> None:
 
     A file that was edited, moved or deleted since is left as it is, and the exit status is then 1.
     """
-    base, runs = base_of(path), _own_runs(path)
+    from unilab_migrate.engine import journal
+    from unilab_migrate.engine.lock import exclusive
+    from unilab_migrate.engine.project import base_of
+
+    base, runs = base_of(path), _own_runs(journal.runs_around(path), path)
     with exclusive([base, *(run.base for run in runs)]):
         if not runs:
             click.echo(f"Nothing to undo in {plain(str(path))}.")
@@ -57,9 +63,9 @@ def _listed(paths: list[Path]) -> str:
     return plain(", ".join(sorted(map(str, paths))))
 
 
-def _own_runs(path: Path) -> list[journal.Run]:
+def _own_runs(runs: list[Run], path: Path) -> list[Run]:
     found = []
-    for run in journal.runs_around(path):
+    for run in runs:
         why = run.why_foreign()
         if why and run.base.is_relative_to(path):
             click.echo(f"Ignored {plain(str(run.folder))}: {why}.", err=True)
@@ -68,7 +74,7 @@ def _own_runs(path: Path) -> list[journal.Run]:
     return found
 
 
-def _confirm_unsealed(runs: list[journal.Run], path: Path) -> None:
+def _confirm_unsealed(runs: list[Run], path: Path) -> None:
     """Show what data of unknown origin would write, and go on only with the user's word."""
     can_ask = bool(sys.stdin) and sys.stdin.isatty()
     doubtful = (run for run in runs if not run.is_sealed() and (can_ask or not run.is_in_place()))
@@ -84,7 +90,9 @@ def _confirm_unsealed(runs: list[journal.Run], path: Path) -> None:
     click.confirm("Did you run that migration yourself?", abort=True)
 
 
-def _preview(entry: journal.Entry) -> list[str]:
+def _preview(entry: Entry) -> list[str]:
+    from difflib import unified_diff
+
     if not entry.is_as_migrated():
         return [f"{entry.path} is not as that run left it, and stays as it is."]
     versions = (entry.path.read_bytes(), entry.original)
