@@ -107,6 +107,8 @@ def test_what_is_no_release_is_refused(given, tmp_path, monkeypatch):
 BALL = "class Ball:\n    def __init__(self, size): ...\n    def roll(self): ...\n"
 BARE_BALL = "class Ball:\n    def __init__(self): ...\n"
 USES_BALL = "from .ball import Ball\n"
+REFUSES_LOAD = "def __getattr__(name):\n    raise AttributeError({'load': 'Use read'}.get(name))\n"
+EXTENDED_ALL = "PI = 3\n__all__ = ['PI']\n__all__ += ['Ball']\n"
 #: The old release's files, the new one's, and a program that runs on the old.
 CHANGES = {
     "a name that a module only imported": (
@@ -159,6 +161,16 @@ CHANGES = {
         {"io.py": "globals().update({'load': print})\n"},
         "from shapes.io import load",
     ),
+    "a name that a __getattr__ only refuses": (
+        {"io.py": "def load(): ...\n"},
+        {"io.py": f"__all__ = ['read']\n{REFUSES_LOAD}"},
+        "from shapes.io import load",
+    ),
+    "a name that is added to __all__ later": (
+        {"__init__.py": BALL},
+        {"__init__.py": "from .ball import *\n", "ball.py": f"{BALL}{EXTENDED_ALL}"},
+        "from shapes import Ball",
+    ),
 }
 
 
@@ -176,6 +188,97 @@ def test_a_program_is_reported_exactly_if_the_new_release_breaks_it(name, tmp_pa
 
     assert exit_codes == [0, outcome.exit_code]
     assert outcome.files == {"a.py": program}
+
+
+def ball(size):
+    return (
+        f"class Ball:\n    def roll(self, steps, speed):\n        return steps * speed + {size}\n"
+    )
+
+
+GAIN = "def gain(reward, discount):\n    return reward * discount + {}\n"
+LOGGER = "import logging as shapes_logging\nlog = shapes_logging.getLogger(name=str(__name__))\n"
+#: The old release's files, the new one's, and the moves that keep each name's meaning.
+NAMESAKES = {
+    "a later variant": (
+        {"ball_v3.py": ball(3), "ball_v4.py": ball(4)},
+        {"ball_v4.py": ball(4), "ball_v5.py": ball(5)},
+        {},
+    ),
+    "the variant that the package now offers": (
+        {"__init__.py": "from .v3 import Ball\n", "v3.py": ball(3), "v4.py": ball(4)},
+        {"__init__.py": "from .v4 import Ball\n", "v4.py": ball(4)},
+        {},
+    ),
+    "a class that became an alias of another": (
+        {"__init__.py": "from .v3 import Ball\n", "v3.py": ball(3), "v4.py": "class Orb: ...\n"},
+        {"__init__.py": "from .v4 import Orb as Ball\n", "v4.py": "class Orb: ...\n"},
+        {"shapes.v3.Ball": "shapes.v4.Orb"},
+    ),
+    "another module's logger": ({"a.py": LOGGER}, {"a.py": "", "b.py": LOGGER}, {}),
+    "variants that moved together": (
+        {"v3.py": ball(3), "v4.py": ball(4)},
+        {"toys/v3.py": ball(3), "toys/v4.py": ball(4)},
+        {"shapes.v3": "shapes.toys.v3", "shapes.v4": "shapes.toys.v4"},
+    ),
+    "another backend": (
+        {"jax/game.py": ball(1) + GAIN.format(1), "torch/game.py": ball(2)},
+        {"jax/game.py": ball(1), "torch/game.py": ball(2) + GAIN.format(2)},
+        {},
+    ),
+    "a bundled copy of the old release": (
+        {"__init__.py": ball(1), "score.py": GAIN.format(1)},
+        {"__init__.py": ball(2), "v1/__init__.py": ball(1), "v1/score.py": GAIN.format(1)},
+        {},
+    ),
+    "the last of two star imports": (
+        {"__init__.py": "from .a import *\nfrom .b import *\n", "a.py": ball(1), "b.py": ball(2)},
+        {"a.py": ball(1), "b.py": ball(2)},
+        {"shapes.Ball": "shapes.b.Ball"},
+    ),
+    "star imports in a circle": (
+        {"__init__.py": "from .b import *\n", "b.py": "from .a import *\nfrom . import *\n"}
+        | {"a.py": ball(1)},
+        {"a.py": ball(1), "b.py": ""},
+        {"shapes.Ball": "shapes.a.Ball"},
+    ),
+}
+
+
+@pytest.mark.parametrize("name", NAMESAKES)
+def test_a_name_does_not_move_to_a_namesake_with_another_meaning(name, tmp_path):
+    old, new, moves = NAMESAKES[name]
+    for folder, files in (("old", old), ("new", new)):
+        write_tree(tmp_path / folder / "shapes", {"__init__.py": ""} | files)
+
+    rules = tomlkit.parse(run("derive", tmp_path / "old", tmp_path / "new").stdout).unwrap()
+
+    assert {move["old"]: move["new"] for move in rules.get("move", [])} == moves
+
+
+def test_a_name_does_not_move_to_a_path_that_only_type_checkers_see(tmp_path):
+    lazy = f"import typing\nif typing.TYPE_CHECKING:\n    {USES_BALL}{REFUSES_LOAD}"
+    old = {"__init__.py": "", "toys/__init__.py": "from ..ball import Ball\n", "ball.py": BALL}
+    write_tree(tmp_path / "old/shapes", old)
+    write_tree(tmp_path / "new/shapes", old | {"__init__.py": lazy, "toys/__init__.py": ""})
+
+    rules = tomlkit.parse(run("derive", tmp_path / "old", tmp_path / "new").stdout)
+
+    assert rules["move"] == [{"old": "shapes.toys.Ball", "new": "shapes.ball.Ball"}]
+
+
+def test_a_renamed_library_keeps_the_paths_of_what_it_rewrote(tmp_path):
+    old = {"__init__.py": USES_BALL, "ball.py": ball(1), "score.py": GAIN.format(1)}
+    write_tree(tmp_path / "old/shapes", old)
+    write_tree(tmp_path / "new/forms", old | {"ball.py": "class Ball(list): ...\n", "score.py": ""})
+
+    rules = tomlkit.parse(run("derive", tmp_path / "old", tmp_path / "new").stdout).unwrap()
+
+    assert rules["move"] == [{"old": "shapes", "new": "forms"}]
+    assert [step["name"] for step in rules["removed"]] == [
+        "shapes.score.gain",
+        "forms.ball.Ball.roll",
+    ]
 
 
 def test_a_lost_name_does_not_move_to_the_successor_of_its_namesake(tmp_path):

@@ -1,11 +1,9 @@
 """`unilab-migrate derive`."""
 
-from collections import Counter
 from collections.abc import Sequence
 
 import click
 
-from unilab_migrate.dotted import root
 from unilab_migrate.terminal import count, plain
 
 
@@ -24,9 +22,7 @@ def derive(old: Sequence[str], new: str) -> None:
     from unilab_migrate.syntax.rule_file import MAX_BYTES
 
     *releases, latest = (Api(read_release(given)) for given in (*old, new))
-    sizes = Counter(map(root, sorted(latest.modules)))
-    package = max(sizes, key=lambda top: (is_public(top), sizes[top]))
-    rules = derive_rules(f"{package}-upgrade", releases, latest)
+    rules = derive_rules(f"{latest.package}-upgrade", releases, latest)
     click.echo(text := str(rules), nl=False)
     moves, removals = (len(rules.steps[operation]) for operation in ("move", "removed"))
     click.echo(f"{count(moves, 'move')}, {count(removals, 'removal')}.", err=True)

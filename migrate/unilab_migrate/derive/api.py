@@ -3,7 +3,7 @@
 import ast
 import importlib.util
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from functools import cached_property
 
 from unilab_migrate.analysis.python.declarations import Parameters, bindings, callables, followed
@@ -16,6 +16,7 @@ from unilab_migrate.syntax.python_parser import parse_any_version
 _IS_DYNAMIC = re.compile(
     rb"(?m)^(?:def )?__getattr__\b|\bglobals\(\)|modules\[__name__\]|lazy\w*\.attach"
 )
+_EXTENDS_ALL = re.compile(rb"__all__ *(\+=|\.append|\.extend)")
 
 
 def is_public(path: str) -> bool:
@@ -31,17 +32,22 @@ class Api:
         self.opaque: set[str] = set()
         self._packages: set[str] = set()
         self._listed: dict[str, set[str]] = {}
+        #: The modules whose `__all__` is written out in full.
+        self._closed: set[str] = set()
         #: The names that a module may make at run time.
-        self._lazy: set[str] = set()
+        self._lazy: dict[str, set[str | None]] = {}
         #: The names that a module defines, even if only as the fallback of an import.
         self._defined: set[str] = set()
-        self._names: dict[str, set[str]] = defaultdict(set)
+        #: Each module's names, with the position of the binding that counts.
+        self._names: dict[str, dict[str, int]] = defaultdict(dict)
         stars = [star for name, data in sorted(sources.items()) for star in self._read(name, data)]
         while sum(self._expand(*star) for star in stars):
             pass
+        sizes = Counter(map(root, sorted(self.modules)))
+        self.package = max(sizes, key=lambda top: (is_public(top), sizes[top]))
 
-    def _read(self, name: str, data: bytes | None) -> list[tuple[str, str]]:
-        """Returns each star import, as the importing module and the imported one."""
+    def _read(self, name: str, data: bytes | None) -> list[tuple[str, str, int]]:
+        """Returns each star import, as the importing module, the imported one and its position."""
         module, stars = name.removesuffix("/__init__").replace("/", "."), []
         self.modules.update(prefixes_of(module))
         if is_package := name.endswith("/__init__"):
@@ -55,17 +61,21 @@ class Api:
             return []
         if is_dynamic := _IS_DYNAMIC.search(data):
             outer = (node for node in tree.body if not isinstance(node, ast.ClassDef))
-            self._lazy.update(f"{module}.{text_of(e)}" for node in outer for e in ast.walk(node))
+            self._lazy[module] = {text_of(each) for node in outer for each in ast.walk(node)}
         if not (is_dynamic and is_package):  # A lazy package tells type checkers what it has.
             tree.body = [each for node in tree.body for each in _run_on_import(node)]
-        for bound, value in bindings(tree, module, is_package):
+        for position, (bound, value) in enumerate(bindings(tree, module, is_package)):
             path = f"{module}.{bound}"
             if isinstance(value, str) and bound == "*":
-                stars.append((module, parent(value)))
+                stars.append((module, parent(value), position))
             elif bound == "__all__" and isinstance(value, ast.AST):
                 self._listed[module] = set(filter(None, map(text_of, ast.walk(value))))
+                if _is_literal(value) and not _EXTENDS_ALL.search(data):
+                    self._closed.add(module)
+                    if is_dynamic:  # A `__getattr__` also spells the names that it refuses.
+                        self._lazy[module] &= self._listed[module]
             elif value != path:
-                self._names[module].add(bound)
+                self._names[module][bound] = position
                 self._bind(path, value)
         return stars
 
@@ -86,19 +96,28 @@ class Api:
         else:
             self.definitions[path] = value
 
-    def _expand(self, module: str, source: str) -> int:
+    def _expand(self, module: str, source: str, position: int) -> int:
         if source in self.opaque or root(source) not in self.modules:
             self.opaque.add(module)
-        offered = self._listed.get(source) or set(filter(is_public, self._names[source]))
-        new = offered - self._names[module]
-        self._names[module] |= new
-        self.imports.update({f"{module}.{name}": f"{source}.{name}" for name in new})
-        return len(new)
+        unlisted = () if source in self._closed else filter(is_public, self._names[source])
+        names, count = self._names[module], 0
+        for name in {*self._listed.get(source, ()), *unlisted}:
+            path, home = f"{module}.{name}", f"{source}.{name}"
+            is_free = names.get(name, -1) < position and path not in self.definitions
+            if is_free and self.definition_of(path) != self.definition_of(home):
+                names[name], self.imports[path], count = position, home, count + 1
+        return count
 
     def has(self, path: str) -> bool:
         """Whether the path may import."""
-        is_bound = leaf(path) in self._names.get(parent(path), ()) or path in self._lazy
-        return is_bound or path in self.modules or parent(path) in self.opaque
+        module, name = parent(path), leaf(path)
+        is_bound = name in self._names.get(module, ()) or name in self._lazy.get(module, ())
+        return is_bound or path in self.modules or module in self.opaque
+
+    def classes_in(self, module: str) -> dict[str, str]:
+        """The definition of each class that a module offers, by name."""
+        homes = {name: self.definition_of(f"{module}.{name}") for name in self._names[module]}
+        return {n: h for n, h in homes.items() if isinstance(self.definitions.get(h), ast.ClassDef)}
 
     def definition_of(self, path: str) -> str:
         return path if path in self.definitions else followed(path, self.imports)
@@ -115,9 +134,8 @@ class Api:
                 and (parent(path) in self._packages or parent(source) == parent(path))
             )
         )
-        listed = (f"{module}.{name}" for module, names in self._listed.items() for name in names)
-        paths = {*self.definitions, *passed_on, *(path for path in listed if path in self._lazy)}
-        return sorted(filter(is_public, paths - self.modules))
+        lazy = (f"{m}.{n}" for m in self._lazy for n in self._lazy[m] & self._listed.get(m, set()))
+        return sorted(filter(is_public, {*self.definitions, *passed_on, *lazy} - self.modules))
 
     @cached_property
     def incidental(self) -> list[str]:
@@ -135,7 +153,9 @@ class Api:
     def aliases(self) -> dict[str, list[str]]:
         """The public paths of each definition, the shortest first."""
         found = defaultdict(list)
-        for path in sorted(self.public, key=lambda path: path.count(".")):
+        # These come last: only type checkers may see a name that a lazy package never spells.
+        unsure = {p for p in self.public if leaf(p) not in self._lazy.get(parent(p), [leaf(p)])}
+        for path in sorted(self.public, key=lambda path: (path in unsure, path.count("."))):
             found[self.definition_of(path)].append(path)
         return dict(found)
 
@@ -156,6 +176,10 @@ class Api:
                 elif home not in classes:
                     classes.append(home)
         return found - {"object", "ABC", "Generic", "Protocol"}
+
+
+def _is_literal(assignment: ast.stmt) -> bool:
+    return all(map(text_of, getattr(getattr(assignment, "value", None), "elts", [None])))
 
 
 def _run_on_import(node: ast.stmt) -> list[ast.stmt]:

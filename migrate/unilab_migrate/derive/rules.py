@@ -21,7 +21,8 @@ def derive_rules(name: str, releases: Sequence[Api], new: Api) -> RuleFile:
         for definition, aliases in old.aliases.items():
             successor = successors.of(definition)
             for path in (path for path in aliases if not new.has(path)):
-                fates[path] = successor and _destination(new, successor, path == definition)
+                home = successor and _destination(new, successor, path == definition)
+                fates[path] = successors.kept(path) or home
                 advice[path] = "" if fates[path] else _see(successors.candidates(path))
             for path, after in _paths_to_check(new, aliases, successor).items():
                 lost = _losses(old, definition, new, after, path)
@@ -85,9 +86,9 @@ def _module_fates(
         home, count = next(iter(homes.most_common(1)), ("", 0))
         fates[module] = home if home in added and 2 * count > len(members[module]) else None
         members[parent(module)].append((leaf(module), fates[module]))
-    for module in sorted(gone):  # One with no names of its own follows its package.
+    for module in sorted(gone):  # Any other follows its package, if it is there.
         follows = f"{fates.get(parent(module))}.{leaf(module)}"
-        if not members[module] and follows in added:
+        if not fates[module] and follows in added:
             fates[module] = follows
     return fates
 
@@ -125,14 +126,13 @@ def _losses(old: Api, before: str, new: Api, after: str, name: str) -> Iterator[
             taken, taken_before = ({*p.positional, *p.keyword_only} for p in (now, parameters))
             for keyword in sorted(taken_before - taken):
                 close = closest(keyword, frozenset(taken - taken_before), 0.6)
-                yield {"name": path, "keyword": keyword} | _removed(
-                    path, f"see {close[0]}" if close else ""
-                )
+                yield _removed(path, f"see {close[0]}" if close else "", keyword)
 
 
 def _see(candidates: list[str]) -> str:
     return f"See {' or '.join(candidates)}" if candidates else ""
 
 
-def _removed(path: str, advice: str) -> Step:
-    return {"name": path, "advice": advice} if advice else {"name": path}
+def _removed(path: str, advice: str, keyword: str = "") -> Step:
+    step = {"name": path, "keyword": keyword, "advice": advice}
+    return {key: value for key, value in step.items() if value}
