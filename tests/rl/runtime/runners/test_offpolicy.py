@@ -1,5 +1,6 @@
 import json
 import sys
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -22,6 +23,7 @@ from unilab.rl.logging.events import read_scalars
 from unilab.rl.runtime.checkpoint import CheckpointError
 from unilab.rl.runtime.nan_guard import NanGuardCfg
 from unilab.rl.runtime.offpolicy.double_buffer_runner import DoubleBufferOffPolicyRunner
+from unilab.rl.runtime.offpolicy.worker import update_learner
 
 PLUGIN = "tests.rl.runtime.runners.plugin"
 
@@ -58,6 +60,17 @@ def test_an_update_overridden_without_read_metrics_trains_the_same(tmp_path):
         runner.learn(3, log_dir=tmp_path / name)
     assert same_tensors(*(torch.load(path) for path in tmp_path.glob("*/model_3.pt")))
     assert set(read_scalars(tmp_path / "overridden")["rows"].values()) == {8}
+
+
+def test_the_actor_sees_what_the_critic_added_to_their_batch():
+    learner = SimpleNamespace(
+        update_critic=lambda batch: batch.update(doubled=2 * batch["obs"]) or {},
+        update_actor=lambda batch: {"seen": batch["doubled"].item()},
+        soft_update_target=lambda: None,
+    )
+    once = dict.fromkeys(("updates_per_step", "policy_frequency", "target_frequency"), 1)
+    metrics = update_learner(learner, {"obs": torch.ones(1)}, **once, policy_before_critic=False)
+    assert metrics == {"seen": 2}
 
 
 def test_the_actor_can_go_first(tmp_path):

@@ -77,7 +77,7 @@ def update_learner(learner: Any, batch: Tensors, **schedule: Any) -> Metrics:
         if role == "target":
             learner.soft_update_target()
             continue
-        for name, value in getattr(learner, f"update_{role}")(dict(batches[index])).items():
+        for name, value in getattr(learner, f"update_{role}")(batches[index]).items():
             metrics[name].append(value)
     return {name: fmean(values) for name, values in metrics.items()}
 
