@@ -300,9 +300,10 @@ class AsyncRunner(ABC):
                     run.collectors.settle()
             except StopRequested:
                 return
-            except BaseException:
-                # If a collector or the hook failed, the learner is whole: keep what is finished.
-                if run.collectors.failed or self.completed_iterations == iteration:
+            except BaseException as error:
+                # Unless an optimiser has stepped in this iteration, keep what is finished.
+                lost_rank = self.dp_sync and self.dp_sync.lost_rank_before_update(error)
+                if run.collectors.failed or lost_rank or self.completed_iterations == iteration:
                     with suppress(UnilabError):  # The first fault is the one to report.
                         if self.completed_iterations > run.saved_iteration:
                             self._save(run)

@@ -10,6 +10,8 @@ import torch
 
 from tests.rl.runtime.runners.support import ENVS, STEPS, make_runner, wait_for
 
+FAILURES = ("rank fails", "rank dies updating")
+
 
 def die_in_third_save():
     save, calls = torch.save, []
@@ -21,6 +23,14 @@ def die_in_third_save():
             os.kill(os.getpid(), signal.SIGKILL)
 
     torch.save = half_save
+
+
+def die_after_a_critic_step(runner, iteration):
+    def die(*_):
+        if runner.completed_iterations == iteration - 1:
+            os._exit(7)
+
+    runner.learner.q_optimizer.register_step_post_hook(die)
 
 
 def train(algo, folder, scenario):
@@ -50,17 +60,20 @@ def train_ranks(algos, folder, scenario):
             if scenario == "ranks uneven":  # As if rank 1's envs were slower.
                 runner.staging_pool_size = 1 if rank else 3
                 runner.after_iteration = lambda end: end.env_steps >= 12 * ENVS * STEPS
+            if scenario == "rank dies updating" and rank == 1:
+                die_after_a_critic_step(runner, iteration=6)
             learners, build = [], runner._build_learner
             runner._build_learner = lambda b=build, kept=learners: kept.append(b()) or kept[0]
             try:
                 iterations = 6 if scenario == "ranks" else 10**6
-                runner.learn(iterations, save_interval=3, log_dir=f"{folder}/{algo}-{rank}")
+                interval = 0 if scenario == "rank fails" else 3
+                runner.learn(iterations, save_interval=interval, log_dir=f"{folder}/{algo}-{rank}")
             finally:
                 runner.close()
                 ended = {"summary": runner.last_run_summary, "state": learners[0].get_state_dict()}
                 torch.save(ended, Path(folder, f"{algo}-{rank}.end"))
                 Path(folder, f"{algo}-{rank}.done").touch()
-                if scenario != "rank fails":  # Once rank 0 leaves, the supervisor ends the other.
+                if scenario not in FAILURES:  # Once rank 0 leaves, the supervisor ends the other.
                     wait_for(Path(folder, f"{algo}-1.done").exists)
 
 

@@ -4,6 +4,7 @@ import os
 import signal
 
 import psutil
+import pytest
 import torch
 
 from tests.rl.runtime.runners.support import ENVS, STEPS, same_tensors, saved_iterations
@@ -40,11 +41,23 @@ def test_a_budget_counts_the_steps_that_each_rank_has_taken(tmp_path, start):
     assert same_tensors(first["state"], second["state"])
 
 
-def test_one_ranks_failure_stops_all(tmp_path, start):
-    code, output = start("sac", tmp_path, "rank fails").finish()
+@pytest.mark.parametrize("algo", ["appo", "sac"])
+def test_one_ranks_failure_stops_all_and_the_finished_iterations_are_saved(tmp_path, start, algo):
+    code, output = start(algo, tmp_path, "rank fails").finish()
     assert code == 1
     assert "the simulator broke" in output
-    assert saved_iterations(tmp_path / "sac-0")
+    failed = ends(tmp_path, algo)[1]  # It failed while collecting, so its learner is whole.
+    done = failed["summary"]["completed_iterations"]
+    assert saved_iterations(tmp_path / f"{algo}-0") == [done]
+    saved = torch.load(tmp_path / f"{algo}-0" / f"model_{done}.pt", weights_only=True)
+    assert same_tensors(saved["actor"], failed["state"]["actor"])
+
+
+def test_a_rank_lost_in_mid_update_leaves_nothing_half_trained(tmp_path, start):
+    code, output = start("sac", tmp_path, "rank dies updating").finish()
+    assert code == 1
+    assert "rank 1 failed with exit code 7" in output
+    assert saved_iterations(tmp_path / "sac-0") == [3]
 
 
 def test_a_signal_to_one_rank_stops_both_at_the_same_iteration(tmp_path, start):

@@ -5,7 +5,6 @@ When `CUDA_VISIBLE_DEVICES` names GPUs, each rank sees one of them. Otherwise ra
 
 import math
 import os
-import re
 import socket
 import sys
 import time
@@ -16,7 +15,12 @@ from pathlib import Path
 from unilab.process_context import CUDA_VISIBLE_DEVICES, visible_cuda_entries
 from unilab.rl.contracts.errors import SettingError
 from unilab.rl.runtime.distributed import context
-from unilab.rl.runtime.distributed.processes import STOP_GRACE_S, RankError, running_ranks
+from unilab.rl.runtime.distributed.processes import (
+    STOP_GRACE_S,
+    RankError,
+    is_broken_collective,
+    running_ranks,
+)
 from unilab.rl.runtime.process.reaper import wait_until
 from unilab.rl.runtime.process.stop import STOP_SIGNALS, StopSignals
 from unilab.rl.runtime.process.watchdog import watchdog
@@ -24,7 +28,6 @@ from unilab.rl.runtime.process.watchdog import watchdog
 # How long a healthy rank may take to finish its iteration, save and exit.
 FINISH_GRACE_S = 600.0
 _STOPPED_CODES = {code for s in STOP_SIGNALS for code in (-s, 128 + s)}
-_LOST_PEER = re.compile("gloo|nccl|connection (closed|reset)", re.IGNORECASE)
 
 
 def _rank_variables(world_size: int, log_dir: str) -> list[dict[str, str]]:
@@ -117,7 +120,7 @@ class DpRankSupervisor:
             if error is None:
                 if not wait_until(ranks.settled, FINISH_GRACE_S):
                     raise RankError(f"a rank was still running {FINISH_GRACE_S:g} s after rank 0")
-            elif isinstance(error, RuntimeError) and _LOST_PEER.search(str(error)):
+            elif is_broken_collective(error):
                 # A broken collective is only the symptom. Name the rank that went away.
                 wait_until(ranks.failures, STOP_GRACE_S)
             else:

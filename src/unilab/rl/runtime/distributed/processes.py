@@ -1,6 +1,7 @@
 """Rank processes that never outlive the process that started them."""
 
 import os
+import re
 import signal
 import subprocess
 from collections.abc import Iterator, Mapping, Sequence
@@ -12,10 +13,16 @@ from unilab.rl.runtime.distributed.context import resolve_dp_rendezvous_path
 from unilab.rl.runtime.process.reaper import reaper, signal_group, wait_until
 
 STOP_GRACE_S = 10.0
+_LOST_PEER = re.compile("gloo|nccl|connection (closed|reset)", re.IGNORECASE)
 
 
 class RankError(UnilabError, RuntimeError):
     """Another rank of the run failed."""
+
+
+def is_broken_collective(error: BaseException) -> bool:
+    """Whether torch raised it because another rank has gone."""
+    return isinstance(error, RuntimeError) and bool(_LOST_PEER.search(str(error)))
 
 
 class Ranks(dict[int, subprocess.Popen]):

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from unilab.rl.contracts.errors import SettingError
 from unilab.rl.runtime.distributed import context
-from unilab.rl.runtime.distributed.processes import RankError
+from unilab.rl.runtime.distributed.processes import RankError, is_broken_collective
 from unilab.rl.runtime.process.reaper import wait_until
 
 _LAST_COLLECTIVE_S = 0.2
@@ -134,6 +134,11 @@ class DpParameterSync:
         self.allreduce_mean(gradients)
         self._sync_seconds += time.perf_counter() - started
         self._sync_calls += 1
+
+    def lost_rank_before_update(self, error: BaseException) -> bool:
+        """Whether `error` is another rank's end, with no gradient averaged in this iteration."""
+        is_lost = isinstance(error, RankError) or is_broken_collective(error)
+        return is_lost and not self._sync_calls
 
     def take_gradient_sync_metrics(self) -> tuple[float, int]:
         """Seconds and calls spent averaging gradients since this was last asked."""
