@@ -52,6 +52,15 @@ def test_a_tensor_env_starts_from_its_reset_even_if_it_leaves_state_alone():
     assert RslRlVecEnvAdapter(inner).get_observations()["actor"].tolist() == [[0, 0], [1, 0]]
 
 
+@both_kinds
+def test_observations_follow_an_env_that_a_script_steps_itself(kind):
+    inner = Counter(2, kind)
+    inner.reset = lambda _: ({"obs": inner._out(inner.table[:, :2].copy())}, {})
+    env = RslRlVecEnvAdapter(inner)
+    inner.step(inner._out(ACTIONS.numpy()))
+    assert env.get_observations()["actor"].tolist() == [[0, 1], [1, 1]]
+
+
 @pytest.mark.parametrize(
     ("mode", "row"), [("flat", [7, 1, 0]), ("auto", [7, 1, 0]), ("actor", [1, 0])]
 )

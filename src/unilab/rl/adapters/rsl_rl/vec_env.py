@@ -67,7 +67,8 @@ class RslRlVecEnvAdapter:
     @env.setter
     def env(self, env: Any) -> None:
         self._driver = EnvDriver(env, self.device)
-        self._reset_groups: Mapping[str, Any] | None = None
+        # What a reset returned, and a copy of the `obs` group that `state` held after it.
+        self._reset_groups: tuple[Mapping[str, Any], Tensor] | None = None
 
     @cached_property
     def unwrapped(self) -> Any:
@@ -89,7 +90,8 @@ class RslRlVecEnvAdapter:
     def reset(self) -> tuple[TensorDict, dict[str, Any]]:
         groups, info = self._driver.restart()
         # A tensor env need not publish a reset in `state`. A NumPy env's run starts from `state`.
-        self._reset_groups = None if self._driver.is_numpy else groups
+        if not self._driver.is_numpy:
+            self._reset_groups = groups, self.env.state.obs["obs"].clone()
         self.episode_returns.zero_()
         self.episode_lengths.zero_()
         return self._converted(groups, info), info
@@ -136,7 +138,11 @@ class RslRlVecEnvAdapter:
         self.env.close()
 
     def _current_groups(self) -> Mapping[str, Any]:
-        return self._reset_groups or self.env.state.obs
+        published = self.env.state.obs
+        if self._reset_groups is None:
+            return published
+        groups, held = self._reset_groups  # A script or a subclass may have stepped the env since.
+        return groups if published["obs"].equal(held) else published
 
     def _observation(self, group: Any) -> Tensor:
         if self.keeps_bytes and isinstance(group, Tensor) and group.dtype == torch.uint8:
