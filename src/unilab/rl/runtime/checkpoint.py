@@ -4,7 +4,7 @@ import contextlib
 import logging
 import os
 import sys
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Container, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -27,12 +27,17 @@ class CheckpointError(UnilabError, ValueError, RuntimeError):
     """A checkpoint or record cannot be read, written or used."""
 
 
-def save_checkpoint(path: str | os.PathLike[str], state: Mapping[str, Any]) -> None:
-    """Write `state` with its provenance. The file is whole or absent, and its tensors finite."""
+def save_checkpoint(
+    path: str | os.PathLike[str], state: Mapping[str, Any], exempt: Container[str] = ()
+) -> None:
+    """Write `state` with its provenance. The file is whole or absent, and its tensors finite.
+
+    `exempt` holds those of its `non_finite_places` that are meant to be so.
+    """
     import torch  # here, so that reading a record stays light
 
     path = Path(path)
-    if place := next(_non_finite_places(state), None):
+    if place := next((place for place in non_finite_places(state) if place not in exempt), None):
         raise CheckpointError(f"{path} was not saved: {place} holds NaN or infinity")
     try:
         with written_whole(path) as file:
@@ -98,7 +103,8 @@ def _as_checkpoint_error(prefix: str = "") -> Iterator[None]:
         raise CheckpointError(f"{prefix}{error}") from error
 
 
-def _non_finite_places(value: Any, place: str = "") -> Iterator[str]:
+def non_finite_places(value: Any, place: str = "") -> Iterator[str]:
+    """The path of each tensor in `value` that holds NaN or infinity."""
     import torch
 
     if isinstance(value, torch.Tensor):
@@ -109,4 +115,4 @@ def _non_finite_places(value: Any, place: str = "") -> Iterator[str]:
                 yield place
     elif isinstance(value, Mapping | list | tuple):
         for key, item in value.items() if isinstance(value, Mapping) else enumerate(value):
-            yield from _non_finite_places(item, f"{place}/{key}")
+            yield from non_finite_places(item, f"{place}/{key}")

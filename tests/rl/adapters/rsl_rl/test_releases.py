@@ -19,11 +19,11 @@ def test_ppo_works_on_rsl_rl_6():
         f"assert rsl_rl.__file__.startswith({str(RSL_RL_6)!r})\n"
         "sys.exit(pytest.main(sys.argv[1:]))"
     )
-    tests = [HERE / name for name in ("test_bootstrap.py", "test_runner.py")]
+    tests = [HERE / name for name in ("test_bootstrap.py", "test_runner.py", "test_subclasses.py")]
     tests.append(f"{HERE / 'test_distributed.py'}::test_two_gloo_ranks_train_one_model")
     result = subprocess.run(
         [sys.executable, "-c", program, "-q", "-p", "no:cacheprovider", *tests],
-        env={**os.environ, "PYTHONPATH": str(RSL_RL_6)},
+        env={**os.environ, "PYTHONPATH": os.pathsep.join([str(RSL_RL_6), *sys.path])},
         capture_output=True,
         text=True,
     )

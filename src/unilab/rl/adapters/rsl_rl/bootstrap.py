@@ -45,7 +45,7 @@ class FinalObservationAwarePPO(PPO):
             for model in (self.actor, self.critic, self.rnd):
                 if model is not None:
                     model.update_normalization(obs)
-        if FINAL_OBSERVATION not in extras or "time_outs" not in extras:
+        if extras.get(FINAL_OBSERVATION) is None or "time_outs" not in extras:
             return super().process_env_step(obs, rewards, dones, extras)
         extras = dict(extras)
         timed_out = extras.pop("time_outs").to(self.device).bool().unsqueeze(1)

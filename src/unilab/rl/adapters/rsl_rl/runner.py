@@ -16,7 +16,7 @@ from rsl_rl.runners import OnPolicyRunner
 from unilab.rl.adapters.rsl_rl.bootstrap import FinalObservationAwarePPO
 from unilab.rl.adapters.rsl_rl.distributed import join_process_group, ppo_samples_per_iteration
 from unilab.rl.adapters.rsl_rl.infos import with_numpy, without_numpy
-from unilab.rl.adapters.rsl_rl.supervision import supervised
+from unilab.rl.adapters.rsl_rl.supervision import has_diverged, networks_of, supervised
 from unilab.rl.contracts.errors import SettingError, UnilabError
 from unilab.rl.contracts.progress import IterationHook
 from unilab.rl.contracts.training_state import (
@@ -30,6 +30,7 @@ from unilab.rl.runtime.checkpoint import (
     CheckpointError,
     activations_in,
     load_checkpoint,
+    non_finite_places,
     provenance,
     save_checkpoint,
 )
@@ -80,6 +81,7 @@ class TrainingStateOnPolicyRunner(OnPolicyRunner):
             )
         if stall_timeout_s is not None and not stall_timeout_s > 0:
             raise SettingError(f"training.stall_timeout_s must be positive, not {stall_timeout_s}")
+        _refuse_skipped_overrides(type(self))
         self.training_state_provider = provider
         self.stall_timeout_s = stall_timeout_s
         self.nan_dump_dir = log_dir and os.path.join(log_dir, "nan_dumps")
@@ -100,6 +102,13 @@ class TrainingStateOnPolicyRunner(OnPolicyRunner):
         self._trains_after_counter = self.current_learning_iteration is None
         self._store_only_groups_in_use()
         self._configured_rate = float(self.alg.learning_rate)
+        # A model may be built with infinity in it, as in an attention mask.
+        built = {
+            f"{role}_state_dict": dict(_uncompiled(model).named_buffers())
+            for role, model in vars(self.alg).items()
+            if isinstance(model, torch.nn.Module)
+        }
+        self._built_infinite = set(non_finite_places(built))
 
     @property
     def completed_iterations(self) -> int:
@@ -156,10 +165,10 @@ class TrainingStateOnPolicyRunner(OnPolicyRunner):
                 super().learn(iterations, init_at_random_ep_len)
         except RuntimeError as error:
             # Weights that diverge in mid-update surface as an obscure error from torch.
-            if all(weight.isfinite().all() for weight in self.alg.actor.parameters()):
+            if not has_diverged(self.alg):
                 raise
             raise NonFiniteError(
-                f"PPO diverged: NaN or infinity in the actor after {self.completed_iterations} "
+                f"PPO diverged: NaN or infinity in the weights after {self.completed_iterations} "
                 "iterations. Check the learning rate and the size of rewards and observations"
             ) from error
         finally:
@@ -222,17 +231,19 @@ class TrainingStateOnPolicyRunner(OnPolicyRunner):
         checkpoint = self.checkpoint(state)
         ours = checkpoint["infos"]
         checkpoint["infos"] = without_numpy(dict(infos or {})) | ours
-        save_checkpoint(path, checkpoint)
+        exempt = {*self._built_infinite, *non_finite_places({"infos": checkpoint["infos"]})}
+        save_checkpoint(path, checkpoint, exempt)
         self.last_checkpoint = str(path)
         self._saved_since_load.add(Path(path).resolve())
         if self.logger.log_dir is not None and Path(path) == Path(self._progress_path()):
             self._finished_state = None  # It is safe now.
             self.autosave.note_save(path)
-        if classes := torch.serialization.get_unsafe_globals_in_checkpoint(path):
-            save_checkpoint(path, checkpoint | {"infos": ours})
+        if classes := _unloadable_classes(path):
+            save_checkpoint(path, checkpoint | {"infos": ours}, exempt)
             raise CheckpointError(
                 f"{path} was saved without its infos, since loading {', '.join(sorted(classes))} "
-                "would run code. Use tensors, arrays and plain Python values"
+                "would run code. Keep to tensors, arrays and plain Python values, in infos and in "
+                "the algorithm's own save"
             )
         if getattr(self.logger, "writer", None) is not None:
             self.logger.save_model(path, checkpoint["iter"])
@@ -274,7 +285,8 @@ class TrainingStateOnPolicyRunner(OnPolicyRunner):
             self._continue_from(checkpoint)
             self._saved_since_load.clear()
             self.autosave = Autosave(self.autosave.interval_s)
-        if checkpoint.get(_RATE_KEY, self._configured_rate) != self._configured_rate:
+        has_new_rate = checkpoint.get(_RATE_KEY, self._configured_rate) != self._configured_rate
+        if has_new_rate and self._loads_optimizer(load_cfg):
             self.set_learning_rate(self._configured_rate)
         self._provenance = provenance(checkpoint)
         return with_numpy(checkpoint.get("infos") or {})
@@ -308,12 +320,11 @@ class TrainingStateOnPolicyRunner(OnPolicyRunner):
         self, checkpoint: dict[str, Any], load_cfg: dict | None, strict: bool, path: str
     ) -> bool:
         # Older rsl-rl makes normaliser buffers in inference mode, which forbids loading into them.
-        for module in (*self.alg.actor.modules(), *self.alg.critic.modules()):
+        for module in networks_of(self.alg).modules():
             for name, buffer in list(module.named_buffers(recurse=False)):
                 if buffer.is_inference():
                     setattr(module, name, buffer.clone())
-        rate = self.alg.learning_rate
-        if load_cfg is None or load_cfg.get("optimizer"):
+        if loads_optimizer := self._loads_optimizer(load_cfg):
             self._check_optimizer(checkpoint, path)
         try:
             resumes = self.alg.load(checkpoint, load_cfg, strict)
@@ -324,9 +335,14 @@ class TrainingStateOnPolicyRunner(OnPolicyRunner):
         if resumes and not isinstance(checkpoint.get("iter"), int):
             raise CheckpointError(f"{path} does not say which iteration it holds")
         # Older rsl-rl would restart its adaptive schedule from the configured rate.
-        if self.alg.learning_rate == rate and type(self.alg).load is PPO.load:
+        if loads_optimizer and type(self.alg).load is PPO.load:
             self.alg.learning_rate = self.alg.optimizer.param_groups[0]["lr"]
         return bool(resumes)
+
+    def _loads_optimizer(self, load_cfg: dict | None) -> bool:
+        """A subclass that has optimisers of its own in place of PPO's sees to their rates."""
+        is_wanted = load_cfg is None or bool(load_cfg.get("optimizer"))
+        return is_wanted and hasattr(self.alg, "optimizer")
 
     def _check_optimizer(self, checkpoint: Mapping[str, Any], path: str) -> None:
         """Each kind of optimiser has its own options, and would fail on another's at its step."""
@@ -342,9 +358,9 @@ class TrainingStateOnPolicyRunner(OnPolicyRunner):
     def _continue_from(self, checkpoint: Mapping[str, Any]) -> None:
         done = checkpoint.get("completed_iterations", checkpoint["iter"] + 1)
         self._last_finished = done - 1 if done else None
-        self.current_learning_iteration = self._last_finished
-        if not done and not self._trains_after_counter:
-            self.current_learning_iteration = 0
+        # On rsl-rl 5 the counter is as it was saved, even if a script's own loop kept it.
+        counter = self._last_finished if self._trains_after_counter else checkpoint["iter"]
+        self.current_learning_iteration = counter
         # The simulator's own script counts them too.
         counted = (checkpoint.get("unilab_logger_state") or {}).get("tot_timesteps")
         guessed = counted or done * self._steps_per_iteration()
@@ -363,9 +379,10 @@ class TrainingStateOnPolicyRunner(OnPolicyRunner):
         """rsl-rl would keep and shuffle every group, and `actor` is mostly a copy of `policy`."""
         alg = self.alg
         # A project's own code may read any group.
-        if type(alg) not in (PPO, FinalObservationAwarePPO) or alg.symmetry:
+        is_subclass = type(self) is not TrainingStateOnPolicyRunner
+        if is_subclass or type(alg) not in (PPO, FinalObservationAwarePPO) or alg.symmetry:
             return
-        models = (getattr(model, "_orig_mod", model) for model in (alg.actor, alg.critic))
+        models = map(_uncompiled, (alg.actor, alg.critic))
         if all(type(model).__module__.startswith(("rsl_rl.", "unilab.rl.")) for model in models):
             used = {name for names in self.cfg["obs_groups"].values() for name in names}
             alg.storage.observations = alg.storage.observations.select(*sorted(used), strict=False)
@@ -377,6 +394,30 @@ class TrainingStateOnPolicyRunner(OnPolicyRunner):
         self.gpu_world_size, self.is_distributed = world_size, world_size > 1
         topology = {"global_rank": rank, "local_rank": local_rank, "world_size": world_size}
         self.cfg["multi_gpu"] = topology if self.is_distributed else None
+
+
+def _refuse_skipped_overrides(runner_cls: type) -> None:
+    """Our `save` and `load` replace rsl-rl's, and so never reach a later base class."""
+    bases = runner_cls.__mro__
+    for base in bases[bases.index(TrainingStateOnPolicyRunner) + 1 : bases.index(OnPolicyRunner)]:
+        if skipped := [name for name in ("save", "load") if name in vars(base)]:
+            raise SettingError(
+                f"{base.__name__}.{skipped[0]} would never be called: put {base.__name__} before "
+                f"TrainingStateOnPolicyRunner in the bases of {runner_cls.__name__}"
+            )
+
+
+def _uncompiled(model: torch.nn.Module) -> torch.nn.Module:
+    return getattr(model, "_orig_mod", model)
+
+
+def _unloadable_classes(path: str) -> list[str]:
+    """NumPy's numbers, such as a learning rate from `np.cos`, are read without their classes."""
+    if classes := torch.serialization.get_unsafe_globals_in_checkpoint(path):
+        with suppress(CheckpointError):
+            load_checkpoint(path)
+            return []
+    return classes
 
 
 def _called_from(module: str) -> bool:

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager, nullcontext, suppress
 from functools import partial
+from numbers import Real
 from statistics import fmean
 from typing import Any
 from unittest.mock import patch
@@ -11,7 +12,8 @@ from unittest.mock import patch
 import numpy as np
 import torch
 import torch.distributed as dist
-from torch import Tensor
+from torch import Tensor, nn
+from torch.optim.optimizer import register_optimizer_step_pre_hook
 
 from unilab.rl.adapters.rsl_rl.vec_env import FINAL_OBSERVATION, RslRlVecEnvAdapter
 from unilab.rl.contracts.driver import logged_numbers
@@ -23,6 +25,7 @@ from unilab.rl.runtime.process.stop import StopSignals
 from unilab.rl.runtime.process.watchdog import StallAlarm
 
 _RSL_RL_6_REWARD = "Training/mean_reward"
+_RSL_RL_LOSSES = {"value", "surrogate", "entropy", "rnd", "symmetry"}
 
 
 class _EndedByHook(Exception):
@@ -42,11 +45,20 @@ def supervised(runner: Any, last_iteration: int) -> Iterator[None]:
         stack.enter_context(patch.object(runner.logger, "log", log))
         tally = partial(_tally_as_reported, runner.logger.process_env_step)
         stack.enter_context(patch.object(runner.logger, "process_env_step", tally))
-        stack.enter_context(runner.alg.optimizer.register_step_pre_hook(runner.note_update))
+        stack.enter_context(register_optimizer_step_pre_hook(runner.note_update))
         stack.enter_context(patch.object(runner.env, "step", _checked_step(runner, watch)))
         # Our check names the env and the step, so rsl-rl need not repeat it.
         stack.enter_context(patch.object(runner, "cfg", {**runner.cfg, "check_for_nan": False}))
         yield
+
+
+def networks_of(alg: Any) -> nn.Module:
+    """The actor, the critic and any further network of an algorithm."""
+    return nn.ModuleList(one for one in vars(alg).values() if isinstance(one, nn.Module))
+
+
+def has_diverged(alg: Any) -> bool:
+    return not all(weight.isfinite().all() for weight in networks_of(alg).parameters())
 
 
 def _checked_step(runner: Any, watch: Callable[[], Any]) -> Callable[[Tensor], Any]:
@@ -70,8 +82,10 @@ def _checked_step(runner: Any, watch: Callable[[], Any]) -> Callable[[Tensor], A
         if not checks_values:
             return result
         values = {f"{name}_obs": obs[name] for name in groups} | {"reward": reward}
-        if (final := extras.get(FINAL_OBSERVATION)) is not None:
-            values |= {f"final_{n}_obs": _only(final[n], extras["time_outs"]) for n in groups}
+        if (final := extras.get(FINAL_OBSERVATION)) is not None and "time_outs" in extras:
+            rows = extras["time_outs"].bool()
+            # A group that a subclass takes from `info` has no final value.
+            values |= {f"final_{n}_obs": _only(final[n], rows) for n in groups if n in final}
         check = partial(
             require_finite,
             values,
@@ -109,9 +123,15 @@ def _tally_as_reported(tally: Callable[..., None], *given: Any, **named: Any) ->
 def _loggable(extras: dict[str, Any]) -> dict[str, Any]:
     if "log" not in extras:
         return extras
-    numbers = logged_numbers(extras).items()  # rsl-rl would fail on text.
+    given = {k: _as_array(v) for k, v in (extras["log"] or {}).items()}
+    numbers = logged_numbers({"log": given}).items()  # rsl-rl would fail on text.
     log = {k: torch.as_tensor(v) if isinstance(v, np.ndarray) else v for k, v in numbers}
     return {**extras, "log": log}
+
+
+def _as_array(value: Any) -> Any:
+    is_numbers = isinstance(value, list | tuple) and all(isinstance(x, Real) for x in value)
+    return np.array(value) if is_numbers else value
 
 
 def _only(group: Tensor, rows: Tensor) -> Tensor:
@@ -122,7 +142,9 @@ def _only(group: Tensor, rows: Tensor) -> Tensor:
 def _end_iteration(
     runner: Any, last: int, stop: StopSignals, log: Callable[..., None], **entry: Any
 ) -> None:
-    if bad := [name for name, loss in entry["loss_dict"].items() if not math.isfinite(loss)]:
+    bad = [name for name, loss in entry["loss_dict"].items() if not math.isfinite(loss)]
+    # A subclass's own figure may be NaN just because it has no value yet.
+    if bad and (_RSL_RL_LOSSES.intersection(bad) or has_diverged(runner.alg)):
         raise NonFiniteError(f"PPO's {bad[0]} loss is not finite at iteration {entry['it']}")
     runner.record_iteration(entry["it"])
     if logged := getattr(runner.logger, "ep_extras", None):
