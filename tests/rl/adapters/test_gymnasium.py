@@ -205,6 +205,44 @@ def test_an_episode_is_reported_as_ended_only_when_its_recorder_starts_again(vec
     assert ends == [[False, True], [False, True], [True, True]] * 2
 
 
+def reported_ends(envs, steps):
+    with closing(GymnasiumVecEnv(envs)) as env:
+        env.init_state()
+        states = [env.step(torch.zeros(1, 1)) for _ in range(steps)]
+    return [bool(s.info.get("reported_done", s.terminated | s.truncated)) for s in states]
+
+
+@pytest.mark.parametrize("mode", [AutoresetMode.SAME_STEP, AutoresetMode.NEXT_STEP])
+def test_steps_that_a_wrapper_takes_as_it_resets_do_not_join_episodes(mode):
+    class Settling(gym.Wrapper):
+        def reset(self, **options):
+            self.env.reset(**options)
+            return [self.env.step(np.zeros(1))[0] for _ in range(5)][-1], {}
+
+    def make():
+        return TimeLimit(Settling(gym.wrappers.RecordEpisodeStatistics(Counter(100))), 2)
+
+    assert reported_ends(SyncVectorEnv([make], autoreset_mode=mode), 6) == [False, True] * 3
+
+
+def test_a_recorder_is_read_under_a_wrapper_that_has_its_attribute():
+    def make():
+        env = Lives(gym.wrappers.RecordEpisodeStatistics(Counter(3)))
+        env.episode_lengths = []
+        return env
+
+    assert reported_ends(SyncVectorEnv([make]), 3) == [False, False, True]
+
+
+def test_an_env_may_keep_something_else_as_its_spec():
+    def make():
+        env = Counter()
+        env.spec = {"joints": 2}
+        return env
+
+    assert GymnasiumEnvFactory("arm", make)(2).init_state().obs["obs"].tolist() == [[0, 0]] * 2
+
+
 def test_a_vector_normaliser_counts_each_step_once_and_must_be_frozen_to_evaluate():
     vector = SyncVectorEnv([Counter, lambda: Counter(3)], autoreset_mode=AutoresetMode.NEXT_STEP)
     env = GymnasiumVecEnv(normaliser := gym.wrappers.vector.NormalizeObservation(vector))

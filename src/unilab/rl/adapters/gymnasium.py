@@ -12,6 +12,7 @@ import gymnasium as gym
 import numpy as np
 import psutil
 import torch
+from gymnasium.envs.registration import EnvSpec
 from gymnasium.spaces import Box
 from gymnasium.vector import AutoresetMode, SyncVectorEnv, VectorEnv
 from gymnasium.vector.utils import CloudpickleWrapper
@@ -91,6 +92,7 @@ class GymnasiumVecEnv:
         self.has_unrecorded_returns = False
         self._returns, self._ages = np.zeros(self.num_envs), np.zeros(self.num_envs, int)
         self._recorded_steps = wrappers.step_counter(envs)
+        self._recorded_at_start = np.zeros(self.num_envs, int)
         self.action_space = self._actions.policy_space
         self.action_counts = choice_counts(envs.single_action_space)
         is_image = observations.dtype == np.uint8 and len(observations.shape) > 1
@@ -113,7 +115,7 @@ class GymnasiumVecEnv:
         self._take_over()
         observations, _ = self.envs.reset(seed=self._seed)
         self._seed = None  # Later resets carry on from the envs' own generators.
-        self._returns[:] = self._ages[:] = 0
+        self._begin_episodes(np.ones(self.num_envs, dtype=np.bool_))
         nobody = torch.zeros(self.num_envs, dtype=torch.bool)
         obs = {"obs": self._rows(observations)}
         self.state = GymnasiumState(obs, torch.zeros(self.num_envs), nobody, nobody.clone())
@@ -127,7 +129,7 @@ class GymnasiumVecEnv:
         chosen[np.asarray(env_indices)] = True
         if chosen.any():
             state.obs = {"obs": self._restart(chosen, state.obs["obs"])}
-            self._returns[chosen] = self._ages[chosen] = 0
+            self._begin_episodes(chosen)
         return {"obs": state.obs["obs"][env_indices]}, {}
 
     def step(self, actions: Tensor) -> GymnasiumState:
@@ -174,20 +176,26 @@ class GymnasiumVecEnv:
             _STARTED_BY[key] = self
         self._is_displaced = False
 
+    def _begin_episodes(self, rows: np.ndarray) -> None:
+        self._returns[rows] = self._ages[rows] = 0
+        # A wrapper may take steps as it resets, which a recorder inside it counts.
+        if counted := self._recorded_steps():
+            self._recorded_at_start[rows] = np.array(counted)[rows]
+
     def _reported(
         self, reward: Any, done: np.ndarray, recorded: dict[int, float | None]
     ) -> dict[str, Tensor]:
         """The rewards and ends that make each reported episode the one that Gymnasium recorded."""
         ended, corrections = np.array(done), np.zeros(self.num_envs)
-        counted = self._recorded_steps() if None in recorded.values() else None
+        counted = self._recorded_steps() if None in recorded.values() else []
         for row, total in recorded.items():
             if total is not None:
                 corrections[row] = total - self._returns[row]
-            elif counted and counted[row] >= self._ages[row]:
+            elif counted and counted[row] >= self._recorded_at_start[row] + self._ages[row]:
                 ended[row] = False  # The reset did not reach the recorder, as after a lost life.
             else:
                 self.has_unrecorded_returns = True
-        self._returns[ended] = self._ages[ended] = 0
+        self._begin_episodes(ended)
         info = {} if np.array_equal(ended, done) else {REPORTED_DONE: torch.from_numpy(ended)}
         if corrections.any():
             info[REPORTED_REWARD] = torch.from_numpy(np.float32(reward + corrections))
@@ -324,7 +332,8 @@ class GymnasiumEnvFactory:
             raise SettingError(
                 f"{self.env_id} must return one Gymnasium env, not a {type(env).__name__}"
             )
-        if self._is_function and (spec := env.unwrapped.spec) and spec.id in gym.registry:
+        spec = env.unwrapped.spec  # An env may have a use of its own for this name.
+        if self._is_function and isinstance(spec, EnvSpec) and spec.id in gym.registry:
             self._registered.fn[spec.id] = gym.registry[spec.id]
         # Envs seldom check their arguments, and would fail far from the cause.
         for name, parameter in inspect.signature(type(env.unwrapped)).parameters.items():

@@ -12,11 +12,12 @@ from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv, VectorEnv, VectorObs
 from gymnasium.wrappers.vector import NormalizeObservation, RecordEpisodeStatistics
 
 _TALLIES = ("episode_returns", "episode_lengths", "episode_start_times", "prev_dones")
-# For Gymnasium's recorder and Stable-Baselines3's `Monitor`: an attribute that only it has, the one
-# that grows during an episode, and the steps that this stands for.
+# For Stable-Baselines3's `Monitor` and Gymnasium's recorder: an attribute that only it has, the one
+# that grows during an episode, and the steps that this stands for. `Monitor` comes first because
+# it has `episode_lengths` too, with another meaning.
 _RECORDERS: tuple[tuple[str, str, Callable[[Any], int]], ...] = (
-    ("return_queue", "episode_lengths", int),
     ("current_reset_info", "rewards", len),
+    ("return_queue", "episode_lengths", int),
 )
 
 Info = Mapping[str, Any] | list[Mapping[str, Any]]
@@ -51,18 +52,25 @@ def episode_record(info: Mapping[str, Any]) -> dict[str, float]:
     return {}
 
 
-def step_counter(envs: VectorEnv) -> Callable[[], list[int] | None]:
-    """A way to ask the recorder inside each env, if there is one, how long its episode is."""
+def step_counter(envs: VectorEnv) -> Callable[[], list[int]]:
+    """A way to ask each env's recorder how long its episode is. Without them, the list is empty."""
     inner: Any = envs.unwrapped
-    for mark, name, count in (
-        _RECORDERS if isinstance(inner, SyncVectorEnv | AsyncVectorEnv) else ()
-    ):
-        if all(inner.call("has_wrapper_attr", mark)):
-            return partial(_counts, inner, name, count)
-    return lambda: None
+    for mark, name, count in _RECORDERS:
+        if isinstance(inner, SyncVectorEnv):
+            # Asked itself, as a wrapper around it may have an attribute of the same name.
+            found = [next((x for x in _layers(env) if mark in vars(x)), None) for env in inner.envs]
+            if None not in found:
+                return partial(_counts, found, name, count)
+        elif isinstance(inner, AsyncVectorEnv) and all(inner.call("has_wrapper_attr", mark)):
+            return partial(_remote_counts, inner, name, count)
+    return list
 
 
-def _counts(envs: Any, name: str, count: Callable[[Any], int]) -> list[int]:
+def _counts(recorders: list[Any], name: str, count: Callable[[Any], int]) -> list[int]:
+    return [count(getattr(recorder, name)) for recorder in recorders]
+
+
+def _remote_counts(envs: AsyncVectorEnv, name: str, count: Callable[[Any], int]) -> list[int]:
     return list(map(count, envs.get_attr(name)))
 
 
