@@ -287,3 +287,34 @@ def test_infos_may_differ_between_envs_and_a_recorded_return_is_still_read(key, 
     env = GymnasiumEnvFactory("<make>", lambda: Informative(next(infos)))(3)
     env.init_state()
     assert env.step(torch.zeros(3, 1)).info["reported_reward"].tolist() == [1, 1, 7.5]
+
+
+@pytest.mark.parametrize("wrap", [lambda env: env, lambda env: TimeLimit(env, 5)])
+@pytest.mark.parametrize(
+    ("method", "stand_in", "cause"),
+    [
+        ("reset", lambda: np.zeros(2), "keyword argument 'seed'.*old Gym API"),
+        ("reset", lambda **_: np.zeros(2), "return .observation, info."),
+        ("step", lambda _: (np.zeros(2), 0.0, False, {}), "expected 5, got 4.*old Gym API"),
+        ("step", lambda _: (np.zeros(2), np.ones(2), False, False, {}), "one number as the reward"),
+        ("step", lambda _: (np.zeros(3), 0.0, False, False, {}), "the space's shape"),
+    ],
+)
+def test_an_env_that_breaks_gymnasiums_api_is_told_what_that_is(wrap, method, stand_in, cause):
+    def make():
+        setattr(env := Counter(), method, stand_in)
+        return wrap(env)
+
+    env = GymnasiumEnvFactory("old", make)(2)
+    with pytest.raises(EnvContractError, match=cause):
+        env.init_state()
+        env.step(torch.zeros(2, 1))
+
+
+def test_an_error_in_an_envs_own_code_passes_as_it_is():
+    env = GymnasiumEnvFactory("faulty", Counter)(1)
+    env.init_state()
+    env.envs.envs[0].step = lambda _: np.stack([np.zeros(1), np.zeros(2)])
+    with pytest.raises(ValueError, match=r"^all input arrays") as caught:
+        env.step(torch.zeros(1, 1))
+    assert not isinstance(caught.value, EnvContractError)

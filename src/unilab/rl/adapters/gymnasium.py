@@ -1,6 +1,7 @@
 """Gymnasium envs, behind the env contract."""
 
 import inspect
+import traceback
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import partial
@@ -32,6 +33,20 @@ from unilab.rl.runtime.settings import own_copy
 
 _ONE_EACH = (
     "Make a new env in each call, as `lambda: gymnasium.make(...)` does and `lambda: env` does not"
+)
+_RESET_API = (
+    "reset must take `seed` and `options`, and return (observation, info), with an observation "
+    "of the space's shape. The old Gym API, with neither seed nor info, is not supported"
+)
+_STEP_API = (
+    "step must return (observation, reward, terminated, truncated, info), with an observation of "
+    "the space's shape, one number as the reward, and a dict as the info. The old Gym API, with "
+    "four values, is not supported"
+)
+# The code that calls an env's methods, and takes apart what they return.
+_CALLERS = (
+    *("gymnasium.vector.sync_vector_env", "gymnasium.vector.utils.", "gymnasium.wrappers."),
+    *("gymnasium.core", "numpy.", "functools", "unilab.rl.adapters.gymnasium"),
 )
 # By the `id` of an unwrapped env, the adapter that started it last, which also keeps it alive.
 _STARTED_BY: "WeakValueDictionary[int, GymnasiumVecEnv]" = WeakValueDictionary()
@@ -113,7 +128,7 @@ class GymnasiumVecEnv:
 
     def init_state(self) -> GymnasiumState:
         self._take_over()
-        observations, _ = self.envs.reset(seed=self._seed)
+        observations, _ = _explained(self.envs.reset, _RESET_API, seed=self._seed)
         self._seed = None  # Later resets carry on from the envs' own generators.
         self._begin_episodes(np.ones(self.num_envs, dtype=np.bool_))
         nobody = torch.zeros(self.num_envs, dtype=torch.bool)
@@ -139,7 +154,9 @@ class GymnasiumVecEnv:
                 f"share one object. {_ONE_EACH}"
             )
         commands = self._actions.for_env(actions.numpy(force=True))
-        observations, reward, terminated, truncated, info = self.envs.step(commands)
+        observations, reward, terminated, truncated, info = _explained(
+            self.envs.step, _STEP_API, commands
+        )
         obs, final = self._rows(observations), None
         done, extra = terminated | truncated, {}
         self._returns += reward
@@ -249,6 +266,18 @@ class GymnasiumVecEnv:
                 "vectorization_mode='sync'"
             )
         return after
+
+
+def _explained(method: Callable[..., Any], api: str, *args: Any, **options: Any) -> Any:
+    """Call it, and state the `api` if an env breaks that. The env's own errors pass as they are."""
+    try:
+        return method(*args, **options)
+    except (TypeError, ValueError, AttributeError) as error:
+        _, *frames = (frame for frame, _ in traceback.walk_tb(error.__traceback__))
+        if frames and all(f.f_globals.get("__name__", "").startswith(_CALLERS) for f in frames):
+            cause = str(error).rstrip(".")
+            raise EnvContractError(f"Gymnasium cannot run the env: {cause}. Its {api}") from error
+        raise
 
 
 class _Flattened(gym.wrappers.FlattenObservation):
