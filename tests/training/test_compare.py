@@ -113,6 +113,20 @@ def test_a_second_training_in_a_folder_replaces_the_first(run, steps):
     assert compare_many([twice]).groups[0].final_returns == [8]
 
 
+def test_a_resumed_run_and_a_whole_one_are_averaged_over_the_same_iterations(run):
+    whole = run("whole", {RETURN: range(101)})
+    for start, mean in ((50, 95), (96, 98)):
+        steps = range(start, 101)
+        resumed = run(f"from_{start}", {RETURN: steps}, steps=steps)
+        assert compare(whole, resumed).final_returns == (mean, mean)
+
+
+def test_checkpoints_that_a_shorter_second_training_left_are_passed_over(run):
+    run("twice", {RETURN: [1, 2, 3, 4]}, [1.0, 2.0, 3.0, 4.0])
+    twice, once = (run(name, {RETURN: [7, 8]}, [7.0, 8.0]) for name in ("twice", "once"))
+    assert compare(twice, once).weights[:2] == (True, "1 tensors agree in model_1.pt")
+
+
 @pytest.mark.parametrize("tag", ["reward/mean_ep100", "Training/mean_reward"])
 def test_tags_of_other_releases_are_understood(run, tag):
     assert compare(run("a", {tag: [1, 2]}), run("b", {RETURN: [1, 2]})).final_returns == (2, 2)

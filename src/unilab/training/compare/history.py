@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -82,7 +82,15 @@ class Run:
             if old in scalars:
                 scalars.setdefault(new, scalars.pop(old))
         config = dict(leaves(record["config"])) if isinstance(record.get("config"), dict) else {}
-        return cls(path, config, scalars, saved, is_old, bootstrapped)
+        return cls(path, config, scalars, saved, is_old, bootstrapped)._without_stale_checkpoints()
+
+    def _without_stale_checkpoints(self) -> "Run":
+        """A shorter training in a used folder leaves the earlier one's highest numbers there."""
+        logged = [x for x, _ in self._as_written(by_iteration=True).values()]
+        last = max((x[-1] for x in logged), default=0)
+        if last == max(map(max, logged), default=0) or (self.is_old and not self.counts_env_steps):
+            return self
+        return replace(self, checkpoints={n: p for n, p in self.checkpoints.items() if n <= last})
 
     @property
     def counts_env_steps(self) -> bool:
@@ -91,6 +99,10 @@ class Run:
 
     def curves(self, *, by_iteration: bool) -> dict[str, Curve]:
         """What the run learned, without its timings."""
+        written = self._as_written(by_iteration=by_iteration)
+        return {tag: Curve.as_written(x, y) for tag, (x, y) in written.items()}
+
+    def _as_written(self, *, by_iteration: bool) -> dict[str, tuple[list[int], list[float]]]:
         iterations = self.scalars.get(_ITERATION_TAG, {}) if by_iteration else {}
         curves = {}
         for tag, points in self.scalars.items():
@@ -98,7 +110,7 @@ class Run:
                 continue
             # Until a collector has reported, the step is the iteration.
             x = [int(iterations.get(step, step)) for step in points]
-            curves[tag] = Curve.as_written(x, list(points.values()))
+            curves[tag] = x, list(points.values())
         return curves
 
     def returns(self) -> tuple[Curve, str]:

@@ -88,7 +88,7 @@ def compare(
     weights = _compare_weights(a, b, tolerance)
     returns = None
     if RETURN_TAG in shared:
-        returns = final_value(curves_a[RETURN_TAG]), final_value(curves_b[RETURN_TAG])
+        returns = _final_values(*shared[RETURN_TAG])
     if return_tolerance is None:
         same, verdict = _judge_numbers({"curves": curves, "weights": weights}, tolerance)
     else:
@@ -122,8 +122,19 @@ def final_value(curve: Curve) -> float:
 
     The tenth is of its own span, as a resumed run may count on or start again from 1.
     """
-    first, last = curve.x[0], curve.x[-1]
-    return float(curve.y[10 * (last - curve.x) <= last - first].mean())
+    return float(curve.y[curve.x >= _last_tenth_from(curve)].mean())
+
+
+def _last_tenth_from(curve: Curve) -> int:
+    return int(curve.x[-1] - (curve.x[-1] - curve.x[0]) // 10)
+
+
+def _final_values(a: Curve, b: Curve) -> tuple[float, float]:
+    """Curves that end together are averaged over one span, though one may start from a resume."""
+    if a.x[-1] != b.x[-1]:
+        return final_value(a), final_value(b)
+    start = max(min(_last_tenth_from(a), _last_tenth_from(b)), a.x[0], b.x[0])
+    return float(a.y[a.x >= start].mean()), float(b.y[b.x >= start].mean())
 
 
 def _compare_configs(a: Run, b: Run) -> Finding:
