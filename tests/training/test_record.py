@@ -1,6 +1,7 @@
 """A run's record gives back the settings that it ran with."""
 
 import json
+from pathlib import Path
 
 import pytest
 import torch
@@ -17,8 +18,9 @@ from unilab.training.train import train
 
 TEXT = st.lists(st.sampled_from(["$", "{", "}", "\\", "a", "${", "${oc.env:A}"])).map("".join)
 KEYS = st.sampled_from(["a", "b.c", "7", 0, -1, 0.5, True])
+VALUES = TEXT | st.integers() | TEXT.map(Path) | st.binary()
 TREES = st.recursive(
-    TEXT | st.integers(), lambda inner: st.lists(inner) | st.dictionaries(KEYS, inner), max_leaves=8
+    VALUES, lambda inner: st.lists(inner) | st.dictionaries(KEYS, inner), max_leaves=8
 )
 
 
@@ -28,6 +30,14 @@ def test_any_tree_reads_back_the_same(tree):
     stored = json.loads(json.dumps(record_entries({"env": tree}, [])))
     read = OmegaConf.to_container(OmegaConf.create(settings_in(stored)), resolve=True)
     assert repr(read) == repr({"env": tree})
+
+
+def test_a_resume_gets_paths_and_bytes_as_the_run_did(tmp_path):
+    env = {"maps": [Path("a/b")], "key": b"\xff", "name": "a/b"}
+    request = {"config": {"env": env}, "overrides": tiny("sac", tmp_path)}
+    train("sac", "tests.training.plugins:any_env", **request)
+    plan = plan_run(resume=tmp_path)
+    assert (plan.cfg["env"], plan.env_marks) == (env, {})
 
 
 def test_a_variables_value_is_never_written(tmp_path, monkeypatch):

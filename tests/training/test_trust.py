@@ -92,6 +92,15 @@ def test_a_dotted_key_and_a_simulators_term_are_checked_too():
             plan_run(resume=downloaded("ppo", changes, f"dl{name}"))
 
 
+@pytest.mark.parametrize("kind", ["path", "bytes"])
+def test_a_name_is_checked_whatever_type_the_record_gives_it(kind):
+    path = downloaded("ppo", {"training": {"task_name": "os:system"}}) / "run_config.json"
+    record = json.loads(path.read_text()) | {"typed_values": {"training.task_name": kind}}
+    path.write_text(json.dumps(record))
+    with pytest.raises(SettingError, match="may not choose"):
+        plan_run(resume=path.parent)
+
+
 def test_a_records_text_is_not_interpolated(monkeypatch):
     monkeypatch.setenv("SECRET", "dummy-value")
     run = downloaded("sac", {"training": {"wandb_notes": "${oc.decode:1}"}})

@@ -1,15 +1,18 @@
 """How settings are kept in `run_config.json`, so that they read back as they were.
 
 A record's text is never interpolated. JSON has only text keys, so `typed_keys` lists the others.
+A path or bytes is stored as text too, and `typed_values` says which it was.
 Text that came from an environment variable may be a secret: it is stored as `${oc.env:NAME}`,
 and `environment_variables` lists those names.
 """
 
 import json
 import os
+import pathlib
 import re
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 Path = tuple[Any, ...]
@@ -86,14 +89,28 @@ def record_entries(settings: Mapping[str, Any], variables: list[str]) -> dict[st
         for key in node
         if isinstance(key, int | float)
     ]
-    notes = {"typed_keys": typed, "environment_variables": variables}
-    return {"config": settings} | {name: note for name, note in notes.items() if note}
+    kinds = {
+        _as_stored(path): "bytes" if isinstance(value, bytes) else "path"
+        for path, value in walk(settings)
+        if isinstance(value, bytes | pathlib.Path)
+    }
+    notes = {"typed_keys": typed, "typed_values": kinds, "environment_variables": variables}
+    config = _with_values(settings, lambda _, value: as_text(value))
+    return {"config": config} | {name: note for name, note in notes.items() if note}
+
+
+def as_text(value: Any) -> Any:
+    """A path or bytes as a record holds it. Any other value stays as it is."""
+    if isinstance(value, bytes):
+        return value.decode("latin-1")
+    return str(value) if isinstance(value, pathlib.Path) else value
 
 
 def settings_in(record: Mapping[str, Any]) -> Any:
     """A record's settings, as a layer for OmegaConf."""
     variables, typed = (record.get(name) for name in ("environment_variables", "typed_keys"))
-    settings = literal(record["config"], variables if isinstance(variables, list) else ())
+    settings = with_text(record["config"], partial(_from_text, record.get("typed_values")))
+    settings = literal(settings, variables if isinstance(variables, list) else ())
     for path in typed if isinstance(typed, list) else ():
         # Someone may have edited the settings, and not the list.
         with suppress(LookupError, TypeError, AttributeError):
@@ -106,9 +123,25 @@ def settings_in(record: Mapping[str, Any]) -> Any:
     return settings
 
 
-def with_text(tree: Any, change: Callable[[Path, str], str], path: Path = ()) -> Any:
+def _as_stored(path: Path) -> str:
+    return ".".join(key if isinstance(key, str) else json.dumps(key, default=str) for key in path)
+
+
+def _from_text(kinds: Any, path: Path, text: str) -> Any:
+    kind = kinds.get(_as_stored(path)) if isinstance(kinds, dict) else None
+    if kind == "bytes":
+        with suppress(UnicodeEncodeError):  # Someone has edited it.
+            return text.encode("latin-1")
+    return pathlib.Path(text) if kind == "path" else text
+
+
+def with_text(tree: Any, change: Callable[[Path, str], Any]) -> Any:
+    return _with_values(tree, lambda at, x: change(at, x) if isinstance(x, str) else x)
+
+
+def _with_values(tree: Any, change: Callable[[Path, Any], Any], path: Path = ()) -> Any:
     if isinstance(tree, Mapping):
-        return {key: with_text(value, change, (*path, key)) for key, value in tree.items()}
+        return {key: _with_values(value, change, (*path, key)) for key, value in tree.items()}
     if isinstance(tree, list | tuple):
-        return [with_text(value, change, (*path, index)) for index, value in enumerate(tree)]
-    return change(path, tree) if isinstance(tree, str) else tree
+        return [_with_values(value, change, (*path, index)) for index, value in enumerate(tree)]
+    return change(path, tree)

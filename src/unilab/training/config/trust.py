@@ -24,7 +24,7 @@ from typing import Any, NamedTuple
 from unilab.rl.contracts.errors import SettingError
 from unilab.rl.runtime.process.startup import import_quickly
 from unilab.training.config.merge import Config, value_at
-from unilab.training.config.record import dotted, walk
+from unilab.training.config.record import as_text, dotted, walk
 
 # The keys that name code, the job of that code, and what the source of such code mentions.
 _JOBS = {
@@ -85,7 +85,8 @@ def reach_working_folder(layers: Sequence[Config]) -> None:
 
 
 def _named_in(settings: Config, simulated: bool) -> Iterator[Named]:
-    for path, value in walk(settings):
+    for path, given in walk(settings):
+        value = as_text(given)
         if not isinstance(value, str) or not value:
             continue
         # A key may itself hold dots or brackets, which OmegaConf would follow.
