@@ -27,6 +27,7 @@ from unilab.rl.algos.grpo.model import _UncachedDecoder, as_model
 from unilab.rl.algos.grpo.policy import PolicyError
 from unilab.rl.algos.grpo.sampling import Sampler, split_sample
 from unilab.rl.algos.grpo.train_data import build_train_data
+from unilab.rl.contracts.errors import SettingError
 from unilab.rl.contracts.sample import SampleError
 from unilab.rl.runtime.router_replay.config import RouterReplayError
 
@@ -317,11 +318,33 @@ def test_padded_rows_are_recomputed_rightly_also_with_layers_within_layers(actor
     torch.testing.assert_close(gradients, expected, atol=1e-5, rtol=1e-3)
 
 
-def test_a_window_that_the_model_never_reads_is_not_applied():
-    model = tiny_model("llama", sliding_window=6)  # Wider than any check of a few tokens sees.
+@pytest.mark.parametrize("family", ["llama", "moshi", "mistral"])
+def test_a_window_is_applied_only_if_the_model_applies_it(family):
+    model = tiny_model(family, sliding_window=6, ffn_dim=48)  # Wider than a few tokens show.
     for sample in itertools.chain(*rollouts_of(model)):
         expected = own_log_probs(model, sample).tolist()
         assert sample.rollout_log_probs == pytest.approx(expected, abs=1e-4)
+
+
+def test_a_cache_that_counts_padding_only_in_longer_rows_is_not_used():
+    sizes = {"head_dim": 8, "intermediate_size_mlp": 48, "num_local_experts": 2}
+    model = tiny_model("llama4_text", no_rope_layers=[1, 0], floor_scale=9, **sizes)
+    for sample in itertools.chain(*rollouts_of(model)):
+        expected = own_log_probs(model, sample).tolist()
+        assert sample.rollout_log_probs == pytest.approx(expected, abs=1e-4)
+
+
+@pytest.mark.parametrize("token", [-1, END + 1])
+def test_a_stop_token_that_the_model_cannot_give_is_refused(token):
+    settings = RolloutConfig(stop_token_ids=[END, token])
+    with pytest.raises(SettingError, match=f"has {token}, and the model's tokens are 0 to {END}"):
+        Sampler(tiny_model(), itertools.count(), settings=settings).generate([[1]], 2)
+
+
+def test_a_wrapper_of_peft_is_told_to_give_its_base_model():
+    wrapper = type("PeftModel", (torch.nn.Module,), {"__module__": "peft.peft_model"})
+    with pytest.raises(PolicyError, match="give its get_base_model"):
+        as_model(wrapper())
 
 
 def test_a_sequence_may_not_switch_the_rotary_frequencies_of_its_batch():

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from unilab.rl.algos.grpo.batch import Batch, Episode, joined, targets_of
-from unilab.rl.algos.grpo.policy import Policy, pad_tokens, run_policy
+from unilab.rl.algos.grpo.policy import Policy, PolicyError, pad_tokens, run_policy
 from unilab.rl.contracts.errors import SettingError
 from unilab.rl.runtime.router_replay.routing import UNRECORDED, store_routes
 
@@ -105,6 +105,11 @@ def as_model(policy: Policy) -> Model:
     """A policy with its dropout off, so that it trains on the distribution it sampled from."""
     if isinstance(policy, Model):
         return policy
+    if type(policy).__module__.startswith("peft."):
+        raise PolicyError(
+            f"a {type(policy).__name__} cannot be the policy: for LoRA, give its get_base_model(), "
+            "which holds the adapters"
+        )
     if isinstance(policy, nn.Module):
         policy.eval()
         for module in policy.modules():

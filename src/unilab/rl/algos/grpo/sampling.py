@@ -15,6 +15,7 @@ from unilab.rl.algos.grpo.config import RolloutConfig
 from unilab.rl.algos.grpo.draw import draw_tokens
 from unilab.rl.algos.grpo.model import as_model
 from unilab.rl.algos.grpo.policy import Policy, PolicyError
+from unilab.rl.contracts.errors import SettingError
 from unilab.rl.contracts.sample import Sample, SampleError
 
 
@@ -100,6 +101,12 @@ class Sampler:
             prompts, ending.limit, self.record_routes, self.device, self.settings.use_cuda_graph
         )
         rows, unread, logits = samples, [], decoder.start()
+        vocabulary = range(logits.shape[1])
+        if unknown := [token for token in self.settings.stop_token_ids if token not in vocabulary]:
+            raise SettingError(
+                f"rollout.stop_token_ids has {unknown[0]}, and the model's tokens are 0 to "
+                f"{vocabulary[-1]}"
+            )
         for length in range(1, ending.limit + 1):
             tokens, log_probs = draw_tokens(logits, self.settings.temperature, self.settings.top_p)
             unread.append((tokens, log_probs))

@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Iterator, Sequence
 from typing import Any
+from unittest.mock import patch
 
 import numpy as np
 import torch
@@ -40,8 +41,7 @@ class PackedModel(PaddedModel):
 
     def __init__(self, policy: Any) -> None:
         super().__init__(policy)
-        config = policy.config
-        self.windows = [_window(config) if "sliding" in k else None for k in _layer_types(config)]
+        self.windows = self._find_windows()
         self.routers: list[Any] = find_routers(policy)
         self._replay = False
         self._graphs: dict[str, Any] = {}
@@ -133,16 +133,20 @@ class PackedModel(PaddedModel):
         paths = [packed.paths[at] for at in np.argsort(packed.members)]
         return self.are_close(self.head.logits(hidden[joined(paths, weight.device)]), expected)
 
-
-def _window(config: Any) -> int | None:
-    """A config.json may keep a window from another architecture, which the model never reads."""
-    is_read = hasattr(type(config), "sliding_window") or getattr(config, "layer_types", None)
-    return getattr(config, "sliding_window", None) if is_read else None
-
-
-def _layer_types(config: Any) -> list[str]:
-    kind = "sliding_attention" if _window(config) else "full_attention"
-    return getattr(config, "layer_types", None) or [kind] * config.num_hidden_layers
+    @torch.no_grad()
+    def _find_windows(self) -> list[int | None]:
+        """Each layer's. A config may hold a window that the model never applies."""
+        config = self.policy.config
+        window = getattr(config, "sliding_window", None)
+        if kinds := getattr(config, "layer_types", None):
+            return [window if "sliding" in kind else None for kind in kinds]
+        if window:
+            tokens = joined([self.probe_rows()], self.policy.device)
+            with patch.object(config, "sliding_window", 1):
+                narrowed, _ = self.logits(tokens)
+            if self.are_close(narrowed, self.logits(tokens)[0]):
+                window = None
+        return [window] * config.num_hidden_layers
 
 
 def _mixes_tokens_by_attention_alone(policy: Any) -> bool:
@@ -154,7 +158,8 @@ def _mixes_tokens_by_attention_alone(policy: Any) -> bool:
         and config.get_text_config() is config
         and policy.base_model is not policy
         and type(policy.get_output_embeddings()) is nn.Linear
-        and set(_layer_types(config)) <= {"full_attention", "sliding_attention"}
+        and set(getattr(config, "layer_types", None) or ())
+        <= {"full_attention", "sliding_attention"}
         and not any(isinstance(module, nn.Conv1d) for module in policy.modules())
         and not getattr(config, "attn_logit_softcapping", None)
     )

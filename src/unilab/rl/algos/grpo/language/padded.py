@@ -19,6 +19,8 @@ from unilab.rl.algos.grpo.policy import pad_tokens
 from unilab.rl.contracts.errors import SettingError
 
 _CACHE_NAMES = {"cache", "past_key_values", "cache_params"}
+# Long enough for layers that take tokens in blocks, whose edges padding may shift.
+_CACHE_PROBE_TOKENS, _CACHE_PROBE_STEPS = 160, 5
 
 
 class PaddedModel(Model):
@@ -87,17 +89,18 @@ class PaddedModel(Model):
         if not _CACHE_NAMES & inspect.signature(self.policy.forward).parameters.keys():
             return False
         device = self.policy.device
-        rows = self.probe_rows().tolist()
-        lengths = [5, 2, 1]
-        expected = self.logits(pad_tokens(rows, 6, device))[0][range(3), lengths]
-        decoder = _OwnCacheDecoder(
-            self.policy, [r[:n] for r, n in zip(rows, lengths, strict=True)], device
-        )
+        width = min(_CACHE_PROBE_TOKENS, self.context_length or _CACHE_PROBE_TOKENS)
+        rows = np.random.default_rng(0).choice(self.probe_rows().ravel(), (3, width)).tolist()
+        longest = width - _CACHE_PROBE_STEPS
+        prompts = [row[:n] for row, n in zip(rows, (longest, longest // 2 + 1, 1), strict=True)]
+        starts = torch.tensor(list(map(len, prompts)), device=device)
+        places = starts[:, None] + torch.arange(_CACHE_PROBE_STEPS, device=device)
+        tokens = pad_tokens(rows, width, device)
+        expected = self.logits(tokens)[0].take_along_dim(places[..., None], dim=1)
+        decoder = _OwnCacheDecoder(self.policy, prompts, device)
         decoder.start()
-        following = torch.tensor(
-            [row[n] for row, n in zip(rows, lengths, strict=True)], device=device
-        )
-        return self.are_close(decoder.step(following), expected)
+        cached = torch.stack(list(map(decoder.step, tokens.gather(1, places).T)), dim=1)
+        return all(map(self.are_close, cached, expected))
 
 
 def _outermost_layers(module: nn.Module) -> Iterator[GradientCheckpointingLayer]:
