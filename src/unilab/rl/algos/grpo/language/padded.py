@@ -100,7 +100,7 @@ class PaddedModel(Model):
         decoder = _OwnCacheDecoder(self.policy, prompts, device)
         decoder.start()
         cached = torch.stack(list(map(decoder.step, tokens.gather(1, places).T)), dim=1)
-        return all(map(self.are_close, cached, expected))
+        return self.are_close(cached, expected)
 
 
 def _outermost_layers(module: nn.Module) -> Iterator[GradientCheckpointingLayer]:
