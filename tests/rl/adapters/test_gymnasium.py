@@ -232,6 +232,7 @@ def test_a_recorder_is_read_under_a_wrapper_that_has_its_attribute():
         return env
 
     assert reported_ends(SyncVectorEnv([make]), 3) == [False, False, True]
+    assert reported_ends(AsyncVectorEnv([make]), 3) == [True] * 3  # It is out of reach.
 
 
 def test_an_env_may_keep_something_else_as_its_spec():

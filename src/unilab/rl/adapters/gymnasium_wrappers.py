@@ -62,7 +62,9 @@ def step_counter(envs: VectorEnv) -> Callable[[], list[int]]:
             if None not in found:
                 return partial(_counts, found, name, count)
         elif isinstance(inner, AsyncVectorEnv) and all(inner.call("has_wrapper_attr", mark)):
-            return partial(_remote_counts, inner, name, count)
+            with suppress(TypeError):  # Here such a wrapper answers in the recorder's place.
+                _remote_counts(inner, name, count)
+                return partial(_remote_counts, inner, name, count)
     return list
 
 
