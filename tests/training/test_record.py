@@ -38,6 +38,8 @@ def test_a_resume_gets_paths_and_bytes_as_the_run_did(tmp_path):
     train("sac", "tests.training.plugins:any_env", **request)
     plan = plan_run(resume=tmp_path)
     assert (plan.cfg["env"], plan.env_marks) == (env, {})
+    printed = yaml.safe_load(unilab("train", "--resume", tmp_path, "--print-config").stdout)
+    assert printed["env"] == env | {"maps": ["a/b"]}
 
 
 def test_a_variables_value_is_never_written(tmp_path, monkeypatch):

@@ -104,11 +104,11 @@ def train(print_config: bool, **request: Any) -> None:
         if print_config:
             import yaml
 
-            from unilab.training.config.record import literal
+            from unilab.training.config.record import literal, with_paths_as_text
             from unilab.training.plan import plan_run
 
             plan = plan_run(**request)
-            settings = literal(plan.public, plan.variables)
+            settings = literal(with_paths_as_text(plan.public), plan.variables)
             text = yaml.safe_dump(settings, sort_keys=False, allow_unicode=True)
             click.echo(text.encode(), nl=False)
         else:

@@ -106,6 +106,11 @@ def as_text(value: Any) -> Any:
     return str(value) if isinstance(value, pathlib.Path) else value
 
 
+def with_paths_as_text(tree: Any) -> Any:
+    """For YAML, which has bytes but no paths."""
+    return _with_values(tree, lambda _, x: str(x) if isinstance(x, pathlib.Path) else x)
+
+
 def settings_in(record: Mapping[str, Any]) -> Any:
     """A record's settings, as a layer for OmegaConf."""
     variables, typed = (record.get(name) for name in ("environment_variables", "typed_keys"))
