@@ -7,6 +7,7 @@ import imageio_ffmpeg
 import numpy as np
 import pytest
 import torch
+from rsl_rl.models import MLPModel
 
 import unilab
 from tests.training.plugins import Countdown
@@ -189,3 +190,18 @@ def test_a_video_shows_the_first_episode(tmp_path, monkeypatch):
     with pytest.raises(UnilabError, match="rgb_array"):
         unilab.evaluate(RUNS / "sac", env=Countdown, video=tmp_path / "none.mp4")
     assert list(tmp_path.iterdir()) == [path]
+
+
+class MaskedModel(MLPModel):
+    def __init__(self, *args, **options):
+        super().__init__(*args, **options)
+        self.register_buffer("mask", torch.tensor([0, -torch.inf]))
+
+
+def test_a_model_with_an_infinite_mask_is_evaluated_and_kept_as_the_best(tmp_path):
+    model = "algo.actor.class_name=tests.training.test_monitor:MaskedModel"
+
+    train_tiny("ppo", tmp_path, model, "training.eval_interval=1")
+
+    best = torch.load(tmp_path / "best.pt")
+    assert best["actor_state_dict"]["mask"].tolist() == [0, -torch.inf]

@@ -112,6 +112,7 @@ class Job:
         """Watch the runner's iterations, and have its checkpoints hold their settings."""
         if self.monitor.is_needed:
             runner.after_iteration = self.monitor
+            self.monitor.built_infinite = getattr(runner, "built_infinite", ())
         # A checkpoint holds no budget, so it keeps the count that one implies.
         algo = self.plan.public["algo"] | {"max_iterations": self.cfg["algo"]["max_iterations"]}
         settings = record_entries({"algo": algo}, self.plan.variables)

@@ -2,7 +2,7 @@
 
 import json
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -37,7 +37,7 @@ class Progress:
     seconds: float
     mean_return: float | None
     evaluation: Evaluation | None
-    _plan: Plan = field(repr=False)
+    _monitor: "Monitor" = field(repr=False)
     _checkpoint: Callable[[], dict[str, Any]] = field(repr=False)
     _stops: bool = field(default=False, repr=False)
 
@@ -49,7 +49,7 @@ class Progress:
         """A copy of the policy as it is now. Call this before the callback returns."""
         from unilab.training.deploy.policy import policy_of
 
-        with _saved(self._plan, self._checkpoint()) as plan:
+        with self._monitor.saved(self._checkpoint()) as plan:
             return policy_of(plan)
 
 
@@ -58,6 +58,9 @@ Callback = Callable[[Progress], object]
 
 class Monitor:
     """A runner's `after_iteration` hook. Only rank 0 evaluates."""
+
+    #: The places in a checkpoint where the models were built with infinity, as in a mask.
+    built_infinite: Container[str] = ()
 
     def __init__(
         self, plan: Plan, folder: Path, device: str, rank: int, callback: Callback | None
@@ -106,7 +109,7 @@ class Monitor:
                 evaluation = self._evaluate(end, seconds)
         if self._callback is not None:
             counts = end.iteration, end.env_steps, seconds
-            progress = Progress(*counts, end.mean_return, evaluation, self._plan, end.checkpoint)
+            progress = Progress(*counts, end.mean_return, evaluation, self, end.checkpoint)
             self._callback(progress)
             if progress._stops:
                 self._stopped_by = "callback"
@@ -117,24 +120,24 @@ class Monitor:
         from unilab.rl.runtime.seed import kept_generators
 
         checkpoint, self._evaluated_at = end.checkpoint(), end.env_steps
-        with kept_generators(self._device), _saved(self._plan, checkpoint) as plan:
+        with kept_generators(self._device), self.saved(checkpoint) as plan:
             evaluation = play_episodes(plan, self._training["eval_episodes"], seed=0)
         row = {"iteration": end.iteration, "env_steps": end.env_steps, "seconds": seconds}
         row |= evaluation  # type: ignore[arg-type]
         with (self._folder / EVALUATIONS_FILE).open("a") as file:
             print(json.dumps(row), file=file)
         if is_best := self._best is None or row["mean_return"] > self._best["mean_return"]:
-            save_checkpoint(self._folder / BEST_FILE, checkpoint | {"evaluation": row})
+            best = checkpoint | {"evaluation": row}
+            save_checkpoint(self._folder / BEST_FILE, best, self.built_infinite)
             self._best = row
         if self._training["logger"] != "no_print":
             line = "Evaluation at {env_steps:,} steps: return {mean_return:.2f}".format(**row)
             say(f"{line}, the best so far" if is_best else line)
         return evaluation
 
-
-@contextmanager
-def _saved(plan: Plan, checkpoint: dict[str, Any]) -> Iterator[Plan]:
-    """Through a file, so that what is played is what a user would load, and not the learner."""
-    with TemporaryDirectory() as folder:
-        save_checkpoint(path := Path(folder, "policy.pt"), checkpoint)
-        yield replace(plan, checkpoint=path, state=load_checkpoint(path))
+    @contextmanager
+    def saved(self, checkpoint: dict[str, Any]) -> Iterator[Plan]:
+        """Through a file, so that what is played is what a user would load, and not the learner."""
+        with TemporaryDirectory() as folder:
+            save_checkpoint(path := Path(folder, "policy.pt"), checkpoint, self.built_infinite)
+            yield replace(self._plan, checkpoint=path, state=load_checkpoint(path))

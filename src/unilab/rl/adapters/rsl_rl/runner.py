@@ -108,7 +108,7 @@ class TrainingStateOnPolicyRunner(OnPolicyRunner):
             for role, model in vars(self.alg).items()
             if isinstance(model, torch.nn.Module)
         }
-        self._built_infinite = set(non_finite_places(built))
+        self.built_infinite = set(non_finite_places(built))
 
     @property
     def completed_iterations(self) -> int:
@@ -231,7 +231,7 @@ class TrainingStateOnPolicyRunner(OnPolicyRunner):
         checkpoint = self.checkpoint(state)
         ours = checkpoint["infos"]
         checkpoint["infos"] = without_numpy(dict(infos or {})) | ours
-        exempt = {*self._built_infinite, *non_finite_places({"infos": checkpoint["infos"]})}
+        exempt = {*self.built_infinite, *non_finite_places({"infos": checkpoint["infos"]})}
         save_checkpoint(path, checkpoint, exempt)
         self.last_checkpoint = str(path)
         self._saved_since_load.add(Path(path).resolve())
