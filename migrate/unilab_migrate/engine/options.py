@@ -93,7 +93,7 @@ def read_options(pyproject: Path) -> Options:
         data = pyproject.read_bytes() if pyproject.is_file() else b""
     except OSError as error:
         raise UsageError(f"{pyproject} could not be read: {error.strerror}") from None
-    if not re.search(b"unilab[-_]migrate", data):
+    if not re.search(rb"tool\W+unilab[-_]migrate|\[tool\]", data):
         return Options()
     from unilab_migrate.syntax.toml import BadToml, parse_toml
 
@@ -112,7 +112,7 @@ def read_options(pyproject: Path) -> Options:
         if fault := _fault(name, value):
             key = name.replace("_", "-")
             raise UsageError(f"{pyproject}: {key!r} in [tool.unilab-migrate] {fault}")
-    rules = [str(pyproject.parent / path) for path in values.pop("rules", ())]
+    rules = [str((pyproject.parent / path).resolve()) for path in values.pop("rules", ())]
     return Options(**values, rules=rules)
 
 

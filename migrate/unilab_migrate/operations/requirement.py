@@ -90,6 +90,8 @@ class Requirements:
     def _asks_for(self, old: str, fragment: Fragment, hit: re.Match[str]) -> bool:
         line = fragment.text[fragment.line_span(hit.start())[0] : hit.start()]
         version = self._wanted.version
+        if re.match(r"\w+=\d", hit[0]) and not re.search("conda|mamba|pixi", line):
+            return False  # Anywhere else, one `=` sets a variable.
         if old == normalised(self._wanted.name) and not hit["source"]:  # Only a version can clash.
             pin = hit["specifier"]
             if not pin or (not version.startswith("@") and overlap(pin, version) is not False):
@@ -97,7 +99,7 @@ class Requirements:
         if fragment.language == "python":
             return bool(re.search(_ASKS_IN_CODE, line) or (hit["specifier"] and line[-1:] in "'\""))
         is_list = fragment.language == "requirements" or (
-            fragment.language == "ini" and line.startswith((" ", "\t"))
+            fragment.language == "ini" and re.fullmatch(r"[ \t][^=]*", line)
         )
         is_about = is_list or hit.lastgroup or re.search(_ABOUT_PACKAGES, line)
         return bool(is_about) and not re.search(_NO_INSTALL, line)

@@ -42,7 +42,8 @@ _INSTALLER = r"(.*/)?(pip[\d.x]*|uvx?|poetry|pdm|pipenv|pixi|conda|(micro)?mamba
 _OTHER_INSTALLER = r"apt(-get)?|apk|yum|dnf|zypper|brew|npm"
 # A plain word after any other option may be its value, such as a group, an extra or a folder.
 _OPTION_WITH_VALUE = r"""(?x) (?! (?: -[DUIeqvy]+ | --(?:no-(?!binary).+|upgrade|pre|user|quiet|yes
-    |verbose|dev|pypi|system|editable|force-reinstall|ignore-installed|break-system-packages) )$ )
+    |verbose|dev|pypi|system|editable|(?:force-)?reinstall|(?:disable|ignore)-.+|prefer-binary
+    |break-system-packages|use-pep517|isolated|compile(?:-bytecode)?|frozen|lock(?:ed)?|active) )$ )
     -[\w-]+"""
 # To the shell `name>=1.2` is a redirection, but people mean a version.
 _UNQUOTED_BOUNDS = re.compile(r"[<>]=\d[\w.*,<>=!]*")

@@ -43,9 +43,9 @@ class _Callee(NamedTuple):
     def positional(self) -> range:
         """The positions of the arguments that it takes by number, or one `shift` at a time."""
         own = (n for n in self.body.named_children if n.type not in _NOT_AT_ONCE)
-        code = " ".join(map(self.script.source, own))
-        numbers = map(int, re.findall(r"\$\{?(\d)", code))
-        return range(self.first, self.first + max([code.count("shift"), *numbers]))
+        code = re.sub(r"awk [^'\n]*'[^']*'", "", " ".join(map(self.script.source, own)))
+        numbers, shifts = re.findall(r"\$\{?(\d)", code), re.findall(r"\bshift\b", code)
+        return range(self.first, self.first + max([len(shifts), *map(int, numbers)]))
 
 
 def _start_of(fragment: Fragment) -> int:
