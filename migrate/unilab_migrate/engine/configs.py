@@ -3,11 +3,12 @@
 import contextlib
 import os
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from itertools import filterfalse
 from pathlib import Path
 
 from unilab_migrate.engine.find import Folder
+from unilab_migrate.syntax.kinds import PATCH_SUFFIXES
 from unilab_migrate.syntax.source import SourceFile
 
 #: A larger file, or a folder with more of them, is data.
@@ -25,16 +26,15 @@ _RECORD_KEY = (
 )
 
 
-def hand_written(
-    root: Path, folders: Iterable[Folder], is_wanted: Callable[[str], bool]
-) -> Iterator[SourceFile]:
+def hand_written(root: Path, folders: Iterable[Folder]) -> Iterator[SourceFile]:
     """The configs and scripts, less what its name, place or size marks as data or a record."""
     for folder in folders:
-        if len(folder.unparsed) > MAX_CONFIGS_IN_FOLDER or not any(map(is_wanted, folder.unparsed)):
+        if len(folder.unparsed) > MAX_CONFIGS_IN_FOLDER:
             continue
         holds_a_run = any(map(re.compile(_RUN_OUTPUT).fullmatch, folder.entries))
-        for name in filterfalse(folder.ignores.hide, filter(is_wanted, folder.unparsed)):
-            if _is_json(name) and (holds_a_run or _is_named_like_a_record(name)):
+        for name in filterfalse(folder.ignores.hide, folder.unparsed):
+            may_be_record = _is_json(name) or name.endswith(PATCH_SUFFIXES)  # Runs save a git diff.
+            if may_be_record and (holds_a_run or _is_named_like_a_record(name)):
                 continue
             with contextlib.suppress(OSError):
                 if os.stat(f"{root}/{name}").st_size <= MAX_CONFIG_BYTES:

@@ -16,7 +16,7 @@ from unilab_migrate.engine.errors import UsageError
 from unilab_migrate.engine.find import UNDO_FOLDER, Walk, kind_of
 from unilab_migrate.engine.ignores import Globs
 from unilab_migrate.engine.options import Options, read_options
-from unilab_migrate.syntax.kinds import is_template
+from unilab_migrate.syntax.kinds import PATCH_SUFFIXES
 from unilab_migrate.syntax.search import search_for
 from unilab_migrate.syntax.source import SourceFile
 
@@ -113,6 +113,12 @@ class Project:
 
     def configs_holding(self, *words: str) -> list[SourceFile]:
         """The hand-written files under the PATHs that have no reader and hold any of the words."""
+        return [f for f in self._unparsed_holding(words) if not f.name.endswith(PATCH_SUFFIXES)]
+
+    def patches_holding(self, *words: str) -> list[SourceFile]:
+        return [f for f in self._unparsed_holding(words) if f.name.endswith(PATCH_SUFFIXES)]
+
+    def _unparsed_holding(self, words: Sequence[str]) -> list[SourceFile]:
         search = search_for(words)
         found = self.scan(self._configs, lambda file: search(file.searchable()))
         # Each rule gets files of its own, since what it notes on them is its own.
@@ -120,13 +126,10 @@ class Project:
 
     @cached_property
     def _configs(self) -> list[SourceFile]:
-        return self._hand_written(lambda name: True)
-
-    def _hand_written(self, is_wanted: Callable[[str], bool]) -> list[SourceFile]:
         found = {}
         for path in filter(Path.is_dir, self.paths):
             folders = self._walk(self._name(path)).with_unparsed
-            for file in hand_written(self.root, folders, is_wanted):
+            for file in hand_written(self.root, folders):
                 if not self._is_excluded(file.name, path):
                     found[file.name] = file
         return [found[name] for name in sorted(found)]
@@ -194,7 +197,7 @@ class Project:
     def triggered(
         self, progress: Callable[[str, int, int], None]
     ) -> dict[RuleEntry, list[SourceFile]]:
-        """The files that hold each rule's trigger words. A template alone starts a rule too."""
+        """The files that hold each rule's trigger words. One with no reader starts it too."""
         searches = {entry: search_for(entry.triggers) for entry in self.rules}
         found: dict[RuleEntry, list[SourceFile]] = {entry: [] for entry in searches}
         numbers = iter(range(len(self.files)))
@@ -208,12 +211,7 @@ class Project:
             return bool(entries)
 
         self.scan(self.files, sort)
-        templates = self._hand_written(is_template)
-        return {
-            entry: files
-            for entry, files in found.items()
-            if files or any(searches[entry](file.searchable()) for file in templates)
-        }
+        return {e: hits for e, hits in found.items() if hits or self._unparsed_holding(e.triggers)}
 
     def containing(self, *words: str) -> list[SourceFile]:
         """The files of the whole project that hold any of these case-sensitive words."""

@@ -84,6 +84,15 @@ class Rule:
                 with self.guarding(file):
                     self.visit(fragment)
 
+    def in_patches(self, library: str, pattern: str) -> Iterator[tuple[Fragment, int]]:
+        """The first match that each of the project's patches adds to a library."""
+        for file in self.project.patches_holding(*self.triggers):
+            from unilab_migrate.syntax.patches import first_added
+
+            for patch in file.fragments():
+                if (offset := first_added(patch, library, pattern)) is not None:
+                    yield patch, offset
+
     def read(self, fragment: Fragment) -> None:
         """Work on one fragment, without those inside it."""
         if visit := getattr(self, f"visit_{fragment.language}", None):

@@ -23,13 +23,13 @@ _BY_NAME = {
     **dict.fromkeys(("conda-lock.yml", "conda-lock.yaml", "pylock.toml"), "lock"),
 }
 DOCS = ("markdown", "rst")
-#: Configs and scripts that have no reader here. They are searched, and never edited.
+PATCH_SUFFIXES = (".patch", ".diff")
+#: Configs, scripts, templates and patches have no reader. They are searched, and never edited.
 _UNPARSED_SUFFIXES = (
     *(".json", ".json5", ".jsonc", ".jsonnet", ".libsonnet", ".toml", ".ini", ".cfg", ".conf"),
     *(".gin", ".zsh", ".fish", ".bat", ".cmd", ".ps1", ".def", ".job", ".sub", ".pyx", ".ipy"),
-    *(".args", ".flags"),
+    *(".args", ".flags", ".j2", ".jinja", ".jinja2", ".tmpl", *PATCH_SUFFIXES),
 )
-_TEMPLATE_SUFFIXES = (".j2", ".jinja", ".jinja2", ".tmpl")
 _REQUIREMENTS = (
     r"(.*/)?((requirements?|reqs|deps)/[^/]*"
     r"|[^/]*(requirements|constraints|dependencies|(?<![a-z])(reqs|deps)(?![a-z]))[^/]*)"
@@ -63,13 +63,9 @@ def kind_by_name(path: str) -> str | None:
     return "make" if name.startswith("makefile.") else None
 
 
-def is_template(path: str) -> bool:
-    is_page = path.endswith((".html", ".txt")) and "/templates/" in f"/{path}"
-    return is_page or path.endswith(_TEMPLATE_SUFFIXES)
-
-
 def is_only_searched(path: str) -> bool:
-    return path.endswith(_UNPARSED_SUFFIXES) or is_template(path)
+    is_page = path.endswith((".html", ".txt")) and "/templates/" in f"/{path}"
+    return is_page or path.endswith(_UNPARSED_SUFFIXES)
 
 
 def kind_by_shebang(head: bytes) -> str | None:

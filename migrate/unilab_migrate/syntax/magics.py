@@ -24,6 +24,8 @@ _TOKEN = re.compile(
 CELL_MAGIC = re.compile(r"(?:\s*(?:#|%%time|%%capture).*\n)*\s*%%(\w+)(.*)\n?")
 _DISPLAYED = ("html", "markdown", "latex", "svg")
 _COMMAND = re.compile(r"(?:pip|conda|mamba|uv|run|env|sx|system) ")
+# Before an argument, a magic's name would read as prose. Of `aimport`, an import is left.
+_NAME = re.compile(r"(?<=%)(?:a(?=import \w)|\w+ +-?)")
 _TIMER = re.compile(r"%+(?:time|timeit|prun|memit)(?: +-[nrpls] *\w+| +-\w+)* +")
 _FILLED_IN = r"(?<!\$)\{[^{}\n]*\}"
 
@@ -35,11 +37,21 @@ def in_cells(parent: Fragment, cells: Iterable[Excerpt]) -> Iterator[Fragment]:
         if _language_of(cell.text) is None:
             python.append(cell)
         if any(_find_magics(cell.text)):
-            holder = _MagicCell("cell", parent.file, parent, [cell])
-            holder.frozen = "it is in a notebook magic, and those are never rewritten"
-            yield holder
+            yield _magics_of(parent, cell)
     if python:
         yield parent.child("python", *python)
+
+
+def in_comments(script: Fragment) -> Iterator[Fragment]:
+    """The magics of a notebook that jupytext has saved as Python, where they are comments."""
+    for line in re.finditer(r"(?m)^[ \t]*# ([%!]\w(?:.*\\\n)*.*)", script.text):
+        yield _magics_of(script, Excerpt(script.text, *line.span(1), r"(?<=\n)[ \t]*#"))
+
+
+def _magics_of(parent: Fragment, cell: Excerpt) -> Fragment:
+    holder = _MagicCell("cell", parent.file, parent, [cell])
+    holder.frozen = "it is in a notebook magic, and those are never rewritten"
+    return holder
 
 
 class _MagicCell(Fragment):
@@ -54,7 +66,8 @@ class _MagicCell(Fragment):
         for line in filterfalse(_timed_from, _find_magics(self.text)):
             start = line.end("sign") if line["sign"] else line.start("magic")
             is_command = "!" in (line["sign"] or "") or _COMMAND.match(self.text, start)
-            part = Excerpt(self.text, start, line.end())
+            name = None if is_command else _NAME.match(self.text, start)
+            part = Excerpt(self.text, name.end() if name else start, line.end())
             yield self.child("shell" if is_command else "text", part, placeholders=_FILLED_IN)
 
 

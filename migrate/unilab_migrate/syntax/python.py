@@ -27,6 +27,7 @@ MAX_PARSED_WHOLE = 250_000
 #: A longer statement is a table of data, as a rule, and is parsed only if it is asked about.
 _MAX_CHECKED_PIECE = 250_000
 _FEW_NAMES = 100
+_JUPYTEXT_MARKS = ("# %%", "#   jupytext:")
 _NAME = re.compile(r"[^\W\d]\w*")
 
 
@@ -208,6 +209,12 @@ class PythonFragment(Fragment):
             spans = zip(self.part_starts, self.parts, strict=True)
             code = "\n".join(without_magics(code[at : at + len(part.text)]) for at, part in spans)
         return code
+
+    def _find_children(self) -> Iterator[Fragment]:
+        if not self.parent and any(mark in self.text for mark in _JUPYTEXT_MARKS):
+            from unilab_migrate.syntax.magics import in_comments
+
+            yield from in_comments(self)
 
     def _offset(self, line: int, byte_column: int) -> int:
         start = self.line_starts[line - 1]

@@ -20,6 +20,7 @@ from unilab_migrate.migrations.group_id.model import THE_PROJECTS, Sample, libra
 from unilab_migrate.migrations.group_id.spelling import (
     FAN_OUT,
     GROUP,
+    LIBRARIES,
     REMOVED,
     ROLLOUT,
     SCHEDULER,
@@ -112,6 +113,10 @@ class GroupId(Rule):
         for file in filter(self.wants, self.project.configs_holding(self.old.field)):
             with self.guarding(file):
                 self.read(file.root)
+        for library in LIBRARIES:
+            for patch, offset in self.in_patches(library, self._hint.pattern):
+                why = f"this patch of {library} adds old names: on a Sample, use {self.new.field}."
+                self.sites.append(Proposal(patch, offset, why, (Sample(library),)))
         first = {(site.code, site.offset): site for site in reversed(self.sites)}
         sites = [site for site in first.values() if not site.code.skipped(site.offset)]
         if not sites:

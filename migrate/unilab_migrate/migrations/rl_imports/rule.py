@@ -92,6 +92,9 @@ class RlImports(MigrationRule):
         self._layout.report_copies(self)
         words = ("uni_rl", "unilab-rl", "unilab_rl", "unilab.rl")
         self.visit_configs(words, lambda file: not migration.is_foreign(file))
+        for patch, offset in self.in_patches("uni_rl", ""):
+            message = "this patches uni_rl, which moved code no longer runs: port it to unilab.rl."
+            self.manual(patch, offset, message)
         if self._python:
             from unilab_migrate.migrations.rl_imports.members import RlMembers
 

@@ -111,6 +111,11 @@ def move_guards(migration: RlMigration) -> None:
 
 
 def report_version_tests(migration: RlMigration, code: PythonFragment) -> None:
+    for call in code.near("minversion"):
+        has_minimum = any(each.arg == "minversion" for each in getattr(call, "keywords", ()))
+        if has_minimum and OLD_PACKAGE in map(text_of, getattr(call, "args", ())):
+            message = f"{NEW_PACKAGE} has no __version__, so this would skip: delete minversion."
+            migration.rule.manual(code, code.span(call)[0], message)
     if migration.target == "beside" or not re.search(r"__version__|unilab[-_]rl", code.text):
         return
     words = ("__version__", "unilab", *re.findall(r"__version__ as (\w+)", code.text))

@@ -8,6 +8,7 @@ from functools import cache, cached_property
 from pathlib import Path, PurePosixPath
 from typing import TYPE_CHECKING
 
+from unilab_migrate.analysis.config.mentions import Mention
 from unilab_migrate.analysis.requirements.versions import Sighting, Verdict, settle, sightings
 from unilab_migrate.engine import copies
 from unilab_migrate.engine.rule import Rule
@@ -19,7 +20,6 @@ from unilab_migrate.syntax.mappings import ByHand
 from unilab_migrate.syntax.rule_file import read_rule_file
 
 if TYPE_CHECKING:
-    from unilab_migrate.analysis.config.mentions import Mention
     from unilab_migrate.analysis.config.schema import OldKey
     from unilab_migrate.analysis.config.settings import Context, Site
     from unilab_migrate.syntax.fragment import Fragment
@@ -46,6 +46,8 @@ class RouterReplay(Rule):
 
     def finish(self) -> None:
         self.visit_configs([NAME], self.wants)
+        for patch, offset in self.in_patches("verl", rf"\bactor\W{{1,3}}{NAME}\b"):
+            self._moves.handle_mention(Mention(patch, offset, f"actor.{NAME}"))
         self._moves.finish()
 
 

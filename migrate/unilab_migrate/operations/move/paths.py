@@ -26,6 +26,8 @@ if TYPE_CHECKING:
 _REST_OF_PATH = r"(?:\.\w+)*(?::[A-Za-z_][\w.]*\w)?(?![\w/\\-])"
 # After `key=`, an option, a resolver's or a tag's colon, a path is a value whatever follows it.
 _INTRODUCED = r"""(?:[\w\]]=|-m |--\w[\w-]* |\$\{[\w.]+:-?|!!python/[\w/]+:)\\?["']?\Z"""
+# After these options of pytest, a package's bare name is no label.
+_TAKES_PACKAGE = re.compile(r"""--(?:cov|pyargs)[ =]["']?\Z""")
 # Elsewhere it must stand alone: on its line, after a key, or in a list.
 _BEFORE_VALUE = r"""(?x) (?: (?:\A|\n)\s*(?:-\ )? | [=\[({] | [\[({][^\])}]*[,:] | ["'][,:]
     | (?:\n\s*(?:-\ )?\w+|class_name|_target_|runtime_resolver): ) \s* \\?["']? \Z"""
@@ -98,17 +100,19 @@ def in_value(
         is_introduced = re.search(_INTRODUCED, before)
         if is_file_name(hit[0]):
             continue
-        starts_value = is_introduced or re.search(_BEFORE_VALUE, before)
-        if starts_value and _COMPUTED.match(text, hit.end()):
+        at, starts_value = start + hit.start(), is_introduced or re.search(_BEFORE_VALUE, before)
+        if hit[0] in migration.retired and _TAKES_PACKAGE.search(fragment.text, at - 12, at):
+            migration.leave(fragment, at, untraced_advice(migration, hit[0]))
+        elif starts_value and _COMPUTED.match(text, hit.end()):
             is_label = hit[0] == root(hit[0]) and text[hit.end()] == "<"  # As in `name<2`.
             is_old = migration.find(hit[0].replace(":", "."))
             if is_old and not is_label and fragment.language != "inline":
-                migration.leave(fragment, start + hit.start(), migration.computed_advice(hit[0]))
+                migration.leave(fragment, at, migration.computed_advice(hit[0]))
         elif is_introduced or (starts_value and _AFTER_VALUE.match(text, hit.end())):
             if is_module or hit[0] != root(hit[0]):
-                move_path(migration, fragment, start + hit.start(), hit[0], any_home=is_module)
+                move_path(migration, fragment, at, hit[0], any_home=is_module)
             elif hit[0] in migration.retired:
-                _left_as_prefix(migration, fragment, start + hit.start(), hit[0])
+                _left_as_prefix(migration, fragment, at, hit[0])
         else:
             _leave_unless_prose(migration, fragment, start, hit)
 
