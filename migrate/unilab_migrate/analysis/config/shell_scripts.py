@@ -62,6 +62,7 @@ class ShellReader:
         self._locals: list[dict[str, list[Setting]]] = []
         self._steps_left = 100_000 + _STEPS_PER_CHARACTER * len(script.text)
         self._words = cache(lambda script: dict(script.commands))
+        self._positional = cache(_Callee.positional)
         self._array_uses = cache(lambda text: list(_ARRAY_USE.finditer(text)))
         self._children = cache(lambda script: sorted(script.children, key=_start_of))
 
@@ -166,7 +167,7 @@ class ShellReader:
         takes_overrides = name not in _PRINTERS and (not callee or callee.takes_all())
         # A page's snippet may start with an override. In a script, a backslash has gone missing.
         has_program = not self._has_word(name) or (script.in_docs and len(words) > 1)
-        kept = dict.fromkeys(callee.positional() if callee else (), ALWAYS)
+        kept = dict.fromkeys(self._positional(callee) if callee else (), ALWAYS)
         settings = self._arguments(words, guard, kept, has_program and takes_overrides)
         settings += self._input(node, guard)
         if name in _READERS or (name == "printf" and "-v" in [word.value for word in words]):

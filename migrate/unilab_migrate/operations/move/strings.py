@@ -25,6 +25,11 @@ _LOOKUPS = (*LOGGERS, *METADATA, "find_spec", "__import__", "run_module", "files
 _PATCHERS = ("patch", "setattr", "delattr", "spy")
 
 
+def _targets_in(table: ast.Dict) -> list[ast.expr]:
+    pairs = zip(table.keys, table.values, strict=True)
+    return [value for key, value in pairs if text_of(key) in TARGET_KEYS]
+
+
 class Strings:
     def __init__(
         self, migration: Migration, code: PythonFragment, followed: set[ast.AST], listed: Spans
@@ -32,6 +37,7 @@ class Strings:
         self._migration, self._code = migration, code
         self._followed, self._listed = followed, listed
         self._paths_in = cache(lambda node: set(re.findall(r"[\w.:]*\w", code.source(node))))
+        self._targets_in = cache(_targets_in)
 
     def move(self) -> Iterator[PythonFragment]:
         """Deal with every string. Yields those that are run as programs."""
@@ -122,10 +128,8 @@ class Strings:
     def _check_keys_beside(self, node: ast.AST, path: str) -> None:
         """In `{"_target_": path, ...}` the other keys are keywords."""
         code, holder = self._code, self._code.parent_of(node)
-        pairs = zip(holder.keys, holder.values, strict=True) if isinstance(holder, ast.Dict) else ()
-        entries = {text_of(key) or "": (code.span(key)[0], value) for key, value in pairs if key}
-        if any(entries[key][1] is node for key in TARGET_KEYS & entries.keys()):
-            offsets = {key: offset for key, (offset, _) in entries.items()}
+        if isinstance(holder, ast.Dict) and node in self._targets_in(holder):
+            offsets = {text_of(key) or "": code.span(key)[0] for key in holder.keys if key}
             report_config_keys(self._migration, code, path, offsets)
 
     def _package_name(self, node: ast.AST, value: str, start: int, end: int) -> None:
