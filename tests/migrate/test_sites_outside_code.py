@@ -93,3 +93,11 @@ def test_a_package_may_name_the_projects_rule_file(tmp_path):
         "inner/use.py": "import a.b\n",
     }
     assert migrate(tmp_path, files).files["inner/use.py"] == "import a.c\n"
+
+
+def test_a_modules_logger_takes_no_name_that_an_annotation_has(tmp_path):
+    files = {
+        "rules.toml": 'name = "r"\n[[move]]\nold = "shapes.flat.Box"\nnew = "shapes.solid.Box"\n',
+        "a.py": 'from shapes import Box\n\nlog = getLogger("shapes.flat")\nbox: Box\n',
+    }
+    assert migrate(tmp_path, files, "--rules", tmp_path / "rules.toml").findings == []

@@ -170,13 +170,13 @@ def move_path(
     elif any_home or not (name.is_module and _left_as_prefix(migration, fragment, start, path)):
         migration.move(fragment, start, f"{path} is now {new}", Edit(start, start + len(path), new))
         migration.arrived(fragment, start, name)
-        if name.is_module and not any_home and (apart := named_apart(migration, fragment, path)):
+        if name.is_module and not any_home and (apart := _named_apart(migration, fragment, path)):
             message = f"{new} has no {apart}: check whether that is taken from this module."
             migration.rule.manual(fragment, start, message)
 
 
 @lru_cache(maxsize=64)
-def named_apart(migration: Migration, fragment: Fragment, module: str) -> str | None:
+def _named_apart(migration: Migration, fragment: Fragment, module: str) -> str | None:
     """A name that a module, or its successor, has lost, and that this text may take from it."""
     names, successor = migration.names, migration.names.resolve(module)
     lost = [n for n, new in names.defined_in(module).items() if new != f"{successor}.{n}"]

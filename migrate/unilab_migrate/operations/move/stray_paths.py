@@ -12,7 +12,7 @@ from unilab_migrate.analysis.python.records import dumped
 from unilab_migrate.dotted import is_file_name, leaf, parent, root
 from unilab_migrate.operations.migration import Migration
 from unilab_migrate.operations.move.imports import imported_paths
-from unilab_migrate.operations.move.paths import live_text, named_apart, paths_in, untraced_advice
+from unilab_migrate.operations.move.paths import live_text, paths_in, untraced_advice
 from unilab_migrate.operations.rule_table import RuleTable
 from unilab_migrate.syntax.fragment import Fragment
 from unilab_migrate.syntax.kinds import DOCS
@@ -60,21 +60,21 @@ class StrayPaths:
             for hit in paths_in(migration, fragment.text):
                 place, start = (fragment.file.path, fragment.position(hit.start())[0]), hit.start()
                 is_module = _in_tool_settings(fragment, start)
-                advice = None if place in told else self._text_advice(hit[0], fragment, is_module)
-                if advice and live_text(fragment, *migration.stems)(start):
+                advice = self._text_advice(hit[0], fragment.file, is_module)
+                if advice and place not in told and live_text(fragment, *migration.stems)(start):
                     told.add(place)
                     self._rule.manual(fragment, start, advice)
 
-    def _find_text_advice(self, path: str, fragment: Fragment, is_module: bool) -> str | None:
+    def _find_text_advice(self, path: str, file: SourceFile, is_module: bool) -> str | None:
         """For an old path, or for a module's whose file also has a name that the module lost."""
         old = self._table.match(path.replace(":", "."))
         if old and ("." in old or is_module) and not is_file_name(path):
             return untraced_advice(self._migration, path)
-        is_new = self._reported.isdisjoint([(path, None), (path, fragment.file)])
+        is_new = self._reported.isdisjoint([(path, None), (path, file)])
         is_holder = "." in path and path in self._migration.holders
-        if is_holder and is_new and _is_value_in(fragment.file, path):
-            lost = named_apart(self._migration, fragment, path)
-            return lost and untraced_advice(self._migration, f"{path}.{lost}")
+        if is_holder and is_new and _is_value_in(file, path):
+            lost = (name for name in self._table.defined_in(path) if _is_value_in(file, name))
+            return next((untraced_advice(self._migration, f"{path}.{name}") for name in lost), None)
         return None
 
     def _report_taken(self, file: SourceFile) -> None:
