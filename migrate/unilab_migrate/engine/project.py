@@ -252,8 +252,10 @@ class Project:
 
     def _is_excluded(self, name: str, path: Path | None = None) -> bool:
         """The command line's patterns count only for a name under the PATH `path`."""
-        full = f"{self.root.as_posix()}/{name}"
         excludes = [*self._excludes, *(self._excludes_by_path[path] if path else ())]
+        if not (excludes or self._spared):
+            return False
+        full = f"{self.root.as_posix()}/{name}"
         return f"{full}/".startswith(self._spared) or any(each.covers(full) for each in excludes)
 
     def _name(self, path: Path) -> str:

@@ -49,7 +49,8 @@ def move_imports(migration: Migration, code: PythonFragment) -> set[ast.AST]:
 def _report_merged(migration: Migration, code: PythonFragment, moved: list[Import]) -> None:
     """Code that imports both spellings may compare them, or convert from one to the other."""
     sites = {name.new: site for site in moved if (name := migration.find(site.path)) and name.new}
-    for node in (node for package in sorted({*map(root, sites)}) for node in code.near(package)):
+    packages = sorted({root(path) for path in sites if parent(path) in code.text})
+    for node in (node for package in packages for node in code.near(package)):
         for alias, path in imported_paths(node):
             if (site := sites.get(path)) and bound_name(alias) != bound_name(site.alias):
                 message = (
