@@ -4,6 +4,7 @@ import sys
 from types import SimpleNamespace
 
 import pytest
+import torch
 from omegaconf import OmegaConf
 
 from tests.training.support import tiny, train_tiny
@@ -111,3 +112,12 @@ def test_ranks_and_ray_train_on_the_env_that_a_script_has_registered(tmp_path, g
     words = tiny("sac", tmp_path / "run", where, in_process=False)
     program = [sys.executable, "scripts/train.py", given, *words]
     assert subprocess.check_output(program, cwd=tmp_path, text=True).endswith("\n5.0\n")
+
+
+def test_a_gymnasium_env_gets_the_same_episodes_under_either_transport(tmp_path):
+    def train(transport):
+        words = f"training.transport={transport}"
+        summary = train_tiny("sac", tmp_path / transport, words, env="Pendulum-v1")
+        return torch.load(summary["last_checkpoint"])["qnet"]
+
+    torch.testing.assert_close(train("in_process"), train("shared_memory"), rtol=0, atol=0)

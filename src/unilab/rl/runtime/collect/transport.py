@@ -5,6 +5,7 @@ from typing import Protocol
 from unilab.rl.contracts.errors import UnilabError
 from unilab.rl.runtime.collect.collector import Collector, CollectorJob, Delivery, Tensors
 from unilab.rl.runtime.process.watchdog import StallAlarm
+from unilab.rl.runtime.seed import apply_training_seed
 
 
 class CollectorError(UnilabError, RuntimeError):
@@ -34,7 +35,8 @@ class Transport(Protocol):
 class InProcessTransport:
     """Collects when the learner asks for the answer, so a seeded run repeats exactly.
 
-    The env and the policy draw from the learner's random generators.
+    Python's and NumPy's generators are seeded as a collector's process seeds them, so an env that
+    draws from those has the same episodes. torch's generator is shared with the learner.
     """
 
     running = True
@@ -55,6 +57,7 @@ class InProcessTransport:
 
     def receive(self, timeout: float) -> Delivery:
         if self._collector is None:
+            apply_training_seed(self._job.seed, torch_runtime=False)
             behaviour = self._job.behaviour(self._job)
             with self._alarm.watch():
                 self._collector = Collector(self._job, behaviour)
