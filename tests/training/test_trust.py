@@ -92,6 +92,18 @@ def test_a_dotted_key_and_a_simulators_term_are_checked_too():
             plan_run(resume=downloaded("ppo", changes, f"dl{name}"))
 
 
+@pytest.mark.parametrize(
+    ("key", "text"), [("wandb_name", "${ oc.env:SIM_TOKEN}"), ("task_name", "${env.name}")]
+)
+def test_text_that_a_record_calls_a_path_is_not_interpolated(key, text, monkeypatch):
+    monkeypatch.setenv("SIM_TOKEN", "dummy-value")
+    changes = {"training": {key: text}, "env": {"name": "their_env:make"}}
+    path = downloaded("ppo", changes) / "run_config.json"
+    record = json.loads(path.read_text()) | {"typed_values": {f"training.{key}": "path"}}
+    path.write_text(json.dumps(record))
+    assert plan_run(config=path).cfg["training"][key] == text
+
+
 @pytest.mark.parametrize("kind", ["path", "bytes"])
 def test_a_name_is_checked_whatever_type_the_record_gives_it(kind):
     path = downloaded("ppo", {"training": {"task_name": "os:system"}}) / "run_config.json"

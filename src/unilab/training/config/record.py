@@ -137,7 +137,9 @@ def _from_text(kinds: Any, path: Path, text: str) -> Any:
     if kind == "bytes":
         with suppress(UnicodeEncodeError):  # Someone has edited it.
             return text.encode("latin-1")
-    return pathlib.Path(text) if kind == "path" else text
+    # For a setting that is declared as text, OmegaConf would interpolate a path, unescaped.
+    is_inert = "${" not in text or path[:1] == ("env",)
+    return pathlib.Path(text) if kind == "path" and is_inert else text
 
 
 def with_text(tree: Any, change: Callable[[Path, str], Any]) -> Any:
