@@ -8,7 +8,7 @@ import torch
 from rsl_rl.models import MLPModel
 from rsl_rl.runners import OnPolicyRunner
 
-from tests.rl.adapters.rsl_rl.support import config, make_runner, weights
+from tests.rl.adapters.rsl_rl.support import STEPS, config, make_runner, weights
 from tests.rl.contracts.envs import Counter
 from unilab.rl.adapters.rsl_rl.bootstrap import FinalObservationAwarePPO
 from unilab.rl.adapters.rsl_rl.runner import TrainingStateOnPolicyRunner
@@ -130,6 +130,7 @@ class Masked(MLPModel):
     def __init__(self, *args, **kwargs):
         super().__init__(*args, **kwargs)
         self.register_buffer("mask", torch.full((2, 2), -torch.inf).triu(1))
+        self.register_buffer("joints", torch.eye(2).to_sparse(), persistent=False)
 
 
 def test_infinity_that_is_meant_is_saved(tmp_path):
@@ -192,3 +193,19 @@ def test_a_list_in_the_envs_log_is_averaged_and_text_left_out(tmp_path):
     )
     logged = {tag: curve for tag, curve in read_scalars(tmp_path).items() if "feet" in tag}
     assert logged == {"feet/height": {0: 1.5}}
+
+
+@pytest.mark.parametrize(
+    ("trains_policy", "saved"), [(False, ["model_0.pt", "model_1.pt"]), (True, ["model_0.pt"])]
+)
+def test_a_fault_saves_unless_an_optimiser_has_moved_the_policy(trains_policy, saved, tmp_path):
+    def train_and_fail(env):
+        if env.steps > 2 * STEPS:
+            network = runner.alg.actor if trains_policy else torch.nn.Linear(1, 1)
+            torch.optim.SGD(network.parameters(), lr=0.1).step()
+            raise OSError("the simulator has gone")
+
+    runner = make_runner(Counter(on_step=train_and_fail), None, tmp_path)
+    with pytest.raises(OSError, match="has gone"):
+        runner.learn(5)
+    assert sorted(path.name for path in tmp_path.glob("*.pt")) == saved

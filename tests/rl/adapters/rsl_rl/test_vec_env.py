@@ -46,9 +46,10 @@ def test_staggered_episode_lengths_reach_the_env(kind):
     assert env.step(ACTIONS)[3]["time_outs"].tolist() == [False, True]
 
 
-def test_a_tensor_env_starts_from_its_reset_even_if_it_leaves_state_alone():
+@pytest.mark.parametrize("stale", [9.0, torch.nan])
+def test_a_tensor_env_starts_from_its_reset_even_if_it_leaves_state_alone(stale):
     inner = Counter(2)
-    inner.init_state().obs = {"obs": torch.full((2, 2), 9.0), "critic": torch.full((2, 3), 9.0)}
+    inner.init_state().obs = {"obs": torch.full((2, 2), stale), "critic": torch.full((2, 3), 9.0)}
     assert RslRlVecEnvAdapter(inner).get_observations()["actor"].tolist() == [[0, 0], [1, 0]]
 
 

@@ -104,7 +104,7 @@ class TrainingStateOnPolicyRunner(OnPolicyRunner):
         self._configured_rate = float(self.alg.learning_rate)
         # A model may be built with infinity in it, as in an attention mask.
         built = {
-            f"{role}_state_dict": dict(_uncompiled(model).named_buffers())
+            f"{role}_state_dict": _dense_buffers(_uncompiled(model))
             for role, model in vars(self.alg).items()
             if isinstance(model, torch.nn.Module)
         }
@@ -124,8 +124,12 @@ class TrainingStateOnPolicyRunner(OnPolicyRunner):
         if self.logger.log_dir is not None:  # Now, as an env that has failed may not answer.
             self._finished_state = self._export_state()
 
-    def note_update(self, *_: Any) -> None:
-        self._finished_state = None
+    def note_update(self, optimizer: torch.optim.Optimizer, *_: Any) -> None:
+        """Called before any optimiser's step. An env or a hook may train a network of its own."""
+        if self._finished_state is not None:
+            ours = set(networks_of(self.alg).parameters())
+            if any(not ours.isdisjoint(group["params"]) for group in optimizer.param_groups):
+                self._finished_state = None
 
     def set_learning_rate(self, rate: float) -> None:
         """Use this rate from now on. An adaptive schedule goes on from it."""
@@ -409,6 +413,10 @@ def _refuse_skipped_overrides(runner_cls: type) -> None:
 
 def _uncompiled(model: torch.nn.Module) -> torch.nn.Module:
     return getattr(model, "_orig_mod", model)
+
+
+def _dense_buffers(model: torch.nn.Module) -> dict[str, torch.Tensor]:
+    return {name: one for name, one in model.named_buffers() if one.layout == torch.strided}
 
 
 def _unloadable_classes(path: str) -> list[str]:

@@ -67,7 +67,8 @@ class RslRlVecEnvAdapter:
     @env.setter
     def env(self, env: Any) -> None:
         self._driver = EnvDriver(env, self.device)
-        # What a reset returned, and a copy of the `obs` group that `state` held after it.
+        # What a reset returned, and a copy of the `obs` group that `state` held after it. That may
+        # be uninitialised memory, so the copy has no NaN, which would equal nothing.
         self._reset_groups: tuple[Mapping[str, Any], Tensor] | None = None
 
     @cached_property
@@ -91,7 +92,7 @@ class RslRlVecEnvAdapter:
         groups, info = self._driver.restart()
         # A tensor env need not publish a reset in `state`. A NumPy env's run starts from `state`.
         if not self._driver.is_numpy:
-            self._reset_groups = groups, self.env.state.obs["obs"].clone()
+            self._reset_groups = groups, self.env.state.obs["obs"].nan_to_num()
         self.episode_returns.zero_()
         self.episode_lengths.zero_()
         return self._converted(groups, info), info
@@ -142,7 +143,7 @@ class RslRlVecEnvAdapter:
         if self._reset_groups is None:
             return published
         groups, held = self._reset_groups  # A script or a subclass may have stepped the env since.
-        return groups if published["obs"].equal(held) else published
+        return groups if published["obs"].nan_to_num().equal(held) else published
 
     def _observation(self, group: Any) -> Tensor:
         if self.keeps_bytes and isinstance(group, Tensor) and group.dtype == torch.uint8:
