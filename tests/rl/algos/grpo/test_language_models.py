@@ -341,10 +341,19 @@ def test_a_stop_token_that_the_model_cannot_give_is_refused(token):
         Sampler(tiny_model(), itertools.count(), settings=settings).generate([[1]], 2)
 
 
+def peft_model(base):
+    members = {"__module__": "peft.peft_model", "get_base_model": lambda _: base}
+    return type("PeftModel", (torch.nn.Module,), members)()
+
+
 def test_a_wrapper_of_peft_is_told_to_give_its_base_model():
-    wrapper = type("PeftModel", (torch.nn.Module,), {"__module__": "peft.peft_model"})
     with pytest.raises(PolicyError, match="give its get_base_model"):
-        as_model(wrapper())
+        as_model(peft_model(tiny_model()))
+
+
+def test_peft_may_wrap_a_policy_of_the_users_own():
+    wrapper = peft_model(torch.nn.Linear(1, 1))
+    assert as_model(wrapper).policy is wrapper
 
 
 def test_a_sequence_may_not_switch_the_rotary_frequencies_of_its_batch():

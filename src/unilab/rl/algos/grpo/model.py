@@ -105,7 +105,8 @@ def as_model(policy: Policy) -> Model:
     """A policy with its dropout off, so that it trains on the distribution it sampled from."""
     if isinstance(policy, Model):
         return policy
-    if type(policy).__module__.startswith("peft."):
+    unwrap = getattr(policy, "get_base_model", None)
+    if type(policy).__module__.startswith("peft.") and unwrap and is_from_transformers(unwrap()):
         raise PolicyError(
             f"a {type(policy).__name__} cannot be the policy: for LoRA, give its get_base_model(), "
             "which holds the adapters"
