@@ -29,6 +29,7 @@ def notebook(source):
         ("a.ipynb", notebook("%aimport uni_rl"), 1),
         ("a.ipynb", notebook(f"%aimport {LEARNER}"), 1),
         ("a.ipynb", notebook(f"%pdoc {LEARNER}"), 1),
+        ("ci.yml", "uses: setup-micromamba\ncreate-args: >-\n  numpy\n  unilab_rl=1.4\n", 4),
         ("a.sh", "pytest --cov=uni_rl\n", 1),
         ("pytest.ini", "[pytest]\naddopts = --pyargs uni_rl\n", 2),
         ("a.json", f'{{"learner": "{LEARNER}.APPOLearner"}}', 1),
@@ -47,12 +48,14 @@ def test_a_lone_site_is_reported_once_and_left(name, text, line, tmp_path):
         ("a.patch", patch("slime/a.py", "-s.rollout_id", "+rollout_id += 1  # s.rollout_id")),
         ("a.patch", patch("sglang/a.py", "+request.rollout_id = 1")),
         ("a.patch", patch("verl/a.py", "+mode = config.actor.megatron.router_replay.mode")),
+        ("a.patch", patch("scripts/train_uni_rl.py", "+x = 1")),
         ("logs/walk/git/project.diff", patch("uni_rl/a.py", "+x = 1")),
         ("a.py", "# !pip install unilab-rl\n"),
         ("a.ipynb", notebook("%cd uni_rl")),
         ("a.sh", "export UNILAB_RL=1\npytest -m uni_rl\n"),
         ("tox.ini", "[testenv]\nsetenv =\n    WANDB_PROJECT = unilab-rl\n"),
         ("{{name}}/pyproject.toml", "name = {{ name }}\ndependencies = ['unilab-migrate']\n"),
+        ("{{name}}/pyproject.toml", "name = {{ name }}\n[tool]\n[tool.pdm]\n"),
     ],
 )
 def test_a_lookalike_gets_no_finding(name, text, tmp_path):
@@ -85,6 +88,15 @@ def test_a_script_that_takes_nothing_by_position_lets_an_argument_go(line, tmp_p
     assert outcome.files["off.sh"] == "bash run.sh\n"
 
 
+def test_a_parameter_that_is_handed_to_awk_keeps_its_position(tmp_path):
+    files = {
+        "run.sh": """train model_engine=dp "$@" | awk -v tag="$2" '{print tag}'\n""",
+        "off.sh": f"bash run.sh {REPLAY}=disabled trainer.nnodes=1\n",
+    }
+    outcome = migrate(tmp_path, files, "--assume", "verl==0.9.1")
+    assert outcome.files["off.sh"].split()[3:] == ["trainer.nnodes=1"]
+
+
 def test_a_package_may_name_the_projects_rule_file(tmp_path):
     files = {
         "rules.toml": 'name = "r"\n[[move]]\nold = "a.b"\nnew = "a.c"\n',
@@ -101,3 +113,12 @@ def test_a_modules_logger_takes_no_name_that_an_annotation_has(tmp_path):
         "a.py": 'from shapes import Box\n\nlog = getLogger("shapes.flat")\nbox: Box\n',
     }
     assert migrate(tmp_path, files, "--rules", tmp_path / "rules.toml").findings == []
+
+
+def test_a_lost_name_on_a_module_from_the_projects_loader_is_reported(tmp_path):
+    files = {
+        "rules.toml": 'name = "r"\n[[move]]\nold = "shapes.flat.Box"\nnew = "shapes.solid.Box"\n',
+        "a.py": 'from util import load\n\nmodule = load("shapes.flat")\nmodule.Box()\n',
+    }
+    [message] = migrate(tmp_path, files, "--rules", tmp_path / "rules.toml").messages("manual")
+    assert "shapes.solid.Box" in message

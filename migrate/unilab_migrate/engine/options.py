@@ -93,7 +93,8 @@ def read_options(pyproject: Path) -> Options:
         data = pyproject.read_bytes() if pyproject.is_file() else b""
     except OSError as error:
         raise UsageError(f"{pyproject} could not be read: {error.strerror}") from None
-    if not re.search(rb"tool\W+unilab[-_]migrate|\[tool\]", data):
+    prefix = b"" if b"[tool]" in data else rb"tool\W+"
+    if not re.search(prefix + b"unilab[-_]migrate", data):
         return Options()
     from unilab_migrate.syntax.toml import BadToml, parse_toml
 

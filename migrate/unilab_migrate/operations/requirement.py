@@ -90,7 +90,8 @@ class Requirements:
     def _asks_for(self, old: str, fragment: Fragment, hit: re.Match[str]) -> bool:
         line = fragment.text[fragment.line_span(hit.start())[0] : hit.start()]
         version = self._wanted.version
-        if re.match(r"\w+=\d", hit[0]) and not re.search("conda|mamba|pixi", line):
+        around = line if hit[0].isupper() else fragment.text  # A list may span several lines.
+        if re.match(r"\w+=\d", hit[0]) and not re.search("conda|mamba|pixi", around):
             return False  # Anywhere else, one `=` sets a variable.
         if old == normalised(self._wanted.name) and not hit["source"]:  # Only a version can clash.
             pin = hit["specifier"]

@@ -43,7 +43,7 @@ class _Callee(NamedTuple):
     def positional(self) -> range:
         """The positions of the arguments that it takes by number, or one `shift` at a time."""
         own = (n for n in self.body.named_children if n.type not in _NOT_AT_ONCE)
-        code = re.sub(r"awk [^'\n]*'[^']*'", "", " ".join(map(self.script.source, own)))
+        code = re.sub(r"(awk [^'\n]*)'[^']*'", r"\1", " ".join(map(self.script.source, own)))
         numbers, shifts = re.findall(r"\$\{?(\d)", code), re.findall(r"\bshift\b", code)
         return range(self.first, self.first + max([len(shifts), *map(int, numbers)]))
 

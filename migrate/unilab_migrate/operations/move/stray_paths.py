@@ -73,7 +73,7 @@ class StrayPaths:
         is_new = self._reported.isdisjoint([(path, None), (path, file)])
         is_holder = "." in path and path in self._migration.holders
         if is_holder and is_new and _is_value_in(file, path):
-            lost = (name for name in self._table.defined_in(path) if _is_value_in(file, name))
+            lost = (name for name in self._table.defined_in(path) if _may_take(file, path, name))
             return next((untraced_advice(self._migration, f"{path}.{name}") for name in lost), None)
         return None
 
@@ -173,6 +173,12 @@ def _is_value_in(file: SourceFile, text: str) -> bool:
     is_code = file.kind in ("python", "notebook")
     value = rf"""["']{text}\\?["']""" if is_code else rf"(?<![\w./-]){text}(?![\w./-])"
     return bool(re.search(value.encode(), file.data))
+
+
+def _may_take(file: SourceFile, module: str, name: str) -> bool:
+    """By a string, or as an attribute of what a loader has made of the module's path."""
+    attribute = rf"(?<!\.{leaf(module)})\.{name}\b"
+    return _is_value_in(file, name) or bool(re.search(attribute.encode(), file.data))
 
 
 def _is_passed_on_by_star(found: v.Imported, name: str, user: PythonFragment) -> bool:
