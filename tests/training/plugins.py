@@ -96,6 +96,17 @@ def offpolicy_runtime(algo):
     return OffPolicyRuntime(learner_prepare_hook=lambda *_: CALLS.append(algo["flavour"]))
 
 
+def wide_learner(algo):
+    from unilab.rl.algos.sac.learner import SACLearner
+    from unilab.rl.runtime.offpolicy.resolution import OffPolicyRuntime
+
+    class Learner(SACLearner):
+        def __init__(self, *, v_max=100.0, **options):
+            super().__init__(v_max=v_max, **options)
+
+    return OffPolicyRuntime(learner_cls=Learner)
+
+
 def any_env(num_envs, overrides=None):
     """Takes any settings, and reads none."""
     return GymnasiumVecEnv(SyncVectorEnv([Countdown] * num_envs))

@@ -6,6 +6,9 @@ import torch
 import yaml
 from hydra import compose, initialize
 from omegaconf import OmegaConf
+from rsl_rl.algorithms import PPO
+from rsl_rl.models import MLPModel
+from rsl_rl.modules.distribution import GaussianDistribution
 
 from tests.training.support import ALGORITHMS, RUNS, tiny, train, unilab
 from unilab import load
@@ -221,6 +224,37 @@ def test_an_old_run_keeps_the_arguments_of_the_classes_that_it_names(tmp_path):
     assert (algo["actor"]["width"], algo["critic"]["rnn_type"]) == (5, "gru")
     assert algo["algorithm"]["enable_compile"] is True
     assert {"camera", "metrics_interval"}.isdisjoint(algo["critic"] | algo["algorithm"])
+
+
+class OwnUpdate(PPO):
+    def __init__(self, *parts, optimizer="adamw", lam=0.5, **options):
+        super().__init__(*parts, optimizer=optimizer, lam=lam, **options)
+
+
+class OwnModel(MLPModel):
+    def __init__(self, *parts, activation="selu", **options):
+        super().__init__(*parts, activation=activation, **options)
+
+
+class OwnGaussian(GaussianDistribution):
+    def __init__(self, output_dim, init_std=0.25, std_type="log"):
+        super().__init__(output_dim, init_std=init_std, std_type=std_type)
+
+
+def test_what_a_script_leaves_out_has_the_default_of_the_projects_own_class(tmp_path):
+    noise = {"class_name": f"{__name__}:OwnGaussian"}
+    actor = {"class_name": f"{__name__}:OwnModel", "distribution_cfg": noise}
+    update = {"class_name": f"{__name__}:OwnUpdate", "lam": 0.75}
+    ppo = old_config(tmp_path, algo="ppo", actor=actor, algorithm=update)
+    assert [ppo["algorithm"][key] for key in ("optimizer", "lam", "gamma")] == ["adamw", 0.75, 0.99]
+    assert ppo["actor"]["distribution_cfg"] == noise | {"init_std": 0.25, "std_type": "log"}
+    assert (ppo["actor"]["activation"], ppo["critic"]["activation"]) == ("selu", "elu")
+    assert old_config(tmp_path, algo="appo", actor=actor)["critic"]["activation"] == "selu"
+
+    script = {"defaults_from": "unilab-rl"}
+    resolver = "algo.runtime_resolver=tests.training.plugins:wide_learner"
+    params = config("sac", resolver, config=script)["algo"]["algo_params"]
+    assert (params["v_min"], params["v_max"]) == (-20, 100)
 
 
 def test_an_old_flashsac_run_may_have_its_keys_in_either_place(tmp_path):

@@ -1,6 +1,7 @@
 """What a config written for a training script leaves to the classes that the script builds.
 
-Those defaults are unilab-rl's. The command's own suit a laptop, and would change the results.
+Those defaults are unilab-rl's, or those of the project's own classes. The command's own suit a
+laptop, and would change the results.
 """
 
 import dataclasses
@@ -8,11 +9,16 @@ import inspect
 import pkgutil
 import warnings
 from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any
+
+from omegaconf import OmegaConf
+from omegaconf.errors import OmegaConfBaseException
 
 from unilab.rl.contracts.errors import SettingError
 from unilab.training import simulator
 from unilab.training.config import schema
-from unilab.training.config.merge import Config, leaves, nested, setting_types, value_at
+from unilab.training.config.merge import Config, leaves, merged, nested, setting_types, value_at
 from unilab.training.config.sources import Source
 
 DEFAULTS_KEY = "defaults_from"
@@ -33,6 +39,9 @@ _SCRIPT_KEYS = {
     "sac": _REPLAY_KEYS,
     "flashsac": _REPLAY_KEYS,
 }
+_MODELS = ("algo.actor", "algo.actor.distribution_cfg", "algo.critic")
+_LEARNER = "algo.algo_params"
+_SECTIONS_WITH_A_CLASS = {"ppo": (*_MODELS, "algo.algorithm"), "appo": _MODELS, "sac": (_LEARNER,)}
 _KEYS_THAT_SHAPE_RESULTS = ("algo.", "training.replay_queue_size")
 
 
@@ -74,26 +83,56 @@ def _differences(algo: str, layers: Sequence[Config]) -> Config:
     keys = [key for key, _ in setting_types(root) if key.startswith(_KEYS_THAT_SHAPE_RESULTS)]
     if not (left_out := [key for key in keys if key not in given]):
         return {}
-    defaults = {"center_value": False, "normalize_value": False} | _keyword_defaults(algo)
+    stock = _keyword_defaults(*map(pkgutil.resolve_name, _CLASSES[algo]))
+    defaults = {"center_value": False, "normalize_value": False} | stock
     if "Gaussian" in str(given.get("algo.actor.distribution_cfg.class_name", "Gaussian")):
         defaults["init_std"] = 1.0  # rsl-rl's. Another distribution may not take one.
     theirs = {key: defaults.get(key.rpartition(".")[2]) for key in left_out}
+    ours = dataclasses.asdict(root())
+    own = _defaults_of_named_classes(algo, merged([ours, *layers]))
+    theirs = {key: own.get(key, v) for key, v in theirs.items()}
     if algo == "appo" and not any(key.startswith("algo.critic.") for key in given):
         # With no section of its own, the critic is shaped as the actor.
+        actors = theirs | given
         theirs = {
-            key: given.get(key.replace(".critic.", ".actor."), v) for key, v in theirs.items()
+            key: actors.get(key.replace(".critic.", ".actor."), v) for key, v in theirs.items()
         }
     if algo == "ppo" and given.keys().isdisjoint(("algo.obs_groups", "algo.obs_groups.actor")):
         theirs["algo.obs_groups.actor"] = ["actor"]  # rsl-rl takes the group of that name.
-    ours = dataclasses.asdict(root())
     return {key: v for key, v in theirs.items() if v not in (None, value_at(ours, key))}
 
 
-def _keyword_defaults(algo: str) -> Config:
-    classes = [base for name in _CLASSES[algo] for base in pkgutil.resolve_name(name).__mro__]
+def _defaults_of_named_classes(algo: str, settings: Config) -> Config:
+    """By dotted key. A class that cannot be found is reported when the run builds it."""
+    found = {}
+    for section in _SECTIONS_WITH_A_CLASS.get(algo, ()):
+        with suppress(ImportError, AttributeError, TypeError, ValueError, OmegaConfBaseException):
+            for name, value in _keyword_defaults(_class_of(section, settings)).items():
+                if isinstance(value, int | float | str | list):
+                    found[f"{section}.{name}"] = value
+    return found
+
+
+def _class_of(section: str, settings: Config) -> Any:
+    """The class that takes a section's keys as its keywords."""
+    cfg = OmegaConf.create(settings)
+    if section == _LEARNER:
+        from unilab.rl.runtime.offpolicy.resolution import resolve_custom_offpolicy_runtime
+
+        algo: Any = OmegaConf.to_container(cfg.algo, resolve=True)
+        runtime = resolve_custom_offpolicy_runtime(algo)
+        return (runtime and runtime.learner_cls) or object
+    from rsl_rl.utils import resolve_callable
+
+    return resolve_callable(OmegaConf.select(cfg, f"{section}.class_name"))
+
+
+def _keyword_defaults(*classes: type) -> Config:
+    """Earlier classes win, and each wins over its bases."""
+    bases = [base for cls in classes for base in cls.__mro__]
     return {
         name: list(parameter.default) if isinstance(parameter.default, tuple) else parameter.default
-        for cls in reversed(classes)
+        for cls in reversed(bases)
         for name, parameter in inspect.signature(cls.__init__).parameters.items()
         if parameter.default is not parameter.empty
     }
