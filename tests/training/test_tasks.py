@@ -23,6 +23,18 @@ from unilab.training.cli import main
 results = [CliRunner().invoke(main, w, catch_exceptions=False) for w in json.loads(sys.argv[1])]
 print("\\n" + json.dumps([[r.exit_code, r.stdout, r.stderr] for r in results]))
 """
+HYDRA_PROGRAM = """
+import hydra
+from hydra.core.hydra_config import HydraConfig
+from unilab.training.plan import plan_run
+
+@hydra.main(version_base="1.3")
+def main(cfg):
+    print(plan_run("ppo", task="arm_lift/mujoco", config_dir="conf").cfg["algo"]["num_envs"])
+    print(HydraConfig.get().job.name, hydra.compose(overrides=["+size=2"]).size)
+
+main()
+"""
 
 
 class Project:
@@ -36,6 +48,12 @@ class Project:
             file = self.path / f"conf/{algo}/task/arm_lift/mujoco.yaml"
             file.parent.mkdir(parents=True)
             file.write_text("# @package _global_\n" + yaml.safe_dump(task, sort_keys=False))
+
+    def add_task(self, name, text, folder="conf"):
+        """A variant of the PPO task, and the words that choose it."""
+        file = self.path / folder / f"ppo/task/arm_lift/{name}.yaml"
+        file.write_text(f"# @package _global_\ndefaults: [/task/arm_lift/mujoco, _self_]\n{text}")
+        return ["--algo", "ppo", "--task", f"arm_lift/{name}", "--config-dir", folder]
 
     def script(self, *words):
         module = ["-m", "unilab.scripts.train_rsl_rl", "--config-dir", "conf/ppo"]
@@ -107,6 +125,9 @@ def test_a_setting_that_cannot_be_used_is_named(project):
         "algo.gama=1": "algo.gama",
         "+algo.extra=1": "algo.extra has no effect",
         "algo.algorithm.target_kl_stop=1": "target_kl_stop has no effect",
+        "+rewards.goal.weight=1": "rewards.goal.weight has no effect",
+        "+hydra.job.env_set.ARM_SIZE=2": "set ARM_SIZE in your shell",
+        "hydra.searchpath=[pkg://arm_task]": "--config-dir or hydra.searchpath",
         "algo.load_run=old": "--resume",
         "training.devices=[0,1]": "CUDA_VISIBLE_DEVICES",
         "--task=go2_joystick_flat/none": "go2_joystick_flat/mujoco",
@@ -118,3 +139,37 @@ def test_a_setting_that_cannot_be_used_is_named(project):
     for (code, _, error), message in zip(refused, messages.values(), strict=True):
         assert code == 2 and message in error
     assert yaml.safe_load(printed)["algo"]["max_iterations"] == 4000 // (32 * 25)
+
+
+def test_a_task_is_composed_as_in_a_hydra_program(project):
+    shutil.copytree(project.path / "conf", project.path / "Ann's conf")
+    text = """
+env: {seed: "${algo.seed}", scene: {model_file: "${hydra:runtime.cwd}/arm.xml"}}
+reward: {goal: {weight: "${training.effort}"}}
+training: {effort: -1, label: a, wandb_name: "${.label}", max_env_step: 9}
+"""
+    start = ["train", "--print-config", *project.add_task("own", text, "Ann's conf")]
+    words = ["training.effort=-3", "training.label=b", "algo.load_run=-1", "viser.port=1"]
+    (code, printed, warned), (_, _, refused) = project.unilab(
+        [*start, *words], [*start, "+training.seed=3"]
+    )
+    assert code == 0, warned
+    cfg = yaml.safe_load(printed)
+    assert cfg["env"]["scene"]["model_file"] == str(project.path / "arm.xml")
+    assert (cfg["reward"]["goal"]["weight"], cfg["training"]["wandb_name"]) == (-3, "b")
+    assert warned.strip().endswith("do not apply here: training.max_env_step")
+    assert "training.seed has no effect" in refused
+
+
+def test_a_hydra_program_can_train_a_task_and_keeps_its_own_hydra(project):
+    (project.path / "launch.py").write_text(HYDRA_PROGRAM)
+    printed = project.environment.output("python", "launch.py", cwd=project.path)
+    assert printed.splitlines() == ["32", "launch 2"]
+
+
+def test_the_suites_script_finds_our_run_under_the_tasks_log_root(project):
+    words = ["algo.max_iterations=1", "training.log_root=root", "training.no_play=true"]
+    project.succeed(["train", "--algo", "ppo", *TASK, *words])
+    (run,) = (project.path / "root/ArmLift").iterdir()
+    resumed = project.script(*words, f"algo.load_run={run.name}", "training.log_dir=back")
+    assert f"Resuming from {run / 'model_0.pt'}" in resumed.stdout

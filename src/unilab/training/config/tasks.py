@@ -1,17 +1,20 @@
 """A task of the simulator suite, composed by Hydra from its configs and a project's own."""
 
+import os
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from omegaconf import OmegaConf
+from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from unilab.rl.contracts.errors import SettingError
 from unilab.training import simulator
 from unilab.training.config.merge import Config, leaves
-from unilab.training.config.record import hide_variables, literal
+from unilab.training.config.record import dotted, hide_variables, literal, walk
+from unilab.training.config.script_settings import INTERPOLATED_KEY
 from unilab.training.run_folder import user_path
 
 _MOST_TASKS_LISTED = 30
@@ -26,23 +29,57 @@ def compose_task(
     """
     folders = _config_folders(algo, task, config_dir)
     simulator.register_envs()  # A project may register OmegaConf resolvers with its envs.
-    from hydra import compose, initialize_config_dir
     from hydra.errors import HydraException
 
-    more = [f"hydra.searchpath=['file://{folder}']" for folder in folders[1:]]
     try:
-        with initialize_config_dir(str(folders[0]), version_base="1.3"):
-            cfg = compose("config", [f"task={task}", *more, *words])
-        written: Any = OmegaConf.to_container(cfg)
-        present = dict(leaves(written))
-        for key, value in leaves(ours):
-            if key in present:
-                OmegaConf.update(cfg, key, value, merge=False)
-        resolved = OmegaConf.to_container(cfg, resolve=True)
+        with _composed(folders, [f"task={task}", *words]) as cfg:
+            written: Any = OmegaConf.to_container(cfg)
+            present = dict(leaves(written))
+            for key, value in leaves(ours):
+                if key in present:
+                    OmegaConf.update(cfg, key, value, merge=False)
+            written = OmegaConf.to_container(cfg)
+            resolved = OmegaConf.to_container(cfg, resolve=True)
     except (HydraException, OmegaConfBaseException) as error:
         cause = re.split(r"\n\s*(?:\n|full_key|Key ')", str(error) or str(error.__cause__))[0]
         raise SettingError(f"the task {task}: {cause}") from None
-    return literal(*hide_variables(OmegaConf.to_container(cfg), resolved))
+    keys = sorted(set(_interpolated_keys(written)))
+    return literal(*hide_variables(written, resolved)) | {INTERPOLATED_KEY: keys}
+
+
+def _interpolated_keys(written: Any) -> Iterator[str]:
+    for path, text in walk(written):
+        if isinstance(text, str) and "${" in text:
+            # Each leading dot of a relative key goes one section up.
+            for dots, key in re.findall(r"[{:,]\s*(\.*)(\w[\w.]*)", text):
+                yield dotted((*path[: -len(dots)], key)) if dots else key
+
+
+@contextmanager
+def _composed(folders: list[Path], words: list[str]) -> Iterator[DictConfig]:
+    """The config as a `@hydra.main` function gets it. A caller that is one keeps its own Hydra."""
+    from hydra import compose, initialize_config_dir
+    from hydra.core.global_hydra import GlobalHydra
+    from hydra.core.hydra_config import HydraConfig
+    from hydra.core.override_parser.types import Quote, QuotedString
+
+    for folder in folders[1:]:
+        if any(word.lstrip("+").startswith("hydra.searchpath") for word in words):
+            raise SettingError("give --config-dir or hydra.searchpath, not both")
+        quoted = QuotedString(f"file://{folder}", Quote.single).with_quotes()
+        words = [*words, f"hydra.searchpath=[{quoted}]"]
+    callers = GlobalHydra.instance().hydra, HydraConfig.instance().cfg
+    GlobalHydra.instance().clear()
+    try:
+        with initialize_config_dir(str(folders[0]), version_base="1.3"):
+            cfg = compose("config", words, return_hydra_config=True)
+        HydraConfig.instance().set_config(cfg)  # For `${hydra:runtime.cwd}` and the like.
+        for name, value in cfg.hydra.job.env_set.items():
+            if os.environ.get(name) != value:
+                raise SettingError(f"hydra.job.env_set is not applied: set {name} in your shell")
+        yield OmegaConf.masked_copy(cfg, [key for key in cfg if key != "hydra"])
+    finally:
+        GlobalHydra.instance().hydra, HydraConfig.instance().cfg = callers
 
 
 def _config_folders(algo: str, task: str, config_dir: str | Path | None) -> list[Path]:
