@@ -129,7 +129,7 @@ def _class_of(section: str, settings: Config) -> Any:
 
 def _keyword_defaults(*classes: type) -> Config:
     """Earlier classes win, and each wins over its bases."""
-    bases = [base for cls in classes for base in cls.__mro__]
+    bases: list[Any] = [base for cls in classes for base in cls.__mro__]
     return {
         name: list(parameter.default) if isinstance(parameter.default, tuple) else parameter.default
         for cls in reversed(bases)

@@ -51,7 +51,7 @@ def _interpolated_keys(written: Any) -> Iterator[str]:
     for path, text in walk(written):
         if isinstance(text, str) and "${" in text:
             # Each leading dot of a relative key goes one section up.
-            for dots, key in re.findall(r"[{:,]\s*(\.*)(\w[\w.]*)", text):
+            for dots, key in re.findall(r"""[{:,][\s'"]*(\.*)(\w[\w.-]*)""", text):
                 yield dotted((*path[: -len(dots)], key)) if dots else key
 
 
@@ -77,7 +77,7 @@ def _composed(folders: list[Path], words: list[str]) -> Iterator[DictConfig]:
         for name, value in cfg.hydra.job.env_set.items():
             if os.environ.get(name) != value:
                 raise SettingError(f"hydra.job.env_set is not applied: set {name} in your shell")
-        yield OmegaConf.masked_copy(cfg, [key for key in cfg if key != "hydra"])
+        yield OmegaConf.masked_copy(cfg, [str(key) for key in cfg if key != "hydra"])
     finally:
         GlobalHydra.instance().hydra, HydraConfig.instance().cfg = callers
 
