@@ -241,6 +241,17 @@ class OwnGaussian(GaussianDistribution):
         super().__init__(output_dim, init_std=init_std, std_type=std_type)
 
 
+class FixedKindGaussian(GaussianDistribution):
+    def __init__(self, output_dim, init_std=1.0):
+        super().__init__(output_dim, init_std=init_std)
+
+
+def test_a_gaussian_of_ones_own_gets_only_the_defaults_that_it_takes():
+    name = f"{__name__}:FixedKindGaussian"
+    cfg = config("ppo", f"algo.actor.distribution_cfg.class_name={name}")
+    assert cfg["algo"]["actor"]["distribution_cfg"].keys() == {"class_name", "init_std"}
+
+
 def test_what_a_script_leaves_out_has_the_default_of_the_projects_own_class(tmp_path):
     noise = {"class_name": f"{__name__}:OwnGaussian"}
     actor = {"class_name": f"{__name__}:OwnModel", "distribution_cfg": noise}

@@ -161,6 +161,13 @@ training: {effort: -1, label: a, wandb_name: "${.label}", max_env_step: 9}
     assert "training.seed has no effect" in refused
 
 
+def test_a_tasks_interpolation_sees_the_value_from_a_config_file(project):
+    (project.path / "seed.yaml").write_text("algo: {seed: 7}")
+    task = project.add_task("seeded", 'env: {seed: "${algo.seed}"}')
+    (printed,) = project.succeed(["train", "--print-config", *task, "--config", "seed.yaml"])
+    assert yaml.safe_load(printed)["env"]["seed"] == 7
+
+
 def test_a_hydra_program_can_train_a_task_and_keeps_its_own_hydra(project):
     (project.path / "launch.py").write_text(HYDRA_PROGRAM)
     printed = project.environment.output("python", "launch.py", cwd=project.path)

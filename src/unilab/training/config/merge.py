@@ -35,7 +35,7 @@ def load_config(algo: str, layers: Sequence[Config]) -> Config:
         cfg: Any = OmegaConf.to_container(OmegaConf.merge(root, given), resolve=True)
         keys = dict.fromkeys(key for unknown in extras for key in unknown)
         _refuse_unknown(algo, [key for key in keys if not is_for_users_code(key, cfg, root)])
-        _drop_gaussian_defaults(cfg, given)
+        _drop_gaussian_defaults(cfg, given, root)
         if keys:
             cfg = OmegaConf.to_container(
                 OmegaConf.merge(literal(cfg), *map(nested, extras)), resolve=True
@@ -129,6 +129,10 @@ def is_for_users_code(key: str, cfg: Config, root: type) -> bool:
     """Whether a resolver, or a class that the config names, is there to read an unknown key."""
     if key.startswith("algo.") and value_at(cfg, "algo.runtime_resolver"):
         return True
+    return _class_takes(key, cfg, root)
+
+
+def _class_takes(key: str, cfg: Config, root: type) -> bool:
     section, _, name = key.rpartition(".")
     default = value_at(dataclasses.asdict(root()), f"{section}.class_name")
     if not default:
@@ -150,12 +154,14 @@ def is_for_users_code(key: str, cfg: Config, root: type) -> bool:
     return False
 
 
-def _drop_gaussian_defaults(cfg: Config, given: Config) -> None:
+def _drop_gaussian_defaults(cfg: Config, given: Config, root: type) -> None:
     """Another kind of distribution takes other arguments."""
     key = "algo.actor.distribution_cfg"
-    if value_at(cfg, key) and "Gaussian" not in value_at(cfg, f"{key}.class_name"):
+    named = value_at(given, f"{key}.class_name") and value_at(cfg, f"{key}.class_name")
+    if named and not named.startswith("rsl_rl.modules.distribution.Gaussian"):
         for name in value_at(cfg, key).keys() - value_at(given, key).keys():
-            del value_at(cfg, key)[name]
+            if "Gaussian" not in named or not _class_takes(f"{key}.{name}", cfg, root):
+                del value_at(cfg, key)[name]
 
 
 def _refuse_unknown(algo: str, keys: list[str]) -> None:

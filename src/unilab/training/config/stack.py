@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from unilab.rl.runtime.distributed.context import current_dp_rank
 from unilab.training import run_folder, simulator
 from unilab.training.config import schema, trust
-from unilab.training.config.merge import Config, leaves, setting_types, value_at
+from unilab.training.config.merge import Config, leaves, merged, setting_types, value_at
 from unilab.training.config.record import literal
 from unilab.training.config.script_defaults import DEFAULTS_KEY
 from unilab.training.config.script_settings import refuse_scripts_switches, settings_of_script
@@ -68,7 +68,8 @@ def stack_sources(
     theirs = [word for word in words if task and _is_for_hydra(word, algo, bool(resumed))]
     typed = parse_overrides([word for word in words if word not in theirs])
     if task:
-        composed = task_source(compose_task(algo, task, config_dir, theirs, typed), task)
+        ours = merged([*(source.settings for source in given if not source.record), typed])
+        composed = task_source(compose_task(algo, task, config_dir, theirs, ours), task)
         # A run keeps its own settings, and takes only the env from a task.
         given = [Source(_env_part(composed.settings)) if resumed else composed, *given]
     if env:

@@ -35,6 +35,20 @@ def stock_checkpoint(path, infos=None):
     return stock
 
 
+def test_a_curriculum_goes_on_from_where_the_simulators_script_keeps_it(tmp_path):
+    first = make_runner(Curriculum(), config(), tmp_path)
+    first.learn(2)
+    state = first.env.export_training_state()
+    theirs = torch.load(first.last_checkpoint) | {"infos": None, "unilab_env_training_state": state}
+    torch.save(theirs, tmp_path / "theirs.pt")
+    second = make_runner(Curriculum(), config())
+    assert second.env.export_training_state() != state
+
+    second.load(str(tmp_path / "theirs.pt"))
+
+    assert second.env.export_training_state() == state
+
+
 def test_resuming_gives_the_same_run_as_never_stopping(tmp_path):
     whole = make_runner(Curriculum(), config(normalize=True))
     whole.learn(4)

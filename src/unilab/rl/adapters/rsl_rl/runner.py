@@ -49,6 +49,7 @@ TRAINING_STATE_KEY = "uni_rl_training_state"
 TRAINING_STATE_VERSION = 1
 _RATE_KEY = "configured_learning_rate"
 _STEP_COUNT_STATE = {"version", "step_counter"}
+_SIMULATORS_STATE_KEY = "unilab_env_training_state"
 _SIMULATORS_PLAYBACK = "unilab.visualization.interactive_playback"
 
 
@@ -300,11 +301,13 @@ class TrainingStateOnPolicyRunner(OnPolicyRunner):
         envelope = infos.get(TRAINING_STATE_KEY) if isinstance(infos, Mapping) else None
         if envelope is None:
             provider = self.training_state_provider
+            if provider is self.env and checkpoint.get(_SIMULATORS_STATE_KEY):
+                return copy_training_state(checkpoint[_SIMULATORS_STATE_KEY])
             fresh = provider.export_training_state() if provider is self.env else None
             if provider is self.env and not fresh:
                 return None
             if fresh and set(fresh) == _STEP_COUNT_STATE and type(checkpoint.get("iter")) is int:
-                # The simulator's script never saved this state, but it only counts steps.
+                # Before 1.3.4 the simulator's script did not save this, but it only counts steps.
                 steps = (checkpoint["iter"] + 1) * self.cfg["num_steps_per_env"]
                 return {**fresh, "step_counter": steps}
             raise CheckpointError(
