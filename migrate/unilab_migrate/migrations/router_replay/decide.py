@@ -93,7 +93,8 @@ class Case:
                 "again with --engine. If not, delete it"
             )
         decision = self._decide_move(modes)
-        decision.notes.append(f"kept, as it may turn off the replay that {lower} turns on")
+        if decision.move:
+            decision.notes.append(f"kept, as it may turn off the replay that {lower} turns on")
         return decision
 
     def _decide_read(self) -> Decision:

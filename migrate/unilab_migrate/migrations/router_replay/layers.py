@@ -1,6 +1,6 @@
-"""Links between files that no reader follows, such as a Python sweep that starts a script.
+"""What may lie under or over a config in ways that no reader follows.
 
-They are found by name, so they may be false. They only ever keep a setting or ask about it.
+These are guesses from names and from the shape of a command. They only ever keep a setting or ask.
 """
 
 from __future__ import annotations
@@ -14,7 +14,6 @@ from typing import TYPE_CHECKING
 
 from unilab_migrate.analysis.config.index import Index
 from unilab_migrate.analysis.config.settings import BASE_CONFIG, Config, Site
-from unilab_migrate.migrations.router_replay.engines import names_an_engine
 from unilab_migrate.migrations.router_replay.schema import NAME, is_default
 from unilab_migrate.syntax.kinds import DOCS
 
@@ -25,7 +24,8 @@ _TURNS_ON = re.compile(rf"""{NAME}\b[^=]{{0,200}}?\bmode["'\]]* *[=:] *(?![\s\\"
 _FILE_NAME = re.compile(r"\w[\w.-]*")
 _CONFIG_NAME = re.compile(r"""(?:(?:--config-name|-cn)[="', ]+|^ *- +)([\w./-]+)(?![\w./:=-])""")
 _SCRIPT_NAME = re.compile(r"(?<![\w.-])[\w.-]+\.(?:sh|bash|slurm|sbatch)\b")
-_JOIN = re.compile(r"\*\w|[\w)\]] *[+|]=? *[\w\[{]|(?<!Conf)\.(?:extend|update)\(|merge\(")
+_PYTHON = re.compile(r"""\b(?:python[\d.]*|torchrun|executable)["',\s]+[\w./-]|\bverl\.trainer\.""")
+_SPLICE = re.compile(r"""\s["']?[${`]|\*\w| \+ """)
 _GROUP = re.compile(r"(?<![\w.-])([\w-]+)(?:@[\w.]+)?=")
 _ENGINE = re.compile(r"""\bmodel_engine(?:=|: +)["']?([^\s"']+)""")
 
@@ -33,7 +33,8 @@ _ENGINE = re.compile(r"""\bmodel_engine(?:=|: +)["']?([^\s"']+)""")
 class Layers:
     def __init__(self, index: Index) -> None:
         self._index, self._project = index, index.schema.project
-        self._names_in, self._joins_settings = cache(_names_in), cache(_joins_settings)
+        self._names_in = cache(_names_in)
+        self._spellings_in = cache(lambda file: _code_of(file).count(NAME))
         self._groups_in = cache(lambda file: set(_GROUP.findall(_code_of(file))))
 
     def replay_under(self, site: Site, config: Config) -> str | None:
@@ -41,31 +42,34 @@ class Layers:
         if _turns_on(config):
             return None  # its layers were followed
         file = site.fragment.file
-        if other := next((f for f in self._lower_files(site, config) if f != file), None):
-            return other.name
-        if file not in self._replaying.get(file.path.name, ()):
-            return None
-        # What joins a YAML file's lists of overrides is out of sight.
-        is_listed = file.kind == "yaml" and site.kind == "override"
-        is_joined = not names_an_engine(config) and (is_listed or self._joins_settings(file))
-        return file.name if is_joined or _follows_a_splice(site) else None
+        named = (other for other in self._named_by(site, config) if other != file)
+        lower = next(named, None) or next(self._possibly_under(site, config), None)
+        return lower.name if lower else None
 
-    def _lower_files(self, site: Site, config: Config) -> Iterator[SourceFile]:
-        """Code may be handed any config, and a command may choose one by group or variable."""
+    def _named_by(self, site: Site, config: Config) -> Iterator[SourceFile]:
+        """A command may also choose a config by its group, or by a variable."""
         file = site.fragment.file
-        if site.kind == "lookup":
-            yield from (other for files in self._replaying.values() for other in files)
+        for name in sorted(self._names_in(file) & self._replaying.keys()):
+            yield from self._replaying[name]
         if any(each.key == BASE_CONFIG and each.value is None for each in config):
             yield from self._configs
         groups = self._groups_in(file)
         yield from (other for other in self._configs if other.path.parent.name in groups)
-        if not (site.entry and site.fragment.language == "yaml"):
-            for name in sorted(self._names_in(file) & self._replaying.keys()):
-                yield from self._replaying[name]
-        elif b"@package" in file.searchable() or (
-            not names_an_engine(config) and file.path.name in self._named_beside_configs
-        ):
-            yield from self._configs
+
+    def _possibly_under(self, site: Site, config: Config) -> Iterator[SourceFile]:
+        """Any of the project's replay may lie under a site, unless its config is seen whole."""
+        file = site.fragment.file
+        files = [other for namesakes in self._replaying.values() for other in namesakes]
+        if site.entry and site.fragment.language == "yaml":
+            # A command's overrides go over a file, and never under it.
+            files = [other for other in files if other.kind != "shell"]
+            is_whole = _is_primary(site, config)
+        else:
+            is_whole = _is_whole_command(site)
+        if not is_whole:
+            if file in files and self._spellings_in(file) > _modes_from(file, config):
+                yield file
+            yield from (other for other in files if other != file)
 
     def other_engine(self, site: Site, engine: str) -> str | None:
         """The name of a file that starts the site's script or config on another engine."""
@@ -92,13 +96,6 @@ class Layers:
         return [file for files in self._replaying.values() for file in files if file.kind == "yaml"]
 
     @cached_property
-    def _named_beside_configs(self) -> set[str]:
-        """What is named by the code that names one of `_configs`, and so may be merged with it."""
-        names = {file.path.name for file in self._configs}
-        users = self._project.containing(*names) if names else []
-        return {name for user in users if user.kind not in DOCS for name in self._names_in(user)}
-
-    @cached_property
     def _choices(self) -> dict[str, list[tuple[str, SourceFile]]]:
         """For the name of a script or config, each engine that is chosen on top of it."""
         found: dict[str, list[tuple[str, SourceFile]]] = defaultdict(list)
@@ -119,16 +116,25 @@ def _turns_on(config: Config) -> bool:
     return any(not (s.is_read or is_default(s)) for s in modes)
 
 
-def _joins_settings(file: SourceFile) -> bool:
-    """Whether it puts lists or dicts together, as in `[*base, *extra]` or a workflow's matrix."""
-    code = _code_of(file)
-    return "matrix." in code if file.kind in ("shell", "yaml") else bool(_JOIN.search(code))
+def _modes_from(file: SourceFile, config: Config) -> int:
+    """How many of the file's spellings of the key the config accounts for."""
+    sites = {each.site for each in config if each.key.endswith(f"{NAME}.mode")}
+    return sum(site.fragment.file is file for site in sites if site)
 
 
-def _follows_a_splice(site: Site) -> bool:
-    """Whether its command takes earlier arguments from elsewhere, as in `train $(COMMON) key=1`."""
-    before = site.fragment.text[: site.offset].replace("\\\n", " ").rpartition("\n")[2]
-    return site.kind == "override" and bool(re.search(r"""\s"?[${]\S* |[*]\w+, | \+ """, before))
+def _is_primary(site: Site, config: Config) -> bool:
+    """Whether a YAML file says what it builds on, or has verl's own block, which builds on none."""
+    if any(each.site is site and each.key.endswith("._target_") for each in config):
+        return True
+    has_base = any(each.key == BASE_CONFIG for each in config)
+    return has_base and b"@package" not in site.fragment.file.searchable()
+
+
+def _is_whole_command(site: Site) -> bool:
+    """Whether an override's own command starts Python, and spells every argument before it."""
+    before = re.sub(r"([\\,])\s*\n", r"\1 ", site.fragment.text[: site.offset]).rpartition("\n")[2]
+    starts = [match.end() for match in _PYTHON.finditer(before)]
+    return site.kind == "override" and bool(starts) and not _SPLICE.search(before, starts[-1])
 
 
 def _code_of(file: SourceFile) -> str:
