@@ -18,19 +18,28 @@ from unilab_migrate.syntax.python import PythonFragment
 if TYPE_CHECKING:
     from unilab_migrate.analysis.python.tracer import Tracer
 
-_PASSES_ON = COPIERS | words("get pop values items enumerate")
+_PASSES_ON = COPIERS | words("get pop values items enumerate iter next tqdm")
 Source = tuple[PythonFragment, ast.AST]
 
 
 def sources(
-    tracer: Tracer, start: Source, stops_at: Callable[[ast.AST], object] = lambda node: False
+    tracer: Tracer,
+    start: Source,
+    stops_at: Callable[[ast.AST], object] = lambda node: False,
+    with_owners: bool = False,
 ) -> Iterator[Source]:
-    """The expression itself, then its sources, nearest first."""
+    """The expression itself, then its sources, nearest first.
+
+    `with_owners` goes on where those end, from a member or a method's result to its object.
+    """
     trail = [start]
     for code, node in trail:
         yield code, node
         if not stops_at(node):
-            found = islice(_steps_back(tracer, code, node), MAX_SOURCES - len(trail))
+            found = list(islice(_steps_back(tracer, code, node), MAX_SOURCES - len(trail)))
+            member = getattr(node, "func", node)
+            if with_owners and not found and isinstance(member, ast.Attribute):
+                found = [(code, member.value)][: MAX_SOURCES - len(trail)]
             trail += [each for each in found if each not in trail]
 
 

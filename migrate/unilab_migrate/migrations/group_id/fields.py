@@ -91,6 +91,8 @@ class SampleField(RenameMember):
         is_guess = any(each.by_name for each in samples_in(value))
         if is_guess and name == "samples":  # It speaks for the items, not for a batch or a frame.
             return UNKNOWN
+        if is_guess and hints.comes_from_elsewhere(self.tracer, use.code, use.subject):
+            return UNKNOWN
         is_unsure = is_guess or v.UNTRACED in value
         first_use = self.tracer.flow(use.code).first_use
         if is_unsure and (rival := self._rival_used_alike(use.code, first_use(use.subject))):

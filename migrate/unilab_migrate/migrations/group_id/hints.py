@@ -1,19 +1,22 @@
-"""Signs that an untraced key or keyword is a Sample's field. They report, and never edit."""
+"""Signs for and against a Sample where tracing fails. They report, and never edit."""
 
 import ast
 import re
+import sys
 
 from unilab_migrate.analysis.python import values as v
 from unilab_migrate.analysis.python.accesses import as_access
+from unilab_migrate.analysis.python.annotations import words
 from unilab_migrate.analysis.python.backward_flow import sources
 from unilab_migrate.analysis.python.calls import returned
 from unilab_migrate.analysis.python.forward_flow import Place
 from unilab_migrate.analysis.python.records import Fields
 from unilab_migrate.analysis.python.structure import collects
 from unilab_migrate.analysis.python.tracer import Tracer
-from unilab_migrate.migrations.group_id.model import Sample, samples_in
+from unilab_migrate.dotted import leaf, root
+from unilab_migrate.migrations.group_id.model import Sample, library_of, samples_in
 from unilab_migrate.migrations.group_id.spelling import FAN_OUT, TELLING_FIELDS
-from unilab_migrate.syntax.nodes import FUNCTIONS, enclosing, last_name, text_of
+from unilab_migrate.syntax.nodes import FUNCTIONS, called_name, enclosing, last_name, text_of
 from unilab_migrate.syntax.python import PythonFragment
 
 _SAMPLE_NAME = re.compile(r"(?i)(\w+_)?samples?(_?(dicts?|data|fields|json|kwargs))?")
@@ -21,10 +24,40 @@ _FACTORY = re.compile(
     r"(?i)(\w*_)?(make|mk|build|create|new|clone|copy|fake|dummy|to)_?\w*samples?"
     r"|_?sample|\w*sample_?(factory|cls|class|type)"
 )
+#: How a data frame or a query gives its rows.
+_ROW_TAKERS = words("itertuples iterrows head tail sample query fetchone scalars")
+#: These hand back whatever they were given or sent, so it may be a Sample.
+_CARRIERS = words("ray tqdm") | sys.stdlib_module_names
 
 
 def names_a_sample(name: str | None) -> bool:
     return bool(_SAMPLE_NAME.fullmatch(name or ""))
+
+
+def comes_from_elsewhere(tracer: Tracer, code: PythonFragment, node: ast.expr) -> bool:
+    """Whether it may be a table's row, or be made by a library that knows no Sample."""
+    trail = sources(tracer, (code, node), with_owners=True)
+    return any(_is_foreign(tracer, *source) for source in trail)
+
+
+def _is_foreign(tracer: Tracer, code: PythonFragment, node: ast.AST) -> bool:
+    if isinstance(node, ast.Attribute):
+        return node.attr in ("iloc", "loc")
+    if isinstance(node, ast.Name):
+        classes = (each.name for each in tracer.value(code, node) if isinstance(each, v.Other))
+        return any("." in path and _knows_no_sample(path) for path in classes)
+    if not isinstance(node, ast.Call) or tracer.definitions(code, node.func):
+        return False
+    given = tracer.either(code, [*node.args, *(each.value for each in node.keywords)])
+    if samples_in(v.leaves(given)):
+        return False
+    paths = tracer.paths(code, node.func)
+    return any(map(_knows_no_sample, paths)) if paths else called_name(node) in _ROW_TAKERS
+
+
+def _knows_no_sample(path: str) -> bool:
+    is_carrier = root(path) in _CARRIERS or leaf(path) in ("load", "loads")
+    return not (is_carrier or library_of(path) or re.search(r"(?i)samples?$", path))
 
 
 def is_sample_dict(tracer: Tracer, code: PythonFragment, holder: ast.expr) -> bool:
