@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from unilab_migrate.analysis.config.index import Index
-from unilab_migrate.analysis.config.settings import MAX_SETTINGS, Guard, Setting, under
+from unilab_migrate.analysis.config.settings import MAX_SETTINGS, UNSEEN, Guard, Setting, under
 
 _MAX_BRANCHES = 64
 
@@ -35,7 +35,9 @@ class Variables:
             for old in self.held.get(name, ())
             if not guard <= old.when
         ]
-        if any(old.key and len(old.unless) > _MAX_BRANCHES for old in survivors):
+        if any(
+            old.key not in ("", UNSEEN) and len(old.unless) > _MAX_BRANCHES for old in survivors
+        ):
             raise TooTangled
         self.held[name] = survivors
         self.extend(name, settings, guard, text)
@@ -52,7 +54,8 @@ class Variables:
         self._index.add_if_unused(keyed)
 
     def settings(self, name: str, guard: Guard) -> list[Setting]:
-        return under(guard, [setting for setting in self.held.get(name, ()) if setting.key])
+        held = self.held.get(name) or [Setting(UNSEEN, None)]
+        return under(guard, [setting for setting in held if setting.key])
 
     def literal(self, name: str, guard: Guard) -> str | None:
         """The variable's text, when it can only be one."""

@@ -10,7 +10,16 @@ from typing import TYPE_CHECKING, NamedTuple
 from unilab_migrate.analysis.config.held_settings import TooTangled, Variables, bounded
 from unilab_migrate.analysis.config.index import Index
 from unilab_migrate.analysis.config.overrides import Scanner, is_option, literal
-from unilab_migrate.analysis.config.settings import ALWAYS, Guard, Setting, arms, branch, under
+from unilab_migrate.analysis.config.settings import (
+    ALWAYS,
+    PROGRAM,
+    UNSEEN,
+    Guard,
+    Setting,
+    arms,
+    branch,
+    under,
+)
 from unilab_migrate.syntax.excerpt import Edit
 from unilab_migrate.syntax.fragment import Fragment, Word
 from unilab_migrate.syntax.shell import ShellFragment
@@ -28,6 +37,9 @@ _NOT_AT_ONCE = ("function_definition", "comment", *_LOOPS)
 _SCRIPTS = (".sh", ".bash", ".slurm", ".sbatch")
 _ARRAY_USE = re.compile(r'(?P<loop>\bin +"?)?\$\{(?P<name>\w+)\[(?P<index>.)')
 _SOURCE = ("source", ".")
+_PYTHON = re.compile(r"(\S*/)?(python[\d.]*|torchrun)|\S+\.py")
+#: A word that comes from another command, from a variable named at run time, or from a template.
+_COMPUTED = re.compile(r"(?<!\S)(\$\(|`|\$\{!|\$?\{\{)")
 
 
 class _Callee(NamedTuple):
@@ -52,6 +64,11 @@ def _start_of(fragment: Fragment) -> int:
     return fragment.parts[0].start
 
 
+def _marks(word: str) -> list[Setting]:
+    key = UNSEEN if _COMPUTED.search(word) else PROGRAM if _PYTHON.fullmatch(word) else None
+    return [Setting(key, None)] if key else []
+
+
 class ShellReader:
     def __init__(self, index: Index, script: ShellFragment) -> None:
         self._index, self._script = index, script
@@ -71,7 +88,7 @@ class ShellReader:
         self._statement(self._script.tree.root_node, ALWAYS)
         for name, (script, body, _) in list(self._functions.items()):
             if name not in self._called:
-                self._enter(script, body, [], branch(ALWAYS))
+                self._enter(script, body, [Setting(UNSEEN, None)], branch(ALWAYS))
 
     def _statement(self, node: Node, guard: Guard) -> None:
         self._steps_left -= 1
@@ -145,15 +162,16 @@ class ShellReader:
     def _string(self, name: str, word: Word, guard: Guard) -> tuple[list[Setting], str | None]:
         start, end = word.start, word.end
         source, scanner = self._script.text[start:end], self._scanner(guard)
+        marks = _marks(word.value)
         if len(word.value.split()) > 1:
             is_quoted = source[0] in "\"'" and source[-1] == source[0]
-            return scanner.text(start + is_quoted, end - is_quoted), None
+            return marks + scanner.text(start + is_quoted, end - is_quoted), None
         # Emptied, a variable that is used in quotes would pass Hydra an empty argument.
         is_used_whole = not self._has_word(source) or re.search(
             rf'"\$\{{?{re.escape(name)}\}}?"', self._script.text
         )
         emptied = None if is_used_whole else [Edit(start, end, '""')]
-        return scanner.argument(start, end, emptied), self._text(word.value, guard)
+        return marks + scanner.argument(start, end, emptied), self._text(word.value, guard)
 
     def _command(self, node: Node, guard: Guard) -> None:
         script = self._script
@@ -173,7 +191,7 @@ class ShellReader:
         if name in _READERS or (name == "printf" and "-v" in [word.value for word in words]):
             for word in words[1:]:
                 if word.value.isidentifier():
-                    self._variables.assign(word.value, settings, guard)
+                    self._variables.assign(word.value, [Setting(UNSEEN, None), *settings], guard)
         elif name == "set" and words[1:2] and words[1].value == "--":
             self._variables.assign("@", settings, guard)
         elif callee and name in self._functions:
@@ -208,6 +226,7 @@ class ShellReader:
         script, scanner = self._script, self._scanner(guard)
         settings: list[Setting] = []
         for at, (start, end, value) in enumerate(words):
+            settings += _marks(value)
             if script.covered(start + 1):
                 self._run_children(start, end, guard)
             elif not may_delete and len(value.split()) > 1:

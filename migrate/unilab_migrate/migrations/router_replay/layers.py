@@ -10,10 +10,11 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator
 from functools import cache, cached_property
+from itertools import takewhile
 from typing import TYPE_CHECKING
 
 from unilab_migrate.analysis.config.index import Index
-from unilab_migrate.analysis.config.settings import BASE_CONFIG, Config, Site
+from unilab_migrate.analysis.config.settings import BASE_CONFIG, PROGRAM, UNSEEN, Config, Site
 from unilab_migrate.migrations.router_replay.schema import NAME, is_default
 from unilab_migrate.syntax.kinds import DOCS
 
@@ -24,8 +25,6 @@ _TURNS_ON = re.compile(rf"""{NAME}\b[^=]{{0,200}}?\bmode["'\]]* *[=:] *(?![\s\\"
 _FILE_NAME = re.compile(r"\w[\w.-]*")
 _CONFIG_NAME = re.compile(r"""(?:(?:--config-name|-cn)[="', ]+|^ *- +)([\w./-]+)(?![\w./:=-])""")
 _SCRIPT_NAME = re.compile(r"(?<![\w.-])[\w.-]+\.(?:sh|bash|slurm|sbatch)\b")
-_PYTHON = re.compile(r"""\b(?:python[\d.]*|torchrun|executable)["',\s]+[\w./-]|\bverl\.trainer\.""")
-_SPLICE = re.compile(r"""\s["']?[${`]|\*\w| \+ """)
 _GROUP = re.compile(r"(?<![\w.-])([\w-]+)(?:@[\w.]+)?=")
 _ENGINE = re.compile(r"""\bmodel_engine(?:=|: +)["']?([^\s"']+)""")
 
@@ -65,7 +64,7 @@ class Layers:
             files = [other for other in files if other.kind != "shell"]
             is_whole = _is_primary(site, config)
         else:
-            is_whole = _is_whole_command(site)
+            is_whole = _is_whole_command(site, config)
         if not is_whole:
             if file in files and self._spellings_in(file) > _modes_from(file, config):
                 yield file
@@ -130,11 +129,11 @@ def _is_primary(site: Site, config: Config) -> bool:
     return has_base and b"@package" not in site.fragment.file.searchable()
 
 
-def _is_whole_command(site: Site) -> bool:
-    """Whether an override's own command starts Python, and spells every argument before it."""
-    before = re.sub(r"([\\,])\s*\n", r"\1 ", site.fragment.text[: site.offset]).rpartition("\n")[2]
-    starts = [match.end() for match in _PYTHON.finditer(before)]
-    return site.kind == "override" and bool(starts) and not _SPLICE.search(before, starts[-1])
+def _is_whole_command(site: Site, config: Config) -> bool:
+    """Whether a shell command starts Python, with each argument before the site's in sight."""
+    before = takewhile(lambda each: each.site is not site, config)
+    marks = [each.key for each in before if each.key in (PROGRAM, UNSEEN)]
+    return PROGRAM in marks and UNSEEN not in marks[marks.index(PROGRAM) :]
 
 
 def _code_of(file: SourceFile) -> str:
