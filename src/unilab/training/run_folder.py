@@ -5,6 +5,7 @@ import json
 import os
 import re
 import time
+import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -17,6 +18,7 @@ from unilab.rl.logging.files import written_whole
 from unilab.rl.runtime.checkpoint import CheckpointError, load_checkpoint
 from unilab.rl.runtime.run_folder.lock import locked
 from unilab.rl.runtime.run_folder.log_folder import CONFIG_FILE, FORMAT_KEY, checkpoints, number_of
+from unilab.training.retraining import setback_in
 
 SUMMARY_FILE = "run_summary.json"
 BEST_FILE = "best.pt"
@@ -40,9 +42,24 @@ def find_checkpoint(run_or_checkpoint: str | Path) -> Path:
         raise RunFolderError(f"{path} does not exist")
     if not path.is_dir():
         return path
-    if found := checkpoints(path):
-        return found[max(found)]
-    raise RunFolderError(f"{path} holds no model_<n>.pt{runs_below(path)}")
+    if not (found := checkpoints(path)):
+        raise RunFolderError(f"{path} holds no model_<n>.pt{runs_below(path)}")
+    highest = found[max(found)]
+    if len(found) == 1 or not (setback := setback_in(path)) or max(found) <= setback.later:
+        return highest
+    twice = f"{path} was trained in more than once, and the last training ended before another"
+    # A training that ends in order saves its last iteration.
+    if setback.later in found and max(found) <= setback.earlier:
+        newest = found[setback.later]
+        warnings.warn(
+            f"{twice}. Using its {newest.name}. For the earlier training, name {highest}",
+            stacklevel=2,
+        )
+        return newest
+    raise RunFolderError(
+        f"{twice}. Its log ends at iteration {setback.later}, which does not show which "
+        f"checkpoints are its own. Name the file that you want; the highest is {highest}"
+    )
 
 
 def record_of(checkpoint: Path, state: Mapping[str, Any] | None = None) -> Path | None:
@@ -117,7 +134,7 @@ class RunFolder:
                 if not _is_of_another_env(path / BEST_FILE, env_tag):
                     folder._outdated.remove(BEST_FILE)
             elif saved or any(map(has_scalars, path.glob(EVENT_FILES))):
-                raise _taken(path, can_resume=bool(saved))
+                raise _taken(path, can_resume=bool(saved) and not setback_in(path))
             yield folder
 
     def write_config(self, record: Mapping[str, Any]) -> None:

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,13 +13,13 @@ from unilab.rl.logging.metric_schema import RSL_RL_6_TAGS
 from unilab.rl.runtime.checkpoint import RENAMED_TAGS, load_checkpoint, load_record
 from unilab.training import run_folder
 from unilab.training.config.merge import leaves, value_at
+from unilab.training.retraining import ITERATION_TAG, OLD_TIMEOUT_TAG, setback_in
 
 RETURN_TAG = "Train/mean_reward"
 
-_ITERATION_TAG = "Train/iteration"
 _ENTROPY_TAG = "Loss/entropy"
-# Up to unilab-rl 1.4.0: one tag of every asynchronous run, and one of APPO's alone.
-_OLD_TIMEOUT_TAG, _OLD_APPO_TAG = "episode/timeout_rate", "loss/policy_loss"
+# Up to unilab-rl 1.4.0: a tag of APPO's alone.
+_OLD_APPO_TAG = "loss/policy_loss"
 # These follow the machine's speed, or when a collector reported, so no two runs agree on them.
 _TIMING_PREFIXES = (
     *("Perf/", "perf/", "timing/", "Episode/timeout_rate"),
@@ -72,9 +72,9 @@ class Run:
                 f"{path} holds no TensorBoard events and no model_<n>.pt"
                 + run_folder.runs_below(path)
             )
-        timed_out = any(scalars.get(_OLD_TIMEOUT_TAG, {}).values())
+        timed_out = any(scalars.get(OLD_TIMEOUT_TAG, {}).values())
         bootstrapped = timed_out and _OLD_APPO_TAG in scalars
-        if is_old := _OLD_TIMEOUT_TAG in scalars:
+        if is_old := OLD_TIMEOUT_TAG in scalars:
             scalars = _by_counted_iteration(path, max(saved, default=0)) or scalars
         if _ENTROPY_TAG in scalars and _is_of_rsl_rl_6(scalars, record):
             scalars[_ENTROPY_TAG] = {step: -value for step, value in scalars[_ENTROPY_TAG].items()}
@@ -82,35 +82,25 @@ class Run:
             if old in scalars:
                 scalars.setdefault(new, scalars.pop(old))
         config = dict(leaves(record["config"])) if isinstance(record.get("config"), dict) else {}
-        return cls(path, config, scalars, saved, is_old, bootstrapped)._without_stale_checkpoints()
-
-    def _without_stale_checkpoints(self) -> "Run":
-        """A shorter training in a used folder leaves the earlier one's highest numbers there."""
-        logged = [x for x, _ in self._as_written(by_iteration=True).values()]
-        last = max((x[-1] for x in logged), default=0)
-        if last == max(map(max, logged), default=0) or (self.is_old and not self.counts_env_steps):
-            return self
-        return replace(self, checkpoints={n: p for n, p in self.checkpoints.items() if n <= last})
+        if setback := setback_in(path):
+            saved = {number: file for number, file in saved.items() if number <= setback.later}
+        return cls(path, config, scalars, saved, is_old, bootstrapped)
 
     @property
     def counts_env_steps(self) -> bool:
         """Whether steps are env steps with the iteration beside them, as in all but PPO."""
-        return _ITERATION_TAG in self.scalars
+        return ITERATION_TAG in self.scalars
 
     def curves(self, *, by_iteration: bool) -> dict[str, Curve]:
         """What the run learned, without its timings."""
-        written = self._as_written(by_iteration=by_iteration)
-        return {tag: Curve.as_written(x, y) for tag, (x, y) in written.items()}
-
-    def _as_written(self, *, by_iteration: bool) -> dict[str, tuple[list[int], list[float]]]:
-        iterations = self.scalars.get(_ITERATION_TAG, {}) if by_iteration else {}
+        iterations = self.scalars.get(ITERATION_TAG, {}) if by_iteration else {}
         curves = {}
         for tag, points in self.scalars.items():
-            if tag == _ITERATION_TAG or tag.startswith(_TIMING_PREFIXES) or tag.endswith("/time"):
+            if tag == ITERATION_TAG or tag.startswith(_TIMING_PREFIXES) or tag.endswith("/time"):
                 continue
             # Until a collector has reported, the step is the iteration.
             x = [int(iterations.get(step, step)) for step in points]
-            curves[tag] = x, list(points.values())
+            curves[tag] = Curve.as_written(x, list(points.values()))
         return curves
 
     def returns(self) -> tuple[Curve, str]:
@@ -173,5 +163,5 @@ def _by_counted_iteration(folder: Path, last: int) -> Scalars | None:
     for step, tag, value in read_points(folder):
         if step != previous or iteration in scalars[tag]:
             iteration, previous = iteration + 1, step
-        scalars[tag][iteration], scalars[_ITERATION_TAG][iteration] = value, iteration
+        scalars[tag][iteration], scalars[ITERATION_TAG][iteration] = value, iteration
     return dict(scalars) if iteration == last else None

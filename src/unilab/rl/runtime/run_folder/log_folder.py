@@ -50,7 +50,7 @@ def claim(
         if saved and continues_from is None:
             _set_aside(folder, list(saved.values()), digest)
         is_refused = saved and continues_from is not None and max(saved) > continues_from
-        if not is_refused and _is_a_scripts(folder / CONFIG_FILE):
+        if not is_refused and is_a_scripts(folder / CONFIG_FILE):
             shutil.copy2(folder / CONFIG_FILE, folder / _CLAIMED_CONFIG)
             (folder / _CLAIMED_SETTINGS).write_text(digest)
     except OSError as error:
@@ -71,7 +71,7 @@ def _set_aside(folder: Path, saved: list[Path], digest: str) -> None:
     curves = [path for path in folder.glob(EVENT_FILES) if path.resolve() not in in_use]
     records = {path for pattern in _RECORDS for path in folder.glob(pattern)}
     config, claimed = folder / CONFIG_FILE, folder / _CLAIMED_CONFIG
-    if _is_a_scripts(config) and not _is_stale(folder, digest):
+    if is_a_scripts(config) and not _is_stale(folder, digest):
         records.remove(config)  # It is true of the new run, or may be.
         if claimed.exists():
             claimed.rename(earlier / CONFIG_FILE)
@@ -85,7 +85,8 @@ def _set_aside(folder: Path, saved: list[Path], digest: str) -> None:
     _log.warning("%s held another run, which is now in %s", folder, earlier)
 
 
-def _is_a_scripts(config: Path) -> bool:
+def is_a_scripts(config: Path) -> bool:
+    """Whether there is a config, which a script wrote and `unilab train` did not."""
     return config.is_file() and f'"{FORMAT_KEY}"'.encode() not in config.read_bytes()
 
 
