@@ -49,6 +49,15 @@ def test_a_curriculum_goes_on_from_where_the_simulators_script_keeps_it(tmp_path
     assert second.env.export_training_state() == state
 
 
+def test_the_simulators_script_finds_the_envs_curriculum_and_no_other():
+    runner = make_runner(Curriculum())
+    runner.learn(2)
+    assert runner.checkpoint()["unilab_env_training_state"] == {"steps": 2 * STEPS}
+    # The script gives whatever is there to the env, and fails if that cannot take it.
+    for other in (make_runner(), make_runner(training_state_provider=Curriculum())):
+        assert "unilab_env_training_state" not in other.checkpoint()
+
+
 def test_resuming_gives_the_same_run_as_never_stopping(tmp_path):
     whole = make_runner(Curriculum(), config(normalize=True))
     whole.learn(4)
@@ -195,6 +204,10 @@ def edited(change):
     return damage
 
 
+def without_curriculum(checkpoint):
+    checkpoint.update(infos=None, unilab_env_training_state=None)
+
+
 def with_envelope(**fields):
     return edited(lambda c: c["infos"]["uni_rl_training_state"].update(fields))
 
@@ -208,7 +221,7 @@ def with_envelope(**fields):
         (edited(lambda c: c.update(infos=threading.Thread)), "Thread"),
         (edited(lambda c: c.pop("optimizer_state_dict")), "has no 'optimizer_state_dict'"),
         (edited(lambda c: c.pop("iter")), "which iteration"),
-        (edited(lambda c: c.update(infos=None)), "missing the training state"),
+        (edited(without_curriculum), "missing the training state"),
         (with_envelope(version=2), "version 2"),
         (with_envelope(state=[]), "damaged training state"),
     ],

@@ -49,6 +49,7 @@ TRAINING_STATE_KEY = "uni_rl_training_state"
 TRAINING_STATE_VERSION = 1
 _RATE_KEY = "configured_learning_rate"
 _STEP_COUNT_STATE = {"version", "step_counter"}
+# Where the simulator's script saves the env's state, and looks for it, from 1.3.4 on.
 _SIMULATORS_STATE_KEY = "unilab_env_training_state"
 _SIMULATORS_PLAYBACK = "unilab.visualization.interactive_playback"
 
@@ -218,9 +219,11 @@ class TrainingStateOnPolicyRunner(OnPolicyRunner):
     def checkpoint(self, state: dict[str, Any] | None = None) -> dict[str, Any]:
         """What `save` writes, with that training state or the present one."""
         state = self._export_state() if state is None else state
+        is_envs = state and self.training_state_provider is self.env
         return self.alg.save() | {
             "iter": self.current_learning_iteration or 0,
             "infos": {TRAINING_STATE_KEY: {"version": TRAINING_STATE_VERSION, "state": state}},
+            **({_SIMULATORS_STATE_KEY: state} if is_envs else {}),
             "completed_iterations": self.completed_iterations,
             "total_env_steps": self.total_env_steps,
             _RATE_KEY: self._configured_rate,
