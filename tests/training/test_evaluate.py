@@ -2,6 +2,8 @@ import json
 import random
 import shutil
 from pathlib import Path
+from types import SimpleNamespace
+from typing import ClassVar
 
 import gymnasium as gym
 import numpy as np
@@ -163,3 +165,49 @@ def test_the_callers_random_numbers_go_on_as_without_an_evaluation():
     apply_training_seed(7)
     evaluate(RUNS / "sac", episodes=1)
     assert draw() == expected
+
+
+class Level:
+    restored: ClassVar[list] = []
+
+    def export_training_state(self):
+        return {"level": 3}
+
+    def import_training_state(self, state):
+        self.restored.append(state)
+
+
+def runner_with_its_own_load(algo):
+    from rsl_rl.runners import OnPolicyRunner
+
+    from unilab.rl.adapters.rsl_rl.vec_env import RslRlVecEnvAdapter
+
+    class Plain(OnPolicyRunner):
+        def __init__(self, *args):
+            self.training_state_provider = Level()
+            super().__init__(*args)
+
+        def load(self, path, load_cfg=None, strict=True, map_location=None):
+            return super().load(path, load_cfg, strict, map_location)
+
+    class Restoring(Plain):
+        """Like unilab-rl's runner, it keeps the keyword to itself."""
+
+        def load(self, path, load_cfg=None, *, restore_training_state=True):
+            if restore_training_state:
+                self.training_state_provider.import_training_state({"level": 3})
+            return super().load(path, load_cfg)
+
+    runner_cls = Restoring if algo["restores"] else Plain
+    return SimpleNamespace(wrapper_cls=RslRlVecEnvAdapter, runner_cls=runner_cls)
+
+
+@pytest.mark.parametrize("restores", [False, True])
+def test_a_projects_runner_restores_its_curriculum_to_resume_and_not_to_play(tmp_path, restores):
+    resolver = f"algo.runtime_resolver={__name__}:runner_with_its_own_load"
+    train_tiny("ppo", tmp_path, resolver, f"algo.restores={restores}")
+    Level.restored.clear()
+    assert evaluate(tmp_path, episodes=2)["episodes"] == 2
+    assert Level.restored == []
+    train(resume=tmp_path, overrides=["algo.max_iterations=5", f"training.log_dir={tmp_path}"])
+    assert Level.restored[-1] == {"level": 3}

@@ -1,6 +1,7 @@
 """PPO: rsl-rl's runner, logging through our logger."""
 
 import copy
+import inspect
 import io
 import time
 from collections.abc import Iterator
@@ -121,7 +122,14 @@ def _load_runner(plan: Plan, env: Any) -> Any:
     runner = _build_runner(
         plan.cfg["algo"] | {"torch_compile_mode": None}, env, None, "cpu", nullcontext()
     )
-    runner.load(str(plan.checkpoint), load_cfg={"actor": True}, restore_training_state=False)
+    runner.is_for_playback = True
+    # A project's `load` may have only rsl-rl's arguments, or restore the state by itself.
+    parameters = inspect.signature(runner.load).parameters.values()
+    can_skip = any(
+        p.name == "restore_training_state" or p.kind is p.VAR_KEYWORD for p in parameters
+    )
+    options = {"restore_training_state": False} if can_skip else {}
+    runner.load(str(plan.checkpoint), load_cfg={"actor": True}, **options)
     return runner
 
 

@@ -63,6 +63,8 @@ class TrainingStateOnPolicyRunner(OnPolicyRunner):
 
     current_learning_iteration: Any
     keep_own_seed = False
+    #: Makes an actor-only load skip the training state, even through a subclass's `load`.
+    is_for_playback = False
     after_iteration: IterationHook | None = None
 
     def __init__(
@@ -75,7 +77,9 @@ class TrainingStateOnPolicyRunner(OnPolicyRunner):
         training_state_provider: TrainingStateProvider | None = None,
         stall_timeout_s: float | None = None,
     ) -> None:
-        provider = env if training_state_provider is None else training_state_provider
+        provider = training_state_provider
+        if provider is None:  # A class before this one among the bases may have chosen one.
+            provider = vars(self).get("training_state_provider", env)
         if not isinstance(provider, TrainingStateProvider):
             raise TrainingStateError(
                 f"{type(provider).__name__} is not a TrainingStateProvider: "
@@ -270,8 +274,9 @@ class TrainingStateOnPolicyRunner(OnPolicyRunner):
         Weights go to the runner's device, wherever they were saved, so no `map_location` is needed.
         """
         wanted = {part for part, on in (load_cfg or {}).items() if on}
-        if wanted == {"actor"} and _called_from(_SIMULATORS_PLAYBACK):
-            restore_training_state = False  # It says so only to unilab-rl's class of this name.
+        # The simulator's playback passes the keyword only to unilab-rl's class of this name.
+        if wanted == {"actor"} and (self.is_for_playback or _called_from(_SIMULATORS_PLAYBACK)):
+            restore_training_state = False
         if not restore_training_state and wanted != {"actor"}:
             raise SettingError(
                 "restore_training_state=False is for playback, with the actor-only "
