@@ -35,6 +35,15 @@ def main(cfg):
 
 main()
 """
+COLLECTOR = """
+from unilab.base.run_control import RunComplete
+from arm_task import distance_to_goal
+
+def collect(env, steps):
+    if env.step_counter >= steps:
+        raise RunComplete(reason="enough", summary={"grasps": 7})
+    return distance_to_goal(env, 0)
+"""
 
 
 class Project:
@@ -118,6 +127,23 @@ def test_the_other_algorithms_train_resume_and_evaluate(project):
     for own, tasks in zip(printed[2::4], printed[3::4], strict=True):
         tenfold = 10 * json.loads(own)["mean_return"]
         assert json.loads(tasks)["mean_return"] == pytest.approx(tenfold, rel=1e-4)
+
+
+def test_an_env_can_end_its_run(project):
+    (project.path / "grasps.py").write_text(COLLECTOR)
+    term = "reward: {end: {func: grasps.collect, weight: 1.0, params: {steps: 60}}}"
+    start, at_once = ["train", *project.add_task("grasps", term)], "reward.end.params.steps=5"
+    *trained, (code, _, error) = project.unilab(
+        [*start, "training.log_dir=late"],
+        [*start, "training.log_dir=soon", at_once],
+        ["eval", "late", at_once],
+    )
+    assert [code for code, *_ in trained] == [0, 0], trained
+    expected = {"status": "completed", "completion_reason": "enough", "grasps": 7}
+    for run, saved in (("late", "late/model_1.pt"), ("soon", None)):
+        summary = json.loads((project.path / run / "run_summary.json").read_text())
+        assert summary.items() >= (expected | {"last_checkpoint": saved}).items()
+    assert code == 1 and "the env raised RunComplete(enough)" in error
 
 
 def test_a_setting_that_cannot_be_used_is_named(project):

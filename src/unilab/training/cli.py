@@ -264,6 +264,15 @@ def _plain_errors(status: int = 1) -> Iterator[None]:
         if not current_dp_rank():
             _say("Interrupted")
         sys.exit(130)
+    except Exception as error:
+        from unilab.training.simulator import run_complete
+
+        if not isinstance(error, run_complete()):
+            raise
+        _say(
+            f"Error: the env raised RunComplete({error}), which ends only PPO training on one rank"
+        )
+        sys.exit(status)
 
 
 def _say(text: str) -> None:

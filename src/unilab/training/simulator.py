@@ -2,6 +2,7 @@
 
 import importlib
 import importlib.util
+import sys
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -43,6 +44,12 @@ def package_folder() -> Path:
 def register_envs() -> None:
     """Import the suite's tasks, and those that installed projects add."""
     _module("base.registry").ensure_registries()
+
+
+def run_complete() -> tuple[type[Any], ...]:
+    """For `except`: the suite's signal by which an env ends a run, if any env has imported it."""
+    module = sys.modules.get("unilab.base.run_control")
+    return (module.RunComplete,) if module else ()
 
 
 def env_overrides(cfg: Config) -> Config:

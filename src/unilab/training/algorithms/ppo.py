@@ -38,6 +38,7 @@ from unilab.rl.runtime.value_scale import (
     normalized_values,
     start_at_zero,
 )
+from unilab.training import simulator
 from unilab.training.algorithms.rsl_rl_actor import RslRlActor
 from unilab.training.config.merge import Config
 from unilab.training.config.spaces import is_image_model
@@ -214,6 +215,11 @@ def _learn(job: Job, runner: Any, summary: dict[str, Any]) -> None:
     try:
         runner.learn(iterations, init_at_random_ep_len=True)
         summary["status"] = "completed"
+    except simulator.run_complete() as end:
+        if training["world_size"] > 1:  # The other ranks are waiting in mid-iteration.
+            raise
+        summary |= dict(end.summary)
+        summary |= {"status": "completed", "stopped_by": "env", "completion_reason": end.reason}
     finally:
         logger.log_save(runner.last_checkpoint or "")
         logger.finish(
