@@ -103,6 +103,18 @@ def test_a_vector_env_that_cannot_reset_one_env_is_refused():
         env.step(torch.zeros(2, 1))
 
 
+def test_the_refusal_of_a_native_vector_env_gives_a_call_that_works():
+    def play(envs):
+        env = GymnasiumVecEnv(envs, seed=0)
+        env.init_state()
+        return sum(env.step(torch.eye(2)[[0, 1, 0]]).terminated for _ in range(30))
+
+    with pytest.raises(EnvContractError) as refusal:
+        play(gym.make_vec("CartPole-v1", 3))
+    assert 'gymnasium.make_vec("CartPole-v1", 3, vectorization_mode="sync")' in str(refusal.value)
+    assert play(gym.make_vec("CartPole-v1", 3, vectorization_mode="sync")).min() >= 2
+
+
 @pytest.mark.parametrize(
     ("action", "expected"),
     [(-1, [[0, -4], [-1, 0]]), (0.5, [[7.5, 2], [0.5, 0.5]]), (30, [[10, 4], [30, 30]])],

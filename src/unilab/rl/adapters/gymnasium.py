@@ -260,10 +260,12 @@ class GymnasiumVecEnv:
         with wrappers.partial_reset(self.envs, chosen):
             after = self._rows(self.envs.reset(options={"reset_mask": chosen.copy()})[0])
         if not np.array_equal(after.numpy()[~chosen], before.numpy()[~chosen], equal_nan=True):
+            name = getattr(self.envs.spec, "id", "Name-v0")
             raise EnvContractError(
-                f"{self.envs} changed other envs when asked to reset only some: it must honour "
-                "`reset_mask`, or use AutoresetMode.SAME_STEP. With make_vec, pass "
-                "vectorization_mode='sync'"
+                f"{self.envs} changed other envs when asked to reset only some. Write "
+                f'gymnasium.make_vec("{name}", {self.num_envs}, vectorization_mode="sync"), with '
+                "any other arguments as before. A VectorEnv of your own must honour `reset_mask`, "
+                "or use AutoresetMode.SAME_STEP"
             )
         return after
 
