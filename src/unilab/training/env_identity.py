@@ -47,8 +47,9 @@ def _digest(description: object) -> str:
 def _of_env(env: Any) -> object:
     if not vector_size(env):
         return _described(env)
-    rows = getattr(env.unwrapped, "envs", None)
-    spec = getattr(rows[0], "spec", None) if isinstance(rows, list) and rows else env.spec
+    from unilab.rl.adapters.gymnasium_wrappers import rows_of
+
+    spec = getattr(rows[0], "spec", None) if (rows := rows_of(env)) else env.spec
     return _described(spec and [spec.id, spec.kwargs, spec.max_episode_steps])
 
 

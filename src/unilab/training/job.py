@@ -23,10 +23,10 @@ from unilab.rl.runtime.seed import apply_training_seed, branch_seed, with_seed_m
 from unilab.training import simulator
 from unilab.training.config.merge import Config
 from unilab.training.config.record import SETTINGS_KEY, record_entries
-from unilab.training.config.resume import iterations_done
 from unilab.training.envs import env_factory_of, env_overrides_of
 from unilab.training.monitor import Callback, Monitor
 from unilab.training.plan import Plan
+from unilab.training.run_folder import iterations_done
 
 # Layers this narrow gain little from more threads, and crawl when those must share cores.
 _NARROW_LAYER = 128

@@ -62,20 +62,29 @@ def find_checkpoint(run_or_checkpoint: str | Path) -> Path:
     )
 
 
+def iterations_done(state: Mapping[str, Any]) -> int:
+    """How many iterations a checkpoint has behind it, or 0 if it does not say."""
+    last = state.get("iter")  # rsl-rl numbers them from zero.
+    done = state.get("iteration", state.get("completed_iterations"))
+    if done is None and type(last) is int:
+        done = last + 1
+    return max(done, 0) if type(done) is int else 0
+
+
 def record_of(checkpoint: Path, state: Mapping[str, Any] | None = None) -> Path | None:
     """The config that trained a checkpoint. A resume in its folder has set that aside.
 
     For a name with no number, such as `best.pt`, it takes the checkpoint's `state` to tell.
     """
     number = number_of(checkpoint)
-    if number is None and state:
-        number = state.get("iteration", state.get("iter"))
+    if number is None and state and (done := iterations_done(state)):
+        number = done - 1 if "iter" in state else done
     earlier = {
         int(named[1]): path
         for path in checkpoint.parent.glob("run_config.until_*.json")
         if (named := re.fullmatch(r"run_config\.until_([0-9]+)\.json", path.name))
     }
-    if type(number) is int and (ends := [end for end in earlier if end >= number]):
+    if number is not None and (ends := [end for end in earlier if end >= number]):
         return earlier[min(ends)]
     return path if (path := checkpoint.with_name(CONFIG_FILE)).exists() else None
 

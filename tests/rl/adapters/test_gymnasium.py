@@ -331,3 +331,11 @@ def test_an_error_in_an_envs_own_code_passes_as_it_is():
     with pytest.raises(ValueError, match=r"^all input arrays") as caught:
         env.step(torch.zeros(1, 1))
     assert not isinstance(caught.value, EnvContractError)
+
+
+def test_a_vector_env_may_keep_something_else_as_its_envs():
+    envs = gym.make_vec("CartPole-v1")
+    envs.envs = object()  # Such as a simulator's own batch.
+    env = GymnasiumVecEnv(envs)
+    assert env.describe_spaces() == GymnasiumVecEnv(gym.make_vec("CartPole-v1")).describe_spaces()
+    env.check_for_evaluation()

@@ -116,7 +116,7 @@ class GymnasiumVecEnv:
     def describe_spaces(self) -> dict[str, Any]:
         """What a checkpoint needs in order to act in the env's own units, as plain data."""
         space = self.envs.single_observation_space
-        first = getattr(self.envs, "envs", [None])[0]
+        first = next(iter(wrappers.rows_of(self.envs)), None)
         if isinstance(first, _Flattened):
             space = first.env.observation_space
         return {
@@ -241,7 +241,8 @@ class GymnasiumVecEnv:
                 "to be recorded, the env must support render_mode='rgb_array', and be made with it"
             )
         try:
-            own = getattr(self.envs, "envs", None)
+            # A wrapper around the vector may change the picture.
+            own = wrappers.rows_of(self.envs) if self.envs is self.envs.unwrapped else ()
             frame = own[0].render() if own else self.envs.render()[0]  # type: ignore[index]
         except gym.error.Error as error:
             raise SettingError(f"the env cannot be drawn: {error}") from error

@@ -1,6 +1,6 @@
 """Gymnasium's wrappers, as far as they concern the adapter: records and running statistics."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from typing import Any
@@ -76,10 +76,15 @@ def _remote_counts(envs: AsyncVectorEnv, name: str, count: Callable[[Any], int])
     return list(map(count, envs.get_attr(name)))
 
 
+def rows_of(envs: VectorEnv) -> Sequence[Any]:
+    """The single envs in a vector. A native or an asynchronous one shows none."""
+    rows = getattr(envs.unwrapped, "envs", None)
+    return rows if isinstance(rows, list | tuple) else ()
+
+
 def unwrapped_ids(envs: VectorEnv) -> list[int]:
     """The `id` of each env under its wrappers, or of the vector if it does not show its envs."""
-    rows = getattr(envs.unwrapped, "envs", None)
-    if isinstance(rows, list | tuple) and all(isinstance(env, Env) for env in rows):
+    if (rows := rows_of(envs)) and all(isinstance(env, Env) for env in rows):
         return [id(env.unwrapped) for env in rows]
     return [id(envs.unwrapped)]
 
@@ -95,12 +100,12 @@ def restart_tallies(envs: VectorEnv, restarted: np.ndarray) -> None:
 def running_statistics(envs: VectorEnv, name: str) -> bool:
     """Whether a wrapper, around the vector or inside it, still updates the statistics `name`."""
     inner: Any = envs.unwrapped
-    chains = [envs, *getattr(inner, "envs", [])[:1]]
-    for layer in (layer for chain in chains for layer in _layers(chain)):
+    first = rows_of(envs)[:1]
+    for layer in (layer for chain in (envs, *first) for layer in _layers(chain)):
         if name in vars(layer) and getattr(layer, "update_running_mean", True):
             return True
     # Envs in other processes can only be asked.
-    if not hasattr(inner, "envs") and hasattr(inner, "call"):
+    if not first and hasattr(inner, "call"):
         return any(inner.call("has_wrapper_attr", name)) and (
             not all(inner.call("has_wrapper_attr", "update_running_mean"))
             or any(inner.get_attr("update_running_mean"))

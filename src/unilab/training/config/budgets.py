@@ -7,6 +7,7 @@ from typing import Any
 from unilab.rl.contracts.errors import SettingError
 from unilab.rl.logging.progress import NO_LIMIT
 from unilab.training.config.merge import Config, value_at
+from unilab.training.run_folder import iterations_done
 
 _BUDGETS = ("training.max_env_steps", "training.max_seconds")
 
@@ -46,11 +47,11 @@ def refuse_spent_budget(cfg: Config, state: Mapping[str, Any]) -> None:
 def _iterations_for(cfg: Config, state: Mapping[str, Any]) -> int:
     """Enough to spend the budget. The run ends as soon as it has."""
     algo, training = cfg["algo"], cfg["training"]
-    done = state.get("iteration", state.get("completed_iterations"))
-    if not training["max_env_steps"] or (state and done is None):
+    done = iterations_done(state)
+    if not training["max_env_steps"] or (state and not done):
         return NO_LIMIT
     rollout = algo.get("num_steps_per_env") or algo.get("steps_per_env")
     each = (rollout or training["env_steps_per_sync"]) * algo["num_envs"] * training["world_size"]
     left = max(training["max_env_steps"] - state.get("total_env_steps", 0), 0)
     # An off-policy run's first iteration may only look at the envs.
-    return (done or 0) + math.ceil(left / each) + (not rollout)
+    return done + math.ceil(left / each) + (not rollout)

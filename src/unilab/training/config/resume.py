@@ -40,15 +40,6 @@ def settings_before(algo: str, state: Config, resumed: Source | None) -> list[Co
     return [shown, resumed.settings]
 
 
-def iterations_done(state: Config) -> int:
-    """How many iterations a checkpoint has behind it, or 0 if it does not say."""
-    last = state.get("iter")  # rsl-rl numbers them from zero.
-    done = state.get("iteration", state.get("completed_iterations"))
-    if done is None and type(last) is int:
-        done = last + 1
-    return max(done, 0) if type(done) is int else 0
-
-
 def changed_settings(before: Sequence[Config], cfg: Config, checkpoint: Path) -> frozenset[str]:
     """The keys of `algo:` that differ from the layers `before`. Refuses those that cannot."""
     old = {k: v for layer in before for k, v in leaves(layer) if k.startswith("algo.")}
