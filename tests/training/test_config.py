@@ -252,6 +252,18 @@ def test_a_gaussian_of_ones_own_gets_only_the_defaults_that_it_takes():
     assert cfg["algo"]["actor"]["distribution_cfg"].keys() == {"class_name", "init_std"}
 
 
+class PresetGaussian(GaussianDistribution):
+    def __init__(self, output_dim):
+        super().__init__(output_dim, init_std=0.3)
+
+
+@pytest.mark.parametrize("algo", ["ppo", "appo"])
+def test_a_scripts_gaussian_gets_no_default_that_only_its_base_takes(tmp_path, algo):
+    noise = {"class_name": f"{__name__}:PresetGaussian"}
+    actor = old_config(tmp_path, algo=algo, actor={"distribution_cfg": noise})["actor"]
+    assert actor["distribution_cfg"] == noise
+
+
 def test_what_a_script_leaves_out_has_the_default_of_the_projects_own_class(tmp_path):
     noise = {"class_name": f"{__name__}:OwnGaussian"}
     actor = {"class_name": f"{__name__}:OwnModel", "distribution_cfg": noise}

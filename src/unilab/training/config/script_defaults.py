@@ -8,7 +8,7 @@ import dataclasses
 import inspect
 import pkgutil
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -85,8 +85,6 @@ def _differences(algo: str, layers: Sequence[Config]) -> Config:
         return {}
     stock = _keyword_defaults(*map(pkgutil.resolve_name, _CLASSES[algo]))
     defaults = {"center_value": False, "normalize_value": False} | stock
-    if "Gaussian" in str(given.get("algo.actor.distribution_cfg.class_name", "Gaussian")):
-        defaults["init_std"] = 1.0  # rsl-rl's. Another distribution may not take one.
     theirs = {key: defaults.get(key.rpartition(".")[2]) for key in left_out}
     ours = dataclasses.asdict(root())
     own = _defaults_of_named_classes(algo, merged([ours, *layers]))
@@ -129,10 +127,17 @@ def _class_of(section: str, settings: Config) -> Any:
 
 def _keyword_defaults(*classes: type) -> Config:
     """Earlier classes win, and each wins over its bases."""
-    bases: list[Any] = [base for cls in classes for base in cls.__mro__]
     return {
-        name: list(parameter.default) if isinstance(parameter.default, tuple) else parameter.default
-        for cls in reversed(bases)
-        for name, parameter in inspect.signature(cls.__init__).parameters.items()
-        if parameter.default is not parameter.empty
+        one.name: list(one.default) if isinstance(one.default, tuple) else one.default
+        for one in reversed([one for cls in classes for one in _parameters(cls)])
+        if one.default is not one.empty
     }
+
+
+def _parameters(cls: Any) -> Iterator[inspect.Parameter]:
+    """Its own, then those of the bases that its `**kwargs` can reach."""
+    for base in cls.__mro__:
+        own = inspect.signature(base.__init__).parameters.values()
+        yield from own
+        if all(one.kind is not one.VAR_KEYWORD for one in own):
+            return
