@@ -194,6 +194,31 @@ def test_a_tasks_interpolation_sees_the_value_from_a_config_file(project):
     assert yaml.safe_load(printed)["env"]["seed"] == 7
 
 
+def test_words_win_over_a_config_file_which_wins_over_the_task(project):
+    text = """
+algo: {seed: "${env.seed}"}
+env: {seed: 7, ctrl_dt: 0.02, sim_dt: 0.005, scene: {entities: {robot: {joint_names: [elbow]}}}}
+reward: {goal: {weight: -1, params: {goal: 2}}}
+"""
+    (project.path / "more.yaml").write_text(text)
+    start = ["train", "--print-config", "--algo", "ppo", *TASK, "--config", "more.yaml"]
+    (_, printed, warned), (_, _, refused) = project.unilab(
+        [*start, "env.ctrl_dt=0.08", "reward.goal={weight:-5}"],
+        [*start, "env.scene.entities.robot.joint_names.0=wrist"],
+    )
+    assert printed, warned
+    cfg = yaml.safe_load(printed)
+    assert (cfg["env"]["ctrl_dt"], cfg["env"]["sim_dt"], cfg["algo"]["seed"]) == (0.08, 0.005, 7)
+    assert (cfg["reward"]["goal"]["weight"], cfg["reward"]["goal"]["params"]) == (-5, {"goal": 2})
+    assert "a list that more.yaml replaces" in refused
+
+
+def test_ranks_share_a_tasks_timesteps(project):
+    words = ["training.num_timesteps=8000", "training.world_size=2"]
+    (printed,) = project.succeed(["train", "--print-config", "--algo", "ppo", *TASK, *words])
+    assert yaml.safe_load(printed)["algo"]["max_iterations"] == 8000 // (2 * 32 * 25)
+
+
 def test_a_hydra_program_can_train_a_task_and_keeps_its_own_hydra(project):
     (project.path / "launch.py").write_text(HYDRA_PROGRAM)
     printed = project.environment.output("python", "launch.py", cwd=project.path)

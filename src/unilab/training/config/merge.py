@@ -3,7 +3,7 @@
 import copy
 import dataclasses
 import inspect
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, MutableMapping, Sequence
 from typing import Any
 
 from omegaconf import OmegaConf
@@ -106,6 +106,13 @@ def value_at(cfg: Any, key: str) -> Any:
     for name in filter(None, key.split(".")):
         cfg = cfg.get(name) if isinstance(cfg, Mapping) else None
     return cfg
+
+
+def remove(cfg: Any, key: str) -> None:
+    """Take a dotted key out of settings, if it is there."""
+    section, _, name = key.rpartition(".")
+    if isinstance(holder := value_at(cfg, section), MutableMapping) and name in holder:
+        del holder[name]
 
 
 def leaves(tree: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:

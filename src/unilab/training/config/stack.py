@@ -5,10 +5,11 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from unilab.rl.contracts.errors import SettingError
 from unilab.rl.runtime.distributed.context import current_dp_rank
 from unilab.training import run_folder, simulator
 from unilab.training.config import schema, trust
-from unilab.training.config.merge import Config, leaves, merged, setting_types, value_at
+from unilab.training.config.merge import Config, leaves, merged, remove, setting_types, value_at
 from unilab.training.config.record import literal
 from unilab.training.config.script_defaults import DEFAULTS_KEY
 from unilab.training.config.script_settings import refuse_scripts_switches, settings_of_script
@@ -68,6 +69,7 @@ def stack_sources(
     theirs = [word for word in words if task and _is_for_hydra(word, algo, bool(resumed))]
     typed = parse_overrides([word for word in words if word not in theirs])
     if task:
+        _give_way(given, theirs)
         ours = merged([*(source.settings for source in given if not source.record), typed])
         composed = task_source(compose_task(algo, task, config_dir, theirs, ours), task)
         # A run keeps its own settings, and takes only the env from a task.
@@ -87,6 +89,17 @@ def _is_for_hydra(word: str, algo: str, env_only: bool) -> bool:
         return True
     is_ours = key == DEFAULTS_KEY or key in dict(setting_types(schema.root(algo)))
     return not (env_only or is_ours)
+
+
+def _give_way(given: list[Source], words: Sequence[str]) -> None:
+    """Hydra applies these words to the task, which lies under the configs. Words must win."""
+    for word in words:
+        merges = word.partition("=")[2].startswith("{") and not word.startswith("~")
+        for key in dict(leaves(parse_overrides([word]))) if merges else [key_of(word)]:
+            for source in given:
+                if isinstance(value_at(source.settings, key.rpartition(".")[0]), list):
+                    raise SettingError(f"{word} changes a list that {source.name} replaces")
+                remove(source.settings, key)
 
 
 def _env_part(settings: Config) -> Config:

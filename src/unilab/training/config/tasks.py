@@ -7,12 +7,12 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from omegaconf import DictConfig, OmegaConf
-from omegaconf.errors import OmegaConfBaseException
+from omegaconf import DictConfig, OmegaConf, open_dict
+from omegaconf.errors import InterpolationKeyError, OmegaConfBaseException
 
 from unilab.rl.contracts.errors import SettingError
 from unilab.training import simulator
-from unilab.training.config.merge import Config, leaves
+from unilab.training.config.merge import Config, leaves, remove
 from unilab.training.config.record import dotted, hide_variables, literal, walk
 from unilab.training.config.script_settings import INTERPOLATED_KEY
 from unilab.training.run_folder import user_path
@@ -33,11 +33,7 @@ def compose_task(
 
     try:
         with _composed(folders, [f"task={task}", *words]) as cfg:
-            written: Any = OmegaConf.to_container(cfg)
-            present = dict(leaves(written))
-            for key, value in leaves(ours):
-                if key in present:
-                    OmegaConf.update(cfg, key, value, merge=False)
+            _apply_ours(cfg, ours)
             written = OmegaConf.to_container(cfg)
             resolved = OmegaConf.to_container(cfg, resolve=True)
     except (HydraException, OmegaConfBaseException) as error:
@@ -45,6 +41,21 @@ def compose_task(
         raise SettingError(f"the task {task}: {cause}") from None
     keys = sorted(set(_interpolated_keys(written)))
     return literal(*hide_variables(written, resolved)) | {INTERPOLATED_KEY: keys}
+
+
+def _apply_ours(cfg: DictConfig, ours: Config) -> None:
+    """Set the keys that the task has too, and the ranks, which share `training.num_timesteps`."""
+    written: Any = OmegaConf.to_container(cfg)
+    wanted = {*dict(leaves(written)), "training.world_size"}
+    shared = {key: value for key, value in leaves(ours) if key in wanted}
+    with open_dict(cfg):
+        for key, value in shared.items():
+            OmegaConf.update(cfg, key, value, merge=False)
+        for key in shared:
+            try:
+                OmegaConf.select(cfg, key)
+            except InterpolationKeyError:  # It reads a key of ours, and is resolved with those.
+                remove(cfg, key)
 
 
 def _interpolated_keys(written: Any) -> Iterator[str]:
