@@ -6,6 +6,7 @@ import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from itertools import zip_longest
+from operator import le
 from statistics import median_low
 from typing import NamedTuple
 
@@ -14,6 +15,8 @@ from unilab_migrate.snapshots.stored import PARTS, Recording, Spread, Step, Tens
 #: The share of its size by which each part may differ. Adam divides by the gradient's size, so a
 #: step carries more of the rounding.
 TOLERANCES = {"weights": 1e-4, "gradient": 1e-4, "step": 2e-3}
+#: That rounding turns a step and barely changes its norm, which a learning rate scales.
+_MEDIAN_TOLERANCE = 1e-4
 #: A spread comes from very few runs, so it counts this many times.
 SPREAD_MARGIN = 4
 #: Where runs of one program are further apart than this, a comparison says nothing.
@@ -36,6 +39,8 @@ class Gap(NamedTuple):
     #: A share of the part's size. It is infinite if the tensor is in one recording only.
     size: float
     is_first_step: bool
+    #: What counts towards the median: `size`, or for a step the change of its norm.
+    steady_size: float = math.inf
     #: By what share the norm has grown.
     growth: float = 0.0
     #: The tensor has next to no share in this part of the update.
@@ -61,7 +66,7 @@ class Comparison(NamedTuple):
         if not gaps:
             return 0.0, 0.0
         major = [gap for gap in gaps if not gap.is_minor] or gaps
-        return gaps[0].size, median_low(abs(g.growth) if part == "step" else g.size for g in major)
+        return gaps[0].size, median_low(gap.steady_size for gap in major)
 
     def largest_before(self, update: int) -> float:
         return max((g[0].size for (at, _), g in self.gaps.items() if at < update), default=0.0)
@@ -124,14 +129,17 @@ def judge(comparison: Comparison, spread: Spread) -> Judgement:
             # Noise in one part reaches all that follow it, so the widest spread so far counts.
             if update <= len(spread):
                 usual = list(map(max, usual, spread[update - 1][2 * index : 2 * index + 2]))
-            sizes = comparison.sizes(update, part)
-            if sizes[0] <= TOLERANCES[part]:
+            sizes, tolerances = (
+                comparison.sizes(update, part),
+                (TOLERANCES[part], _MEDIAN_TOLERANCE),
+            )
+            if all(map(le, sizes, tolerances)):
                 continue
             worst = comparison.gaps[update, part][0]
             if usual[1] > MAX_SPREAD and not (worst.only and update == 1):
                 return Judgement(None, update - 1)
-            limits = (max(TOLERANCES[part], SPREAD_MARGIN * each) for each in usual)
-            if any(size > limit for size, limit in zip(sizes, limits, strict=True)):
+            limits = map(max, tolerances, (SPREAD_MARGIN * each for each in usual))
+            if not all(map(le, sizes, limits)):
                 return Judgement(worst, update - 1)
     return Judgement(None, comparison.covered)
 
@@ -142,13 +150,13 @@ def _gaps(old: Tensor, new: Tensor, totals: dict[int, list[float]]) -> Iterator[
     for index, (was, now) in enumerate(zip(old.steps, new.steps, strict=False)):
         largest_gradient = max(largest_gradient, was.gradient.norm)
         least = [_LEAST_SHARE * total for total in totals[was.update]]
+        # A step is a difference of weights, and no more exact than they are.
+        last_bits = was.weights.norm * _FLOAT32_EPSILON
         scales = {
             # Weights are sums of steps, and may differ as much as those did.
             "weights": was.weights.norm + travelled * TOLERANCES["step"] / TOLERANCES["weights"],
             "gradient": max(was.gradient.norm, least[1], largest_gradient / 10),
-            # A step is a difference of weights, and no more exact than they are.
-            "step": max(was.step.norm, least[2])
-            + was.weights.norm * _FLOAT32_EPSILON / TOLERANCES["step"],
+            "step": max(was.step.norm, least[2]) + last_bits / TOLERANCES["step"],
         }
         travelled += was.step.norm
         for part, scale in scales.items():
@@ -158,8 +166,10 @@ def _gaps(old: Tensor, new: Tensor, totals: dict[int, list[float]]) -> Iterator[
             is_minor = first.norm < least[PARTS.index(part)]
             is_meaningless = is_noise and (part == "step" or (part == "weights" and index > 0))
             if not (is_meaningless and math.isfinite(distance)):
-                size = distance / scale if scale else float(distance > 0)
-                yield Gap(was.update, part, old.name, size, index == 0, growth, is_minor)
+                size = steady = distance / scale if scale else float(distance > 0)
+                if part == "step" and scale:
+                    steady = max(0.0, abs(growth) - last_bits / scale)
+                yield Gap(was.update, part, old.name, size, index == 0, steady, growth, is_minor)
 
 
 def _matched(

@@ -12,7 +12,8 @@ import pytest
 import torch
 from torch import nn
 
-from unilab.rl.algos.common.optim import FusedAdam
+from unilab.rl.algos.common import kernels
+from unilab.rl.algos.common.optim import FusedAdam, FusedAdamW
 from unilab_migrate.engine.errors import UsageError
 from unilab_migrate.snapshots import causes
 from unilab_migrate.snapshots.comparison import Gap, compare, judge, spread_of
@@ -134,6 +135,7 @@ def test_harmless_changes_are_the_same(job, seed, harmless):
         ({"gamma": 0.99 * 0.999}, 1, "in the gradient"),
         ({"late_gamma": 0.99 * 0.999}, 11, "in the gradient"),
         ({"rate": 1.02e-3}, 1, "in the step: the norm is 2% larger"),
+        ({"rate": 1.0005e-3}, 1, "in the step: the norm is 0.0"),
         ({"normalize": False}, 1, "in the gradient"),
         ({"groups": ("critic", "critic")}, 2, "actor."),
         ({"seed": 1}, 1, "at initialisation"),
@@ -145,6 +147,17 @@ def test_a_real_change_is_found_at_its_update(job, change, update, words, roundi
     verdict = verdict_on(snapshot_of(job()), job(rounding=rounding, **change))
     assert (verdict.status, verdict.difference.update) == (DIFFERENT, update)
     assert words in causes.describe(verdict.difference)
+
+
+@pytest.mark.parametrize("rate", [1e-6, 1e-2])
+@pytest.mark.parametrize("is_fused", [True, False])
+def test_another_kernel_for_adam_is_no_other_learning_rate(job, rate, is_fused, monkeypatch):
+    before = snapshot_of(job(adam=torch.optim.AdamW, rate=rate))
+    if not is_fused:  # This corrects the moments' bias in float32, as a CUDA graph does.
+        monkeypatch.setattr(kernels, "fused_adamw_", None)
+    now = job(adam=FusedAdamW, rate=rate)
+    verdict = verdict_on(before, now)
+    assert (verdict.status, verdict.agreeing) == (SAME, UPDATES)
 
 
 def test_a_learners_warm_up_is_no_training(job):
