@@ -1,8 +1,8 @@
 """Leaves the user's files as they were before a recorded run.
 
-The probe saves what the command's Python processes change, wherever that is, and all of it is put
-back. Shell commands and compiled code cannot be watched, so against those the project's files are
-saved beforehand.
+The probe saves what the command changes from Python, or with `cp`, `mkdir` and the like, wherever
+that is, and all of it is put back. Redirections and other programs cannot be watched, so against
+those the project's files are saved beforehand.
 """
 
 from __future__ import annotations
@@ -41,6 +41,7 @@ class Workspace:
         #: For the probe. It stays if anything in it could not be put back.
         self.folder = Path(tempfile.mkdtemp(prefix="recording-", dir=home))
         (self.folder / "touched").mkdir()
+        self._listed = self._list()
         self._before = dict(self._save_project())
 
     def restore(self) -> list[str]:
@@ -52,7 +53,7 @@ class Workspace:
             if not os.path.lexists(record / "original"):
                 new.append(path)
             else:
-                warnings += _put_back(record / "original", path)
+                warnings += _put_back(record / "original", path, (record / "ready").read_text())
         for path in filter(os.path.lexists, new):
             try:
                 self._set_aside(path)
@@ -71,7 +72,16 @@ class Workspace:
                     saved.unlink()
         else:
             shutil.rmtree(self.folder, ignore_errors=True)
+        if left := [path for path in self._list() if path not in self._listed]:
+            more = f" and {len(left) - 1} more" if left[1:] else ""
+            warnings.append(
+                f"{left[0]}{more} appeared while the command ran, and may be yours. "
+                "If the command made it, remove it, or the next run will find it"
+            )
         return warnings
+
+    def _list(self) -> dict[Path, None]:
+        return dict.fromkeys(islice(_files_in(self._project), _MAX_FILES))
 
     def _set_aside(self, path: Path) -> None:
         inside = path.is_relative_to(self._project)
@@ -82,7 +92,7 @@ class Workspace:
 
     def _save_project(self) -> Iterator[tuple[Path, tuple[tuple[int, int], Path]]]:
         room = _MAX_TOTAL_BYTES
-        for path in islice(_files_in(self._project), _MAX_FILES):
+        for path in self._listed:
             saved = self.folder / "before" / path.relative_to(self._project)
             with contextlib.suppress(OSError):
                 status = path.lstat()
@@ -111,13 +121,15 @@ def _signature(path: Path) -> tuple[int, int]:
     return status.st_size, status.st_mtime_ns
 
 
-def _put_back(original: Path, path: Path) -> list[str]:
+def _put_back(original: Path, path: Path, inode: str = "") -> list[str]:
     try:
         if original.is_dir() and not original.is_symlink():
             path.mkdir(original.stat().st_mode, parents=True, exist_ok=True)
         elif not os.path.lexists(path) or _signature(path) != _signature(original):
             path.parent.mkdir(parents=True, exist_ok=True)
-            if path.is_symlink() or original.is_symlink():
+            # A file that has taken this one's place may be a link to a third.
+            is_same_file = os.path.lexists(path) and str(path.lstat().st_ino) == inode
+            if path.is_symlink() or original.is_symlink() or not is_same_file:
                 path.unlink(missing_ok=True)
             shutil.copy2(original, path, follow_symlinks=False)
     except OSError as error:

@@ -72,6 +72,23 @@ shutil.rmtree(runs / "c")
 (runs / "latest").unlink()
 (runs / "latest").symlink_to("c")
 """
+SHELL_VANDAL = """
+set -e
+cd "$1"
+mkdir -p -m 755 a d/e/
+echo new > d/e/log.txt
+cp a/log.txt a/model.pt
+cp -r b c/
+cp -vt c a/log.txt
+echo more | tee -a a/log.txt "a/new log.txt"
+touch a/events.new
+mv c/model.pt d
+mv b earlier
+ln -sfn c latest
+ln -f a/log.txt a/model.pt
+python -c "import os; os.system('mkdir f')"
+test "$(cat earlier/x/model.pt latest/log.txt)" = b/x/model.pta/log.txt && test -d f
+"""
 
 
 @pytest.fixture(autouse=True)
@@ -172,15 +189,17 @@ def test_a_command_that_gives_nothing_gets_a_reason(project, command, said):
 
 
 @pytest.mark.parametrize("where", ["project/runs", "scratch"])
-def test_earlier_runs_are_as_they_were(project, tmp_path, where):
+@pytest.mark.parametrize(
+    "vandal", [("python", "-c", VANDAL), ("sh", "-c", SHELL_VANDAL, "sh")], ids=["python", "shell"]
+)
+def test_earlier_runs_are_as_they_were(project, tmp_path, where, vandal):
     runs = tmp_path / where
-    write_tree(
-        runs, dict.fromkeys(["a/model.pt", "a/log.txt", "b/x/model.pt", "c/model.pt"], "old")
-    )
+    write_tree(runs, {n: n for n in ("a/model.pt", "a/log.txt", "b/x/model.pt", "c/model.pt")})
     (runs / "latest").symlink_to("a")
     before, written = read_tree(runs), (runs / "a/model.pt").stat().st_mtime_ns
 
-    assert "import torch" in run("snapshot", "python", "-c", VANDAL, runs).stderr
+    said = run("snapshot", *vandal, runs).stderr
+    assert ("import torch" in said, "Note" in said) == (True, False), said
     assert read_tree(runs) == before
     assert sorted(os.listdir(runs)) == ["a", "b", "c", "latest"]
     assert os.readlink(runs / "latest") == "a"
@@ -193,6 +212,12 @@ def test_what_a_shell_deletes_or_overwrites_is_not_lost(project):
     assert sorted(map(len, read_tree(project / "runs").values())) == [2, 5_000_000]
     [kept] = re.findall(r"log.txt changed .* is in (.*)\.", result.stderr)
     assert Path(kept).read_text() == "old"
+
+
+def test_a_new_file_that_may_be_another_program_s_is_named_and_left(project):
+    result = run("snapshot", "sh", "-c", "echo new > notes.txt")
+    assert "notes.txt appeared while the command ran" in result.stderr
+    assert user_files(project) == {"notes.txt": b"new\n"}
 
 
 def test_the_environment_s_own_sitecustomize_still_runs(project, monkeypatch):
