@@ -35,6 +35,13 @@ pytestmark = pytest.mark.filterwarnings("ignore:.*cannot share prompts")
 
 PROMPTS = [[1, 2, 3, 4, 5, 6, 7], [1, 2, 3, 9], [8], [1, 2]]
 N = 3
+# Past the length on which a cache is checked.
+LATE_SCALING = {
+    "llama4_text": {"floor_scale": 200, "attention_chunk_size": 200, "no_rope_layers": [1, 0]}
+    | {"intermediate_size_mlp": 48, "num_local_experts": 2},
+    "inkling_text": {"log_scaling_n_floor": 200, "log_scaling_alpha": 9.0, "local_layer_ids": []}
+    | {"mlp_layer_types": ["dense", "dense"], "logits_mup_width_multiplier": 1.0},
+}
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)]
 
 
@@ -252,6 +259,18 @@ def test_bfloat16_follows_float32(family, device):
     )
 
 
+def test_norms_that_stay_in_float32_feed_layers_in_bfloat16():
+    sizes = {"head_dim": 16, "q_lora_rank": 16, "o_lora_rank": 8, "o_groups": 2, "index_n_heads": 2}
+    sizes |= {"n_routed_experts": 2, "num_experts_per_tok": 2, "moe_intermediate_size": 16}
+    model = tiny_model("deepseek_v4", num_key_value_heads=1, initializer_range=0.05, **sizes)
+    learner = learner_for(copy.deepcopy(model), dtype="bfloat16")
+    rollouts = rollouts_of(learner.model, 4)
+    for sample in itertools.chain(*rollouts):
+        expected = own_log_probs(model.eval(), sample).tolist()
+        assert sample.rollout_log_probs == pytest.approx(expected, abs=0.02)
+    assert all(part is None or part.isfinite().all() for part in gradient_of(learner, rollouts))
+
+
 def test_responses_end_at_a_stop_text_or_the_models_own_stop_tokens():
     model, tokenizer = tiny_model(initializer_range=0.02), tiny_tokenizer()
     model.generation_config.eos_token_id = [3]
@@ -330,6 +349,16 @@ def test_a_cache_that_counts_padding_only_in_longer_rows_is_not_used():
     sizes = {"head_dim": 8, "intermediate_size_mlp": 48, "num_local_experts": 2}
     model = tiny_model("llama4_text", no_rope_layers=[1, 0], floor_scale=9, **sizes)
     for sample in itertools.chain(*rollouts_of(model)):
+        expected = own_log_probs(model, sample).tolist()
+        assert sample.rollout_log_probs == pytest.approx(expected, abs=1e-4)
+
+
+@pytest.mark.parametrize("family", LATE_SCALING)
+def test_padding_does_not_count_towards_the_length_at_which_queries_are_scaled(family):
+    model, draw = tiny_model(family, head_dim=8, **LATE_SCALING[family]), random.Random(0)
+    prompts = [draw.choices(range(END), k=length) for length in (195, 3, 190, 3)]
+    assert not isinstance(as_model(model).decoder(prompts, 12, False, "cpu"), _UncachedDecoder)
+    for sample in Sampler(model, itertools.count()).generate(prompts, 12, []):
         expected = own_log_probs(model, sample).tolist()
         assert sample.rollout_log_probs == pytest.approx(expected, abs=1e-4)
 

@@ -25,6 +25,7 @@ def language_model(policy: Any) -> Model:
     """The packed form of a model, if that gives the model's own logits, or else the padded one."""
     if policy.config.is_encoder_decoder or policy.get_output_embeddings() is None:
         raise PolicyError(f"{type(policy).__name__} is not a causal language model")
+    _keep_norms_from_widening(policy)
     if _mixes_tokens_by_attention_alone(policy) and (packed := PackedModel(policy)).agrees():
         return packed
     if not (padded := PaddedModel(policy)).is_causal():
@@ -147,6 +148,18 @@ class PackedModel(PaddedModel):
             if self.are_close(narrowed, self.logits(tokens)[0]):
                 window = None
         return [window] * config.num_hidden_layers
+
+
+def _keep_norms_from_widening(policy: Any) -> None:
+    """DeepSeek-V4's keep float32 weights, and would hand float32 to a bfloat16 layer."""
+    exempt = getattr(policy, "_keep_in_fp32_modules_strict", None) or ()
+    for name, module in policy.named_modules():
+        if type(module).__name__.endswith("RMSNorm") and any(part in name for part in exempt):
+            module.register_forward_hook(_as_the_input)
+
+
+def _as_the_input(_: nn.Module, inputs: tuple[Tensor, ...], output: Tensor) -> Tensor:
+    return output.to(inputs[0].dtype)
 
 
 def _mixes_tokens_by_attention_alone(policy: Any) -> bool:

@@ -21,6 +21,8 @@ from unilab.rl.contracts.errors import SettingError
 _CACHE_NAMES = {"cache", "past_key_values", "cache_params"}
 # Long enough for layers that take tokens in blocks, whose edges padding may shift.
 _CACHE_PROBE_TOKENS, _CACHE_PROBE_STEPS = 160, 5
+# From these lengths on, Llama 4 and Inkling scale a query by its slot, which counts padding.
+_SCALING_LENGTHS = ("floor_scale", "log_scaling_n_floor")
 
 
 class PaddedModel(Model):
@@ -59,9 +61,13 @@ class PaddedModel(Model):
         device: str,
         use_graph: bool = False,
     ) -> Decoder:
-        if self._cache_agrees:
-            return _OwnCacheDecoder(self.policy, prompts, device)
-        return super().decoder(prompts, max_new_tokens, record_routes, device)
+        if not self._cache_agrees:
+            return super().decoder(prompts, max_new_tokens, record_routes, device)
+        config, longest = self.policy.config.get_text_config(), max(map(len, prompts))
+        limits = filter(None, (getattr(config, name, None) for name in _SCALING_LENGTHS))
+        if any(longest + max_new_tokens > limit for limit in limits):
+            return _UnpaddedDecoder(self.policy, prompts, device)
+        return _OwnCacheDecoder(self.policy, prompts, device)
 
     def probe_rows(self) -> np.ndarray:
         """A few sequences on which to check a faster way to the logits. Two share a prefix."""
@@ -151,3 +157,31 @@ class _OwnCacheDecoder:
         )
         self._cache = {name: output[name] for name in _CACHE_NAMES & output.keys()}
         return output.logits[:, -1]
+
+
+class _UnpaddedDecoder:
+    """One cache for the prompts of each length."""
+
+    steps_per_look = 1
+
+    def __init__(self, policy: Any, prompts: list[list[int]], device: str) -> None:
+        by_length: dict[int, list[int]] = {}
+        for row, prompt in enumerate(prompts):
+            by_length.setdefault(len(prompt), []).append(row)
+        self._parts = [
+            (rows, _OwnCacheDecoder(policy, [prompts[row] for row in rows], device))
+            for rows in by_length.values()
+        ]
+        self._places = np.argsort(np.concatenate(list(by_length.values()))).tolist()
+
+    def start(self) -> Tensor:
+        return torch.cat([part.start() for _, part in self._parts])[self._places]
+
+    def step(self, tokens: Tensor) -> Tensor:
+        return torch.cat([part.step(tokens[rows]) for rows, part in self._parts])[self._places]
+
+    def keep(self, rows: list[int]) -> list[int]:
+        return list(range(len(self._places)))
+
+    def routes(self, prompt: int, length: int) -> None:
+        return None
