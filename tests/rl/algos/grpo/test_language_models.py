@@ -259,11 +259,15 @@ def test_bfloat16_follows_float32(family, device):
     )
 
 
-def test_norms_that_stay_in_float32_feed_layers_in_bfloat16():
+def test_deepseek_v4_samples_as_it_scores_and_trains_in_bfloat16():
     sizes = {"head_dim": 16, "q_lora_rank": 16, "o_lora_rank": 8, "o_groups": 2, "index_n_heads": 2}
     sizes |= {"n_routed_experts": 2, "num_experts_per_tok": 2, "moe_intermediate_size": 16}
-    model = tiny_model("deepseek_v4", num_key_value_heads=1, initializer_range=0.05, **sizes)
+    model = tiny_model("deepseek_v4", num_key_value_heads=1, initializer_range=0.01, **sizes)
     learner = learner_for(copy.deepcopy(model), dtype="bfloat16")
+    long = random.Random(0).choices(range(END), k=140)  # More than one block of its cache.
+    for sample in Sampler(learner.model, itertools.count()).generate([long, [3]], 4, []):
+        expected = own_log_probs(learner.policy, sample).tolist()
+        assert sample.rollout_log_probs == pytest.approx(expected, abs=4e-3)
     rollouts = rollouts_of(learner.model, 4)
     for sample in itertools.chain(*rollouts):
         expected = own_log_probs(model.eval(), sample).tolist()

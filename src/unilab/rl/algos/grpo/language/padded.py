@@ -21,8 +21,6 @@ from unilab.rl.contracts.errors import SettingError
 _CACHE_NAMES = {"cache", "past_key_values", "cache_params"}
 # Long enough for layers that take tokens in blocks, whose edges padding may shift.
 _CACHE_PROBE_TOKENS, _CACHE_PROBE_STEPS = 160, 5
-# From these lengths on, Llama 4 and Inkling scale a query by its slot, which counts padding.
-_SCALING_LENGTHS = ("floor_scale", "log_scaling_n_floor")
 
 
 class PaddedModel(Model):
@@ -63,9 +61,7 @@ class PaddedModel(Model):
     ) -> Decoder:
         if not self._cache_agrees:
             return super().decoder(prompts, max_new_tokens, record_routes, device)
-        config, longest = self.policy.config.get_text_config(), max(map(len, prompts))
-        limits = filter(None, (getattr(config, name, None) for name in _SCALING_LENGTHS))
-        if any(longest + max_new_tokens > limit for limit in limits):
+        if _counts_padding(self.policy.config, max(map(len, prompts)) + max_new_tokens):
             return _UnpaddedDecoder(self.policy, prompts, device)
         return _OwnCacheDecoder(self.policy, prompts, device)
 
@@ -107,6 +103,17 @@ class PaddedModel(Model):
         decoder.start()
         cached = torch.stack(list(map(decoder.step, tokens.gather(1, places).T)), dim=1)
         return self.are_close(cached, expected)
+
+
+def _counts_padding(config: Any, length: int) -> bool:
+    """Whether a cache goes by its slots, padding included, in a way that the probe can miss."""
+    config = config.get_text_config()
+    # DeepSeek-V4 pools blocks of slots, and bfloat16's rounding may hide that.
+    if getattr(config, "compress_rates", None):
+        return True
+    # Llama 4 and Inkling scale a query by its slot, from some length on.
+    limits = (getattr(config, name, None) for name in ("floor_scale", "log_scaling_n_floor"))
+    return any(limit and length > limit for limit in limits)
 
 
 def _outermost_layers(module: nn.Module) -> Iterator[GradientCheckpointingLayer]:
