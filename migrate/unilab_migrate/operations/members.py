@@ -6,7 +6,7 @@ from functools import cache
 from typing import Any, cast
 
 from unilab_migrate.analysis.python.importers import words_of
-from unilab_migrate.analysis.python.member_uses import offset_of
+from unilab_migrate.analysis.python.member_uses import Use, offset_of
 from unilab_migrate.analysis.python.values import Definition
 from unilab_migrate.dotted import leaf, parent
 from unilab_migrate.engine.findings import untraced
@@ -106,16 +106,16 @@ class Members:
             lineage = self._receivers.of_use(use)
             self._check_member(code, node, word, lineage)
             if lineage.may_be_library and not lineage.origins:
-                self._check_by_name(code, node, word, last_name(use.subject))
+                self._check_by_name(use, word)
 
-    def _check_by_name(self, code: PythonFragment, node: ast.AST, word: str, owner: str) -> None:
+    def _check_by_name(self, use: Use, word: str) -> None:
         """A lost member is reported on an untraced object that is named after its class."""
-        migration, spelled = self._migration, owner.replace("_", "").lower()
+        migration, spelled = self._migration, last_name(use.subject).replace("_", "").lower()
         for origin in self._lacking.get(word, ()):
             if spelled.endswith((cls := migration.names.called_now(origin)).lower()):
                 advice = migration.member_advice(origin, word)
                 message = f"{untraced(word)}: {cls} has no {word} any more: {advice}."
-                self._untraced.append(question(code, node, word, message))
+                self._untraced.append(question(use.code, use.node, word, message))
 
     def _apply(self, sites: Iterable[Proposal], word: str) -> None:
         for site in sites:

@@ -14,7 +14,6 @@ from unilab_migrate.migrations.rl_imports.strings import (
     report_version_tests,
 )
 from unilab_migrate.migrations.rl_imports.target import Layout, Simulator
-from unilab_migrate.names import DATA, UPSTREAM_RELEASES
 from unilab_migrate.operations.rule import MigrationRule
 from unilab_migrate.syntax.kinds import DOCS
 from unilab_migrate.syntax.search import search_for
@@ -106,29 +105,12 @@ class RlImports(MigrationRule):
 
             Plugins(migration).report(self._python)
         if migration.target == "upstream" and not migration.simulator.fork:
-            self._follow_simulators()
+            from unilab_migrate.migrations.rl_imports.simulators import SimulatorChanges
+
+            SimulatorChanges(migration).run(self._mentioning, lambda *_: None)
         if migration.first_edit or self._listings or self._locks:
             from unilab_migrate.migrations.rl_imports.requirements import RlRequirements
 
             RlRequirements(migration, self._listings, self._locks).rewrite()
         if self.findings and self._why:
             self.summary = f"target {migration.target}: {self._why}"
-
-    def _follow_simulators(self) -> None:
-        """Carry the project over the changes to upstream's own API, which `derive` has listed."""
-        from unilab_migrate.engine.user_rules import from_rule_file
-        from unilab_migrate.migrations.declared import Declared
-
-        entry = from_rule_file(DATA / f"upstream-{self._upstream_release()}.toml")
-        part = Declared(entry._replace(name=self.name), self.project)
-        part.findings, part.edits, part.failures = self.findings, self.edits, self.failures
-        part.run(self._mentioning, lambda *_: None)
-
-    def _upstream_release(self) -> str:
-        """The newest, which `unilab>=1.4` installs, unless the project names an earlier one."""
-        from packaging.requirements import Requirement
-
-        first, newest = UPSTREAM_RELEASES
-        if given := self.project.options.requirement:
-            return newest if newest in Requirement(given).specifier else first
-        return first if self._migration.simulator.is_within(f">={first},<{newest}") else newest

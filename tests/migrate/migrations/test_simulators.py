@@ -1,0 +1,72 @@
+"""`--target upstream` on code that uses the simulators. Upstream's wheels gave the expectations."""
+
+import pytest
+
+from tests.migrate.support import migrate
+
+TASK = "from unilab.envs import ManagerBasedRlEnvCfg\n"
+TERM = """
+from unilab.managers import ManagerTermBase
+
+
+class AirTime(ManagerTermBase):
+    def reset(self, env_ids):
+        {}
+"""
+
+
+def manual_items(tmp_path, files, *args):
+    return migrate(tmp_path, files, "--target", "upstream", *args).messages("manual")
+
+
+def test_a_terms_reset_is_still_called(tmp_path):
+    assert manual_items(tmp_path, {"terms.py": TERM.format("self.time[env_ids] = 0")}) == []
+
+
+def test_the_reset_that_a_term_inherited_is_gone(tmp_path):
+    (item,) = manual_items(tmp_path, {"terms.py": TERM.format("super().reset(env_ids)")})
+    assert item.startswith("ManagerTermBase has no reset any more: stop using it")
+
+
+@pytest.mark.parametrize(
+    ("body", "says"),
+    [
+        ("env.scene['robot'].data.joint_pos", "EntityData, it has no joint_pos"),
+        ("state = env.scene['robot'].data; state.joint_vel", "EntityData, it has no joint_vel"),
+        ("env.scene['robot'].data.default_joint_pos[0]", "the call default_joint_pos(device)"),
+        ("env.scene.env_origins[:, 2]", "the call env_origins(device)"),
+        ("env.command_manager.get_term('twist').vel_command_b", "it has no vel_command_b"),
+        ("env.torch_rng", "ManagerBasedRlEnv, it has no torch_rng"),
+        ("a = env.robot.data; a.joint_pos, a.joint_vel", "it has no joint_pos, joint_vel any"),
+    ],
+)
+def test_what_an_env_hands_out_is_checked_without_annotations(body, says, tmp_path):
+    files = {"task.py": TASK, "terms.py": f"def reward(env):\n    {body}\n"}
+    (item,) = manual_items(tmp_path, files)
+    assert says in item
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "env.scene['robot'].data.default_joint_pos(env.device)",
+        "env.scene.env_origins(env.device)",
+        "env.scene['robot'].joint_tensor_view(env.device).joint_pos",
+        "env.terrain.env_origins",
+        "data = env.motion.load(); data.joint_pos",
+        "env.robot.data.joint_pos  # unilab-migrate: skip",
+        "env.term.heading_target\n\nclass Mine:\n    heading_target = 0",
+    ],
+)
+def test_ported_code_and_namesakes_are_not_reported(body, tmp_path):
+    assert manual_items(tmp_path, {"terms.py": f"{TASK}def reward(env):\n    {body}\n"}) == []
+
+
+def test_another_simulators_entities_are_not_reported(tmp_path):
+    program = (
+        "from mjlab.entity import Entity, EntityData\n"
+        "from uni_rl.env_contract import EnvFactory\n"
+        "import unilab\n"
+        "def reward(env):\n    return env.scene['robot'].data.joint_pos\n"
+    )
+    assert manual_items(tmp_path, {"terms.py": program}) == []
