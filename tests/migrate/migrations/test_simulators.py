@@ -70,3 +70,11 @@ def test_another_simulators_entities_are_not_reported(tmp_path):
         "def reward(env):\n    return env.scene['robot'].data.joint_pos\n"
     )
     assert manual_items(tmp_path, {"terms.py": program}) == []
+
+
+@pytest.mark.parametrize("option", ["--assume", "--requirement"])
+@pytest.mark.parametrize(("release", "count"), [("1.4.0", 0), ("1.5.0", 1), ("1.5.1", 1)])
+def test_a_release_gets_the_rules_of_its_series(option, release, count, tmp_path):
+    """A reset took a mask in 1.4, and takes indices from 1.5.0 on."""
+    program = "from unilab.envs import ManagerBasedRlEnv\nManagerBasedRlEnv().reset(reset_mask=m)\n"
+    assert len(manual_items(tmp_path, {"a.py": program}, option, f"unilab=={release}")) == count

@@ -18,6 +18,7 @@ from unilab_migrate.operations.receivers import Lineage
 from unilab_migrate.syntax.nodes import bound_name, called_name
 from unilab_migrate.syntax.python import PythonFragment
 from unilab_migrate.syntax.source import SourceFile
+from unilab_migrate.syntax.specifiers import overlap
 
 _DATA, _SCENE = "unilab.base.entity.EntityData", "unilab.base.entity.EntityScene"
 #: The classes whose objects only upstream makes, so that they are seldom traced. Each has the
@@ -72,13 +73,14 @@ def _uses_envs(file: SourceFile) -> bool:
 
 
 def _goal(migration: RlMigration) -> str:
-    """The newest, which `unilab>=1.4` installs, unless the project names an earlier one."""
+    """The newest, which `unilab>=1.4` installs, unless the project names an earlier series."""
     from packaging.requirements import Requirement
 
     first, newest = UPSTREAM_RELEASES
+    series = newest.rpartition(".")[0]
     if given := migration.project.options.requirement:
-        return newest if newest in Requirement(given).specifier else first
-    return first if migration.simulator.is_within(f">={first},<{newest}") else newest
+        return newest if overlap(str(Requirement(given).specifier), f">={series}") else first
+    return first if migration.simulator.is_within(f">={first},<{series}") else newest
 
 
 class _SimulatorMembers(Members):
