@@ -166,6 +166,26 @@ CHANGES = {
         {"io.py": f"__all__ = ['read']\n{REFUSES_LOAD}"},
         "from shapes.io import load",
     ),
+    "a name beside a star import that both releases have": (
+        {"__init__.py": f"from math import *\n{BALL}"},
+        {"__init__.py": "from math import *\n"},
+        "from shapes import Ball",
+    ),
+    "a name that a new star import brings": (
+        {"__init__.py": "tau = 6\n"},
+        {"__init__.py": "from math import *\n"},
+        "from shapes import tau",
+    ),
+    "a module below a new star import": (
+        {"ball.py": ""},
+        {"__init__.py": "from math import *\n"},
+        "import shapes.ball",
+    ),
+    "a name beside a star import that __all__ limits": (
+        {"__init__.py": BALL},
+        {"__init__.py": "from .io import *\n", "io.py": "from math import *\n__all__ = ['pi']\n"},
+        "from shapes import Ball",
+    ),
     "a name that is added to __all__ later": (
         {"__init__.py": BALL},
         {"__init__.py": "from .ball import *\n", "ball.py": f"{BALL}{EXTENDED_ALL}"},

@@ -56,10 +56,10 @@ def target(name: str) -> None:
 def simulators(folder: Path) -> None:
     """Derive the rule files for upstream's own API from its wheels, which FOLDER holds."""
     wheels = {Version(path.name.split("-")[1]): path for path in folder.glob("unilab-*.whl")}
-    apis = {version: Api(read_release(str(path))) for version, path in sorted(wheels.items())}
+    sources = {version: read_release(str(path)) for version, path in sorted(wheels.items())}
     for release in UPSTREAM_RELEASES:
-        older = [api for version, api in apis.items() if version < Version(release)]
-        rules = derive_rules("upstream", older, apis[Version(release)])
+        older = [Api(each) for version, each in sources.items() if version < Version(release)]
+        rules = derive_rules("upstream", older, Api(sources[Version(release)], older))
         # The name table covers `unilab.rl`.
         for steps in rules.steps.values():
             steps[:] = [s for s in steps if not is_within(s.get("old") or s["name"], NEW_PACKAGE)]

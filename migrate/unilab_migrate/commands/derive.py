@@ -21,7 +21,8 @@ def derive(old: Sequence[str], new: str) -> None:
     from unilab_migrate.derive.sources import read_release
     from unilab_migrate.syntax.rule_file import MAX_BYTES
 
-    *releases, latest = (Api(read_release(given)) for given in (*old, new))
+    releases = [Api(read_release(given)) for given in old]
+    latest = Api(read_release(new), releases)
     rules = derive_rules(f"{latest.package}-upgrade", releases, latest)
     click.echo(text := str(rules), nl=False)
     moves, removals = (len(rules.steps[operation]) for operation in ("move", "removed"))

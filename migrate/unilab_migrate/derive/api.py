@@ -4,6 +4,7 @@ import ast
 import importlib.util
 import re
 from collections import Counter, defaultdict
+from collections.abc import Sequence
 from functools import cached_property
 
 from unilab_migrate.analysis.python.declarations import Parameters, bindings, callables, followed
@@ -24,7 +25,8 @@ def is_public(path: str) -> bool:
 
 
 class Api:
-    def __init__(self, sources: Sources) -> None:
+    def __init__(self, sources: Sources, earlier: Sequence["Api"] = ()) -> None:
+        self._earlier = earlier
         self.modules: set[str] = set()
         self.definitions: dict[str, ast.stmt] = {}
         self.imports: dict[str, str] = {}
@@ -41,6 +43,7 @@ class Api:
         #: Each module's names, with the position of the binding that counts.
         self._names: dict[str, dict[str, int]] = defaultdict(dict)
         stars = [star for name, data in sorted(sources.items()) for star in self._read(name, data)]
+        self._stars = {star[:2] for star in stars}
         while sum(self._expand(*star) for star in stars):
             pass
         sizes = Counter(map(root, sorted(self.modules)))
@@ -97,7 +100,11 @@ class Api:
             self.definitions[path] = value
 
     def _expand(self, module: str, source: str, position: int) -> int:
-        if source in self.opaque or root(source) not in self.modules:
+        # Another library's names can stand in for lost ones only if the import of them is new.
+        is_new = any((module, source) not in old._stars for old in self._earlier)
+        if root(source) not in self.modules and is_new:
+            self.opaque.add(module)
+        if source in self.opaque and source not in self._closed:
             self.opaque.add(module)
         unlisted = () if source in self._closed else filter(is_public, self._names[source])
         names, count = self._names[module], 0
@@ -110,9 +117,11 @@ class Api:
 
     def has(self, path: str) -> bool:
         """Whether the path may import."""
+        return self._binds(path) or path in self.modules or parent(path) in self.opaque
+
+    def _binds(self, path: str) -> bool:
         module, name = parent(path), leaf(path)
-        is_bound = name in self._names.get(module, ()) or name in self._lazy.get(module, ())
-        return is_bound or path in self.modules or module in self.opaque
+        return name in self._names.get(module, ()) or name in self._lazy.get(module, ())
 
     def classes_in(self, module: str) -> dict[str, str]:
         """The definition of each class that a module offers, by name."""
@@ -147,7 +156,7 @@ class Api:
     def has_module(self, path: str) -> bool:
         """Whether the path may be a module, and not a function that has taken its name."""
         is_defined = self.definition_of(path) in self.definitions
-        return path in self.modules or (self.has(path) and not is_defined)
+        return path in self.modules or (self._binds(path) and not is_defined)
 
     @cached_property
     def aliases(self) -> dict[str, list[str]]:
