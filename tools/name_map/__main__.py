@@ -8,13 +8,11 @@ import click
 from packaging.version import Version
 
 from tools.name_map.page import PAGE, render
+from tools.name_map.simulators import rules_for
 from tools.name_map.targets import SIGNATURES, compare
 from tools.name_map.wheels import read_releases
-from unilab_migrate.derive.api import Api
-from unilab_migrate.derive.rules import derive_rules
 from unilab_migrate.derive.sources import read_release
-from unilab_migrate.dotted import is_within
-from unilab_migrate.names import DATA, NEW_PACKAGE, TARGETS, UPSTREAM_RELEASES
+from unilab_migrate.names import DATA, TARGETS, UPSTREAM_RELEASES
 
 
 def to_json(value: dict[str, Any], depth: int) -> str:
@@ -58,11 +56,8 @@ def simulators(folder: Path) -> None:
     wheels = {Version(path.name.split("-")[1]): path for path in folder.glob("unilab-*.whl")}
     sources = {version: read_release(str(path)) for version, path in sorted(wheels.items())}
     for release in UPSTREAM_RELEASES:
-        older = [Api(each) for version, each in sources.items() if version < Version(release)]
-        rules = derive_rules("upstream", older, Api(sources[Version(release)], older))
-        # The name table covers `unilab.rl`.
-        for steps in rules.steps.values():
-            steps[:] = [s for s in steps if not is_within(s.get("old") or s["name"], NEW_PACKAGE)]
+        older = [each for version, each in sources.items() if version < Version(release)]
+        rules = rules_for(older, sources[Version(release)])
         (DATA / f"upstream-{release}.toml").write_text(str(rules), encoding="utf-8")
 
 

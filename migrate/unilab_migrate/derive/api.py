@@ -115,6 +115,10 @@ class Api:
                 names[name], self.imports[path], count = position, home, count + 1
         return count
 
+    def covers(self, path: str) -> bool:
+        """Whether users are told of the loss of a module or member."""
+        return is_public(path)
+
     def has(self, path: str) -> bool:
         """Whether the path may import."""
         return self._binds(path) or path in self.modules or parent(path) in self.opaque

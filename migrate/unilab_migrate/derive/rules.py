@@ -14,7 +14,7 @@ def derive_rules(name: str, releases: Sequence[Api], new: Api) -> RuleFile:
     """`releases` go from the oldest to the newest, whose word on a name counts."""
     fates: dict[str, str | None] = {}
     advice: dict[str, str] = {}
-    losses: dict[tuple[str, str], Step] = {}
+    lost: list[Step] = []
     incidental: dict[str, str] = {}
     for old in releases:
         successors = Successors(old, new)
@@ -25,14 +25,15 @@ def derive_rules(name: str, releases: Sequence[Api], new: Api) -> RuleFile:
                 fates[path] = successors.kept(path) or home
                 advice[path] = "" if fates[path] else _see(successors.candidates(path))
             for path, after in _paths_to_check(new, aliases, successor).items():
-                lost = _losses(old, definition, new, after, path)
-                losses |= {(step["name"], step.get("keyword", "")): step for step in lost}
+                lost += _losses(old, definition, new, after, path)
+        for path in (path for path in old.incidental if path not in old.aliases):
+            lost += _losses(old, path, new, path, path)
         for path in (path for path in old.incidental if not new.has(path)):
             successor = successors.of(old.definition_of(path))
             home = successor and _destination(new, successor, True)
             incidental[path] = _see([home] if home else [])
     had = {module for old in releases for module in old.modules}
-    gone = [module for module in had if is_public(module) and not new.has_module(module)]
+    gone = [module for module in had if releases[-1].covers(module) and not new.has_module(module)]
     fates |= _module_fates(gone, fates, new.modules - had)
 
     rules, written = RuleFile(name), dict[str, str | None]()
@@ -49,6 +50,7 @@ def derive_rules(name: str, releases: Sequence[Api], new: Api) -> RuleFile:
             rules.steps["move"].append({"old": path, "new": fate})
         else:
             rules.steps["removed"].append(_removed(path, advice.get(path, "")))
+    losses = {(step["name"], step.get("keyword", "")): step for step in lost}
     rules.steps["removed"] += [step for key, step in sorted(losses.items()) if key[0] not in fates]
     return rules
 
@@ -117,7 +119,7 @@ def _losses(old: Api, before: str, new: Api, after: str, name: str) -> Iterator[
         doubt = "its __getattr__ may still serve it, and then this rule can go"
     for member, parameters in had.items():
         path = name if member in ("", "__init__") else f"{name}.{member}"
-        if member not in ("", "__init__") and not (member.isidentifier() and is_public(member)):
+        if member not in ("", "__init__") and not (member.isidentifier() and old.covers(member)):
             continue
         if member not in has and path != name:
             close = closest(member, gained, 0.7)

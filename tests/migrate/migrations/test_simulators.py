@@ -78,3 +78,30 @@ def test_a_release_gets_the_rules_of_its_series(option, release, count, tmp_path
     """A reset took a mask in 1.4, and takes indices from 1.5.0 on."""
     program = "from unilab.envs import ManagerBasedRlEnv\nManagerBasedRlEnv().reset(reset_mask=m)\n"
     assert len(manual_items(tmp_path, {"a.py": program}, option, f"unilab=={release}")) == count
+
+
+COMMAND = """
+from unilab.managers import CommandTerm
+
+class Goal(CommandTerm):
+    def _update_command(self{}): ...
+"""
+
+
+@pytest.mark.parametrize(
+    ("program", "says"),
+    [
+        (COMMAND.format(", env_ids"), ["change the parameter env_ids"]),
+        (COMMAND.format(""), []),
+        ("from unilab.managers._types import ManagerScene", ["unilab.managers._types is gone"]),
+        ("from unilab.managers._noise import UniformNoiseCfg", []),
+        (
+            "from unilab.scripts import train_rsl_rl\ntrain_rsl_rl.RslRlVecEnvWrapper = Mine",
+            ["unilab.scripts.train_rsl_rl.RslRlVecEnvWrapper is gone"],
+        ),
+    ],
+)
+def test_private_hooks_modules_and_patched_names_are_checked(program, says, tmp_path):
+    items = manual_items(tmp_path, {"a.py": program})
+    assert len(items) == len(says)
+    assert all(map(str.startswith, items, says))
