@@ -186,6 +186,16 @@ CHANGES = {
         {"__init__.py": "from .io import *\n", "io.py": "from math import *\n__all__ = ['pi']\n"},
         "from shapes import Ball",
     ),
+    "a keyword of a function that became a class": (
+        {"io.py": "def load(path=None): ...\n"},
+        {"io.py": "class load:\n    def __init__(self, cfg=None): ...\n"},
+        "from shapes.io import load\nload(path=1)",
+    ),
+    "a keyword that such a class kept": (
+        {"io.py": "def load(path=None): ...\n"},
+        {"io.py": "class load:\n    def __init__(self, path=None): ...\n"},
+        "from shapes.io import load\nload(path=1)",
+    ),
     "a name that is added to __all__ later": (
         {"__init__.py": BALL},
         {"__init__.py": "from .ball import *\n", "ball.py": f"{BALL}{EXTENDED_ALL}"},

@@ -4,6 +4,7 @@ import ast
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 
+from unilab_migrate.analysis.python.declarations import Parameters
 from unilab_migrate.derive.api import Api, is_public
 from unilab_migrate.derive.successors import Successors, closest
 from unilab_migrate.dotted import is_class_name, is_within, leaf, parent, prefixes_of
@@ -108,6 +109,10 @@ def _losses(old: Api, before: str, new: Api, after: str, name: str) -> Iterator[
     if before not in old.definitions or after not in new.definitions:
         return
     is_class = isinstance(new.definitions[after], ast.ClassDef)
+    if is_class and isinstance(old.definitions[before], ast.FunctionDef):
+        taken = new.members(after).get("__init__")
+        for keyword in _lost_keywords(old.members(before)[""], taken):
+            yield _removed(name, "it is a class now", keyword)
     if type(old.definitions[before]) is not type(new.definitions[after]):
         return
     if is_class != is_class_name(name):  # A rule tells a class by its capital.
@@ -124,11 +129,16 @@ def _losses(old: Api, before: str, new: Api, after: str, name: str) -> Iterator[
         if member not in has and path != name:
             close = closest(member, gained, 0.7)
             yield _removed(path, f"see {close[0]}" if close else doubt)
-        elif parameters and (now := has.get(member)) and not now.takes_any_keyword:
-            taken, taken_before = ({*p.positional, *p.keyword_only} for p in (now, parameters))
-            for keyword in sorted(taken_before - taken):
-                close = closest(keyword, frozenset(taken - taken_before), 0.6)
-                yield _removed(path, f"see {close[0]}" if close else "", keyword)
+        for keyword, close in _lost_keywords(parameters, has.get(member)).items():
+            yield _removed(path, f"see {close[0]}" if close else "", keyword)
+
+
+def _lost_keywords(before: Parameters | None, now: Parameters | None) -> dict[str, list[str]]:
+    """Each with the new keywords that are spelled much like it."""
+    if not (before and now) or now.takes_any_keyword:
+        return {}
+    had, has = (frozenset({*each.positional, *each.keyword_only}) for each in (before, now))
+    return {keyword: closest(keyword, has - had, 0.6) for keyword in sorted(had - has)}
 
 
 def _see(candidates: list[str]) -> str:
