@@ -6,9 +6,15 @@ from functools import cached_property
 from unilab_migrate.derive.api import Api, is_public
 from unilab_migrate.derive.rules import derive_rules
 from unilab_migrate.derive.sources import Sources
-from unilab_migrate.dotted import is_within, root
+from unilab_migrate.dotted import is_within, leaf, root
 from unilab_migrate.names import NEW_PACKAGE, OLD_PACKAGE
 from unilab_migrate.syntax.rule_file import RuleFile
+
+#: For much-used names, the successors that changed too much for `derive` to find them.
+_ADVICE = {
+    "BackendAdapter": "See unilab.base.config_adapter.EnvConfigAdapter",
+    "_types": "See unilab.managers.types",
+}
 
 
 class _Release(Api):
@@ -29,4 +35,7 @@ def rules_for(older: Sequence[Sources], goal: Sources) -> RuleFile:
     rules = derive_rules("upstream", releases, Api(goal, releases))
     for steps in rules.steps.values():  # The name table covers `unilab.rl`.
         steps[:] = [s for s in steps if not is_within(s.get("old") or s["name"], NEW_PACKAGE)]
+    for step in rules.steps["removed"]:
+        if advice := _ADVICE.get(leaf(step["name"])):
+            step["advice"] = advice
     return rules

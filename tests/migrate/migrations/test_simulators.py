@@ -105,3 +105,14 @@ def test_private_hooks_modules_and_patched_names_are_checked(program, says, tmp_
     items = manual_items(tmp_path, {"a.py": program})
     assert len(items) == len(says)
     assert all(map(str.startswith, items, says))
+
+
+def test_the_report_says_what_became_of_each_name(tmp_path):
+    program = (
+        "from unilab.base.config_adapter import BackendAdapter\n"
+        "from unilab.terrains import hf_pyramid_slope, hf_pyramid_slope_inv\n"
+    )
+    outcome = migrate(tmp_path, {"a.py": program}, "--target", "upstream")
+
+    assert outcome.messages("edit") == ["what is used of unilab.terrains has new names"]
+    assert "See unilab.base.config_adapter.EnvConfigAdapter" in outcome.messages("manual")[0]

@@ -66,9 +66,8 @@ def _describe(moved: list[Import]) -> str:
         return f"{moved[0].path} is now {f'{module}.{name}'.strip('.*')}"
     old = getattr(moved[0].statement, "module", None) or moved[0].path
     homes = (entry.module or entry.name for site in moved for entry in site.replacement)
-    return (
-        f"what is used of {old} is now in {', '.join(h for h in dict.fromkeys(homes) if h != old)}"
-    )
+    others = ", ".join(home for home in dict.fromkeys(homes) if home != old)
+    return f"what is used of {old} " + (f"is now in {others}" if others else "has new names")
 
 
 def imported_paths(statement: ast.AST) -> Iterator[tuple[ast.alias, str]]:
