@@ -147,3 +147,17 @@ def test_the_pins_that_are_checked_are_this_library_s():
 
 def test_old_metric_keys_point_at_tags_that_exist():
     assert [tag for tag in NEW_TAGS.values() if tag and metric_spec(tag) is None] == []
+
+
+@pytest.mark.parametrize(
+    ("command", "count"),
+    [
+        ("coverage run --source=uni_rl -m pytest", 1),
+        ("python -m coverage run --branch --source tasks,uni_rl train.py", 1),
+        ("pytest --cov=uni_rl", 1),
+        ("python convert.py --source uni_rl", 0),
+        ("coverage erase\npython convert.py --source=uni_rl", 0),
+    ],
+)
+def test_the_package_that_coverage_measures_is_reported(command, count, tmp_path):
+    assert len(migrate(tmp_path, {"test.sh": f"{command}\n"}).messages("manual")) == count

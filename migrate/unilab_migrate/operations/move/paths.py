@@ -26,8 +26,10 @@ if TYPE_CHECKING:
 _REST_OF_PATH = r"(?:\.\w+)*(?::[A-Za-z_][\w.]*\w)?(?![\w/\\-])"
 # After `key=`, an option, a resolver's or a tag's colon, a path is a value whatever follows it.
 _INTRODUCED = r"""(?:[\w\]]=|-m |--\w[\w-]* |\$\{[\w.]+:-?|!!python/[\w/]+:)\\?["']?\Z"""
-# After these options of pytest, a package's bare name is no label.
-_TAKES_PACKAGE = re.compile(r"""--(?:cov|pyargs)[ =]["']?\Z""")
+# After these options of pytest and coverage, a package's bare name is no label.
+_TAKES_PACKAGE = re.compile(
+    r"""(?:--(?:cov|pyargs)|\bcoverage run (?:.|\\\n)*--source)[ =]["']?(?:[\w./]+,)*\Z"""
+)
 # Elsewhere it must stand alone: on its line, after a key, or in a list.
 _BEFORE_VALUE = r"""(?x) (?: (?:\A|\n)\s*(?:-\ )? | [=\[({] | [\[({][^\])}]*[,:] | ["'][,:]
     | (?:\n\s*(?:-\ )?\w+|class_name|_target_|runtime_resolver): ) \s* \\?["']? \Z"""
@@ -101,7 +103,7 @@ def in_value(
         if is_file_name(hit[0]):
             continue
         at, starts_value = start + hit.start(), is_introduced or re.search(_BEFORE_VALUE, before)
-        if hit[0] in migration.retired and _TAKES_PACKAGE.search(fragment.text, at - 12, at):
+        if hit[0] in migration.retired and _TAKES_PACKAGE.search(fragment.text, at - 200, at):
             migration.leave(fragment, at, untraced_advice(migration, hit[0]))
         elif starts_value and _COMPUTED.match(text, hit.end()):
             is_label = hit[0] == root(hit[0]) and text[hit.end()] == "<"  # As in `name<2`.
