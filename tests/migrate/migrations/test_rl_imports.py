@@ -161,3 +161,11 @@ def test_old_metric_keys_point_at_tags_that_exist():
 )
 def test_the_package_that_coverage_measures_is_reported(command, count, tmp_path):
     assert len(migrate(tmp_path, {"test.sh": f"{command}\n"}).messages("manual")) == count
+
+
+@pytest.mark.parametrize("pins", ["numpy\nunilab-rl\n", "numpy\nunilab==1.3.1\n"])
+def test_the_note_on_how_to_install_stands_at_the_requirement(pins, tmp_path):
+    outcome = migrate(tmp_path, {"a.py": OLD_IMPORT, "requirements.txt": pins})
+
+    (note,) = (finding for finding in outcome.findings if finding["kind"] == "note")
+    assert (note["path"], note["line"]) == ("requirements.txt", 2)

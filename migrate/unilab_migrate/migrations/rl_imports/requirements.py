@@ -61,6 +61,8 @@ class RlRequirements(Requirements):
         wanted = Wanted.parse(given) if given else default_requirement(migration.target)
         super().__init__(migration, listings, wanted)
         self._locks = locks
+        #: The first requirement that this run rewrites.
+        self._first_entry: tuple[Fragment, int] | None = None
 
     def rewrite(self) -> None:
         migration = self._migration
@@ -80,7 +82,12 @@ class RlRequirements(Requirements):
         if migration.first_edit and self._would_replace_fork:
             self._rule.manual(*migration.first_edit, _RENAMED_FORK)
         elif migration.first_edit and migration.target != "upstream":
-            self._rule.note(*migration.first_edit, self._how_to_install())
+            self._rule.note(*(self._first_entry or migration.first_edit), self._how_to_install())
+
+    def _edit(self, fragment: Fragment, entry: Dependency, message: str, *edits: Edit) -> None:
+        super()._edit(fragment, entry, message, *edits)
+        if (fragment, entry.name) in self._edited and not fragment.in_docs:
+            self._first_entry = self._first_entry or (fragment, entry.start)
 
     @cached_property
     def _would_replace_fork(self) -> bool:
