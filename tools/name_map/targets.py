@@ -10,7 +10,7 @@ from typing import Any
 
 from tools.name_map.wheels import PROBED
 from unilab_migrate.dotted import leaf, parent
-from unilab_migrate.names import NameMap, read_table
+from unilab_migrate.names import NEW_PACKAGE, NameMap, read_table
 
 SIGNATURES = Path(__file__).with_name("signatures.json")
 ABSENT = object()
@@ -61,6 +61,9 @@ def compare(target: str) -> dict[str, Any]:
     derived["gains"] = _gains(homes, signatures, derived["renamed"])
     if target == "here":
         derived["offers"] = _offers()
+    else:
+        of_1_3 = (f"{NEW_PACKAGE}.{name}" for name in names.merely_imported(NEW_PACKAGE))
+        derived["stays"] = {NEW_PACKAGE: [leaf(p) for p in of_1_3 if load(p) is not ABSENT]}
     return json.loads(json.dumps(derived))
 
 

@@ -116,3 +116,30 @@ def test_the_report_says_what_became_of_each_name(tmp_path):
 
     assert outcome.messages("edit") == ["what is used of unilab.terrains has new names"]
     assert "See unilab.base.config_adapter.EnvConfigAdapter" in outcome.messages("manual")[0]
+
+
+def test_the_names_that_upstream_keeps_in_its_rl_package_stay(tmp_path):
+    """Its scripts still import them from there, so a patch anywhere else would miss."""
+    files = {
+        "a.py": "import unilab.rl\nfrom unittest import mock\n"
+        "from unilab.rl import get_policy_obs_dims\n"
+        "unilab.rl.RslRlVecEnvAdapter = Mine\nmock.patch('unilab.rl.RslRlVecEnvAdapter')\n",
+        "a.yaml": "class_name: unilab.rl:RslRlVecEnvAdapter\n",
+    }
+    outcome = migrate(tmp_path, files, "--target", "upstream")
+
+    assert (outcome.files, outcome.findings) == (files, [])
+
+
+def test_what_changed_in_upstreams_rl_package_is_still_followed(tmp_path):
+    program = (
+        "from unilab.rl import launch_torchrun_workers, reject_removed_device_config\n"
+        "from unilab.rl.vec_env import get_policy_obs_dims\n"
+        "launch_torchrun_workers(devices=[0], world_size=1)\n"
+    )
+    outcome = migrate(tmp_path, {"a.py": program}, "--target", "upstream")
+
+    gone, keyword = outcome.messages("manual")
+    assert "reject_removed_device_config has no successor" in gone
+    assert "does not take devices" in keyword
+    assert "from unilab.rl.adapters.rsl_rl.vec_env import get_" in outcome.files["a.py"]

@@ -3,7 +3,7 @@
 import ast
 import re
 
-from unilab_migrate.dotted import is_within
+from unilab_migrate.dotted import is_within, leaf, parent
 from unilab_migrate.engine.rule import Rule
 from unilab_migrate.migrations.rl_imports.target import Layout, Simulator
 from unilab_migrate.names import NEW_PACKAGE, OLD_PACKAGE, NameMap, name_map, public_names
@@ -55,6 +55,11 @@ class RlMigration(Migration):
         return any(origin.endswith("double_buffer_runner") for origin in self.moved)
 
     def find(self, path: str) -> Name | None:
+        """A name that upstream still offers at its old path does not move."""
+        name, stays = self._find(path), self.names.derived.get("stays", {})
+        return None if name and leaf(name.old) in stays.get(parent(name.old), ()) else name
+
+    def _find(self, path: str) -> Name | None:
         if path.startswith(OLD_PACKAGE) or (path.startswith(NEW_PACKAGE) and self._moves_unilab_rl):
             return self.names.find(path)
         return None
@@ -65,7 +70,7 @@ class RlMigration(Migration):
         return is_within(path, NEW_PACKAGE) or any(is_within(home, path) for home in homes)
 
     def origins_of(self, path: str, is_frozen: bool) -> tuple[list[str], bool]:
-        name = self.find(path)
+        name = self._find(path)
         new = name.new if name and name.old == path else path
         if name and new != path and path.startswith(OLD_PACKAGE):
             return [name.origin] if new else [], True
