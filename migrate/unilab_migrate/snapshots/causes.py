@@ -93,9 +93,9 @@ class Deliberate(NamedTuple):
 def deliberate_differences(before: Recording, now: Recording) -> Iterator[Deliberate]:
     """Those fixes of `unilab-rl` that concern this algorithm and that release."""
     release = before.versions.get("unilab-rl")
-    if release is None or not any(
-        name.startswith("unilab") for name in now.versions.keys() - {"unilab-rl"}
-    ):
+    # PyPI's `unilab` has RL code of its own, and none of these fixes.
+    is_ours = any(now.versions.get(name, "").endswith("+rl") for name in ("unilab", "unilab-addon"))
+    if release is None or not is_ours:
         return
     with _DIFFERENCES.open(encoding="utf-8") as stream:
         for row in csv.DictReader(stream, delimiter="\t"):

@@ -341,9 +341,9 @@ def test_a_damaged_snapshot_is_refused(job, tmp_path, change, cause):
 def test_deliberate_differences_follow_the_algorithm_and_the_release(job):
     run = job(updates=1).record()
 
-    def listed(release, trainer, explaining=None):
+    def listed(release, trainer, explaining=None, now=(("unilab", "1.4.0+rl"),)):
         before = run._replace(versions={"unilab-rl": release}, trainers=trainer.split())
-        found = causes.deliberate_differences(before, run._replace(versions={"unilab": "1"}))
+        found = causes.deliberate_differences(before, run._replace(versions=dict(now)))
         gap = explaining and Gap(*explaining, "weight", 0.01, True)
         return " ".join(each.description for each in found if not gap or each.explains(gap))
 
@@ -352,6 +352,8 @@ def test_deliberate_differences_follow_the_algorithm_and_the_release(job):
     assert "recurrent" not in listed("1.4.6", "uni_rl.algos.appo.runner")
     assert "recurrent" in listed("1.2.1", "uni_rl.algos.rsl_rl_ppo")
     appo = "uni_rl.algos.appo.runner"
+    assert listed("1.4.15", appo, now={"unilab": "1.5.2"}) == ""
+    assert listed("1.4.15", appo, now={"unilab": "1.3.5", "unilab-addon": "1.4.0+rl"})
     assert listed("1.4.15", appo, (1, "gradient")).endswith("not from zeros")
     assert listed("1.4.15", appo, (21, "gradient")).startswith("APPO: the collector waits")
     assert listed("1.4.15", appo, (1, "step")) == listed("1.4.6", appo, (1, "gradient")) == ""
