@@ -36,10 +36,10 @@ def sources(
     for code, node in trail:
         yield code, node
         if not stops_at(node):
-            found = list(islice(_steps_back(tracer, code, node), MAX_SOURCES - len(trail)))
-            member = getattr(node, "func", node)
-            if with_owners and not found and isinstance(member, ast.Attribute):
-                found = [(code, member.value)][: MAX_SOURCES - len(trail)]
+            room, member = MAX_SOURCES - len(trail), getattr(node, "func", node)
+            found = list(islice(_steps_back(tracer, code, node), room))
+            if with_owners and room and not found and isinstance(member, ast.Attribute):
+                found.append((code, member.value))
             trail += [each for each in found if each not in trail]
 
 
