@@ -334,3 +334,48 @@ def test_the_fields_under_a_dataclass_transform_are_keywords(tmp_path):
     rules = tomlkit.parse(run("derive", tmp_path / "old", tmp_path / "new").stdout)
 
     assert rules["removed"] == [{"name": "nets.Config", "keyword": "width"}]
+
+
+@pytest.mark.parametrize(
+    "head",
+    [
+        "@dataclass\nclass Config(Sizes, Rates)",
+        "@attrs.define\nclass Config(Sizes, Rates)",
+        "class Config(pydantic.BaseModel, Sizes, Rates)",
+    ],
+)
+def test_the_fields_of_every_base_are_keywords(head, tmp_path):
+    def source(field):
+        bases = "@dataclass\nclass Sizes:\n    depth: int\n"
+        bases += f"@dataclass\nclass Rates:\n    {field}: int\n"
+        return f"import pydantic\n{bases}{head}:\n    seed: int\n"
+
+    files = {"old/nets/__init__.py": source("lr"), "new/nets/__init__.py": source("pace")}
+    write_tree(tmp_path, files)
+
+    rules = tomlkit.parse(run("derive", tmp_path / "old", tmp_path / "new").stdout)
+
+    assert {"name": "nets.Config", "keyword": "lr", "advice": "see pace"} in rules["removed"]
+
+
+def test_a_candidate_that_becomes_a_rename_reaches_each_path_of_its_class(tmp_path):
+    old = "class Ball:\n    def __init__(self, size, min=0, max=1): self.top = max\n"
+    new = "class Ball:\n    def __init__(self, size, low=0, high=1): self.top = high\n"
+    for release, text in (("old", old), ("new", new)):
+        files = {"shapes/round/ball.py": text, "shapes/__init__.py": "from .round import Ball\n"}
+        write_tree(tmp_path / release, files | {"shapes/round/__init__.py": USES_BALL})
+    rules = tomlkit.parse(run("derive", tmp_path / "old", tmp_path / "new").stdout).unwrap()
+    rules["rename_keyword"] = [
+        {"function": step["name"], "old": step["keyword"], "new": step["advice"].split()[1]}
+        for step in rules.pop("removed")
+    ]
+    (tmp_path / "rules.toml").write_text(tomlkit.dumps(rules))
+    program = (
+        "import shapes.round\nprint(shapes.Ball(1, max=2).top, shapes.round.Ball(1, max=3).top)"
+    )
+
+    outcome = migrate(tmp_path / "user", {"a.py": program}, "--rules", tmp_path / "rules.toml")
+
+    command = [sys.executable, "-c", outcome.files["a.py"]]
+    assert outcome.exit_code == 0
+    assert subprocess.check_output(command, cwd=tmp_path / "new", text=True) == "2 3\n"

@@ -33,6 +33,7 @@ class _Release(Api):
 def rules_for(older: Sequence[Sources], goal: Sources) -> RuleFile:
     releases = [_Release(sources) for sources in older]
     rules = derive_rules("upstream", releases, Api(goal, releases))
+    rules.steps["alias"].clear()  # Only renames need them.
     for steps in rules.steps.values():  # The name table covers `unilab.rl`.
         steps[:] = [s for s in steps if not is_within(s.get("old") or s["name"], NEW_PACKAGE)]
     for step in rules.steps["removed"]:

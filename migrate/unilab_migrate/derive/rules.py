@@ -3,6 +3,7 @@
 import ast
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
+from difflib import SequenceMatcher
 
 from unilab_migrate.analysis.python.declarations import Parameters
 from unilab_migrate.derive.api import Api, is_public
@@ -53,6 +54,13 @@ def derive_rules(name: str, releases: Sequence[Api], new: Api) -> RuleFile:
             rules.steps["removed"].append(_removed(path, advice.get(path, "")))
     losses = {(step["name"], step.get("keyword", "")): step for step in lost}
     rules.steps["removed"] += [step for key, step in sorted(losses.items()) if key[0] not in fates]
+    owners = {path for name, _ in losses if name not in fates for path in (name, parent(name))}
+    rules.steps["alias"] = [
+        {"name": alias, "of": owner}
+        for owner in sorted(owners)
+        for alias in new.aliases.get(owner, ())
+        if alias not in owners
+    ]
     return rules
 
 
@@ -130,15 +138,23 @@ def _losses(old: Api, before: str, new: Api, after: str, name: str) -> Iterator[
             close = closest(member, gained, 0.7)
             yield _removed(path, f"see {close[0]}" if close else doubt)
         for keyword, close in _lost_keywords(parameters, has.get(member)).items():
-            yield _removed(path, f"see {close[0]}" if close else "", keyword)
+            yield _removed(path, f"see {' or '.join(close)}" if close else "", keyword)
 
 
 def _lost_keywords(before: Parameters | None, now: Parameters | None) -> dict[str, list[str]]:
-    """Each with the new keywords that are spelled much like it."""
+    """Each with the new keyword that took its place in the signature, or those spelled like it."""
     if not (before and now) or now.takes_any_keyword:
         return {}
-    had, has = (frozenset({*each.positional, *each.keyword_only}) for each in (before, now))
-    return {keyword: closest(keyword, has - had, 0.6) for keyword in sorted(had - has)}
+    had, has = ([*each.positional, *each.keyword_only] for each in (before, now))
+    lost, gained = {*had} - {*has}, frozenset(has) - {*had}
+    found = {keyword: closest(keyword, gained, 0.6)[:1] for keyword in sorted(lost)}
+    changes = SequenceMatcher(None, had, has).get_opcodes() if lost and gained else []
+    for _, start, end, new_start, new_end in changes:
+        if end - start == new_end - new_start:
+            for old, new in zip(had[start:end], has[new_start:new_end], strict=True):
+                if old in lost and new in gained:
+                    found[old] = list(dict.fromkeys([new, *found[old]]))
+    return found
 
 
 def _see(candidates: list[str]) -> str:

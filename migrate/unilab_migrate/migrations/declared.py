@@ -53,8 +53,8 @@ class DeclaredMigration(Migration):
 
     def origins_of(self, path: str, is_frozen: bool) -> tuple[list[str], bool]:
         new = self.names.new_path(path) or path
-        if new in self.names.homes:
-            return [new], is_frozen and new != path
+        if new in self.names.origins:
+            return self.names.origins[new], is_frozen and new != path
         # A package above may pass the name on. That is likely enough to report, but not to edit.
         return [
             origin

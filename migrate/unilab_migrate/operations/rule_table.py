@@ -31,6 +31,7 @@ class RuleTable(NameTable):
         self._old_spellings: dict[str | None, set[str]] = defaultdict(set)
         for old, new in self.moves.items():
             self._old_spellings[new].add(leaf(old))
+        self._aliases = {self._now(step["name"]): self._now(step["of"]) for step in steps["alias"]}
         for step in steps["rename_member"]:
             self.derived["renamed"][f"{self._origin(step['class'])}.{step['old']}"] = step["new"]
         for step in steps["rename_keyword"]:
@@ -41,6 +42,13 @@ class RuleTable(NameTable):
             changes.setdefault("dropped", []).append(step["name"])
         for step in steps["removed"]:
             self._add_removal(step["name"], step.get("keyword", ""), step.get("advice", ""))
+        for alias, origin in self._aliases.items():
+            if origin in self.homes:
+                self.origins[alias] = [origin]
+                self._old_spellings[origin] |= self.spellings(alias)
+
+    def _now(self, path: str) -> str:
+        return self.new_path(path) or path
 
     def _add_removal(self, path: str, keyword: str, advice: str) -> None:
         self._advice[path, keyword] = advice = advice.strip().rstrip(".")
@@ -54,7 +62,7 @@ class RuleTable(NameTable):
             self._advice[f"{origin}.{leaf(path)}", ""] = advice
 
     def _origin(self, path: str) -> str:
-        origin = self.new_path(path) or path
+        origin = self._aliases.get(self._now(path), self._now(path))
         self.homes[origin], self.origins[origin] = origin, [origin]
         return origin
 
@@ -112,9 +120,9 @@ class RuleTable(NameTable):
     def resolve(self, path: str, patched: bool = False) -> str | None:
         new = super().resolve(path, patched)
         owner, member = parent(new or ""), leaf(new or "")
-        if new is None or new == path or owner not in self.homes:
+        if new is None or new == path or owner not in self.origins:
             return new
-        return f"{owner}.{name}" if (name := self.member(owner, member)) else None
+        return f"{owner}.{name}" if (name := self.member(self.origins[owner][0], member)) else None
 
     def module_homes(self, module: str) -> list[str]:
         if (successor := self.new_path(module)) not in (None, module):
@@ -133,7 +141,7 @@ class RuleTable(NameTable):
         return {leaf(old): self.moves[old] for old in olds}
 
     def is_known(self, name: Name) -> bool:
-        return name.old in self.moves or name.new in self.homes
+        return name.old in self.moves or name.new in self.origins
 
     def may_be_module(self, name: Name) -> bool:
         return name.old in self.moves and not is_class_name(name.old)

@@ -49,6 +49,7 @@ OPERATIONS: dict[str, dict[str, _Kind]] = {
     "rename_member": {"class": _FULL, "old": _NAME, "new": _NAME},
     "rename_keyword": {"function": _FULL, "old": _NAME, "new": _NAME},
     "drop_keyword": {"function": _FULL, "name": _NAME},
+    "alias": {"name": _FULL, "of": _FULL},
     "move_setting": {"old": _KEY, "new": _NEW_KEY},
     "drop_setting": {"name": _KEY},
     "removed": {"name": _PATH, "keyword": _NAME, "advice": _TEXT},
@@ -77,7 +78,7 @@ class RuleFile:
     def packages(self) -> list[str]:
         """The top-level packages whose names change."""
         paths = [step["old"] for step in self.steps["move"]]
-        paths += [step["name"] for step in self.steps["removed"]]
+        paths += [step["name"] for step in (*self.steps["removed"], *self.steps["alias"])]
         paths += [step["class"] for step in self.steps["rename_member"]]
         paths += [step["function"] for step in self._keyword_steps]
         return sorted(set(map(root, paths)))

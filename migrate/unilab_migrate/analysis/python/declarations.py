@@ -1,6 +1,7 @@
 """What a library's source declares: its modules' names, and its classes' members."""
 
 import ast
+import re
 from collections.abc import Iterator
 from functools import lru_cache
 from typing import NamedTuple
@@ -9,6 +10,11 @@ from unilab_migrate.dotted import leaf, parent, prefixes_of
 from unilab_migrate.syntax.nodes import FUNCTIONS
 
 _LONGEST_CHAIN = 20
+#: Each of these gives a class an `__init__` that takes its fields, and those of all its bases.
+_RECORD_DECORATOR = re.compile(r"dataclass|\battrs?\.|^(define|frozen)\b")
+_RECORD_BASES = ("BaseModel", "BaseSettings", "NamedTuple", "TypedDict", "Struct")
+#: Members that stand for a record's fields, and for making records of all subclasses.
+_FIELDS, _MAKES_RECORDS = "__dataclass_fields__", "__dataclass_transform__"
 
 
 class Parameters(NamedTuple):
@@ -77,19 +83,24 @@ def callables(
     if not isinstance(node, ast.ClassDef):
         return
     members: dict[str, Parameters | None] = {}
+    fields: list[str] = []
     for base in node.bases[::-1]:
         plain = base.value if isinstance(base, ast.Subscript) else base
         path = followed(f"{parent(name)}.{ast.unparse(plain)}", imports)
         if path in definitions and path not in (name, *below):
-            inherited = callables(path, definitions, imports, (name, *below))
-            members |= {leaf(member): value for member, value in inherited}
+            found = callables(path, definitions, imports, (name, *below))
+            members |= (inherited := {leaf(member): value for member, value in found})
+            fields += getattr(inherited.get(_FIELDS), "positional", ())
+        elif leaf(path) in _RECORD_BASES:
+            members[_MAKES_RECORDS] = None
     decorators = " ".join(map(ast.unparse, node.decorator_list))
-    if "dataclass_transform" in decorators:  # PEP 681: its subclasses are dataclasses.
-        members["__dataclass_transform__"] = None
-    if "dataclass" in decorators or "__dataclass_transform__" in members:
-        fields = [ast.unparse(item.target) for item in node.body if isinstance(item, ast.AnnAssign)]
-        first = members.get("__init__") or Parameters([], [])
-        members["__init__"] = Parameters(list(dict.fromkeys([*first.positional, *fields])), [])
+    if "dataclass_transform" in decorators:  # PEP 681
+        members[_MAKES_RECORDS] = None
+    if _RECORD_DECORATOR.search(decorators) or _MAKES_RECORDS in members:
+        fields += [
+            ast.unparse(item.target) for item in node.body if isinstance(item, ast.AnnAssign)
+        ]
+        members["__init__"] = members[_FIELDS] = Parameters(list(dict.fromkeys(fields)), [])
     attributes, methods = _own_members(node)
     members = dict.fromkeys(attributes) | members | methods
     yield from ((f"{name}.{member}", value) for member, value in members.items())
