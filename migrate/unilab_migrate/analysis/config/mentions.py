@@ -20,6 +20,7 @@ _CONFIG_VARIABLE = r"\w*(?i:cfg|conf|config|hparams)|(?i:cfg|conf|config)_\w+"
 _COMPOSED = re.compile(
     r"hydra\.main\([^@]*?def \w+\(\s*(\w+)|\b(\w+) = [\w.]*(?:compose|Conf\.load)\("
 )
+_DICT_KEY = re.compile(r"""(["'])\w+\1:""")
 _LINE_LIKE_YAML = re.compile(r" *(?:[\w.@/ -]+:(?: .*)?|- .*|#.*)?")
 
 
@@ -45,14 +46,17 @@ def _mentions_of(schema: Schema, fragment: Fragment, old: str) -> Iterator[Menti
     blocks = {key.end(1) for key in (*block_keys(fragment, old), *_section_keys(fragment, old))}
     # A loop or a brace expansion may fill in the last part, as in `trainer.$key=1`.
     is_filled_in = above and re.search(rf"\b{above}\.(?:\$\w+|\$?\{{[\w,]+\}})=", text)
-    lookup = _lookup_in(fragment, above) if fragment.language == "python" else None
+    is_code = fragment.language == "python"
+    # Code is often handed a section alone, where only a name of several words tells its keys.
+    is_telling = "_" in word and not any(leaf(new or "") == word for new in schema.moves.values())
+    lookup = _lookup_in(fragment, above, is_telling) if is_code else None
     for hit in re.finditer(rf"\b{word}\b(?:\.(\w+))?", text):
         offset, end = hit.start(), hit.start() + len(word)
         before = text[max(fragment.line_span(offset)[0], offset - 300) : offset]
         is_comment = re.search(r"(?:^|\s)#", before) and fragment.language != "inline"
         if is_comment or fragment.covered(offset):
             continue
-        is_text = fragment.language != "python" or offset in strings
+        is_text = not is_code or offset in strings
         is_set = re.compile(r"(?:\.\w+)*=(?!=)").match(text, end)
         is_lookup = bool(lookup and lookup.search(before)) and not _is_import(fragment, before)
         if not above:  # One word is too common to report, unless it is set or looked up.
@@ -81,17 +85,18 @@ def _mentions_of(schema: Schema, fragment: Fragment, old: str) -> Iterator[Menti
             is_plain = bool(override and (is_set or override[1])) or before.endswith(f"${{{above}.")
             is_prose = is_text and not is_set and (fragment.in_docs or offset in sentences)
             yield Mention(fragment, offset, old, is_prose, is_plain and is_text)
-        elif is_lookup:
+        elif is_lookup or (is_code and is_telling and _DICT_KEY.match(text, offset - 1)):
             yield Mention(fragment, offset, old)
 
 
-def _lookup_in(code: Fragment, above: str) -> re.Pattern[str]:
+def _lookup_in(code: Fragment, above: str, is_telling: bool) -> re.Pattern[str]:
     """What stands before a key's last part, where code has the config or only a section of it.
 
     For `model.optim.lr` that is `cfg.optim.` or `optim_cfg.`, and not `cfg.critic.optim.`.
+    For a telling name, it is also `cfg.` alone.
     """
     parts = above.split(".") if above else []
-    sections = (_STEP.join(["", *parts[start:]]) for start in range(len(parts) or 1))
+    sections = (_STEP.join(["", *parts[start:]]) for start in range(len(parts) + is_telling or 1))
     holders = [rf"(?:{_config_variables(code)})(?:{'|'.join(sections)})"]
     holders += [rf"_*{part}_(?:cfg|conf|config)" for part in parts[-1:]]
     return re.compile(rf"""\b(?:{"|".join(holders)})(?:{_STEP}|, *["'])\Z""")
