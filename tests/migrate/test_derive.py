@@ -379,3 +379,18 @@ def test_a_candidate_that_becomes_a_rename_reaches_each_path_of_its_class(tmp_pa
     command = [sys.executable, "-c", outcome.files["a.py"]]
     assert outcome.exit_code == 0
     assert subprocess.check_output(command, cwd=tmp_path / "new", text=True) == "2 3\n"
+
+
+def test_a_variable_follows_its_module_whatever_its_value(tmp_path):
+    kept = OLD["shapes/io/text.py"]
+    old = {"shapes/__init__.py": "", "shapes/io.py": f"{kept}HINT = 'see shapes.io'\n"}
+    new = {"shapes/__init__.py": "", "shapes/files.py": f"{kept}HINT = 'see shapes.files'\n"}
+    write_tree(tmp_path / "old", old)
+    write_tree(tmp_path / "new", new)
+
+    rules = tomlkit.parse(run("derive", tmp_path / "old", tmp_path / "new").stdout).unwrap()
+
+    assert rules == {
+        "name": "shapes-upgrade",
+        "move": [{"old": "shapes.io", "new": "shapes.files"}],
+    }

@@ -37,6 +37,11 @@ def derive_rules(name: str, releases: Sequence[Api], new: Api) -> RuleFile:
     had = {module for old in releases for module in old.modules}
     gone = [module for module in had if releases[-1].covers(module) and not new.has_module(module)]
     fates |= _module_fates(gone, fates, new.modules - had)
+    for path in (path for path, fate in fates.items() if not fate and fates.get(parent(path))):
+        # A variable follows its module, as it would have stayed in it, whatever its value is now.
+        follows = f"{fates[parent(path)]}.{leaf(path)}"
+        if isinstance(new.definitions.get(follows), ast.Assign | ast.AnnAssign):
+            fates[path], advice[path] = follows, ""
 
     rules, written = RuleFile(name), dict[str, str | None]()
     # These are never moved: a patch of one would then miss the code that it was meant for.
