@@ -116,9 +116,10 @@ class Declared(MigrationRule):
         return bool(self.project.containing(*self._migration.outside))
 
     def unreadable(self, fragment: Fragment, damage: Damage) -> None:
-        """Docs are full of examples that do not parse, and most hold no name that changed."""
-        words = words_of(fragment.text[damage.start : damage.end])
-        if not fragment.in_docs or words & (self._words | self._renamed):
+        """Code that holds no name which changed need not parse. Docs are full of such examples."""
+        text = fragment.text[damage.start : damage.end] if fragment.in_docs else fragment.text
+        may_require = self._rules.steps["requirement"] and not fragment.in_docs
+        if may_require or words_of(text) & (self._words | self._renamed):
             super().unreadable(fragment, damage)
 
     def read(self, fragment: Fragment) -> None:
