@@ -339,3 +339,21 @@ def test_a_vector_env_may_keep_something_else_as_its_envs():
     env = GymnasiumVecEnv(envs)
     assert env.describe_spaces() == GymnasiumVecEnv(gym.make_vec("CartPole-v1")).describe_spaces()
     env.check_for_evaluation()
+
+
+@pytest.mark.parametrize("mode", [None, AutoresetMode.SAME_STEP, AutoresetMode.NEXT_STEP])
+def test_a_record_of_several_objectives_is_not_taken_for_the_return(mode):
+    class Weighted(Counter):
+        def step(self, action):
+            return *super().step(action)[:4], {"episode": {"r": np.array([5.0, -4.0]), "l": 1}}
+
+    def make():
+        return Weighted(length=1)
+
+    if mode is None:
+        env = GymnasiumEnvFactory("<make>", make)(2)
+    else:
+        env = GymnasiumVecEnv(SyncVectorEnv([make] * 2, autoreset_mode=mode))
+    env.init_state()
+    state = env.step(torch.zeros(2, 1))
+    assert state.info.get("reported_reward", state.reward).tolist() == [1, 1]

@@ -39,16 +39,17 @@ def recorded_return(info: Info, index: int, steps: int) -> float | None:
         episode: Any = place.get("episode")
         row = 0 if isinstance(info, list) else index
         is_recorded = isinstance(episode, Mapping) and {"r", "l"} <= episode.keys()
-        if is_recorded and np.ravel(episode["l"])[row] >= steps:
+        is_one_number = is_recorded and np.size(episode["r"]) == np.size(episode["l"])
+        if is_one_number and np.ravel(episode["l"])[row] >= steps:
             return float(np.ravel(episode["r"])[row])
     return None
 
 
 def episode_record(info: Mapping[str, Any]) -> dict[str, float]:
-    """The return and length that one env's info holds for `recorded_return`, if it has them."""
+    """The return and length in one env's info, for `recorded_return`, if each is a number."""
     if isinstance(episode := info.get("episode"), Mapping):
         with suppress(LookupError, TypeError, ValueError):
-            return {key: float(np.ravel(episode[key])[0]) for key in ("r", "l")}
+            return {key: float(np.ravel(episode[key]).item()) for key in ("r", "l")}
     return {}
 
 
