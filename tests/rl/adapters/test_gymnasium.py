@@ -357,3 +357,12 @@ def test_a_record_of_several_objectives_is_not_taken_for_the_return(mode):
     env.init_state()
     state = env.step(torch.zeros(2, 1))
     assert state.info.get("reported_reward", state.reward).tolist() == [1, 1]
+
+
+def test_one_envs_reset_leaves_the_returns_by_which_a_vector_scales_the_others():
+    vector = SyncVectorEnv([Counter, lambda: Counter(9)])
+    env = GymnasiumVecEnv(normaliser := gym.wrappers.vector.NormalizeReward(vector, gamma=0.5))
+    env.init_state()
+    for _ in range(3):
+        env.step(torch.zeros(2, 1))
+    assert normaliser.accumulated_reward[1] == 1 + 0.5 + 0.25

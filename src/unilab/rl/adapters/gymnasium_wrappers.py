@@ -9,9 +9,18 @@ from unittest.mock import patch
 import numpy as np
 from gymnasium import Env
 from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv, VectorEnv, VectorObservationWrapper
-from gymnasium.wrappers.vector import NormalizeObservation, RecordEpisodeStatistics
+from gymnasium.wrappers.vector import NormalizeObservation, NormalizeReward, RecordEpisodeStatistics
 
-_TALLIES = ("episode_returns", "episode_lengths", "episode_start_times", "prev_dones")
+# What a vector wrapper keeps for each env's episode, and clears for all of them at a reset.
+_TALLIES = {
+    RecordEpisodeStatistics: (
+        "episode_returns",
+        "episode_lengths",
+        "episode_start_times",
+        "prev_dones",
+    ),
+    NormalizeReward: ("accumulated_reward",),
+}
 # For Stable-Baselines3's `Monitor` and Gymnasium's recorder: an attribute that only it has, the one
 # that grows during an episode, and the steps that this stands for. `Monitor` comes first because
 # it has `episode_lengths` too, with another meaning.
@@ -119,12 +128,9 @@ def partial_reset(envs: VectorEnv, chosen: np.ndarray) -> Iterator[None]:
     """Keep wrappers from taking a reset of the `chosen` envs for a reset of all."""
     with ExitStack() as stack:
         for layer in _layers(envs):
-            if isinstance(layer, RecordEpisodeStatistics):
-                for name in _TALLIES:
-                    stack.callback(
-                        _restore_others, layer, name, getattr(layer, name).copy(), chosen
-                    )
-            elif isinstance(layer, NormalizeObservation):  # It refuses, unless it is paused.
+            for name in next((v for kind, v in _TALLIES.items() if isinstance(layer, kind)), ()):
+                stack.callback(_restore_others, layer, name, getattr(layer, name).copy(), chosen)
+            if isinstance(layer, NormalizeObservation):  # It refuses, unless it is paused.
                 stack.callback(setattr, layer, "update_running_mean", layer.update_running_mean)
                 layer.update_running_mean = False
                 plain = partial(VectorObservationWrapper.reset, layer)
