@@ -1,5 +1,5 @@
 import pickle
-from contextlib import closing
+from contextlib import closing, nullcontext
 
 import gymnasium as gym
 import numpy as np
@@ -366,3 +366,31 @@ def test_one_envs_reset_leaves_the_returns_by_which_a_vector_scales_the_others()
     for _ in range(3):
         env.step(torch.zeros(2, 1))
     assert normaliser.accumulated_reward[1] == 1 + 0.5 + 0.25
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+@pytest.mark.parametrize(
+    ("vector", "inside_out", "is_refused"),
+    [
+        (SyncVectorEnv, "normalize record |", True),
+        (SyncVectorEnv, "normalize | record", True),
+        (SyncVectorEnv, "| normalize record", True),
+        (AsyncVectorEnv, "normalize | record", True),
+        (SyncVectorEnv, "record normalize |", False),
+        (SyncVectorEnv, "record normalize | record", False),
+        (SyncVectorEnv, "| record normalize", False),
+        (AsyncVectorEnv, "record normalize | record", False),
+    ],
+)
+def test_a_record_of_normalised_rewards_is_not_evaluated(vector, inside_out, is_refused):
+    def wrapped(env, module, words):
+        kinds = {"normalize": module.NormalizeReward, "record": module.RecordEpisodeStatistics}
+        for word in words.split():
+            env = kinds[word](env)
+        return env
+
+    inner, outer = inside_out.split("|")
+    envs = vector([lambda: wrapped(Counter(), gym.wrappers, inner)])
+    refusal = pytest.raises(EnvContractError, match="inside") if is_refused else nullcontext()
+    with closing(GymnasiumVecEnv(wrapped(envs, gym.wrappers.vector, outer))) as env, refusal:
+        env.check_for_evaluation()

@@ -226,7 +226,9 @@ class GymnasiumVecEnv:
                 "Train without it, as the networks can normalise (obs_normalization), or have "
                 "the factory load them and set update_running_mean to False"
             )
-        if self.has_unrecorded_returns and wrappers.running_statistics(self.envs, "return_rms"):
+        if wrappers.records_normalized_rewards(self.envs) or (
+            self.has_unrecorded_returns and wrappers.running_statistics(self.envs, "return_rms")
+        ):
             raise EnvContractError(
                 "a wrapper normalises the rewards, so their sum is not the env's return. "
                 "Put RecordEpisodeStatistics inside that wrapper"

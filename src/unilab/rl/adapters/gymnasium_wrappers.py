@@ -110,17 +110,35 @@ def restart_tallies(envs: VectorEnv, restarted: np.ndarray) -> None:
 def running_statistics(envs: VectorEnv, name: str) -> bool:
     """Whether a wrapper, around the vector or inside it, still updates the statistics `name`."""
     inner: Any = envs.unwrapped
-    first = rows_of(envs)[:1]
-    for layer in (layer for chain in (envs, *first) for layer in _layers(chain)):
-        if name in vars(layer) and getattr(layer, "update_running_mean", True):
-            return True
+    if any(_updates(layer, name) for layer in _visible_layers(envs)):
+        return True
     # Envs in other processes can only be asked.
-    if not first and hasattr(inner, "call"):
+    if not rows_of(envs) and hasattr(inner, "call"):
         return any(inner.call("has_wrapper_attr", name)) and (
             not all(inner.call("has_wrapper_attr", "update_running_mean"))
             or any(inner.get_attr("update_running_mean"))
         )
     return False
+
+
+def records_normalized_rewards(envs: VectorEnv) -> bool:
+    """Whether the innermost recorder lies around a wrapper that is still normalising rewards."""
+    inner: Any = envs.unwrapped
+    marks = [mark for mark, *_ in _RECORDERS]
+    if isinstance(inner, AsyncVectorEnv) and any(
+        all(inner.call("has_wrapper_attr", mark)) for mark in marks
+    ):
+        return False  # The order of wrappers in another process cannot be seen.
+    recorders = [x for x in _visible_layers(envs) if not vars(x).keys().isdisjoint(marks)]
+    if not recorders:
+        return False
+    if isinstance(recorders[-1], VectorEnv):
+        return running_statistics(recorders[-1], "return_rms")
+    return any(_updates(layer, "return_rms") for layer in _layers(recorders[-1]))
+
+
+def _updates(layer: Any, name: str) -> bool:
+    return name in vars(layer) and getattr(layer, "update_running_mean", True)
 
 
 @contextmanager
@@ -146,3 +164,8 @@ def _layers(env: Any) -> Iterator[Any]:
     while env is not None:
         yield env
         env = vars(env).get("env")
+
+
+def _visible_layers(envs: VectorEnv) -> list[Any]:
+    """The vector's wrappers and then its first env's, from the outside in."""
+    return [layer for chain in (envs, *rows_of(envs)[:1]) for layer in _layers(chain)]
