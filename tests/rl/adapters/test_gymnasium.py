@@ -394,3 +394,20 @@ def test_a_record_of_normalised_rewards_is_not_evaluated(vector, inside_out, is_
     refusal = pytest.raises(EnvContractError, match="inside") if is_refused else nullcontext()
     with closing(GymnasiumVecEnv(wrapped(envs, gym.wrappers.vector, outer))) as env, refusal:
         env.check_for_evaluation()
+
+
+@pytest.mark.parametrize("is_own_vector", [False, True])
+def test_every_episode_starts_with_no_options(is_own_vector):
+    given = []
+
+    class Optional(Counter):
+        def reset(self, *, seed=None, options=None):
+            given.append(options)
+            return super().reset(seed=seed)
+
+    factory = GymnasiumEnvFactory("<make>", Optional)
+    env = GymnasiumVecEnv(SyncVectorEnv([Optional])) if is_own_vector else factory(1)
+    env.init_state()
+    for _ in range(4):
+        env.step(torch.zeros(1, 1))
+    assert given == [None] * 3

@@ -143,8 +143,14 @@ def _updates(layer: Any, name: str) -> bool:
 
 @contextmanager
 def partial_reset(envs: VectorEnv, chosen: np.ndarray) -> Iterator[None]:
-    """Keep wrappers from taking a reset of the `chosen` envs for a reset of all."""
+    """Make a reset of the `chosen` envs look, to wrappers and envs, like an automatic one."""
     with ExitStack() as stack:
+        if isinstance(inner := envs.unwrapped, SyncVectorEnv):
+            stack.callback(setattr, inner, "envs", inner.envs)
+            rows: list[Any] = list(inner.envs)
+            for row in np.flatnonzero(chosen).tolist():
+                rows[row] = _WithoutEmptyOptions(rows[row])
+            inner.envs = rows
         for layer in _layers(envs):
             for name in next((v for kind, v in _TALLIES.items() if isinstance(layer, kind)), ()):
                 stack.callback(_restore_others, layer, name, getattr(layer, name).copy(), chosen)
@@ -154,6 +160,19 @@ def partial_reset(envs: VectorEnv, chosen: np.ndarray) -> Iterator[None]:
                 plain = partial(VectorObservationWrapper.reset, layer)
                 stack.enter_context(patch.object(layer, "reset", plain))
         yield
+
+
+class _WithoutEmptyOptions:
+    """A vector passes on what the mask leaves of its options, and `{}` is not `None` to an env."""
+
+    def __init__(self, env: Env) -> None:
+        self._env = env
+
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
+        return self._env.reset(seed=seed, options=options or None)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._env, name)
 
 
 def _restore_others(layer: Any, name: str, before: np.ndarray, chosen: np.ndarray) -> None:
