@@ -1,12 +1,15 @@
 """What an env gives is what is learned from and reported, whatever its scale and wrappers."""
 
 import json
+from enum import Enum
+from functools import partial
 
 import gymnasium as gym
 import numpy as np
 import pytest
 import torch
 
+import unilab
 from tests.training.plugins import Countdown, paying, with_lives
 from tests.training.support import ALGORITHMS, RUNS, train_tiny
 from unilab.rl.contracts.errors import UnilabError
@@ -146,3 +149,39 @@ def test_one_env_may_be_evaluated_after_training_and_not_during_it(tmp_path, alg
     words = "algo.num_envs=1", "training.eval_interval=1", "training.eval_episodes=1"
     with pytest.raises(UnilabError, match="training and evaluation share one object"):
         train_tiny(algo, tmp_path / "during", *words, env=lambda: env)
+
+
+class Key(str, Enum):
+    GOAL = "goal"
+    NOISE = "noise"
+
+
+class Keyed(gym.Env):
+    """Pays its one action."""
+
+    action_space = gym.spaces.Box(-1, 1, (1,))
+
+    def __init__(self, keys):
+        self.observation_space = gym.spaces.Dict([(k, gym.spaces.Box(-9, 9, (1,))) for k in keys])
+
+    def reset(self, *, seed=None, options=None):
+        return {Key.GOAL: np.float32([3]), Key.NOISE: np.float32([-2])}, {}
+
+    def step(self, action):
+        return self.reset()[0], float(action[0]), True, False, {}
+
+
+@pytest.mark.parametrize(("algo", "keys"), [("ppo", ["noise", "goal"]), ("flashsac", list(Key))])
+def test_a_dict_is_read_by_its_keys_in_whatever_order_a_later_env_lists_them(tmp_path, algo, keys):
+    first, later = partial(Keyed, keys), partial(Keyed, keys[::-1])
+    observation, _ = first().reset()
+    train_tiny(algo, tmp_path, env=first)
+    action = pytest.approx(unilab.load(tmp_path)(observation)[0], abs=1e-6)
+    assert evaluate(tmp_path, env=first, episodes=1)["mean_return"] == action
+    assert evaluate(tmp_path, env=later, episodes=1)["mean_return"] == action
+    assert unilab.load(tmp_path, env=later)(observation)[0] == action
+    words = [f"training.log_dir={tmp_path}", "algo.max_iterations=5"]
+    unilab.train(env=later, resume=tmp_path, overrides=words)
+    assert [part.name for part in unilab.load(tmp_path).network.parts] == [
+        "obs." + key for key in keys
+    ]

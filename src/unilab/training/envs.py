@@ -1,12 +1,14 @@
 """From what a user gives as an env to a factory of it."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING, Any, Union
 
 from unilab.rl.contracts.dotted import make_named_env
 from unilab.rl.contracts.env import EnvFactory
 from unilab.rl.contracts.errors import SettingError
+from unilab.rl.contracts.probe import ENV_KEY
 from unilab.training import simulator
 from unilab.training.config.merge import Config, value_at
 from unilab.training.config.spaces import make_fitting_env
@@ -62,7 +64,15 @@ def _factory(plan: "Plan", device: str) -> EnvFactory:
         raise SettingError(
             f"the run's env, {name}, was a Python object: pass it again as env=, or give --env"
         )
-    return GymnasiumEnvFactory(name, plan.env_object)
+    return GymnasiumEnvFactory(name, plan.env_object, _trained_order(plan))
+
+
+def _trained_order(plan: "Plan") -> list[tuple[str | int, ...]]:
+    """The arrays of an observation as the checkpoint's networks take them, if it says."""
+    with suppress(LookupError, TypeError):
+        parts = value_at(plan.state, f"{ENV_KEY}.gymnasium.observation")
+        return list(dict.fromkeys(tuple(part["path"]) for part in parts))
+    return []
 
 
 def is_gymnasium_id(cfg: Config) -> bool:

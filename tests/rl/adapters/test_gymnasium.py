@@ -1,3 +1,4 @@
+import os
 import pickle
 from contextlib import closing, nullcontext
 
@@ -411,3 +412,57 @@ def test_every_episode_starts_with_no_options(is_own_vector):
     for _ in range(4):
         env.step(torch.zeros(1, 1))
     assert given == [None] * 3
+
+
+def observing(space, *values):
+    """A factory of envs that observe `values` in turn, and terminate on the last."""
+
+    def make():
+        env = Counter(len(values) - 1, (True, False))
+        env.observation_space, env.observe = space, lambda: values[int(env.counts[1])]
+        return env
+
+    return GymnasiumEnvFactory("<make>", make)
+
+
+@pytest.mark.parametrize(
+    ("space", "good", "bad", "message"),
+    [
+        (Discrete(3, start=1), 1, 0, "observation is 0, and not in Discrete"),
+        (Discrete(3), np.uint8(2), 3, "observation is 3, and not in Discrete"),
+        (gym.spaces.MultiDiscrete([2, 9]), [1, 8], [2, 0], "not in MultiDiscrete"),
+        (Dict(cell=Discrete(2)), {"cell": True}, {"cell": -1}, r"observation\['cell'\] is -1"),
+    ],
+)
+def test_a_discrete_value_outside_its_space_may_only_end_an_episode(space, good, bad, message):
+    env = observing(space, good, bad)(1)
+    assert env.init_state().obs["obs"][0].tolist() == gym.spaces.flatten(space, good).tolist()
+    assert env.step(torch.zeros(1, 1)).terminated.item()
+    env = observing(space, good, bad, good)(1)
+    env.init_state()
+    with pytest.raises(EnvContractError, match=message):
+        env.step(torch.zeros(1, 1))
+
+
+def test_a_missing_entry_is_named():
+    with pytest.raises(EnvContractError, match=r"^the env gave no observation\['b'\]"):
+        observing(Dict(a=Discrete(2), b=Discrete(2)), {"a": 1})(1).init_state()
+
+
+def test_an_entry_keeps_its_values_whatever_dtype_its_space_names():
+    env = observing(Dict(place=Box(0, 9, (2,), np.int8)), {"place": [0.5, 300]})(1)
+    assert env.init_state().obs["obs"].tolist() == [[0.5, 300]]
+
+
+def test_a_worker_flattens_in_the_order_that_was_probed(monkeypatch):
+    def make():
+        env, keys = Counter(), os.environ["KEYS"]
+        env.observation_space = Dict([(key, Box(0, 9, (1,))) for key in keys])
+        env.observe = lambda: {"a": [1], "b": [2]}
+        return env
+
+    factory = GymnasiumEnvFactory("<make>", make)
+    monkeypatch.setenv("KEYS", "ba")
+    assert factory(1).init_state().obs["obs"].tolist() == [[2, 1]]
+    monkeypatch.setenv("KEYS", "ab")
+    assert pickle.loads(pickle.dumps(factory))(1).init_state().obs["obs"].tolist() == [[2, 1]]

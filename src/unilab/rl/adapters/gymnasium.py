@@ -2,7 +2,7 @@
 
 import inspect
 import traceback
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from types import SimpleNamespace
@@ -21,10 +21,10 @@ from torch import Tensor
 
 from unilab.rl.adapters import gymnasium_wrappers as wrappers
 from unilab.rl.adapters.gymnasium_spaces import (
+    Flattened,
     actions_of,
     choice_counts,
-    describe_observations,
-    refuse_unflattenable,
+    describe_array,
 )
 from unilab.rl.contracts.env import REPORTED_DONE, REPORTED_REWARD
 from unilab.rl.contracts.errors import EnvContractError, SettingError
@@ -115,12 +115,10 @@ class GymnasiumVecEnv:
 
     def describe_spaces(self) -> dict[str, Any]:
         """What a checkpoint needs in order to act in the env's own units, as plain data."""
-        space = self.envs.single_observation_space
+        whole = [describe_array(self.envs.single_observation_space)]
         first = next(iter(wrappers.rows_of(self.envs)), None)
-        if isinstance(first, _Flattened):
-            space = first.env.observation_space
         return {
-            "observation": describe_observations(space),
+            "observation": first.describe() if isinstance(first, Flattened) else whole,
             "action": self._actions.describe(),
             "is_normalized": wrappers.running_statistics(self.envs, "obs_rms"),
             "has_own_step": type(self).step is not GymnasiumVecEnv.step,
@@ -277,16 +275,14 @@ def _explained(method: Callable[..., Any], api: str, *args: Any, **options: Any)
     """Call it, and state the `api` if an env breaks that. The env's own errors pass as they are."""
     try:
         return method(*args, **options)
+    except EnvContractError:
+        raise
     except (TypeError, ValueError, AttributeError) as error:
         _, *frames = (frame for frame, _ in traceback.walk_tb(error.__traceback__))
         if frames and all(f.f_globals.get("__name__", "").startswith(_CALLERS) for f in frames):
             cause = str(error).rstrip(".")
             raise EnvContractError(f"Gymnasium cannot run the env: {cause}. Its {api}") from error
         raise
-
-
-class _Flattened(gym.wrappers.FlattenObservation):
-    """Our own flattening, which a loaded policy must do too. A user's belongs to their env."""
 
 
 class _RecordsOnly(SyncVectorEnv):
@@ -323,11 +319,16 @@ class GymnasiumEnvFactory:
     """The `EnvFactory` of a Gymnasium id, or of a function `make` that returns one env.
 
     Overrides go to `gymnasium.make` or that function, except `seed`, `action_scale` and a rank's
-    `cpu_ids`.
+    `cpu_ids`. A `Dict` is flattened in the order of `paths`, or else in that of the first env made.
     """
 
-    def __init__(self, env_id: str, make: Callable[..., gym.Env] | None = None) -> None:
-        self.env_id, self._is_function = env_id, make is not None
+    def __init__(
+        self,
+        env_id: str,
+        make: Callable[..., gym.Env] | None = None,
+        paths: Sequence[Sequence[str | int]] = (),
+    ) -> None:
+        self.env_id, self._is_function, self._paths = env_id, make is not None, paths
         # Sent by value, as a worker has not run the notebook that defined or registered it.
         if make is None and env_id in gym.registry:
             make = partial(gym.make, gym.registry[env_id])
@@ -375,5 +376,7 @@ class GymnasiumEnvFactory:
                 raise SettingError(f"env.{name} must be a number, not {options[name]!r}")
         if isinstance(env.observation_space, Box):
             return env
-        refuse_unflattenable(env.observation_space)
-        return _Flattened(env)
+        flattened = Flattened(env, self._paths)
+        # Keys that come from a set have another order in a worker.
+        self._paths = [part["path"] for part in flattened.describe()]
+        return flattened

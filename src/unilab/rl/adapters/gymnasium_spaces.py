@@ -1,18 +1,21 @@
-"""Gymnasium's spaces: how a network's outputs become actions, and both spaces as plain data."""
+"""Gymnasium's spaces: a network's inputs and outputs in the env's terms, and as plain data."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from numbers import Real
+from functools import reduce
+from numbers import Integral, Real
+from operator import getitem
 from typing import Any
 
 import numpy as np
-from gymnasium import spaces
+from gymnasium import Env, Wrapper, spaces
 from gymnasium.spaces import Box, Space
 
 from unilab.rl.contracts.errors import EnvContractError, SettingError
 
 # Envs often write "no bound" as the largest float. Nothing this far away is a real one.
 _NO_BOUND = 1e9
+_DISCRETE = (spaces.Discrete, spaces.MultiDiscrete)
 
 
 class ContinuousActions:
@@ -64,7 +67,7 @@ class DiscreteActions:
 
 
 def actions_of(space: Space, scale: float | None) -> ContinuousActions | DiscreteActions:
-    if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
+    if isinstance(space, _DISCRETE):
         if scale is not None:
             raise SettingError("env.action_scale does not apply to discrete actions")
         return DiscreteActions(space)
@@ -77,55 +80,106 @@ def actions_of(space: Space, scale: float | None) -> ContinuousActions | Discret
 
 def choice_counts(space: Space) -> list[int] | None:
     """How many options each choice has, if the space is discrete."""
-    is_discrete = isinstance(space, spaces.Discrete | spaces.MultiDiscrete)
-    return _choices(space)["counts"] if is_discrete else None  # type: ignore[arg-type]
+    return _choices(space)["counts"] if isinstance(space, _DISCRETE) else None
 
 
-def refuse_unflattenable(space: Space, name: str = "observation") -> None:
-    """Name the first part of an observation that is no fixed number of values."""
+class Flattened(Wrapper):
+    """Our own flattening, which a loaded policy must do too. A user's belongs to their env.
+
+    The arrays come in Gymnasium's order, or in that of `paths` if those name the same ones.
+    """
+
+    def __init__(self, env: Env, paths: Sequence[Sequence[Any]] = ()) -> None:
+        super().__init__(env)
+        leaves = dict(_leaves(env.observation_space, ()))
+        order = list(map(tuple, paths))
+        self._leaves = {path: leaves[path] for path in (order if {*order} == {*leaves} else leaves)}
+        flat: Any = spaces.flatten_space(spaces.Tuple(self._leaves.values()))
+        self.observation_space = Box(np.float64(flat.low), np.float64(flat.high), dtype=np.float64)
+
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
+        observation, info = self.env.reset(seed=seed, options=options)
+        return self._flatten(observation), info
+
+    def step(self, action: Any) -> Any:
+        observation, reward, terminated, truncated, info = self.env.step(action)
+        return self._flatten(observation, terminated), reward, terminated, truncated, info
+
+    def describe(self) -> list[dict[str, Any]]:
+        """Each array's `path` through `Dict` and `Tuple`, and its `shape`.
+
+        A discrete one becomes one-hot, so it also has the `counts` and `starts` of its choices.
+        """
+        try:
+            return [describe_array(leaf, path) for path, leaf in self._leaves.items()]
+        except NotImplementedError:  # Such as text, which a policy then takes already flattened.
+            return [describe_array(self.observation_space)]
+
+    def _flatten(self, observation: Any, is_terminal: bool = False) -> np.ndarray:
+        arrays: list[Any] = []
+        for path, leaf in self._leaves.items():
+            try:
+                value = reduce(getitem, path, observation)
+            except LookupError:
+                raise EnvContractError(f"the env gave no {_name(path)}") from None
+            if isinstance(leaf, Box | spaces.MultiBinary):
+                # Not cast to the space's dtype, as a loaded policy takes the values as they are.
+                arrays.append(np.asarray(value, np.float64).ravel())
+            elif not isinstance(leaf, _DISCRETE) or _is_choice(value, leaf):
+                arrays.append(spaces.flatten(leaf, value))
+            elif is_terminal:  # Such as a step off a grid. Nothing is learned from this one.
+                arrays.append(np.zeros(spaces.flatdim(leaf)))
+            else:
+                raise EnvContractError(f"the env's {_name(path)} is {value}, and not in {leaf}")
+        return np.concatenate(arrays, dtype=np.float64)
+
+
+def describe_array(space: Space, path: Sequence[Any] = ()) -> dict[str, Any]:
+    part = {"path": list(map(_plain, path)), "shape": [int(size) for size in space.shape or ()]}
+    if isinstance(space, _DISCRETE):
+        return part | _choices(space)
+    if isinstance(space, Box | spaces.MultiBinary):
+        return part
+    raise NotImplementedError
+
+
+def _leaves(space: Space, path: tuple[Any, ...]) -> Iterator[tuple[tuple[Any, ...], Space]]:
+    """Refuses the first part that is no fixed number of values."""
     if isinstance(space, spaces.Dict | spaces.Tuple) and len(space):
         parts = space.spaces.items() if isinstance(space, spaces.Dict) else enumerate(space.spaces)
         for key, part in parts:
-            refuse_unflattenable(part, f"{name}[{key!r}]")
+            yield from _leaves(part, (*path, key))
         return
     with suppress(NotImplementedError, TypeError, ValueError):
         if isinstance(spaces.flatten_space(space), Box):
+            yield path, space
             return
     raise EnvContractError(
-        f"the env's {name} is a {type(space).__name__}, which cannot be flattened to a fixed "
-        "number of values. Wrap the env to drop or encode it, as with FilterObservation, in a "
-        "function or a module:factory"
+        f"the env's {_name(path)} is a {type(space).__name__}, which cannot be flattened to a "
+        "fixed number of values. Wrap the env to drop or encode it, as with FilterObservation, in "
+        "a function or a module:factory"
     )
 
 
-def describe_observations(space: Space) -> list[dict[str, Any]]:
-    """The arrays of an observation, in the order that Gymnasium flattens them.
-
-    Each has its `path` through `Dict` and `Tuple`, and its `shape`. Flattening makes a discrete
-    one one-hot, so that also has the `counts` and `starts` of its choices.
-    """
-    try:
-        return list(_parts(space, []))
-    except NotImplementedError:  # Such as text, which a policy then takes already flattened.
-        return [{"path": [], "shape": [int(spaces.flatdim(space))]}]
+def _name(path: Sequence[Any]) -> str:
+    return "observation" + "".join(f"[{key!r}]" for key in path)
 
 
-def _parts(space: Space, path: list[Any]) -> Iterator[dict[str, Any]]:
-    part = {"path": path, "shape": [int(size) for size in space.shape or ()]}
-    if isinstance(space, spaces.Dict):
-        for key, inner in space.spaces.items():
-            if type(key) not in (str, int):
-                raise NotImplementedError
-            yield from _parts(inner, [*path, key])
-    elif isinstance(space, spaces.Tuple):
-        for index, inner in enumerate(space.spaces):
-            yield from _parts(inner, [*path, index])
-    elif isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
-        yield part | _choices(space)
-    elif isinstance(space, Box | spaces.MultiBinary):
-        yield part
-    else:
-        raise NotImplementedError
+def _plain(key: Any) -> str | int:
+    """A key that a checkpoint can hold, and that finds the same entry as, say, an enum's member."""
+    if isinstance(key, str):
+        return str.__str__(key)
+    if isinstance(key, Integral):
+        return int(key)
+    raise NotImplementedError
+
+
+def _is_choice(value: Any, space: spaces.Discrete | spaces.MultiDiscrete) -> bool:
+    """Gymnasium would flatten any other value into another's place. Its dtype does not matter."""
+    if isinstance(space, spaces.Discrete):
+        return bool(int(space.start) <= value < int(space.start) + int(space.n))
+    offsets = np.ravel(value) - space.start.ravel().astype(np.int64)
+    return bool(((offsets >= 0) & (offsets < space.nvec.ravel())).all())
 
 
 def _choices(space: spaces.Discrete | spaces.MultiDiscrete) -> dict[str, list[int]]:
