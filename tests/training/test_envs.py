@@ -8,10 +8,12 @@ import gymnasium as gym
 import numpy as np
 import pytest
 import torch
+import yaml
 
 import unilab
 from tests.training.plugins import Countdown, paying, with_lives
 from tests.training.support import ALGORITHMS, RUNS, train_tiny
+from tests.training.support import unilab as command
 from unilab.rl.contracts.errors import UnilabError
 from unilab.rl.logging.events import read_scalars
 from unilab.rl.runtime.replay.reward_scale import RewardScale
@@ -185,3 +187,9 @@ def test_a_dict_is_read_by_its_keys_in_whatever_order_a_later_env_lists_them(tmp
     assert [part.name for part in unilab.load(tmp_path).network.parts] == [
         "obs." + key for key in keys
     ]
+
+
+def test_what_an_env_prints_stays_out_of_the_printed_config(register):
+    env = register(lambda: print("note: loading the map") or Countdown())
+    printed = command("train", "--algo=ppo", "--env", env, "--print-config").stdout
+    assert yaml.safe_load(printed) == plan_run("ppo", env).cfg

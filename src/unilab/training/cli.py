@@ -107,7 +107,8 @@ def train(print_config: bool, **request: Any) -> None:
             from unilab.training.config.record import literal, with_paths_as_text
             from unilab.training.plan import plan_run
 
-            plan = plan_run(**request)
+            with redirect_stdout(sys.stderr):  # This may make an env, which may print.
+                plan = plan_run(**request)
             settings = literal(with_paths_as_text(plan.public), plan.variables)
             text = yaml.safe_dump(settings, sort_keys=False, allow_unicode=True)
             click.echo(text.encode(), nl=False)
