@@ -466,3 +466,23 @@ def test_a_worker_flattens_in_the_order_that_was_probed(monkeypatch):
     assert factory(1).init_state().obs["obs"].tolist() == [[2, 1]]
     monkeypatch.setenv("KEYS", "ab")
     assert pickle.loads(pickle.dumps(factory))(1).init_state().obs["obs"].tolist() == [[2, 1]]
+
+
+def test_an_envs_bare_assertion_is_shown():
+    def make(mode):
+        raise AssertionError  # As `assert` does outside pytest.
+
+    with pytest.raises(SettingError, match=r"test_gymnasium.py:\d+: raise AssertionError"):
+        GymnasiumEnvFactory("<make>", make)(1, {"mode": "rgb_array"})
+
+
+@pytest.mark.parametrize("name", ["observation_space", "action_space"])
+def test_envs_whose_spaces_differ_are_refused(name):
+    bounds = iter([1, 2])
+
+    def make():
+        setattr(env := Counter(), name, Box(0, next(bounds), (2,)))
+        return env
+
+    with pytest.raises(EnvContractError, match=f"the same {name}"):
+        GymnasiumEnvFactory("<make>", make)(2)

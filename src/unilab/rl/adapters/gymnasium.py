@@ -285,6 +285,22 @@ def _explained(method: Callable[..., Any], api: str, *args: Any, **options: Any)
         raise
 
 
+def _failed_line(error: Exception) -> str:
+    """A bare `assert` has no message, but its source says what was wrong."""
+    last = traceback.extract_tb(error.__traceback__)[-1]
+    return f"{type(error).__name__} at {last.filename}:{last.lineno}: {last.line}"
+
+
+def _refuse_differing_spaces(envs: list[gym.Env]) -> None:
+    for name in ("observation_space", "action_space"):
+        first, *others = (getattr(env, name) for env in envs)
+        for other in others:
+            if other != first:
+                raise EnvContractError(
+                    f"each env must have the same {name}, and one has {first} and another {other}"
+                )
+
+
 class _RecordsOnly(SyncVectorEnv):
     """Gymnasium stacks each info value, and fails on one whose type or shape varies by env."""
 
@@ -350,11 +366,11 @@ class GymnasiumEnvFactory:
                 psutil.Process().cpu_affinity(cpus)
             except ValueError as error:
                 raise SettingError(f"cannot run the env on CPUs {cpus}: {error}") from None
+        made = [self._make(options) for _ in range(num_envs)]
+        _refuse_differing_spaces(made)
         # Resetting is left to the adapter: SAME_STEP keeps the final observation without copying
         # it, so an env that reuses its buffer would overwrite it.
-        envs = _RecordsOnly(
-            [lambda: self._make(options)] * num_envs, autoreset_mode=AutoresetMode.DISABLED
-        )
+        envs = _RecordsOnly([iter(made).__next__] * num_envs, autoreset_mode=AutoresetMode.DISABLED)
         limit = getattr(envs.envs[0].spec, "max_episode_steps", None)
         return GymnasiumVecEnv(envs, seed=seed, max_episode_steps=limit, action_scale=scale)
 
@@ -362,7 +378,8 @@ class GymnasiumEnvFactory:
         try:
             env = self._maker.fn(**own_copy(options))
         except (gym.error.Error, AssertionError, ImportError, TypeError, ValueError) as error:
-            raise SettingError(f"cannot make the env {self.env_id!r}: {error}") from error
+            cause = str(error) or _failed_line(error)
+            raise SettingError(f"cannot make the env {self.env_id!r}: {cause}") from error
         if not isinstance(env, gym.Env):
             raise SettingError(
                 f"{self.env_id} must return one Gymnasium env, not a {type(env).__name__}"
