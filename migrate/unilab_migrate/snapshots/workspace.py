@@ -8,6 +8,7 @@ those the project's files are saved beforehand.
 from __future__ import annotations
 
 import contextlib
+import filecmp
 import os
 import shutil
 import stat
@@ -46,25 +47,17 @@ class Workspace:
 
     def restore(self) -> list[str]:
         """Returns a warning for each file that is not as it was."""
-        warnings, new = [], []
-        records = (ready.parent for ready in self.folder.glob("touched/*/ready"))
-        paths = {Path(os.fsdecode((each / "path").read_bytes())): each for each in records}
-        for path, record in sorted(paths.items()):
-            if not os.path.lexists(record / "original"):
-                new.append(path)
-            else:
-                warnings += _put_back(record / "original", path, (record / "ready").read_text())
-        for path in filter(os.path.lexists, new):
-            try:
-                self._set_aside(path)
-            except OSError as error:
-                warnings.append(f"the run left {path} behind: {error.strerror}")
+        warnings = list(self._restore_touched())
+        for folder in (path for path, is_folder in self._listed.items() if is_folder):
+            with contextlib.suppress(OSError):
+                folder.mkdir()
         for path, (signature, saved) in self._before.items():
             if not os.path.lexists(path):
                 warnings += _put_back(saved, path)
             elif _signature(path) != signature:
                 # Who changed it is not known: it may be an editor, or a run that is still going.
-                kept = "" if saved.samefile(path) else f"; what it held before is in {saved}"
+                is_lost = os.path.samestat(saved.lstat(), path.lstat())
+                kept = "" if is_lost else f"; what it held before is in {saved}"
                 warnings.append(f"{path} changed while the command ran{kept}")
         if warnings:
             for saved in (saved for _, saved in self._before.values()):
@@ -72,7 +65,8 @@ class Workspace:
                     saved.unlink()
         else:
             shutil.rmtree(self.folder, ignore_errors=True)
-        if left := [path for path in self._list() if path not in self._listed]:
+        files = (path for path, is_folder in self._list().items() if not is_folder)
+        if left := [path for path in files if path not in self._listed]:
             more = f" and {len(left) - 1} more" if left[1:] else ""
             warnings.append(
                 f"{left[0]}{more} appeared while the command ran, and may be yours. "
@@ -80,8 +74,35 @@ class Workspace:
             )
         return warnings
 
-    def _list(self) -> dict[Path, None]:
-        return dict.fromkeys(islice(_files_in(self._project), _MAX_FILES))
+    def _restore_touched(self) -> Iterator[str]:
+        """From the top down, so that no path is followed through a link."""
+        records = (ready.parent for ready in self.folder.glob("touched/*/ready"))
+        paths = {Path(os.fsdecode((each / "path").read_bytes())): each for each in records}
+        known = {path.parent for path in self._listed} if len(self._listed) < _MAX_FILES else set()
+        closed: set[Path] = set()
+        for path, record in sorted(paths.items()):
+            if not closed.isdisjoint(path.parents):
+                continue
+            original, exists = record / "original", os.path.lexists(path)
+            # In `git clone URL tmp && mv tmp data`, the probe first sees `tmp` as it goes.
+            came_and_went = not exists and path.parent in known and path not in self._listed
+            is_new = came_and_went or not os.path.lexists(original)
+            if is_new or not _is_folder(original):
+                closed.add(path)
+            try:
+                if exists and (is_new or _is_folder(path) != _is_folder(original)):
+                    self._set_aside(path)
+            except OSError as error:
+                closed.add(path)
+                kept = "" if is_new else f"; the originals are in {record.parent}"
+                yield f"the run left {path} behind: {error.strerror}{kept}"
+                continue
+            if not is_new:
+                yield from _put_back(original, path, (record / "ready").read_text())
+
+    def _list(self) -> dict[Path, bool]:
+        """The project's paths, each with whether it is a folder."""
+        return dict(islice(_paths_in(self._project), _MAX_FILES))
 
     def _set_aside(self, path: Path) -> None:
         inside = path.is_relative_to(self._project)
@@ -92,7 +113,7 @@ class Workspace:
 
     def _save_project(self) -> Iterator[tuple[Path, tuple[tuple[int, int], Path]]]:
         room = _MAX_TOTAL_BYTES
-        for path in self._listed:
+        for path in (path for path, is_folder in self._listed.items() if not is_folder):
             saved = self.folder / "before" / path.relative_to(self._project)
             with contextlib.suppress(OSError):
                 status = path.lstat()
@@ -107,13 +128,18 @@ class Workspace:
                 yield path, (_signature(path), saved)
 
 
-def _files_in(project: Path) -> Iterator[Path]:
+def _paths_in(project: Path) -> Iterator[tuple[Path, bool]]:
     for folder, subfolders, names in os.walk(project):
         if Path(folder) != project and ("pyvenv.cfg" in names or "conda-meta" in subfolders):
             subfolders.clear()
             continue
+        yield from ((Path(folder, name), False) for name in names)
+        yield from ((path := Path(folder, name), not path.is_symlink()) for name in subfolders)
         subfolders[:] = sorted(set(subfolders) - NEVER_ENTERED)
-        yield from (Path(folder, name) for name in names)
+
+
+def _is_folder(path: Path) -> bool:
+    return path.is_dir() and not path.is_symlink()
 
 
 def _signature(path: Path) -> tuple[int, int]:
@@ -121,11 +147,20 @@ def _signature(path: Path) -> tuple[int, int]:
     return status.st_size, status.st_mtime_ns
 
 
+def _is_intact(path: Path, original: Path) -> bool:
+    """Size and time cannot tell: `mv` and `cp -p` keep a time, which one checkout gives to many."""
+    if not os.path.lexists(path) or _signature(path) != _signature(original):
+        return False
+    if path.is_symlink() and original.is_symlink():
+        return path.readlink() == original.readlink()
+    return filecmp.cmp(path, original, shallow=False)
+
+
 def _put_back(original: Path, path: Path, inode: str = "") -> list[str]:
     try:
-        if original.is_dir() and not original.is_symlink():
+        if _is_folder(original):
             path.mkdir(original.stat().st_mode, parents=True, exist_ok=True)
-        elif not os.path.lexists(path) or _signature(path) != _signature(original):
+        elif not _is_intact(path, original):
             path.parent.mkdir(parents=True, exist_ok=True)
             # A file that has taken this one's place may be a link to a third.
             is_same_file = os.path.lexists(path) and str(path.lstat().st_ino) == inode

@@ -206,6 +206,37 @@ def test_earlier_runs_are_as_they_were(project, tmp_path, where, vandal):
     assert (runs / "a/model.pt").stat().st_mtime_ns == written
 
 
+@pytest.mark.parametrize(
+    "script",
+    [
+        "mv data data.old && ln -s ../scratch data",
+        "mv latest previous && mkdir latest && touch latest/rows",
+        "rm latest && ln -s ../scratch latest",
+        "rm -r logs && mkdir logs",
+        "mv ../.cache/model model",
+        "mv ../env ../env.old",
+        "cp -p b.yaml a.yaml",
+        "ln -s ../scratch",
+        "echo new > part && mv part whole",
+    ],
+)
+def test_a_script_that_rearranges_files_loses_none(project, tmp_path, script):
+    write_tree(project, {"data/rows": "mine", "a.yaml": "lr: 1", "b.yaml": "lr: 2"})
+    write_tree(tmp_path, {"scratch/rows": "other", ".cache/model": "m", "env/site-packages/x": "x"})
+    shutil.copystat(project / "a.yaml", project / "b.yaml")
+    (project / "logs").mkdir()
+    (project / "latest").symlink_to("data")
+
+    def state():
+        paths = (path for path in tmp_path.rglob("*") if ".unilab-migrate" not in path.parts)
+        return {p: p.readlink() if p.is_symlink() else p.is_dir() or p.read_text() for p in paths}
+
+    before = state()
+    said = run("snapshot", "sh", "-c", f"{script} && python -c pass").stderr
+    assert ("import torch" in said, "Note" in said) == (True, False), said
+    assert state() == before
+
+
 def test_what_a_shell_deletes_or_overwrites_is_not_lost(project):
     write_tree(project, {"runs/big.pt": bytes(5_000_000), "runs/a.json": "{}", "log.txt": "old"})
     result = run("snapshot", "sh", "-c", "rm -r runs; echo new > log.txt")

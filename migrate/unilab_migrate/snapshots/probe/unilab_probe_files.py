@@ -57,12 +57,14 @@ class Guard:
         paths = [word for word in arguments if word and not word.startswith("-")]
         if name in ("cp", "ln", "mv") and paths:
             named = _TARGET_OPTION.search("\0".join(["", *arguments]))
-            target = named[1] if named else paths[-1]
+            target = named[1] if named else paths[-1] if paths[1:] else "."
             sources, paths = [path for path in paths if path != target], [target]
             if os.path.isdir(target):
                 paths += [os.path.join(target, os.path.basename(s.rstrip("/"))) for s in sources]
+            # What arrives at the target is taken away again, so even a cache's file must be saved.
+            is_taken_away = not self._is_exempt(os.path.realpath(target))
             for source in sources if name == "mv" else ():
-                self._before("os.rename", source)
+                self._before("os.rename", source, even_if_exempt=is_taken_away)
         for path in (path for path in paths if not _SYSTEM.match(path)):
             while name == "mkdir" and not os.path.lexists(os.path.dirname(path) or "."):
                 path = os.path.dirname(path)
@@ -85,7 +87,7 @@ class Guard:
 
         return wrap
 
-    def _before(self, event: str, path: str) -> None:
+    def _before(self, event: str, path: str, even_if_exempt: bool = False) -> None:
         if getattr(self._thread, "is_saving", False):
             return
         if event in ("open", "os.truncate", "os.mkdir"):
@@ -95,6 +97,8 @@ class Guard:
         else:  # These act on a link itself.
             folder, name = os.path.split(path.rstrip(os.sep))
             path = os.path.normpath(os.path.join(os.path.realpath(folder), name))
+        if self._is_exempt(path) and not even_if_exempt:
+            return
         self._thread.is_saving = True
         try:
             self._save(path, with_contents=event in ("os.rename", "shutil.rmtree"))
@@ -111,7 +115,7 @@ class Guard:
 
     def _save(self, path: str, with_contents: bool) -> None:
         """If this fails, as on a full disk, so does the change that the program asked for."""
-        if self._is_exempt(path):
+        if path.startswith(self._folder):
             return
         is_file = os.path.islink(path) or os.path.isfile(path)
         is_folder = not is_file and os.path.isdir(path)
