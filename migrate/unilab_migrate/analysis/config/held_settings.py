@@ -5,9 +5,18 @@ from __future__ import annotations
 from dataclasses import replace
 
 from unilab_migrate.analysis.config.index import Index
-from unilab_migrate.analysis.config.settings import MAX_SETTINGS, UNSEEN, Guard, Setting, under
+from unilab_migrate.analysis.config.settings import (
+    MAX_SETTINGS,
+    NEXT_COMMAND,
+    PROGRAM,
+    UNSEEN,
+    Guard,
+    Setting,
+    under,
+)
 
 _MAX_BRANCHES = 64
+_MARKS, _MAX_MARKS = (PROGRAM, UNSEEN), 16
 
 
 class TooTangled(Exception):
@@ -18,6 +27,26 @@ def bounded(settings: list[Setting]) -> list[Setting]:
     if len(settings) > MAX_SETTINGS:
         raise TooTangled
     return settings
+
+
+def _stated(settings: list[Setting]) -> list[Setting]:
+    return [setting for setting in settings if setting.key and setting.key not in _MARKS]
+
+
+def _thinned(settings: list[Setting]) -> list[Setting]:
+    """Each `x="$x ..."` in a branch doubles the marks, and only a command's first three tell."""
+    if sum(setting.key in _MARKS for setting in settings) <= _MAX_MARKS:
+        return settings
+    kept: list[Setting] = []
+    marks: list[str] = []
+    for setting in settings:
+        if setting.key not in _MARKS:
+            kept.append(setting)
+            marks = [] if setting.key == NEXT_COMMAND else marks
+        elif len(marks) < 3 and setting.key not in marks[-1:]:
+            kept.append(Setting(setting.key, None))
+            marks.append(setting.key)
+    return kept
 
 
 class Variables:
@@ -32,30 +61,37 @@ class Variables:
     ) -> None:
         survivors = [
             replace(old, unless=(*old.unless, guard))
-            for old in self.held.get(name, ())
+            for old in self._held_by(name)
             if not guard <= old.when
         ]
-        if any(
-            old.key not in ("", UNSEEN) and len(old.unless) > _MAX_BRANCHES for old in survivors
-        ):
+        if any(len(old.unless) > _MAX_BRANCHES for old in _stated(survivors)):
             raise TooTangled
-        self.held[name] = survivors
-        self.extend(name, settings, guard, text)
+        self._hold(name, survivors + under(guard, [Setting("", text), *settings]))
 
     def extend(
         self, name: str, settings: list[Setting], guard: Guard, text: str | None = None
     ) -> None:
-        added = under(guard, [Setting("", text), *settings])
-        held = self.held.get(name, []) + added
+        self._hold(name, self._held_by(name) + under(guard, [Setting("", text), *settings]))
+
+    def lose_sight(self, guard: Guard) -> None:
+        """Code that is not followed may add to any variable."""
+        unseen = Setting(UNSEEN, None, when=guard)
+        self.held = {name: _thinned([*self._held_by(name), unseen]) for name in self.held}
+
+    def _held_by(self, name: str) -> list[Setting]:
+        """Until the script sets it, a variable holds whatever its caller put there."""
+        return self.held.get(name) or [Setting(UNSEEN, None)]
+
+    def _hold(self, name: str, held: list[Setting]) -> None:
+        held = _thinned(held)
         keyed = [setting for setting in held if setting.key]
         if len(held) - len(keyed) > _MAX_BRANCHES:  # so many texts are as good as an unknown one
             held = [Setting("", None), *keyed]
         self.held[name] = bounded(held)
-        self._index.add_if_unused(keyed)
+        self._index.add_if_unused(_stated(keyed))
 
     def settings(self, name: str, guard: Guard) -> list[Setting]:
-        held = self.held.get(name) or [Setting(UNSEEN, None)]
-        return under(guard, [setting for setting in held if setting.key])
+        return under(guard, [setting for setting in self._held_by(name) if setting.key])
 
     def literal(self, name: str, guard: Guard) -> str | None:
         """The variable's text, when it can only be one."""

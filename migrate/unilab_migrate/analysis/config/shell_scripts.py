@@ -37,9 +37,11 @@ _NOT_AT_ONCE = ("function_definition", "comment", *_LOOPS)
 _SCRIPTS = (".sh", ".bash", ".slurm", ".sbatch")
 _ARRAY_USE = re.compile(r'(?P<loop>\bin +"?)?\$\{(?P<name>\w+)\[(?P<index>.)')
 _SOURCE = ("source", ".")
-_PYTHON = re.compile(r"(\S*/)?(python[\d.]*|torchrun)|\S+\.py")
-#: A word that comes from another command, from a variable named at run time, or from a template.
-_COMPUTED = re.compile(r"(?<!\S)(\$\(|`|\$\{!|\$?\{\{)")
+_PYTHON = re.compile(r"([^\s=]*/)?(python[\d.]*|torchrun)|[^\s=]+\.py")
+#: A word that comes from another command or a template, or from a variable that is named at run
+#: time or edited, as in `${ARGS//,/ }`.
+_COMPUTED = re.compile(r"(?<!\S)((\$\{\w+:?[-+])?(\$\(|`)|\$\{(!|\w+(:?=|[/%#^,?]))|\$?\{\{)")
+_REFERENCE = re.compile(r"(local|declare|typeset) +-\w*n")
 
 
 class _Callee(NamedTuple):
@@ -111,6 +113,8 @@ class ShellReader:
 
     def _compound(self, node: Node, guard: Guard) -> None:
         is_local = node.type == "declaration_command" and node.children[0].type == "local"
+        if node.type == "declaration_command" and _REFERENCE.match(self._script.source(node)):
+            self._variables.lose_sight(guard)
         for child in node.named_children:
             if node.type == "unset_command":
                 self._variables.assign(self._script.source(child), [], guard)
@@ -132,6 +136,8 @@ class ShellReader:
         if variable := node.child_by_field_name("variable"):
             words = [self._script.word(item) for item in node.children_by_field_name("value")]
             settings = self._arguments(words, guard, dict(enumerate(arms(ALWAYS, len(words)))))
+            if not words:  # It goes over the arguments.
+                settings = self._variables.settings("@", branch(guard))
             text = self._text(words[0].value, guard) if len(words) == 1 else None
             self._variables.assign(self._script.source(variable), settings, guard, text)
         # The second pass sees what the first one assigned.
@@ -206,6 +212,8 @@ class ShellReader:
             self._enter_script(callee.script, settings, guard)
         else:
             self._index.add(settings)
+            if name in (*_SOURCE, "eval"):
+                self._variables.lose_sight(guard)
 
     def _callee(self, words: list[Word]) -> _Callee | None:
         """The function, or the script of the project, that a command runs or sources."""

@@ -10,11 +10,12 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator
 from functools import cache, cached_property
-from itertools import takewhile
+from itertools import dropwhile, takewhile
 from typing import TYPE_CHECKING
 
 from unilab_migrate.analysis.config.index import Index
 from unilab_migrate.analysis.config.settings import BASE_CONFIG, PROGRAM, UNSEEN, Config, Site
+from unilab_migrate.dotted import leaf
 from unilab_migrate.migrations.router_replay.schema import NAME, is_default
 from unilab_migrate.syntax.kinds import DOCS
 
@@ -26,6 +27,7 @@ _FILE_NAME = re.compile(r"\w[\w.-]*")
 _CONFIG_NAME = re.compile(r"""(?:(?:--config-name|-cn)[="', ]+|^ *- +)([\w./-]+)(?![\w./:=-])""")
 _SCRIPT_NAME = re.compile(r"(?<![\w.-])[\w.-]+\.(?:sh|bash|slurm|sbatch)\b")
 _GROUP = re.compile(r"(?<![\w.-])([\w-]+)(?:@[\w.]+)?=")
+_DEFAULT = re.compile(r"(?m)^ *- +(?:override |optional )?(?:[\w./-]*/)?([\w-]+)(?:@[\w.]+)?(:?)")
 _ENGINE = re.compile(r"""\bmodel_engine(?:=|: +)["']?([^\s"']+)""")
 
 
@@ -34,7 +36,7 @@ class Layers:
         self._index, self._project = index, index.schema.project
         self._names_in = cache(_names_in)
         self._spellings_in = cache(lambda file: _code_of(file).count(NAME))
-        self._groups_in = cache(lambda file: set(_GROUP.findall(_code_of(file))))
+        self._groups_in = cache(_groups_in)
 
     def replay_under(self, site: Site, config: Config) -> str | None:
         """The name of a file that turns replay on, and that `config` may be laid over."""
@@ -62,7 +64,7 @@ class Layers:
         if site.entry and site.fragment.language == "yaml":
             # A command's overrides go over a file, and never under it.
             files = [other for other in files if other.kind != "shell"]
-            is_whole = _is_primary(site, config)
+            is_whole = _is_primary(site, config) and file.path.stem not in self._listed_over_replay
         else:
             is_whole = _is_whole_command(site, config)
         if not is_whole:
@@ -95,6 +97,16 @@ class Layers:
         return [file for files in self._replaying.values() for file in files if file.kind == "yaml"]
 
     @cached_property
+    def _listed_over_replay(self) -> set[str]:
+        """The configs that follow one of `_configs` in some file's `defaults`."""
+        stems, found = {file.path.stem for file in self._configs}, set[str]()
+        for file in self._project.containing(*stems) if stems else ():
+            entries = _DEFAULT.findall(_code_of(file)) if file.kind == "yaml" else []
+            listed = (name for name, is_group in entries if not is_group)
+            found.update(list(dropwhile(lambda name: name not in stems, listed))[1:])
+        return found
+
+    @cached_property
     def _choices(self) -> dict[str, list[tuple[str, SourceFile]]]:
         """For the name of a script or config, each engine that is chosen on top of it."""
         found: dict[str, list[tuple[str, SourceFile]]] = defaultdict(list)
@@ -123,10 +135,9 @@ def _modes_from(file: SourceFile, config: Config) -> int:
 
 def _is_primary(site: Site, config: Config) -> bool:
     """Whether a YAML file says what it builds on, or has verl's own block, which builds on none."""
-    if any(each.site is site and each.key.endswith("._target_") for each in config):
-        return True
+    has_class = any(each.site is site and each.key.endswith("._target_") for each in config)
     has_base = any(each.key == BASE_CONFIG for each in config)
-    return has_base and b"@package" not in site.fragment.file.searchable()
+    return (has_class or has_base) and b"@package" not in site.fragment.file.searchable()
 
 
 def _is_whole_command(site: Site, config: Config) -> bool:
@@ -148,10 +159,17 @@ def _started_by(command: str) -> set[str]:
 
 
 def _names_in(file: SourceFile) -> set[str]:
-    """The file names that it spells, and those of the modules that it imports or runs."""
+    """The file names that it spells, and those of the modules and configs that it uses."""
     code = _code_of(file)
     modules = re.findall(r"(?:\bimport |\bfrom |-m[\"', ]+)([\w.]+)", code)
-    return {*_FILE_NAME.findall(code), *(f"{name.rpartition('.')[2]}.py" for name in modules)}
+    configs = (f"{_config_name(name)}.yaml" for name in _CONFIG_NAME.findall(code))
+    return {*_FILE_NAME.findall(code), *configs, *(f"{leaf(name)}.py" for name in modules)}
+
+
+def _groups_in(file: SourceFile) -> set[str]:
+    """The groups that it chooses from. A command may choose again from those in `defaults`."""
+    code = _code_of(file)
+    return {*_GROUP.findall(code), *(name for name, is_group in _DEFAULT.findall(code) if is_group)}
 
 
 def _config_name(path: str) -> str:
