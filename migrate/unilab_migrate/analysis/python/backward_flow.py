@@ -18,7 +18,7 @@ from unilab_migrate.syntax.python import PythonFragment
 if TYPE_CHECKING:
     from unilab_migrate.analysis.python.tracer import Tracer
 
-_PASSES_ON = COPIERS | words("get pop values items enumerate iter next tqdm")
+_PASSES_ON = COPIERS | words("get pop values items enumerate iter next tqdm islice choice")
 Source = tuple[PythonFragment, ast.AST]
 
 

@@ -25,7 +25,7 @@ _FACTORY = re.compile(
     r"|_?sample|\w*sample_?(factory|cls|class|type)"
 )
 #: How a data frame or a query gives its rows.
-_ROW_TAKERS = words("itertuples iterrows head tail sample query fetchone scalars")
+_ROW_TAKERS = words("itertuples iterrows head tail sample query fetchone fetchall scalars")
 #: These hand back whatever they were given or sent, so it may be a Sample.
 _CARRIERS = words("ray tqdm") | sys.stdlib_module_names
 
