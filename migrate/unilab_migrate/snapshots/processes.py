@@ -7,7 +7,6 @@ import os
 import shlex
 import shutil
 import subprocess
-import sys
 import threading
 import time
 from collections.abc import Callable, Iterable, Sequence
@@ -26,10 +25,6 @@ shims={shims}:
 case $PATH in *"$shims"*) PATH=${{PATH%%"$shims"*}}${{PATH#*"$shims"}};; *) exec {real} "$@";; esac
 exec {name} "$@"
 """
-_FILE_COMMANDS = ("cp", "ln", "mkdir", "mv", "tee", "touch")
-_FILE_SHIM = """#!/bin/sh
-{python} -I -S {probe}/unilab_probe_files.py {folder} {project} {name} "$@" && exec {real} "$@"
-"""
 _CLEAN_UP_SECONDS = 5
 _TERMINATE_SECONDS = 3
 
@@ -44,12 +39,7 @@ class Command:
         env = {**os.environ, **probe, "UNILAB_PROBE": str(folder), "WANDB_MODE": "offline"}
         env["PYTHONPATH"] = os.pathsep.join(filter(None, [str(_PROBE), env.get("PYTHONPATH")]))
         if os.name == "posix":
-            guard = {"python": sys.executable, "folder": folder, "project": cwd}
-            shims = [
-                _write_shims(folder / "bin", _LAUNCHERS, _SHIM),
-                _write_shims(folder / "file-commands", _FILE_COMMANDS, _FILE_SHIM, **guard),
-            ]
-            env["PATH"] = os.pathsep.join([*shims, *os.get_exec_path()])
+            env["PATH"] = os.pathsep.join([str(_write_shims(folder / "bin")), *os.get_exec_path()])
         try:
             with output.open("wb") as stream:
                 self._first = subprocess.Popen(
@@ -128,15 +118,15 @@ class Command:
         return False
 
 
-def _write_shims(shims: Path, names: Iterable[str], template: str, /, **words: object) -> str:
-    shims.mkdir()
-    for name in names:
+def _write_shims(folder: Path) -> Path:
+    folder.mkdir()
+    for name in _LAUNCHERS:
         if real := shutil.which(name):
-            words |= {"probe": _PROBE, "shims": shims, "real": real, "name": name}
-            script = template.format(**{key: shlex.quote(str(word)) for key, word in words.items()})
-            (shims / name).write_bytes(os.fsencode(script))
-            (shims / name).chmod(0o700)
-    return str(shims)
+            words = {"probe": _PROBE, "shims": folder, "real": real, "name": name}
+            script = _SHIM.format(**{key: shlex.quote(str(word)) for key, word in words.items()})
+            (folder / name).write_bytes(os.fsencode(script))
+            (folder / name).chmod(0o700)
+    return folder
 
 
 def _parents(process: psutil.Process) -> list[psutil.Process]:

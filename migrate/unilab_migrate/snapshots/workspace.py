@@ -1,8 +1,8 @@
 """Leaves the user's files as they were before a recorded run.
 
-The probe saves what the command changes from Python, or with `cp`, `mkdir` and the like, wherever
-that is, and all of it is put back. Redirections and other programs cannot be watched, so against
-those the project's files are saved beforehand.
+The probe saves what the command's Python processes change, wherever that is, and all of it is put
+back. Shell commands and compiled code cannot be watched, so against those the project's files are
+saved beforehand.
 """
 
 from __future__ import annotations
@@ -84,7 +84,7 @@ class Workspace:
             if not closed.isdisjoint(path.parents):
                 continue
             original, exists = record / "original", os.path.lexists(path)
-            # In `git clone URL tmp && mv tmp data`, the probe first sees `tmp` as it goes.
+            # The probe first sees what another program made when Python moves or deletes it.
             came_and_went = not exists and path.parent in known and path not in self._listed
             is_new = came_and_went or not os.path.lexists(original)
             if is_new or not _is_folder(original):
@@ -148,7 +148,7 @@ def _signature(path: Path) -> tuple[int, int]:
 
 
 def _is_intact(path: Path, original: Path) -> bool:
-    """Size and time cannot tell: `mv` and `cp -p` keep a time, which one checkout gives to many."""
+    """Size and time cannot tell: a move or a copy keeps a time, which a checkout gives to many."""
     if not os.path.lexists(path) or _signature(path) != _signature(original):
         return False
     if path.is_symlink() and original.is_symlink():

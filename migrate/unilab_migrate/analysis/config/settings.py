@@ -19,7 +19,7 @@ BASE_CONFIG = "--config-name"
 #: The key of a setting that marks where a second command starts in one string.
 NEXT_COMMAND = ";"
 #: The keys of those that mark where a shell command starts Python, and words that are out of sight.
-PROGRAM, UNSEEN = "python", "$"
+PROGRAM, UNSEEN = "<python>", "<unseen>"
 MAX_SETTINGS = 1000
 
 #: The branches that lead somewhere, each as a conditional and the arm that was taken.

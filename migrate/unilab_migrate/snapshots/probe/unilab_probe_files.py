@@ -1,8 +1,7 @@
 """Saves each file before the recorded program first changes it, so that it can be put back.
 
 For each path, `touched/<digest>/` gets a file `path`, then an `original` unless the path is new,
-and last `ready`, with a file's inode. Before a shell command, this runs as a script, with the
-arguments FOLDER PROJECT COMMAND ARGUMENT...
+and last `ready`, with a file's inode.
 """
 
 from __future__ import annotations
@@ -11,7 +10,6 @@ import contextlib
 import functools
 import os
 import re
-import sys
 import threading
 from typing import TYPE_CHECKING, Any
 
@@ -35,7 +33,6 @@ _EVENTS: dict[str, tuple[tuple[int, int | None], ...]] = {
 # Caches are shared with other programs, and slow to fill again.
 _CACHE = re.compile(r"/(__pycache__|site-packages|\.cache|torchinductor_[^/]*)(/|$)")
 _SYSTEM = re.compile(r"/(dev|proc|sys|tmp/ray)(/|$)")
-_TARGET_OPTION = re.compile(r"\0(?:-[a-zA-Z]*?t\0?|--target-directory[=\0])([^\0]+)")
 
 
 class Guard:
@@ -48,27 +45,13 @@ class Guard:
     def on_event(self, event: str, args: tuple[Any, ...]) -> None:
         if event not in _EVENTS or (event == "open" and not args[2] & _WRITING):
             return
+        # What a rename brings is taken away again, so even a cache's file must be saved.
+        is_taken = event == "os.rename" and not self._is_exempt(
+            os.path.realpath(os.fsdecode(args[1]))
+        )
         for place, dir_fd in _EVENTS[event]:
             if not isinstance(args[place], int) and (dir_fd is None or args[dir_fd] in (-1, None)):
-                self._before(event, os.fsdecode(args[place]))
-
-    def on_command(self, name: str, *arguments: str) -> None:
-        """Saving a word that is no path, such as an option's value, does no harm."""
-        paths = [word for word in arguments if word and not word.startswith("-")]
-        if name in ("cp", "ln", "mv") and paths:
-            named = _TARGET_OPTION.search("\0".join(["", *arguments]))
-            target = named[1] if named else paths[-1] if paths[1:] else "."
-            sources, paths = [path for path in paths if path != target], [target]
-            if os.path.isdir(target):
-                paths += [os.path.join(target, os.path.basename(s.rstrip("/"))) for s in sources]
-            # What arrives at the target is taken away again, so even a cache's file must be saved.
-            is_taken_away = not self._is_exempt(os.path.realpath(target))
-            for source in sources if name == "mv" else ():
-                self._before("os.rename", source, even_if_exempt=is_taken_away)
-        for path in (path for path in paths if not _SYSTEM.match(path)):
-            while name == "mkdir" and not os.path.lexists(os.path.dirname(path) or "."):
-                path = os.path.dirname(path)
-            self._before("os.link" if name in ("ln", "mv") else "open", path)
+                self._before(event, os.fsdecode(args[place]), even_if_exempt=is_taken)
 
     def wrapping(self, function: str, keyword: str) -> Callable[[ModuleType], None]:
         """For a `function(data, path)` that writes from compiled code, with no audit event."""
@@ -148,7 +131,3 @@ class Guard:
                 stream.write(b"%d" % os.lstat(path).st_ino if is_file else b"")
             on_failure.pop_all()
         self._seen.add(path)
-
-
-if __name__ == "__main__":
-    Guard(*sys.argv[1:3]).on_command(*sys.argv[3:])
