@@ -29,12 +29,12 @@ def train_in(folder, first, last, log=LOGS["ppo"], *, is_killed=False):
 
 
 @pytest.mark.parametrize("log", LOGS.values(), ids=LOGS)
-def test_the_later_training_counts_whatever_the_files_times(tmp_path, log):
+def test_both_trainings_are_named_whatever_the_files_times(tmp_path, log):
     train_in(tmp_path, 1, 12, log)
     train_in(tmp_path, 1, 6, log)
     os.utime(tmp_path / "model_6.pt", (0, 0))
-    with pytest.warns(UserWarning, match=r"Using its model_6\.pt.*model_12\.pt"):
-        assert find_checkpoint(tmp_path) == tmp_path / "model_6.pt"
+    with pytest.raises(RunFolderError, match=r"with model_6\.pt.*reached model_12\.pt"):
+        find_checkpoint(tmp_path)
     assert list(Run.read(tmp_path).checkpoints) == [4, 6]
 
 
@@ -42,7 +42,7 @@ def test_the_later_training_counts_whatever_the_files_times(tmp_path, log):
 def test_a_later_training_that_was_killed_leaves_the_choice_to_the_user(tmp_path, log):
     train_in(tmp_path, 1, 12, log)
     train_in(tmp_path, 1, 6, log, is_killed=True)
-    with pytest.raises(RunFolderError, match=r"ends at iteration 6.*model_12\.pt"):
+    with pytest.raises(RunFolderError, match=r"ended at iteration 6, and.*model_12\.pt"):
         find_checkpoint(tmp_path)
     assert find_checkpoint(tmp_path / "model_12.pt") == tmp_path / "model_12.pt"
 
@@ -66,13 +66,13 @@ def test_other_events_and_damaged_ones_are_no_training(tmp_path):
     assert find_checkpoint(tmp_path) == tmp_path / "model_11.pt"
 
 
-def test_the_commands_use_the_later_training(tmp_path):
+def test_the_commands_ask_for_a_file(tmp_path):
     train_in(tmp_path, 0, 11)
     train_in(tmp_path, 0, 3)
     shutil.copy(RUNS / "ppo/model_3.pt", tmp_path)
     env = ["--env", "Pendulum-v1", "algo.actor.activation=elu"]
-    played = unilab("eval", tmp_path, *env)
-    assert played.stdout == unilab("eval", tmp_path / "model_3.pt", *env).stdout != ""
-    assert "Using its model_3.pt" in played.stderr
-    in_place = unilab("train", "--resume", tmp_path, *env, f"training.log_dir={tmp_path}")
+    assert "Name the file" in unilab("eval", tmp_path, *env).stderr
+    assert unilab("eval", tmp_path / "model_3.pt", *env).stdout
+    later = ["--resume", tmp_path / "model_3.pt"]
+    in_place = unilab("train", *later, *env, f"training.log_dir={tmp_path}")
     assert in_place.stderr.endswith("choose another training.log_dir\n")

@@ -202,15 +202,18 @@ reward: {goal: {weight: -1, params: {goal: 2}}}
 """
     (project.path / "more.yaml").write_text(text)
     start = ["train", "--print-config", "--algo", "ppo", *TASK, "--config", "more.yaml"]
-    (_, printed, warned), (_, _, refused) = project.unilab(
+    (project.path / "deep.yaml").write_text("env: {points: [{x: 5}]}")
+    (_, printed, warned), (_, _, refused), (_, _, deep) = project.unilab(
         [*start, "env.ctrl_dt=0.08", "reward.goal={weight:-5}"],
         [*start, "env.scene.entities.robot.joint_names.0=wrist"],
+        [*start, "--config", "deep.yaml", "env.points.0.x=1"],
     )
     assert printed, warned
     cfg = yaml.safe_load(printed)
     assert (cfg["env"]["ctrl_dt"], cfg["env"]["sim_dt"], cfg["algo"]["seed"]) == (0.08, 0.005, 7)
     assert (cfg["reward"]["goal"]["weight"], cfg["reward"]["goal"]["params"]) == (-5, {"goal": 2})
     assert "a list that more.yaml replaces" in refused
+    assert "a list that deep.yaml replaces" in deep
 
 
 def test_ranks_share_a_tasks_timesteps(project):

@@ -5,7 +5,6 @@ import json
 import os
 import re
 import time
-import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -47,18 +46,12 @@ def find_checkpoint(run_or_checkpoint: str | Path) -> Path:
     highest = found[max(found)]
     if len(found) == 1 or not (setback := setback_in(path)) or max(found) <= setback.later:
         return highest
-    twice = f"{path} was trained in more than once, and the last training ended before another"
-    # A training that ends in order saves its last iteration.
-    if setback.later in found and max(found) <= setback.earlier:
-        newest = found[setback.later]
-        warnings.warn(
-            f"{twice}. Using its {newest.name}. For the earlier training, name {highest}",
-            stacklevel=2,
-        )
-        return newest
+    # The later training may be the one that counts, or a false start that was killed.
+    last = found.get(setback.later)
     raise RunFolderError(
-        f"{twice}. Its log ends at iteration {setback.later}, which does not show which "
-        f"checkpoints are its own. Name the file that you want; the highest is {highest}"
+        f"{path} was trained in more than once. The last training ended at iteration "
+        f"{setback.later}{f', with {last.name}' if last else ''}, and an earlier one reached "
+        f"{highest.name}. Name the file that you want"
     )
 
 

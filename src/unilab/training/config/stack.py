@@ -97,7 +97,8 @@ def _give_way(given: list[Source], words: Sequence[str]) -> None:
         merges = word.partition("=")[2].startswith("{") and not word.startswith("~")
         for key in dict(leaves(parse_overrides([word]))) if merges else [key_of(word)]:
             for source in given:
-                if isinstance(value_at(source.settings, key.rpartition(".")[0]), list):
+                above = (key[:at] for at, letter in enumerate(key) if letter == ".")
+                if any(isinstance(value_at(source.settings, each), list) for each in above):
                     raise SettingError(f"{word} changes a list that {source.name} replaces")
                 remove(source.settings, key)
 
