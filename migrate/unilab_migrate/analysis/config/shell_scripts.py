@@ -37,10 +37,10 @@ _NOT_AT_ONCE = ("function_definition", "comment", *_LOOPS)
 _SCRIPTS = (".sh", ".bash", ".slurm", ".sbatch")
 _ARRAY_USE = re.compile(r'(?P<loop>\bin +"?)?\$\{(?P<name>\w+)\[(?P<index>.)')
 _SOURCE = ("source", ".")
-_PYTHON = re.compile(r"([^\s=]*/)?(python[\d.]*|torchrun)|[^\s=]+\.py")
+_PYTHON = re.compile(r"([^\s=]*/)?(python[\d.]*|torchrun)")
 #: A word that comes from another command or a template, or from a variable that is named at run
 #: time or edited, as in `${ARGS//,/ }`.
-_COMPUTED = re.compile(r"(?<!\S)((\$\{\w+:?[-+])?(\$\(|`)|\$\{(!|\w+(:?=|[/%#^,?]))|\$?\{\{)")
+_COMPUTED = re.compile(r"(?<!\S)((\$\{\w+:?[-+])?(\$\(|`)|\$\{(!|\w+(:?=|[/%#^,?]))|\$?\{[{}])")
 _REFERENCE = re.compile(r"(local|declare|typeset) +-\w*n")
 
 
