@@ -19,6 +19,8 @@ if TYPE_CHECKING:
     from unilab_migrate.analysis.python.tracer import Tracer
 
 _PASSES_ON = COPIERS | words("get pop values items enumerate iter next tqdm islice choice")
+_DRAWS_FROM_ALL = words("zip zip_longest filter chain from_iterable")
+_EXITS = (ast.Return, ast.Yield, ast.YieldFrom)
 Source = tuple[PythonFragment, ast.AST]
 
 
@@ -58,7 +60,7 @@ def _steps_back(tracer: Tracer, code: PythonFragment, node: ast.AST) -> Iterable
             found = [assigned_value(code, node) or whole]
         case ast.arg():
             return tracer.parameters.arguments_for(code, node)
-        case ast.Subscript() | ast.Await() | ast.Return():
+        case ast.Subscript() | ast.Await() | ast.Return() | ast.Yield() | ast.YieldFrom():
             found = [node.value]
         case ast.ListComp() | ast.GeneratorExp():
             found = [node.elt]
@@ -68,7 +70,9 @@ def _steps_back(tracer: Tracer, code: PythonFragment, node: ast.AST) -> Iterable
             found = [node.body, node.orelse]
         case ast.Call() if functions := tracer.functions(code, node.func):
             exits = ((each.code, e) for each in functions for e in own_nodes(each.node))
-            return (each for each in exits if isinstance(each[1], ast.Return))
+            return (each for each in exits if isinstance(each[1], _EXITS))
         case ast.Call() if called_name(node) in _PASSES_ON:
             found = [getattr(node.func, "value", None), *node.args[:1]]
+        case ast.Call() if called_name(node) in _DRAWS_FROM_ALL:
+            found = node.args
     return ((code, each) for each in found if each)

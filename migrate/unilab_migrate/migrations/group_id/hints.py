@@ -43,6 +43,9 @@ def comes_from_elsewhere(tracer: Tracer, code: PythonFragment, node: ast.expr) -
 def _is_foreign(tracer: Tracer, code: PythonFragment, node: ast.AST) -> bool:
     if isinstance(node, ast.Attribute):
         return node.attr in ("iloc", "loc")
+    if isinstance(node, ast.arg):
+        function = enclosing(code, node, (ast.Lambda, *FUNCTIONS))
+        return called_name(code.parent_of(function)) == "apply"
     if isinstance(node, ast.Name):
         classes = (each.name for each in tracer.value(code, node) if isinstance(each, v.Other))
         return any("." in path and _knows_no_sample(path) for path in classes)
