@@ -394,3 +394,15 @@ def test_a_variable_follows_its_module_whatever_its_value(tmp_path):
         "name": "shapes-upgrade",
         "move": [{"old": "shapes.io", "new": "shapes.files"}],
     }
+
+
+def test_a_star_import_that_only_type_checkers_see_hides_no_loss(tmp_path):
+    lazy = "def __getattr__(name): ...\nif TYPE_CHECKING:\n    from {} import *\n"
+    old = {"shapes/__init__.py": "from .ball import Ball\n", "shapes/ball.py": BALL}
+    new = {"shapes/__init__.py": lazy.format(".x"), "shapes/x/__init__.py": lazy.format("typo")}
+    write_tree(tmp_path / "old", old)
+    write_tree(tmp_path / "new", new)
+
+    rules = tomlkit.parse(run("derive", tmp_path / "old", tmp_path / "new").stdout).unwrap()
+
+    assert {"name": "shapes.Ball"} in rules["removed"]

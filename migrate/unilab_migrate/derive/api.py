@@ -65,12 +65,16 @@ class Api:
         if is_dynamic := _IS_DYNAMIC.search(data):
             outer = (node for node in tree.body if not isinstance(node, ast.ClassDef))
             self._lazy[module] = {text_of(each) for node in outer for each in ast.walk(node)}
+        run = ast.Module([each for node in tree.body for each in _run_on_import(node)], [])
+        run_stars = {value for bound, value in bindings(run, module, is_package) if bound == "*"}
         if not (is_dynamic and is_package):  # A lazy package tells type checkers what it has.
-            tree.body = [each for node in tree.body for each in _run_on_import(node)]
+            tree = run
         for position, (bound, value) in enumerate(bindings(tree, module, is_package)):
             path = f"{module}.{bound}"
             if isinstance(value, str) and bound == "*":
-                stars.append((module, parent(value), position))
+                # What a lazy package shows type checkers of another library is no promise.
+                if root(value) == root(module) or value in run_stars:
+                    stars.append((module, parent(value), position))
             elif bound == "__all__" and isinstance(value, ast.AST):
                 self._listed[module] = set(filter(None, map(text_of, ast.walk(value))))
                 if _is_literal(value) and not _EXTENDS_ALL.search(data):
