@@ -454,6 +454,14 @@ def test_an_entry_keeps_its_values_whatever_dtype_its_space_names():
     assert env.init_state().obs["obs"].tolist() == [[0.5, 300]]
 
 
+@pytest.mark.filterwarnings("error")
+def test_an_image_beside_any_entry_is_batched_as_float32():
+    space = Dict(far=Box(0, np.finfo(float).max, (1,), float), image=Box(0, 255, (1, 2), np.uint8))
+    env = observing(space, {"far": [0.5], "image": np.uint8([[7, 255]])})(1)
+    batch, _ = env.envs.reset()
+    assert (batch.dtype, batch.tolist()) == (np.float32, [[0.5, 7, 255]])
+
+
 def test_a_worker_flattens_in_the_order_that_was_probed(monkeypatch):
     def make():
         env, keys = Counter(), os.environ["KEYS"]

@@ -95,7 +95,8 @@ class Flattened(Wrapper):
         order = list(map(tuple, paths))
         self._leaves = {path: leaves[path] for path in (order if {*order} == {*leaves} else leaves)}
         flat: Any = spaces.flatten_space(spaces.Tuple(self._leaves.values()))
-        self.observation_space = Box(np.float64(flat.low), np.float64(flat.high), dtype=np.float64)
+        with np.errstate(over="ignore"):  # The largest float64 stands for no bound.
+            self.observation_space = Box(flat.low.astype(np.float32), flat.high.astype(np.float32))
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
         observation, info = self.env.reset(seed=seed, options=options)
@@ -124,14 +125,14 @@ class Flattened(Wrapper):
                 raise EnvContractError(f"the env gave no {_name(path)}") from None
             if isinstance(leaf, Box | spaces.MultiBinary):
                 # Not cast to the space's dtype, as a loaded policy takes the values as they are.
-                arrays.append(np.asarray(value, np.float64).ravel())
+                arrays.append(np.asarray(value, np.float32).ravel())
             elif not isinstance(leaf, _DISCRETE) or _is_choice(value, leaf):
                 arrays.append(spaces.flatten(leaf, value))
             elif is_terminal:  # Such as a step off a grid. Nothing is learned from this one.
                 arrays.append(np.zeros(spaces.flatdim(leaf)))
             else:
                 raise EnvContractError(f"the env's {_name(path)} is {value}, and not in {leaf}")
-        return np.concatenate(arrays, dtype=np.float64)
+        return np.concatenate(arrays, dtype=np.float32)
 
 
 def describe_array(space: Space, path: Sequence[Any] = ()) -> dict[str, Any]:
