@@ -78,15 +78,12 @@ class Workspace:
         """From the top down, so that no path is followed through a link."""
         records = (ready.parent for ready in self.folder.glob("touched/*/ready"))
         paths = {Path(os.fsdecode((each / "path").read_bytes())): each for each in records}
-        known = {path.parent for path in self._listed} if len(self._listed) < _MAX_FILES else set()
         closed: set[Path] = set()
         for path, record in sorted(paths.items()):
             if not closed.isdisjoint(path.parents):
                 continue
             original, exists = record / "original", os.path.lexists(path)
-            # The probe first sees what another program made when Python moves or deletes it.
-            came_and_went = not exists and path.parent in known and path not in self._listed
-            is_new = came_and_went or not os.path.lexists(original)
+            is_new = not os.path.lexists(original)
             if is_new or not _is_folder(original):
                 closed.add(path)
             try:

@@ -197,7 +197,6 @@ def test_earlier_runs_are_as_they_were(project, tmp_path, where):
         "os.rename('../env', '../env.old')",
         "shutil.copy2('b.yaml', 'a.yaml')",
         "os.remove('a.yaml'); os.link('../scratch/rows', 'a.yaml')",
-        "os.system('echo new > part'); os.rename('part', 'whole')",
     ],
 )
 def test_a_script_that_rearranges_files_loses_none(project, tmp_path, script):
@@ -229,6 +228,14 @@ def test_a_new_file_that_may_be_another_program_s_is_named_and_left(project):
     result = run("snapshot", "sh", "-c", "echo new > notes.txt")
     assert "notes.txt appeared while the command ran" in result.stderr
     assert user_files(project) == {"notes.txt": b"new\n"}
+
+
+@pytest.mark.parametrize("clear", ["shutil.rmtree('runs')", "os.rename('runs', 'earlier')"])
+def test_what_another_program_saves_meanwhile_is_put_back_too(project, clear):
+    write_tree(project, {"runs/1.pt": "first"})
+    script = f"import os, shutil; os.system('echo second > runs/2.pt'); {clear}"
+    assert "2.pt appeared while" in run("snapshot", "python", "-c", script).stderr
+    assert user_files(project) == {"runs/1.pt": b"first", "runs/2.pt": b"second\n"}
 
 
 def test_the_environment_s_own_sitecustomize_still_runs(project, monkeypatch):
