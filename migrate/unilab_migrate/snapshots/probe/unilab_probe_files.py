@@ -40,6 +40,7 @@ class Guard:
         self._folder, self._project = folder, os.path.join(project, "")
         self._hidden_in_home = os.path.join(os.path.realpath(os.path.expanduser("~")), ".")
         self._seen: set[str] = set()
+        self._new_in_caches: set[str] = set()
         self._thread = threading.local()
 
     def on_event(self, event: str, args: tuple[Any, ...]) -> None:
@@ -81,6 +82,8 @@ class Guard:
             folder, name = os.path.split(path.rstrip(os.sep))
             path = os.path.normpath(os.path.join(os.path.realpath(folder), name))
         if self._is_exempt(path) and not even_if_exempt:
+            if event in ("open", "os.mkdir") and not os.path.lexists(path):
+                self._new_in_caches.add(path)  # Such as a download, which needs no saving.
             return
         self._thread.is_saving = True
         try:
@@ -98,7 +101,7 @@ class Guard:
 
     def _save(self, path: str, with_contents: bool) -> None:
         """If this fails, as on a full disk, so does the change that the program asked for."""
-        if path.startswith(self._folder):
+        if path.startswith(self._folder) or path in self._new_in_caches:
             return
         is_file = os.path.islink(path) or os.path.isfile(path)
         is_folder = not is_file and os.path.isdir(path)
