@@ -14,7 +14,6 @@ import shutil
 import stat
 import tempfile
 from collections.abc import Iterator
-from itertools import islice
 from pathlib import Path
 
 from unilab_migrate.engine.atomic import replace_file
@@ -99,7 +98,12 @@ class Workspace:
 
     def _list(self) -> dict[Path, bool]:
         """The project's paths, each with whether it is a folder."""
-        return dict(islice(_paths_in(self._project), _MAX_FILES))
+        listed, files = {}, 0
+        for path, is_folder in _paths_in(self._project):
+            if (files := files + (not is_folder)) > _MAX_FILES:
+                break
+            listed[path] = is_folder
+        return listed
 
     def _set_aside(self, path: Path) -> None:
         inside = path.is_relative_to(self._project)

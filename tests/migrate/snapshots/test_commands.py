@@ -227,6 +227,13 @@ def test_what_a_shell_deletes_or_overwrites_is_not_lost(project):
     assert Path(kept).read_text() == "old"
 
 
+def test_folders_do_not_count_among_the_files_that_are_saved(project, monkeypatch):
+    monkeypatch.setattr("unilab_migrate.snapshots.workspace._MAX_FILES", 2)
+    write_tree(project, files := {"runs/a/x/log": b"a", "runs/b/x/log": b"b"})
+    run("snapshot", "rm", "-r", "runs")
+    assert user_files(project) == files
+
+
 def test_a_new_file_that_may_be_another_program_s_is_named_and_left(project):
     result = run("snapshot", "sh", "-c", "echo new > notes.txt")
     assert "notes.txt appeared while the command ran" in result.stderr
