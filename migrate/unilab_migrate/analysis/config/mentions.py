@@ -20,7 +20,6 @@ _CONFIG_VARIABLE = r"\w*(?i:cfg|conf|config|hparams)|(?i:cfg|conf|config)_\w+"
 _COMPOSED = re.compile(
     r"hydra\.main\([^@]*?def \w+\(\s*(\w+)|\b(\w+) = [\w.]*(?:compose|Conf\.load)\("
 )
-_DICT_KEY = re.compile(r"""(["'])\w+\1:""")
 _LINE_LIKE_YAML = re.compile(r" *(?:[\w.@/ -]+:(?: .*)?|- .*|#.*)?")
 
 
@@ -47,7 +46,7 @@ def _mentions_of(schema: Schema, fragment: Fragment, old: str) -> Iterator[Menti
     # A loop or a brace expansion may fill in the last part, as in `trainer.$key=1`.
     is_filled_in = above and re.search(rf"\b{above}\.(?:\$\w+|\$?\{{[\w,]+\}})=", text)
     is_code = fragment.language == "python"
-    # Code is often handed a section alone, where only a name of several words tells its keys.
+    # An object is often handed a section alone, where only a name of several words tells its keys.
     is_telling = "_" in word and not any(leaf(new or "") == word for new in schema.moves.values())
     lookup = _lookup_in(fragment, above, is_telling) if is_code else None
     for hit in re.finditer(rf"\b{word}\b(?:\.(\w+))?", text):
@@ -85,7 +84,7 @@ def _mentions_of(schema: Schema, fragment: Fragment, old: str) -> Iterator[Menti
             is_plain = bool(override and (is_set or override[1])) or before.endswith(f"${{{above}.")
             is_prose = is_text and not is_set and (fragment.in_docs or offset in sentences)
             yield Mention(fragment, offset, old, is_prose, is_plain and is_text)
-        elif is_lookup or (is_code and is_telling and _DICT_KEY.match(text, offset - 1)):
+        elif is_lookup:
             yield Mention(fragment, offset, old)
 
 
@@ -93,12 +92,13 @@ def _lookup_in(code: Fragment, above: str, is_telling: bool) -> re.Pattern[str]:
     """What stands before a key's last part, where code has the config or only a section of it.
 
     For `model.optim.lr` that is `cfg.optim.` or `optim_cfg.`, and not `cfg.critic.optim.`.
-    For a telling name, it is also `cfg.` alone.
+    For a telling name, it is also `self.cfg.` alone.
     """
     parts = above.split(".") if above else []
-    sections = (_STEP.join(["", *parts[start:]]) for start in range(len(parts) + is_telling or 1))
+    sections = (_STEP.join(["", *parts[start:]]) for start in range(len(parts) or 1))
     holders = [rf"(?:{_config_variables(code)})(?:{'|'.join(sections)})"]
     holders += [rf"_*{part}_(?:cfg|conf|config)" for part in parts[-1:]]
+    holders += [rf"self\.(?:{_CONFIG_VARIABLE})"] if is_telling else []
     return re.compile(rf"""\b(?:{"|".join(holders)})(?:{_STEP}|, *["'])\Z""")
 
 
