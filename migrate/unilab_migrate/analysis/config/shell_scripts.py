@@ -36,6 +36,7 @@ _LOOPS = ("for_statement", "while_statement", "c_style_for_statement")
 _NOT_AT_ONCE = ("function_definition", "comment", *_LOOPS)
 _SCRIPTS = (".sh", ".bash", ".slurm", ".sbatch")
 _ARRAY_USE = re.compile(r'(?P<loop>\bin +"?)?\$\{(?P<name>\w+)\[(?P<index>.)')
+_LOOP_OVER_ARGUMENTS = re.compile(r"\bfor +\w+[\s;]+do\s")
 _SOURCE = ("source", ".")
 _PYTHON = re.compile(r"([^\s=]*/)?(python[\d.]*|torchrun)")
 #: A word that comes from another command or a template, or from a variable that is named at run
@@ -52,7 +53,10 @@ class _Callee(NamedTuple):
 
     def takes_all(self) -> bool:
         """A script may hand its arguments to one that it sources, and a function must use `$@`."""
-        return not self.body.parent or bool(re.search(r"\$\{?[@*]", self.script.source(self.body)))
+        code = self.script.source(self.body)
+        if _LOOP_OVER_ARGUMENTS.search(code):  # Each may be a run of its own.
+            return False
+        return not self.body.parent or bool(re.search(r"\$\{?[@*]", code))
 
     def positional(self) -> range:
         """The positions of the arguments that it takes by number, or one `shift` at a time."""
