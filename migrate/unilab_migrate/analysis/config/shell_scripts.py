@@ -36,7 +36,7 @@ _LOOPS = ("for_statement", "while_statement", "c_style_for_statement")
 _NOT_AT_ONCE = ("function_definition", "comment", *_LOOPS)
 _SCRIPTS = (".sh", ".bash", ".slurm", ".sbatch")
 _ARRAY_USE = re.compile(r'(?P<loop>\bin +"?)?\$\{(?P<name>\w+)\[(?P<index>.)')
-_LOOP_OVER_ARGUMENTS = re.compile(r"\bfor +\w+[\s;]+do\s")
+_LOOP_OVER_ARGUMENTS = re.compile(r"""\bfor +\w+([\s;]+do\s| +in +"?\$\{?[@*])|\bwhile .*\$[#1]""")
 _SOURCE = ("source", ".")
 _PYTHON = re.compile(r"([^\s=]*/)?(python[\d.]*|torchrun)")
 #: A word that comes from another command or a template, or from a variable that is named at run
