@@ -48,6 +48,12 @@ def migrate(root, files, *args):
     return Outcome(after, json.loads(result.stdout)["findings"], result.exit_code)
 
 
+def migrate_by(rules, folder, files, *args):
+    """`migrate`, by the text of a rule file that lies beside the project."""
+    (folder / "rules.toml").write_text(rules)
+    return migrate(folder / "project", files, "--rules", folder / "rules.toml", *args)
+
+
 def load_cases(path):
     """The `args` at the top of a file go before each case's own."""
     table = tomlkit.parse(path.read_text("utf-8")).unwrap()

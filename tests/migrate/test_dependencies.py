@@ -5,7 +5,7 @@ import tomlkit
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tests.migrate.support import migrate
+from tests.migrate.support import migrate, migrate_by
 from unilab_migrate.syntax.toml_spans import toml_entries
 
 AWKWARD = st.text("a #[]{}=,.\"'\\\né", max_size=6)
@@ -76,8 +76,7 @@ BY_HAND = [
 
 
 def run_rules(tmp_path, name, text):
-    (tmp_path / "shapes.toml").write_text(RULES)
-    return migrate(tmp_path / "project", {name: text}, "--rules", tmp_path / "shapes.toml")
+    return migrate_by(RULES, tmp_path, {name: text})
 
 
 @pytest.mark.parametrize(("name", "text"), BY_HAND)

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.migrate.support import migrate
+from tests.migrate.support import migrate_by
 
 RULES = """
 name = "lib"
@@ -56,8 +56,7 @@ CASES = {
 
 def run(tmp_path, files, *args):
     """Returns the files afterwards, and the lines that are reported."""
-    (tmp_path / "lib.toml").write_text(RULES)
-    outcome = migrate(tmp_path / "project", files, "--rules", tmp_path / "lib.toml", *args)
+    outcome = migrate_by(RULES, tmp_path, files, *args)
     asked = (each for each in outcome.findings if each["kind"] == "manual")
     return outcome.files, [files[f["path"]].split("\n")[f["line"] - 1] for f in asked]
 

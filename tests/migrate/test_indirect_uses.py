@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.migrate.support import migrate
+from tests.migrate.support import migrate, migrate_by
 
 RULES = """
 name = "shapes-2"
@@ -92,9 +92,8 @@ STILL_WORKS = {
 
 
 def run(tmp_path, texts):
-    (tmp_path / "shapes.toml").write_text(RULES)
     files = dict(zip(["user.py", "lib.py"], texts[::-1], strict=False))
-    outcome = migrate(tmp_path / "project", files, "--rules", tmp_path / "shapes.toml")
+    outcome = migrate_by(RULES, tmp_path, files)
     return [(f["path"], f["line"]) for f in outcome.findings if f["kind"] == "manual"]
 
 
@@ -109,14 +108,13 @@ def test_a_line_that_still_works_is_not(name, tmp_path):
 
 
 def test_a_lookup_gets_one_finding_with_the_old_names_that_configs_have(tmp_path):
-    (tmp_path / "shapes.toml").write_text(RULES)
     files = {
         "a.py": "from shapes import flat\ngetattr(flat, cfg.kind)\n",
         "README.md": "A Star has points.\n",
         "run.yaml": "kind: Star\nspare: Wedge\n",
     }
 
-    outcome = migrate(tmp_path / "project", files, "--rules", tmp_path / "shapes.toml")
+    outcome = migrate_by(RULES, tmp_path, files)
 
     (message,) = outcome.messages("manual")
     assert "shapes.flat.Star" in message
@@ -141,9 +139,9 @@ def test_any_import_in_an_excluded_file_keeps_its_requirement(line, tmp_path):
     [("app/io.py", True), ("src/app/io/__init__.py", True), ("vendor/app/io.py", False)],
 )
 def test_a_moved_module_of_the_project_itself_is_reported(module, is_reported, tmp_path):
-    (tmp_path / "r.toml").write_text('name = "r"\nmove = [{ old = "app.io", new = "app.files" }]\n')
+    rules = 'name = "r"\nmove = [{ old = "app.io", new = "app.files" }]\n'
     files = {"main.py": "from app.io import load\n", module: ""}
 
-    outcome = migrate(tmp_path / "project", files, "--rules", tmp_path / "r.toml")
+    outcome = migrate_by(rules, tmp_path, files)
 
     assert [f["path"] for f in outcome.findings if f["kind"] == "manual"] == [module] * is_reported

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.migrate.support import migrate
+from tests.migrate.support import migrate, migrate_by
 
 RULES = """
 name = "shapes-2"
@@ -30,9 +30,8 @@ KEPT = [
 
 
 def run(tmp_path, name, text):
-    (tmp_path / "shapes.toml").write_text(RULES)
     files = {"main.py": "import pens\n", name: text}
-    outcome = migrate(tmp_path / "project", files, "--rules", tmp_path / "shapes.toml")
+    outcome = migrate_by(RULES, tmp_path, files)
     return outcome.files[name], [f["line"] for f in outcome.findings if f["kind"] == "manual"]
 
 

@@ -6,7 +6,7 @@ import pytest
 import yaml
 from omegaconf import OmegaConf
 
-from tests.migrate.support import migrate
+from tests.migrate.support import migrate, migrate_by
 
 MOVES = {
     "trainer.lr": "trainer.optim.lr",
@@ -79,8 +79,7 @@ def test_a_config_resolves_to_the_same_values_under_the_new_keys(seed, tmp_path)
 
 def moved(tmp_path, files):
     """The files after a run, and the places that it leaves to a person."""
-    (tmp_path / "lib.toml").write_text(RULES)
-    outcome = migrate(tmp_path / "project", files, "--rules", tmp_path / "lib.toml")
+    outcome = migrate_by(RULES, tmp_path, files)
     assert not outcome.messages("error")
     manual = (finding for finding in outcome.findings if finding["kind"] == "manual")
     return outcome.files, {f"{finding['path']}:{finding['line']}" for finding in manual}
@@ -151,10 +150,9 @@ OTHERS = {
 @pytest.mark.parametrize("old", LOOKUPS)
 def test_a_lookup_that_may_be_of_the_setting_is_reported(old, tmp_path):
     rules = f'name = "lib"\nmove_setting = [{{ old = "{old}", new = "moved.away" }}]\n'
-    (tmp_path / "lib.toml").write_text(rules)
     files = {"a.py": "\n".join([*LOOKUPS[old], *OTHERS[old], ""])}
 
-    outcome = migrate(tmp_path / "project", files, "--rules", tmp_path / "lib.toml")
+    outcome = migrate_by(rules, tmp_path, files)
 
     assert outcome.files == files
     assert [f["line"] for f in outcome.findings] == list(range(1, len(LOOKUPS[old]) + 1))

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.migrate.support import migrate
+from tests.migrate.support import migrate_by
 
 RULES = 'name = "lib"\nmove_setting = [{ old = "trainer.gpus", new = "trainer.devices" }]'
 MAIN = "import hydra\nfrom other import *\n@hydra.main()\ndef main(cfg):\n    "
@@ -10,10 +10,9 @@ MAIN = "import hydra\nfrom other import *\n@hydra.main()\ndef main(cfg):\n    "
 
 def reported(tmp_path, body, other="", more=""):
     """The lines with a finding. No code is edited."""
-    (tmp_path / "lib.toml").write_text(RULES)
     files = {"train.py": MAIN + body.replace("\n", "\n    "), "other.py": other}
     config = {"config.yaml": "trainer:\n  gpus: 4\n  epochs: 2\n" + more}
-    outcome = migrate(tmp_path / "project", files | config, "--rules", tmp_path / "lib.toml")
+    outcome = migrate_by(RULES, tmp_path, files | config)
     assert {name: outcome.files[name] for name in files} == files
     asked = (each for each in outcome.findings if each["kind"] == "manual")
     return [files[f["path"].rpartition("/")[2]].split("\n")[f["line"] - 1].strip() for f in asked]

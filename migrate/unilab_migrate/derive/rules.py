@@ -37,11 +37,8 @@ def derive_rules(name: str, releases: Sequence[Api], new: Api) -> RuleFile:
     had = {module for old in releases for module in old.modules}
     gone = [module for module in had if releases[-1].covers(module) and not new.has_module(module)]
     fates |= _module_fates(gone, fates, new.modules - had)
-    for path in (path for path, fate in fates.items() if not fate and fates.get(parent(path))):
-        # A variable follows its module, as it would have stayed in it, whatever its value is now.
-        follows = f"{fates[parent(path)]}.{leaf(path)}"
-        if isinstance(new.definitions.get(follows), ast.Assign | ast.AnnAssign):
-            fates[path], advice[path] = follows, ""
+    for path, follows in _variables_that_follow(fates, new):
+        fates[path], advice[path] = follows, ""
 
     rules, written = RuleFile(name), dict[str, str | None]()
     # These are never moved: a patch of one would then miss the code that it was meant for.
@@ -60,13 +57,27 @@ def derive_rules(name: str, releases: Sequence[Api], new: Api) -> RuleFile:
     losses = {(step["name"], step.get("keyword", "")): step for step in lost}
     rules.steps["removed"] += [step for key, step in sorted(losses.items()) if key[0] not in fates]
     owners = {path for name, _ in losses if name not in fates for path in (name, parent(name))}
-    rules.steps["alias"] = [
+    rules.steps["alias"] = _aliases(owners, new)
+    return rules
+
+
+def _variables_that_follow(fates: dict[str, str | None], new: Api) -> Iterator[tuple[str, str]]:
+    """A variable follows its module, as it would have stayed in it, whatever its value is now."""
+    for path, fate in fates.items():
+        if not fate and (home := fates.get(parent(path))):
+            follows = f"{home}.{leaf(path)}"
+            if isinstance(new.definitions.get(follows), ast.Assign | ast.AnnAssign):
+                yield path, follows
+
+
+def _aliases(owners: set[str], new: Api) -> list[Step]:
+    """The other paths of the classes and functions that have lost something."""
+    return [
         {"name": alias, "of": owner}
         for owner in sorted(owners)
         for alias in new.aliases.get(owner, ())
         if alias not in owners
     ]
-    return rules
 
 
 def _destination(new: Api, definition: str, was_defined: bool) -> str | None:

@@ -52,7 +52,7 @@ class DeclaredMigration(Migration):
         return not self.names.destinations.isdisjoint(prefixes_of(path))
 
     def origins_of(self, path: str, is_frozen: bool) -> tuple[list[str], bool]:
-        new = self.names.new_path(path) or path
+        new = self.names.path_now(path)
         if new in self.names.origins:
             return self.names.origins[new], is_frozen and new != path
         # A package above may pass the name on. That is likely enough to report, but not to edit.

@@ -31,7 +31,9 @@ class RuleTable(NameTable):
         self._old_spellings: dict[str | None, set[str]] = defaultdict(set)
         for old, new in self.moves.items():
             self._old_spellings[new].add(leaf(old))
-        self._aliases = {self._now(step["name"]): self._now(step["of"]) for step in steps["alias"]}
+        self._aliases = {
+            self.path_now(step["name"]): self.path_now(step["of"]) for step in steps["alias"]
+        }
         for step in steps["rename_member"]:
             self.derived["renamed"][f"{self._origin(step['class'])}.{step['old']}"] = step["new"]
         for step in steps["rename_keyword"]:
@@ -47,7 +49,7 @@ class RuleTable(NameTable):
                 self.origins[alias] = [origin]
                 self._old_spellings[origin] |= self.spellings(alias)
 
-    def _now(self, path: str) -> str:
+    def path_now(self, path: str) -> str:
         return self.new_path(path) or path
 
     def _add_removal(self, path: str, keyword: str, advice: str) -> None:
@@ -62,7 +64,8 @@ class RuleTable(NameTable):
             self._advice[f"{origin}.{leaf(path)}", ""] = advice
 
     def _origin(self, path: str) -> str:
-        origin = self._aliases.get(self._now(path), self._now(path))
+        now = self.path_now(path)
+        origin = self._aliases.get(now, now)
         self.homes[origin], self.origins[origin] = origin, [origin]
         return origin
 
@@ -156,6 +159,6 @@ class RuleTable(NameTable):
         dotted = path.replace(":", ".")
         old = self.match(dotted) or dotted
         if self.moves.get(old):
-            old = self.new_path(dotted) or dotted
+            old = self.path_now(dotted)
         advice = self.advice_for(old)
         return f"{old} is gone{f'. {advice}' if advice else ''}."

@@ -129,10 +129,8 @@ def judge(comparison: Comparison, spread: Spread) -> Judgement:
             # Noise in one part reaches all that follow it, so the widest spread so far counts.
             if update <= len(spread):
                 usual = list(map(max, usual, spread[update - 1][2 * index : 2 * index + 2]))
-            sizes, tolerances = (
-                comparison.sizes(update, part),
-                (TOLERANCES[part], _MEDIAN_TOLERANCE),
-            )
+            sizes = comparison.sizes(update, part)
+            tolerances = TOLERANCES[part], _MEDIAN_TOLERANCE
             if all(map(le, sizes, tolerances)):
                 continue
             worst = comparison.gaps[update, part][0]

@@ -6,7 +6,6 @@ events show the order: copying a folder resets its files' times, and checkpoints
 
 from contextlib import suppress
 from pathlib import Path
-from typing import NamedTuple
 
 from unilab.rl.logging.events import EVENT_FILES, EventFileError, read_points
 from unilab.rl.runtime.run_folder.log_folder import CONFIG_FILE, is_a_scripts
@@ -18,15 +17,8 @@ OLD_TIMEOUT_TAG = "episode/timeout_rate"
 _PPO_TAGS = ("Loss/surrogate", "Train/mean_reward")
 
 
-class Setback(NamedTuple):
-    """The last iteration that the later training logged, and the higher one of an earlier one."""
-
-    later: int
-    earlier: int
-
-
-def setback_in(folder: Path) -> Setback | None:
-    """None unless the events show that the folder's last training ended before another did."""
+def end_of_shorter_retraining(folder: Path) -> int | None:
+    """The last iteration of the folder's last training, if an earlier one went further."""
     config = folder / CONFIG_FILE
     is_ours = config.is_file() and not is_a_scripts(config)  # The command refuses a used folder.
     for place in () if is_ours else (folder, folder / "tb"):
@@ -34,7 +26,7 @@ def setback_in(folder: Path) -> Setback | None:
             with suppress(EventFileError):  # As a crash may leave it, which must not stop a resume.
                 logged = _logged_iterations(place)
                 if logged and logged[-1] < max(logged):
-                    return Setback(logged[-1], max(logged))
+                    return logged[-1]
     return None
 
 

@@ -17,7 +17,7 @@ from unilab.rl.logging.files import written_whole
 from unilab.rl.runtime.checkpoint import CheckpointError, load_checkpoint
 from unilab.rl.runtime.run_folder.lock import locked
 from unilab.rl.runtime.run_folder.log_folder import CONFIG_FILE, FORMAT_KEY, checkpoints, number_of
-from unilab.training.retraining import setback_in
+from unilab.training.retraining import end_of_shorter_retraining
 
 SUMMARY_FILE = "run_summary.json"
 BEST_FILE = "best.pt"
@@ -44,13 +44,14 @@ def find_checkpoint(run_or_checkpoint: str | Path) -> Path:
     if not (found := checkpoints(path)):
         raise RunFolderError(f"{path} holds no model_<n>.pt{runs_below(path)}")
     highest = found[max(found)]
-    if len(found) == 1 or not (setback := setback_in(path)) or max(found) <= setback.later:
+    end = end_of_shorter_retraining(path) if len(found) > 1 else None
+    if end is None or max(found) <= end:
         return highest
     # The later training may be the one that counts, or a false start that was killed.
-    last = found.get(setback.later)
+    last = found.get(end)
     raise RunFolderError(
         f"{path} was trained in more than once. The last training ended at iteration "
-        f"{setback.later}{f', with {last.name}' if last else ''}, and an earlier one reached "
+        f"{end}{f', with {last.name}' if last else ''}, and an earlier one reached "
         f"{highest.name}. Name the file that you want"
     )
 
@@ -136,7 +137,8 @@ class RunFolder:
                 if not _is_of_another_env(path / BEST_FILE, env_tag):
                     folder._outdated.remove(BEST_FILE)
             elif saved or any(map(has_scalars, path.glob(EVENT_FILES))):
-                raise _taken(path, can_resume=bool(saved) and not setback_in(path))
+                can_resume = bool(saved) and end_of_shorter_retraining(path) is None
+                raise _taken(path, can_resume=can_resume)
             yield folder
 
     def write_config(self, record: Mapping[str, Any]) -> None:

@@ -6,9 +6,9 @@ from dataclasses import replace
 
 from unilab_migrate.analysis.config.index import Index
 from unilab_migrate.analysis.config.settings import (
+    MARKS,
     MAX_SETTINGS,
     NEXT_COMMAND,
-    PROGRAM,
     UNSEEN,
     Guard,
     Setting,
@@ -16,7 +16,7 @@ from unilab_migrate.analysis.config.settings import (
 )
 
 _MAX_BRANCHES = 64
-_MARKS, _MAX_MARKS = (PROGRAM, UNSEEN), 16
+_MAX_MARKS = 16
 
 
 class TooTangled(Exception):
@@ -30,17 +30,17 @@ def bounded(settings: list[Setting]) -> list[Setting]:
 
 
 def _stated(settings: list[Setting]) -> list[Setting]:
-    return [setting for setting in settings if setting.key and setting.key not in _MARKS]
+    return [setting for setting in settings if setting.key and setting.key not in MARKS]
 
 
 def _thinned(settings: list[Setting]) -> list[Setting]:
     """Each `x="$x ..."` in a branch doubles the marks, and only a command's first three tell."""
-    if sum(setting.key in _MARKS for setting in settings) <= _MAX_MARKS:
+    if sum(setting.key in MARKS for setting in settings) <= _MAX_MARKS:
         return settings
     kept: list[Setting] = []
     marks: list[str] = []
     for setting in settings:
-        if setting.key not in _MARKS:
+        if setting.key not in MARKS:
             kept.append(setting)
             marks = [] if setting.key == NEXT_COMMAND else marks
         elif len(marks) < 3 and setting.key not in marks[-1:]:

@@ -20,6 +20,7 @@ BASE_CONFIG = "--config-name"
 NEXT_COMMAND = ";"
 #: The keys of those that mark where a shell command starts Python, and words that are out of sight.
 PROGRAM, UNSEEN = "<python>", "<unseen>"
+MARKS = (PROGRAM, UNSEEN)
 MAX_SETTINGS = 1000
 
 #: The branches that lead somewhere, each as a conditional and the arm that was taken.

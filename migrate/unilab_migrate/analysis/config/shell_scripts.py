@@ -85,6 +85,7 @@ class ShellReader:
         self._locals: list[dict[str, list[Setting]]] = []
         self._steps_left = 100_000 + _STEPS_PER_CHARACTER * len(script.text)
         self._words = cache(lambda script: dict(script.commands))
+        self._takes_all = cache(_Callee.takes_all)
         self._positional = cache(_Callee.positional)
         self._array_uses = cache(lambda text: list(_ARRAY_USE.finditer(text)))
         self._children = cache(lambda script: sorted(script.children, key=_start_of))
@@ -192,7 +193,7 @@ class ShellReader:
         if not words or words[0].value in _TEXT_TOOLS:
             return
         name, callee = words[0].value, self._callee(words)
-        takes_overrides = name not in _PRINTERS and (not callee or callee.takes_all())
+        takes_overrides = name not in _PRINTERS and (not callee or self._takes_all(callee))
         # A page's snippet may start with an override. In a script, a backslash has gone missing.
         has_program = not self._has_word(name) or (script.in_docs and len(words) > 1)
         kept = dict.fromkeys(self._positional(callee) if callee else (), ALWAYS)

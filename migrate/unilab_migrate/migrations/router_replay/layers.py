@@ -14,7 +14,14 @@ from itertools import dropwhile, takewhile
 from typing import TYPE_CHECKING
 
 from unilab_migrate.analysis.config.index import Index
-from unilab_migrate.analysis.config.settings import BASE_CONFIG, PROGRAM, UNSEEN, Config, Site
+from unilab_migrate.analysis.config.settings import (
+    BASE_CONFIG,
+    MARKS,
+    PROGRAM,
+    UNSEEN,
+    Config,
+    Site,
+)
 from unilab_migrate.dotted import leaf
 from unilab_migrate.migrations.router_replay.schema import NAME, is_default
 from unilab_migrate.syntax.kinds import DOCS
@@ -143,7 +150,7 @@ def _is_primary(site: Site, config: Config) -> bool:
 def _is_whole_command(site: Site, config: Config) -> bool:
     """Whether a shell command starts Python, with each argument before the site's in sight."""
     before = takewhile(lambda each: each.site is not site, config)
-    marks = [each.key for each in before if each.key in (PROGRAM, UNSEEN)]
+    marks = [each.key for each in before if each.key in MARKS]
     return PROGRAM in marks and UNSEEN not in marks[marks.index(PROGRAM) :]
 
 

@@ -13,7 +13,7 @@ from unilab.rl.logging.metric_schema import RSL_RL_6_TAGS
 from unilab.rl.runtime.checkpoint import RENAMED_TAGS, load_checkpoint, load_record
 from unilab.training import run_folder
 from unilab.training.config.merge import leaves, value_at
-from unilab.training.retraining import ITERATION_TAG, OLD_TIMEOUT_TAG, setback_in
+from unilab.training.retraining import ITERATION_TAG, OLD_TIMEOUT_TAG, end_of_shorter_retraining
 
 RETURN_TAG = "Train/mean_reward"
 
@@ -82,8 +82,8 @@ class Run:
             if old in scalars:
                 scalars.setdefault(new, scalars.pop(old))
         config = dict(leaves(record["config"])) if isinstance(record.get("config"), dict) else {}
-        if setback := setback_in(path):
-            saved = {number: file for number, file in saved.items() if number <= setback.later}
+        if (end := end_of_shorter_retraining(path)) is not None:
+            saved = {number: file for number, file in saved.items() if number <= end}
         return cls(path, config, scalars, saved, is_old, bootstrapped)
 
     @property
