@@ -3,12 +3,13 @@
 import contextlib
 import os
 import re
+from codecs import BOM_UTF8
 from collections.abc import Iterable, Iterator
-from itertools import filterfalse
+from itertools import filterfalse, pairwise
 from pathlib import Path
 
 from unilab_migrate.engine.find import Folder
-from unilab_migrate.syntax.kinds import PATCH_SUFFIXES
+from unilab_migrate.syntax.kinds import PATCH_SUFFIXES, is_page_template
 from unilab_migrate.syntax.source import SourceFile
 
 #: A larger file, or a folder with more of them, is data.
@@ -24,6 +25,7 @@ _RUN_OUTPUT = r"run_(config|summary)\.json|events\.out\..*|.*\.(pth?|ckpt|safete
 _RECORD_KEY = (
     rb'"(\w*(sha256|commit|timestamp|_versions)|git|(created|started|finished)_at|unilab[-_]rl)" *:'
 )
+_ARGUMENT = rb"""["']?(--?\w|~\w|\+*[\w.@/-]+=(?!=))"""
 
 
 def hand_written(root: Path, folders: Iterable[Folder]) -> Iterator[SourceFile]:
@@ -33,7 +35,8 @@ def hand_written(root: Path, folders: Iterable[Folder]) -> Iterator[SourceFile]:
             continue
         holds_a_run = any(map(re.compile(_RUN_OUTPUT).fullmatch, folder.entries))
         for name in filterfalse(folder.ignores.hide, folder.unparsed):
-            may_be_record = _is_json(name) or name.endswith(PATCH_SUFFIXES)  # Runs save a git diff.
+            # Runs save a git diff, and their arguments.
+            may_be_record = _is_json(name) or name.endswith((*PATCH_SUFFIXES, ".txt"))
             if may_be_record and (holds_a_run or _is_named_like_a_record(name)):
                 continue
             with contextlib.suppress(OSError):
@@ -42,6 +45,12 @@ def hand_written(root: Path, folders: Iterable[Folder]) -> Iterator[SourceFile]:
 
 
 def reads_like_a_record(file: SourceFile) -> bool:
+    """Plain text is a log or a note, unless it has nothing but a command's arguments."""
+    if file.name.endswith(".txt") and not is_page_template(file.name):
+        lines = re.sub(rb"(?<!\S)#.*", b"", file.searchable().removeprefix(BOM_UTF8)).splitlines()
+        words = [line.split()[0] for line in lines if line.strip()]
+        pairs = pairwise([b"", *words])
+        return not all(re.match(_ARGUMENT, word) or last[:1] == b"-" for last, word in pairs)
     return _is_json(file.name) and bool(re.search(_RECORD_KEY, file.data))
 
 

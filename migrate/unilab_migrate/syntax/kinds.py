@@ -2,10 +2,11 @@
 
 import re
 
+SCRIPT_SUFFIXES = (".sh", ".bash", ".slurm", ".sbatch", ".pbs", ".qsub", ".sge", ".lsf", ".bsub")
 _BY_SUFFIX = {
     **dict.fromkeys(("py", "pyi", "pyw"), "python"),
-    **dict.fromkeys(("sh", "bash", "env", "envrc"), "shell"),
-    **dict.fromkeys(("slurm", "sbatch", "pbs", "qsub", "sge", "lsf", "bsub"), "shell"),
+    **dict.fromkeys((suffix[1:] for suffix in SCRIPT_SUFFIXES), "shell"),
+    **dict.fromkeys(("env", "envrc"), "shell"),
     **dict.fromkeys(("yaml", "yml"), "yaml"),
     **dict.fromkeys(("md", "markdown", "mdx", "qmd", "rmd"), "markdown"),
     **dict.fromkeys(("dockerfile", "containerfile"), "dockerfile"),
@@ -64,8 +65,11 @@ def kind_by_name(path: str) -> str | None:
 
 
 def is_only_searched(path: str) -> bool:
-    is_page = path.endswith((".html", ".txt")) and "/templates/" in f"/{path}"
-    return is_page or path.endswith(_UNPARSED_SUFFIXES)
+    return is_page_template(path) or path.endswith((*_UNPARSED_SUFFIXES, ".txt"))
+
+
+def is_page_template(path: str) -> bool:
+    return path.endswith((".html", ".txt")) and "/templates/" in f"/{path}"
 
 
 def kind_by_shebang(head: bytes) -> str | None:

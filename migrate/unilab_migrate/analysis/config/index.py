@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING
 
+from unilab_migrate.analysis.config.links import Links
 from unilab_migrate.analysis.config.settings import (
     NEXT_COMMAND,
     Config,
@@ -30,6 +31,7 @@ class Index:
 
     def __init__(self, schema: Schema, read_base: Callable[[Index, SourceFile], Config]) -> None:
         self.schema, self._read_base = schema, read_base
+        self.links = Links(schema.project, schema.words)
         #: The contexts of each site, whether of an old key or of a new one.
         self.contexts: dict[Site, list[Context]] = defaultdict(list)
         self.old_sites: dict[Site, None] = {}

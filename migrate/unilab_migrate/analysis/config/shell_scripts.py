@@ -22,6 +22,7 @@ from unilab_migrate.analysis.config.settings import (
 )
 from unilab_migrate.syntax.excerpt import Edit
 from unilab_migrate.syntax.fragment import Fragment, Word
+from unilab_migrate.syntax.kinds import SCRIPT_SUFFIXES
 from unilab_migrate.syntax.shell import ShellFragment
 
 if TYPE_CHECKING:
@@ -34,10 +35,10 @@ _TEXT_TOOLS = ("grep", "egrep", "rg", "sed", "awk", "perl", "test", "yq", "jq")
 _READERS = ("read", "mapfile", "readarray", "getopts", "unset")
 _LOOPS = ("for_statement", "while_statement", "c_style_for_statement")
 _NOT_AT_ONCE = ("function_definition", "comment", *_LOOPS)
-_SCRIPTS = (".sh", ".bash", ".slurm", ".sbatch")
 _ARRAY_USE = re.compile(r'(?P<loop>\bin +"?)?\$\{(?P<name>\w+)\[(?P<index>.)')
 _LOOP_OVER_ARGUMENTS = re.compile(r"""\bfor +\w+([\s;]+do\s| +in +"?\$\{?[@*])|\bwhile .*\$[#1]""")
 _SOURCE = ("source", ".")
+_SHELLS = ("bash", "sh", "sbatch", "qsub")
 _PYTHON = re.compile(r"([^\s=]*/)?(python[\d.]*|torchrun)")
 #: A word that comes from another command or a template, or from a variable that is named at run
 #: time or edited, as in `${ARGS//,/ }`.
@@ -68,11 +69,6 @@ class _Callee(NamedTuple):
 
 def _start_of(fragment: Fragment) -> int:
     return fragment.parts[0].start
-
-
-def _marks(word: str) -> list[Setting]:
-    key = UNSEEN if _COMPUTED.search(word) else PROGRAM if _PYTHON.fullmatch(word) else None
-    return [Setting(key, None)] if key else []
 
 
 class ShellReader:
@@ -173,7 +169,7 @@ class ShellReader:
     def _string(self, name: str, word: Word, guard: Guard) -> tuple[list[Setting], str | None]:
         start, end = word.start, word.end
         source, scanner = self._script.text[start:end], self._scanner(guard)
-        marks = _marks(word.value)
+        marks = self._marks(word.value)
         if len(word.value.split()) > 1:
             is_quoted = source[0] in "\"'" and source[-1] == source[0]
             return marks + scanner.text(start + is_quoted, end - is_quoted), None
@@ -225,7 +221,9 @@ class ShellReader:
         if function := self._functions.get(words[0].value):
             return function
         for at, word in enumerate(words):
-            if (at == 1 and words[0].value in _SOURCE) or word.value.endswith(_SCRIPTS):
+            # A script may have any name where only a script can stand.
+            is_run = words[0].value in (*_SOURCE, *_SHELLS) if at else "/" in word.value
+            if (is_run and at < 2) or word.value.endswith(SCRIPT_SUFFIXES):
                 file = self._index.find(word.value, self._script.file)
                 script = next(file.fragments(), None) if file else None
                 if isinstance(script, ShellFragment) and script.readable:
@@ -239,7 +237,11 @@ class ShellReader:
         script, scanner = self._script, self._scanner(guard)
         settings: list[Setting] = []
         for at, (start, end, value) in enumerate(words):
-            settings += _marks(value)
+            settings += self._marks(value)
+            if at and words[at - 1].value == "-m":
+                module = self._text(value, guard)
+                if module is None or self._index.links.is_launcher(module, script.file):
+                    settings.append(Setting(UNSEEN, None))
             if script.covered(start + 1):
                 self._run_children(start, end, guard)
             elif not may_delete and len(value.split()) > 1:
@@ -250,6 +252,13 @@ class ShellReader:
                 removal = [script.remove_word(start, end)] if is_free else None
                 settings += under(kept.get(at, ALWAYS), scanner.argument(start, end, removal))
         return under(guard, bounded(settings))
+
+    def _marks(self, word: str) -> list[Setting]:
+        if _PYTHON.fullmatch(word):
+            return [Setting(PROGRAM, None)]
+        is_path = word.endswith(".py") and "=" not in word
+        is_launcher = is_path and self._index.links.is_launcher(word, self._script.file)
+        return [Setting(UNSEEN, None)] if is_launcher or _COMPUTED.search(word) else []
 
     def _input(self, command: Node, guard: Guard) -> list[Setting]:
         """The overrides in a command's heredoc, unless that is a program of its own."""

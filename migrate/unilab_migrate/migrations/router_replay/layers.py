@@ -5,15 +5,15 @@ These are guesses from names and from the shape of a command. They only ever kee
 
 from __future__ import annotations
 
-import posixpath
 import re
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import cache, cached_property
-from itertools import dropwhile, takewhile
+from itertools import takewhile
 from typing import TYPE_CHECKING
 
 from unilab_migrate.analysis.config.index import Index
+from unilab_migrate.analysis.config.links import Link, Nearest, code_of
 from unilab_migrate.analysis.config.settings import (
     BASE_CONFIG,
     MARKS,
@@ -22,56 +22,42 @@ from unilab_migrate.analysis.config.settings import (
     Config,
     Site,
 )
-from unilab_migrate.dotted import leaf
+from unilab_migrate.migrations.router_replay.engines import ENGINES
 from unilab_migrate.migrations.router_replay.schema import NAME, is_default
-from unilab_migrate.syntax.kinds import DOCS
+from unilab_migrate.syntax.kinds import DOCS, SCRIPT_SUFFIXES
 
 if TYPE_CHECKING:
     from unilab_migrate.syntax.source import SourceFile
 
 _TURNS_ON = re.compile(rf"""{NAME}\b[^=]{{0,200}}?\bmode["'\]]* *[=:] *(?![\s\\"']*(disabled|=))""")
-_FILE_NAME = re.compile(r"\w[\w.-]*")
-_CONFIG_NAME = re.compile(r"""(?:(?:--config-name|-cn)[="', ]+|^ *- +)([\w./-]+)(?![\w./:=-])""")
-_SCRIPT_NAME = re.compile(r"(?<![\w.-])[\w.-]+\.(?:sh|bash|slurm|sbatch)\b")
-_GROUP = re.compile(r"(?<![\w.-])([\w-]+)(?:@[\w.]+)?=")
-_DEFAULT = re.compile(r"(?m)^ *- +(?:override |optional )?(?:[\w./-]*/)?([\w-]+)(?:@[\w.]+)?(:?)")
 _ENGINE = re.compile(r"""\bmodel_engine(?:=|: +)["']?([^\s"']+)""")
+_COMMAND = re.compile(
+    rf"python|--config-name|-cn\b|\w({'|'.join(map(re.escape, SCRIPT_SUFFIXES))})\b"
+)
 
 
 class Layers:
     def __init__(self, index: Index) -> None:
-        self._index, self._project = index, index.schema.project
-        self._names_in = cache(_names_in)
-        self._spellings_in = cache(lambda file: _code_of(file).count(NAME))
-        self._groups_in = cache(_groups_in)
+        self._links, self._project = index.links, index.schema.project
+        self._spellings_in = cache(lambda file: code_of(file).count(NAME))
 
     def replay_under(self, site: Site, config: Config) -> str | None:
         """The name of a file that turns replay on, and that `config` may be laid over."""
-        if _turns_on(config):
+        if _turns_on(config) or not self._replaying:
             return None  # its layers were followed
         file = site.fragment.file
-        named = (other for other in self._named_by(site, config) if other != file)
-        lower = next(named, None) or next(self._possibly_under(site, config), None)
+        lower = self._replay_used_by([file], file) or next(self._possibly_under(site, config), None)
         return lower.name if lower else None
-
-    def _named_by(self, site: Site, config: Config) -> Iterator[SourceFile]:
-        """A command may also choose a config by its group, or by a variable."""
-        file = site.fragment.file
-        for name in sorted(self._names_in(file) & self._replaying.keys()):
-            yield from self._replaying[name]
-        if any(each.key == BASE_CONFIG and each.value is None for each in config):
-            yield from self._configs
-        groups = self._groups_in(file)
-        yield from (other for other in self._configs if other.path.parent.name in groups)
 
     def _possibly_under(self, site: Site, config: Config) -> Iterator[SourceFile]:
         """Any of the project's replay may lie under a site, unless its config is seen whole."""
-        file = site.fragment.file
-        files = [other for namesakes in self._replaying.values() for other in namesakes]
+        file, files = site.fragment.file, self._replaying
+        if any(each.key == BASE_CONFIG and each.value is None for each in config):
+            yield from (other for other in files if other.kind == "yaml" and other != file)
         if site.entry and site.fragment.language == "yaml":
             # A command's overrides go over a file, and never under it.
             files = [other for other in files if other.kind != "shell"]
-            is_whole = _is_primary(site, config) and file.path.stem not in self._listed_over_replay
+            is_whole = _is_primary(site, config) and not self._may_lie_over_replay(file)
         else:
             is_whole = _is_whole_command(site, config)
         if not is_whole:
@@ -82,51 +68,73 @@ class Layers:
     def other_engine(self, site: Site, engine: str) -> str | None:
         """The name of a file that starts the site's script or config on another engine."""
         file = site.fragment.file
-        name = file.path.name if file.kind == "shell" else _config_name(file.name)
-        choices = self._choices.get(name, ()) if file.kind in ("shell", "yaml") else ()
-        return next((by.name for chosen, by in choices if chosen != engine and by != file), None)
+        others = (reached for chosen, reached in self._by_engine.items() if chosen != engine)
+        callers = (caller for reached in others for caller in reached.get(file, ()))
+        return next((caller.name for caller in callers if caller != file), None)
+
+    def _replay_used_by(self, links: Iterable[Link], but: SourceFile | None) -> SourceFile | None:
+        used = (file for link in links for file in self._leading_to_replay.get(link, ()))
+        return next((file for file in used if file != but), None)
+
+    def _may_lie_over_replay(self, config: SourceFile) -> bool:
+        """Whether it follows replay in some `defaults`, or Python may merge it with replay."""
+        if config in self._listed_over_replay:
+            return True
+        loaders = (file for file in self._loaders if config.path.name.encode() in file.data)
+        return bool(self._replay_used_by(loaders, config))
 
     @cached_property
-    def _replaying(self) -> dict[str, list[SourceFile]]:
-        """The files that turn replay on, under each name that another file may call them."""
-        found = defaultdict(list)
-        for file in (*self._project.containing(NAME), *self._project.configs_holding(NAME)):
-            if file.kind not in DOCS and _TURNS_ON.search(_code_of(file)):
-                found[file.path.name].append(file)
-        for app in self._project.containing("hydra.main") if found else ():
-            name = re.search(r"""config_name *= *["']([^"']+)""", _code_of(app))
-            if name and _turns_on(self._index.base_config(name[1], app)):
-                found[app.path.name].append(app)
-        return found
+    def _replaying(self) -> list[SourceFile]:
+        files = (*self._project.containing(NAME), *self._links.unparsed)
+        return [file for file in files if file.kind not in DOCS and _TURNS_ON.search(code_of(file))]
 
     @cached_property
-    def _configs(self) -> list[SourceFile]:
-        return [file for files in self._replaying.values() for file in files if file.kind == "yaml"]
+    def _leading_to_replay(self) -> Nearest:
+        return self._links.leading_to(self._replaying)
 
     @cached_property
-    def _listed_over_replay(self) -> set[str]:
-        """The configs that follow one of `_configs` in some file's `defaults`."""
-        stems, found = {file.path.stem for file in self._configs}, set[str]()
-        for file in self._project.containing(*stems) if stems else ():
-            entries = _DEFAULT.findall(_code_of(file)) if file.kind == "yaml" else []
-            listed = (name for name, is_group in entries if not is_group)
-            found.update(list(dropwhile(lambda name: name not in stems, listed))[1:])
-        return found
+    def _loaders(self) -> list[SourceFile]:
+        files = (link for link in self._leading_to_replay if not isinstance(link, str))
+        return [file for file in files if file.kind == "python"]
 
     @cached_property
-    def _choices(self) -> dict[str, list[tuple[str, SourceFile]]]:
-        """For the name of a script or config, each engine that is chosen on top of it."""
-        found: dict[str, list[tuple[str, SourceFile]]] = defaultdict(list)
+    def _listed_over_replay(self) -> Nearest:
+        later: list[tuple[Link, SourceFile]] = []
+        for config in self._project.containing("defaults:"):
+            layers = iter(self._links.layers_of(config))
+            for layer in layers:
+                # `_self_` is the config's own settings, without its other layers.
+                used = self._leading_to_replay.get(layer, [])
+                if used[:1] == [config] if layer == config else used:
+                    later += ((over, config) for over in layers if over != config)
+        return self._links.reached_by(later, in_groups=True)
+
+    @cached_property
+    def _by_engine(self) -> dict[str, Nearest]:
+        """For each engine, the scripts and configs that it is chosen on top of, and by whom."""
+        uses: dict[str, list[tuple[Link, SourceFile]]] = defaultdict(list)
         for file in self._project.containing("model_engine"):
-            code = re.sub(r"[\\,]\n|(?<=- )override ", " ", _code_of(file))
-            lines = code.splitlines() if _ENGINE.search(code) else []
-            # An engine that stands apart, as in an array or in `defaults`, may reach any command.
-            apart = (line for line in lines if "python" not in line and not _started_by(line))
-            loose = _ENGINE.findall("\n".join(apart)) if file.kind in ("shell", "yaml") else []
-            for line in lines:
-                for name in _started_by(line):
-                    found[name] += [(each, file) for each in _ENGINE.findall(line)[-1:] or loose]
-        return found
+            for engine, started in self._engines_chosen_by(file):
+                uses[engine if engine in ENGINES else "other"] += ((s, file) for s in started)
+        return {e: self._links.reached_by(each, in_groups=False) for e, each in uses.items()}
+
+    def _engines_chosen_by(self, file: SourceFile) -> Iterator[tuple[str, list[Link]]]:
+        code = re.sub(r"[\\,]\n|(?<=- )override ", " ", code_of(file))
+        if not _ENGINE.search(code):
+            return
+        # An engine that stands apart, as in an array or in `defaults`, may reach any command.
+        loose, open_to_any = set(), self._links.layers_of(file)
+        for line in code.splitlines():
+            is_sourced = re.match(r"\s*(?:source|\.) ", line)  # The shell's reader follows that.
+            started = [] if is_sourced else self._links.named_in(line, file)
+            if not (engines := _ENGINE.findall(line)):
+                open_to_any += started
+                continue
+            yield engines[-1], started
+            if not (_COMMAND.search(line) or any(map(self._links.is_script, started))):
+                loose.update(engines)
+        if file.kind in ("shell", "yaml"):
+            yield from ((engine, open_to_any) for engine in sorted(loose))
 
 
 def _turns_on(config: Config) -> bool:
@@ -152,32 +160,3 @@ def _is_whole_command(site: Site, config: Config) -> bool:
     before = takewhile(lambda each: each.site is not site, config)
     marks = [each.key for each in before if each.key in MARKS]
     return PROGRAM in marks and UNSEEN not in marks[marks.index(PROGRAM) :]
-
-
-def _code_of(file: SourceFile) -> str:
-    """Without comments. Latin-1 takes any bytes, and the words sought here are ASCII."""
-    return re.sub(r"(?<!\S)#.*|\r", "", file.searchable().decode("latin-1"))
-
-
-def _started_by(command: str) -> set[str]:
-    """The names of the scripts and configs in a line. The shell's reader follows a `source`."""
-    scripts = [] if re.match(r"\s*(?:source|\.) ", command) else _SCRIPT_NAME.findall(command)
-    return {*scripts, *map(_config_name, _CONFIG_NAME.findall(command))}
-
-
-def _names_in(file: SourceFile) -> set[str]:
-    """The file names that it spells, and those of the modules and configs that it uses."""
-    code = _code_of(file)
-    modules = re.findall(r"(?:\bimport |\bfrom |-m[\"', ]+)([\w.]+)", code)
-    configs = (f"{_config_name(name)}.yaml" for name in _CONFIG_NAME.findall(code))
-    return {*_FILE_NAME.findall(code), *configs, *(f"{leaf(name)}.py" for name in modules)}
-
-
-def _groups_in(file: SourceFile) -> set[str]:
-    """The groups that it chooses from. A command may choose again from those in `defaults`."""
-    code = _code_of(file)
-    return {*_GROUP.findall(code), *(name for name, is_group in _DEFAULT.findall(code) if is_group)}
-
-
-def _config_name(path: str) -> str:
-    return posixpath.basename(path).removesuffix(".yaml").removesuffix(".yml")

@@ -1,0 +1,143 @@
+"""Which scripts and configs a file may start or build on, guessed from the names that it spells."""
+
+from __future__ import annotations
+
+import posixpath
+import re
+from collections import defaultdict, deque
+from collections.abc import Callable, Iterable
+from functools import cache, cached_property
+from typing import TYPE_CHECKING
+
+from unilab_migrate.analysis.python.modules import Modules
+from unilab_migrate.syntax.kinds import DOCS
+from unilab_migrate.syntax.source import SourceFile
+
+if TYPE_CHECKING:
+    from unilab_migrate.engine.project import Project
+
+#: A file, all files of one name (`run.sh`), or all configs of a group (`engine/`). With those as
+#: nodes of their own, the graph grows no faster than the project's text.
+Link = SourceFile | str
+#: Two files for each link, the nearest first, so that one is left for a file to ask about itself.
+Nearest = dict[Link, list[SourceFile]]
+
+_FILE_NAME = re.compile(r"\w[\w.-]*")
+_MODULE = re.compile(r"""(?<![\w-])-m["', ]+([\w.]+)""")
+_CONFIG_NAME = re.compile(r"""(?:--config-name|-cn|\bconfig_name *=)[="', ]+([\w./-]+)""")
+_GROUP = re.compile(r"(?<![\w.-])([\w-]+)(?:@[\w.]+)?=")
+_DEFAULTS = re.compile(r"(?m)^defaults:\s*(\[[^]]*|-.*(?:\n(?:[ -].*|$))*)")
+_DEFAULT = re.compile(
+    r"""(?m)(?:^ *-|[\[,]) *["'{]?(?:override |optional )*(?:[\w./-]*/)?([\w.-]+)(?:@[\w.]*)?(:?)"""
+)
+_HYDRA_APP = re.compile(r"""@hydra\.main\([^@]{0,500}?\bconfig_name *= *["']""")
+
+
+def code_of(file: SourceFile) -> str:
+    """Without comments. Latin-1 takes any bytes, and the words sought here are ASCII."""
+    return re.sub(r"(?<!\S)#.*|\r", "", file.searchable().decode("latin-1"))
+
+
+class Links:
+    """Of the files that have no reader, only those that hold one of `words` are known."""
+
+    def __init__(self, project: Project, words: Iterable[str]) -> None:
+        self._project, self._words = project, words
+        self._uses = cache(self._used_by)
+        self._is_hydra_app = cache(lambda file: bool(_HYDRA_APP.search(code_of(file))))
+
+    def leading_to(self, targets: Iterable[SourceFile]) -> Nearest:
+        """For each link, the targets that it is or uses, through any number of other files."""
+        users: dict[Link, list[Link]] = defaultdict(list)
+        scripts = [file for file in self._project.everything if file.kind in ("shell", "yaml")]
+        roots = (*scripts, *self._project.containing(".yaml", *self._words))
+        for link in _spread(((file, file) for file in roots), self._uses):
+            for used in self._uses(link):
+                users[used].append(link)
+        return _spread(((file, file) for file in targets), users.__getitem__)
+
+    def reached_by(self, uses: Iterable[tuple[Link, SourceFile]], in_groups: bool) -> Nearest:
+        """For each link, the files that reach it, given some links that each uses directly."""
+        return _spread(
+            uses, lambda link: self._uses(link) if in_groups or not _is_group(link) else ()
+        )
+
+    def named_in(self, text: str, near: SourceFile) -> list[Link]:
+        """What some code names by path, as a module, or as Hydra's config."""
+        names = {*_FILE_NAME.findall(text), *map(_config_file, _CONFIG_NAME.findall(text))}
+        # Imports are left out: through them, a program would reach most of a project.
+        programs = [file for name in _MODULE.findall(text) for file in self._programs(name, near)]
+        return [*sorted(names & self._files.keys()), *programs]
+
+    def layers_of(self, config: SourceFile) -> list[Link]:
+        """The entries of a config's `defaults`, in order."""
+        listed = _DEFAULTS.search(code_of(config)) if config.kind == "yaml" else None
+        entries = _DEFAULT.findall(listed[1]) if listed else ()
+        links = (f"{name}/" if is_group else _config_file(name) for name, is_group in entries)
+        return [config if link == "_self_.yaml" else link for link in links]
+
+    def is_script(self, link: Link) -> bool:
+        return isinstance(link, str) and any(file.kind == "shell" for file in self._files[link])
+
+    @cached_property
+    def unparsed(self) -> list[SourceFile]:
+        return self._project.configs_holding(*self._words)
+
+    def is_launcher(self, program: str, near: SourceFile) -> bool:
+        """Whether a path or module is the project's own Python, and may add to its arguments.
+
+        A Hydra app that spells its config's name cannot: Hydra composes before its code runs.
+        """
+        if program.endswith(".py"):
+            files = self._files.get(posixpath.basename(program), [])
+        else:
+            files = self._programs(program, near)
+        return not all(map(self._is_hydra_app, files))
+
+    def _used_by(self, link: Link) -> list[Link]:
+        if isinstance(link, str):
+            return [*self._files.get(link, ())]
+        code = code_of(link)
+        groups = sorted(set(_GROUP.findall(code))) if link.kind != "python" else ()
+        return [*self.named_in(code, link), *self.layers_of(link), *(f"{g}/" for g in groups)]
+
+    def _programs(self, module: str, near: SourceFile) -> list[SourceFile]:
+        names = (module, f"{module}.__main__")
+        return [file for name in names for file in self._modules.matches(name, near)]
+
+    @cached_property
+    def _modules(self) -> Modules:
+        return Modules(self._project.sources.values(), ())
+
+    @cached_property
+    def _files(self) -> dict[str, list[SourceFile]]:
+        found = defaultdict(list)
+        for file in (*self._project.everything, *self.unparsed):
+            folder, name = posixpath.split(file.name)
+            if file.kind not in (*DOCS, "lock"):
+                found[name].append(file)
+            if file.kind == "yaml":
+                found[f"{posixpath.basename(folder)}/"].append(file)
+        return dict(found)
+
+
+def _spread(
+    seeds: Iterable[tuple[Link, SourceFile]], edges: Callable[[Link], Iterable[Link]]
+) -> Nearest:
+    """Carry each seed's file along the edges, breadth first."""
+    found: Nearest = defaultdict(list)
+    queue = deque(seeds)
+    while queue:
+        link, file = queue.popleft()
+        if len(found[link]) < 2 and file not in found[link]:
+            found[link].append(file)
+            queue += ((other, file) for other in edges(link))
+    return dict(found)
+
+
+def _is_group(link: Link) -> bool:
+    return isinstance(link, str) and link.endswith("/")
+
+
+def _config_file(name: str) -> str:
+    return posixpath.basename(name).removesuffix(".yaml").removesuffix(".yml") + ".yaml"
