@@ -29,7 +29,19 @@ from unilab_migrate.syntax.kinds import DOCS, SCRIPT_SUFFIXES
 if TYPE_CHECKING:
     from unilab_migrate.syntax.source import SourceFile
 
-_TURNS_ON = re.compile(rf"""{NAME}\b[^=]{{0,200}}?\bmode["'\]]* *[=:] *(?![\s\\"']*(disabled|=))""")
+_NOT_OFF = r"""(?![\s\\"']*(disabled|=|default\b))"""
+#: The ways to set a mode other than `disabled`, in a file that spells the key.
+_TURNS_ON = (
+    # An override, a mapping, an assignment, or a call such as `OmegaConf.update`.
+    rf"""{NAME}\b(["'\]]* *=)?[^=]{{0,200}}?\bmode(["'\]]* *[=:]|["'],) *{_NOT_OFF}""",
+    # Through a variable that holds the key, or its block.
+    rf"(\$\w+|\}})\.mode={_NOT_OFF}",
+    r"""\bmode["'\]]* *[=:] *["']?R[23]\b""",
+    # The whole block, from an alias, an interpolation, a config group or a variable.
+    rf"""(?m)(\.{NAME} *[=:]|{NAME}["']\]? *[=:]|^[ -]*{NAME}:) *["']?"""
+    r"(?!(null|None|disabled|dict|\w*Config)\b)[\w$*]",
+)
+_CONFIG_FOLDER = re.compile(r"(?<![\w-])(--config-(path|dir)|-c[pd])[= ]")
 _ENGINE = re.compile(r"""\bmodel_engine(?:=|: +)["']?([^\s"']+)""")
 _COMMAND = re.compile(
     rf"python|--config-name|-cn\b|\w({'|'.join(map(re.escape, SCRIPT_SUFFIXES))})\b"
@@ -39,6 +51,7 @@ _COMMAND = re.compile(
 class Layers:
     def __init__(self, index: Index) -> None:
         self._links, self._project = index.links, index.schema.project
+        self._names_a_folder = cache(lambda file: bool(_CONFIG_FOLDER.search(code_of(file))))
         self._spellings_in = cache(lambda file: code_of(file).count(NAME))
 
     def replay_under(self, site: Site, config: Config) -> str | None:
@@ -51,8 +64,10 @@ class Layers:
 
     def _possibly_under(self, site: Site, config: Config) -> Iterator[SourceFile]:
         """Any of the project's replay may lie under a site, unless its config is seen whole."""
-        file, files = site.fragment.file, self._replaying
-        if any(each.key == BASE_CONFIG and each.value is None for each in config):
+        file = site.fragment.file
+        files = [other for other in self._replaying if other.kind not in DOCS or other == file]
+        names = [each.value for each in config if each.key == BASE_CONFIG]
+        if None in names or (not names and self._names_a_folder(file)):
             yield from (other for other in files if other.kind == "yaml" and other != file)
         if site.entry and site.fragment.language == "yaml":
             # A command's overrides go over a file, and never under it.
@@ -86,7 +101,7 @@ class Layers:
     @cached_property
     def _replaying(self) -> list[SourceFile]:
         files = (*self._project.containing(NAME), *self._links.unparsed)
-        return [file for file in files if file.kind not in DOCS and _TURNS_ON.search(code_of(file))]
+        return [file for file in files if _may_turn_on(code_of(file))]
 
     @cached_property
     def _leading_to_replay(self) -> Nearest:
@@ -135,6 +150,10 @@ class Layers:
                 loose.update(engines)
         if file.kind in ("shell", "yaml"):
             yield from ((engine, open_to_any) for engine in sorted(loose))
+
+
+def _may_turn_on(code: str) -> bool:
+    return any(re.search(pattern, code) for pattern in _TURNS_ON)
 
 
 def _turns_on(config: Config) -> bool:

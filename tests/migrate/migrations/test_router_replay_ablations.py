@@ -1,0 +1,57 @@
+"""An ablation's `disabled` stays, however the project spells the replay that it may turn off."""
+
+import pytest
+
+from tests.migrate.support import migrate
+
+OFF = 'bash "$JOB" model_engine=megatron actor.router_replay.mode=disabled\n'
+FLAGS = ("--assume", "verl==0.9.1")
+
+TURNING_ON = [
+    ("a.yaml", "moe: {mode: $MODE}\nactor:\n  router_replay: ${moe}\n"),
+    ("a.yaml", "moe: &moe {mode: $MODE}\nactor:\n  router_replay: *moe\n"),
+    ("a.yaml", "defaults:\n  - replay@actor.router_replay: r2\n"),
+    ("a.yaml", "defaults:\n  - router_replay: r2\n"),
+    ("a.sh", "python train.py 'actor.router_replay={mode:R2}'\n"),
+    ("a.sh", "python train.py actor.router_replay=$BLOCK\n"),
+    ("a.sh", "KEY=actor.router_replay\npython train.py a=1 $KEY.mode=$MODE\n"),
+    ("a.py", 'key = "actor.router_replay"\nargs = [f"{key}.mode={mode}"]\n'),
+    ("a.py", 'OmegaConf.update(cfg, "actor.router_replay.mode", mode)\n'),
+    ("a.py", 'setattr(cfg.actor.router_replay, "mode", mode)\n'),
+    ("a.py", "cfg.actor.router_replay = RouterReplayConfig(mode=mode)\n"),
+    ("a.py", 'cfg["actor"]["router_replay"] = block\n'),
+    ("a.py", 'block = cfg.actor.router_replay\nsteps = 1\nblock.mode = "R3"\n'),
+]
+LEAVING_OFF = [
+    ("a.yaml", "actor:\n  router_replay: null\n"),
+    ("a.yaml", "actor:\n  router_replay: {}\n"),
+    ("a.yaml", "actor:\n  router_replay:\n    mode: disabled\n"),
+    ("a.py", 'if cfg.actor.router_replay.mode in ("R2", "R3"):\n    replay()\n'),
+    ("a.py", 'router_replay = cfg.actor.router_replay\nis_on = router_replay.mode == "R2"\n'),
+    ("a.py", 'mode = cfg.actor.router_replay.get("mode", "disabled")\n'),
+    ("a.py", "class Actor:\n    router_replay: RouterReplayConfig\n"),
+    ("README.md", "Set `actor.router_replay.mode=R2`.\n"),
+]
+
+
+@pytest.mark.parametrize(("name", "text"), TURNING_ON)
+def test_it_is_moved_beside_a_file_that_may_turn_replay_on(name, text, tmp_path):
+    after = migrate(tmp_path, {name: text, "off.sh": OFF}, *FLAGS).files["off.sh"]
+
+    assert after == OFF.replace("actor.", "actor.megatron.")
+
+
+@pytest.mark.parametrize(("name", "text"), LEAVING_OFF)
+def test_it_is_deleted_beside_a_file_that_cannot(name, text, tmp_path):
+    after = migrate(tmp_path, {name: text, "off.sh": OFF}, *FLAGS).files["off.sh"]
+
+    assert after == 'bash "$JOB" model_engine=megatron\n'
+
+
+def test_a_config_folder_may_replace_the_programs_own_config(tmp_path):
+    off = OFF.replace('bash "$JOB"', "python -m verl.trainer.main_ppo --config-path=$PWD/conf")
+    files = {"conf/ppo_trainer.yaml": "actor:\n  router_replay:\n    mode: R2\n", "off.sh": off}
+
+    after = migrate(tmp_path, files, *FLAGS).files["off.sh"]
+
+    assert after == off.replace("actor.", "actor.megatron.")
