@@ -76,3 +76,27 @@ def test_a_fallback_to_the_simulators_own_copy_does_not_keep_the_old_import(tmp_
     text += "    from unilab.algos.torch.appo.learner import APPOLearner\n"
     outcome = migrate(tmp_path, {"a.py": text.format("uni_rl.algos.appo.learner")})
     assert outcome.files == {"a.py": text.format("unilab.rl.algos.appo.learner")}
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "<b>from</b> shapes.flat import Disc",
+        "&gt;&gt;&gt; from shapes.flat import Disc",
+        "import os<br>import shapes.<i>flat</i>",
+        "python -m shapes.flat &#92;\n  --fast",
+    ],
+)
+def test_an_example_that_is_mixed_with_html_is_reported(code, tmp_path):
+    text = f"Run:\n<pre><code>{code}</code></pre>\n"
+    assert run(tmp_path, "a.md", text) == (text, [2])
+
+
+def test_html_that_holds_no_old_name_is_not_reported(tmp_path):
+    text = "<pre><b>$</b> chat shapes\n<i>&lt;user&gt;:</i> Are pens flat (or not?\n</pre>\n"
+    assert run(tmp_path, "a.md", text) == (text, [])
+
+
+def test_what_mkdocstrings_documents_moves(tmp_path):
+    before, after = (f"::: shapes.{x}.Disc\n    handler: python\n" for x in ("flat", "solid"))
+    assert run(tmp_path, "a.md", before) == (after, [])

@@ -102,6 +102,13 @@ RENAMES = {
     "```diff\n- OLD\n```\n\n    import x\n    old\n\n```{code-block} yaml\n"
     ":caption: OLD\na: old\n```\n"
     "<!-- unilab-migrate: skip -->\n```python\nOLD\n```\n````{note}\n```python\nold\n```\n````\n",
+    "colons.md": ":::{note}\nOLD `old`\n:::\n\n::::{tip}\n:::{code-block} python\n:name: OLD\nold\n"
+    ":::\nOLD\n::::\n\n:::tip OLD\n```py\nold\n```\n:::\n\n::: OLD\n"
+    ":::{code-tabs}\n```py\nold\n```\n:::\n",
+    "pre.md": "OLD `<pre>` OLD `</pre>`\n<pre>\nx = old\nclass A:\n    x = 1 < 2\n\n"
+    '    def f(): old\n</pre>\nOLD\n<td><pre><code class="language-sh">x old && y</code></pre>\n'
+    '<!-- unilab-migrate: skip -->\n<pre lang="py">\nOLD\n</pre>\n<pre lang="diff">- OLD</pre>\n'
+    "```html\n<pre>import OLD</pre>\n```\n<pre> is OLD, and `old` is not closed\n",
     "session.md": "```py3\nx = old\n>>> old\nOLD\n```\n",
     "page.qmd": "```{python}\nold\n```\n",
     "history_encoder.md": "`old`\n",

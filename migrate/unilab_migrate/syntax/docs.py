@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import html
 import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from unilab_migrate.syntax.excerpt import Excerpt, indented
+from unilab_migrate.syntax.excerpt import Excerpt, indented, refusing
 from unilab_migrate.syntax.fragment import Fragment, Span
 from unilab_migrate.syntax.magics import in_cells
 
@@ -27,9 +28,17 @@ _UNLABELLED = {
     "python": r"(?m)^(>>> |import [\w.]+|from [\w.]+ import |def \w+\(|class \w+[(:])",
     "shell": r"(?m)^(\$ |\w+=\S* )*(python[\d.]*|pip3?|uv|conda|bash|torchrun|ray|export) ",
 }
+# Colons also fence notes and the like, which are read as any other part of the page.
 _FENCE = re.compile(
-    r"(?m)^(?P<margin>[ \t>]*(?:[-*+] +|\d+[.)] +)?)(?P<fence>`{3,}|~{3,})(?P<info>[^`\n]*)$\n?"
+    r"""(?mx) ^(?P<margin>[ \t>]*(?:[-*+]\ +|\d+[.)]\ +)?)
+    (?P<fence>`{3,} | ~{3,} | :{3,}(?=\ *\{(?:code(?:-block|-cell)?|testcode|doctest|eval-rst)\}))
+    (?P<info>[^`\n]*)$\n?"""
 )
+_PRE = re.compile(
+    r"""(?sx) (?<![^\s>|]) (?P<tags><pre(?:\s[^<>]*)?> (?:\s*<code[^<>]*>)?) \n?
+    (?P<body>(?:(?!<pre\b).)*?) (?:</code>\s*)? </pre>"""
+)
+_MARKUP = r"</?[a-zA-Z][^<>]*>|&#?\w+;"
 _MYST_OPTIONS = re.compile(r"[ \t]*---\n(?:.*\n)*?[ \t]*---\n|(?:[ \t]*:[\w-]+:.*\n)*")
 
 
@@ -41,6 +50,7 @@ class _Block(NamedTuple):
     label: str
     body: Span
     margin: str
+    is_html: bool = False
 
 
 class _Page(Fragment):
@@ -54,6 +64,9 @@ class _Page(Fragment):
         for block in self._blocks():
             yield from self._inline(position, block.start)
             position = block.end
+            if block.is_html:
+                yield _Preformatted(self, block)
+                continue
             part = indented(self.text, *block.body, block.margin)
             language = _language(block.label, part.text)
             if language != "python":
@@ -95,23 +108,48 @@ class _Page(Fragment):
         return (found.span(1), found[2]) if found else None
 
 
+class _Preformatted(_Page):
+    """What a `<pre>` element shows."""
+
+    _INLINE = "(?!)"
+
+    def __init__(self, page: _Page, block: _Block) -> None:
+        source = page.text[slice(*block.body)]
+        part = Excerpt(
+            page.text,
+            *block.body,
+            _MARKUP,
+            _shown,
+            encode=refusing("<&"),
+            one_line="\n" not in source,
+        )
+        super().__init__(page.language, page.file, page, [part])
+        self._label = block.label
+        if self.text != source:
+            self.frozen = "it is mixed with HTML"
+
+    def _blocks(self) -> Iterator[_Block]:
+        yield _Block(0, len(self.text), self._label, (0, len(self.text)), _margin_of(self.text))
+
+
 class MarkdownFragment(_Page):
-    _INLINE = r"(?<!`)(`{1,2})(?!`)(?P<code>[^`\n]+)\1(?!`)"
+    _INLINE = (
+        r"(?m)(?<!`)(`{1,2})(?!`)(?P<code>[^`\n]+)\1(?!`)"
+        r"|^[ \t]*::: +(?P<mkdocstrings>\w+\.[\w.]+)[ \t]*$"
+    )
 
     def _blocks(self) -> Iterator[_Block]:
         position = 0
         while opening := _FENCE.search(self.text, position):
-            yield from self._indented_blocks(position, opening.start())
+            yield from self._unfenced_blocks(position, opening.start())
             closer = re.compile(rf"(?m)^[ \t>]*{opening['fence']}+[ \t]*$|\Z")
             closing = next(closer.finditer(self.text, opening.end()))
             position = closing.end()
             margin = re.sub(r"[^\t>]", " ", opening["margin"])
             label, body = self._directive(opening["info"], opening.end(), closing.start())
-            # Examples are often cut from the middle of a function, with their indentation.
-            leads = re.findall(r"(?m)^([ \t]*)\S", self.text[body : closing.start()])
-            margin = max(margin, min(leads, key=len, default=""), key=len)
+            margin = max(margin, _margin_of(self.text[body : closing.start()]), key=len)
             yield _Block(opening.start(), position, label, (body, closing.start()), margin)
-        yield from self._indented_blocks(position, len(self.text))
+        yield from self._unfenced_blocks(position, len(self.text))
 
     def _directive(self, info: str, body: int, end: int) -> tuple[str, int]:
         """A fence's label, and where its code starts. MyST puts a directive and options first."""
@@ -123,6 +161,14 @@ class MarkdownFragment(_Page):
         if directive[1] in ("testcode", "doctest") or (directive[1], label) == ("code-cell", ""):
             label = "python"
         return label, options.end() if options else body
+
+    def _unfenced_blocks(self, start: int, end: int) -> Iterator[_Block]:
+        for pre in _PRE.finditer(self.text, start, end):
+            yield from self._indented_blocks(start, pre.start())
+            label = re.search(r"""\blang(?:uage)?(?:-|=["']?)([\w-]+)""", pre["tags"])
+            yield _Block(*pre.span(), label[1] if label else "", pre.span("body"), "", is_html=True)
+            start = pre.end()
+        yield from self._indented_blocks(start, end)
 
     def _indented_blocks(self, start: int, end: int) -> Iterator[_Block]:
         """Indented code. The same shape continues a list item, so it must look like code too."""
@@ -164,6 +210,17 @@ class RstFragment(_Page):
                 position = run[0][1]
                 label = "python" if opening["python"] else opening["label"]
                 yield _Block(start, position, label or "", *run)
+
+
+def _margin_of(code: str) -> str:
+    """Examples are often cut from the middle of a function, with their indentation."""
+    return min(re.findall(r"(?m)^([ \t]*)\S", code), key=len, default="")
+
+
+def _shown(markup: str) -> str:
+    if markup.startswith("&"):
+        return html.unescape(markup).replace("\xa0", " ")
+    return "\n" if re.match(r"<br\b", markup) else ""
 
 
 def _language(label: str, code: str) -> str:
