@@ -100,3 +100,23 @@ def test_html_that_holds_no_old_name_is_not_reported(tmp_path):
 def test_what_mkdocstrings_documents_moves(tmp_path):
     before, after = (f"::: shapes.{x}.Disc\n    handler: python\n" for x in ("flat", "solid"))
     assert run(tmp_path, "a.md", before) == (after, [])
+
+
+GRID = "+-----------------+\n| ``shapes.flat`` |\n+-----------------+\n"
+SIMPLE = "===============  =====\n{}  {}\n===============  =====\n"
+
+
+@pytest.mark.parametrize("table", [GRID, SIMPLE.format("``shapes.flat``", "Discs")])
+def test_an_edit_that_would_break_a_rest_table_is_reported(table, tmp_path):
+    before, after = (f"{table}\n``shapes.{x}``\n" for x in ("flat", "solid"))
+    assert run(tmp_path, "a.rst", before) == (after, [2])
+
+
+def test_the_last_column_of_a_simple_rest_table_may_grow(tmp_path):
+    before, after = (SIMPLE.format("Discs".ljust(15), f"``shapes.{x}``") for x in ("flat", "solid"))
+    assert run(tmp_path, "a.rst", before) == (after, [])
+
+
+def test_the_line_at_which_an_included_file_is_cut_follows_that_file(tmp_path):
+    page = ".. literalinclude:: main.py\n   :start-at: import {}\n   :end-before: # Fill the pens\n"
+    assert run(tmp_path, "a.rst", page.format("pens")) == (page.format("brushes"), [])

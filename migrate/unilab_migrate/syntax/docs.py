@@ -5,10 +5,11 @@ from __future__ import annotations
 import html
 import re
 from collections.abc import Iterator
+from functools import cached_property
 from typing import NamedTuple
 
-from unilab_migrate.syntax.excerpt import Excerpt, indented, refusing
-from unilab_migrate.syntax.fragment import Fragment, Span
+from unilab_migrate.syntax.excerpt import CannotEmbed, Edit, Excerpt, indented, refusing
+from unilab_migrate.syntax.fragment import Fragment, Span, Spans
 from unilab_migrate.syntax.magics import in_cells
 
 _LANGUAGES = {
@@ -186,6 +187,7 @@ class RstFragment(_Page):
     _INLINE = (
         r"(?m)``(?P<literal>[^`\n]+)``|:[\w:]+:`[~!]?(?P<role>[^`\n]+)`"
         r"|^[ \t]*\.\. (?:auto\w+|(?:py:)?(?:current)?module):: +(?P<target>\S+)"
+        r"|^[ \t]+:(?:start|end)-(?:at|after|before): +(?P<included_line>.+)"
     )
     _OPENING = re.compile(
         r"""(?mx) ^(?P<margin>[ \t]*) (?:
@@ -197,6 +199,25 @@ class RstFragment(_Page):
             | (?P<session>>>>\ .*(?:\n[ \t]*\S.*)*\n?)
         )"""
     )
+    _TABLE = re.compile(
+        r"""(?mx) ^[ \t]*\+-[-+]*\+[ \t]*\n (?:[ \t]*[+|].*\n?)+
+        | ^(?P<columns>[ \t]*(?:=+\ +)+)=+[ \t]*\n (?:.*\n)*?
+            (?:[ \t]*=+(?:\ +=+)+[ \t]*$(?!\n[ \t]*\S) | .*\Z)"""
+    )
+
+    def lift(self, edit: Edit) -> Edit:
+        if len(edit.text) != edit.end - edit.start and edit.start in self._fixed_width:
+            raise CannotEmbed("the table's columns must stay in line")
+        return super().lift(edit)
+
+    @cached_property
+    def _fixed_width(self) -> Spans:
+        """The cells of tables. Only the last column of a simple table may have any width."""
+        spans = []
+        for table in self._TABLE.finditer(self.text):
+            row = re.compile(rf"(?m)^.{{1,{len(table['columns'] or table[0])}}}")
+            spans += [cells.span() for cells in row.finditer(self.text, *table.span())]
+        return Spans(spans)
 
     def _blocks(self) -> Iterator[_Block]:
         position = 0
