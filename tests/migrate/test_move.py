@@ -120,3 +120,14 @@ def test_the_last_column_of_a_simple_rest_table_may_grow(tmp_path):
 def test_the_line_at_which_an_included_file_is_cut_follows_that_file(tmp_path):
     page = ".. literalinclude:: main.py\n   :start-at: import {}\n   :end-before: # Fill the pens\n"
     assert run(tmp_path, "a.rst", page.format("pens")) == (page.format("brushes"), [])
+
+
+@pytest.mark.parametrize("build_file", ["setup.py", "pyproject.toml"])
+def test_a_moved_module_of_a_package_in_a_subfolder_is_reported(build_file, tmp_path):
+    own = ["libs/a.b/src/shapes/flat/__init__.py", "libs/c/pens.py"]
+    others = [f"libs/a.b/{build_file}", f"libs/c/{build_file}", "libs/c/tests/pens.py"]
+    files = {"main.py": "import pens\n", **dict.fromkeys([*own, *others], "")}
+
+    findings = migrate_by(RULES, tmp_path, files).findings
+
+    assert [finding["path"] for finding in findings if finding["kind"] == "manual"] == own

@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from unilab_migrate.syntax.source import SourceFile
 
 _NAMES_AN_IMPORT = re.compile(r"(?:_target_|entry_point\w*|import_module|__import__|\s-m)\W*\Z")
+_BUILD_FILE = re.compile(r"(.*/)(?:setup\.py|setup\.cfg|pyproject\.toml)")
 
 
 class DeclaredMigration(Migration):
@@ -155,9 +156,11 @@ class Declared(MigrationRule):
     def _report_own_modules(self) -> None:
         """Rules may move the project's own modules, whose imports then need the files to follow."""
         names, modules = self._migration.names, {}
-        for file in self.project.files if self._migration.has_moved_code else ():
-            if file.kind == "python":
-                module = re.sub(r"(/__init__)?\.py$", "", file.name).replace("/", ".")
+        files = self.project.files if self._migration.has_moved_code else []
+        homes = ["", *(found[1] for file in files if (found := _BUILD_FILE.fullmatch(file.name)))]
+        for file in (file for file in files if file.kind == "python"):
+            for path in (file.name[len(home) :] for home in homes if file.name.startswith(home)):
+                module = re.sub(r"(/__init__)?\.py$", "", path).replace("/", ".")
                 modules[module] = modules[module.removeprefix("src.")] = file
         # A folder with no `__init__.py` is a package too, if it lies in one of the project's.
         inside = (module for module in modules if root(module) in modules)
