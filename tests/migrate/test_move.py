@@ -131,3 +131,14 @@ def test_a_moved_module_of_a_package_in_a_subfolder_is_reported(build_file, tmp_
     findings = migrate_by(RULES, tmp_path, files).findings
 
     assert [finding["path"] for finding in findings if finding["kind"] == "manual"] == own
+
+
+def test_an_old_import_in_a_docstrings_example_gets_a_note(tmp_path):
+    text = (
+        '"""Do not\nimport pens here.\n\n    from shapes.flat import Disc\n    import shapes\n"""\n'
+    )
+
+    outcome = migrate_by(RULES, tmp_path, {"a.py": text})
+
+    assert (outcome.files["a.py"], outcome.exit_code) == (text, 0)
+    assert [(finding["kind"], finding["line"]) for finding in outcome.findings] == [("note", 4)]

@@ -18,6 +18,7 @@ from unilab_migrate.syntax.nodes import called_name, enclosing, reads_of_targets
 from unilab_migrate.syntax.python import PythonFragment
 
 _OPENING = re.compile(r"""([a-zA-Z]*)('''|\"\"\"|'|")""")
+_IMPORT_LINE = re.compile(r"(?m)^[ \t]*(from \S+ import .*|import \S+(?: as \w+)?$)")
 LOGGERS = ("getLogger", "get_logger", "at_level", "set_level", "assertLogs")
 #: They take the name of a distribution.
 METADATA = ("version", "distribution", "metadata", "get_distribution", "requires", "from_name")
@@ -69,8 +70,12 @@ class Strings:
         return self._migration.stems
 
     def _docstring(self, start: int, end: int) -> None:
-        """Prose stays as it is, but a doctest runs."""
+        """It stays as it is. An example's import gets a note, but a doctest runs."""
         migration, code = self._migration, self._code
+        for line in _IMPORT_LINE.finditer(code.text, start, end):
+            if imported := paths.old_import(migration, line[1]):
+                message = f"this example has an old import of {imported[1] or imported[3]}"
+                migration.rule.note(code, line.start(1), f"{message}. Docstrings are not edited.")
         for line in re.compile(r"(?m)(?:>>>|^[ \t]*\.\.\.) .*").finditer(code.text, start, end):
             olds = (hit[0] for hit in paths.paths_in(migration, line[0]) if migration.find(hit[0]))
             if imported := paths.old_import(migration, line[0]):
