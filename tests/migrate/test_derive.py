@@ -7,7 +7,7 @@ import zipfile
 import pytest
 import tomlkit
 
-from tests.migrate.support import migrate, run, write_tree
+from tests.migrate.support import migrate, migrate_by, run, write_tree
 
 BOX = """
 class Box:
@@ -406,3 +406,27 @@ def test_a_star_import_that_only_type_checkers_see_hides_no_loss(tmp_path):
     rules = tomlkit.parse(run("derive", tmp_path / "old", tmp_path / "new").stdout).unwrap()
 
     assert {"name": "shapes.Ball"} in rules["removed"]
+
+
+def test_a_member_that_getattr_may_serve_is_one_question_that_names_every_file(tmp_path):
+    old = "class Box:\n    lid = base = 1\nclass Ball:\n    seam = 1\n"
+    new = "class Box:\n    def __getattr__(self, name): ...\nclass Ball: ...\n"
+    write_tree(tmp_path, {"old/shapes/__init__.py": old, "new/shapes/__init__.py": new})
+    rules = run("derive", tmp_path / "old", tmp_path / "new").stdout
+    user = "import shapes\nshapes.Box().lid\nshapes.Box().lid\nshapes.Ball().seam\n"
+    skipped = "import shapes\nshapes.Box().lid  # unilab-migrate: skip\nshapes.Box().base\n"
+
+    outcome = migrate_by(rules, tmp_path, {"a.py": skipped, "b.py": user, "c.py": user})
+
+    found = {(finding["path"], finding["line"]): finding["message"] for finding in outcome.findings}
+    assert list(found) == [("a.py", 3), ("b.py", 2), ("b.py", 4), ("c.py", 4)]
+    assert found["b.py", 2].endswith("See lines 2, 3. It occurs in c.py too.")
+
+
+def test_skipping_one_untraced_use_of_a_lost_member_hides_no_other(tmp_path):
+    rules = 'name = "shapes-2"\nremoved = [{ name = "shapes.Box.lid" }]\n'
+    user = "from shapes import Box\ndef f(box):\n    box.lid  # unilab-migrate: skip\n    box.lid\n"
+
+    outcome = migrate_by(rules, tmp_path, {"a.py": user})
+
+    assert [finding["line"] for finding in outcome.findings] == [4]

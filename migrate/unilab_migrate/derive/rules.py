@@ -9,7 +9,7 @@ from unilab_migrate.analysis.python.declarations import Parameters
 from unilab_migrate.derive.api import Api, is_public
 from unilab_migrate.derive.successors import Successors, closest
 from unilab_migrate.dotted import is_class_name, is_within, leaf, parent, prefixes_of
-from unilab_migrate.syntax.rule_file import RuleFile, Step
+from unilab_migrate.syntax.rule_file import MAY_BE_SERVED, RuleFile, Step
 
 
 def derive_rules(name: str, releases: Sequence[Api], new: Api) -> RuleFile:
@@ -145,7 +145,7 @@ def _losses(old: Api, before: str, new: Api, after: str, name: str) -> Iterator[
     gained = frozenset(filter(is_public, has.keys() - had.keys()))
     doubt = "unless it is inherited now, stop using it" if new.inherits_from_outside(after) else ""
     if "__getattr__" in has:
-        doubt = "its __getattr__ may still serve it, and then this rule can go"
+        doubt = MAY_BE_SERVED
     for member, parameters in had.items():
         path = name if member in ("", "__init__") else f"{name}.{member}"
         if member not in ("", "__init__") and not (member.isidentifier() and old.covers(member)):

@@ -19,6 +19,7 @@ from unilab_migrate.operations.table_rename import TableRename
 from unilab_migrate.syntax.fragment import Fragment
 from unilab_migrate.syntax.nodes import FUNCTIONS, bound_name, enclosing, last_name
 from unilab_migrate.syntax.python import PythonFragment, python_in
+from unilab_migrate.syntax.rule_file import MAY_BE_SERVED
 
 
 class Members:
@@ -34,7 +35,7 @@ class Members:
         self._renamed: dict[str, str] = {}
         #: The classes that have lost a member, by its name.
         self._lacking: dict[str, list[str]] = {}
-        #: The uses whose object could not be traced.
+        #: The uses whose object could not be traced, or whose member may not be lost.
         self._untraced: list[Proposal] = []
 
     def check(self, visited: list[PythonFragment]) -> None:
@@ -123,16 +124,17 @@ class Members:
                 self._migration.edit(site.code, site.offset, site.message, *site.edits)
             elif word in self.hooks or site.message != self._operation(word).untraced:
                 self._migration.rule.manual(site.code, site.offset, site.message)
-            elif not site.code.skipped(site.offset):
+            else:
                 self._untraced.append(site)
 
     def _report_untraced(self, reached: Mapping[Any, set[str]]) -> None:
         """One finding for each file that sees the library, and one for all the others."""
         groups: dict[tuple[str, Fragment | None], list[Proposal]] = {}
-        for site in self._untraced:
+        for site in (site for site in self._untraced if not site.code.skipped(site.offset)):
             code, packages = site.code, self._migration.outside
             sees_library = reached.get(code) or not words_of(code.text).isdisjoint(packages)
-            groups.setdefault((site.message, code if sees_library else None), []).append(site)
+            is_apart = sees_library and MAY_BE_SERVED not in site.message
+            groups.setdefault((site.message, code if is_apart else None), []).append(site)
         for site in map(as_one, groups.values()):
             self._migration.rule.manual(site.code, site.offset, site.message)
 
@@ -168,7 +170,10 @@ class Members:
                 message = (
                     f"{owner} has no {word} any more: {migration.member_advice(origin, word)}."
                 )
-                migration.rule.manual(code, start, message)
+                if MAY_BE_SERVED in message:
+                    self._untraced.append(Proposal(code, start, message))
+                else:
+                    migration.rule.manual(code, start, message)
             elif new == word and defines and origin in lineage.old:
                 self._check_clash(code, start, word, origin, lineage)
             if new and isinstance(node, FUNCTIONS):

@@ -14,6 +14,8 @@ from unilab_migrate.dotted import is_within, root
 from unilab_migrate.syntax.toml import BadToml, parse_toml
 
 MAX_BYTES = 20_000_000
+#: `derive`'s advice for a member that may not be lost. One answer settles all of its uses.
+MAY_BE_SERVED = "its __getattr__ may still serve it, and then this rule can go"
 Step = dict[str, Any]
 
 
