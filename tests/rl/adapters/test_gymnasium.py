@@ -248,9 +248,11 @@ def test_a_recorder_is_read_under_a_wrapper_that_has_its_attribute():
     assert reported_ends(AsyncVectorEnv([make]), 3) == [True] * 3  # It is out of reach.
 
 
-def test_an_env_may_keep_something_else_as_its_spec():
+@pytest.mark.parametrize("dtype", [np.float32, np.int8])
+def test_an_env_may_keep_something_else_as_its_spec(dtype):
     def make():
         env = Counter()
+        env.observation_space = Box(0, 9, (2,), dtype)
         env.spec = {"joints": 2}
         return env
 
@@ -452,6 +454,31 @@ def test_a_missing_entry_is_named():
 def test_an_entry_keeps_its_values_whatever_dtype_its_space_names():
     env = observing(Dict(place=Box(0, 9, (2,), np.int8)), {"place": [0.5, 300]})(1)
     assert env.init_state().obs["obs"].tolist() == [[0.5, 300]]
+
+
+@pytest.mark.parametrize(
+    ("dtype", "values"),
+    [
+        (np.int8, [200, 3]),
+        (np.int8, [0.5, 3]),
+        (np.uint8, np.uint64([300, 3])),
+        (np.int32, [2**31, 3]),
+        (np.float16, [2049.0, 3]),
+    ],
+)
+def test_a_box_keeps_its_values_whatever_dtype_it_names(dtype, values):
+    env = observing(Box(0, 9, (2,), dtype), values)(1)
+    assert env.init_state().obs["obs"].tolist() == [list(values)]
+    assert env.describe_spaces()["observation"] == [{"path": [], "shape": [2]}]
+
+
+@pytest.mark.parametrize("bad", [np.uint64(300), -1, 0.5])
+def test_an_image_stays_bytes_and_must_fit_them(bad):
+    env = observing(Box(0, 255, (1, 2), np.uint8), [[7, 255]], np.full((1, 2), bad))(1)
+    first = env.init_state().obs["obs"]
+    assert (first.dtype, first.tolist()) == (torch.uint8, [[7, 255]])
+    with pytest.raises(EnvContractError, match=f"holds {bad}, and its space says uint8"):
+        env.step(torch.zeros(1, 1))
 
 
 @pytest.mark.filterwarnings("error")

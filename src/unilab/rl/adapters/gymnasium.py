@@ -21,10 +21,12 @@ from torch import Tensor
 
 from unilab.rl.adapters import gymnasium_wrappers as wrappers
 from unilab.rl.adapters.gymnasium_spaces import (
+    ByteImages,
     Flattened,
     actions_of,
     choice_counts,
     describe_array,
+    is_image,
 )
 from unilab.rl.contracts.env import REPORTED_DONE, REPORTED_REWARD
 from unilab.rl.contracts.errors import EnvContractError, SettingError
@@ -110,8 +112,7 @@ class GymnasiumVecEnv:
         self._recorded_at_start = np.zeros(self.num_envs, int)
         self.action_space = self._actions.policy_space
         self.action_counts = choice_counts(envs.single_action_space)
-        is_image = observations.dtype == np.uint8 and len(observations.shape) > 1
-        self._dtype = np.uint8 if is_image else np.float32
+        self._dtype = np.uint8 if is_image(observations) else np.float32
 
     def describe_spaces(self) -> dict[str, Any]:
         """What a checkpoint needs in order to act in the env's own units, as plain data."""
@@ -367,11 +368,12 @@ class GymnasiumEnvFactory:
             except ValueError as error:
                 raise SettingError(f"cannot run the env on CPUs {cpus}: {error}") from None
         made = [self._make(options) for _ in range(num_envs)]
+        limit = getattr(made[0].spec, "max_episode_steps", None)
+        made = list(map(self._batchable, made))
         _refuse_differing_spaces(made)
         # Resetting is left to the adapter: SAME_STEP keeps the final observation without copying
         # it, so an env that reuses its buffer would overwrite it.
         envs = _RecordsOnly([iter(made).__next__] * num_envs, autoreset_mode=AutoresetMode.DISABLED)
-        limit = getattr(envs.envs[0].spec, "max_episode_steps", None)
         return GymnasiumVecEnv(envs, seed=seed, max_episode_steps=limit, action_scale=scale)
 
     def _make(self, options: dict[str, Any]) -> gym.Env:
@@ -391,7 +393,13 @@ class GymnasiumEnvFactory:
         for name, parameter in inspect.signature(type(env.unwrapped)).parameters.items():
             if type(parameter.default) is float and isinstance(options.get(name), str):
                 raise SettingError(f"env.{name} must be a number, not {options[name]!r}")
-        if isinstance(env.observation_space, Box):
+        return env
+
+    def _batchable(self, env: gym.Env) -> gym.Env:
+        """A vector casts to the space's dtype, and a loaded policy takes the values as they are."""
+        if is_image(space := env.observation_space):
+            return ByteImages(env)
+        if isinstance(space, Box) and space.dtype in (np.float32, np.float64):
             return env
         flattened = Flattened(env, self._paths)
         # Keys that come from a set have another order in a worker.

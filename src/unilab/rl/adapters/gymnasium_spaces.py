@@ -8,7 +8,7 @@ from operator import getitem
 from typing import Any
 
 import numpy as np
-from gymnasium import Env, Wrapper, spaces
+from gymnasium import Env, ObservationWrapper, Wrapper, spaces
 from gymnasium.spaces import Box, Space
 
 from unilab.rl.contracts.errors import EnvContractError, SettingError
@@ -81,6 +81,24 @@ def actions_of(space: Space, scale: float | None) -> ContinuousActions | Discret
 def choice_counts(space: Space) -> list[int] | None:
     """How many options each choice has, if the space is discrete."""
     return _choices(space)["counts"] if isinstance(space, _DISCRETE) else None
+
+
+def is_image(space: Space) -> bool:
+    """An image stays bytes on its way to the networks."""
+    return isinstance(space, Box) and space.dtype == np.uint8 and len(space.shape) > 1
+
+
+class ByteImages(ObservationWrapper):
+    """Refuses an image that would change as it becomes bytes."""
+
+    def observation(self, observation: Any) -> np.ndarray:
+        given = np.asarray(observation)
+        image = given.astype(np.uint8, copy=False)
+        if image is not given and (changed := given[image != given]).size:
+            raise EnvContractError(
+                f"the env's observation holds {changed[0]}, and its space says uint8"
+            )
+        return image
 
 
 class Flattened(Wrapper):
