@@ -371,9 +371,9 @@ class GymnasiumEnvFactory:
         limit = getattr(made[0].spec, "max_episode_steps", None)
         made = list(map(self._batchable, made))
         _refuse_differing_spaces(made)
-        # Resetting is left to the adapter: SAME_STEP keeps the final observation without copying
-        # it, so an env that reuses its buffer would overwrite it.
-        envs = _RecordsOnly([iter(made).__next__] * num_envs, autoreset_mode=AutoresetMode.DISABLED)
+        # The adapter resets the envs, and copies what they return.
+        makers = [iter(made).__next__] * num_envs
+        envs = _RecordsOnly(makers, copy=False, autoreset_mode=AutoresetMode.DISABLED)
         return GymnasiumVecEnv(envs, seed=seed, max_episode_steps=limit, action_scale=scale)
 
     def _make(self, options: dict[str, Any]) -> gym.Env:

@@ -143,14 +143,14 @@ class Flattened(Wrapper):
                 raise EnvContractError(f"the env gave no {_name(path)}") from None
             if isinstance(leaf, Box | spaces.MultiBinary):
                 # Not cast to the space's dtype, as a loaded policy takes the values as they are.
-                arrays.append(np.asarray(value, np.float32).ravel())
+                arrays.append(np.asarray(value))
             elif not isinstance(leaf, _DISCRETE) or _is_choice(value, leaf):
                 arrays.append(spaces.flatten(leaf, value))
             elif is_terminal:  # Such as a step off a grid. Nothing is learned from this one.
                 arrays.append(np.zeros(spaces.flatdim(leaf)))
             else:
                 raise EnvContractError(f"the env's {_name(path)} is {value}, and not in {leaf}")
-        return np.concatenate(arrays, dtype=np.float32)
+        return np.concatenate(arrays, axis=None, dtype=np.float32, casting="unsafe")
 
 
 def describe_array(space: Space, path: Sequence[Any] = ()) -> dict[str, Any]:
