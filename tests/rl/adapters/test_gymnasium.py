@@ -94,6 +94,48 @@ def test_the_final_observation_survives_an_env_that_reuses_its_buffer(registered
     assert state.obs["obs"].tolist() == [[1, 0]]
 
 
+def reusing(vector, **options):
+    makers = [lambda: Counter(1, reuse_buffer=True, **options)] * 2
+    return closing(started(*makers, vector=vector, autoreset_mode=AutoresetMode.SAME_STEP))
+
+
+def test_a_same_step_vector_keeps_the_final_observation_of_a_reused_buffer():
+    with reusing(SyncVectorEnv) as env:
+        state = env.step(torch.zeros(2, 1))
+    assert state.final_observation["obs"].tolist() == [[0, 1]] * 2
+    assert state.obs["obs"].tolist() == [[1, 0]] * 2
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+@pytest.mark.parametrize("use", ["time-outs", "terminal ends", "evaluation"])
+def test_an_async_vector_that_loses_final_observations_is_refused_if_they_are_needed(use):
+    refusal = pytest.raises(EnvContractError, match="Return a copy")
+    with reusing(AsyncVectorEnv, ending=(use == "terminal ends", True)) as env:
+        if use == "evaluation":
+            env.check_for_evaluation()
+        with refusal if use == "time-outs" else nullcontext():
+            assert sum(env.step(torch.zeros(2, 1)).reward.sum() for _ in range(9)) == 18
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+@pytest.mark.parametrize(("is_constant", "trials"), [(True, 1), (False, 0)])
+def test_a_sound_async_env_is_tried_at_most_once_and_only_if_it_ends_at_its_start(
+    is_constant, trials
+):
+    made, same = [], np.ones(2)
+
+    def make():
+        made.append(env := Counter(1))
+        if is_constant:
+            env.observe = lambda: same
+        return env
+
+    with closing(started(make, vector=AsyncVectorEnv, autoreset_mode="SameStep")) as env:
+        made.clear()
+        assert all(env.step(torch.zeros(1, 1)).truncated for _ in range(20))
+    assert len(made) == trials
+
+
 def test_a_vector_env_that_cannot_reset_one_env_is_refused():
     class ResetsAll(SyncVectorEnv):
         def reset(self, *, seed=None, options=None):

@@ -20,6 +20,7 @@ from gymnasium.vector.utils import CloudpickleWrapper
 from torch import Tensor
 
 from unilab.rl.adapters import gymnasium_wrappers as wrappers
+from unilab.rl.adapters.gymnasium_final_obs import FinalObservationGuard
 from unilab.rl.adapters.gymnasium_spaces import (
     ByteImages,
     Flattened,
@@ -108,6 +109,7 @@ class GymnasiumVecEnv:
         #: Whether an episode has ended with no return recorded by Gymnasium.
         self.has_unrecorded_returns = False
         self._returns, self._ages = np.zeros(self.num_envs), np.zeros(self.num_envs, int)
+        self._final_guard = FinalObservationGuard(envs)
         self._recorded_steps = wrappers.step_counter(envs)
         self._recorded_at_start = np.zeros(self.num_envs, int)
         self.action_space = self._actions.policy_space
@@ -170,6 +172,9 @@ class GymnasiumVecEnv:
             if (ends := wrappers.final_observations(info)) is not None:
                 last = [ends[i] if done[i] else o for i, o in enumerate(observations)]
                 final = {"obs": self._rows(last)}
+                if self._final_guard.is_in_doubt:
+                    pair = final["obs"].numpy()[done], obs.numpy()[done]
+                    self._final_guard.check(*pair, timed_out=(truncated & ~terminated).any())
                 wrappers.restart_tallies(self.envs, done)
             else:
                 final, obs = {"obs": obs}, self._restart(done, obs)
@@ -219,6 +224,7 @@ class GymnasiumVecEnv:
 
     def check_for_evaluation(self) -> None:
         """Refuse wrappers whose statistics start afresh here, and differ from the run's."""
+        self._final_guard.is_in_doubt = False  # An evaluation reads no final observation.
         if wrappers.running_statistics(self.envs, "obs_rms"):
             raise EnvContractError(
                 "a wrapper normalises the observations, and a run does not keep its statistics. "
