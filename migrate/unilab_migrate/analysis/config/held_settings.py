@@ -78,6 +78,12 @@ class Variables:
         unseen = Setting(UNSEEN, None, when=guard)
         self.held = {name: _thinned([*self._held_by(name), unseen]) for name in self.held}
 
+    def lose_texts(self, guard: Guard) -> None:
+        """Code that the caller chooses may give any variable another value."""
+        for name, held in self.held.items():
+            if all(setting.key or setting.value is not None for setting in held):
+                self.held[name] = [*held, Setting("", None, when=guard)]
+
     def _held_by(self, name: str) -> list[Setting]:
         """Until the script sets it, a variable holds whatever its caller put there."""
         return self.held.get(name) or [Setting(UNSEEN, None)]

@@ -43,23 +43,23 @@ class Links:
 
     def __init__(self, project: Project, words: Iterable[str]) -> None:
         self._project, self._words = project, words
-        self._uses = cache(self._used_by)
+        self.used_by = cache(self._used_by)
         self._is_hydra_app = cache(lambda file: bool(_HYDRA_APP.search(code_of(file))))
 
     def leading_to(self, targets: Iterable[SourceFile]) -> Nearest:
         """For each link, the targets that it is or uses, through any number of other files."""
         users: dict[Link, list[Link]] = defaultdict(list)
         scripts = [file for file in self._project.everything if file.kind in ("shell", "yaml")]
-        roots = (*scripts, *self._project.containing(".yaml", *self._words))
-        for link in _spread(((file, file) for file in roots), self._uses):
-            for used in self._uses(link):
+        roots = (*scripts, *self._project.containing("--config-name", "-cn", *self._words))
+        for link in _spread(((file, file) for file in roots), self.used_by):
+            for used in self.used_by(link):
                 users[used].append(link)
         return _spread(((file, file) for file in targets), users.__getitem__)
 
     def reached_by(self, uses: Iterable[tuple[Link, SourceFile]], in_groups: bool) -> Nearest:
         """For each link, the files that reach it, given some links that each uses directly."""
         return _spread(
-            uses, lambda link: self._uses(link) if in_groups or not _is_group(link) else ()
+            uses, lambda link: self.used_by(link) if in_groups or not _is_group(link) else ()
         )
 
     def named_in(self, text: str, near: SourceFile) -> list[Link]:
@@ -77,7 +77,8 @@ class Links:
         return [config if link == "_self_.yaml" else link for link in links]
 
     def is_script(self, link: Link) -> bool:
-        return isinstance(link, str) and any(file.kind == "shell" for file in self._files[link])
+        files = self._files.get(link, ()) if isinstance(link, str) else ()
+        return any(file.kind == "shell" for file in files)
 
     @cached_property
     def unparsed(self) -> list[SourceFile]:

@@ -43,6 +43,9 @@ _PYTHON = re.compile(r"([^\s=]*/)?(python[\d.]*|torchrun)")
 #: A word that comes from another command or a template, or from a variable that is named at run
 #: time or edited, as in `${ARGS//,/ }`.
 _COMPUTED = re.compile(r"(?<!\S)((\$\{\w+:?[-+])?(\$\(|`)|\$\{(!|\w+(:?=|[/%#^,?]))|\$?\{[{}])")
+#: Code or a file's name that is a variable's, unlike `$CONDA/bin/activate` or `$(conda hook)`.
+_CHOSEN = re.compile(r"\$[\w{][^/]*$")
+_COMPUTED_NAME = re.compile(r'\w+ +(-\w+ +)*"?\$')
 _REFERENCE = re.compile(r"(local|declare|typeset) +-\w*n")
 
 
@@ -116,6 +119,8 @@ class ShellReader:
         is_local = node.type == "declaration_command" and node.children[0].type == "local"
         if node.type == "declaration_command" and _REFERENCE.match(self._script.source(node)):
             self._variables.lose_sight(guard)
+        if node.type == "declaration_command" and _COMPUTED_NAME.match(self._script.source(node)):
+            self._variables.lose_texts(guard)
         for child in node.named_children:
             if node.type == "unset_command":
                 self._variables.assign(self._script.source(child), [], guard)
@@ -215,6 +220,8 @@ class ShellReader:
             self._index.add(settings)
             if name in (*_SOURCE, "eval"):
                 self._variables.lose_sight(guard)
+                if any(_CHOSEN.search(word.value) for word in words[1:2]):
+                    self._variables.lose_texts(guard)
 
     def _callee(self, words: list[Word]) -> _Callee | None:
         """The function, or the script of the project, that a command runs or sources."""

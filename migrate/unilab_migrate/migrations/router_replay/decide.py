@@ -5,6 +5,7 @@ from itertools import product, takewhile
 
 from unilab_migrate.analysis.config.schema import OldKey, Schema
 from unilab_migrate.analysis.config.settings import Context, Neighbours, Setting, Site
+from unilab_migrate.migrations.router_replay.callers import Callers
 from unilab_migrate.migrations.router_replay.engines import AT_RUN_TIME, ENGINES, selected_engine
 from unilab_migrate.migrations.router_replay.layers import Layers
 from unilab_migrate.migrations.router_replay.schema import (
@@ -26,9 +27,14 @@ class Case:
     """A site of `actor.router_replay` in one config, and the engine which that selects."""
 
     def __init__(
-        self, context: Context, schema: Schema, default_engine: str | None, layers: Layers
+        self,
+        context: Context,
+        schema: Schema,
+        default_engine: str | None,
+        layers: Layers,
+        callers: Callers,
     ) -> None:
-        self._context, self._schema, self._layers = context, schema, layers
+        self._context, self._schema, self._layers, self._callers = context, schema, layers, callers
         self.site, self.own, self.neighbours = context.site, context.own, context.neighbours
         self.key = schema.old_key(self.own[0].key) or OldKey("", "", "")
         self._block = self.key.scope + self.key.old
@@ -82,15 +88,20 @@ class Case:
 
     def _decide_turning_off(self) -> Decision | None:
         """A `disabled` that is idle in this config, but may override replay in another file."""
-        modes = [s for s in self.own if s.key == f"{self._block}.mode" and not s.is_removal]
-        if not modes or self.engine not in (*ENGINES, AT_RUN_TIME, None):
+        offs = [s for s in self.own if s.key in (self._block, f"{self._block}.mode")]
+        if not offs or self.engine not in (*ENGINES, AT_RUN_TIME, None):
             return None
-        if not (lower := self._layers.replay_under(self.site, self._context.config)):
+        lower = self._layers.replay_under(self.site, self._context.config)
+        if not lower and self.site.kind == "lookup" and offs[0].when:
+            lower = "a caller"  # Code that turns it off only at times expects to find it on.
+        if not lower:
             return None
-        if self.engine not in ENGINES:
+        modes = [s for s in offs if s.key != self._block and not s.is_removal]
+        if not modes or self.engine not in ENGINES:
+            how = ", or run again with --engine" if modes else " with mode=disabled"
             raise Refusal(
-                f"this may turn off the replay that {lower} turns on. If it does, {ADVICE}, or run "
-                "again with --engine. If not, delete it"
+                f"this may turn off the replay that {lower} turns on. If it does, {ADVICE}{how}. "
+                "If not, delete it"
             )
         decision = self._decide_move(modes)
         if decision.move:
@@ -113,7 +124,7 @@ class Case:
 
     def _decide_move(self, wanted: list[Setting]) -> Decision:
         engine = self._target("verl 0.8 and later do not obey actor.router_replay")
-        if caller := self._layers.other_engine(self.site, engine):
+        if caller := self._callers.on_another_engine(self.site.fragment.file, engine):
             raise Refusal(
                 f"several commands share this key: {caller} runs it on an engine other than "
                 f"{engine}. Give each its own actor.<engine>.router_replay"

@@ -1,4 +1,4 @@
-"""What may lie under or over a config in ways that no reader follows.
+"""The replay that may lie under a config in ways that no reader follows.
 
 These are guesses from names and from the shape of a command. They only ever keep a setting or ask.
 """
@@ -6,10 +6,9 @@ These are guesses from names and from the shape of a command. They only ever kee
 from __future__ import annotations
 
 import re
-from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from functools import cache, cached_property
-from itertools import takewhile
+from itertools import chain, product, takewhile
 from typing import TYPE_CHECKING
 
 from unilab_migrate.analysis.config.index import Index
@@ -22,9 +21,8 @@ from unilab_migrate.analysis.config.settings import (
     Config,
     Site,
 )
-from unilab_migrate.migrations.router_replay.engines import ENGINES
 from unilab_migrate.migrations.router_replay.schema import NAME, is_default
-from unilab_migrate.syntax.kinds import DOCS, SCRIPT_SUFFIXES
+from unilab_migrate.syntax.kinds import DOCS
 
 if TYPE_CHECKING:
     from unilab_migrate.syntax.source import SourceFile
@@ -41,11 +39,8 @@ _TURNS_ON = (
     rf"""(?m)(\.{NAME} *[=:]|{NAME}["']\]? *[=:]|^[ -]*{NAME}:) *["']?"""
     r"(?!(null|None|disabled|dict|\w*Config)\b)[\w$*]",
 )
+_YAML_NAME = re.compile(r"(?<![\w.-])[\w.-]+\.ya?ml\b")
 _CONFIG_FOLDER = re.compile(r"(?<![\w-])(--config-(path|dir)|-c[pd])[= ]")
-_ENGINE = re.compile(r"""\bmodel_engine(?:=|: +)["']?([^\s"']+)""")
-_COMMAND = re.compile(
-    rf"python|--config-name|-cn\b|\w({'|'.join(map(re.escape, SCRIPT_SUFFIXES))})\b"
-)
 
 
 class Layers:
@@ -59,8 +54,9 @@ class Layers:
         if _turns_on(config) or not self._replaying:
             return None  # its layers were followed
         file = site.fragment.file
-        lower = self._replay_used_by([file], file) or next(self._possibly_under(site, config), None)
-        return lower.name if lower else None
+        linked = (*self._leading_to_replay.get(file, ()), *self._given_by_callers.get(file, ()))
+        others = chain((f for f in linked if f != file), self._possibly_under(site, config))
+        return next((other.name for other in others), None)
 
     def _possibly_under(self, site: Site, config: Config) -> Iterator[SourceFile]:
         """Any of the project's replay may lie under a site, unless its config is seen whole."""
@@ -70,33 +66,17 @@ class Layers:
         if None in names or (not names and self._names_a_folder(file)):
             yield from (other for other in files if other.kind == "yaml" and other != file)
         if site.entry and site.fragment.language == "yaml":
-            # A command's overrides go over a file, and never under it.
-            files = [other for other in files if other.kind != "shell"]
-            is_whole = _is_primary(site, config) and not self._may_lie_over_replay(file)
+            # Hydra lays a command's overrides over a file. Python may merge them in any order.
+            is_merged = file.path.name in self._named_in_python
+            files = [other for other in files if is_merged or other.kind != "shell"]
+            is_layer = is_merged or file in self._listed_over_replay
+            is_whole = _is_primary(site, config) and not is_layer
         else:
             is_whole = _is_whole_command(site, config)
         if not is_whole:
             if file in files and self._spellings_in(file) > _modes_from(file, config):
                 yield file
             yield from (other for other in files if other != file)
-
-    def other_engine(self, site: Site, engine: str) -> str | None:
-        """The name of a file that starts the site's script or config on another engine."""
-        file = site.fragment.file
-        others = (reached for chosen, reached in self._by_engine.items() if chosen != engine)
-        callers = (caller for reached in others for caller in reached.get(file, ()))
-        return next((caller.name for caller in callers if caller != file), None)
-
-    def _replay_used_by(self, links: Iterable[Link], but: SourceFile | None) -> SourceFile | None:
-        used = (file for link in links for file in self._leading_to_replay.get(link, ()))
-        return next((file for file in used if file != but), None)
-
-    def _may_lie_over_replay(self, config: SourceFile) -> bool:
-        """Whether it follows replay in some `defaults`, or Python may merge it with replay."""
-        if config in self._listed_over_replay:
-            return True
-        loaders = (file for file in self._loaders if config.path.name.encode() in file.data)
-        return bool(self._replay_used_by(loaders, config))
 
     @cached_property
     def _replaying(self) -> list[SourceFile]:
@@ -108,9 +88,22 @@ class Layers:
         return self._links.leading_to(self._replaying)
 
     @cached_property
-    def _loaders(self) -> list[SourceFile]:
-        files = (link for link in self._leading_to_replay if not isinstance(link, str))
-        return [file for file in files if file.kind == "python"]
+    def _named_in_python(self) -> set[str]:
+        loaders = (
+            file for file in self._project.containing(".yaml", ".yml") if file.kind == "python"
+        )
+        return {name for file in loaders for name in _YAML_NAME.findall(code_of(file))}
+
+    @cached_property
+    def _given_by_callers(self) -> Nearest:
+        """For a script, the replay in the configs that its callers choose."""
+        given: list[tuple[Link, SourceFile]] = []
+        for caller in (link for link in self._leading_to_replay if not isinstance(link, str)):
+            uses = self._links.used_by(caller)
+            configs = (use for use in uses if isinstance(use, str) and use.endswith(("/", ".yaml")))
+            replays = [file for use in configs for file in self._leading_to_replay.get(use, ())]
+            given += product(filter(self._links.is_script, uses), replays[:1])
+        return self._links.reached_by(given, in_groups=False)
 
     @cached_property
     def _listed_over_replay(self) -> Nearest:
@@ -123,33 +116,6 @@ class Layers:
                 if used[:1] == [config] if layer == config else used:
                     later += ((over, config) for over in layers if over != config)
         return self._links.reached_by(later, in_groups=True)
-
-    @cached_property
-    def _by_engine(self) -> dict[str, Nearest]:
-        """For each engine, the scripts and configs that it is chosen on top of, and by whom."""
-        uses: dict[str, list[tuple[Link, SourceFile]]] = defaultdict(list)
-        for file in self._project.containing("model_engine"):
-            for engine, started in self._engines_chosen_by(file):
-                uses[engine if engine in ENGINES else "other"] += ((s, file) for s in started)
-        return {e: self._links.reached_by(each, in_groups=False) for e, each in uses.items()}
-
-    def _engines_chosen_by(self, file: SourceFile) -> Iterator[tuple[str, list[Link]]]:
-        code = re.sub(r"[\\,]\n|(?<=- )override ", " ", code_of(file))
-        if not _ENGINE.search(code):
-            return
-        # An engine that stands apart, as in an array or in `defaults`, may reach any command.
-        loose, open_to_any = set(), self._links.layers_of(file)
-        for line in code.splitlines():
-            is_sourced = re.match(r"\s*(?:source|\.) ", line)  # The shell's reader follows that.
-            started = [] if is_sourced else self._links.named_in(line, file)
-            if not (engines := _ENGINE.findall(line)):
-                open_to_any += started
-                continue
-            yield engines[-1], started
-            if not (_COMMAND.search(line) or any(map(self._links.is_script, started))):
-                loose.update(engines)
-        if file.kind in ("shell", "yaml"):
-            yield from ((engine, open_to_any) for engine in sorted(loose))
 
 
 def _may_turn_on(code: str) -> bool:

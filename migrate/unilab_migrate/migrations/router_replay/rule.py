@@ -12,6 +12,7 @@ from unilab_migrate.analysis.config.mentions import Mention
 from unilab_migrate.analysis.requirements.versions import Sighting, Verdict, settle, sightings
 from unilab_migrate.engine import copies
 from unilab_migrate.engine.rule import Rule
+from unilab_migrate.migrations.router_replay.callers import Callers
 from unilab_migrate.migrations.router_replay.decide import ADVICE, Case
 from unilab_migrate.migrations.router_replay.layers import Layers
 from unilab_migrate.migrations.router_replay.schema import NAME, VerlSchema
@@ -55,7 +56,7 @@ class ReplayMoves(MoveSettings):
     def __init__(self, rule: Rule) -> None:
         rules = read_rule_file(Path(__file__).with_name("rules.toml"))
         super().__init__(rule, VerlSchema(rule.project, rules.settings))
-        self._layers = Layers(self.index)
+        self._layers, self._callers = Layers(self.index), Callers(self.index)
         self._copies = [package for package, _ in copies.in_tree(rule.project, "verl")]
         self._is_on_0_7 = cache(self._judge_folder)
 
@@ -112,7 +113,7 @@ class ReplayMoves(MoveSettings):
 
     def _case(self, context: Context) -> Case:
         engine = self.rule.project.options.engine
-        return Case(context, self.schema, engine, self._layers)
+        return Case(context, self.schema, engine, self._layers, self._callers)
 
     @cached_property
     def _sightings(self) -> list[Sighting]:
