@@ -39,7 +39,7 @@ _LINE = r"(?m)^[ \t\ufeff]*(?P<entry>[^\s#](?:\\\n|\S|[ \t]+[^\s#\\]|[ \t]+\\\n)
 _INI_OPTION = r"(?m)^\[(.+)\]|^([\w.-]+)[ \t]*[=:](.*(?:\n(?:[ \t#;].*|$))*)"
 _LIST_NAME = r"(?i)requir|depend|extra|deps|reqs"
 _INSTALLER = r"(.*/)?(pip[\d.x]*|uvx?|poetry|pdm|pipenv|pixi|conda|(micro)?mamba|\$.*)"
-_OTHER_INSTALLER = r"apt(-get)?|apk|yum|dnf|zypper|brew|npm"
+_OTHER_INSTALLER = r"apt(-get)?|apk|yum|dnf|zypper|brew|npm|git"
 # A plain word after any other option may be its value, such as a group, an extra or a folder.
 _OPTION_WITH_VALUE = r"""(?x) (?! (?: -[DUIeqvy]+ | --(?:no-(?!binary).+|upgrade|pre|user|quiet|yes
     |verbose|dev|pypi|system|editable|(?:force-)?reinstall|(?:disable|ignore)-.+|prefer-binary
@@ -236,7 +236,10 @@ def _in_dockerfile(recipe: DockerfileFragment) -> Iterator[Dependency | None]:
 
 def _in_command(text: str, words: Sequence[Word], layout: str) -> Iterator[Dependency | None]:
     starts = (i for i, word in enumerate(words) if re.fullmatch(_INSTALLER, word.value))
-    words, installing = words[next(starts, len(words)) :], False
+    first = next(starts, len(words))
+    if any(re.fullmatch(_OTHER_INSTALLER, word.value) for word in words[:first]):
+        return  # A variable among its options is no installer, as in `git -C $ROOT add`.
+    words, installing = words[first:], False
     for before, word in pairwise(words):
         if re.fullmatch(_OTHER_INSTALLER, before.value) and not installing:
             return

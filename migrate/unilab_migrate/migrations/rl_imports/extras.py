@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import re
 from functools import cached_property
-from itertools import pairwise
+from itertools import dropwhile, pairwise, takewhile
 from typing import TYPE_CHECKING, cast
 
 from unilab_migrate.operations import entries
 from unilab_migrate.syntax.dependencies import POETRY_EXTRAS, Dependency, normalised
 from unilab_migrate.syntax.excerpt import Edit
-from unilab_migrate.syntax.fragment import Fragment, Spans
+from unilab_migrate.syntax.fragment import Fragment, Spans, Word
 
 if TYPE_CHECKING:
     from unilab_migrate.migrations.rl_imports.migration import RlMigration
@@ -28,7 +28,11 @@ MAIN_LISTS = (
 _EXTRA_TABLES = (("project", "optional-dependencies"), POETRY_EXTRAS)
 _EXTRA_GONE = "the uni_rl extra is gone, as unilab now holds that code"
 NAMED_UNILAB = re.compile(r"""(?im)\bname *= *(["']unilab["']|unilab$)""")
-_FLAG = r"""(?:--extras?|-E)(?:[ =]|["'],\s*)(?:["'][\w -]*)?\buni[-_]rl\b"""
+# Many programs have a `-E`, such as grep.
+_FLAG = r"""(?x) (?: (?=--extra) | \b(?:install|sync|export|add)\b[^\n|;&]*?\W )
+    (?P<flag>--extras?|-E) (?:[ =]|["'],\s*) (?:["'][\w -]*)? \buni[-_]rl\b"""
+_TAKES_EXTRAS = re.compile(r"install|sync|export|add|run|tree|(pip-)?compile")
+_PROGRAM = re.compile(r"(.*/)?(python3?|grep|.*\.(py|sh))")
 _IN_BRACKETS = r"(?<![\w./-])([\w./-]+)(\[[\w, -]*\buni[-_]rl\b[\w, -]*\])"
 
 
@@ -44,11 +48,19 @@ class Extras:
             fragment = fragment.parent
         if fragment.language in ("python", "ini"):
             return bool(NAMED_UNILAB.search(fragment.text))
-        return any(
-            entry.path in (("project", "name"), ("tool", "poetry", "name"))
-            and entry.string(fragment.text).lower() == "unilab"
-            for entry in self._entries.get(fragment, ())
-        )
+        return "unilab" in self._names_in(fragment)
+
+    def _names_in(self, document: Fragment) -> set[str]:
+        return {
+            normalised(entry.string(document.text))
+            for entry in self._entries.get(document, ())
+            if entry.path in (("project", "name"), ("tool", "poetry", "name"))
+        }
+
+    @cached_property
+    def _names_with_extra(self) -> set[str]:
+        """After any other word, brackets are a subscript, a test's id or another's extra."""
+        return {"unilab"}.union(*map(self._names_in, self._entries))
 
     def is_in_dropped_extra(self, fragment: Fragment, entry: Dependency) -> bool:
         return any(e.start <= entry.start < e.end for e in self._dropped.get(fragment, ()))
@@ -129,13 +141,18 @@ class Extras:
     def _drop_brackets(self, fragment: Fragment, handled: Spans) -> None:
         """`.[uni_rl]`, and an extra that includes the project's own `name[uni_rl]`."""
         for hit in re.finditer(_IN_BRACKETS, fragment.text):
-            if hit.start() not in handled and fragment.is_live(hit.start()):
+            folder = normalised(hit[1].rstrip("/").rpartition("/")[2].strip("."))
+            is_ours = not folder or folder in self._names_with_extra
+            if is_ours and hit.start() not in handled and fragment.is_live(hit.start()):
                 edit = Edit(*hit.span(2), drop_extra(hit[2]))
                 self._migration.edit(fragment, hit.start(), _EXTRA_GONE, edit)
 
     def _drop_flags(self, script: ShellFragment) -> set[int]:
-        lists = [command.words for command in script.commands]
-        lists += [[script.word(n) for n in array.named_children] for array in script.nodes("array")]
+        lists = [_installer_options(command.words) for command in script.commands]
+        for array in script.nodes("array"):
+            words = [script.word(node) for node in array.named_children]
+            is_options = bool(words) and words[0].value.startswith("--")
+            lists.append(words if is_options else _installer_options(words))
         dropped = set()
         for before, word in (pair for words in lists for pair in pairwise([*words[:1], *words])):
             flag, _, value = word.value.rpartition("=")
@@ -150,8 +167,15 @@ class Extras:
 
     def _report_flags(self, fragment: Fragment, dropped: set[int], advice: str) -> None:
         for hit in re.finditer(_FLAG, fragment.text):
-            if hit.start() not in dropped and fragment.is_live(hit.start()):
-                self._migration.rule.manual(fragment, hit.start(), f"{_EXTRA_GONE}: {advice}.")
+            start = hit.start("flag")
+            if start not in dropped and fragment.is_live(start):
+                self._migration.rule.manual(fragment, start, f"{_EXTRA_GONE}: {advice}.")
+
+
+def _installer_options(words: list[Word]) -> list[Word]:
+    """From a subcommand such as `sync` or `run` up to a program that it starts."""
+    rest = dropwhile(lambda word: not _TAKES_EXTRAS.fullmatch(word.value), words)
+    return list(takewhile(lambda word: not _PROGRAM.fullmatch(word.value), rest))
 
 
 def drop_extra(written: str) -> str:
