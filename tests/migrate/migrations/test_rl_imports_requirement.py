@@ -53,3 +53,22 @@ def test_a_flag_of_the_projects_own_program_is_only_asked_about(line, tmp_path):
 def test_the_extra_goes_from_an_install(before, after, tmp_path):
     outcome = migrate(tmp_path, {"pyproject.toml": PROJECT, "a.sh": f"{before}\n"})
     assert (outcome.files["a.sh"], outcome.exit_code) == (f"{after}\n", 0)
+
+
+@pytest.mark.parametrize(
+    ("test", "is_needed"),
+    [
+        ("args.backend != 'old'", True),
+        ("not find_spec('uni_rl')", True),
+        ("importlib.util.find_spec('unilab')", False),
+    ],
+)
+def test_an_old_branch_that_can_still_be_taken_keeps_the_requirement(test, is_needed, tmp_path):
+    code = (
+        f"if {test}:\n    from unilab.rl.contracts.env import EnvFactory\n"
+        "else:\n    from uni_rl.env_contract import EnvFactory\n"
+    )
+    outcome = migrate(tmp_path, {"pyproject.toml": PROJECT, "a.py": code})
+    assert outcome.files["a.py"] == code
+    assert ("unilab-rl" in outcome.files["pyproject.toml"]) == is_needed
+    assert outcome.exit_code == is_needed

@@ -9,7 +9,8 @@ from unilab_migrate.operations.migration import Migration
 from unilab_migrate.operations.move.modules import Import, ModuleVariables
 from unilab_migrate.operations.move.renames import Renames
 from unilab_migrate.operations.move.statements import Imported, Statement, rewritten
-from unilab_migrate.syntax.nodes import bound_name
+from unilab_migrate.operations.table import Name
+from unilab_migrate.syntax.nodes import bound_name, called_name, text_of
 from unilab_migrate.syntax.python import PythonFragment
 from unilab_migrate.syntax.scopes import Scope
 
@@ -114,10 +115,29 @@ class Fallbacks:
             if variable == bound_name(site.alias) != root(path) or (
                 same_thing and isinstance(holder, ast.Try)
             ):
-                message = "left as it is: the other branch imports from the new package"
-                self._migration.rule.note(code, code.span(site.statement)[0], message)
+                self._report(holder, site, name)
                 return True
         return False
+
+    def _report(self, holder: ast.Try | ast.If, site: Import, name: Name) -> None:
+        """A retired package can go only if its branch is not taken once the new one is there."""
+        migration, code, package = self._migration, self._code, root(site.path)
+        offset = code.span(site.statement)[0]
+        if package not in migration.retired or isinstance(holder, ast.Try) or self._probes(holder):
+            message = "left as it is: the other branch imports from the new package"
+            migration.rule.note(code, offset, message)
+        else:
+            message = (
+                "the other branch imports from the new package, and this one still needs "
+                f"{package}. Delete it, or mark it `# unilab-migrate: skip` to keep both."
+            )
+            migration.leave(code, offset, message, name)
+
+    def _probes(self, choice: ast.If) -> bool:
+        """Whether the test asks if the new package is installed."""
+        calls = (node for node in ast.walk(choice.test) if called_name(node) == "find_spec")
+        asked = (text_of(argument) for call in calls for argument in vars(call)["args"])
+        return any(path and self._migration.is_new(path) for path in asked)
 
     def _find_offers(self, holder: ast.Try | ast.If) -> dict[ast.AST, set[tuple[str | None, str]]]:
         """For each statement, the variables and paths that other branches import new names as."""
