@@ -188,3 +188,41 @@ def test_records_and_data_are_passed_over(files, tmp_path):
 
     assert outcome.files == {**files, "requirements.txt": "unilab==1.4.0+rl\n"}
     assert outcome.exit_code == 0
+
+
+RUNNER = "uni_rl.algos.appo.runner"
+
+
+@pytest.mark.parametrize(
+    "patch",
+    [
+        "runner.apply_training_seed = fake",
+        "mock.patch.object(runner, 'apply_training_seed', fake).start()",
+        f"mock.patch('{RUNNER}.apply_training_seed', fake).start()",
+    ],
+)
+def test_a_read_through_a_module_sees_the_files_own_patch(patch, tmp_path, monkeypatch):
+    from unilab.rl.algos.appo import runner
+
+    monkeypatch.setattr(runner, "apply_training_seed", runner.apply_training_seed)  # To undo it.
+    code = f"from unittest import mock\nimport {RUNNER} as runner\n{patch}\n"
+    outcome = migrate(tmp_path, {"a.py": f"{code}seen = runner.apply_training_seed\n"})
+    variables = {"fake": object()}
+    exec(outcome.files["a.py"], variables)
+    variables["mock"].patch.stopall()
+    assert variables["seen"] is variables["fake"]
+
+
+@pytest.mark.parametrize(
+    ("code", "places"),
+    [
+        ("TARGET = 'PATH'\nmock.patch(TARGET)", ["a.py:1"]),
+        ("stub('PATH')\ndef stub(path): return mock.patch(path)", ["a.py:1"]),
+        ("for each in ['PATH']: monkeypatch.setattr(each, None)", ["a.py:1"]),
+        ("monkeypatch.setattr(a, 'b', {'class_name': 'PATH'})", []),
+        ("load('PATH')", []),
+    ],
+)
+def test_a_patch_that_would_miss_is_reported_however_its_path_gets_there(code, places, tmp_path):
+    code = code.replace("PATH", f"{RUNNER}.APPOLearner")
+    assert asked(migrate(tmp_path, {"a.py": f"{code}\n"})) == places

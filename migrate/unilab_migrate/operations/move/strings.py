@@ -12,6 +12,7 @@ from unilab_migrate.engine.findings import untraced
 from unilab_migrate.operations.keywords import report_config_keys
 from unilab_migrate.operations.migration import Migration
 from unilab_migrate.operations.move import paths
+from unilab_migrate.operations.table import Name
 from unilab_migrate.syntax.excerpt import Edit, Excerpt, indented
 from unilab_migrate.syntax.fragment import Spans
 from unilab_migrate.syntax.nodes import called_name, enclosing, reads_of_targets, text_of
@@ -112,7 +113,8 @@ class Strings:
             migration.leave(code, start, migration.computed_advice(path), name)
             return
         call, written = called_name(user_of(code, node)), code.text[start:end]
-        any_home, patched = call in (*LOGGERS, "find_spec"), call in _PATCHERS
+        any_home = call in (*LOGGERS, "find_spec")
+        patched = call in _PATCHERS or self._may_be_patched(node, name)
         new = migration.names.resolve(path, patched)
         if new and new != path and self._translates(node, new):
             advice = "unless this reads stored names, or means both"
@@ -124,6 +126,16 @@ class Strings:
             migration.move(code, start, f"{path} is now {new}", Edit(start, end, new))
         else:
             migration.leave(code, start, paths.untraced_advice(migration, path), name)
+
+    def _may_be_patched(self, node: ast.AST, name: Name) -> bool:
+        """A path through a module that merely imports the name is seldom written but to patch it.
+
+        It may reach the patch through a variable, a list or a helper.
+        """
+        holder = self._code.parent_of(node)
+        is_setting = isinstance(holder, ast.Dict) and node in holder.values
+        is_indirect = self._migration.names.holder(name) != name.new
+        return is_indirect and not is_setting and any(each in self._code.text for each in _PATCHERS)
 
     def _translates(self, node: ast.AST, new: str) -> bool:
         """An unpickler, or a statement that has the new path too, needs the old spelling."""

@@ -57,6 +57,7 @@ class Uses:
         self._migration, self._code = migration, code
         self._annotations = cache(self._find_annotations)
         self._assigns = cache(self._find_assignment)
+        self._patched = cache(self._find_patched)
 
     def of_variable(self, variable: str, owner: Scope, module: str) -> list[Use]:
         code = self._code
@@ -81,14 +82,12 @@ class Uses:
             "__dict__",
         ):
             attribute, end = holder.attr, code.span(holder)[1]
-            patches = not isinstance(holder.ctx, ast.Load)
         elif access and access[0] is node:
             attribute, (start, end) = text_of(access[1]) or "", code.span(access[1])
             end = start + len(code.text[start:end].rstrip("\"'"))
-            patches = called_name(holder) not in ("getattr", "hasattr")
         else:
             return self._as_object(node, module, node is not value)
-        name = find(f"{module}.{attribute}")
+        name, patches = find(f"{module}.{attribute}"), _is_patch(holder)
         if name is None:
             return []
         if moved_whole(module):  # Its submodules went with it.
@@ -115,6 +114,18 @@ class Uses:
                     return True
         return False
 
+    def _find_patched(self, attribute: str) -> set[str]:
+        """The paths that end in `attribute` and that this file may assign to or patch."""
+        code, found = self._code, set[str]()
+        for node in list(code.near(attribute)):
+            access = as_access(node)
+            if access and access.name == attribute and not access.is_item and _is_patch(node):
+                modules = self._migration.tracer.paths(code, access.owner)
+                found.update(f"{module}.{attribute}" for module in modules)
+            elif path := text_of(node):
+                found.add(path)
+        return found
+
     def report(self, uses: list[Use]) -> None:
         for use in uses:
             if use.stays:
@@ -127,7 +138,10 @@ class Uses:
     def _placed(self, use: Use, patches: bool) -> Use:
         names, name = self._migration.names, use.name
         is_foreign = not names.find(name.origin)
-        new = names.holder(name) if patches or is_foreign else name.new
+        holder = names.holder(name)
+        # A read must see this file's patch, as when the original is saved, wrapped or called.
+        sees_patch = holder not in (None, name.new) and name.old in self._patched(leaf(name.old))
+        new = holder if patches or is_foreign or sees_patch else name.new
         if new is None and is_foreign and not patches:
             problem = f"{parent(name.old)} merely imported {name.origin}: import that yourself."
             return use._replace(problem=problem)
@@ -177,3 +191,9 @@ class Uses:
                 use = Use(name, scope, (hit.start(), start - 1), (start, end))
                 uses.append(self._placed(use._replace(is_nested=start - 1 > hit.start(1)), False))
         return uses
+
+
+def _is_patch(access: ast.AST | None) -> bool:
+    if isinstance(access, ast.Attribute):
+        return not isinstance(access.ctx, ast.Load)
+    return called_name(access) not in ("getattr", "hasattr")
