@@ -226,3 +226,42 @@ def test_a_read_through_a_module_sees_the_files_own_patch(patch, tmp_path, monke
 def test_a_patch_that_would_miss_is_reported_however_its_path_gets_there(code, places, tmp_path):
     code = code.replace("PATH", f"{RUNNER}.APPOLearner")
     assert asked(migrate(tmp_path, {"a.py": f"{code}\n"})) == places
+
+
+@pytest.mark.parametrize(
+    ("code", "is_reported"),
+    [
+        ("M = 'RUNNER'; patch(f'{M}.APPOLearner')", True),
+        ("M = 'RUNNER'; patch(f'{M}.apply_training_seed')", False),
+        ("M = 'uni_rl.algos.rsl_rl_ppo'; patch(M + '.FinalObservationAwarePPO')", False),
+        ("M = 'uni_rl.offpolicy.runtime'; log(M, 'time', self._count)", False),
+        ("M = 'uni_rl.algos.appo.learner'; patch.multiple(M, **{'_grad_norm': f})", True),
+        ("import RUNNER as r; patch(f'{r.__name__}.APPOLearner')", True),
+        ("import RUNNER as r; print(r.__name__, 'APPOLearner')", False),
+        ("import RUNNER as r; patch.multiple(r, APPOLearner=f)", True),
+        ("import RUNNER as r; patch.multiple(r, APPORunner=f)", False),
+        ("sys.modules['uni_rl.logging'] = Mock()", True),
+        ("monkeypatch.setitem(sys.modules, 'uni_rl.ipc', None)", True),
+        ("sys.modules['uni_rl.utils.tensor'] = Mock()", False),
+        ("assert 'uni_rl.ipc' not in sys.modules", False),
+    ],
+)
+def test_a_name_that_a_modules_successor_lacks_is_asked_about(code, is_reported, tmp_path):
+    outcome = migrate(tmp_path, {"a.py": f"{code.replace('RUNNER', RUNNER)}\n"})
+    assert asked(outcome) == ["a.py:1"] * is_reported
+
+
+@pytest.mark.parametrize(
+    ("code", "is_reported"),
+    [
+        ("from uni_rl.algos.fast_sac import learner; chosen = given or learner", True),
+        ("from uni_rl.algos.fast_sac import learner; made = learner and learner.SACActor", False),
+        ("from uni_rl.algos.fast_sac import learner; assert given or learner", False),
+        ("shared = import_module('uni_rl.algos.fast_sac.learner')", True),
+        ("shared = import_module('uni_rl.utils.tensor')", False),
+        ("own = import_module('uni_rl.algos.fast_sac.learner')", False),
+    ],
+)
+def test_a_changed_module_that_gets_out_of_sight_is_reported(code, is_reported, tmp_path):
+    files = {"a.py": f"{code}\n", "b.py": "from a import shared\n"}
+    assert asked(migrate(tmp_path, files)) == ["a.py:1"] * is_reported

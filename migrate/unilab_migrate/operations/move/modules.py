@@ -161,14 +161,12 @@ class ModuleVariables:
     def _follow_uses(
         self, variable: str, owner: Scope, sites: list[Import], uses: list[Use]
     ) -> None:
-        code, first = self._code, sites[0]
+        first = sites[0]
         name = self._migration.find(first.path)
         is_itself = not first.is_dotted or self._migration.names.moved_whole(variable)
         shared = name is not None and is_itself and self._is_shared(variable, owner)
-        if name and shared and not self._migration.names.moved_whole(name.origin):
-            advice = self._migration.split_advice(name.origin)
-            message = f"{variable} is also used from outside, where it is not followed. {advice}"
-            self._migration.rule.manual(code, code.span(first.alias)[0], message)
+        if name and shared:
+            self._report_shared(variable, name, first.alias)
         needs_name = shared or first.held in self._migration.names.kept_names
         needs_name |= any(use.is_test for use in uses)
         needs_name |= bool(self._other_values(variable, owner, sites))
@@ -194,6 +192,12 @@ class ModuleVariables:
             site.replacement += [site.importing(home, new) for home, new in variables.items()]
             site.replacement = list(dict.fromkeys([*site.replacement, *self._submodule(site)]))
         first.edits = [e for use in uses if use.home for e in use.edits(variables[use.home])]
+
+    def _report_shared(self, variable: str, module: Name, place: ast.AST) -> None:
+        if not self._migration.names.moved_whole(module.origin):
+            advice = self._migration.split_advice(module.origin)
+            message = f"{variable} is also used from outside, where it is not followed. {advice}"
+            self._migration.rule.manual(self._code, self._code.span(place)[0], message)
 
     def _submodule(self, site: Import) -> list[Imported]:
         """The import that `a.b.c` needs once `a` is only an alias of the new package."""
@@ -254,6 +258,8 @@ class ModuleVariables:
             # A variable's uses are reported once, however often it is assigned.
             uses = [] if (target.id, owner, name) in self._reported else uses
             self._reported.add((target.id, owner, name))
+            if home and self._is_shared(target.id, owner):
+                self._report_shared(target.id, name, string)
         else:
             uses = [] if isinstance(holder, ast.Expr) else self._uses.of_value(call, name.old)
             home, edits, uses = _as_one(name, uses)

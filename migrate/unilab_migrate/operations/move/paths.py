@@ -37,6 +37,9 @@ _AFTER_VALUE = re.compile(r"""\\?["']|[,\])}]|\(\)$|[ \t]*(?:$|#|\\$)""", re.MUL
 _COMPUTED = re.compile(r"""[.:]?[${%*<]|[.:]["']|[.:]$""")
 _WORD_BEFORE = r"""(?:^|[\s(])[^\W\d_]+[:,;.]?\s+(?:[\w.`]+,\s+)*[(`'"]*\Z"""
 _WORD_AFTER = r"""[()`'"]*[:,;.]?\s+\(?[^\W\d_]+(?![\w=/]|\.\w)"""
+_STUBS = re.compile(
+    r"sys\.modules(\[.*\] *=[^=]|\.setdefault|\.update)|(setitem|dict)\(\W*sys\.modules"
+)
 # Their settings name the project's own source folders, not what it imports.
 _SOURCE_TOOLS = re.compile(r"tool\.(mypy|ruff|isort|coverage|setuptools|hatch\.build)\.")
 
@@ -172,19 +175,28 @@ def move_path(
     elif any_home or not (name.is_module and _left_as_prefix(migration, fragment, start, path)):
         migration.move(fragment, start, f"{path} is now {new}", Edit(start, start + len(path), new))
         migration.arrived(fragment, start, name)
-        if name.is_module and not any_home and (apart := _named_apart(migration, fragment, path)):
-            message = f"{new} has no {apart}: check whether that is taken from this module."
-            migration.rule.manual(fragment, start, message)
+        if name.is_module and not any_home and (doubt := lost_name(migration, fragment, path)):
+            migration.rule.manual(fragment, start, doubt)
 
 
 @lru_cache(maxsize=64)
-def _named_apart(migration: Migration, fragment: Fragment, module: str) -> str | None:
-    """A name that a module, or its successor, has lost, and that this text may take from it."""
-    names, successor = migration.names, migration.names.resolve(module)
-    lost = [n for n, new in names.defined_in(module).items() if new != f"{successor}.{n}"]
-    lost += names.merely_imported(module) if module in names.packages else []
+def lost_name(migration: Migration, fragment: Fragment, module: str) -> str | None:
+    """A warning, if this text may take a name from a module whose successor lacks it."""
+    names, successor, text = migration.names, migration.names.resolve(module), fragment.text
+    if module in names.packages and names.merely_imported(module) and _STUBS.search(text):
+        return (
+            f"the names of {module} now come from modules of their own, so a stand-in for "
+            f"{successor} does not supply them. If this is one, replace those modules instead."
+        )
     lead = rf"""["']|: |--[\w-]+[ =]|(?<!\.{leaf(module)})\."""
-    return next((n for n in lost if re.search(rf"(?:{lead}){n}\b|\b{n}=", fragment.text)), None)
+    private = dict.fromkeys(re.findall(r"""["'.](_\w+)""", text))
+    for word in (*names.defined_in(module), *names.merely_imported(module), *private):
+        name = names.find(f"{module}.{word}")
+        is_own = name and names.find(name.origin) and names.is_known(name)
+        is_lost = name and is_own and names.holder(name) != f"{successor}.{word}"
+        if is_lost and re.search(rf"(?:{lead}){word}\b|\b{word}=", text):
+            return f"{successor} has no {word}: check whether that is taken from this module."
+    return None
 
 
 def in_yaml(migration: Migration, document: YamlFragment) -> None:

@@ -10,6 +10,7 @@ from unilab_migrate.analysis.python.structure import is_type_expression
 from unilab_migrate.dotted import leaf, parent
 from unilab_migrate.engine.rule import Edit
 from unilab_migrate.operations.migration import Migration
+from unilab_migrate.operations.move.paths import lost_name
 from unilab_migrate.operations.table import Name
 from unilab_migrate.syntax.fragment import Span
 from unilab_migrate.syntax.nodes import called_name, is_stored, text_of
@@ -17,6 +18,7 @@ from unilab_migrate.syntax.python import PythonFragment
 from unilab_migrate.syntax.scopes import Scope
 
 _MODULE_ATTRIBUTES = ("__file__", "__name__", "__path__", "__spec__", "__doc__", "__package__")
+_STARTS_PATH = re.compile(r"""\.__name__(\}| *\+ *["'])[.:]\w""")
 _ASSIGNED = (
     "{} is {}, and this file assigns to the old name. Keep that if it is a shim for other "
     "packages. If it is a patch, the code that has moved no longer sees it."
@@ -158,14 +160,15 @@ class Uses:
             return []
         holder = code.parent_of(node)
         use = Use(name, code.scopes.of(node), code.span(node), is_nested=is_nested)
-        is_test = isinstance(holder, ast.Compare | ast.UnaryOp | ast.BoolOp | ast.Delete)
-        if not is_nested and (is_test or getattr(holder, "test", None) is node):
+        if not is_nested and _is_only_tested(code, node):
             return [use._replace(is_test=True)]
-        harmless = getattr(holder, "attr", "") in _MODULE_ATTRIBUTES or (
-            called_name(holder) in ("reload", "print")
-        )
+        attribute = getattr(holder, "attr", "")
+        starts_path = attribute == "__name__" and _STARTS_PATH.match(code.text, code.span(node)[1])
+        harmless = attribute in _MODULE_ATTRIBUTES or called_name(holder) in ("reload", "print")
         if name.new and (harmless or names.moved_whole(module)):
-            return [use._replace(home=name.new)]
+            is_searched = starts_path or not harmless
+            doubt = lost_name(self._migration, code, module) if is_searched else None
+            return [use._replace(home=name.new, problem=doubt or "")]
         problem = f"the module itself is passed on here. {self._migration.split_advice(module)}"
         has_one_home = len(names.module_homes(module)) == 1 and module not in names.packages
         return [use._replace(home=name.new if has_one_home else None, problem=problem)]
@@ -191,6 +194,16 @@ class Uses:
                 use = Use(name, scope, (hit.start(), start - 1), (start, end))
                 uses.append(self._placed(use._replace(is_nested=start - 1 > hit.start(1)), False))
         return uses
+
+
+def _is_only_tested(code: PythonFragment, node: ast.AST) -> bool:
+    """`given or module` hands the module on, unless that is itself a test."""
+    holder = code.parent_of(node)
+    if isinstance(holder, ast.BoolOp):
+        is_guard = isinstance(holder.op, ast.And) and node is not holder.values[-1]
+        return is_guard or _is_only_tested(code, holder)
+    is_test = isinstance(holder, ast.Compare | ast.UnaryOp | ast.Delete)
+    return is_test or getattr(holder, "test", None) is node or called_name(holder) == "bool"
 
 
 def _is_patch(access: ast.AST | None) -> bool:
