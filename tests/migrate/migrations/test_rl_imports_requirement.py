@@ -72,3 +72,44 @@ def test_an_old_branch_that_can_still_be_taken_keeps_the_requirement(test, is_ne
     assert outcome.files["a.py"] == code
     assert ("unilab-rl" in outcome.files["pyproject.toml"]) == is_needed
     assert outcome.exit_code == is_needed
+
+
+IMPORT = "from uni_rl.env_contract import EnvFactory\n"
+
+
+@pytest.mark.parametrize("target", ["here", "beside"])
+@pytest.mark.parametrize(
+    ("name", "text", "kinds"),
+    [
+        ("requirements.txt", "unilab-rl @ git+https://example.org/me/rl.git@fix", ["manual"]),
+        ("a.sh", "pip install git+https://example.org/me/unilab_rl.git", ["manual"]),
+        (
+            "pyproject.toml",
+            "[tool.uv.sources]\nunilab-rl = { git = 'https://a.org/b' }",
+            ["manual"],
+        ),
+        ("pyproject.toml", "[tool.uv.sources]\nunilab-rl = { path = '../rl' }", ["note"]),
+        ("requirements.txt", "git+https://example.org/unilabsim/unilab_rl.git@v1.2.1", []),
+        ("requirements.txt", "unilab-rl @ https://example.org/unilab_rl-1.2.1.tar.gz", []),
+    ],
+)
+def test_the_run_that_leaves_a_fork_says_so(name, text, kinds, target, tmp_path):
+    outcome = migrate(tmp_path, {name: f"{text}\n", "a.py": IMPORT}, "--target", target)
+    assert [f["kind"] for f in outcome.findings if "of your own" in f["message"]] == kinds
+    assert migrate(tmp_path, outcome.files, "--target", target).exit_code == 0
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "count"),
+    [
+        ("Dockerfile", "FROM a\nCOPY fix.py /lib/site-packages/uni_rl/algos/appo/learner.py", 1),
+        ("Dockerfile", "FROM a\nRUN sed -i s/a/b/ /lib/dist-packages/uni_rl/ipc/dp_sync.py", 1),
+        ("a.sh", "AT=$(python -c 'import os, uni_rl; print(os.path.dirname(uni_rl.__file__))')", 1),
+        ("a.py", "import uni_rl\nroot = Path(uni_rl.__file__).resolve().parent", 1),
+        ("a.py", "import uni_rl\nprint(uni_rl.__file__)", 0),
+        ("a.py", f"{IMPORT}# As in site-packages/uni_rl/env_contract.py", 0),
+        ("a.sh", "cp a third_party/uni_rl/  # not site-packages/uni_rl", 0),
+    ],
+)
+def test_a_path_into_the_installed_package_is_reported(name, text, count, tmp_path):
+    assert len(migrate(tmp_path, {name: f"{text}\n"}).messages("manual")) == count

@@ -16,7 +16,7 @@ from unilab_migrate.names import needs_of
 from unilab_migrate.operations import entries
 from unilab_migrate.operations.entries import Wanted
 from unilab_migrate.operations.requirement import Listings, Requirements
-from unilab_migrate.syntax.dependencies import Dependency, normalised
+from unilab_migrate.syntax.dependencies import Dependency, normalised, uv_sources
 from unilab_migrate.syntax.excerpt import Edit
 from unilab_migrate.syntax.fragment import Fragment
 from unilab_migrate.syntax.source import SourceFile
@@ -42,6 +42,11 @@ _PIN_BY_HAND = {
         "them, or keep both with --target beside."
     ),
 }
+_RELEASED = r"(?i)[/:]unilabsim/unilab[-_]rl\b|/unilab_rl-[\d.]+(-py3|\.tar)"
+_FORK = (
+    "unilab-rl came from a source of your own, which the moved code no longer runs. Carry over "
+    "any changes that were made to it."
+)
 _NOT_THE_ADDON = (
     f"--requirement names unilab, which is the simulator in this project. Name {ADDON} instead, "
     f"as in '{ADDON} @ git+URL#subdirectory=addon', and run the codemod again."
@@ -67,6 +72,8 @@ class RlRequirements(Requirements):
     def rewrite(self) -> None:
         migration = self._migration
         old_extra = Extras(migration, self._listings)
+        if migration.has_moved_code:
+            self._report_forks()
         if migration.target != "beside":
             self._replace_old(old_extra)
         elif migration.has_moved_code or migration.simulator.has_moved_paths:
@@ -83,6 +90,16 @@ class RlRequirements(Requirements):
             self._rule.manual(*migration.first_edit, _RENAMED_FORK)
         elif migration.first_edit and migration.target != "upstream":
             self._rule.note(*(self._first_entry or migration.first_edit), self._how_to_install())
+
+    def _report_forks(self) -> None:
+        """A checkout is as often the library's own, but another's URL is a fork."""
+        for fragment, found in self._listings.items():
+            sources = uv_sources(fragment) if fragment.language == "toml" else ()
+            for entry in (*found, *sources):
+                is_other = entry.url and not re.search(_RELEASED, entry.url)
+                if entry.name == OLD and is_other and not fragment.in_docs:
+                    report = self._rule.manual if ":" in entry.url else self._rule.note
+                    report(fragment, entry.start, _FORK)
 
     def _edit(self, fragment: Fragment, entry: Dependency, message: str, *edits: Edit) -> None:
         super()._edit(fragment, entry, message, *edits)

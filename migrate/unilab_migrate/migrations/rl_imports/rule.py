@@ -11,6 +11,7 @@ from unilab_migrate.migrations.rl_imports.settings import TIMEOUT_KEY, report_se
 from unilab_migrate.migrations.rl_imports.strings import (
     RlStrings,
     move_guards,
+    report_installed_files,
     report_version_tests,
 )
 from unilab_migrate.migrations.rl_imports.target import Layout, Simulator
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
     from unilab_migrate.engine.project import Project
     from unilab_migrate.syntax.fragment import Fragment
     from unilab_migrate.syntax.python import PythonFragment
+    from unilab_migrate.syntax.shell import ShellFragment
     from unilab_migrate.syntax.source import SourceFile
 
 # Projects on upstream say "unilab" in nearly every file, so more is asked before a parse.
@@ -82,6 +84,15 @@ class RlImports(MigrationRule):
     def visit_python(self, code: PythonFragment) -> None:
         super().visit_python(code)
         report_version_tests(self._migration, code)
+        report_installed_files(self._migration, code)
+
+    def visit_shell(self, script: ShellFragment) -> None:
+        super().visit_shell(script)
+        report_installed_files(self._migration, script)
+
+    def visit_dockerfile(self, fragment: Fragment) -> None:
+        super().visit_dockerfile(fragment)
+        report_installed_files(self._migration, fragment)
 
     def visit_lock(self, fragment: Fragment) -> None:
         self._locks.append(fragment)

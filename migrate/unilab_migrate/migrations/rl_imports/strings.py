@@ -10,6 +10,7 @@ from unilab_migrate.names import NEW_PACKAGE, OLD_PACKAGE
 from unilab_migrate.operations.move import paths
 from unilab_migrate.operations.move.strings import LOGGERS, METADATA, Strings
 from unilab_migrate.syntax.excerpt import Edit
+from unilab_migrate.syntax.fragment import Fragment
 from unilab_migrate.syntax.nodes import (
     ancestors,
     called_name,
@@ -33,6 +34,9 @@ _TAKE_LABELS = (
 _LABEL = r"""(?ix)
     (project|entity|group|tags?|title|label|prog|experiment|run|job|dir|folder)(_?name)?
     ["']? \]? \s* [:=] \s* \[? \w?["']\Z"""
+_FOLDER_WORDS = ("-packages/uni_rl", "uni_rl.__file__", "uni_rl.__path__")
+_INSTALLED_FOLDER = r"""(?x) (?P<path>(?:site|dist)-packages/uni_rl\b) | \buni_rl\.__path__\[
+    | dirname\((?:[\w.]+\()?uni_rl\.__file__ | \buni_rl\.__file__\)(?:\.\w+\(\))?\.parent\b"""
 _TESTS = ("startswith", "contains", "check_version", "require_version")
 _VERSION_ADVICE = (
     "this test was written for unilab-rl's version numbers, and now gets unilab's, which are "
@@ -108,6 +112,25 @@ def move_guards(migration: RlMigration) -> None:
             migration.rule.manual(code, start, message)
         else:
             migration.move(code, start, "uni_rl is now unilab", Edit(start, end, "unilab"))
+
+
+def report_installed_files(migration: RlMigration, fragment: Fragment) -> None:
+    """Files that are copied over the installed package, or read from it, are no longer there."""
+    if fragment.in_docs or not any(word in fragment.text for word in _FOLDER_WORDS):
+        return
+    is_code = isinstance(fragment, PythonFragment)
+    for hit in re.finditer(_INSTALLED_FOLDER, fragment.text):
+        start = hit.start()
+        if hit["path"]:
+            is_live = paths.live_text(fragment, OLD_PACKAGE)(start) and not fragment.covered(start)
+        else:
+            is_live = is_code and "#" not in fragment.text[fragment.line_span(start)[0] : start]
+        if is_live:
+            message = (
+                "this leads into uni_rl's installed folder, and unilab.rl has other files. If it "
+                "changes one, make that change in a subclass."
+            )
+            migration.rule.manual(fragment, start, message)
 
 
 def report_version_tests(migration: RlMigration, code: PythonFragment) -> None:
