@@ -265,3 +265,24 @@ def test_a_name_that_a_modules_successor_lacks_is_asked_about(code, is_reported,
 def test_a_changed_module_that_gets_out_of_sight_is_reported(code, is_reported, tmp_path):
     files = {"a.py": f"{code}\n", "b.py": "from a import shared\n"}
     assert asked(migrate(tmp_path, files)) == ["a.py:1"] * is_reported
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "is_reported"),
+    [
+        ("a.py", f"os.system('python train.py ppo {OLD_PPO}')", True),
+        ("a.py", f"run(f'{{sys.executable}} -m train {{seed}} {OLD_PPO} fast')", True),
+        ("a.py", f"print('python train.py is done.\\nIt used {OLD_PPO}')", False),
+        ("a.py", f"print('train.py uses {OLD_PPO} by default')", False),
+        ("a.py", "session.install('git+https://example.org/unilab_rl.git')", True),
+        ("a.py", "session.install('unilab-rl!=1.3.0')", True),
+        ("a.py", "HOME = 'https://example.org/unilab_rl'", False),
+        ("log.ini", "[logger_rl]\nqualname = uni_rl", True),
+        ("pytest.ini", "[pytest]\nfilterwarnings = error:::uni_rl", True),
+        ("a.sh", "python train.py hydra.verbose=[lab,uni_rl]", True),
+        ("a.sh", "pyinstaller --collect-all uni_rl train.py", True),
+        ("a.sh", "python train.py wandb.tags=[lab,uni_rl]", False),
+    ],
+)
+def test_an_old_name_that_a_program_is_given_is_no_prose(name, text, is_reported, tmp_path):
+    assert len(asked(migrate(tmp_path, {name: f"{text}\n"}))) == is_reported

@@ -24,8 +24,8 @@ from unilab_migrate.syntax.python import PythonFragment
 _OLD_NAME = re.compile(r"[uU](?:(?i:ni[-_]rl|nilab[-_]+rl)|nilab\.rl)")
 _DISTRIBUTION = re.compile(r"(?i)unilab[-_]+rl")
 _INSTALLS = re.compile(
-    r"(?i)^unilab[-_]+rl *[\[=<>~@]|unilab\[[^]]*uni[-_]rl|--extra[ =]uni[-_]rl"
-    r"|\b(install|add) [^\n/]*unilab[-_]+rl"
+    r"(?i)^unilab[-_]+rl *[\[=<>~@!]|unilab\[[^]]*uni[-_]rl|--extra[ =]uni[-_]rl"
+    r"|\b(install|add) [^\n/]*unilab[-_]+rl|\bgit\+\S+/unilab[-_]+rl\b"
 )
 _SHOWS = r"print|warn(ing)?|info|error|(importor)?skip(if)?"
 _TAKE_LABELS = (

@@ -26,9 +26,11 @@ if TYPE_CHECKING:
 _REST_OF_PATH = r"(?:\.\w+)*(?::[A-Za-z_][\w.]*\w)?(?![\w/\\-])"
 # After `key=`, an option, a resolver's or a tag's colon, a path is a value whatever follows it.
 _INTRODUCED = r"""(?:[\w\]]=|-m |--\w[\w-]* |\$\{[\w.]+:-?|!!python/[\w/]+:)\\?["']?\Z"""
-# After these options of pytest and coverage, a package's bare name is no label.
+# After these options, a logger's keys or a warning filter's category, a bare name is no label.
 _TAKES_PACKAGE = re.compile(
-    r"""(?:--(?:cov|pyargs)|\bcoverage run (?:.|\\\n)*--source)[ =]["']?(?:[\w./]+,)*\Z"""
+    r"""(?x) (?: (?: --(?:cov|pyargs|hidden-import|collect-\w+) | qualname | hydra\.verbose
+        | \bcoverage\ run\ (?:.|\\\n)*--source ) [ =]+ ["'\[]* (?:[\w./]+,\ ?)*
+    | ::: | Warning: ) \Z"""
 )
 # Elsewhere it must stand alone: on its line, after a key, or in a list.
 _BEFORE_VALUE = r"""(?x) (?: (?:\A|\n)\s*(?:-\ )? | [=\[({] | [\[({][^\])}]*[,:] | ["'][,:]
@@ -36,6 +38,9 @@ _BEFORE_VALUE = r"""(?x) (?: (?:\A|\n)\s*(?:-\ )? | [=\[({] | [\[({][^\])}]*[,:]
 _AFTER_VALUE = re.compile(r"""\\?["']|[,\])}]|\(\)$|[ \t]*(?:$|#|\\$)""", re.MULTILINE)
 _COMPUTED = re.compile(r"""[.:]?[${%*<]|[.:]["']|[.:]$""")
 _WORD_BEFORE = r"""(?:^|[\s(])[^\W\d_]+[:,;.]?\s+(?:[\w.`]+,\s+)*[(`'"]*\Z"""
+# A command's arguments are often plain words too.
+_IN_COMMAND = r"""(?mx) ^\ * (?:\S*python[\d.]*|\{[^}]*\}|uv|torchrun|bash) \ (?:.*\ )?
+    (?:\S+\.(?:py|sh)|-m) \ [^\\\n]*\Z"""
 _WORD_AFTER = r"""[()`'"]*[:,;.]?\s+\(?[^\W\d_]+(?![\w=/]|\.\w)"""
 _STUBS = re.compile(
     r"sys\.modules(\[.*\] *=[^=]|\.setdefault|\.update)|(setitem|dict)\(\W*sys\.modules"
@@ -128,7 +133,8 @@ def _leave_unless_prose(
     """Report a path among other text, such as a command's arguments. Plain words make it prose."""
     path, text, start = hit[0], hit.string, start + hit.start()
     before, after = text[max(0, hit.start() - 200) : hit.start()], text[hit.end() : hit.end() + 40]
-    if fragment.in_docs or re.search(_WORD_BEFORE, before) or re.match(_WORD_AFTER, after):
+    has_words = re.search(_WORD_BEFORE, before) or re.match(_WORD_AFTER, after)
+    if fragment.in_docs or (has_words and not re.search(_IN_COMMAND, before)):
         return
     name = migration.find(path.replace(":", ".")) if path != root(path) else None
     if name and migration.is_certain(fragment, start, path):
