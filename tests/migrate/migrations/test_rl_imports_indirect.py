@@ -286,3 +286,16 @@ def test_a_changed_module_that_gets_out_of_sight_is_reported(code, is_reported, 
 )
 def test_an_old_name_that_a_program_is_given_is_no_prose(name, text, is_reported, tmp_path):
     assert len(asked(migrate(tmp_path, {name: f"{text}\n"}))) == is_reported
+
+
+@pytest.mark.parametrize(
+    ("rest", "is_kept"),
+    [
+        ("", True),
+        ("__all__ = ['FastSACLearner']\nDEFAULT = FastSACLearner\n", True),
+        ("DEFAULT = FastSACLearner\n", False),
+    ],
+)
+def test_what_a_package_exports_keeps_its_name(rest, is_kept, tmp_path):
+    outcome = migrate(tmp_path, {"lab/__init__.py": LEARNER + rest})
+    assert ("import SACLearner as FastSACLearner" in outcome.files["lab/__init__.py"]) == is_kept

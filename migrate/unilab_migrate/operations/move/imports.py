@@ -7,7 +7,7 @@ from functools import cache
 from unilab_migrate.dotted import is_within, leaf, parent, root
 from unilab_migrate.operations.migration import Migration
 from unilab_migrate.operations.move.modules import Import, ModuleVariables
-from unilab_migrate.operations.move.renames import Renames
+from unilab_migrate.operations.move.renames import Renames, is_in_all
 from unilab_migrate.operations.move.statements import Imported, Statement, rewritten
 from unilab_migrate.operations.table import Name
 from unilab_migrate.syntax.nodes import bound_name, called_name, text_of
@@ -166,14 +166,22 @@ def _move_names(migration: Migration, code: PythonFragment, named: dict[Import, 
             if (owner, local) not in renamed:
                 edits = renames.edits(owner, local, new)
                 is_free = edits is not None and (
-                    owner.parent is not None
-                    or not migration.importers.is_used_elsewhere(code, local)
+                    owner.parent is not None or not _is_offered(migration, code, local)
                 )
                 renamed[owner, local], site.edits = is_free, edits if edits and is_free else []
             if renamed[owner, local]:
                 alias = None
                 migration.unbound.add(local)
         site.replacement = [Imported(parent(new), leaf(new), alias)]
+
+
+def _is_offered(migration: Migration, code: PythonFragment, name: str) -> bool:
+    """Whether other code takes the name from this file. What a package exports, anyone may."""
+    if code.file.path.name == "__init__.py" and not code.parent:
+        is_listed = any(text_of(node) == name and is_in_all(code, node) for node in code.near(name))
+        if is_listed or not code.scopes.uses(name, code.scopes.module):
+            return True
+    return migration.importers.is_used_elsewhere(code, name)
 
 
 def _move_star(migration: Migration, code: PythonFragment, site: Import) -> None:
