@@ -299,3 +299,18 @@ def test_an_old_name_that_a_program_is_given_is_no_prose(name, text, is_reported
 def test_what_a_package_exports_keeps_its_name(rest, is_kept, tmp_path):
     outcome = migrate(tmp_path, {"lab/__init__.py": LEARNER + rest})
     assert ("import SACLearner as FastSACLearner" in outcome.files["lab/__init__.py"]) == is_kept
+
+
+@pytest.mark.parametrize(
+    ("code", "is_reported"),
+    [
+        (f"bootstraps = saved['class_name'] == '{OLD_PPO}'", True),
+        (f"bootstraps = saved['class_name'] in ('mine:PPO', '{OLD_PPO}')", True),
+        (f"assert cfg.class_name == '{OLD_PPO}'", False),
+    ],
+)
+def test_a_class_path_that_decides_a_branch_is_asked_about_once(code, is_reported, tmp_path):
+    outcome = migrate(tmp_path, {"a.py": f"{code}\n"})
+    assert NEW_PPO in outcome.files["a.py"]
+    assert asked(outcome) == ["a.py:1"] * is_reported
+    assert asked(migrate(tmp_path, outcome.files)) == []

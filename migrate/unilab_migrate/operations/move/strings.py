@@ -121,6 +121,8 @@ class Strings:
             migration.rule.manual(code, start, f"{untraced(path)}: write {new}, {advice}.")
         elif written == path:
             paths.move_path(migration, code, start, path, any_home=any_home, patched=patched)
+            if new and root(path) in migration.retired and not name.is_module:
+                self._report_compared(node, path, start)
         elif new and "#" not in written and code.text[start - 1] == code.text[end]:
             # Several literals side by side become one, since the path may break elsewhere now.
             migration.move(code, start, f"{path} is now {new}", Edit(start, end, new))
@@ -136,6 +138,16 @@ class Strings:
         is_setting = isinstance(holder, ast.Dict) and node in holder.values
         is_indirect = self._migration.names.holder(name) != name.new
         return is_indirect and not is_setting and any(each in self._code.text for each in _PATCHERS)
+
+    def _report_compared(self, node: ast.AST, path: str, start: int) -> None:
+        """Run records and checkpoints keep the old paths of the classes that they name."""
+        code, holder = self._code, self._code.parent_of(node)
+        if isinstance(holder, ast.Tuple | ast.List | ast.Set):
+            holder = code.parent_of(holder)
+        is_example = code.in_docs or enclosing(code, node, ast.Assert)
+        if isinstance(holder, ast.Compare) and not is_example:
+            message = f"if this is compared with what an old run stored, accept {path} too."
+            self._migration.rule.manual(code, start, message)
 
     def _translates(self, node: ast.AST, new: str) -> bool:
         """An unpickler, or a statement that has the new path too, needs the old spelling."""
