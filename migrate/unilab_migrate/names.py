@@ -105,6 +105,9 @@ class NameMap(NameTable):
         follows_rename = spelled == leaf(name.origin)
         return f"{self.module_homes(module)[0]}.{leaf(name.new) if follows_rename else spelled}"
 
+    def is_bypassed(self, name: Name) -> bool:
+        return leaf(name.old) in self.derived["bypassed"].get(parent(name.old), ())
+
     def find(self, path: str) -> Name | None:
         """What a dotted path starts with, or None when it is not an old path."""
         module = path
@@ -140,6 +143,12 @@ class NameMap(NameTable):
         """One sentence on an old path that has no successor: why, and what to do."""
         dotted = path.replace(":", ".")
         name = self.find(dotted)
+        if name and dotted == name.old and self.is_bypassed(name):
+            return (
+                f"the code of {parent(name.old)} now lies in several modules, and a patch of "
+                f"{leaf(name.old)} there would miss some of it. Patch each module that uses "
+                f"{name.new}, or write a subclass."
+            )
         if name and name.new and dotted == name.old:
             return (
                 f"the successor of {parent(name.old)} does not import {leaf(name.old)}, so a patch "

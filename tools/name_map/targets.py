@@ -8,6 +8,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+from tools.name_map.patches import bypassed_names
 from tools.name_map.wheels import PROBED
 from unilab_migrate.dotted import leaf, parent
 from unilab_migrate.names import NEW_PACKAGE, NameMap, read_table
@@ -35,6 +36,7 @@ def compare(target: str) -> dict[str, Any]:
     names = NameMap(target, derived)
     derived["private"] = _surviving_private_names(names, signatures)
     derived["imported"] = _still_imported(names)
+    derived["bypassed"] = bypassed_names(names, load)
     derived |= {"renamed": {}, "lacks": {}, "calls": {}}
     renames = {(row["class"], row["old"]): row["new"] for row in read_table("methods")}
     homes = names.homes | derived["private"]
@@ -146,7 +148,7 @@ def _surviving_private_names(names: NameMap, signatures: dict[str, list[str]]) -
 
 
 def _still_imported(names: NameMap) -> dict[str, list[str]]:
-    """By old module, the names that its one successor imports too, so that a patch still bites."""
+    """By old module, the names that its one successor imports too."""
     result: dict[str, list[str]] = {}
     for module, facts in names.modules.items():
         homes = names.module_homes(module)

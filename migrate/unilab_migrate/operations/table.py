@@ -61,6 +61,10 @@ class NameTable(ABC):
         """Where to patch a name so that the code which used it sees the patch."""
         return name.new
 
+    def is_bypassed(self, name: Name) -> bool:
+        """Whether the code that used it would miss a patch even there."""
+        return False
+
     def merely_imported(self, module: str) -> Collection[str]:
         """The names that an old module offered without defining them."""
         return ()
@@ -106,6 +110,8 @@ class NameTable(ABC):
         if name is None:
             return path
         rest = dotted[len(name.old) :].split(".")[1:]
+        if patched and not rest and self.is_bypassed(name):
+            return None
         # An attribute is the same object by whichever module its owner is reached.
         new = self.holder(name) or (None if patched and not rest else name.new)
         member = self.member(name.origin, rest[0]) if rest else ""

@@ -196,17 +196,18 @@ RUNNER = "uni_rl.algos.appo.runner"
 @pytest.mark.parametrize(
     "patch",
     [
-        "runner.apply_training_seed = fake",
-        "mock.patch.object(runner, 'apply_training_seed', fake).start()",
-        f"mock.patch('{RUNNER}.apply_training_seed', fake).start()",
+        "runner.TensorRolloutStagingPool = fake",
+        "mock.patch.object(runner, 'TensorRolloutStagingPool', fake).start()",
+        f"mock.patch('{RUNNER}.TensorRolloutStagingPool', fake).start()",
     ],
 )
 def test_a_read_through_a_module_sees_the_files_own_patch(patch, tmp_path, monkeypatch):
     from unilab.rl.algos.appo import runner
 
-    monkeypatch.setattr(runner, "apply_training_seed", runner.apply_training_seed)  # To undo it.
+    # To undo the patch.
+    monkeypatch.setattr(runner, "TensorRolloutStagingPool", runner.TensorRolloutStagingPool)
     code = f"from unittest import mock\nimport {RUNNER} as runner\n{patch}\n"
-    outcome = migrate(tmp_path, {"a.py": f"{code}seen = runner.apply_training_seed\n"})
+    outcome = migrate(tmp_path, {"a.py": f"{code}seen = runner.TensorRolloutStagingPool\n"})
     variables = {"fake": object()}
     exec(outcome.files["a.py"], variables)
     variables["mock"].patch.stopall()
@@ -232,7 +233,8 @@ def test_a_patch_that_would_miss_is_reported_however_its_path_gets_there(code, p
     ("code", "is_reported"),
     [
         ("M = 'RUNNER'; patch(f'{M}.APPOLearner')", True),
-        ("M = 'RUNNER'; patch(f'{M}.apply_training_seed')", False),
+        ("M = 'RUNNER'; patch(f'{M}.TensorRolloutStagingPool')", False),
+        ("M = 'RUNNER'; patch(f'{M}.apply_training_seed')", True),
         ("M = 'uni_rl.algos.rsl_rl_ppo'; patch(M + '.FinalObservationAwarePPO')", False),
         ("M = 'uni_rl.offpolicy.runtime'; log(M, 'time', self._count)", False),
         ("M = 'uni_rl.algos.appo.learner'; patch.multiple(M, **{'_grad_norm': f})", True),
@@ -314,3 +316,35 @@ def test_a_class_path_that_decides_a_branch_is_asked_about_once(code, is_reporte
     assert NEW_PPO in outcome.files["a.py"]
     assert asked(outcome) == ["a.py:1"] * is_reported
     assert asked(migrate(tmp_path, outcome.files)) == []
+
+
+SAC = "uni_rl.algos.sac"
+
+
+@pytest.mark.parametrize(
+    ("code", "is_reported"),
+    [
+        (f"import {SAC}.double_buffer as m\nm.DoubleBufferOffPolicyRunner = Mine", True),
+        (f"import {SAC}.learner as m\nsetattr(m, 'EmpiricalNormalization', Mine)", True),
+        (f"patch('{SAC}.learner.DistributionalQNetwork')", True),
+        (f"patch.multiple('{SAC}.learner', DistributionalQNetwork=Mine)", True),
+        (f"M = '{SAC}.learner'\npatch(f'{{M}}.DistributionalQNetwork')", True),
+        (f"patch('{SAC}.learner.DistributionalQNetwork.forward')", False),
+        (f"patch('{SAC}.double_buffer.SACLearner')", False),
+        (f"import {SAC}.learner as m\nnetwork = m.DistributionalQNetwork(3, 1)", False),
+    ],
+)
+def test_a_patch_that_the_moved_code_would_bypass_is_reported(code, is_reported, tmp_path):
+    messages = migrate(tmp_path, {"a.py": f"{code}\n"}).messages("manual")
+
+    assert ["would miss some of it" in message for message in messages] == [True] * is_reported
+
+
+def test_a_name_that_star_imports_hand_on_keeps_its_spelling(tmp_path):
+    files = {
+        "compat.py": LEARNER,
+        "common.py": "from compat import *\n",
+        "train.py": "from common import FastSACLearner\n",
+    }
+
+    assert "SACLearner as FastSACLearner" in migrate(tmp_path, files).files["compat.py"]

@@ -106,9 +106,12 @@ class Importers:
                 package = re.findall(rb"(\w*)[\w.]*$", before)[0]
                 if package.decode() not in self._outside:
                     return True
-            passes_on = name.encode() in file.data or file.name.endswith("__init__.py")
-            if passes_on and any(self._takes(other, name, code.file) for other in python_in(file)):
-                return True
+            for other in python_in(file):
+                # After `import *`, a module offers the name without spelling it.
+                passes_on = name.encode() in file.data or file.name.endswith("__init__.py")
+                passes_on = passes_on or bool(self.possible_importers(other, [name]))
+                if passes_on and self._takes(other, name, code.file):
+                    return True
         return False
 
     def _takes(self, code: PythonFragment, name: str, source: SourceFile) -> bool:

@@ -198,10 +198,14 @@ def lost_name(migration: Migration, fragment: Fragment, module: str) -> str | No
     private = dict.fromkeys(re.findall(r"""["'.](_\w+)""", text))
     for word in (*names.defined_in(module), *names.merely_imported(module), *private):
         name = names.find(f"{module}.{word}")
-        is_own = name and names.find(name.origin) and names.is_known(name)
-        is_lost = name and is_own and names.holder(name) != f"{successor}.{word}"
+        if not (name and names.find(name.origin) and names.is_known(name)):
+            continue
+        is_lost = names.holder(name) != f"{successor}.{word}"
+        is_missed = names.is_bypassed(name) and "patch" in text
         if is_lost and re.search(rf"(?:{lead}){word}\b|\b{word}=", text):
             return f"{successor} has no {word}: check whether that is taken from this module."
+        if is_missed and re.search(rf"\}}\.{word}\b|\b{word}=", text):
+            return names.advice(name.old)
     return None
 
 

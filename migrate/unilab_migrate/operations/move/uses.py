@@ -140,7 +140,7 @@ class Uses:
     def _placed(self, use: Use, patches: bool) -> Use:
         names, name = self._migration.names, use.name
         is_foreign = not names.find(name.origin)
-        holder = names.holder(name)
+        holder = None if patches and names.is_bypassed(name) else names.holder(name)
         # A read must see this file's patch, as when the original is saved, wrapped or called.
         sees_patch = holder not in (None, name.new) and name.old in self._patched(leaf(name.old))
         new = holder if patches or is_foreign or sees_patch else name.new
