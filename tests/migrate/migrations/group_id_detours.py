@@ -102,6 +102,81 @@ SHAPES = {
         def test_it(kw, more, logged, name, defaults):
             assert getattr(Sample(**kw, **more, **defaults), name) == log(logged)
     """,
+    "a Sample's dict behind a copy or an annotation": """
+        def compact(s: Sample):
+            return {k: x for k, x in dataclasses.asdict(s).items() if x is not None}
+        def merged(s: Sample):
+            out = {"step": 1}
+            out.update(s.to_dict())
+            return out
+        def rows(xs: list[Sample]) -> list[dict[str, typing.Any]]:
+            return [x.to_dict() for x in xs]
+        def f(s: Sample, group, args):
+            compact(s).get("ASKED")
+            merged(s).get("ASKED")
+            [row.get("ASKED") for row in rows([s])]
+            [vars(x).get("ASKED") for x in group]
+            SimpleNamespace(**s.to_dict()).ASKED
+            match s.to_dict():
+                case {"ASKED": unit}: ...
+                case {"metadata": {"STAYS": step}}: ...
+            compact(s)["metadata"]["STAYS"], vars(args)["STAYS"]
+    """,
+    "Samples that are saved and read back": """
+        def save(xs: list[Sample], file):
+            file.writelines(json.dumps(x.to_dict()) for x in xs)
+        def count(file, path):
+            {json.loads(line).get("ASKED") for line in file}
+            pandas.read_json(path).groupby("ASKED")
+            state = json.load(file)
+            return state["STAYS"], state["optimizer"], json.load(file)["meta"]["STAYS"]
+        def receive(message, row, event):
+            Sample(MOVES=message.get("ASKED"))
+            row["response_length"], row["ASKED"]
+            event["STAYS"]
+    """,
+    "Samples that are saved under a key": """
+        def save(xs: list[Sample], path, step):
+            torch.save({"STAYS": step, "rows": [x.to_dict() for x in xs]}, path)
+        def read(path):
+            torch.load(path)["STAYS"]
+            return [row["ASKED"] for row in torch.load(path)["rows"]]
+    """,
+    "a dict that is saved, and loaded as a Sample": """
+        def save(s: Sample, file, step):
+            json.dump({"ASKED": s.MOVES}, file)
+            json.dump({"STAYS": step}, file)
+            log({"STAYS": s.MOVES})
+        def restore(file):
+            return Sample.from_dict(json.load(file))
+    """,
+    "names and templates for a Sample's dict": """
+        KEPT = {"index", "ASKED"}
+        LOGGED = ["STAYS", "reward"]
+        def slim(s: Sample):
+            return {k: x for k, x in vars(s).items() if k in KEPT}
+        def write(s: Sample, file, step):
+            csv.DictWriter(file, ["ASKED"], extrasaction="ignore").writerow(s.to_dict())
+            sorted([s.to_dict()], key=operator.itemgetter("ASKED"))
+            "{ASKED}.json".format(**vars(s))
+            "%(ASKED)s" % vars(s)
+            db.execute("insert into t values (:ASKED)", s.to_dict())
+            print("STAYS %d", step, s.to_dict(), "{STAYS}.pt".format(STAYS=step))
+        def header(file):
+            csv.writer(file).writerow(LOGGED)
+    """,
+    "another class that trades fields with a Sample": """
+        class Logged(pydantic.BaseModel):
+            ASKED: int = 0
+        class Parsed(pydantic.BaseModel):
+            ASKED: int = 0
+        @dataclasses.dataclass
+        class Request:
+            ASKED: int = 0
+        def f(s: Sample, request: Request, t: Trace):
+            Logged(**s.to_dict()), Parsed.model_validate(s.to_dict())
+            Sample.from_dict(dataclasses.asdict(request)), Sample(metadata=vars(t))
+    """,
     "a data frame of Samples": """
         import pandas as pd
         def f(xs: list[Sample], traces: list[Trace]):
@@ -110,6 +185,8 @@ SHAPES = {
             table[table["reward"] > 0].dropna()[["index", "ASKED"]]
             table.sort_values(by=["ASKED"])
             table.ASKED
+            table.query("ASKED > 0")
+            pd.concat([table, table])["ASKED"]
             pd.DataFrame(xs)["ASKED"]
             table["metadata"][0]["STAYS"]
             pd.DataFrame(traces).groupby("STAYS")

@@ -2,6 +2,7 @@
 
 import ast
 
+from unilab_migrate.analysis.python.accesses import as_access
 from unilab_migrate.analysis.python.structure import statement_of
 from unilab_migrate.analysis.python.tracer import Tracer
 from unilab_migrate.syntax.nodes import called_name, last_name, text_of
@@ -46,6 +47,20 @@ def keys_beside(code: PythonFragment, parent: ast.AST | None) -> set[str]:
     else:
         names = set(map(text_of, getattr(parent, "keys", None) or getattr(parent, "elts", ())))
     return set(filter(None, names))
+
+
+def key_taken(node: ast.AST | None) -> str | None:
+    """The `"key"` of `x["key"]`, `x.get("key")` and their like."""
+    access = as_access(node)
+    return access.name if access and access.is_item else None
+
+
+def keys_used_with(tracer: Tracer, code: PythonFragment, holder: ast.expr) -> set[str]:
+    """The keys that are taken from a variable, or put into it."""
+    uses = tracer.flow(code).uses(holder) if isinstance(holder, ast.Name) else []
+    users = filter(None, map(code.parent_of, uses))
+    accesses = (code.parent_of(each) if type(each) is ast.Attribute else each for each in users)
+    return set(filter(None, map(key_taken, accesses)))
 
 
 def given_to(code: PythonFragment, key: ast.AST) -> ast.AST | None:

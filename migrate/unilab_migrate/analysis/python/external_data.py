@@ -12,7 +12,9 @@ from unilab_migrate.syntax.nodes import FUNCTIONS, called_name, enclosing, text_
 from unilab_migrate.syntax.python import PythonFragment
 
 _FORMATS = "jsonl?|ya?ml|toml|csv|parquet|pickle"
-_READS = re.compile(rf"(safe_|full_)?load(s|_all)?|json|(read|load|get|recv|receive)_({_FORMATS})")
+_READS = re.compile(
+    rf"(safe_|full_)?load(s|_all)?|json|DictReader|(read|load|get|recv|receive)_({_FORMATS})"
+)
 _WRITES = re.compile(
     rf"(safe_)?dumps?|savez?|post|writerows?|jsonify|JSONResponse|json_response"
     rf"|(write|save|dump|send)_({_FORMATS})"
@@ -22,14 +24,20 @@ _ROUTES = words("get post put patch delete route api_route")
 
 
 def is_external(tracer: Tracer, code: PythonFragment, holder: ast.expr) -> bool:
-    for there, node in sources(tracer, (code, holder)):
-        if _READS.fullmatch(called_name(node)) and not tracer.functions(there, vars(node)["func"]):
-            return True
+    if is_loaded(tracer, code, holder):
+        return True
     places = tracer.forward.places(code, holder)
-    return is_cut_short(places) or any(map(_is_written, places))
+    return is_cut_short(places) or any(map(is_written, places))
 
 
-def _is_written(place: Place) -> bool:
+def is_loaded(tracer: Tracer, code: PythonFragment, holder: ast.expr) -> bool:
+    return any(
+        _READS.fullmatch(called_name(node)) and not tracer.functions(there, vars(node)["func"])
+        for there, node in sources(tracer, (code, holder))
+    )
+
+
+def is_written(place: Place) -> bool:
     code, node = place.code, place.node
     parent, call = code.parent_of(node), user_of(code, node)
     if isinstance(parent, ast.Return):

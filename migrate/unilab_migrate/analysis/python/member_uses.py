@@ -143,6 +143,10 @@ class MemberUses:
             return self._on("item" if access.is_item else "member", code, node, access.owner)
         if isinstance(parent, ast.Dict) and node in parent.keys:
             return self._as_fields(code, node, parent) or self._on("item", code, node, parent)
+        if isinstance(parent, ast.MatchMapping):
+            statement = enclosing(code, parent, ast.Match)
+            is_whole = isinstance(code.parent_of(parent), ast.match_case)
+            return self._on("item", code, node, statement.subject) if is_whole else None
         if isinstance(parent, ast.Call) and node in parent.args:
             if called_name(parent) in GETTERS:
                 user = user_of(code, parent)

@@ -45,6 +45,9 @@ class RecordModel(Model):
         return _FIELDS | UNKNOWN if Fields() in whole and text_of(index) is None else None
 
     def function_result(self, code: PythonFragment, call: ast.Call, dotted: str) -> Value | None:
+        if leaf(dotted) in ("SimpleNamespace", "Namespace", "concat"):
+            unpacked = [*call.args[:1], *(each.value for each in call.keywords if not each.arg)]
+            return _FIELDS if Fields() in v.leaves(self.tracer.either(code, unpacked)) else None
         if leaf(dotted) not in _FUNCTIONS:
             return None
         given = [*call.args[:1], *(each.value for each in call.keywords)]

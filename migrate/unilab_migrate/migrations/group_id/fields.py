@@ -16,12 +16,13 @@ from unilab_migrate.analysis.python.structure import collects, takes
 from unilab_migrate.analysis.python.values import UNKNOWN, Value
 from unilab_migrate.engine.findings import untraced
 from unilab_migrate.migrations.group_id import hints
+from unilab_migrate.migrations.group_id.dumps import Dumps
 from unilab_migrate.migrations.group_id.libraries import Libraries
 from unilab_migrate.migrations.group_id.model import Sample, samples_in
 from unilab_migrate.migrations.group_id.spelling import SAMPLE_ATTRIBUTES, Spelling
 from unilab_migrate.operations.proposals import Proposal, question
 from unilab_migrate.operations.rename_member import RenameMember
-from unilab_migrate.syntax.nodes import FUNCTIONS, enclosing, last_name, text_of
+from unilab_migrate.syntax.nodes import FUNCTIONS, bound_name, enclosing, last_name, text_of
 from unilab_migrate.syntax.python import PythonFragment
 
 if TYPE_CHECKING:
@@ -36,6 +37,7 @@ class SampleField(RenameMember):
         super().__init__(libraries.tracer, old.field, new.field, advice)
         self._libraries = libraries
         self._is_sample_dict = cache(partial(hints.is_sample_dict, self.tracer))
+        self._dumps = Dumps(self.uses)
         self._rival_used_alike = cache(self._find_rival_used_alike)
 
     @cached_property
@@ -46,9 +48,18 @@ class SampleField(RenameMember):
         return [cls for cls in ours if classes.instance(cls) == v.one(v.Instance(cls))]
 
     def find(self, code: PythonFragment) -> Iterator[Proposal]:
-        yield from filter(None, (self.site(code, node) for node in code.near(self.old)))
+        for node in code.near(self.old):
+            if site := self.site(code, node):
+                yield site
+            elif self._is_twin(code, node):
+                yield self.ask(code, node)
         yield from self.computed_names(code)
-        yield from self.filled_parameters(code)
+
+    def _is_twin(self, code: PythonFragment, node: ast.AST) -> bool:
+        if bound_name(node) != self.old:
+            return False
+        is_taker = isinstance(node, ast.arg) or isinstance(code.scopes.of(node).node, ast.ClassDef)
+        return is_taker and node in self._dumps.twins and not self.is_deliberate(code, node)
 
     def in_config(self, config: YamlFragment) -> Iterator[Proposal]:
         """A key beside Hydra's `_target_`. Overrides elsewhere may name it, so it is not edited."""
@@ -63,7 +74,8 @@ class SampleField(RenameMember):
     def indirect_site(self, code: PythonFragment, node: ast.AST) -> Proposal | None:
         if text_of(node) == self.old and hints.stands_among_fields(code, node):
             return self.ask(code, node)
-        return super().indirect_site(code, node)
+        site = super().indirect_site(code, node)
+        return site or (self.ask(code, node) if self._dumps.is_named_by(code, node) else None)
 
     def judge(self, use: Use) -> Proposal | None:
         kind, code, node, owner, subject = use
@@ -72,7 +84,8 @@ class SampleField(RenameMember):
         if kind == "argument":
             return self._of_argument(use)
         if kind == "item" and isinstance(subject, ast.expr):
-            is_likely = self._is_sample_dict(code, subject)
+            is_named = self._is_sample_dict(code, subject)
+            is_likely = is_named or self._dumps.has_key(code, node, subject)
         elif kind == "keyword" and isinstance(subject, ast.expr):
             is_likely = hints.may_be_factory(self.tracer, code, subject, self.old)
         else:

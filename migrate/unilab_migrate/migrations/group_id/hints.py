@@ -5,12 +5,12 @@ import re
 import sys
 
 from unilab_migrate.analysis.python import values as v
-from unilab_migrate.analysis.python.accesses import as_access
 from unilab_migrate.analysis.python.annotations import words
 from unilab_migrate.analysis.python.backward_flow import sources
 from unilab_migrate.analysis.python.calls import returned
+from unilab_migrate.analysis.python.dict_keys import key_taken
 from unilab_migrate.analysis.python.forward_flow import Place
-from unilab_migrate.analysis.python.records import Fields
+from unilab_migrate.analysis.python.records import Fields, dumped
 from unilab_migrate.analysis.python.structure import collects
 from unilab_migrate.analysis.python.tracer import Tracer
 from unilab_migrate.dotted import leaf, root
@@ -70,15 +70,17 @@ def is_sample_dict(tracer: Tracer, code: PythonFragment, holder: ast.expr) -> bo
     cls = enclosing(code, holder, ast.ClassDef)
     if cls and samples_in(tracer.classes.instance(v.Definition(code, cls))):
         return "metadata" not in code.source(holder).partition("{")[0]
-    trail = (node for _, node in sources(tracer, (code, holder), stops_at=_key_taken))
-    if any(names_a_sample(_key_taken(node) or last_name(node)) for node in trail):
-        return True
+    for there, node in sources(tracer, (code, holder), stops_at=key_taken):
+        is_named = names_a_sample(key_taken(node) or last_name(node))
+        if is_named or _dumps_the_unknown(tracer, there, node):
+            return True
     return any(names_a_sample(_label(place)) for place in tracer.forward.places(code, holder))
 
 
-def _key_taken(node: ast.AST) -> str | None:
-    access = as_access(node)
-    return access.name if access and access.is_item else None
+def _dumps_the_unknown(tracer: Tracer, code: PythonFragment, node: ast.AST) -> bool:
+    """`vars(x)["name"]` is as much in doubt as `x.name`."""
+    owner = dumped(node)
+    return owner is not None and v.UNTRACED in tracer.value(code, owner)
 
 
 def _label(place: Place) -> str:
