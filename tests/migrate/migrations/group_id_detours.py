@@ -303,6 +303,34 @@ TRAIN_KEY = {
         'def show(batch):\n    batch["ASKEDs"]\ndata = {"ASKEDs": []}\n'
         'data["ASKEDs"].append(step)\nshow(data)'
     ),
+    "slime's step counter": 'def log(rollout_id):\n    history["ASKEDs"].append(rollout_id)',
+    "a Sample's field, by way of a local": (
+        'def f(s: Sample, out):\n    rollout_id = s.MOVES\n    out["MOVESs"].append(rollout_id)'
+    ),
+    "read as other data": (
+        'def stats(xs: list[Sample]):\n    return {"MOVESs": [x.MOVES for x in xs]}\n'
+        'metrics = stats([])\nmetrics.get("ASKEDs")'
+    ),
+    "a part of the train data": 'meta = {k: batch[k] for k in batch}\nmeta.get("ASKEDs")',
+    "written as train data": 'meta = {"tokens": 1, "MOVESs": []}\nmeta["ASKEDs"]',
+    "other data throughout": 'meta = {"tokens": 1}\nmeta["STAYSs"] = 1\nmeta.get("STAYSs")',
+    "an attribute's name": (
+        'class Seen:\n    STAYSs: list\ndef load(state):\n    state["ASKEDs"]\nload(vars(Seen()))'
+    ),
+    "a dataclass that becomes the train data": (
+        "class Batch:\n    tokens: list\n    ASKEDs: list\n"
+        "def convert():\n    return dataclasses.asdict(Batch([], []))"
+    ),
+    "a dataclass that stays one": "class Batch:\n    tokens: list\n    STAYSs: list\nBatch([], [])",
+    "a parameter that the library's dict fills": (
+        "def loss(tokens, ASKEDs=None, **rest): ...\ndef plot(STAYSs, **style): ...\n"
+        "def hook(args, batch):\n    loss(**split(batch)), plot([1], **style)\n"
+        "    plot(STAYSs=[], **batch)"
+    ),
+    "a keyword that is read as a key": 'def f(**kw):\n    kw.get("MOVESs")\nf(ASKEDs=[])',
+    "a key that is read as an attribute": (
+        "SimpleNamespace(**batch).ASKEDs\nSimpleNamespace(STAYSs=[]).STAYSs"
+    ),
     "another class": 'def f(ts: list[Trace]):\n    return {"ASKEDs": [t.STAYS for t in ts]}',
     "train data that is saved": 'data = {"tokens": [], "MOVESs": ids}\ntorch.save(data, path)',
     "train data that is loaded": 'data = torch.load(path)\ndata["loss_masks"], data["MOVESs"]',

@@ -4,21 +4,32 @@ import ast
 import re
 from enum import IntEnum
 from functools import cache, partial
+from itertools import starmap
 
 from unilab_migrate.analysis.python import values as v
 from unilab_migrate.analysis.python.accesses import dict_of, holder_of
-from unilab_migrate.analysis.python.dict_keys import given_to, keys_beside
+from unilab_migrate.analysis.python.backward_flow import sources
+from unilab_migrate.analysis.python.dict_keys import given_to, key_taken, keys_beside
 from unilab_migrate.analysis.python.external_data import is_external
 from unilab_migrate.analysis.python.structure import SEQUENCES, statement_of
 from unilab_migrate.analysis.python.tracer import Tracer
 from unilab_migrate.migrations.group_id.model import samples_in
-from unilab_migrate.migrations.group_id.spelling import FIELDS, SCHEDULER, TRAIN_KEYS, Spelling
+from unilab_migrate.migrations.group_id.spelling import (
+    FIELDS,
+    ROLLOUT,
+    SCHEDULER,
+    TRAIN_KEYS,
+    Spelling,
+)
+from unilab_migrate.migrations.group_id.train_key import TRAIN_DATA, TrainKey
 from unilab_migrate.operations.proposals import Proposal
-from unilab_migrate.operations.rename_key import RenameKey
-from unilab_migrate.syntax.nodes import called_name, last_name, text_of
+from unilab_migrate.syntax.nodes import (
+    called_name,
+    last_name,
+    text_of,
+)
 from unilab_migrate.syntax.python import PythonFragment
 
-TRAIN_DATA = re.compile(r"(?i)(\w*_)?(data|batch|mb)")
 OTHER_DATA = re.compile(r"(?i)(\w*_)?(meta(data)?|meta_info|metrics|config|cfg|non_tensor_batch)")
 KEY_METHODS = ("get", "pop", "setdefault", "append", "remove", "add", "discard", "itemgetter")
 # Keys that show a dict to be about a run or its steps, and so not the train data.
@@ -57,12 +68,16 @@ def _shows_train_data(user: ast.AST | None) -> bool:
     return False
 
 
+def _targets(code: PythonFragment, value: ast.AST) -> list[ast.expr]:
+    return getattr(code.parent_of(value), "targets", [])
+
+
 def _is_another_class(each: object) -> bool:
     is_namesake = isinstance(each, v.Lookalike) and not each.is_mock
     return is_namesake or isinstance(each, (v.Instance, v.Other))
 
 
-class IdsKey(RenameKey):
+class IdsKey(TrainKey):
     def __init__(self, tracer: Tracer, old: Spelling, new: Spelling) -> None:
         super().__init__(tracer, old.ids_key, new.ids_key)
         self._field = old.field
@@ -73,16 +88,24 @@ class IdsKey(RenameKey):
         self._goes_with_samples = cache(self._holds_samples)
         self._has_other_meaning = False
         self._is_external = cache(partial(is_external, tracer))
-        #: For a key whose evidence is its dict's name, the expressions that stand for that dict.
-        self._named_dicts: dict[Proposal, list[ast.AST]] = {}
+        self._edited_dicts: dict[Proposal, tuple[PythonFragment, ast.expr]] = {}
+        #: The questions about dicts such as `metadata`, which are asked only if an edit gets there.
+        self._left: dict[Proposal, ast.expr] = {}
         #: The expressions that stand for a dict whose key was shown to be something else.
         self._other_dicts: set[ast.AST] = set()
 
-    def reconsidered(self, site: Proposal) -> Proposal:
-        """The site, or a question if another use of the key casts doubt on its evidence."""
-        is_thin = self._weights.get(site) is Weight.NONE and self._has_other_meaning
-        is_other = not self._other_dicts.isdisjoint(self._named_dicts.get(site, ()))
-        return self._ask(site) if is_thin or is_other else site
+    def reconsidered(self, sites: list[Proposal]) -> list[Proposal]:
+        """The sites, once all are known, as one use of the key may cast doubt on another."""
+        sites = [self._ask(site) if self._is_in_doubt(site) else site for site in sites]
+        edited = filter(None, map(self._edited_dicts.get, sites if self._left else ()))
+        reached = {alias for each in edited for alias in self._aliases(*each)}
+        return [site for site in sites if site not in self._left or self._left[site] in reached]
+
+    def _is_in_doubt(self, site: Proposal) -> bool:
+        weight, whole = self._weights.get(site), self._edited_dicts.get(site)
+        if weight is Weight.NAMED and whole:
+            return not self._other_dicts.isdisjoint(self._aliases(*whole))
+        return weight is Weight.NONE and self._has_other_meaning
 
     def _ask(self, site: Proposal) -> Proposal:
         why = f"if this is the key of the train data, change it to `{self.new}`"
@@ -95,11 +118,21 @@ class IdsKey(RenameKey):
             # A bare argument of an unknown function says nothing about the other uses.
             is_argument = isinstance(code.parent_of(node), (ast.Call, ast.keyword))
             self._has_other_meaning |= not (is_argument and text_of(node) and holder is None)
-            return None if OTHER_DATA.fullmatch(last_name(holder)) else self._ask(edit)
+            asked, is_other = self._ask(edit), OTHER_DATA.fullmatch(last_name(holder))
+            if holder and is_other and not self._copies_train_data(holder):
+                self._left[asked] = holder
+            return asked
+        if (site := super().judge(code, node, edit)) is not edit:
+            return site
         self._weights[edit] = weight
-        if weight is Weight.NAMED and (whole := dict_of(code, node)):
-            self._named_dicts[edit] = self._aliases(whole)
+        if whole := dict_of(code, node):
+            self._edited_dicts[edit] = code, whole
         return edit
+
+    def _copies_train_data(self, holder: ast.expr) -> bool:
+        trail = (node for _, node in sources(self.tracer, (self.code, holder), stops_at=key_taken))
+        parts = (part for node in trail if type(node) is ast.DictComp for part in ast.walk(node))
+        return any(TRAIN_DATA.fullmatch(last_name(part)) for part in parts)
 
     def _weight(self, node: ast.AST) -> Weight:
         weight, whole = self._weight_in_place(node), dict_of(self.code, node)
@@ -108,11 +141,11 @@ class IdsKey(RenameKey):
         is_other = weight is not Weight.SURE and self._is_given_something_else(node)
         if not is_other and not self._is_external(self.code, whole):
             return weight
-        self._other_dicts.update(self._aliases(whole))
+        self._other_dicts.update(self._aliases(self.code, whole))
         return Weight.AGAINST
 
-    def _aliases(self, whole: ast.expr) -> list[ast.AST]:
-        return [each.node for each in self.tracer.forward.places(self.code, whole) if not each.keys]
+    def _aliases(self, code: PythonFragment, whole: ast.expr) -> list[ast.AST]:
+        return [each.node for each in self.tracer.forward.places(code, whole) if not each.keys]
 
     def _is_given_something_else(self, key: ast.AST) -> bool:
         """Whether the key is filled with training steps, or from a class that is no Sample."""
@@ -120,6 +153,8 @@ class IdsKey(RenameKey):
         if isinstance(given, ast.Attribute) and given.attr == self._field:
             owners = self.tracer.value(self.code, given.value)
             return bool(owners) and all(map(_is_another_class, owners))
+        if isinstance(given, ast.Name) and given.id == ROLLOUT.field:  # slime's step counter
+            return not any(starmap(self._is_field, sources(self.tracer, (self.code, given))))
         name = text_of(given.slice) if isinstance(given, ast.Subscript) else last_name(given)
         return bool(STEPS.fullmatch(name or ""))
 
@@ -135,7 +170,7 @@ class IdsKey(RenameKey):
         if siblings & TRAIN_KEYS:
             return Weight.SURE
         if isinstance(parent, ast.Dict) or isinstance(node, ast.keyword):
-            targets = getattr(self.code.parent_of(parent or node), "targets", ())
+            targets = _targets(self.code, parent or node)
             named = min(map(_weight_of_name, targets), default=Weight.NONE)
             if named is not Weight.AGAINST and self._goes_with_samples(parent or node):
                 return Weight.SURE
@@ -151,7 +186,7 @@ class IdsKey(RenameKey):
         """Whether the dict is used with the train data's other keys, or is made as such."""
         if not isinstance(holder, (ast.Dict, ast.Call)):
             return self._is_train_data(self.tracer.flow(self.code).first_use(holder))
-        targets = getattr(self.code.parent_of(holder), "targets", ())
+        targets = _targets(self.code, holder)
         is_spelled = isinstance(holder, ast.Dict) or called_name(holder).lower().endswith("dict")
         has_them = is_spelled and self._siblings(self.code, holder) & TRAIN_KEYS
         return bool(has_them) or any(map(self._has_train_keys, targets))
@@ -165,6 +200,9 @@ class IdsKey(RenameKey):
         return any(map(self._shows_samples, ast.walk(context)))
 
     def _shows_samples(self, node: ast.AST) -> bool:
+        return self._is_field(self.code, node) or last_name(node) == SCHEDULER
+
+    def _is_field(self, code: PythonFragment, node: ast.AST) -> bool:
         if isinstance(node, ast.Attribute) and node.attr in FIELDS:
-            return bool(samples_in(self.tracer.value(self.code, node.value)))
-        return last_name(node) == SCHEDULER
+            return bool(samples_in(self.tracer.value(code, node.value)))
+        return False

@@ -26,9 +26,9 @@ from unilab_migrate.migrations.group_id.spelling import (
     SCHEDULER,
     TELLING_FIELDS,
 )
+from unilab_migrate.migrations.group_id.train_key import TrainKey
 from unilab_migrate.operations.namesakes import RemoveKeyword, RenameFunction, RenameKeyword
 from unilab_migrate.operations.proposals import Proposal, as_one
-from unilab_migrate.operations.rename_key import RenameKey
 from unilab_migrate.syntax.fragment import Damage, Fragment
 from unilab_migrate.syntax.python import PythonFragment, python_in
 from unilab_migrate.syntax.source import SourceFile
@@ -55,7 +55,7 @@ class GroupId(Rule):
         tracer, old, new = self._libraries.tracer, self.old, self.new
         self._fields = SampleField(self._libraries, old, new)
         self._ids = IdsKey(tracer, old, new)
-        self._sums = RenameKey(tracer, old.sums_key, new.sums_key)
+        self._sums = TrainKey(tracer, old.sums_key, new.sums_key)
         self._functions: list[RenameKeyword | RenameFunction | RemoveKeyword] = [
             RenameKeyword(tracer, SCHEDULER, old.indices, new.indices),
             RenameFunction(tracer, old.validator, new.validator, self._validator_advice),
@@ -118,7 +118,8 @@ class GroupId(Rule):
                 why = f"this patch of {library} adds old names: on a Sample, use {self.new.field}."
                 self.sites.append(Proposal(patch, offset, why, (Sample(library),)))
         first = {(site.code, site.offset): site for site in reversed(self.sites)}
-        sites = [site for site in first.values() if not site.code.skipped(site.offset)]
+        kept = [site for site in first.values() if not site.code.skipped(site.offset)]
+        sites = self._ids.reconsidered(kept)
         if not sites:
             return
         owners = {owner for site in sites for owner in site.owners}
@@ -127,7 +128,7 @@ class GroupId(Rule):
             return
         said: set[Decision] = set()
         for site in sorted(sites, key=lambda s: (s.code.in_docs, s.code.file.name, s.offset)):
-            for decision in self._apply(self._ids.reconsidered(site)) - said:
+            for decision in self._apply(site) - said:
                 said.add(decision)
                 if decision.unknown:
                     self.unknown_versions.add(decision.unknown)
