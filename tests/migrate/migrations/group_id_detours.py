@@ -87,6 +87,26 @@ SHAPES = {
             kwargs.setdefault("STAYS", 1)
             run_hook(s, hook, **kwargs)
     """,
+    "a keyword that travels": """
+        class Env:
+            def emit(self, **fields):
+                self.out.append(Sample(**fields))
+            def log(self, **fields):
+                self.out.append(Sample(metadata=fields))
+        @ray.remote
+        def build(prompt, **fields):
+            return Sample(prompt=prompt, **fields)
+        def f(pool, env, actor, buffer):
+            pool.submit(Sample, ASKED=1)
+            with_prompt = functools.partial(Sample, prompt="a")
+            with_prompt(ASKED=1)
+            functools.partial(dataclasses.replace, ASKED=1)
+            env.emit(ASKED=1)
+            build.options(num_cpus=1).remote("a", ASKED=1)
+            actor.emit.remote(ASKED=1)
+            env.log(STAYS=1), actor.train.remote(STAYS=1), pool.submit(Trace, STAYS=1)
+            sample = buffer.sample(4, STAYS=1)
+    """,
     "a test's parameters": """
         @pytest.fixture()
         def defaults():

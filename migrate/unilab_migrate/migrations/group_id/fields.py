@@ -87,7 +87,8 @@ class SampleField(RenameMember):
             is_named = self._is_sample_dict(code, subject)
             is_likely = is_named or self._dumps.has_key(code, node, subject)
         elif kind == "keyword" and isinstance(subject, ast.expr):
-            is_likely = hints.may_be_factory(self.tracer, code, subject, self.old)
+            is_factory = hints.may_be_factory(self.tracer, code, subject, self.old)
+            is_likely = is_factory or hints.reaches_a_constructor(self.tracer, code, node, self.old)
         else:
             is_unknown = kind == "template" and v.UNTRACED in owner
             is_likely = is_unknown or bool(samples_in(v.leaves(owner)))

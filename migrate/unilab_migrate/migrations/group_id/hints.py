@@ -3,13 +3,16 @@
 import ast
 import re
 import sys
+from collections import defaultdict
+from functools import lru_cache
 
 from unilab_migrate.analysis.python import values as v
 from unilab_migrate.analysis.python.annotations import words
 from unilab_migrate.analysis.python.backward_flow import sources
-from unilab_migrate.analysis.python.calls import returned
+from unilab_migrate.analysis.python.calls import REPLACERS, constructed, outside_name, returned
 from unilab_migrate.analysis.python.dict_keys import key_taken
 from unilab_migrate.analysis.python.forward_flow import Place
+from unilab_migrate.analysis.python.keyword_uses import passed_on_to
 from unilab_migrate.analysis.python.records import Fields, dumped
 from unilab_migrate.analysis.python.structure import collects
 from unilab_migrate.analysis.python.tracer import Tracer
@@ -17,13 +20,15 @@ from unilab_migrate.dotted import leaf, root
 from unilab_migrate.migrations.group_id.model import Sample, library_of, samples_in
 from unilab_migrate.migrations.group_id.spelling import FAN_OUT, TELLING_FIELDS
 from unilab_migrate.syntax.nodes import FUNCTIONS, called_name, enclosing, last_name, text_of
-from unilab_migrate.syntax.python import PythonFragment
+from unilab_migrate.syntax.python import PythonFragment, python_in
 
 _SAMPLE_NAME = re.compile(r"(?i)(\w+_)?samples?(_?(dicts?|data|fields|json|kwargs))?")
 _FACTORY = re.compile(
     r"(?i)(\w*_)?(make|mk|build|create|new|clone|copy|fake|dummy|to)_?\w*samples?"
     r"|_?sample|\w*sample_?(factory|cls|class|type)"
 )
+_COUNT = re.compile(r"(?i)(\w*_)?(size|count)|(n|num|k)(_\w+)?")
+_UNPACKS = re.compile(rb"Sample\((?:[^()]|\([^()]*\)){0,800}\*\*")
 #: How a data frame or a query gives its rows.
 _ROW_TAKERS = words("itertuples iterrows head tail sample query fetchone fetchall scalars")
 #: These hand back whatever they were given or sent, so it may be a Sample.
@@ -109,6 +114,59 @@ def has_telling_keyword(call: ast.AST | None) -> bool:
     return any(each.arg in TELLING_FIELDS for each in getattr(call, "keywords", ()))
 
 
+def is_draw(call: ast.AST | None) -> bool:
+    """As `buffer.sample(4)` is. It picks from what there is, and constructs nothing."""
+    match call:
+        case ast.Call(func=ast.Attribute(attr="sample"), args=[count, *_]):
+            is_number = isinstance(count, ast.Constant) and isinstance(count.value, int)
+            return is_number or bool(_COUNT.fullmatch(last_name(count)))
+    return False
+
+
+def reaches_a_constructor(tracer: Tracer, code: PythonFragment, node: ast.AST, name: str) -> bool:
+    """Whether a keyword gets to a Sample through `partial`, an executor or an untraced method."""
+    for there, callee in passed_on_to(tracer, code, node, name):
+        is_replacer = outside_name(tracer, there, callee) in REPLACERS
+        if is_replacer or samples_in(constructed(tracer, there, callee)):
+            return True
+    callee = getattr(code.parent_of(node), "func", None)
+    while isinstance(callee, ast.Attribute | ast.Call) and _is_of_ray(callee):
+        callee = callee.value if isinstance(callee, ast.Attribute) else callee.func
+    return bool(callee and _unpacks_into_a_sample(tracer, code, callee, name))
+
+
+def _is_of_ray(callee: ast.AST) -> bool:
+    return last_name(callee) in ("remote", "options") or called_name(callee) == "options"
+
+
+def _unpacks_into_a_sample(
+    tracer: Tracer, code: PythonFragment, callee: ast.expr, keyword: str
+) -> bool:
+    """Whether the function, or if it is untraced a namesake, has `Sample(**kwargs)`."""
+    functions = tracer.functions(code, callee)
+    if not functions and v.UNTRACED in tracer.value(code, callee):
+        functions = _collecting(tracer).get(last_name(callee), [])
+    return any(
+        samples_in(constructed(tracer, each.code, call.func))
+        for each in functions
+        if (rest := collects(each.node, keyword))
+        for call in ast.walk(each.node)
+        if isinstance(call, ast.Call)
+        if any(not k.arg and last_name(k.value) == rest.arg for k in call.keywords)
+    )
+
+
+@lru_cache(maxsize=1)
+def _collecting(tracer: Tracer) -> dict[str, list[v.Definition]]:
+    """By name, the functions around a `Sample(..., **kwargs)`."""
+    found = defaultdict(list)
+    for file in tracer.project.containing("Sample("):
+        for code in python_in(file) if _UNPACKS.search(file.data) else ():
+            for node in (each for each in code.near("Sample(") if isinstance(each, FUNCTIONS)):
+                found[node.name].append(v.Definition(code, node))
+    return found
+
+
 def may_be_factory(tracer: Tracer, code: PythonFragment, callee: ast.expr, keyword: str) -> bool:
     """Whether a function may pass a keyword that it does not declare on to a Sample."""
     name, call = last_name(callee), code.parent_of(callee)
@@ -118,7 +176,7 @@ def may_be_factory(tracer: Tracer, code: PythonFragment, callee: ast.expr, keywo
             for each in functions
             if collects(each.node, keyword)
         )
-    if name in (FAN_OUT, "format"):
+    if name in (FAN_OUT, "format") or is_draw(call):
         return False
     targets = getattr(code.parent_of(call or callee), "targets", ())
     owner = tracer.value(code, callee.value) if isinstance(callee, ast.Attribute) else v.NOTHING

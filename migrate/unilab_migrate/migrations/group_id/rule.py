@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 import os
 import re
 from collections import defaultdict
@@ -14,6 +15,7 @@ from unilab_migrate.catalog import RuleEntry
 from unilab_migrate.engine.project import Project
 from unilab_migrate.engine.rule import Rule
 from unilab_migrate.migrations.group_id.fields import SampleField
+from unilab_migrate.migrations.group_id.hints import is_draw
 from unilab_migrate.migrations.group_id.keys import IdsKey
 from unilab_migrate.migrations.group_id.libraries import REWRITE, Decision, Libraries
 from unilab_migrate.migrations.group_id.model import THE_PROJECTS, Sample, library_of
@@ -30,6 +32,7 @@ from unilab_migrate.migrations.group_id.train_key import TrainKey
 from unilab_migrate.operations.namesakes import RemoveKeyword, RenameFunction, RenameKeyword
 from unilab_migrate.operations.proposals import Proposal, as_one
 from unilab_migrate.syntax.fragment import Damage, Fragment
+from unilab_migrate.syntax.nodes import assigned_value
 from unilab_migrate.syntax.python import PythonFragment, python_in
 from unilab_migrate.syntax.source import SourceFile
 from unilab_migrate.syntax.templates import members_in_templates
@@ -209,5 +212,17 @@ def _is_own(sample: Sample, site: Proposal) -> bool:
 def _names_a_sample(code: Fragment) -> bool:
     if not isinstance(code, PythonFragment):
         return False
-    names = (getattr(node, "id", None) or getattr(node, "arg", None) for node in code.near("ample"))
-    return any(name in ("sample", "samples", "Sample") for name in names)
+    named = (
+        node
+        for node in code.near("ample")
+        if (getattr(node, "id", None) or getattr(node, "arg", None))
+        in ("sample", "samples", "Sample")
+    )
+    return not all(_holds_a_draw(code, node) for node in named)
+
+
+def _holds_a_draw(code: PythonFragment, variable: ast.AST) -> bool:
+    """`sample = buffer.sample(4)` is a batch in any RL code, and so no sign of slime's class."""
+    is_batch = isinstance(variable, ast.Name) and variable.id == "sample"
+    bindings = code.scopes.bindings(cast(ast.Name, variable)) if is_batch else []
+    return bool(bindings) and all(is_draw(assigned_value(code, each)) for each in bindings)
