@@ -21,6 +21,12 @@ SHAPES = {
             names = ("OTHER", "STAYS")
             return [getattr(s, name, None) for name in names]
     """,
+    "a string that is a setting's default": """
+        KEY = os.getenv("GROUP_BY", "ASKED")
+        def f(s: Sample, t: Trace, config):
+            getattr(s, KEY, None), getattr(s, config.get("key", "ASKED"), None)
+            getattr(t, config.get("key", "STAYS")), getattr(s, config.get("STAYS", "index"))
+    """,
     "a string that becomes a comprehension's key": """
         def f(row):
             Sample(**{key: row[key] for key in ("index", "ASKED")})
@@ -245,6 +251,21 @@ ACROSS_FILES = {
         "a.py": (
             "from slime.utils.types import Sample\nimport rows\n"
             "Sample(**rows.fields(), metadata=rows.step())\n"
+        ),
+    },
+    "a setting that names the field": {
+        "run.sh": "python a.py --unit-key STAYS --x-axis STAYS\n",
+        "config.yaml": "norm_key: STAYS\nlabel_key: index\n",
+        "flags.py": 'parser.add_argument("--group-by", default="STAYS")\n',
+        "a.py": (
+            "from slime.utils.types import Sample\n"
+            "class Trace: ...\n"
+            "def f(args, config, s: Sample, t: Trace):\n"
+            "    getattr(s, args.unit_key, None)  # QUERIED\n"
+            "    getattr(s, args.group_by, None)  # QUERIED\n"
+            "    key = config['norm_key']\n"
+            "    getattr(s, key, None)  # QUERIED\n"
+            "    getattr(s, args.label_key), getattr(t, args.x_axis)\n"
         ),
     },
     "a Hydra config": {

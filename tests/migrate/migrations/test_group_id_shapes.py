@@ -1,7 +1,8 @@
 """Which uses are a Sample's field, in both directions of the rename.
 
 In each snippet `MOVES` must be rewritten, `ASKED` must be left and reported on its line, and
-`STAYS` must be left in silence. `OTHER` is the spelling that the rule moves to.
+`STAYS` must be left in silence. `OTHER` is the spelling that the rule moves to. `QUERIED` marks
+a reported line that does not spell the name.
 """
 
 import re
@@ -94,7 +95,7 @@ def check(tmp_path, rule, files):
         (name, number)
         for name, text in files.items()
         for number, line in enumerate(text.splitlines(), 1)
-        if "ASKED" in line
+        if "ASKED" in line or "QUERIED" in line
     }
     assert migrate(tmp_path, outcome.files, "--select", rule).files == outcome.files
 

@@ -41,6 +41,7 @@ MAX_PLACES = 500
 _LONGEST_ROW = 16
 COPIERS = words("dict OrderedDict list tuple set frozenset sorted reversed copy deepcopy")
 _HAND_BACK = AWAITERS | words("cast setdefault")
+_TAKE_DEFAULTS = words("get pop getenv")
 
 Key = int | str | None
 _Namesake = tuple[PythonFragment, ast.AST, v.Value]
@@ -232,7 +233,7 @@ class ForwardFlow:
             yield from self._taken_by(callee, place, call)
         if own:
             return
-        if name in _HAND_BACK:
+        if name in _HAND_BACK or (name in _TAKE_DEFAULTS and place.node in call.args[1:]):
             yield place.at(call)
         elif name in COPIERS or name in self.tracer.model.copiers:
             yield place.at(call).under(key) if key else place.at(call)

@@ -19,6 +19,7 @@ from unilab_migrate.migrations.group_id.hints import is_draw
 from unilab_migrate.migrations.group_id.keys import IdsKey
 from unilab_migrate.migrations.group_id.libraries import REWRITE, Decision, Libraries
 from unilab_migrate.migrations.group_id.model import THE_PROJECTS, Sample, library_of
+from unilab_migrate.migrations.group_id.searches import named_by_settings, taken_names
 from unilab_migrate.migrations.group_id.spelling import (
     FAN_OUT,
     GROUP,
@@ -120,6 +121,11 @@ class GroupId(Rule):
             for patch, offset in self.in_patches(library, self._hint.pattern):
                 why = f"this patch of {library} adds old names: on a Sample, use {self.new.field}."
                 self.sites.append(Proposal(patch, offset, why, (Sample(library),)))
+        tracer = self._libraries.tracer
+        found = [*named_by_settings(tracer, self.old.field, self.new.field)]
+        if self.new is GROUP and any(site.edits for site in self.sites):
+            found += taken_names(tracer, self.old, self.new)
+        self.sites += (e for e in found if not self._libraries.vendored.folder_of(e.code.file))
         first = {(site.code, site.offset): site for site in reversed(self.sites)}
         kept = [site for site in first.values() if not site.code.skipped(site.offset)]
         sites = self._ids.reconsidered(kept)
