@@ -314,6 +314,16 @@ def f(s: Sample, e: Event, mystery):
     s.model_dump(exclude=hidden)
 """,
     },
+    "the project's own Sample is a TypedDict": {
+        "a.py": (
+            "class Sample(TypedDict):\n    MOVES: int\n"
+            "def f(item):\n    item['metadata'].keys(), item.metadata['STAYS']\n    item['ASKED']\n"
+        ),
+    },
+    "a profiler's Sample beside the library's": {
+        "prof.py": "class Sample:\n    STAYS: int\n    memory: float\nSample(STAYS=1).STAYS\n",
+        "a.py": "from slime.utils.types import Sample\nSample(MOVES=1)\n",
+    },
     "the project's own attrs Sample": {
         "a.py": """\
 import attrs

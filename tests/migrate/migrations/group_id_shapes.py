@@ -234,6 +234,33 @@ SHAPES = {
             item.trace_id, item.STAYS
             return sample.trace_id, sample.ASKED
     """,
+    "another class that travels under the name sample": """
+        @ray.remote
+        class Monitor:
+            def record(self, sample):
+                return sample.ASKED
+            def score(self, sample):
+                return sample.MOVES, sample.reward
+        def f(monitor):
+            monitor.record.remote(Trace())
+    """,
+    "another class's attribute, in one of two loops": """
+        def f(samples):
+            for sample in samples:
+                print(sample.ASKED, sample.trace_id)
+            for sample in samples:
+                print(sample.trace_id)
+    """,
+    "named tuples": """
+        import collections
+        Point = collections.namedtuple("Point", "STAYS reward")
+        class Typed(typing.NamedTuple):
+            STAYS: int
+        def f(rows):
+            sample = Point(STAYS=1, reward=2)
+            samples = [Typed._make(row) for row in rows]
+            return sample.STAYS, samples[0].STAYS
+    """,
     "another library's classes": """
         import evals
         from evals.data import Sample as Row

@@ -154,6 +154,9 @@ def _library_result(
     if name in SELECTED:
         return v.many(v.iterated(argument(1)))
     match name:
+        case "collections.namedtuple" | "typing.NamedTuple" | "dataclasses.make_dataclass":
+            made = text_of(call.args[0]) if call.args else None
+            return v.one(v.Imported(f"{name}.{made}", code)) if made else None
         case "builtins.slice":
             return v.one(v.Other(name))
         case "builtins.enumerate":
@@ -215,7 +218,7 @@ def _method_result(
     owner, name = tracer.value(code, method.value), method.attr
     if (known := tracer.model.method_result(owner, name)) is not None:
         return known
-    if name in (*FROM_DICT, "__new__", "model_construct", "model_validate_json"):
+    if name in (*FROM_DICT, "__new__", "_make", "model_construct", "model_validate_json"):
         classes = call.args[0] if name == "__new__" and call.args else method.value
         return constructed(tracer, code, classes) or UNKNOWN
     if unmarked(owner) == v.one(v.Other("random.Random")):  # It has the module's functions.

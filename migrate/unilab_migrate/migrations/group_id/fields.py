@@ -10,9 +10,11 @@ from typing import TYPE_CHECKING
 from unilab_migrate.analysis.python import values as v
 from unilab_migrate.analysis.python.annotations import instance_of
 from unilab_migrate.analysis.python.calls import FROM_DICT, is_class
+from unilab_migrate.analysis.python.classes import mentions
+from unilab_migrate.analysis.python.dict_keys import is_typed_dict
 from unilab_migrate.analysis.python.member_uses import Use
 from unilab_migrate.analysis.python.records import Fields
-from unilab_migrate.analysis.python.structure import collects, takes
+from unilab_migrate.analysis.python.structure import collects, takes, user_of
 from unilab_migrate.analysis.python.values import UNKNOWN, Value
 from unilab_migrate.engine.findings import untraced
 from unilab_migrate.migrations.group_id import hints
@@ -38,7 +40,8 @@ class SampleField(RenameMember):
         self._libraries = libraries
         self._is_sample_dict = cache(partial(hints.is_sample_dict, self.tracer))
         self._dumps = Dumps(self.uses)
-        self._rival_used_alike = cache(self._find_rival_used_alike)
+        self._is_at_large = cache(self._find_is_at_large)
+        self._attributes_of = cache(partial(hints.attributes_of, self.tracer))
 
     @cached_property
     def rivals(self) -> list[v.Definition]:
@@ -46,6 +49,12 @@ class SampleField(RenameMember):
         classes, vendored = self.tracer.classes, self._libraries.vendored
         ours = (cls for cls in classes.declaring(self.old) if not vendored.folder_of(cls.code.file))
         return [cls for cls in ours if classes.instance(cls) == v.one(v.Instance(cls))]
+
+    @cached_property
+    def _samples_have_keys(self) -> bool:
+        """Whether the project's own Sample is read like a dict, so that any dict may be one."""
+        own = (each for each in self._libraries.in_use if isinstance(each, v.Definition))
+        return any(is_typed_dict(e.node) or "__getitem__" in mentions(e.node) for e in own)
 
     def find(self, code: PythonFragment) -> Iterator[Proposal]:
         for node in code.near(self.old):
@@ -85,6 +94,7 @@ class SampleField(RenameMember):
             return self._of_argument(use)
         if kind == "item" and isinstance(subject, ast.expr):
             is_named = self._is_sample_dict(code, subject)
+            is_named |= self._samples_have_keys and "meta" not in last_name(subject)
             is_likely = is_named or self._dumps.has_key(code, node, subject)
         elif kind == "keyword" and isinstance(subject, ast.expr):
             is_factory = hints.may_be_factory(self.tracer, code, subject, self.old)
@@ -108,8 +118,7 @@ class SampleField(RenameMember):
         if is_guess and hints.comes_from_elsewhere(self.tracer, use.code, use.subject):
             return UNKNOWN
         is_unsure = is_guess or v.UNTRACED in value
-        first_use = self.tracer.flow(use.code).first_use
-        if is_unsure and (rival := self._rival_used_alike(use.code, first_use(use.subject))):
+        if is_unsure and (rival := self._likely_rival(use.code, use.subject, is_guess)):
             return value - UNKNOWN | v.one(v.Instance(rival))
         if v.UNTRACED in value or not self._libraries.in_use:
             return value
@@ -135,18 +144,30 @@ class SampleField(RenameMember):
             return v.one(v.Other(each.dotted)) if is_module else UNKNOWN
         return v.one(each)
 
-    def _find_rival_used_alike(self, code: PythonFragment, owner: ast.expr) -> v.Definition | None:
-        """A class with every attribute used on this variable, if a Sample lacks one of them."""
-        if not isinstance(owner, ast.Name) or len(code.scopes.bindings(owner)) != 1:
-            return None
-        users = map(code.parent_of, self.tracer.flow(code).uses(owner))
-        used = {each.attr for each in users if isinstance(each, ast.Attribute)}
+    def _likely_rival(
+        self, code: PythonFragment, owner: ast.expr, is_guess: bool
+    ) -> v.Definition | None:
+        """A class that has every attribute used on this value, and more than a name speaks for."""
+        bindings = self.tracer.flow(code).reaching(owner) if isinstance(owner, ast.Name) else []
+        used = {name for each in bindings for name in self._attributes_of(code, each)}
         classes = self.tracer.classes
-        for rival in self.rivals if used - SAMPLE_ATTRIBUTES else ():
+        for rival in self.rivals if is_guess or used - SAMPLE_ATTRIBUTES else ():
             lineage = classes.lineage(rival)
-            if all(any(classes.declarations(cls, name) for cls in lineage) for name in used):
+            fits = all(any(classes.declarations(cls, name) for cls in lineage) for name in used)
+            if fits and (used - SAMPLE_ATTRIBUTES or self._is_at_large(code, rival)):
                 return rival
         return None
+
+    def _find_is_at_large(self, code: PythonFragment, rival: v.Definition) -> bool:
+        """Whether this file names the class, and an object of it goes where no trace follows."""
+        tracer = self.tracer
+        made = tracer.callers.calls_of_class(rival) if rival.name in code.text else ()
+        places = (place for each in made for place in tracer.forward.places(*each))
+        calls = ((place.code, user_of(place.code, place.node)) for place in places)
+        return any(
+            isinstance(call, ast.Call) and hints.hands_on(tracer, there, call)
+            for there, call in calls
+        )
 
     def _of_argument(self, use: Use) -> Proposal | None:
         made, method = use.owner - UNKNOWN, last_name(use.subject)

@@ -31,6 +31,7 @@ _COUNT = re.compile(r"(?i)(\w*_)?(size|count)|(n|num|k)(_\w+)?")
 _UNPACKS = re.compile(rb"Sample\((?:[^()]|\([^()]*\)){0,800}\*\*")
 #: How a data frame or a query gives its rows.
 _ROW_TAKERS = words("itertuples iterrows head tail sample query fetchone fetchall scalars")
+_SENDERS = words("remote submit put put_nowait send dump dumps save")
 #: These hand back whatever they were given or sent, so it may be a Sample.
 _CARRIERS = words("ray tqdm") | sys.stdlib_module_names
 
@@ -66,6 +67,19 @@ def _is_foreign(tracer: Tracer, code: PythonFragment, node: ast.AST) -> bool:
 def _knows_no_sample(path: str) -> bool:
     is_carrier = root(path) in _CARRIERS or leaf(path) in ("load", "loads")
     return not (is_carrier or library_of(path) or re.search(r"(?i)samples?$", path))
+
+
+def attributes_of(tracer: Tracer, code: PythonFragment, binding: ast.AST) -> set[str]:
+    """Those that are used on what a variable is given here."""
+    users = map(code.parent_of, tracer.flow(code).reached_by(binding))
+    return {each.attr for each in users if isinstance(each, ast.Attribute)}
+
+
+def hands_on(tracer: Tracer, code: PythonFragment, call: ast.Call) -> bool:
+    """Whether its arguments may come out elsewhere, as with a queue, a pickle or a Ray actor."""
+    if called_name(call) in _SENDERS:
+        return True
+    return not isinstance(call.func, ast.Attribute) and v.UNTRACED in tracer.value(code, call.func)
 
 
 def is_sample_dict(tracer: Tracer, code: PythonFragment, holder: ast.expr) -> bool:

@@ -66,7 +66,9 @@ class Libraries:
         files = (f for f in self.project.everything if f.name.endswith(".py"))
         outside = {*LIBRARIES, *sys.stdlib_module_names} - self._own
         modules = Modules((file for file in files if not self.vendored.folder_of(file)), outside)
-        return Tracer(self.project, modules, SampleModel(self.project))
+        return Tracer(
+            self.project, modules, SampleModel(self.project, lambda: bool(self._imported))
+        )
 
     @cached_property
     def in_use(self) -> set[Origin]:

@@ -7,12 +7,18 @@ from dataclasses import dataclass
 
 from unilab_migrate.analysis.python import values as v
 from unilab_migrate.analysis.python.annotations import words
+from unilab_migrate.analysis.python.classes import mentions
 from unilab_migrate.analysis.python.records import Fields, RecordModel
 from unilab_migrate.analysis.python.values import UNKNOWN, Definition, Modelled, Value
 from unilab_migrate.dotted import leaf
 from unilab_migrate.engine.project import Project
 from unilab_migrate.migrations.group_id.hooks import Hooks
-from unilab_migrate.migrations.group_id.spelling import FAN_OUT, FIELDS, LIBRARIES
+from unilab_migrate.migrations.group_id.spelling import (
+    FAN_OUT,
+    FIELDS,
+    LIBRARIES,
+    SAMPLE_ATTRIBUTES,
+)
 from unilab_migrate.syntax.python import PythonFragment
 
 STAND_IN = re.compile(
@@ -60,7 +66,8 @@ def samples_in(value: Value) -> list[Sample]:
 class SampleModel(RecordModel):
     strings = FIELDS
 
-    def __init__(self, project: Project) -> None:
+    def __init__(self, project: Project, imports_a_library: Callable[[], bool]) -> None:
+        self._imports_a_library = imports_a_library
         self._hooks = Hooks(project)
 
     def exports(self, module: str, name: str) -> bool:
@@ -81,12 +88,20 @@ class SampleModel(RecordModel):
         if samples := samples_in(inherited):
             return frozenset(Sample(each.origin, cls, each.by_name) for each in samples)
         if cls.name == "Sample" and any(classes.has_field(cls, name) for name in FIELDS):
-            return v.one(Sample(cls, cls))
+            return v.one(v.Instance(cls) if self._is_unrelated(cls) else Sample(cls, cls))
         declared = any(classes.declarations(c, n) for c in classes.lineage(cls) for n in FIELDS)
         if STAND_IN.fullmatch(cls.name) or (cls.name == "Sample" and declared):
             return v.one(v.Lookalike(cls.name))
         is_mock = any(isinstance(each, v.Lookalike) for each in inherited)
         return v.one(v.Instance(cls)) if declared and not is_mock else None
+
+    def _is_unrelated(self, cls: Definition) -> bool:
+        """Beside the library's Sample, a class that shares no other field is only a namesake."""
+        classes = self.tracer.classes
+        names = {name for name in mentions(cls.node) if classes.has_field(cls, name)}
+        others = {name for name in names - FIELDS if not name.startswith("_")}
+        is_unlike = others and not others & SAMPLE_ATTRIBUTES and len(classes.lineage(cls)) == 1
+        return bool(is_unlike) and self._imports_a_library()
 
     def attribute(self, owner: object, name: str) -> Value | None:
         match owner:
