@@ -139,9 +139,9 @@ def is_draw(call: ast.AST | None) -> bool:
 
 def reaches_a_constructor(tracer: Tracer, code: PythonFragment, node: ast.AST, name: str) -> bool:
     """Whether a keyword gets to a Sample through `partial`, an executor or an untraced method."""
-    for there, callee in passed_on_to(tracer, code, node, name):
-        is_replacer = outside_name(tracer, there, callee) in REPLACERS
-        if is_replacer or samples_in(constructed(tracer, there, callee)):
+    for there, wrapped in passed_on_to(tracer, code, node, name):
+        is_replacer = outside_name(tracer, there, wrapped) in REPLACERS
+        if is_replacer or samples_in(constructed(tracer, there, wrapped)):
             return True
     callee = getattr(code.parent_of(node), "func", None)
     while isinstance(callee, ast.Attribute | ast.Call) and _is_of_ray(callee):

@@ -62,20 +62,20 @@ def taken_names(tracer: Tracer, old: Spelling, new: Spelling) -> Iterator[Propos
     """Where the project already has a new name for something else, such as a prompt's group."""
     uses = MemberUses(tracer, new.field)
     for code in _programs(tracer, new.field):
-        for node in code.near(new.field):
-            if _is_own_key(code, node, new.ids_key):
-                name, taken = old.ids_key, new.ids_key
-            elif _is_own_attribute(uses, code, node):
-                name, taken = old.field, new.field
-            else:
-                continue
-            # A function with both names has a finding of its own, or serves both releases.
-            near = code.near(name)
-            if not any(
-                spells(e, name) and function_of(code, e) is function_of(code, node) for e in near
-            ):
-                why = f"`{name}` is now `{taken}`, which this overwrites: give yours another name"
-                yield question(code, node, taken, why)
+        near = list(code.near(new.field))
+        keys = [node for node in near if _is_own_key(code, node, new.ids_key)]
+        yield from _overwriting(code, keys, old.ids_key, new.ids_key)
+        attributes = [node for node in near if _is_own_attribute(uses, code, node)]
+        yield from _overwriting(code, attributes, old.field, new.field)
+
+
+def _overwriting(
+    code: PythonFragment, nodes: list[ast.AST], old: str, new: str
+) -> Iterator[Proposal]:
+    # A function with both names has a finding of its own, or serves both releases.
+    with_both = {function_of(code, node) for node in code.near(old) if spells(node, old)}
+    why = f"`{old}` is now `{new}`, which this overwrites: give yours another name"
+    return (question(code, e, new, why) for e in nodes if function_of(code, e) not in with_both)
 
 
 def _is_own_key(code: PythonFragment, node: ast.AST, key: str) -> bool:

@@ -69,8 +69,8 @@ class TrainKey(RenameKey):
         if not (isinstance(cls, ast.ClassDef) and TRAIN_KEYS & mentions(cls).keys() - {old}):
             return False
         made = list(tracer.callers.calls_of_class(v.Definition(code, cls)))
-        places = (place for each in made for place in tracer.forward.places(*each))
-        is_dumped = any(dumped(place.code.parent_of(place.node) or cls) for place in places)
+        objects = (place for each in made for place in tracer.forward.places(*each))
+        is_dumped = any(dumped(each.code.parent_of(each.node) or cls) for each in objects)
         return is_dumped or any(_unpacks_train_data(call, old, True) for _, call in made)
 
     def _is_read(self, code: PythonFragment, holder: ast.AST) -> bool:
