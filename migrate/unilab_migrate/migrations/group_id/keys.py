@@ -23,11 +23,7 @@ from unilab_migrate.migrations.group_id.spelling import (
 )
 from unilab_migrate.migrations.group_id.train_key import TRAIN_DATA, TrainKey
 from unilab_migrate.operations.proposals import Proposal
-from unilab_migrate.syntax.nodes import (
-    called_name,
-    last_name,
-    text_of,
-)
+from unilab_migrate.syntax.nodes import called_name, last_name, text_of
 from unilab_migrate.syntax.python import PythonFragment
 
 OTHER_DATA = re.compile(r"(?i)(\w*_)?(meta(data)?|meta_info|metrics|config|cfg|non_tensor_batch)")
