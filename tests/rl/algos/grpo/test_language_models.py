@@ -357,6 +357,23 @@ def test_a_cache_that_counts_padding_only_in_longer_rows_is_not_used():
         assert sample.rollout_log_probs == pytest.approx(expected, abs=1e-4)
 
 
+def test_a_models_own_attention_bias_is_applied_and_trained():
+    # Doge's starts out the same for every key, so that no check of logits can see it.
+    model = tiny_model("doge", attn_implementation="eager")
+    rollouts = rollouts_of(model)
+    expected = gradient_by_hand(model, rollouts)
+    gradients = gradient_of(learner_for(model), rollouts)
+    assert model.model.layers[0].self_attn.A.grad.abs().max() > 1e-3
+    torch.testing.assert_close(gradients, expected, atol=1e-5, rtol=1e-3)
+
+
+def test_a_model_that_raises_when_packed_runs_on_padded_rows():
+    model = tiny_model("electra", is_decoder=True, embedding_size=16)  # Its head has more layers.
+    for sample in itertools.chain(*rollouts_of(model)):
+        expected = own_log_probs(model, sample).tolist()
+        assert sample.rollout_log_probs == pytest.approx(expected, abs=1e-4)
+
+
 @pytest.mark.parametrize("family", LATE_SCALING)
 def test_padding_does_not_count_towards_the_length_at_which_queries_are_scaled(family):
     model, draw = tiny_model(family, head_dim=8, **LATE_SCALING[family]), random.Random(0)

@@ -130,9 +130,15 @@ class PackedModel(PaddedModel):
         (packed,) = pack(list(rows), rows.size)
         layout = Layout(packed, weight.device)
         tokens = joined(packed.row(list(rows)), weight.device)
-        hidden, _ = self.run(tokens[None], layout.positions, PackedAttention(layout), False)
         paths = [packed.paths[at] for at in np.argsort(packed.members)]
-        return self.are_close(self.head.logits(hidden[joined(paths, weight.device)]), expected)
+        try:
+            hidden, _ = self.run(tokens[None], layout.positions, PackedAttention(layout), False)
+            logits = self.head.logits(hidden[joined(paths, weight.device)])
+        except torch.OutOfMemoryError:
+            raise
+        except RuntimeError:  # Its attention or its head is of another kind.
+            return False
+        return self.are_close(logits, expected)
 
     @torch.no_grad()
     def _find_windows(self) -> list[int | None]:

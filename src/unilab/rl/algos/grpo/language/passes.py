@@ -74,9 +74,13 @@ def recomputing(
 
 
 def _attend(
-    module: Any, query: Tensor, key: Tensor, value: Tensor, *_: Any, **options: Any
+    module: Any, query: Tensor, key: Tensor, value: Tensor, *others: Any, **options: Any
 ) -> tuple[Tensor, None]:
     """As transformers calls it, with `[1, heads, tokens, width]` states."""
+    # A mask, bias or sink of the model's own may move logits too little for a check to see.
+    options.pop("position_ids", None)
+    if any(isinstance(one, Tensor) for one in (*others, *options.values())):
+        raise NotImplementedError(f"{type(module).__name__} needs more than causal attention")
     this = _current.get()
     query, key, value = (states[0].transpose(0, 1) for states in (query, key, value))
     window = this.windows[module.layer_idx]
