@@ -9,6 +9,7 @@ import torch
 import torch.distributed as dist
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from transformers import CONFIG_MAPPING
 
 from tests.rl.algos.grpo.language_models import (
     END,
@@ -372,6 +373,20 @@ def test_a_model_that_raises_when_packed_runs_on_padded_rows():
     for sample in itertools.chain(*rollouts_of(model)):
         expected = own_log_probs(model, sample).tolist()
         assert sample.rollout_log_probs == pytest.approx(expected, abs=1e-4)
+
+
+@pytest.mark.skipif("dots3_note_text" not in CONFIG_MAPPING, reason="needs a later transformers")
+def test_a_model_whose_layers_differ_in_heads_generates_with_its_cache():
+    sizes = {"q_lora_rank": 16, "kv_lora_rank": 16, "qk_nope_head_dim": 8, "v_head_dim": 8}
+    sizes |= {"head_dim": 16, "qk_rope_head_dim": 8, "num_key_value_heads": 4}
+    sizes |= {f"swa_{name}": size for name, size in sizes.items()}
+    sizes |= {"swa_num_attention_heads": 2, "swa_num_key_value_heads": 2, "index_head_dim": 8}
+    model = tiny_model("dots3_note_text", num_hidden_layers=3, first_k_dense_replace=3, **sizes)
+    for sample in itertools.chain(*rollouts_of(model)):
+        expected = own_log_probs(model, sample).tolist()
+        assert sample.rollout_log_probs == pytest.approx(expected, abs=1e-4)
+    with torch.no_grad():
+        assert not isinstance(as_model(model).decoder([[1]], 1, False, "cpu"), _UncachedDecoder)
 
 
 @pytest.mark.parametrize("family", LATE_SCALING)

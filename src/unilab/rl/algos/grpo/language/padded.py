@@ -132,6 +132,10 @@ class _OwnCacheDecoder:
         self._policy = policy
         self._cache: dict[str, Any] = {}
         self._takes = inspect.signature(policy.forward).parameters.keys()
+        config = policy.config.get_text_config()
+        # A config raises if it is asked for a setting in which its layers differ.
+        layer = config.per_layer_config[0] if config.is_heterogeneous else config
+        self._attends = getattr(layer, "num_attention_heads", None)
         width = max(map(len, prompts))
         self._prompts = pad_tokens([prompt[::-1] for prompt in prompts], width, device).flip(1)
         self._mask = pad_tokens([[1] * len(prompt) for prompt in prompts], width, device).flip(1)
@@ -152,9 +156,8 @@ class _OwnCacheDecoder:
     def _feed(self, tokens: Tensor) -> Tensor:
         positions = (self._mask.cumsum(dim=1) - 1).clamp(min=0)[:, -tokens.shape[1] :]
         offered = {"position_ids": positions, "logits_to_keep": 1}
-        attends = getattr(self._policy.config.get_text_config(), "num_attention_heads", None)
         # A purely recurrent model masks only the tokens that it is given.
-        mask = self._mask if attends else self._mask[:, -tokens.shape[1] :]
+        mask = self._mask if self._attends else self._mask[:, -tokens.shape[1] :]
         output = self._policy(
             input_ids=tokens,
             attention_mask=mask,
