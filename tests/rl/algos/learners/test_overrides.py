@@ -85,8 +85,10 @@ def test_an_exported_actor_takes_any_batch(kind, rows):
     train(learner)
     policy, example = learner.as_export_module(), torch.randn(rows, support.OBS)
     any_batch = ({0: torch.export.Dim("batch")},)
-    exported = torch.export.export(policy, (example,), dynamic_shapes=any_batch).module()
-    for copy in (exported, torch.jit.trace(policy, example)):
+    copies = [torch.export.export(policy, (example,), dynamic_shapes=any_batch).module()]
+    if hasattr(torch.jit, "trace"):  # torch 2.16 has none.
+        copies.append(torch.jit.trace(policy, example))
+    for copy in copies:
         for obs in (torch.randn(7, support.OBS), torch.randn(4000, support.OBS)):
             expected = learner.actor.explore(learner.normalize_obs(obs), True)
             torch.testing.assert_close(copy(obs), expected)

@@ -1,7 +1,7 @@
 """The private torch API that the learners use, each name with a public fallback.
 
 These skip Python that costs as much as a small network's kernels. They are tested on torch 2.7 to
-2.14. Where a release lacks one, training is slower and computes the same thing.
+2.16. Where a release lacks one, training is slower and computes the same thing.
 """
 
 import functools
