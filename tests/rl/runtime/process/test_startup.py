@@ -21,3 +21,17 @@ def test_wandb_is_imported_when_it_is_used_and_the_exit_loses_nothing(tmp_path):
     printed = subprocess.check_output([sys.executable, "-c", PROGRAM], cwd=tmp_path, text=True)
     assert printed.splitlines() == ["False True", "started True", "exit hook"]
     assert (tmp_path / "notes.txt").read_text() == "kept"
+
+
+def test_the_exit_collects_garbage_only_where_triton_would_report_it(tmp_path):
+    program = (
+        "import atexit, gc, sys\n"
+        "atexit.register(lambda: print(gc.get_freeze_count() > 0))\n"
+        "from unilab.rl.runtime.process.startup import exit_quickly, import_quickly\n"
+        "exit_quickly()\n"
+        "import_quickly(sys.argv[1:])\n"
+    )
+    (tmp_path / "triton.py").write_text("")
+    for module, is_frozen in (("triton", "False"), ("fractions", "True")):
+        command = [sys.executable, "-c", program, module]
+        assert subprocess.check_output(command, cwd=tmp_path, text=True).strip() == is_frozen

@@ -19,7 +19,7 @@ from unilab.rl.runtime.collect.report import Report, Reporter
 from unilab.rl.runtime.nan_guard import LateCheck, NanGuardCfg, attach_nan_guard, require_finite
 from unilab.rl.runtime.offpolicy.actor_adapter import import_actor_adapter_modules
 from unilab.rl.runtime.offpolicy.thread_budget import apply_torch_thread_runtime
-from unilab.rl.runtime.process.startup import import_quickly
+from unilab.rl.runtime.process.startup import exit_quickly, import_quickly
 from unilab.rl.runtime.seed import apply_training_seed, branch_seed, with_seed_moved
 
 Tensors = dict[str, Tensor]
@@ -83,6 +83,7 @@ class CollectorJob:
         apply_torch_thread_runtime(self.threads, role="collector")
         import_quickly(self.preload)
         gc.freeze()  # All of that lasts as long as the process.
+        exit_quickly()
         import_actor_adapter_modules(self.modules)
         apply_training_seed(self.seed)
 

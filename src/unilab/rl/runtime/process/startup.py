@@ -14,7 +14,8 @@ from typing import Any
 @functools.cache
 def exit_quickly() -> None:
     """Spare the exit from collecting garbage among all of torch's objects. Exit hooks still run."""
-    atexit.register(gc.freeze)
+    # Triton's bindings report each object that is not collected as a leak.
+    atexit.register(lambda: gc.unfreeze() if "triton" in sys.modules else gc.freeze())
 
 
 class _Deferred(ModuleType):
