@@ -24,7 +24,8 @@ from unilab.rl.contracts.errors import UnilabError
 from unilab.training.config.spaces import IMAGE_MODEL
 from unilab.training.deploy import export as exporting
 
-SUFFIXES = (".onnx", ".pt2", ".pt")
+HAS_TORCHSCRIPT = hasattr(torch.jit, "trace")
+SUFFIXES = (".onnx", ".pt2", ".pt") if HAS_TORCHSCRIPT else (".onnx", ".pt2")
 STEPS = 4
 
 
@@ -217,6 +218,7 @@ def test_an_observation_outside_a_discrete_space_is_refused(tmp_path, obs, messa
 
 
 @pytest.mark.skipif(not hasattr(distribution, "BetaDistribution"), reason="an early rsl-rl")
+@pytest.mark.skipif(not HAS_TORCHSCRIPT, reason="torch 2.16 has none")
 def test_a_beta_policy_exports_as_torchscript(tmp_path):
     train_tiny("ppo", tmp_path, "algo.actor.distribution_cfg={class_name:BetaDistribution}")
     module, obs = torch.jit.load(unilab.export(tmp_path, tmp_path / "a.pt")), torch.randn(5, 3)
@@ -263,6 +265,12 @@ def test_a_damaged_checkpoint_is_refused(tmp_path, damage):
     damage(state)
     torch.save(state, tmp_path / "alone.pt")
     assert "damaged" in command("export", tmp_path / "alone.pt", "-o", tmp_path / "a.pt").stderr
+
+
+def test_a_torch_without_torchscript_names_the_other_formats(tmp_path, monkeypatch):
+    monkeypatch.delattr(torch.jit, "trace", raising=False)
+    assert ".pt2 or .onnx" in command("export", RUNS / "ppo", "-o", tmp_path / "a.pt").stderr
+    assert not list(tmp_path.iterdir())
 
 
 def test_a_file_that_acts_differently_is_not_written(tmp_path, monkeypatch):

@@ -98,6 +98,11 @@ def _is_torchscript(path: Path) -> bool:
 
 
 def _torchscript(network: PolicyNetwork, example: tuple[Tensor, ...]) -> Exported:
+    if not hasattr(torch.jit, "trace"):
+        raise ExportError(
+            f"torch {torch.__version__} has no TorchScript. Export as .pt2 or .onnx, "
+            "or with a torch before 2.16"
+        )
     file = io.BytesIO()
     torch.jit.save(torch.jit.trace(network, example, check_trace=False), file)
     return file.getvalue(), torch.jit.load(io.BytesIO(file.getvalue()))
