@@ -241,6 +241,15 @@ def test_a_folder_with_an_adapter_is_refused(inputs, tmp_path):
     assert "holds a PEFT adapter" in command(inputs, tmp_path / "run", "--model", folder).stderr
 
 
+@pytest.mark.parametrize("key", ["attn_implementation", "experts_implementation"])
+def test_a_config_may_not_name_a_kernel_to_download(inputs, tmp_path, key):
+    folder = shutil.copytree(inputs / "model", tmp_path / "tuned")
+    config = json.loads((folder / "config.json").read_text())
+    (folder / "config.json").write_text(json.dumps(config | {key: "example/kernel"}))
+    stderr = command(inputs, tmp_path / "run", "--model", folder).stderr
+    assert "asks for the kernel example/kernel" in stderr
+
+
 def test_a_folder_with_no_tokenizer_is_refused(inputs, tmp_path):
     shutil.copytree(inputs / "model", tmp_path / "bare", ignore=shutil.ignore_patterns("tok*"))
     result = command(inputs, tmp_path / "run", "--model", tmp_path / "bare")

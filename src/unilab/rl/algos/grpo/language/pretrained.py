@@ -32,8 +32,14 @@ class Pretrained:
     float32: bool = False
 
     def __call__(self) -> Any:
-        if getattr(self.config(), "quantization_config", None):
+        config = self.config()
+        if getattr(config, "quantization_config", None):
             raise ModelError(f"{self.name} is quantized: train the model that it was made from")
+        if kernel := next(_hub_kernels(config), None):
+            raise ModelError(
+                f"{self.name} asks for the kernel {kernel}, which is code to download and run: "
+                "remove that setting from its config.json"
+            )
         model, report = self._load(
             "AutoModelForCausalLM",
             dtype="float32" if self.float32 else "auto",
@@ -94,6 +100,15 @@ class Pretrained:
             if not Path(self.name).is_dir():
                 cause = f"it is not a folder. As a name on the Hugging Face Hub: {cause}"
             raise ModelError(f"cannot load the model {self.name}: {cause}") from error
+
+
+def _hub_kernels(config: Any) -> Iterator[str]:
+    """The repositories that a config names for its attention or experts."""
+    for name, value in vars(config).items():
+        if isinstance(value, transformers.PreTrainedConfig):
+            yield from _hub_kernels(value)
+        elif "_implementation" in name and "/" in str(value):
+            yield str(value)
 
 
 def context_length(config: Any) -> int | None:
