@@ -6,7 +6,12 @@ from itertools import product, takewhile
 from unilab_migrate.analysis.config.schema import OldKey, Schema
 from unilab_migrate.analysis.config.settings import Context, Neighbours, Setting, Site
 from unilab_migrate.migrations.router_replay.callers import Callers
-from unilab_migrate.migrations.router_replay.engines import AT_RUN_TIME, ENGINES, selected_engine
+from unilab_migrate.migrations.router_replay.engines import (
+    AT_RUN_TIME,
+    ENGINES,
+    outranks_strategy,
+    selected_engine,
+)
 from unilab_migrate.migrations.router_replay.layers import Layers
 from unilab_migrate.migrations.router_replay.schema import (
     DEFAULTS,
@@ -124,7 +129,7 @@ class Case:
 
     def _decide_move(self, wanted: list[Setting]) -> Decision:
         engine = self._target("verl 0.8 and later do not obey actor.router_replay")
-        if caller := self._callers.on_another_engine(self.site.fragment.file, engine):
+        if caller := self._caller_on_another(engine):
             raise Refusal(
                 f"several commands share this key: {caller} runs it on an engine other than "
                 f"{engine}. Give each its own actor.<engine>.router_replay"
@@ -161,6 +166,12 @@ class Case:
                 "with R2 or R3, results will differ from runs on those releases",
             )
         return Decision(move, f"{move.old} is now {move.new}", notes)
+
+    def _caller_on_another(self, engine: str) -> str | None:
+        if self.site.kind == "lookup" and selected_engine(self.neighbours, self.key.scope):
+            return None  # The code tests or sets the engine after the caller has chosen.
+        ignores_strategy = outranks_strategy(self.neighbours, self.key.scope)
+        return self._callers.on_another_engine(self.site.fragment.file, engine, ignores_strategy)
 
     def _prefix(self, engine: str, fields: list[str], replaced: list[Site]) -> str | None:
         """An override's `+` fails on a key that exists, and no prefix on one that does not."""

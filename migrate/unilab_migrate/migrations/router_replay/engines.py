@@ -37,6 +37,12 @@ def selected_engine(neighbours: Neighbours, scope: str) -> str | None:
     return AT_RUN_TIME if possible else None
 
 
+def outranks_strategy(neighbours: Neighbours, scope: str) -> bool:
+    """Whether `model_engine` or a config's name settles the engine, whatever the strategy is."""
+    by_engine, by_name, *_ = _clues_by_rank(neighbours, scope)
+    return any(is_sure for _, is_sure in (*by_engine, *by_name))
+
+
 def _clues_by_rank(neighbours: Neighbours, scope: str) -> Iterator[_Clues]:
     def values_of(*keys: str) -> _Clues:
         return [(s.value or AT_RUN_TIME, sure) for s, sure in neighbours if s.key in keys]
