@@ -30,12 +30,22 @@ _DEFAULTS = re.compile(r"(?m)^defaults:\s*(\[[^]]*|-.*(?:\n(?:[ -].*|$))*)")
 _DEFAULT = re.compile(
     r"""(?m)(?:^ *-|[\[,]) *["'{]?(?:override |optional )*(?:[\w./-]*/)?([\w.-]+)(?:@[\w.]*)?(:?)"""
 )
+# A docstring stands at the top or under a `def`. An `echo` of overrides may be a command.
+_PROSE = re.compile(
+    r"""(?mx) (?:\A\s* | ^\ *(?:async\ def|def|class|\))\ .*:\n\s*) r?(\"\"\"|''')(?s:.*?)\1
+    | ^[ \t]*(?:echo|printf)\ [^\n|>&;`(=\\]*(?:>&2)?$"""
+)
 _HYDRA_APP = re.compile(r"""@hydra\.main\([^@]{0,500}?\bconfig_name *= *["']""")
 
 
 def code_of(file: SourceFile) -> str:
     """Without comments. Latin-1 takes any bytes, and the words sought here are ASCII."""
     return re.sub(r"(?<!\S)#.*|\r", "", file.searchable().decode("latin-1"))
+
+
+def commands_of(file: SourceFile) -> str:
+    """Without docstrings and messages too, which often name a script that they do not start."""
+    return _PROSE.sub("", code_of(file))
 
 
 class Links:
@@ -80,6 +90,10 @@ class Links:
         files = self._files.get(link, ()) if isinstance(link, str) else ()
         return any(file.kind == "shell" for file in files)
 
+    def is_hydra_app(self, link: Link) -> bool:
+        files = self._files.get(link, ()) if isinstance(link, str) else [link]
+        return all(map(self._is_hydra_app, files))
+
     @cached_property
     def unparsed(self) -> list[SourceFile]:
         return self._project.configs_holding(*self._words)
@@ -90,15 +104,13 @@ class Links:
         A Hydra app that spells its config's name cannot: Hydra composes before its code runs.
         """
         if program.endswith(".py"):
-            files = self._files.get(posixpath.basename(program), [])
-        else:
-            files = self._programs(program, near)
-        return not all(map(self._is_hydra_app, files))
+            return not self.is_hydra_app(posixpath.basename(program))
+        return not all(map(self.is_hydra_app, self._programs(program, near)))
 
     def _used_by(self, link: Link) -> list[Link]:
         if isinstance(link, str):
             return [*self._files.get(link, ())]
-        code = code_of(link)
+        code = commands_of(link)
         groups = sorted(set(_GROUP.findall(code))) if link.kind != "python" else ()
         return [*self.named_in(code, link), *self.layers_of(link), *(f"{g}/" for g in groups)]
 

@@ -9,7 +9,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 
 from unilab_migrate.analysis.config.index import Index
-from unilab_migrate.analysis.config.links import Link, Nearest, code_of
+from unilab_migrate.analysis.config.links import Link, Nearest, commands_of
 from unilab_migrate.migrations.router_replay.engines import ENGINES
 from unilab_migrate.syntax.kinds import SCRIPT_SUFFIXES
 
@@ -25,7 +25,8 @@ _STRATEGY = re.compile(r"""\bactor\.strategy(?:=|: +)["']?([^\s"']+)""")
 #: An engine, and whether only a strategy names it.
 _Choice = tuple[str, bool]
 _SCRIPT = "|".join(map(re.escape, SCRIPT_SUFFIXES))
-_COMMAND = re.compile(rf"python|--config-name|-cn\b|\w({_SCRIPT})\b")
+_CONFIG_NAME = r"--config-name|-cn\b"
+_COMMAND = re.compile(rf"python|{_CONFIG_NAME}|\w({_SCRIPT})\b")
 
 
 class Callers:
@@ -54,7 +55,7 @@ class Callers:
 
     def _choices(self, file: SourceFile) -> Iterator[tuple[_Choice, list[Link]]]:
         """Each engine that a file chooses, with what it may start on that."""
-        code = re.sub(r"[\\,]\n|(?<=- )override ", " ", code_of(file))
+        code = re.sub(r"[\\,]\n|(?<=- )override ", " ", commands_of(file))
         if not _chosen_in(code):
             return
         # An engine that stands apart, as in an array or in `defaults`, may reach any command.
@@ -62,6 +63,8 @@ class Callers:
         for line in code.splitlines():
             is_sourced = re.match(r"\s*(?:source|\.) ", line)  # The shell's reader follows that.
             started = [] if is_sourced else self._links.named_in(line, file)
+            if re.search(_CONFIG_NAME, line):  # That replaces the config that an app names.
+                started = [link for link in started if not self._links.is_hydra_app(link)]
             if not (choices := _chosen_in(line)):
                 open_to_any += started
                 continue
