@@ -30,6 +30,8 @@ LEAVING_OFF = [
     ("a.py", 'router_replay = cfg.actor.router_replay\nis_on = router_replay.mode == "R2"\n'),
     ("a.py", 'mode = cfg.actor.router_replay.get("mode", "disabled")\n'),
     ("a.py", "class Actor:\n    router_replay: RouterReplayConfig\n"),
+    ("a.py", "self.router_replay = False\n"),
+    ("a.sh", "python train.py $ROLLOUT.mode=async actor.router_replay.mode=disabled\n"),
     ("README.md", "Set `actor.router_replay.mode=R2`.\n"),
 ]
 

@@ -33,11 +33,11 @@ _TURNS_ON = (
     # An override, a mapping, an assignment, or a call such as `OmegaConf.update`.
     rf"""{NAME}\b(["'\]]* *=)?[^=]{{0,200}}?\bmode(["'\]]* *[=:]|["'],) *{_NOT_OFF}""",
     # Through a variable that holds the key, or its block.
-    rf"(\$\w+|\}})\.mode={_NOT_OFF}",
+    rf"(?s)\A(?=.*{NAME}(?![.\w])).*?(\$\w+|\}})\.mode={_NOT_OFF}",
     r"""\bmode["'\]]* *[=:] *["']?R[23]\b""",
     # The whole block, from an alias, an interpolation, a config group or a variable.
     rf"""(?m)(\.{NAME} *[=:]|{NAME}["']\]? *[=:]|^[ -]*{NAME}:) *["']?"""
-    r"(?!(null|None|disabled|dict|\w*Config)\b)[\w$*]",
+    r"(?!(null|None|[Ff]alse|disabled|dict|\w*Config)\b)[\w$*]",
 )
 _YAML_NAME = re.compile(r"(?<![\w.-])[\w.-]+\.ya?ml\b")
 _CONFIG_FOLDER = re.compile(r"(?<![\w-])(--config-(path|dir)|-c[pd])[= ]")
