@@ -3,9 +3,9 @@
 import contextlib
 import os
 import re
-from codecs import BOM_UTF8
+from codecs import BOM_UTF8, BOM_UTF16
 from collections.abc import Iterable, Iterator
-from itertools import filterfalse, pairwise
+from itertools import chain, filterfalse, pairwise
 from pathlib import Path
 
 from unilab_migrate.engine.find import Folder
@@ -25,33 +25,44 @@ _RUN_OUTPUT = r"run_(config|summary)\.json|events\.out\..*|.*\.(pth?|ckpt|safete
 _RECORD_KEY = (
     rb'"(\w*(sha256|commit|timestamp|_versions)|git|(created|started|finished)_at|unilab[-_]rl)" *:'
 )
+_BOM_BYTES = BOM_UTF8 + BOM_UTF16
 _ARGUMENT = rb"""["']?(--?\w|~\w|\+*[\w.@/-]+=(?!=))"""
 
 
 def hand_written(root: Path, folders: Iterable[Folder]) -> Iterator[SourceFile]:
     """The configs and scripts, less what its name, place or size marks as data or a record."""
     for folder in folders:
-        if len(folder.unparsed) > MAX_CONFIGS_IN_FOLDER:
-            continue
+        texts = list(filter(_is_plain_text, folder.unparsed))
+        others = list(filterfalse(_is_plain_text, folder.unparsed))
+        names = (n for kind in (others, texts) if len(kind) <= MAX_CONFIGS_IN_FOLDER for n in kind)
         holds_a_run = any(map(re.compile(_RUN_OUTPUT).fullmatch, folder.entries))
-        for name in filterfalse(folder.ignores.hide, folder.unparsed):
+        for name in filterfalse(folder.ignores.hide, names):
             # Runs save a git diff, and their arguments.
-            may_be_record = _is_json(name) or name.endswith((*PATCH_SUFFIXES, ".txt"))
+            may_be_record = _is_json(name) or _is_plain_text(name) or name.endswith(PATCH_SUFFIXES)
             if may_be_record and (holds_a_run or _is_named_like_a_record(name)):
                 continue
             with contextlib.suppress(OSError):
-                if os.stat(f"{root}/{name}").st_size <= MAX_CONFIG_BYTES:
+                path = f"{root}/{name}"
+                is_small = os.stat(path).st_size <= MAX_CONFIG_BYTES
+                if is_small and (not _is_plain_text(name) or _holds_arguments(path)):
                     yield SourceFile(root, name, "text", editable=True)
 
 
 def reads_like_a_record(file: SourceFile) -> bool:
-    """Plain text is a log or a note, unless it has nothing but a command's arguments."""
-    if file.name.endswith(".txt") and not is_page_template(file.name):
-        lines = re.sub(rb"(?<!\S)#.*", b"", file.searchable().removeprefix(BOM_UTF8)).splitlines()
-        words = [line.split()[0] for line in lines if line.strip()]
-        pairs = pairwise([b"", *words])
-        return not all(re.match(_ARGUMENT, word) or last[:1] == b"-" for last, word in pairs)
     return _is_json(file.name) and bool(re.search(_RECORD_KEY, file.data))
+
+
+def _is_plain_text(name: str) -> bool:
+    return name.endswith(".txt") and not is_page_template(name)
+
+
+def _holds_arguments(path: str) -> bool:
+    """Plain text is data, a log or a note, unless it has nothing but a command's arguments."""
+    with open(path, "rb") as stream:
+        lines = (line.replace(b"\0", b"").lstrip(_BOM_BYTES).split(maxsplit=1) for line in stream)
+        words = (line[0] for line in lines if line and not line[0].startswith(b"#"))
+        pairs = pairwise(chain([b""], words))
+        return all(re.match(_ARGUMENT, word) or last[:1] == b"-" for last, word in pairs)
 
 
 def _is_json(name: str) -> bool:

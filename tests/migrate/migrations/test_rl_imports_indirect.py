@@ -158,6 +158,7 @@ def test_an_install_in_plain_text_is_reported(name, tmp_path):
         ("conf/run/ppo.json", CONFIG),
         ("ppo.toml", f'class_name = "{OLD_PPO}"\n'),
         ("ppo.ini", f"class_name = {OLD_PPO}\n"),
+        ("templates/report.txt", f"class_name = {OLD_PPO}\n"),
     ],
 )
 def test_a_hand_written_config_is_reported_and_keeps_the_requirement(name, text, tmp_path):
@@ -166,6 +167,11 @@ def test_a_hand_written_config_is_reported_and_keeps_the_requirement(name, text,
     assert outcome.files == {name: text, "requirements.txt": "unilab==1.4.0+rl\nunilab-rl\n"}
     assert [NEW_PPO in message for message in outcome.messages("manual")] == [True]
     assert asked(migrate(tmp_path, outcome.files, "--check")) == [f"{name}:1"]
+
+
+def test_many_text_files_do_not_hide_the_config_beside_them(tmp_path):
+    labels = {f"{n}.txt": "0 0.5 0.5\n" for n in range(MAX_CONFIGS_IN_FOLDER + 1)}
+    assert asked(migrate(tmp_path, {**labels, "ppo.json": CONFIG})) == ["ppo.json:1"]
 
 
 PASSED_OVER = {
