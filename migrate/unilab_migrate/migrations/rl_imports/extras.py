@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from functools import cached_property
-from itertools import dropwhile, pairwise, takewhile
+from itertools import dropwhile, pairwise
 from typing import TYPE_CHECKING, cast
 
 from unilab_migrate.operations import entries
@@ -33,6 +33,8 @@ _FLAG = r"""(?x) (?: (?=--extra) | \b(?:install|sync|export|add)\b[^\n|;&]*?\W )
     (?P<flag>--extras?|-E) (?:[ =]|["'],\s*) (?:["'][\w -]*)? \buni[-_]rl\b"""
 _TAKES_EXTRAS = re.compile(r"install|sync|export|add|run|tree|(pip-)?compile")
 _PROGRAM = re.compile(r"(.*/)?(python3?|grep|.*\.(py|sh))")
+# A variable's or an absolute path says nothing of what is there. Wheels and archives add a version.
+_CHECKOUT = re.compile(r"(?i)(?<=\$)\w+/?\[|(?<![})])/|([\w./-]*/)?unilab-(\d|main\b)")
 _IN_BRACKETS = r"(?<![\w./-])([\w./-]+)(\[[\w, -]*\buni[-_]rl\b[\w, -]*\])"
 
 
@@ -142,7 +144,8 @@ class Extras:
         """`.[uni_rl]`, and an extra that includes the project's own `name[uni_rl]`."""
         for hit in re.finditer(_IN_BRACKETS, fragment.text):
             folder = normalised(hit[1].rstrip("/").rpartition("/")[2].strip("."))
-            is_ours = not folder or folder in self._names_with_extra
+            is_checkout = _CHECKOUT.match(fragment.text, hit.start())
+            is_ours = is_checkout or not folder or folder in self._names_with_extra
             if is_ours and hit.start() not in handled and fragment.is_live(hit.start()):
                 edit = Edit(*hit.span(2), drop_extra(hit[2]))
                 self._migration.edit(fragment, hit.start(), _EXTRA_GONE, edit)
@@ -174,8 +177,11 @@ class Extras:
 
 def _installer_options(words: list[Word]) -> list[Word]:
     """From a subcommand such as `sync` or `run` up to a program that it starts."""
-    rest = dropwhile(lambda word: not _TAKES_EXTRAS.fullmatch(word.value), words)
-    return list(takewhile(lambda word: not _PROGRAM.fullmatch(word.value), rest))
+    rest = list(dropwhile(lambda word: not _TAKES_EXTRAS.fullmatch(word.value), words))
+    for at, (before, word) in enumerate(pairwise(rest), 1):
+        if _PROGRAM.fullmatch(word.value) and before.value not in ("--python", "-p"):
+            return rest[:at]
+    return rest
 
 
 def drop_extra(written: str) -> str:
