@@ -227,6 +227,7 @@ def test_a_read_through_a_module_sees_the_files_own_patch(patch, tmp_path, monke
         ("stub('PATH')\ndef stub(path): return mock.patch(path)", ["a.py:1"]),
         ("for each in ['PATH']: monkeypatch.setattr(each, None)", ["a.py:1"]),
         ("monkeypatch.setattr(a, 'b', {'class_name': 'PATH'})", []),
+        ("dispatch(load('PATH'), patches)", []),
         ("load('PATH')", []),
     ],
 )

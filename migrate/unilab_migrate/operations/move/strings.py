@@ -25,6 +25,7 @@ LOGGERS = ("getLogger", "get_logger", "at_level", "set_level", "assertLogs")
 METADATA = ("version", "distribution", "metadata", "get_distribution", "requires", "from_name")
 _LOOKUPS = (*LOGGERS, *METADATA, "find_spec", "__import__", "run_module", "files", "filterwarnings")
 _PATCHERS = ("patch", "setattr", "delattr", "spy")
+_SAYS_PATCH = re.compile(rf"(?<![a-z])(?:monkey)?(?:{'|'.join(_PATCHERS)})(?![a-z])")
 
 
 def _targets_in(table: ast.Dict) -> list[ast.expr]:
@@ -137,7 +138,7 @@ class Strings:
         holder = self._code.parent_of(node)
         is_setting = isinstance(holder, ast.Dict) and node in holder.values
         is_indirect = self._migration.names.holder(name) != name.new
-        return is_indirect and not is_setting and any(each in self._code.text for each in _PATCHERS)
+        return is_indirect and not is_setting and bool(_SAYS_PATCH.search(self._code.text))
 
     def _report_compared(self, node: ast.AST, path: str, start: int) -> None:
         """Run records and checkpoints keep the old paths of the classes that they name."""
