@@ -112,6 +112,11 @@ def test_an_edit_that_would_break_a_rest_table_is_reported(table, tmp_path):
     assert run(tmp_path, "a.rst", before) == (after, [2])
 
 
+def test_a_lone_border_in_a_programs_output_starts_no_rest_table(tmp_path):
+    page = "Output::\n\n    ====  ====\n    a     b\n\n``shapes.{}``\n"
+    assert run(tmp_path, "a.rst", page.format("flat")) == (page.format("solid"), [])
+
+
 def test_the_last_column_of_a_simple_rest_table_may_grow(tmp_path):
     before, after = (SIMPLE.format("Discs".ljust(15), f"``shapes.{x}``") for x in ("flat", "solid"))
     assert run(tmp_path, "a.rst", before) == (after, [])

@@ -201,8 +201,8 @@ class RstFragment(_Page):
     )
     _TABLE = re.compile(
         r"""(?mx) ^[ \t]*\+-[-+]*\+[ \t]*\n (?:[ \t]*[+|].*\n?)+
-        | ^(?P<columns>[ \t]*(?:=+\ +)+)=+[ \t]*\n (?:.*\n)*?
-            (?:[ \t]*=+(?:\ +=+)+[ \t]*$(?!\n[ \t]*\S) | .*\Z)"""
+        | ^(?P<border>(?P<columns>[ \t]*(?:=+\ +)+)=+)[ \t]*\n (?:.*\n)*?
+            (?P=border)[ \t]*$(?!\n[ \t]*\S)"""
     )
 
     def lift(self, edit: Edit) -> Edit:
