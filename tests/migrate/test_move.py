@@ -147,3 +147,10 @@ def test_an_old_import_in_a_docstrings_example_gets_a_note(tmp_path):
 
     assert (outcome.files["a.py"], outcome.exit_code) == (text, 0)
     assert [(finding["kind"], finding["line"]) for finding in outcome.findings] == [("note", 4)]
+
+
+def test_a_name_that_one_pre_imports_is_renamed_in_the_next(tmp_path):
+    page = '<pre>\nfrom {} import {name}\n</pre>\n\n<pre lang="python">\n{name}(env)\n</pre>\n'
+    before = page.format("uni_rl.algos.rsl_rl", name="RslRlVecEnvWrapper")
+    after = page.format("unilab.rl.adapters.rsl_rl.vec_env", name="RslRlVecEnvAdapter")
+    assert migrate(tmp_path, {"a.md": before}).files == {"a.md": after}

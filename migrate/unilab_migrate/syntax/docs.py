@@ -167,7 +167,10 @@ class MarkdownFragment(_Page):
         for pre in _PRE.finditer(self.text, start, end):
             yield from self._indented_blocks(start, pre.start())
             label = re.search(r"""\blang(?:uage)?(?:-|=["']?)([\w-]+)""", pre["tags"])
-            yield _Block(*pre.span(), label[1] if label else "", pre.span("body"), "", is_html=True)
+            # Plain lines are a block like any other, which shares the page's variables.
+            is_html = "\n" not in pre["body"] or bool(re.search(_MARKUP, pre["body"]))
+            body, margin = pre.span("body"), _margin_of(pre["body"])
+            yield _Block(*pre.span(), label[1] if label else "", body, margin, is_html)
             start = pre.end()
         yield from self._indented_blocks(start, end)
 
