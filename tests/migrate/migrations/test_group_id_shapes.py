@@ -58,6 +58,10 @@ ACROSS_FILES = {
         "audio.py": "class Sample:\n    rate: int\n",
         "a.py": "from audio import Sample\ndef f(sample: Sample):\n    sample.STAYS = 1\n",
     },
+    "a comment that reads like a setting": {
+        "a.py": "import slime\ndef f(x, args):\n    return getattr(x, args.name)\n",
+        "run.sh": "# Dumps take their name STAYS from the step.\n",
+    },
     "an import cycle": {
         "a.py": "from b import Row\nfrom slime.utils.types import Sample\nRow().STAYS\n",
         "b.py": "from a import Row\nfrom a import *\n",

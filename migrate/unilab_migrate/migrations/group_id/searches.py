@@ -4,6 +4,7 @@ import ast
 import re
 from collections.abc import Iterator
 
+from unilab_migrate.analysis.config.links import code_of
 from unilab_migrate.analysis.python import values as v
 from unilab_migrate.analysis.python.accesses import as_access, holder_of
 from unilab_migrate.analysis.python.backward_flow import sources
@@ -48,12 +49,14 @@ def named_by_settings(tracer: Tracer, old: str, new: str) -> Iterator[Proposal]:
 def _settings_of_value(tracer: Tracer, value: str) -> dict[str, str]:
     """The names in `name: value`, `--name value` and `--name`'s default, each with its file."""
     in_text = re.compile(rf"""(?<![\w-])([\w-]+)["']?(?: *[:=] *| +)["']?{value}\b(?![.(\[=])""")
-    in_python = re.compile(rf"""--([\w-]+)(?:["'],[^()]*?default=["']|["'], *["']|[ =]){value}\b""")
+    in_python = re.compile(
+        rf"""(?<![\w-])--([\w-]+)(?:["'],[^()]{{0,500}}?default=["']|["'], *["']|[ =]){value}\b"""
+    )
     project, found = tracer.project, dict[str, str]()
     for file in (*project.containing(value), *project.configs_holding(value)):
         if file.editable and file.kind not in DOCS:
             pattern = in_python if file.may_import() else in_text
-            for name in pattern.findall(file.data.decode("latin-1")):
+            for name in pattern.findall(code_of(file)):
                 found.setdefault(name.strip("-").replace("-", "_"), file.name)
     return {name: where for name, where in found.items() if name not in ("", value)}
 
