@@ -62,6 +62,10 @@ ACROSS_FILES = {
         "a.py": "import slime\ndef f(x, args):\n    return getattr(x, args.name)\n",
         "run.sh": "# Dumps take their name STAYS from the step.\n",
     },
+    "a variable that is named after its file's own, unrelated Sample": {
+        "a.py": "import slime\n",
+        "b.py": "class Sample:\n    STAYS: int\n    text: str\ndef f(sample):\n    sample.ASKED\n",
+    },
     "an import cycle": {
         "a.py": "from b import Row\nfrom slime.utils.types import Sample\nRow().STAYS\n",
         "b.py": "from a import Row\nfrom a import *\n",

@@ -154,7 +154,8 @@ class SampleField(RenameMember):
         for rival in self.rivals if is_guess or used - SAMPLE_ATTRIBUTES else ():
             lineage = classes.lineage(rival)
             fits = all(any(classes.declarations(cls, name) for cls in lineage) for name in used)
-            if fits and (used - SAMPLE_ATTRIBUTES or self._is_at_large(code, rival)):
+            is_namesake = rival.name == "Sample" and rival.code is code
+            if fits and (used - SAMPLE_ATTRIBUTES or is_namesake or self._is_at_large(code, rival)):
                 return rival
         return None
 
