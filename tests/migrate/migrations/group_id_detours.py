@@ -378,6 +378,9 @@ TRAIN_KEY = {
         "def hook(args, batch):\n    loss(**split(batch)), plot([1], **style)\n"
         "    plot(STAYSs=[], **batch)"
     ),
+    "a parameter that is given by position": (
+        "def plan(tokens, STAYSs, **rest): ...\nplan([], [], **options)"
+    ),
     "a keyword that is read as a key": 'def f(**kw):\n    kw.get("MOVESs")\nf(ASKEDs=[])',
     "a key that is read as an attribute": (
         "SimpleNamespace(**batch).ASKEDs\nSimpleNamespace(STAYSs=[]).STAYSs"

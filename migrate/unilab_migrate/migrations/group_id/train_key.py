@@ -3,6 +3,7 @@
 import ast
 import re
 from collections.abc import Iterator
+from typing import cast
 
 from unilab_migrate.analysis.python import values as v
 from unilab_migrate.analysis.python.accesses import holder_of
@@ -10,11 +11,10 @@ from unilab_migrate.analysis.python.backward_flow import sources
 from unilab_migrate.analysis.python.classes import mentions
 from unilab_migrate.analysis.python.dict_keys import is_key, key_taken
 from unilab_migrate.analysis.python.keyword_uses import dicts_with, places_with_key, unpacks_field
+from unilab_migrate.analysis.python.parameters import by_position
 from unilab_migrate.analysis.python.records import dumped
-from unilab_migrate.analysis.python.structure import takes
-from unilab_migrate.migrations.group_id.spelling import (
-    TRAIN_KEYS,
-)
+from unilab_migrate.analysis.python.structure import Function, takes
+from unilab_migrate.migrations.group_id.spelling import TRAIN_KEYS
 from unilab_migrate.operations.proposals import Proposal, question
 from unilab_migrate.operations.rename_key import RenameKey
 from unilab_migrate.syntax.nodes import (
@@ -64,7 +64,9 @@ class TrainKey(RenameKey):
             function = v.Definition(code, enclosing(code, node, (*FUNCTIONS, ast.Lambda)))
             calls = () if function.name == "<lambda>" else tracer.callers.sure_calls_to(function)
             is_telling = any(takes(function.node, key) for key in TRAIN_KEYS)
-            return any(_unpacks_train_data(call, old, is_telling) for _, call in calls)
+            positional = by_position(code, cast(Function, function.node))
+            unfilled = (call for _, call in calls if not _fills(call, positional, node))
+            return any(_unpacks_train_data(call, old, is_telling) for call in unfilled)
         cls = code.scopes.of(node).node
         if not (isinstance(cls, ast.ClassDef) and TRAIN_KEYS & mentions(cls).keys() - {old}):
             return False
@@ -83,6 +85,10 @@ def _is_made_of_dict(node: ast.AST, name: str) -> bool:
     if not isinstance(node, ast.Call) or any(each.arg == name for each in node.keywords):
         return False
     return called_name(node) in ("SimpleNamespace", "Namespace", "DataFrame")
+
+
+def _fills(call: ast.Call, positional: list[ast.arg], parameter: ast.arg) -> bool:
+    return parameter in positional[: sum(type(each) is not ast.Starred for each in call.args)]
 
 
 def _unpacks_train_data(call: ast.Call, name: str, takes_train_keys: bool) -> bool:
