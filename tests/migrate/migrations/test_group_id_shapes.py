@@ -12,7 +12,7 @@ import pytest
 
 from tests.migrate.migrations import group_id_detours as detours
 from tests.migrate.migrations import group_id_shapes as shapes
-from tests.migrate.support import migrate
+from tests.migrate.support import migrate, write_tree
 
 HEAD = """\
 import asyncio, copy, dataclasses, functools, itertools, operator, typing
@@ -140,3 +140,14 @@ def test_a_long_expression_is_rewritten_and_a_long_trail_is_reported(tmp_path):
     text = f"{HEAD}s, x0 = Sample(), Trace()\n{terms}\n"
     text += f"{trail}sample = x600\nsample.ASKED\n({lists})[0].MOVES\n"
     check(tmp_path, "group-id", {"a.py": text})
+
+
+def test_a_run_on_one_folder_sees_the_dumps_and_settings_of_the_others(tmp_path):
+    dump = "from slime.utils.types import Sample\njson.dump(Sample().to_dict(), file)\n"
+    others = {"tools/dump.py": dump, "run.sh": "python src/a.py --group-by rollout_id\n"}
+    write_tree(tmp_path, {**others, "pyproject.toml": '[project]\nname = "lab"\n'})
+    reads = 'import slime\njson.load(file)["rollout_id"]\ngetattr(x, args.group_by)\n'
+
+    outcome = migrate(tmp_path / "src", {"a.py": reads}, "--assume", "slime==0.3.0")
+
+    assert [f["line"] for f in outcome.findings if f["kind"] == "manual"] == [2, 3]

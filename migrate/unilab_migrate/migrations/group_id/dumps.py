@@ -105,7 +105,7 @@ class Dumps:
 
     def _near(self, spellings: tuple[str, ...]) -> Iterator[Source]:
         for file in self._tracer.project.containing(*spellings):
-            is_wanted = file.editable and file.may_import() and _SAMPLE.search(file.data)
+            is_wanted = file.may_import() and _SAMPLE.search(file.data)
             for code in python_in(file) if is_wanted else ():
                 nodes = dict.fromkeys(node for word in spellings for node in code.near(word))
                 yield from ((code, node) for node in nodes)

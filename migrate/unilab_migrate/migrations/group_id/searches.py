@@ -54,7 +54,7 @@ def _settings_of_value(tracer: Tracer, value: str) -> dict[str, str]:
     )
     project, found = tracer.project, dict[str, str]()
     for file in (*project.containing(value), *project.configs_holding(value)):
-        if file.editable and file.kind not in DOCS:
+        if file.kind not in DOCS:
             pattern = in_python if file.may_import() else in_text
             for name in pattern.findall(code_of(file)):
                 found.setdefault(name.strip("-").replace("-", "_"), file.name)
