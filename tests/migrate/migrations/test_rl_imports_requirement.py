@@ -32,6 +32,8 @@ def test_a_command_that_only_looks_like_an_install_stays(line, tmp_path):
         "python plot.py --extra uni_rl",
         "uv run python plot.py --extra uni_rl",
         "COMMAND=(python plot.py --extra uni_rl)",
+        "FLAGS=(-E uni_rl)",
+        "poetry update -E uni_rl",
     ],
 )
 def test_a_flag_of_the_projects_own_program_is_only_asked_about(line, tmp_path):

@@ -29,7 +29,7 @@ _EXTRA_TABLES = (("project", "optional-dependencies"), POETRY_EXTRAS)
 _EXTRA_GONE = "the uni_rl extra is gone, as unilab now holds that code"
 NAMED_UNILAB = re.compile(r"""(?im)\bname *= *(["']unilab["']|unilab$)""")
 # Many programs have a `-E`, such as grep.
-_FLAG = r"""(?x) (?: (?=--extra) | \b(?:install|sync|export|add)\b[^\n|;&]{0,500}?\W )
+_FLAG = r"""(?x) (?: (?=--extra) | =\( | \b(?:install|update|sync|export|add)\b[^\n|;&]{0,500}?\W )
     (?P<flag>--extras?|-E) (?:[ =]|["'],\s*) (?:["'][\w -]*)? \buni[-_]rl\b"""
 _TAKES_EXTRAS = re.compile(r"install|sync|export|add|run|tree|(pip-)?compile")
 _PROGRAM = re.compile(r"(.*/)?(python3?|grep|.*\.(py|sh))")
