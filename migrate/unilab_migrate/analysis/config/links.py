@@ -9,15 +9,14 @@ from collections.abc import Callable, Iterable
 from functools import cache, cached_property
 from typing import TYPE_CHECKING
 
-from unilab_migrate.analysis.python.modules import Modules
 from unilab_migrate.syntax.kinds import DOCS
 from unilab_migrate.syntax.source import SourceFile
 
 if TYPE_CHECKING:
     from unilab_migrate.engine.project import Project
 
-#: A file, all files of one name (`run.sh`), or all configs of a group (`engine/`). With those as
-#: nodes of their own, the graph grows no faster than the project's text.
+#: A file, or all files of one name (`run.sh`), module (`-m lab.train`) or config group (`engine/`).
+#: With those as nodes of their own, the graph grows no faster than the project's text.
 Link = SourceFile | str
 #: Two files for each link, the nearest first, so that one is left for a file to ask about itself.
 Nearest = dict[Link, list[SourceFile]]
@@ -54,7 +53,9 @@ class Links:
     def __init__(self, project: Project, words: Iterable[str]) -> None:
         self._project, self._words = project, words
         self.used_by = cache(self._used_by)
-        self._is_hydra_app = cache(lambda file: bool(_HYDRA_APP.search(code_of(file))))
+        self._files_of = cache(self._find_files)
+        self.is_script = cache(self._is_script)
+        self.is_hydra_app = cache(self._is_hydra_app)
 
     def leading_to(self, targets: Iterable[SourceFile]) -> Nearest:
         """For each link, the targets that it is or uses, through any number of other files."""
@@ -72,12 +73,12 @@ class Links:
             uses, lambda link: self.used_by(link) if in_groups or not _is_group(link) else ()
         )
 
-    def named_in(self, text: str, near: SourceFile) -> list[Link]:
+    def named_in(self, text: str) -> list[Link]:
         """What some code names by path, as a module, or as Hydra's config."""
         names = {*_FILE_NAME.findall(text), *map(_config_file, _CONFIG_NAME.findall(text))}
         # Imports are left out: through them, a program would reach most of a project.
-        programs = [file for name in _MODULE.findall(text) for file in self._programs(name, near)]
-        return [*sorted(names & self._files.keys()), *programs]
+        modules = (f"-m {name}" for name in _MODULE.findall(text))
+        return [*sorted(names & self._files.keys()), *filter(self._files_of, modules)]
 
     def layers_of(self, config: SourceFile) -> list[Link]:
         """The entries of a config's `defaults`, in order."""
@@ -86,41 +87,40 @@ class Links:
         links = (f"{name}/" if is_group else _config_file(name) for name, is_group in entries)
         return [config if link == "_self_.yaml" else link for link in links]
 
-    def is_script(self, link: Link) -> bool:
-        files = self._files.get(link, ()) if isinstance(link, str) else ()
-        return any(file.kind == "shell" for file in files)
-
-    def is_hydra_app(self, link: Link) -> bool:
-        files = self._files.get(link, ()) if isinstance(link, str) else [link]
-        return all(map(self._is_hydra_app, files))
-
     @cached_property
     def unparsed(self) -> list[SourceFile]:
         return self._project.configs_holding(*self._words)
 
-    def is_launcher(self, program: str, near: SourceFile) -> bool:
+    def is_launcher(self, program: str) -> bool:
         """Whether a path or module is the project's own Python, and may add to its arguments.
 
         A Hydra app that spells its config's name cannot: Hydra composes before its code runs.
         """
-        if program.endswith(".py"):
-            return not self.is_hydra_app(posixpath.basename(program))
-        return not all(map(self.is_hydra_app, self._programs(program, near)))
+        is_path = program.endswith(".py")
+        return not self.is_hydra_app(posixpath.basename(program) if is_path else f"-m {program}")
+
+    def _is_script(self, link: Link) -> bool:
+        return any(file.kind == "shell" for file in self._files_of(link))
+
+    def _is_hydra_app(self, link: Link) -> bool:
+        return all(_HYDRA_APP.search(code_of(file)) for file in self._files_of(link))
 
     def _used_by(self, link: Link) -> list[Link]:
         if isinstance(link, str):
-            return [*self._files.get(link, ())]
+            return [*self._files_of(link)]
         code = commands_of(link)
         groups = sorted(set(_GROUP.findall(code))) if link.kind != "python" else ()
-        return [*self.named_in(code, link), *self.layers_of(link), *(f"{g}/" for g in groups)]
+        return [*self.named_in(code), *self.layers_of(link), *(f"{group}/" for group in groups)]
 
-    def _programs(self, module: str, near: SourceFile) -> list[SourceFile]:
-        names = (module, f"{module}.__main__")
-        return [file for name in names for file in self._modules.matches(name, near)]
-
-    @cached_property
-    def _modules(self) -> Modules:
-        return Modules(self._project.sources.values(), ())
+    def _find_files(self, link: Link) -> list[SourceFile]:
+        if not isinstance(link, str):
+            return [link]
+        if not link.startswith("-m "):
+            return self._files.get(link, [])
+        stem = "/" + link.removeprefix("-m ").replace(".", "/")
+        ends = (f"{stem}.py", f"{stem}/__main__.py")
+        namesakes = (file for end in ends for file in self._files.get(posixpath.basename(end), ()))
+        return [file for file in namesakes if file.full_name.endswith(ends)]
 
     @cached_property
     def _files(self) -> dict[str, list[SourceFile]]:

@@ -247,7 +247,7 @@ class ShellReader:
             settings += self._marks(value)
             if at and words[at - 1].value == "-m":
                 module = self._text(value, guard)
-                if module is None or self._index.links.is_launcher(module, script.file):
+                if module is None or self._index.links.is_launcher(module):
                     settings.append(Setting(UNSEEN, None))
             if script.covered(start + 1):
                 self._run_children(start, end, guard)
@@ -264,7 +264,7 @@ class ShellReader:
         if _PYTHON.fullmatch(word):
             return [Setting(PROGRAM, None)]
         is_path = word.endswith(".py") and "=" not in word
-        is_launcher = is_path and self._index.links.is_launcher(word, self._script.file)
+        is_launcher = is_path and self._index.links.is_launcher(word)
         return [Setting(UNSEEN, None)] if is_launcher or _COMPUTED.search(word) else []
 
     def _input(self, command: Node, guard: Guard) -> list[Setting]:

@@ -62,7 +62,7 @@ class Callers:
         loose, open_to_any = set(), self._links.layers_of(file)
         for line in code.splitlines():
             is_sourced = re.match(r"\s*(?:source|\.) ", line)  # The shell's reader follows that.
-            started = [] if is_sourced else self._links.named_in(line, file)
+            started = [] if is_sourced else self._links.named_in(line)
             if re.search(_CONFIG_NAME, line):  # That replaces the config that an app names.
                 started = [link for link in started if not self._links.is_hydra_app(link)]
             if not (choices := _chosen_in(line)):
