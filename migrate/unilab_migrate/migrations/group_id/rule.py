@@ -6,6 +6,7 @@ import ast
 import os
 import re
 from collections import defaultdict
+from collections.abc import Iterator
 from functools import cached_property
 from typing import TYPE_CHECKING, cast
 
@@ -19,7 +20,11 @@ from unilab_migrate.migrations.group_id.hints import is_draw
 from unilab_migrate.migrations.group_id.keys import IdsKey
 from unilab_migrate.migrations.group_id.libraries import REWRITE, Decision, Libraries
 from unilab_migrate.migrations.group_id.model import THE_PROJECTS, Sample, library_of
-from unilab_migrate.migrations.group_id.searches import named_by_settings, taken_names
+from unilab_migrate.migrations.group_id.searches import (
+    loaded_models,
+    named_by_settings,
+    taken_names,
+)
 from unilab_migrate.migrations.group_id.spelling import (
     FAN_OUT,
     GROUP,
@@ -113,6 +118,15 @@ class GroupId(Rule):
             why = f"this example does not parse ({damage.cause}), so update it by hand"
             self.sites.append(Proposal(fragment, hint.start(), why))
 
+    def _search_other_files(self) -> Iterator[Proposal]:
+        tracer, old, new = self._libraries.tracer, self.old, self.new
+        edits = [site for site in self.sites if site.edits]
+        own = {s.origin: None for site in edits for s in site.owners if _is_own(s, site)}
+        yield from named_by_settings(tracer, old.field, new.field)
+        yield from loaded_models(tracer, own, old.field, new.field)
+        if new is GROUP and edits:
+            yield from taken_names(tracer, old, new, {site.code.file for site in edits})
+
     def finish(self) -> None:
         for file in filter(self.wants, self.project.configs_holding(self.old.field)):
             with self.guarding(file):
@@ -121,11 +135,8 @@ class GroupId(Rule):
             for patch, offset in self.in_patches(library, self._hint.pattern):
                 why = f"this patch of {library} adds old names: on a Sample, use {self.new.field}."
                 self.sites.append(Proposal(patch, offset, why, (Sample(library),)))
-        tracer = self._libraries.tracer
-        found = [*named_by_settings(tracer, self.old.field, self.new.field)]
-        if self.new is GROUP and any(site.edits for site in self.sites):
-            found += taken_names(tracer, self.old, self.new)
-        self.sites += (e for e in found if not self._libraries.vendored.folder_of(e.code.file))
+        found = self._search_other_files()
+        self.sites += [e for e in found if not self._libraries.vendored.folder_of(e.code.file)]
         first = {(site.code, site.offset): site for site in reversed(self.sites)}
         kept = [site for site in first.values() if not site.code.skipped(site.offset)]
         sites = self._ids.reconsidered(kept)

@@ -2,13 +2,15 @@
 
 import ast
 import re
-from collections.abc import Iterator
+from collections.abc import Container, Iterable, Iterator
 
 from unilab_migrate.analysis.config.links import code_of
 from unilab_migrate.analysis.python import values as v
 from unilab_migrate.analysis.python.accesses import as_access, holder_of
 from unilab_migrate.analysis.python.backward_flow import sources
+from unilab_migrate.analysis.python.calls import FROM_DICT
 from unilab_migrate.analysis.python.dict_keys import given_to, keys_beside
+from unilab_migrate.analysis.python.external_data import is_loaded
 from unilab_migrate.analysis.python.member_uses import MemberUses
 from unilab_migrate.analysis.python.structure import function_of, spells
 from unilab_migrate.analysis.python.tracer import Tracer
@@ -17,8 +19,9 @@ from unilab_migrate.migrations.group_id.spelling import TRAIN_KEYS, Spelling
 from unilab_migrate.migrations.group_id.train_key import TRAIN_DATA
 from unilab_migrate.operations.proposals import Proposal, question
 from unilab_migrate.syntax.kinds import DOCS
-from unilab_migrate.syntax.nodes import assigned_value, is_stored, last_name, text_of
+from unilab_migrate.syntax.nodes import assigned_value, called_name, is_stored, last_name, text_of
 from unilab_migrate.syntax.python import PythonFragment, python_in
+from unilab_migrate.syntax.source import SourceFile
 
 _OF_A_PROMPT = re.compile(r"group_(index|indices|idx)|prompt")
 
@@ -61,14 +64,43 @@ def _settings_of_value(tracer: Tracer, value: str) -> dict[str, str]:
     return {name: where for name, where in found.items() if name not in ("", value)}
 
 
-def taken_names(tracer: Tracer, old: Spelling, new: Spelling) -> Iterator[Proposal]:
-    """Where the project already has a new name for something else, such as a prompt's group."""
+def loaded_models(
+    tracer: Tracer, renamed: Iterable[v.Definition], old: str, new: str
+) -> Iterator[Proposal]:
+    """Where a pydantic class is filled from stored data, whose old key it would drop in silence."""
+    why = f"stored data has `{old}`, which this would drop: give `{new}` that validation alias"
+    for cls in renamed:
+        bases = (base for each in tracer.classes.lineage(cls) for base in vars(each.node)["bases"])
+        is_model = "BaseModel" in map(last_name, bases)
+        for code in _programs(tracer, cls.name) if is_model else ():
+            for call in code.near(cls.name):
+                if isinstance(call, ast.Call) and _loads(tracer, code, call, cls.name):
+                    yield question(code, call, cls.name, why)
+
+
+def _loads(tracer: Tracer, code: PythonFragment, call: ast.Call, cls: str) -> bool:
+    method = called_name(call) if last_name(getattr(call.func, "value", None)) == cls else None
+    if method in ("model_validate_json", "parse_raw", "parse_file"):
+        return True
+    unpacked = [each.value for each in call.keywords if not each.arg and called_name(call) == cls]
+    given = call.args[:1] if method in FROM_DICT else unpacked
+    return any(is_loaded(tracer, code, each) for each in given)
+
+
+def taken_names(
+    tracer: Tracer, old: Spelling, new: Spelling, unmigrated: Container[SourceFile]
+) -> Iterator[Proposal]:
+    """Where the project already has a new name for something else, such as a prompt's group.
+
+    Outside the `unmigrated` files, the name may have come from an earlier run.
+    """
     uses = MemberUses(tracer, new.field)
     for code in _programs(tracer, new.field):
         near = list(code.near(new.field))
         keys = [node for node in near if _is_own_key(code, node, new.ids_key)]
         yield from _overwriting(code, keys, old.ids_key, new.ids_key)
-        attributes = [node for node in near if _is_own_attribute(uses, code, node)]
+        is_old = code.file in unmigrated
+        attributes = [node for node in near if _is_own_attribute(uses, code, node, is_old)]
         yield from _overwriting(code, attributes, old.field, new.field)
 
 
@@ -88,13 +120,13 @@ def _is_own_key(code: PythonFragment, node: ast.AST, key: str) -> bool:
     return bool(is_named or keys_beside(code, code.parent_of(node)) & TRAIN_KEYS)
 
 
-def _is_own_attribute(uses: MemberUses, code: PythonFragment, node: ast.AST) -> bool:
+def _is_own_attribute(uses: MemberUses, code: PythonFragment, node: ast.AST, is_old: bool) -> bool:
     if not (is_stored(node) and (use := uses.at(code, node))):
         return False
     samples = samples_in(use.owner)
     if isinstance(node, ast.Name):  # The field of a subclass.
         return any(each.subclass != each.origin for each in samples)
-    return bool(samples) and _is_of_a_prompt(code, assigned_value(code, node))
+    return bool(samples) and (is_old or _is_of_a_prompt(code, assigned_value(code, node)))
 
 
 def _is_of_a_prompt(code: PythonFragment, value: ast.AST | None) -> bool:
