@@ -32,19 +32,21 @@ _ARGUMENT = rb"""["']?(--?\w|~\w|\+*[\w.@/-]+=(?!=))"""
 def hand_written(root: Path, folders: Iterable[Folder]) -> Iterator[SourceFile]:
     """The configs and scripts, less what its name, place or size marks as data or a record."""
     for folder in folders:
-        texts = list(filter(_is_plain_text, folder.unparsed))
-        others = list(filterfalse(_is_plain_text, folder.unparsed))
-        names = (n for kind in (others, texts) if len(kind) <= MAX_CONFIGS_IN_FOLDER for n in kind)
+        texts = set(filter(_is_plain_text, folder.unparsed))
+        others = [name for name in folder.unparsed if name not in texts]
+        names = [n for kind in (others, texts) if len(kind) <= MAX_CONFIGS_IN_FOLDER for n in kind]
+        if not names:
+            continue
         holds_a_run = any(map(re.compile(_RUN_OUTPUT).fullmatch, folder.entries))
         for name in filterfalse(folder.ignores.hide, names):
             # Runs save a git diff, and their arguments.
-            may_be_record = _is_json(name) or _is_plain_text(name) or name.endswith(PATCH_SUFFIXES)
+            may_be_record = _is_json(name) or name in texts or name.endswith(PATCH_SUFFIXES)
             if may_be_record and (holds_a_run or _is_named_like_a_record(name)):
                 continue
             with contextlib.suppress(OSError):
                 path = f"{root}/{name}"
                 is_small = os.stat(path).st_size <= MAX_CONFIG_BYTES
-                if is_small and (not _is_plain_text(name) or _holds_arguments(path)):
+                if is_small and (name not in texts or _holds_arguments(path)):
                     yield SourceFile(root, name, "text", editable=True)
 
 

@@ -19,7 +19,7 @@ Package = tuple[str, ...]
 
 _HEADER = re.compile(r"(?:\s*#.*\n)*?\s*# *@package +([\w.]+)")
 # A workflow's `defaults:` is a mapping, and Hydra's is a list.
-_DEFAULTS = re.compile(r"(?m)^defaults:(?:\s|#.*\n)*(\[[^]]*|-.*(?:\n(?:[ #-].*|\r?$))*)")
+DEFAULTS_LIST = re.compile(r"(?m)^defaults:(?:\s|#.*\n)*(\[[^]]*|-.*(?:\n(?:[ #-].*|\r?$))*)")
 _ENTRY = re.compile(r"""(?m)(?:^ *-|[\[,]) *["'{]?(?:\w+ +)*([\w./-]+)(?:@([\w.]*))?""")
 _WITH_PACKAGE = re.compile(rb"(?<![\w/])(\w[\w/]{0,200})@([\w.]{1,200})=")
 
@@ -60,7 +60,7 @@ class ConfigGroups:
     def _lists(self) -> dict[SourceFile, re.Match[str]]:
         files = (file for file in self._project.containing("defaults:") if file.kind == "yaml")
         texts = ((file, file.data.decode("utf-8-sig", "replace")) for file in files)
-        return {file: found for file, text in texts if (found := _DEFAULTS.search(text))}
+        return {file: found for file, text in texts if (found := DEFAULTS_LIST.search(text))}
 
     @cached_property
     def _in_commands(self) -> set[tuple[str, Package]]:

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable
 from functools import cache, cached_property
 from typing import TYPE_CHECKING
 
+from unilab_migrate.analysis.config.groups import DEFAULTS_LIST
 from unilab_migrate.syntax.kinds import DOCS
 from unilab_migrate.syntax.source import SourceFile
 
@@ -25,7 +26,6 @@ _FILE_NAME = re.compile(r"\w[\w.-]*")
 _MODULE = re.compile(r"""(?<![\w-])-m["', ]+([\w.]+)""")
 _CONFIG_NAME = re.compile(r"""(?:--config-name|-cn|\bconfig_name *=)[="', ]+([\w./-]+)""")
 _GROUP = re.compile(r"(?<![\w.-])([\w-]+)(?:@[\w.]+)?=")
-_DEFAULTS = re.compile(r"(?m)^defaults:\s*(\[[^]]*|-.*(?:\n(?:[ -].*|$))*)")
 _DEFAULT = re.compile(
     r"""(?m)(?:^ *-|[\[,]) *["'{]?(?:override |optional )*(?:[\w./-]*/)?([\w.-]+)(?:@[\w.]*)?(:?)"""
 )
@@ -82,7 +82,7 @@ class Links:
 
     def layers_of(self, config: SourceFile) -> list[Link]:
         """The entries of a config's `defaults`, in order."""
-        listed = _DEFAULTS.search(code_of(config)) if config.kind == "yaml" else None
+        listed = DEFAULTS_LIST.search(code_of(config)) if config.kind == "yaml" else None
         entries = _DEFAULT.findall(listed[1]) if listed else ()
         links = (f"{name}/" if is_group else _config_file(name) for name, is_group in entries)
         return [config if link == "_self_.yaml" else link for link in links]

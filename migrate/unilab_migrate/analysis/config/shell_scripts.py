@@ -116,11 +116,13 @@ class ShellReader:
             self._compound(node, branch(guard) if node.type == "subshell" else guard)
 
     def _compound(self, node: Node, guard: Guard) -> None:
-        is_local = node.type == "declaration_command" and node.children[0].type == "local"
-        if node.type == "declaration_command" and _REFERENCE.match(self._script.source(node)):
-            self._variables.lose_sight(guard)
-        if node.type == "declaration_command" and _COMPUTED_NAME.match(self._script.source(node)):
-            self._variables.lose_texts(guard)
+        is_local = False
+        if node.type == "declaration_command":
+            is_local, declaration = node.children[0].type == "local", self._script.source(node)
+            if _REFERENCE.match(declaration):
+                self._variables.lose_sight(guard)
+            if _COMPUTED_NAME.match(declaration):
+                self._variables.lose_texts(guard)
         for child in node.named_children:
             if node.type == "unset_command":
                 self._variables.assign(self._script.source(child), [], guard)
@@ -227,10 +229,10 @@ class ShellReader:
         """The function, or the script of the project, that a command runs or sources."""
         if function := self._functions.get(words[0].value):
             return function
+        # A script may have any name where only a script can stand.
+        is_run = {0: "/" in words[0].value, 1: words[0].value in (*_SOURCE, *_SHELLS)}
         for at, word in enumerate(words):
-            # A script may have any name where only a script can stand.
-            is_run = words[0].value in (*_SOURCE, *_SHELLS) if at else "/" in word.value
-            if (is_run and at < 2) or word.value.endswith(SCRIPT_SUFFIXES):
+            if is_run.get(at) or word.value.endswith(SCRIPT_SUFFIXES):
                 file = self._index.find(word.value, self._script.file)
                 script = next(file.fragments(), None) if file else None
                 if isinstance(script, ShellFragment) and script.readable:

@@ -55,12 +55,16 @@ def key_taken(node: ast.AST | None) -> str | None:
     return access.name if access and access.is_item else None
 
 
+def key_taken_from(code: PythonFragment, holder: ast.AST) -> str | None:
+    """The same, given the `x`."""
+    user = code.parent_of(holder)
+    return key_taken(code.parent_of(user) if type(user) is ast.Attribute else user)
+
+
 def keys_used_with(tracer: Tracer, code: PythonFragment, holder: ast.expr) -> set[str]:
     """The keys that are taken from a variable, or put into it."""
     uses = tracer.flow(code).uses(holder) if isinstance(holder, ast.Name) else []
-    users = filter(None, map(code.parent_of, uses))
-    accesses = (code.parent_of(each) if type(each) is ast.Attribute else each for each in users)
-    return set(filter(None, map(key_taken, accesses)))
+    return {key for use in uses if (key := key_taken_from(code, use))}
 
 
 def given_to(code: PythonFragment, key: ast.AST) -> ast.AST | None:

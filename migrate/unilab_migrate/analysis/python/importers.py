@@ -106,10 +106,10 @@ class Importers:
                 package = re.findall(rb"(\w*)[\w.]*$", before)[0]
                 if package.decode() not in self._outside:
                     return True
+            is_spelled = name.encode() in file.data or file.name.endswith("__init__.py")
             for other in python_in(file):
                 # After `import *`, a module offers the name without spelling it.
-                passes_on = name.encode() in file.data or file.name.endswith("__init__.py")
-                passes_on = passes_on or bool(self.possible_importers(other, [name]))
+                passes_on = is_spelled or self.possible_importers(other, [name])
                 if passes_on and self._takes(other, name, code.file):
                     return True
         return False

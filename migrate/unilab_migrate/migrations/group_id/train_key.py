@@ -9,7 +9,7 @@ from unilab_migrate.analysis.python import values as v
 from unilab_migrate.analysis.python.accesses import holder_of
 from unilab_migrate.analysis.python.backward_flow import sources
 from unilab_migrate.analysis.python.classes import mentions
-from unilab_migrate.analysis.python.dict_keys import is_key, key_taken
+from unilab_migrate.analysis.python.dict_keys import is_key, key_taken_from
 from unilab_migrate.analysis.python.keyword_uses import dicts_with, places_with_key, unpacks_field
 from unilab_migrate.analysis.python.parameters import by_position
 from unilab_migrate.analysis.python.records import dumped
@@ -54,7 +54,7 @@ class TrainKey(RenameKey):
         if isinstance(node, ast.keyword) and node.arg == old:  # It lands in a `**kwargs`.
             dicts = dicts_with(tracer, code, node, old)
             places = (place for each in dicts for place in places_with_key(tracer, *each, old))
-            return any(self._is_read(*place) for place in places)
+            return any(key_taken_from(*place) == old for place in places)
         if isinstance(node, ast.Attribute) and node.attr == old:
             trail = sources(tracer, (code, node.value))
             return any(_is_made_of_dict(each, old) for _, each in trail)
@@ -74,10 +74,6 @@ class TrainKey(RenameKey):
         objects = (place for each in made for place in tracer.forward.places(*each))
         is_dumped = any(dumped(each.code.parent_of(each.node) or cls) for each in objects)
         return is_dumped or any(_unpacks_train_data(call, old, True) for _, call in made)
-
-    def _is_read(self, code: PythonFragment, holder: ast.AST) -> bool:
-        user = code.parent_of(holder)
-        return key_taken(code.parent_of(user) if type(user) is ast.Attribute else user) == self.old
 
 
 def _is_made_of_dict(node: ast.AST, name: str) -> bool:

@@ -111,9 +111,11 @@ class Layers:
         for config in self._project.containing("defaults:"):
             layers = iter(self._links.layers_of(config))
             for layer in layers:
-                # `_self_` is the config's own settings, without its other layers.
-                used = self._leading_to_replay.get(layer, [])
-                if used[:1] == [config] if layer == config else used:
+                if layer == config:  # `_self_` is its own settings, without its other layers.
+                    has_replay = self._leading_to_replay.get(config, [])[:1] == [config]
+                else:
+                    has_replay = layer in self._leading_to_replay
+                if has_replay:
                     later += ((over, config) for over in layers if over != config)
         return self._links.reached_by(later, in_groups=True)
 
