@@ -53,8 +53,8 @@ def derived(tmp_path):
 
 
 def test_a_file_that_is_too_large_to_load_is_pointed_out(tmp_path):
-    lost = "".join(f"{'n' * 1000}{number} = 0\n" for number in range(2000))
-    for number in range(10):
+    lost = "".join(f"{'n' * 1000}{number} = 0\n" for number in range(200))
+    for number in range(100):
         write_tree(tmp_path, {f"old/shapes/m{number}.py": lost, f"new/shapes/m{number}.py": ""})
 
     result = run("derive", tmp_path / "old", tmp_path / "new")
