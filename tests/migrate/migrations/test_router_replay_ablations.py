@@ -4,7 +4,7 @@ import pytest
 
 from tests.migrate.support import migrate
 
-OFF = 'bash "$JOB" model_engine=megatron actor.router_replay.mode=disabled\n'
+OFF = "launch model_engine=megatron actor.router_replay.mode=disabled\n"
 FLAGS = ("--assume", "verl==0.9.1")
 
 TURNING_ON = [
@@ -47,13 +47,55 @@ def test_it_is_moved_beside_a_file_that_may_turn_replay_on(name, text, tmp_path)
 def test_it_is_deleted_beside_a_file_that_cannot(name, text, tmp_path):
     after = migrate(tmp_path, {name: text, "off.sh": OFF}, *FLAGS).files["off.sh"]
 
-    assert after == 'bash "$JOB" model_engine=megatron\n'
+    assert after == "launch model_engine=megatron\n"
 
 
 def test_a_config_folder_may_replace_the_programs_own_config(tmp_path):
-    off = OFF.replace('bash "$JOB"', "python -m verl.trainer.main_ppo --config-path=$PWD/conf")
+    off = OFF.replace("launch", "python -m verl.trainer.main_ppo --config-path=$PWD/conf")
     files = {"conf/ppo_trainer.yaml": "actor:\n  router_replay:\n    mode: R2\n", "off.sh": off}
 
     after = migrate(tmp_path, files, *FLAGS).files["off.sh"]
 
     assert after == off.replace("actor.", "actor.megatron.")
+
+
+MAIN = "python -m verl.trainer.main_ppo"
+ON_SOMETHING_OUTSIDE = [
+    "bash ../verl/examples/router_replay/run_megatron.sh",
+    "srun $VERL/examples/run_moe.sh",
+    'bash "$JOB"',
+    "/opt/lab/train",
+    f"{MAIN} $COMMON",
+    f'{MAIN} "$@"',
+    f'{MAIN} --config-name "$NAME"',
+    f"{MAIN} --config-path /opt/lab/conf --config-name moe",
+]
+ON_NOTHING = [
+    MAIN,
+    "/opt/conda/bin/python -m verl.trainer.main_ppo",
+    f"CUDA_VISIBLE_DEVICES=$GPUS {MAIN} trainer.nnodes=$NODES",
+    f"{MAIN} --config-name ppo_megatron_trainer.yaml",
+    f"{MAIN} --config-path conf --config-name dense",
+    "bash base.sh",
+]
+NO_REPLAY = {"base.sh": f'{MAIN} "$@"\n', "conf/dense.yaml": "defaults: [ppo_trainer]\n"}
+
+
+@pytest.mark.parametrize("start", [*ON_SOMETHING_OUTSIDE, *ON_NOTHING])
+def test_with_no_replay_in_the_project_it_stays_only_over_something_outside(start, tmp_path):
+    off = OFF.replace("launch", start)
+
+    after = migrate(tmp_path, NO_REPLAY | {"off.sh": off}, *FLAGS).files["off.sh"]
+
+    deleted = f"{start} model_engine=megatron\n"
+    assert after == (deleted if start in ON_NOTHING else off.replace("actor.", "actor.megatron."))
+
+
+@pytest.mark.parametrize(("base", "is_kept"), [("lab_moe", True), ("ppo_trainer", False)])
+def test_a_config_keeps_it_over_a_base_from_another_package(base, is_kept, tmp_path):
+    config = f"defaults: [{base}, _self_]\nmodel_engine: megatron\n"
+    config += "actor:\n  router_replay:\n    mode: disabled\n"
+
+    after = migrate(tmp_path, {"off.yaml": config}, *FLAGS).files["off.yaml"]
+
+    assert ("megatron:\n    router_replay:\n      mode: disabled" in after) is is_kept

@@ -6,7 +6,7 @@ import posixpath
 import re
 from collections import defaultdict
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from unilab_migrate.syntax.kinds import DOCS
 
@@ -19,9 +19,30 @@ Package = tuple[str, ...]
 
 _HEADER = re.compile(r"(?:\s*#.*\n)*?\s*# *@package +([\w.]+)")
 # A workflow's `defaults:` is a mapping, and Hydra's is a list.
-DEFAULTS_LIST = re.compile(r"(?m)^defaults:(?:\s|#.*\n)*(\[[^]]*|-.*(?:\n(?:[ #-].*|\r?$))*)")
-_ENTRY = re.compile(r"""(?m)(?:^ *-|[\[,]) *["'{]?(?:\w+ +)*([\w./-]+)(?:@([\w.]*))?""")
+_DEFAULTS = re.compile(r"(?m)^defaults:(?:\s|#.*\n)*(\[[^]]*|-.*(?:\n(?:[ #-].*|\r?$))*)")
+_ENTRY = re.compile(r"""(?m)(?:^ *-|[\[,]) *["'{]?(?:\w+ +)*([\w./-]+)(?:@([\w.]*))?(:?)""")
 _WITH_PACKAGE = re.compile(rb"(?<![\w/])(\w[\w/]{0,200})@([\w.]{1,200})=")
+
+
+class Default(NamedTuple):
+    """An entry of a `defaults` list: the path of a config, or of a group that it chooses from."""
+
+    path: str
+    package: str | None
+    is_group: bool
+
+
+def defaults_of(file: SourceFile) -> list[Default] | None:
+    """None if the file has no such list."""
+    listed = _DEFAULTS.search(_text_of(file)) if file.kind == "yaml" else None
+    if listed is None:
+        return None
+    entries = _ENTRY.finditer(re.sub(r"#.*", "", listed[1]))
+    return [Default(entry[1], entry[2], bool(entry[3])) for entry in entries]
+
+
+def _text_of(file: SourceFile) -> str:
+    return file.searchable().decode("utf-8-sig", "replace")
 
 
 def declared_package(text: str) -> Package | None:
@@ -57,10 +78,9 @@ class ConfigGroups:
         return folders[:depth], folders[depth:]
 
     @cached_property
-    def _lists(self) -> dict[SourceFile, re.Match[str]]:
-        files = (file for file in self._project.containing("defaults:") if file.kind == "yaml")
-        texts = ((file, file.data.decode("utf-8-sig", "replace")) for file in files)
-        return {file: found for file, text in texts if (found := DEFAULTS_LIST.search(text))}
+    def _lists(self) -> dict[SourceFile, list[Default]]:
+        lists = {file: defaults_of(file) for file in self._project.containing("defaults:")}
+        return {file: entries for file, entries in lists.items() if entries is not None}
 
     @cached_property
     def _in_commands(self) -> set[tuple[str, Package]]:
@@ -79,10 +99,9 @@ class ConfigGroups:
         found: dict[str, set[Package | None]] = defaultdict(set)
         for file, defaults in self._lists.items():
             root, group = self._split(file)
-            declared = declared_package(defaults.string)
+            declared = declared_package(_text_of(file))
             above = group if declared is None else declared
-            entries = _ENTRY.finditer(re.sub(r"#.*", "", defaults[1]))
-            for name, package in (entry.groups() for entry in entries):
+            for name, package, _ in defaults:
                 folders = root if name.startswith("/") else (*root, *group)
                 path = posixpath.normpath(posixpath.join(*folders, name.lstrip("/")))
                 mount = None if package is None else package_under(above, package)

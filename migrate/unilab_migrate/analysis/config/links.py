@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable
 from functools import cache, cached_property
 from typing import TYPE_CHECKING
 
-from unilab_migrate.analysis.config.groups import DEFAULTS_LIST
+from unilab_migrate.analysis.config.groups import defaults_of
 from unilab_migrate.syntax.kinds import DOCS
 from unilab_migrate.syntax.source import SourceFile
 
@@ -26,9 +26,6 @@ _FILE_NAME = re.compile(r"\w[\w.-]*")
 _MODULE = re.compile(r"""(?<![\w-])-m["', ]+([\w.]+)""")
 _CONFIG_NAME = re.compile(r"""(?:--config-name|-cn|\bconfig_name *=)[="', ]+([\w./-]+)""")
 _GROUP = re.compile(r"(?<![\w.-])([\w-]+)(?:@[\w.]+)?=")
-_DEFAULT = re.compile(
-    r"""(?m)(?:^ *-|[\[,]) *["'{]?(?:override |optional )*(?:[\w./-]*/)?([\w.-]+)(?:@[\w.]*)?(:?)"""
-)
 # A docstring stands at the top or under a `def`. An `echo` of overrides may be a command.
 _PROSE = re.compile(
     r"""(?mx) (?:\A\s* | ^\ *(?:async\ def|def|class|\))\ .*:\n\s*) r?(\"\"\"|''')(?s:.*?)\1
@@ -82,10 +79,14 @@ class Links:
 
     def layers_of(self, config: SourceFile) -> list[Link]:
         """The entries of a config's `defaults`, in order."""
-        listed = DEFAULTS_LIST.search(code_of(config)) if config.kind == "yaml" else None
-        entries = _DEFAULT.findall(listed[1]) if listed else ()
-        links = (f"{name}/" if is_group else _config_file(name) for name, is_group in entries)
+        links = (
+            f"{posixpath.basename(path)}/" if is_group else _config_file(path)
+            for path, _, is_group in defaults_of(config) or ()
+        )
         return [config if link == "_self_.yaml" else link for link in links]
+
+    def has_config(self, name: str) -> bool:
+        return _config_file(name) in self._files
 
     @cached_property
     def unparsed(self) -> list[SourceFile]:

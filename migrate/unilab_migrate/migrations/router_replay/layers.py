@@ -39,6 +39,7 @@ _TURNS_ON = (
     rf"""(?m)(\.{NAME} *[=:]|{NAME}["']\]? *[=:]|^[ -]*{NAME}:) *["']?"""
     r"(?!(null|None|[Ff]alse|disabled|dict|\w*Config)\b)[\w$*]",
 )
+_VERLS_OWN = re.compile(r"(?:ppo\w*_trainer|(?:\b|_)(?:actor|ref))(?:\.ya?ml)?\Z")
 _YAML_NAME = re.compile(r"(?<![\w.-])[\w.-]+\.ya?ml\b")
 _CONFIG_FOLDER = re.compile(r"(?<![\w-])(--config-(path|dir)|-c[pd])[= ]")
 
@@ -50,19 +51,33 @@ class Layers:
         self._spellings_in = cache(lambda file: code_of(file).count(NAME))
 
     def replay_under(self, site: Site, config: Config) -> str | None:
-        """The name of a file that turns replay on, and that `config` may be laid over."""
-        if _turns_on(config) or not self._replaying:
+        """What `config` may be laid over, and may turn replay on: a file, if there is one."""
+        if _turns_on(config):
             return None  # its layers were followed
+        other = next(self._files_under(site, config), None) if self._replaying else None
+        if other is None and self._builds_on_outside(site, config):
+            return "a script, config or variable from outside the project"
+        return other.name if other else None
+
+    def _builds_on_outside(self, site: Site, config: Config) -> bool:
+        """As an ablation of one of verl's own examples does."""
+        if site.fragment.in_docs or _has_class(site, config):
+            return False
+        return UNSEEN in _marks_before(site, config) or any(
+            name is None or not (_VERLS_OWN.search(name) or self._links.has_config(name))
+            for name in _bases(config)
+        )
+
+    def _files_under(self, site: Site, config: Config) -> Iterator[SourceFile]:
         file = site.fragment.file
         linked = (*self._leading_to_replay.get(file, ()), *self._given_by_callers.get(file, ()))
-        others = chain((f for f in linked if f != file), self._possibly_under(site, config))
-        return next((other.name for other in others), None)
+        return chain((f for f in linked if f != file), self._possibly_under(site, config))
 
     def _possibly_under(self, site: Site, config: Config) -> Iterator[SourceFile]:
         """Any of the project's replay may lie under a site, unless its config is seen whole."""
         file = site.fragment.file
         files = [other for other in self._replaying if other.kind not in DOCS or other == file]
-        names = [each.value for each in config if each.key == BASE_CONFIG]
+        names = _bases(config)
         if None in names or (not names and self._names_a_folder(file)):
             yield from (other for other in files if other.kind == "yaml" and other != file)
         if site.entry and site.fragment.language == "yaml":
@@ -72,7 +87,7 @@ class Layers:
             is_layer = is_merged or file in self._listed_over_replay
             is_whole = _is_primary(site, config) and not is_layer
         else:
-            is_whole = _is_whole_command(site, config)
+            is_whole = _marks_before(site, config) == {PROGRAM}
         if not is_whole:
             if file in files and self._spellings_in(file) > _modes_from(file, config):
                 yield file
@@ -135,15 +150,22 @@ def _modes_from(file: SourceFile, config: Config) -> int:
     return sum(site.fragment.file is file for site in sites if site)
 
 
+def _bases(config: Config) -> list[str | None]:
+    return [each.value for each in config if each.key == BASE_CONFIG]
+
+
+def _has_class(site: Site, config: Config) -> bool:
+    return any(each.site is site and each.key.endswith("._target_") for each in config)
+
+
 def _is_primary(site: Site, config: Config) -> bool:
     """Whether a YAML file says what it builds on, or has verl's own block, which builds on none."""
-    has_class = any(each.site is site and each.key.endswith("._target_") for each in config)
-    has_base = any(each.key == BASE_CONFIG for each in config)
-    return (has_class or has_base) and b"@package" not in site.fragment.file.searchable()
+    is_stated = _has_class(site, config) or bool(_bases(config))
+    return is_stated and b"@package" not in site.fragment.file.searchable()
 
 
-def _is_whole_command(site: Site, config: Config) -> bool:
-    """Whether a shell command starts Python, with each argument before the site's in sight."""
+def _marks_before(site: Site, config: Config) -> set[str]:
+    """Those of a shell command, from where it starts Python if it does."""
     before = takewhile(lambda each: each.site is not site, config)
     marks = [each.key for each in before if each.key in MARKS]
-    return PROGRAM in marks and UNSEEN not in marks[marks.index(PROGRAM) :]
+    return set(marks[marks.index(PROGRAM) if PROGRAM in marks else 0 :])
