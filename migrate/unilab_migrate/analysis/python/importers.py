@@ -23,6 +23,8 @@ if TYPE_CHECKING:
     from unilab_migrate.syntax.source import SourceFile
 
 _PROSE = (*DOCS, "lock")
+#: These take a file's names with no import.
+_RUNS_A_FILE = re.compile(rb"%run |(?<![\w.])exec\(|\brun_(path|module)\(|from_file_location\(")
 _WORDS_ONLY = re.sub(rb"[^\w\x80-\xff]", b" ", bytes(range(256)))
 
 
@@ -106,6 +108,8 @@ class Importers:
                 package = re.findall(rb"(\w*)[\w.]*$", before)[0]
                 if package.decode() not in self._outside:
                     return True
+            if _RUNS_A_FILE.search(file.data) and {stem, name} <= words_of(file.data):
+                return True
             is_spelled = name.encode() in file.data or file.name.endswith("__init__.py")
             for other in python_in(file):
                 # After `import *`, a module offers the name without spelling it.

@@ -5,13 +5,13 @@ from dataclasses import dataclass
 
 from unilab_migrate.analysis.python import values as v
 from unilab_migrate.analysis.python.annotations import instance_of, words
-from unilab_migrate.analysis.python.calls import constructed
+from unilab_migrate.analysis.python.calls import FROM_DICT, constructed
 from unilab_migrate.analysis.python.model import Model
 from unilab_migrate.analysis.python.structure import SEQUENCES, user_of
 from unilab_migrate.analysis.python.tracer import Tracer
 from unilab_migrate.analysis.python.values import UNKNOWN, Modelled, Value
 from unilab_migrate.dotted import leaf
-from unilab_migrate.syntax.nodes import called_name, text_of
+from unilab_migrate.syntax.nodes import called_name, text_of, through_partial
 from unilab_migrate.syntax.python import PythonFragment
 
 _ATTRIBUTES = words("__dict__ __dataclass_fields__ model_fields model_fields_set __fields__")
@@ -73,6 +73,16 @@ def dumped(node: ast.AST) -> ast.expr | None:
         case ast.Call(func=ast.Attribute(value=owner, attr=method)) if method in _METHODS:
             return owner
     return None
+
+
+def filled_by(code: PythonFragment, fields: ast.AST) -> ast.expr | None:
+    """The `C` of `C(**fields)` or `C.from_dict(fields)`."""
+    parent, call = code.parent_of(fields), user_of(code, fields)
+    if not isinstance(call, ast.Call):
+        return None
+    if isinstance(parent, ast.keyword) and parent.arg is None:
+        return through_partial(call)
+    return getattr(call.func, "value", None) if called_name(call) in FROM_DICT else None
 
 
 def meets_fields(tracer: Tracer, code: PythonFragment, string: ast.AST) -> bool:

@@ -15,11 +15,11 @@ from unilab_migrate.analysis.python.external_data import is_external, is_loaded,
 from unilab_migrate.analysis.python.forward_flow import Place
 from unilab_migrate.analysis.python.keyword_uses import takers
 from unilab_migrate.analysis.python.member_uses import MemberUses
-from unilab_migrate.analysis.python.records import Fields, dumped
+from unilab_migrate.analysis.python.records import Fields, dumped, filled_by
 from unilab_migrate.analysis.python.structure import SEQUENCES, function_of, spells, user_of
 from unilab_migrate.migrations.group_id.model import samples_in
 from unilab_migrate.migrations.group_id.spelling import SAMPLE_ATTRIBUTES, TELLING_FIELDS
-from unilab_migrate.syntax.nodes import called_name, is_stored, last_name, text_of, through_partial
+from unilab_migrate.syntax.nodes import called_name, is_stored, last_name, text_of
 from unilab_migrate.syntax.python import PythonFragment, python_in
 
 _DUMPS = ("to_dict(", "asdict(", "vars(", "__dict__", "model_dump(")
@@ -71,7 +71,7 @@ class Dumps:
         """The parameters, and other classes' fields, that fill the field by name or are filled."""
         tracer, others = self._tracer, set[object]()
         for code, node, keys, _ in self._places:
-            if not keys and (callee := _filled_by(code, node)):
+            if not keys and (callee := filled_by(code, node)):
                 others |= tracer.value(code, callee)
         for code, node in (each for start in self._restored for each in sources(tracer, start)):
             owners = tracer.value(code, owner) if (owner := dumped(node)) else ()
@@ -147,22 +147,12 @@ class Dumps:
             for code, call in self._near(_RESTORES)
             if isinstance(call, ast.Call)
             for given in (*call.args, *(each.value for each in call.keywords))
-            if (cls := _filled_by(code, given)) and samples_in(constructed(self._tracer, code, cls))
+            if (cls := filled_by(code, given)) and samples_in(constructed(self._tracer, code, cls))
         ]
 
     @cached_property
     def _loads_samples(self) -> bool:
         return any(is_loaded(self._tracer, *each) for each in self._restored)
-
-
-def _filled_by(code: PythonFragment, fields: ast.AST) -> ast.expr | None:
-    """The `C` of `C(**fields)` or `C.from_dict(fields)`."""
-    parent, call = code.parent_of(fields), user_of(code, fields)
-    if not isinstance(call, ast.Call):
-        return None
-    if isinstance(parent, ast.keyword) and parent.arg is None:
-        return through_partial(call)
-    return getattr(call.func, "value", None) if called_name(call) in FROM_DICT else None
 
 
 def _filled_from(code: PythonFragment, template: ast.AST) -> list[ast.expr]:

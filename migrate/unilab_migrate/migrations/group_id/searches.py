@@ -8,10 +8,10 @@ from unilab_migrate.analysis.config.links import code_of
 from unilab_migrate.analysis.python import values as v
 from unilab_migrate.analysis.python.accesses import as_access, holder_of
 from unilab_migrate.analysis.python.backward_flow import sources
-from unilab_migrate.analysis.python.calls import FROM_DICT
 from unilab_migrate.analysis.python.dict_keys import given_to, keys_beside
 from unilab_migrate.analysis.python.external_data import is_loaded
 from unilab_migrate.analysis.python.member_uses import MemberUses
+from unilab_migrate.analysis.python.records import filled_by
 from unilab_migrate.analysis.python.structure import function_of, spells
 from unilab_migrate.analysis.python.tracer import Tracer
 from unilab_migrate.migrations.group_id.model import samples_in
@@ -82,9 +82,8 @@ def _loads(tracer: Tracer, code: PythonFragment, call: ast.Call, cls: str) -> bo
     method = called_name(call) if last_name(getattr(call.func, "value", None)) == cls else None
     if method in ("model_validate_json", "parse_raw", "parse_file"):
         return True
-    unpacked = [each.value for each in call.keywords if not each.arg and called_name(call) == cls]
-    given = call.args[:1] if method in FROM_DICT else unpacked
-    return any(is_loaded(tracer, code, each) for each in given)
+    given = (*call.args, *(each.value for each in call.keywords))
+    return any(last_name(filled_by(code, e)) == cls and is_loaded(tracer, code, e) for e in given)
 
 
 def taken_names(

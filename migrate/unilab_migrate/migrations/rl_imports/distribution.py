@@ -14,7 +14,7 @@ from urllib.parse import quote, urlsplit
 
 import unilab_migrate
 from unilab_migrate.engine.copies import PACKAGING, text_of
-from unilab_migrate.migrations.rl_imports.extras import MAIN_LISTS, NAMED_UNILAB, OLD
+from unilab_migrate.migrations.rl_imports.extras import MAIN_LISTS, OLD, own_names
 from unilab_migrate.operations.entries import Wanted
 from unilab_migrate.syntax.dependencies import Dependency
 from unilab_migrate.syntax.fragment import Fragment
@@ -72,7 +72,7 @@ def is_installed_as_unilab(registry: SourceFile) -> bool:
     holder = registry.path.parents[2]
     folders = (holder, holder.parent) if holder.name == "src" else (holder,)
     texts = (text_of(folder / name) for folder in folders for name in PACKAGING)
-    return any(NAMED_UNILAB.search(text) and not _NEW_VERSION.search(text) for text in texts)
+    return any("unilab" in own_names(text) and not _NEW_VERSION.search(text) for text in texts)
 
 
 @cache

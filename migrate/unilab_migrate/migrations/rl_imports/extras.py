@@ -27,7 +27,7 @@ MAIN_LISTS = (
 )
 _EXTRA_TABLES = (("project", "optional-dependencies"), POETRY_EXTRAS)
 _EXTRA_GONE = "the uni_rl extra is gone, as unilab now holds that code"
-NAMED_UNILAB = re.compile(r"""(?im)\bname *= *(["']unilab["']|unilab$)""")
+_OWN_NAME = re.compile(r"""(?m)\bname *= *(?:["']([\w.-]+)["']|([\w.-]+)$)""")
 # Many programs have a `-E`, such as grep.
 _FLAG = r"""(?x) (?: (?=--extra) | =\( | \b(?:install|update|sync|export|add)\b[^\n|;&]{0,500}?\W )
     (?P<flag>--extras?|-E) (?:[ =]|["'],\s*) (?:["'][\w -]*)? \buni[-_]rl\b"""
@@ -48,11 +48,12 @@ class Extras:
         """Whether these are the requirements of `unilab` itself."""
         if fragment.language == "requirements" and fragment.parent:
             fragment = fragment.parent
-        if fragment.language in ("python", "ini"):
-            return bool(NAMED_UNILAB.search(fragment.text))
         return "unilab" in self._names_in(fragment)
 
     def _names_in(self, document: Fragment) -> set[str]:
+        """The project's own name, as this file gives it."""
+        if document.language in ("python", "ini"):
+            return own_names(document.text)
         return {
             normalised(entry.string(document.text))
             for entry in self._entries.get(document, ())
@@ -62,7 +63,7 @@ class Extras:
     @cached_property
     def _names_with_extra(self) -> set[str]:
         """After any other word, brackets are a subscript, a test's id or another's extra."""
-        return {"unilab"}.union(*map(self._names_in, self._entries))
+        return {"unilab"}.union(*map(self._names_in, self._found))
 
     def is_in_dropped_extra(self, fragment: Fragment, entry: Dependency) -> bool:
         return any(e.start <= entry.start < e.end for e in self._dropped.get(fragment, ()))
@@ -173,6 +174,10 @@ class Extras:
             start = hit.start("flag")
             if start not in dropped and fragment.is_live(start):
                 self._migration.rule.manual(fragment, start, f"{_EXTRA_GONE}: {advice}.")
+
+
+def own_names(build_file: str) -> set[str]:
+    return {normalised(quoted or bare) for quoted, bare in _OWN_NAME.findall(build_file)}
 
 
 def _installer_options(words: list[Word]) -> list[Word]:

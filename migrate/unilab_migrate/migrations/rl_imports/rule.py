@@ -12,6 +12,7 @@ from unilab_migrate.migrations.rl_imports.strings import (
     RlStrings,
     move_guards,
     report_installed_files,
+    report_module_tests,
     report_version_tests,
 )
 from unilab_migrate.migrations.rl_imports.target import Layout, Simulator
@@ -84,6 +85,7 @@ class RlImports(MigrationRule):
     def visit_python(self, code: PythonFragment) -> None:
         super().visit_python(code)
         report_version_tests(self._migration, code)
+        report_module_tests(self._migration, code)
         report_installed_files(self._migration, code)
 
     def visit_shell(self, script: ShellFragment) -> None:

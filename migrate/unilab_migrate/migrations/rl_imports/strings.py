@@ -5,10 +5,11 @@ import re
 from collections.abc import Collection, Sequence
 
 from unilab_migrate.analysis.python.structure import user_of
+from unilab_migrate.dotted import parent
 from unilab_migrate.migrations.rl_imports.migration import RlMigration
 from unilab_migrate.names import NEW_PACKAGE, OLD_PACKAGE
 from unilab_migrate.operations.move import paths
-from unilab_migrate.operations.move.strings import LOGGERS, METADATA, Strings
+from unilab_migrate.operations.move.strings import LOGGERS, METADATA, Strings, module_name_parts
 from unilab_migrate.syntax.excerpt import Edit
 from unilab_migrate.syntax.fragment import Fragment
 from unilab_migrate.syntax.nodes import (
@@ -131,6 +132,21 @@ def report_installed_files(migration: RlMigration, fragment: Fragment) -> None:
                 "changes one, make that change in a subclass."
             )
             migration.rule.manual(fragment, start, message)
+
+
+def report_module_tests(migration: RlMigration, code: PythonFragment) -> None:
+    """A test such as `"rsl_rl_ppo" in cls.__module__` would give the other answer, in silence."""
+    parts = module_name_parts(code) if OLD_PACKAGE in code.text else []
+    for node in parts:
+        if not (part := text_of(node)) or OLD_PACKAGE in part:
+            continue
+        moves = ((parent(old), parent(new)) for old, new in migration.names.homes.items() if new)
+        if changed := next((m for m in moves if (part in m[0]) != (part in m[1])), None):
+            message = (
+                f"this test of a module's name may give another answer, as classes of {changed[0]} "
+                f"are now in {changed[1]}. Use isinstance, or test for the new name."
+            )
+            migration.rule.manual(code, code.span(node)[0], message)
 
 
 def report_version_tests(migration: RlMigration, code: PythonFragment) -> None:

@@ -45,6 +45,8 @@ _WORD_AFTER = r"""[()`'"]*[:,;.]?\s+\(?[^\W\d_]+(?![\w=/]|\.\w)"""
 _STUBS = re.compile(
     r"sys\.modules(\[.*\] *=[^=]|\.setdefault|\.update)|(setitem|dict)\(\W*sys\.modules"
 )
+PATCHERS = ("patch", "setattr", "delattr", "spy")
+SAYS_PATCH = re.compile(rf"(?<![a-z])(?:monkey)?(?:{'|'.join(PATCHERS)})(?![a-z])")
 # Their settings name the project's own source folders, not what it imports.
 _SOURCE_TOOLS = re.compile(r"tool\.(mypy|ruff|isort|coverage|setuptools|hatch\.build)\.")
 
@@ -201,7 +203,7 @@ def lost_name(migration: Migration, fragment: Fragment, module: str) -> str | No
         if not (name and names.find(name.origin) and names.is_known(name)):
             continue
         is_lost = names.holder(name) != f"{successor}.{word}"
-        is_missed = names.is_bypassed(name) and "patch" in text
+        is_missed = names.is_bypassed(name) and SAYS_PATCH.search(text)
         if is_lost and re.search(rf"(?:{lead}){word}\b|\b{word}=", text):
             return f"{successor} has no {word}: check whether that is taken from this module."
         if is_missed and re.search(rf"\}}\.{word}\b|\b{word}=", text):

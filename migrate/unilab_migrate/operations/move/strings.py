@@ -3,7 +3,7 @@
 import ast
 import re
 from collections.abc import Collection, Iterator
-from functools import cache
+from functools import cache, lru_cache
 from typing import cast
 
 from unilab_migrate.analysis.python.structure import function_of, is_type_expression, user_of
@@ -15,7 +15,7 @@ from unilab_migrate.operations.move import paths
 from unilab_migrate.operations.table import Name
 from unilab_migrate.syntax.excerpt import Edit, Excerpt, indented
 from unilab_migrate.syntax.fragment import Spans
-from unilab_migrate.syntax.nodes import called_name, enclosing, reads_of_targets, text_of
+from unilab_migrate.syntax.nodes import called_name, enclosing, last_name, reads_of_targets, text_of
 from unilab_migrate.syntax.python import PythonFragment
 
 _OPENING = re.compile(r"""([a-zA-Z]*)('''|\"\"\"|'|")""")
@@ -24,13 +24,24 @@ LOGGERS = ("getLogger", "get_logger", "at_level", "set_level", "assertLogs")
 #: They take the name of a distribution.
 METADATA = ("version", "distribution", "metadata", "get_distribution", "requires", "from_name")
 _LOOKUPS = (*LOGGERS, *METADATA, "find_spec", "__import__", "run_module", "files", "filterwarnings")
-_PATCHERS = ("patch", "setattr", "delattr", "spy")
-_SAYS_PATCH = re.compile(rf"(?<![a-z])(?:monkey)?(?:{'|'.join(_PATCHERS)})(?![a-z])")
 
 
 def _targets_in(table: ast.Dict) -> list[ast.expr]:
     pairs = zip(table.keys, table.values, strict=True)
     return [value for key, value in pairs if text_of(key) in TARGET_KEYS]
+
+
+@lru_cache(maxsize=8)
+def module_name_parts(code: PythonFragment) -> list[ast.AST]:
+    """What the code looks for in a class's `__module__`, as a part of it."""
+    found: list[ast.AST] = []
+    for name in (node for node in code.near("__module__") if last_name(node) == "__module__"):
+        match user := code.parent_of(name):
+            case ast.Compare(left=part, ops=[ast.In() | ast.NotIn()]) if part is not name:
+                found.append(part)
+            case ast.Attribute(attr="startswith" | "endswith"):
+                found += getattr(code.parent_of(user), "args", [])
+    return found
 
 
 class Strings:
@@ -115,7 +126,7 @@ class Strings:
             return
         call, written = called_name(user_of(code, node)), code.text[start:end]
         any_home = call in (*LOGGERS, "find_spec")
-        patched = call in _PATCHERS or self._may_be_patched(node, name)
+        patched = call in paths.PATCHERS or self._may_be_patched(node, name)
         new = migration.names.resolve(path, patched)
         if new and new != path and self._translates(node, new):
             advice = "unless this reads stored names, or means both"
@@ -138,7 +149,7 @@ class Strings:
         holder = self._code.parent_of(node)
         is_setting = isinstance(holder, ast.Dict) and node in holder.values
         is_indirect = self._migration.names.holder(name) != name.new
-        return is_indirect and not is_setting and bool(_SAYS_PATCH.search(self._code.text))
+        return is_indirect and not is_setting and bool(paths.SAYS_PATCH.search(self._code.text))
 
     def _report_compared(self, node: ast.AST, path: str, start: int) -> None:
         """Run records and checkpoints keep the old paths of the classes that they name."""
@@ -179,10 +190,12 @@ class Strings:
         return next((b.name for b in bindings if isinstance(b, ast.alias)), called_name(call))
 
     def _is_extended(self, node: ast.AST) -> bool:
-        """Whether more of the path is added to a string, or it is compared as a prefix."""
+        """Whether more of the path is added to a string, or it is compared with part of one."""
         code, holder = self._code, self._code.parent_of(node)
         if isinstance(holder, ast.FormattedValue):
             return code.text[code.span(node)[1] :][:2] in ("}.", "}:")
+        if node in module_name_parts(code):
+            return True
         if isinstance(holder, ast.BinOp):
             return isinstance(holder.op, ast.Add) and holder.left is node
         if isinstance(holder, ast.Tuple | ast.List):
