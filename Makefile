@@ -89,12 +89,14 @@ bench: setup
 gpu-wheels: setup
 	$(BIN)/python -m benchmarks.gpu.wheels $(THERE)
 
-# Needs a Python that has PyTorch with CUDA, and no network.
+# Needs a Python that has PyTorch with CUDA, and no network. `RACES=sac` runs only that race, and
+# keeps its kernels, so that each run goes on compiling where the last one ran out of time.
+ONLY_RACES = $(if $(RACES),--races $(RACES) --kernels .gpu/kernels)
 gpu:
 	@test -d .wheels || { echo "Run 'make gpu-wheels' first, on a machine with a network."; exit 2; }
 	$(PYTHON) -m pip install --quiet --no-index --no-deps --upgrade --target .gpu/site .wheels/*.whl
 	PYTHONPATH=$(CURDIR)/src:$(CURDIR)/migrate:$(CURDIR)/.gpu/site $(PYTHON) -m benchmarks.gpu \
-		$(if $(LIMIT),--limit $(LIMIT))
+		$(if $(LIMIT),--limit $(LIMIT)) $(ONLY_RACES)
 
 gpu-rehearsal: setup
-	OMP_NUM_THREADS=1 $(BIN)/python -m benchmarks.gpu --rehearse --limit 1800
+	OMP_NUM_THREADS=1 $(BIN)/python -m benchmarks.gpu --rehearse --limit 1800 $(ONLY_RACES)

@@ -19,12 +19,14 @@ import torch
 
 from benchmarks import harness
 from benchmarks.gpu.jobs import Job
-from benchmarks.gpu.race import ALGORITHMS, SIDES, Races
+from benchmarks.gpu.race import ALGORITHMS, Races
 
 LIMIT_S = 450
 # The share of the time in which jobs must get ready. unilab-rl's autotuning can outlast all of it.
-READY_SHARE = 0.5
+READY_SHARE, READY_SHARE_OF_RACES_ALONE = 0.5, 0.85
 STAND_IN = harness.ROOT / "tests/standin_cuda"
+#: Whether all went well, and the report's lines.
+Outcome = tuple[bool, Iterator[str]]
 
 
 def test_groups() -> dict[str, list[str]]:
@@ -49,14 +51,17 @@ def test_groups() -> dict[str, list[str]]:
 class Session(ExitStack):
     """Starts jobs, and ends any that are left."""
 
-    def __init__(self, scratch: Path, logs: Path, limit_s: float, path: list[Path]) -> None:
+    def __init__(self, kernels: Path, logs: Path, limit_s: float, path: list[Path]) -> None:
         super().__init__()
-        self._scratch, self._logs, self._path = scratch, logs, path
-        self._deadline = time.monotonic() + limit_s
-        self.ready_by = self._deadline - (1 - READY_SHARE) * limit_s
+        self._kernels, self._logs, self._path = kernels, logs, path
+        self._began, self._limit_s = time.monotonic(), limit_s
+
+    def after(self, share: float) -> float:
+        """When that share of the time will be over."""
+        return self._began + share * self._limit_s
 
     def start(self, name: str, command: Sequence[str | Path], cache: str) -> Job:
-        kernels = self._scratch / "kernels" / cache
+        kernels = self._kernels / cache
         env = harness.environment(
             # The stand-in cannot load a transformers model, and the golden programs use no GPU.
             *(
@@ -71,7 +76,7 @@ class Session(ExitStack):
         )
         if name.startswith("updates"):  # Untimed, so autotuning would only slow the others.
             env["TORCHINDUCTOR_MAX_AUTOTUNE_GEMM_BACKENDS"] = "ATEN"
-        job = Job(command, self._logs / f"{name}.log", env, self._deadline)
+        job = Job(command, self._logs / f"{name}.log", env, self.after(1))
         self.callback(job.kill)
         return job
 
@@ -84,20 +89,24 @@ def finish_one_by_one(jobs: Iterable[Job], ready_by: float = math.inf) -> bool:
     return all(succeeded)
 
 
-def run_all(session: Session, scratch: Path, is_rehearsal: bool) -> tuple[bool, Iterator[str]]:
-    """Whether all went well, and the report's lines."""
-    races = Races(scratch, session.start, is_rehearsal)
-    # unilab-rl's off-policy runners need the real CUDA runtime, and its SAC needs Triton.
+def run_races(session: Session, races: Races, algorithms: Iterable[str]) -> Outcome:
+    """Only these races, so that compiling has all the cores and most of the time."""
+    for algorithm in algorithms:
+        races.start_runs("cuda", algorithm, races.sides(algorithm))
+    passed = finish_one_by_one(races.runs.values(), session.after(READY_SHARE_OF_RACES_ALONE))
+    return passed, races.speed_report()
+
+
+def run_all(session: Session, races: Races, is_rehearsal: bool) -> Outcome:
     for algorithm in ALGORITHMS:
-        sides = SIDES[:1] if is_rehearsal and algorithm != "appo" else SIDES
-        races.start_runs("cuda", algorithm, sides)
+        races.start_runs("cuda", algorithm, races.sides(algorithm))
     races.start_updates(["appo"] if is_rehearsal else ALGORITHMS)
     pytest = [sys.executable, "-m", "pytest", "-q", "--tb=short", "-p", "no:cacheprovider"]
     tests = {
         name: session.start(name, [*pytest, *args], name) for name, args in test_groups().items()
     }
     passed = finish_one_by_one(
-        [*tests.values(), *races.updates.values(), *races.runs.values()], session.ready_by
+        [*tests.values(), *races.updates.values(), *races.runs.values()], session.after(READY_SHARE)
     )
 
     # These find their kernels compiled, as a user's second run does.
@@ -116,7 +125,7 @@ def run_all(session: Session, scratch: Path, is_rehearsal: bool) -> tuple[bool, 
         yield from (f"- {name}: {job.last_line}" for name, job in tests.items())
         yield from ("", "## Seeded updates: the largest difference from unilab-rl, by round", "")
         yield from races.agreement_report()
-        yield from ("", "## Whole runs at stock settings", "", *races.speed_report())
+        yield from races.speed_report()
         yield from ("", "## GRPO", "", "```text", *grpo.log.read_text().splitlines()[-30:], "```")
 
     return passed, lines()
@@ -127,7 +136,10 @@ def main() -> int:
     parser.add_argument("--out", type=Path, default=harness.ROOT / ".gpu/report")
     parser.add_argument("--limit", type=float, default=LIMIT_S, help="seconds, for all jobs")
     parser.add_argument("--rehearse", action="store_true", help="on the stand-in GPU")
+    parser.add_argument("--races", nargs="+", choices=ALGORITHMS, help="run nothing but these")
+    parser.add_argument("--kernels", type=Path, help="keep compiled kernels here for the next run")
     args = parser.parse_args()
+    is_cached = bool(args.kernels and args.kernels.exists())
     is_rehearsal, began = args.rehearse, time.monotonic()
     if not (is_rehearsal or torch.cuda.is_available()):
         parser.exit(2, "There is no CUDA device here. `make gpu-rehearsal` needs none.\n")
@@ -138,12 +150,20 @@ def main() -> int:
     logs.mkdir(parents=True)
     with (
         tempfile.TemporaryDirectory() as folder,
-        Session(Path(folder), logs, args.limit, path) as session,
+        Session(
+            (args.kernels or Path(folder, "kernels")).resolve(), logs, args.limit, path
+        ) as session,
     ):
-        passed, lines = run_all(session, Path(folder), is_rehearsal)
+        races = Races(Path(folder), session.start, is_rehearsal)
+        if args.races:
+            passed, lines = run_races(session, races, args.races)
+        else:
+            passed, lines = run_all(session, races, is_rehearsal)
         card = "A rehearsal, with no GPU" if is_rehearsal else torch.cuda.get_device_name()
         outcome = "All passed" if passed else "Something failed: see logs/"
         summary = f"{outcome}. torch {torch.__version__}, {time.monotonic() - began:.0f} s."
+        if is_cached:
+            summary += " Start-up times leave out the kernels that an earlier run had compiled."
         report = "\n".join((f"# {card}", "", summary, *lines, ""))
     (args.out / "report.md").write_text(report)
     print(report)

@@ -37,6 +37,10 @@ class Races:
         self.runs: dict[tuple[str, str, str], Job] = {}
         self.updates: dict[tuple[str, str], Job] = {}
 
+    def sides(self, algorithm: str) -> Sequence[str]:
+        """unilab-rl's off-policy runners need the real CUDA runtime, and its SAC needs Triton."""
+        return SIDES[:1] if self._rehearsal and algorithm != "appo" else SIDES
+
     def start_runs(self, env_device: str, algorithm: str, sides: Sequence[str]) -> None:
         iterations = "3" if self._rehearsal else str(TIMED_ITERATIONS[algorithm])
         for side in sides:
@@ -57,6 +61,7 @@ class Races:
         return self._scratch / "-".join(key)
 
     def speed_report(self) -> Iterator[str]:
+        yield from ("", "## Whole runs at stock settings", "")
         yield "| Run | Env on | Side | Start | Iteration | Steps/s | At stock length | Return |"
         yield "|---|---|---|---|---|---|---|---|"
         for key, job in sorted(self.runs.items()):
