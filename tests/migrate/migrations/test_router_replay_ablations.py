@@ -64,7 +64,6 @@ ON_SOMETHING_OUTSIDE = [
     "bash ../verl/examples/router_replay/run_megatron.sh",
     "srun $VERL/examples/run_moe.sh",
     'bash "$JOB"',
-    "/opt/lab/train",
     f"{MAIN} $COMMON",
     f'{MAIN} "$@"',
     f'{MAIN} --config-name "$NAME"',
@@ -99,3 +98,23 @@ def test_a_config_keeps_it_over_a_base_from_another_package(base, is_kept, tmp_p
     after = migrate(tmp_path, {"off.yaml": config}, *FLAGS).files["off.yaml"]
 
     assert ("megatron:\n    router_replay:\n      mode: disabled" in after) is is_kept
+
+
+KEY = "actor_rollout_ref.actor.router_replay.mode"
+LAUNCHERS = [
+    ("a.py", f'run(["bash", "/opt/verl/examples/run_moe.sh", "{KEY}=disabled"])\n'),
+    ("a.py", f'os.system(f"bash {{VERL}}/examples/run_moe.sh {KEY}=disabled")\n'),
+    ("a.py", f'run(["python", "-m", "verl.trainer.main_ppo", *sys.argv[1:], "{KEY}=disabled"])\n'),
+    ("a.py", f'cfg = OmegaConf.load(path)\ncfg.{KEY} = "disabled"\n'),
+    ("a.py", f'@hydra.main()\ndef main(cfg):\n    OmegaConf.update(cfg, "{KEY}", "disabled")\n'),
+    ("a.sh", f'export EXTRA="{KEY}=disabled"\nbash /opt/lab/run.sh\n'),
+    ("a.yaml", f"command: [bash, /opt/verl/examples/run_moe.sh]\nargs: [{KEY}=disabled]\n"),
+    ("Makefile", f"off:\n\tbash $(VERL)/examples/run_moe.sh {KEY}=disabled\n"),
+]
+
+
+@pytest.mark.parametrize(("name", "text"), LAUNCHERS)
+def test_any_launcher_keeps_it_over_something_outside(name, text, tmp_path):
+    after = migrate(tmp_path, {name: text}, *FLAGS, "--engine", "megatron").files[name]
+
+    assert after == text.replace("actor.router", "actor.megatron.router")

@@ -10,7 +10,7 @@ from functools import cache, cached_property
 from typing import TYPE_CHECKING
 
 from unilab_migrate.analysis.config.groups import defaults_of
-from unilab_migrate.syntax.kinds import DOCS
+from unilab_migrate.syntax.kinds import DOCS, SCRIPT_SUFFIXES
 from unilab_migrate.syntax.source import SourceFile
 
 if TYPE_CHECKING:
@@ -84,6 +84,10 @@ class Links:
             for path, _, is_group in defaults_of(config) or ()
         )
         return [config if link == "_self_.yaml" else link for link in links]
+
+    def names_a_foreign_script(self, file: SourceFile) -> bool:
+        names = _FILE_NAME.findall(commands_of(file))
+        return any(name.endswith(SCRIPT_SUFFIXES) and name not in self._files for name in names)
 
     def has_config(self, name: str) -> bool:
         return _config_file(name) in self._files

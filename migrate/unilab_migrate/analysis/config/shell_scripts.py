@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 from bisect import bisect_left
-from collections.abc import Iterator
 from functools import cache
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -73,15 +72,6 @@ class _Callee(NamedTuple):
 
 def _start_of(fragment: Fragment) -> int:
     return fragment.parts[0].start
-
-
-def _script_words(words: list[Word]) -> Iterator[tuple[int, Word]]:
-    """The words of a command that may name a script, each with the position after it."""
-    # A script may have any name where only a script can stand.
-    is_run = {1: "/" in words[0].value, 2: words[0].value in (*_SOURCE, *_SHELLS)}
-    for after, word in enumerate(words, 1):
-        if is_run.get(after) or word.value.endswith(SCRIPT_SUFFIXES):
-            yield after, word
 
 
 class ShellReader:
@@ -229,8 +219,7 @@ class ShellReader:
         elif callee and any(map(self._index.moves, settings)):
             self._enter_script(callee.script, settings, guard)
         else:
-            is_foreign = not callee and any(_script_words(words))
-            self._index.add([Setting(UNSEEN, None), *settings] if is_foreign else settings)
+            self._index.add(settings)
             if name in (*_SOURCE, "eval"):
                 self._variables.lose_sight(guard)
                 if any(_CHOSEN.search(word.value) for word in words[1:2]):
@@ -240,11 +229,14 @@ class ShellReader:
         """The function, or the script of the project, that a command runs or sources."""
         if function := self._functions.get(words[0].value):
             return function
-        for after, word in _script_words(words):
-            file = self._index.find(word.value, self._script.file)
-            script = next(file.fragments(), None) if file else None
-            if isinstance(script, ShellFragment) and script.readable:
-                return _Callee(script, script.tree.root_node, after)
+        # A script may have any name where only a script can stand.
+        is_run = {0: "/" in words[0].value, 1: words[0].value in (*_SOURCE, *_SHELLS)}
+        for at, word in enumerate(words):
+            if is_run.get(at) or word.value.endswith(SCRIPT_SUFFIXES):
+                file = self._index.find(word.value, self._script.file)
+                script = next(file.fragments(), None) if file else None
+                if isinstance(script, ShellFragment) and script.readable:
+                    return _Callee(script, script.tree.root_node, at + 1)
         return None
 
     def _arguments(

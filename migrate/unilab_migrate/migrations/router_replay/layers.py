@@ -40,6 +40,9 @@ _TURNS_ON = (
     r"(?!(null|None|[Ff]alse|disabled|dict|\w*Config)\b)[\w$*]",
 )
 _VERLS_OWN = re.compile(r"(?:ppo\w*_trainer|(?:\b|_)(?:actor|ref))(?:\.ya?ml)?\Z")
+_TAKES_A_CONFIG = re.compile(
+    r"\b(sys\.argv|parse_known_args|hydra\.main|OmegaConf\.(load|from_cli)|yaml\.\w*load)\b"
+)
 _YAML_NAME = re.compile(r"(?<![\w.-])[\w.-]+\.ya?ml\b")
 _CONFIG_FOLDER = re.compile(r"(?<![\w-])(--config-(path|dir)|-c[pd])[= ]")
 
@@ -48,6 +51,12 @@ class Layers:
     def __init__(self, index: Index) -> None:
         self._links, self._project = index.links, index.schema.project
         self._names_a_folder = cache(lambda file: bool(_CONFIG_FOLDER.search(code_of(file))))
+        self._takes_from_outside = cache(
+            lambda file: (
+                self._links.names_a_foreign_script(file)
+                or (file.may_import() and bool(_TAKES_A_CONFIG.search(code_of(file))))
+            )
+        )
         self._spellings_in = cache(lambda file: code_of(file).count(NAME))
 
     def replay_under(self, site: Site, config: Config) -> str | None:
@@ -63,10 +72,12 @@ class Layers:
         """As an ablation of one of verl's own examples does."""
         if site.fragment.in_docs or _has_class(site, config):
             return False
-        return UNSEEN in _marks_before(site, config) or any(
-            name is None or not (_VERLS_OWN.search(name) or self._links.has_config(name))
-            for name in _bases(config)
-        )
+        marks, names = _marks_before(site, config), _bases(config)
+        is_open = marks != {PROGRAM} and self._takes_from_outside(site.fragment.file)
+        return is_open or UNSEEN in marks or not all(map(self._is_known_config, names))
+
+    def _is_known_config(self, name: str | None) -> bool:
+        return bool(name and (_VERLS_OWN.search(name) or self._links.has_config(name)))
 
     def _files_under(self, site: Site, config: Config) -> Iterator[SourceFile]:
         file = site.fragment.file
