@@ -85,6 +85,8 @@ class _Walk:
             self.verl.look_in(node, place)
         self.saw_replay |= "router_replay" in keys
         self.saw_rollout |= "rollout_id" in keys
+        if "contract_snapshot" in node:
+            node = steps.correct_contract_snapshot(node, place, self._mapped)
         if place and key_name(place[-1]) == "contract_snapshot":
             return steps.map_contract_snapshot(node, place, self._mapped)
         return node

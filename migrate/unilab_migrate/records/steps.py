@@ -7,7 +7,7 @@ from typing import Any
 from unilab_migrate.dotted import is_file_name
 from unilab_migrate.records.provenance import LEGACY
 from unilab_migrate.records.results import Mapped, Place
-from unilab_migrate.records.tree import key_name, rewrite, with_keys
+from unilab_migrate.records.tree import key_name, rewrite, value_at, with_items, with_keys
 from unilab_migrate.records.versions import Sightings
 
 _SNAPSHOT_KEYS = {
@@ -45,6 +45,28 @@ def map_dotted_path(text: str, place: Place, target: str, mapped: Mapped) -> str
         mapped.changed(LEGACY, place, f"{text} is now {new}")
         return new
     return text
+
+
+def correct_contract_snapshot(
+    record: dict[Any, Any], place: Place, mapped: Mapped
+) -> dict[Any, Any]:
+    """A run with `actor` and `critic` blocks ignored the old keys, yet its snapshot holds those."""
+    snapshot, algo = record["contract_snapshot"], value_at(record, "config.algo")
+    has_blocks = isinstance(algo, dict) and algo.keys() >= {"actor", "critic"}
+    if not (isinstance(snapshot, dict) and has_blocks):
+        return record
+    for old, new in _SNAPSHOT_KEYS.items():
+        if old not in snapshot or new in snapshot or not new.startswith("algo."):
+            continue
+        used, at = value_at(record, f"config.{new}"), (*place, "contract_snapshot", old)
+        if used is None:
+            snapshot = with_keys(snapshot, {}, [old])
+            mapped.changed(LEGACY, at, f"dropped: the run ignored it, and did not set {new}")
+        elif not _same_setting(snapshot[old], used):
+            snapshot = with_items(with_keys(snapshot, {old: new}), {new: used})
+            mapped.changed(LEGACY, at, f"replaced by {new} of the config: the run used that")
+    is_same = snapshot is record["contract_snapshot"]
+    return record if is_same else with_items(record, {"contract_snapshot": snapshot})
 
 
 def map_contract_snapshot(snapshot: dict[Any, Any], place: Place, mapped: Mapped) -> dict[Any, Any]:

@@ -38,6 +38,13 @@ def key_name(key: Any) -> str:
     return str(key) if isinstance(key, str) else ""
 
 
+def value_at(record: Any, dotted: str) -> Any:
+    """The value under nested keys, such as `config.algo`, or None."""
+    for key in dotted.split("."):
+        record = record.get(key) if isinstance(record, dict) else None
+    return record
+
+
 def rewrite(record: Any, step: Step, start: Place = ()) -> Any:
     """Pass each container and string to `step`, parents first, and put its results in their place.
 

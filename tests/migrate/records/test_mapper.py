@@ -274,3 +274,25 @@ def test_a_mapped_record_is_freed_without_the_collector():
         assert weights() is None
     finally:
         gc.enable()
+
+
+def test_a_snapshot_gets_the_networks_that_ran_and_not_those_of_an_ignored_policy_block():
+    snapshot = {
+        "algo.policy.actor_hidden_dims": [512],
+        "algo.policy.critic_hidden_dims": [512],
+        "algo.empirical_normalization": False,
+    }
+    actor = {"hidden_dims": [128], "obs_normalization": True}
+
+    def mapped(**algo):
+        result = map_record({"config": {"algo": algo}, "contract_snapshot": snapshot})
+        assert not result.problems and not map_record(result.record).changes
+        return result.record["contract_snapshot"]
+
+    assert mapped(actor=actor, critic={}) == {
+        "algo.actor.hidden_dims": [128],
+        "algo.actor.obs_normalization": True,
+    }
+    assert list(mapped(actor=actor, critic={"hidden_dims": [512]}).values()) == [[128], [512], True]
+    # With only one of the two blocks, unilab-rl built both networks from the old keys.
+    assert list(mapped(actor=actor).values()) == [[512], [512], False]
