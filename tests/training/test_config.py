@@ -423,3 +423,11 @@ def test_a_recurrent_policy_section_trains_recurrent_models_with_normalisers(
     assert old_config(tmp_path, algo="ppo", policy=policy)["actor"]["class_name"].endswith(
         "MLPModel"
     )
+
+
+@pytest.mark.parametrize("name", ["settings.json", "run_config.json"])
+def test_plain_json_settings_may_hold_an_old_path(tmp_path, name):
+    update = {"class_name": "uni_rl.algos.rsl_rl_ppo:FinalObservationAwarePPO"}
+    (tmp_path / name).write_text(json.dumps({"algo": {"algorithm": update}}))
+    found = config("ppo", config=tmp_path / name)["algo"]["algorithm"]["class_name"]
+    assert found == "unilab.rl.adapters.rsl_rl.bootstrap:FinalObservationAwarePPO"

@@ -16,7 +16,7 @@ from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from unilab.rl.contracts.errors import SettingError
-from unilab.rl.runtime.checkpoint import load_record, map_config, without_retired
+from unilab.rl.runtime.checkpoint import PROVENANCE_KEY, load_record, map_config, without_retired
 from unilab.rl.runtime.settings import as_plain
 from unilab.training import simulator
 from unilab.training.config import schema
@@ -54,6 +54,7 @@ def read_settings(source: str | Path | Mapping[str, Any]) -> Source:
     record = load_record(path)
     json.loads(path.read_bytes(), object_pairs_hook=partial(_refuse_repeats, path))
     if "config" not in record:
+        record.pop(PROVENANCE_KEY, None)  # The mapper adds it beside any old path.
         if not path.match("run_config*.json"):
             return _written_by_hand(_checked_size(record, path), str(path))
         settings = _in_current_layout(literal(_checked_size(record, path)), path)
