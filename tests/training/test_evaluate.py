@@ -15,6 +15,7 @@ from unilab.rl.contracts.errors import UnilabError
 from unilab.rl.runtime.seed import apply_training_seed
 from unilab.training import evaluate as evaluation
 from unilab.training.evaluate import evaluate
+from unilab.training.plan import plan_run
 from unilab.training.run_folder import find_checkpoint
 from unilab.training.train import train
 
@@ -211,3 +212,31 @@ def test_a_projects_runner_restores_its_curriculum_to_resume_and_not_to_play(tmp
     assert Level.restored == []
     train(resume=tmp_path, overrides=["algo.max_iterations=5", f"training.log_dir={tmp_path}"])
     assert Level.restored[-1] == {"level": 3}
+
+
+def legacy_run(folder, stem, record, name="model_3.pt"):
+    """A checkpoint of unilab-rl's beside `record`, and what it does for some observations."""
+    path = next(path for path in LEGACY if path.stem == stem)
+    (folder / "run_config.json").write_text(json.dumps(record))
+    return shutil.copy(path, folder / name), json.loads(path.with_suffix(".json").read_text())
+
+
+@pytest.mark.filterwarnings("ignore:.*keeps unilab-rl's defaults")
+@pytest.mark.parametrize("name", ["model_3.pt", "final.pt"])
+def test_a_scripts_plain_record_leaves_the_rest_to_its_classes(tmp_path, action_of, name):
+    path, recorded = legacy_run(tmp_path, "appo-1.2.1", {"algo": {"algo": "appo"}}, name)
+    action = action_of(path, recorded["observations"][0])
+    assert action == pytest.approx(recorded["actions"][0][0], abs=1e-6)
+    assert plan_run(env="Echo-v0", resume=path).cfg["algo"]["algorithm"]["objective"] == "impact"
+
+
+def test_a_plain_record_is_a_scripts_only_beside_a_checkpoint(tmp_path):
+    def activation():
+        plan = plan_run("appo", "Pendulum-v1", config=tmp_path / "run_config.json")
+        return plan.cfg["algo"]["actor"]["activation"]
+
+    path, _ = legacy_run(tmp_path, "appo-1.2.1", {"algo": {"seed": 2}})
+    with pytest.warns(UserWarning, match="keeps unilab-rl's defaults"):
+        assert activation() == "elu"
+    path.unlink()
+    assert activation() == "tanh"

@@ -52,7 +52,7 @@ def script_defaults(algo: str, sources: Sequence[Source], layers: Sequence[Confi
         raise SettingError(f"{DEFAULTS_KEY} must be unilab or unilab-rl, not {said[-1]}")
     if said:
         return nested(_differences(algo, layers)) if said[-1] == "unilab-rl" else {}
-    if scripts := [source for source in sources if source.is_scripts]:
+    if scripts := [one for one in sources if one.is_scripts or one.has_scripts_defaults]:
         changed = _differences(algo, layers)
         if changed and not simulator.is_task(scripts[0].settings):
             kept = f"{scripts[0].name} keeps unilab-rl's defaults: {_as_words(changed)}"

@@ -17,6 +17,7 @@ from omegaconf.errors import OmegaConfBaseException
 
 from unilab.rl.contracts.errors import SettingError
 from unilab.rl.runtime.checkpoint import PROVENANCE_KEY, load_record, map_config, without_retired
+from unilab.rl.runtime.run_folder.log_folder import checkpoints
 from unilab.rl.runtime.settings import as_plain
 from unilab.training import simulator
 from unilab.training.config import schema
@@ -35,16 +36,21 @@ class Source:
 
     `is_scripts` says that they were written for a training script, so they also hold its own keys
     and leave out its defaults. `record` is the file that they came from, if a run stored it.
+    `has_scripts_defaults` is for settings that only leave out a script's defaults.
     """
 
     settings: Config
     name: str = "the config"
     is_scripts: bool = False
     record: Path | None = None
+    has_scripts_defaults: bool = False
 
 
-def read_settings(source: str | Path | Mapping[str, Any]) -> Source:
-    """A mapping, or a YAML or JSON file, which may be the `run_config.json` of any run."""
+def read_settings(source: str | Path | Mapping[str, Any], *, has_run: bool = False) -> Source:
+    """A mapping, or a YAML or JSON file, which may be the `run_config.json` of any run.
+
+    `has_run` says that it is known to be a checkpoint's record.
+    """
     if not isinstance(source, str | Path):
         return _written_by_hand(as_plain(source), "the config")
     path = user_path(source)
@@ -58,7 +64,9 @@ def read_settings(source: str | Path | Mapping[str, Any]) -> Source:
         if not path.match("run_config*.json"):
             return _written_by_hand(_checked_size(record, path), str(path))
         settings = _in_current_layout(literal(_checked_size(record, path)), path)
-        return Source(settings, str(path), record=path)
+        has_run = has_run or bool(checkpoints(path.parent))
+        # The command writes another layout, so whatever trained with this was a script.
+        return Source(settings, str(path), record=path, has_scripts_defaults=has_run)
     check_format(record, path)
     _checked_size(record["config"], path)
     is_old = FORMAT_KEY not in record

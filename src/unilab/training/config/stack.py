@@ -51,7 +51,7 @@ class Stack(NamedTuple):
 def source_of_run(checkpoint: Path, state: Mapping[str, Any]) -> Source | None:
     """The record beside a checkpoint, or else the settings in it."""
     record = run_folder.record_of(checkpoint, state)
-    return read_settings(record) if record else stored_settings(state, checkpoint)
+    return read_settings(record, has_run=True) if record else stored_settings(state, checkpoint)
 
 
 def stack_sources(
