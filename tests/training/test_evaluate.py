@@ -12,6 +12,7 @@ import torch
 
 from tests.training.support import ALGORITHMS, RUNS, train_tiny, unilab
 from unilab.rl.contracts.errors import UnilabError
+from unilab.rl.runtime.checkpoint import save_checkpoint
 from unilab.rl.runtime.seed import apply_training_seed
 from unilab.training import evaluate as evaluation
 from unilab.training.evaluate import evaluate
@@ -240,3 +241,32 @@ def test_a_plain_record_is_a_scripts_only_beside_a_checkpoint(tmp_path):
         assert activation() == "elu"
     path.unlink()
     assert activation() == "tanh"
+
+
+def sac_record(**training):
+    params = {"use_tanh": False, "log_std_max": 2.0, "v_max": 50.0}
+    algo = {"algo": "sac", "target_frequency": 4, "algo_params": params}
+    return {"run": {}, "config": {"algo": algo, "training": training}}
+
+
+@pytest.mark.filterwarnings("ignore:.*keeps unilab-rl's defaults")
+def test_an_old_sac_run_goes_on_without_the_settings_that_it_never_read(tmp_path, action_of):
+    record = sac_record(task_name="Walk", sim_backend="mujoco")
+    path, recorded = legacy_run(tmp_path, "sac-1.2.1", record)
+    action = action_of(path, recorded["observations"][0])
+    assert action == pytest.approx(recorded["actions"][0][0], abs=1e-6)
+    algo = plan_run(env="Echo-v0", resume=path).cfg["algo"]
+    params = [algo["algo_params"][key] for key in ("use_tanh", "log_std_max", "v_max")]
+    assert (params, algo["target_frequency"]) == ([True, 0, 20], 1)
+
+
+@pytest.mark.filterwarnings("ignore:.*keeps unilab-rl's defaults")
+def test_those_settings_stay_where_they_may_have_been_read(tmp_path):
+    def is_squashed():
+        return plan_run(env="Pendulum-v1", resume=tmp_path).cfg["algo"]["algo_params"]["use_tanh"]
+
+    legacy_run(tmp_path, "sac-1.2.1", sac_record(task_name="Pendulum-v1"))  # A project's script.
+    assert not is_squashed()
+    path, _ = legacy_run(tmp_path, "sac-1.2.1", sac_record(task_name="Walk", sim_backend="mujoco"))
+    save_checkpoint(path, torch.load(path))  # The suite's script, on this library.
+    assert not is_squashed()

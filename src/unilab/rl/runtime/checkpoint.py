@@ -18,6 +18,7 @@ checkpoint_algorithm = records.checkpoint_algorithm
 why_it_cannot_load = records.why_it_cannot_load
 without_retired = records.without_retired
 RETIRED_SETTINGS = records.RETIRED_SETTINGS
+IGNORED_BY_OLD_SAC = records.IGNORED_BY_OLD_SAC
 RENAMED_TAGS = records.RENAMED_TAGS
 
 _log = logging.getLogger(__name__)

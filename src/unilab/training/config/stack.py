@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from unilab.rl.contracts.errors import SettingError
+from unilab.rl.runtime.checkpoint import IGNORED_BY_OLD_SAC, PROVENANCE_KEY
 from unilab.rl.runtime.distributed.context import current_dp_rank
 from unilab.training import run_folder, simulator
 from unilab.training.config import schema, trust
@@ -51,7 +52,20 @@ class Stack(NamedTuple):
 def source_of_run(checkpoint: Path, state: Mapping[str, Any]) -> Source | None:
     """The record beside a checkpoint, or else the settings in it."""
     record = run_folder.record_of(checkpoint, state)
-    return read_settings(record, has_run=True) if record else stored_settings(state, checkpoint)
+    if not record:
+        return stored_settings(state, checkpoint)
+    source = read_settings(record, has_run=True)
+    if source.is_scripts and PROVENANCE_KEY not in state and _is_stock_sac(source.settings):
+        for key in IGNORED_BY_OLD_SAC:
+            remove(source.settings, key)
+    return source
+
+
+def _is_stock_sac(settings: Config) -> bool:
+    """Whether the suite's script built it. A project's own script or resolver may read any key."""
+    is_sac = value_at(settings, "algo.algo") == "sac"
+    has_resolver = value_at(settings, "algo.runtime_resolver")
+    return is_sac and simulator.is_task(settings) and not has_resolver
 
 
 def stack_sources(
