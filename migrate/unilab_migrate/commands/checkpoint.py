@@ -128,6 +128,7 @@ def _rows(paths: list[str], target: str) -> Iterator[_Row]:
 
 def _row(path: str, target: str) -> _Row:
     from unilab_migrate.records import RecordError
+    from unilab_migrate.records.layouts import UNKNOWN_TENSORS
     from unilab_migrate.records.stored import StoredRecord
 
     try:
@@ -137,7 +138,8 @@ def _row(path: str, target: str) -> _Row:
     if stored.obstacle:
         return _Row(stored.description, f"does not load, as {stored.obstacle}", needs_a_person=True)
     changes, problems = stored.mapped.changes, stored.mapped.problems
-    verdict = f"loads, {stored.verdict}" + (f" ({problems[0]})" if problems else "")
+    use = "readable" if stored.description.startswith(UNKNOWN_TENSORS) else "loads"
+    verdict = f"{use}, {stored.verdict}" + (f" ({problems[0]})" if problems else "")
     return _Row(stored.description, verdict, bool(changes), bool(problems))
 
 

@@ -1,6 +1,10 @@
 """Tell what a file is by its keys: old checkpoints store neither a version nor an algorithm."""
 
+import re
 from typing import Any
+
+from unilab_migrate.records.provenance import PROVENANCE_KEY
+from unilab_migrate.records.tree import value_at
 
 _CHECKPOINT_KEYS = (
     ("FastTD3", {"actor", "qnet", "qnet_target", "actor_target"}),
@@ -11,7 +15,11 @@ _CHECKPOINT_KEYS = (
     ("PPO", {"model_state_dict", "optimizer_state_dict", "iter"}),  # before rsl-rl 4
     ("GRPO", {"policy", "optimizer", "iteration"}),
 )
+UNKNOWN_TENSORS = "torch file"
 _ALGORITHMS = {"SAC": "sac", "FlashSAC": "flash_sac", "APPO": "appo", "PPO": "ppo", "GRPO": "grpo"}
+_REMOVED_ALGORITHMS = ("td3", "warpsac")
+# From rsl-rl 5 on, the deviation is under `distribution.`.
+_RSL_RL_4_ACTOR = r"(log_)?std|(mlp|obs_normalizer|rnn|cnns)\..+"
 _RECORD_KEYS = (
     ("train data dump", {"rollout_id", "dp_shards"}),
     ("train data dump", {"rollout_id", "rollout_data"}),
@@ -27,24 +35,51 @@ def checkpoint_algorithm(state: Any) -> str | None:
     return _ALGORITHMS.get(_first_match(state, _CHECKPOINT_KEYS))
 
 
-def why_it_cannot_load(state: Any) -> str | None:
-    """What keeps the library's own networks from taking a checkpoint that can be read."""
+def why_it_cannot_load(state: Any, *, has_own_networks: bool = False) -> str | None:
+    """What keeps the library from taking a checkpoint that can be read.
+
+    With `has_own_networks`, the names of its weights may be any.
+    """
     name = _first_match(state, _CHECKPOINT_KEYS)
     if name not in _ALGORITHMS:
         return f"{name} has no successor" if name else None
     if "model_state_dict" in state:
         return "it is in the layout of rsl-rl 3 or older"
+    actor = state.get("actor_state_dict", state.get("actor"))
+    actor = actor if isinstance(actor, dict) else {}
+    for key, weight in actor.items():
+        if _holds_nan(weight):  # SAC's actor would hide this behind zero actions.
+            return f"it is of a run that diverged: the actor's {key} holds NaN"
+    if has_own_networks:
+        return None
     parts = [part for part in state.values() if isinstance(part, dict)]
     if any("_orig_mod." in str(key) for part in parts for key in part):
         return "it was saved from compiled networks: remove `_orig_mod.` from its keys"
+    is_rsl_rls = all(re.fullmatch(_RSL_RL_4_ACTOR, str(key)) for key in actor)
+    if is_rsl_rls and actor.keys() & {"std", "log_std"} and PROVENANCE_KEY not in state:
+        return "it is in the layout of rsl-rl 4"
     return None
+
+
+def why_its_run_cannot_load(record: Any) -> str | None:
+    """The same for a run's config. Nothing else tells WarpSAC's checkpoints from FlashSAC's."""
+    algo = value_at(record, "config.algo.algo")
+    is_removed = isinstance(algo, str) and algo in _REMOVED_ALGORITHMS
+    return f"this library has no {algo}" if is_removed else None
 
 
 def describe_layout(record: Any, is_tensor_file: bool) -> str:
     """A few words for people, such as `SAC checkpoint` or `run config`."""
     if is_tensor_file and (name := _first_match(record, _CHECKPOINT_KEYS)):
         return f"{name} checkpoint"
-    return _first_match(record, _RECORD_KEYS) or ("torch file" if is_tensor_file else "record")
+    return _first_match(record, _RECORD_KEYS) or (UNKNOWN_TENSORS if is_tensor_file else "record")
+
+
+def _holds_nan(weight: Any) -> bool:
+    try:
+        return hasattr(weight, "isnan") and bool(weight.isnan().any())
+    except RuntimeError:  # torch cannot tell for some layouts, or for a tensor with no data
+        return False
 
 
 def _first_match(record: Any, layouts: tuple[tuple[str, set[str]], ...]) -> str:

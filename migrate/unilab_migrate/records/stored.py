@@ -3,7 +3,11 @@
 import os
 
 from unilab_migrate.records.json_files import JsonFile
-from unilab_migrate.records.layouts import describe_layout, why_it_cannot_load
+from unilab_migrate.records.layouts import (
+    describe_layout,
+    why_it_cannot_load,
+    why_its_run_cannot_load,
+)
 from unilab_migrate.records.mapper import map_record
 from unilab_migrate.records.provenance import PROVENANCE_KEY, describe_origin
 from unilab_migrate.records.results import RecordError
@@ -28,7 +32,8 @@ class StoredRecord:
             self.mapped = map_record(record, target)
         except RecordError as error:
             raise RecordError(f"{path}: {error}") from None
-        self.obstacle = why_it_cannot_load(record) if self.is_tensor_file else None
+        why_not = why_it_cannot_load if self.is_tensor_file else why_its_run_cannot_load
+        self.obstacle = why_not(record)
 
     @property
     def description(self) -> str:

@@ -280,3 +280,41 @@ def test_a_checkpoint_that_the_library_refuses_is_not_said_to_load(state, reason
         result = run("checkpoint", path)
         assert result.exit_code == 1
         assert "does not load" in result.stdout and reason in result.stdout
+
+
+def ppo(actor):
+    return {"actor_state_dict": actor, "critic_state_dict": {}}
+
+
+@pytest.mark.parametrize(
+    ("state", "reason"),
+    [
+        (ppo({"std": 0, "mlp.0.weight": 0}), "rsl-rl 4"),
+        (ppo({"mlp.0.weight": torch.tensor([torch.nan])}), "mlp.0.weight holds NaN"),
+    ],
+)
+def test_an_actor_that_the_library_refuses_is_not_said_to_load(state, reason):
+    torch.save(state, "model.pt")
+    result = run("checkpoint", ".")
+    assert result.exit_code == 1 and reason in result.stdout.partition("does not load")[2]
+
+
+def test_a_torch_file_of_no_known_layout_is_only_said_to_be_readable():
+    torch.save({"actor_state_dict": {}, "optimizer_state_dict": {}, "iteration": 1}, "him.pt")
+    result = run("checkpoint", ".")
+    assert result.exit_code == 0
+    assert " ".join(result.stdout.split()) == "him.pt torch file readable, nothing to map"
+
+
+def test_a_network_of_ones_own_may_hold_a_deviation_and_any_kind_of_tensor():
+    actor = {"log_std": torch.tensor([-torch.inf]), "unused": torch.empty(1, device="meta")}
+    torch.save(ppo(actor), "model.pt")
+    assert run("checkpoint", "model.pt").exit_code == 0
+
+
+@pytest.mark.parametrize(("algo", "status"), [("warpsac", 1), ("td3", 1), ("flashsac", 0)])
+def test_a_run_of_a_removed_algorithm_is_not_said_to_load(checkpoint, algo, status):
+    record = json.dumps({"run": {}, "config": {"algo": {"algo": algo}}})
+    result = checkpoint(record)
+    assert (result.exit_code, result.stdout) == (status, record + "\n")
+    assert ("does not load" in run("checkpoint", ".").stdout) == bool(status)

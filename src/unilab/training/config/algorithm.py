@@ -7,7 +7,7 @@ from typing import Any
 from unilab.rl.contracts.errors import SettingError
 from unilab.rl.runtime.checkpoint import CheckpointError, checkpoint_algorithm, why_it_cannot_load
 from unilab.training import run_folder
-from unilab.training.config.merge import leaves, value_at
+from unilab.training.config.merge import value_at
 from unilab.training.config.sources import Source, key_of, parse_overrides
 
 
@@ -36,15 +36,11 @@ def choose_algorithm(
 
 def _algorithm_of(state: Mapping[str, Any], checkpoint: Path) -> str:
     # Networks of a project's own may well be compiled, and only its record can name them.
-    obstacle = why_it_cannot_load(state)
-    if obstacle and ("model_state_dict" in state or not run_folder.record_of(checkpoint)):
+    has_record = bool(run_folder.record_of(checkpoint))
+    if obstacle := why_it_cannot_load(state, has_own_networks=has_record):
         raise CheckpointError(f"{checkpoint} does not load, as {obstacle}")
     if not (algo := checkpoint_algorithm(state)):
         raise CheckpointError(
             f"{checkpoint} is not a checkpoint of PPO, APPO, SAC, FlashSAC or GRPO"
         )
-    for name, weight in leaves(state):
-        is_actors = name.startswith(("actor.", "actor_state_dict.")) and hasattr(weight, "isnan")
-        if is_actors and weight.isnan().any():  # SAC's actor would hide this behind zero actions.
-            raise CheckpointError(f"{checkpoint} is of a run that diverged: {name} holds NaN")
     return algo.replace("_", "")
