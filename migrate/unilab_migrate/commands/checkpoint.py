@@ -130,10 +130,13 @@ def _row(path: str, target: str) -> _Row:
     from unilab_migrate.records import RecordError
     from unilab_migrate.records.layouts import UNKNOWN_TENSORS
     from unilab_migrate.records.stored import StoredRecord
+    from unilab_migrate.records.torch_files import is_torchscript
 
     try:
         stored = StoredRecord(path, target)
     except RecordError as error:
+        if is_torchscript(path):
+            return _Row("TorchScript program", "runs without this library, nothing to map")
         return _Row("unreadable", str(error).removeprefix(f"{path}: "))
     if stored.obstacle:
         return _Row(stored.description, f"does not load, as {stored.obstacle}", needs_a_person=True)

@@ -28,6 +28,18 @@ def looks_like_pt(path: FilePath) -> bool:
         return file.read(4).startswith((_ARCHIVE_START, _PICKLE_START))
 
 
+def is_torchscript(path: FilePath) -> bool:
+    """Whether a file is an exported program. torch tells them from checkpoints by this entry."""
+    import zipfile
+
+    try:
+        with opened(path) as file:
+            names = zipfile.ZipFile(file).namelist()
+    except Exception:  # zipfile has no one error for damage
+        return False
+    return any(name.endswith("/constants.pkl") for name in names)
+
+
 def read_pt(path: FilePath) -> Any:
     """The tensors and plain values in a `.pt` file, on the CPU."""
     with opened(path) as file:

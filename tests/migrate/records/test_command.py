@@ -318,3 +318,13 @@ def test_a_run_of_a_removed_algorithm_is_not_said_to_load(checkpoint, algo, stat
     result = checkpoint(record)
     assert (result.exit_code, result.stdout) == (status, record + "\n")
     assert ("does not load" in run("checkpoint", ".").stdout) == bool(status)
+
+
+def test_an_exported_policy_does_not_fail_its_folder():
+    with zipfile.ZipFile("policy.pt", "w") as archive:  # Later torch has no TorchScript to save.
+        for name in ("data.pkl", "constants.pkl"):
+            archive.writestr(f"policy/{name}", pickle.dumps((), protocol=2))
+        archive.writestr("policy/version", "3")
+    result = run("checkpoint", ".")
+    assert result.exit_code == 0 and "TorchScript program" in result.stdout
+    assert run("checkpoint", "policy.pt").exit_code == 2
