@@ -1,4 +1,4 @@
-"""A stand-in CUDA device on a CPU build of torch: real numbers, CUDA's rules.
+"""A stand-in CUDA device on any build of torch: real numbers, CUDA's rules.
 
 Tensors stay on the CPU, and their storage carries a label. The label makes `.device`, `.is_cuda`
 and `.is_cpu` answer as on a GPU. A dispatch mode passes it on and refuses what CUDA refuses:
@@ -430,6 +430,7 @@ def install():
         _RNG.set_state(state)
 
     card = types.SimpleNamespace(name="Stand-in", total_memory=2**33, major=8, minor=0)
+    card.memory_clock_rate, card.memory_bus_width = 1_000_000, 4096  # In kHz and bits.
     for name, value in {
         "is_available": lambda: count() > 0,
         "device_count": count,
@@ -458,6 +459,8 @@ def install():
         "set_sync_debug_mode": lambda mode: setattr(STATE, "strict", mode == "error"),
     }.items():
         setattr(torch.cuda, name, value)
+    # As in a CPU build. In a CUDA build, optimisers and the compiler would ask the real driver.
+    torch._C._accelerator_getAccelerator = lambda: None
     group = torch._C._group_tensors_by_device_and_dtype  # torch's optimisers ask C++ for devices
 
     def grouped(lists, with_indices=False):
