@@ -9,7 +9,7 @@ import torch
 import torch.distributed as dist
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from transformers import CONFIG_MAPPING
+from transformers import CONFIG_MAPPING, ProphetNetConfig, ProphetNetForCausalLM
 
 from tests.rl.algos.grpo.language_models import (
     END,
@@ -28,6 +28,7 @@ from unilab.rl.algos.grpo.model import _UncachedDecoder, as_model
 from unilab.rl.algos.grpo.policy import PolicyError
 from unilab.rl.algos.grpo.sampling import Sampler, split_sample
 from unilab.rl.algos.grpo.train_data import build_train_data
+from unilab.rl.algos.grpo.workers import Recipe, RolloutWorker
 from unilab.rl.contracts.errors import SettingError
 from unilab.rl.contracts.sample import SampleError
 from unilab.rl.runtime.router_replay.config import RouterReplayError
@@ -42,6 +43,11 @@ LATE_SCALING = {
     | {"intermediate_size_mlp": 48, "num_local_experts": 2},
     "inkling_text": {"log_scaling_n_floor": 200, "log_scaling_alpha": 9.0, "local_layer_ids": []}
     | {"mlp_layer_types": ["dense", "dense"], "logits_mup_width_multiplier": 1.0},
+}
+BROKEN_CACHES = {
+    # It has a layer for each of the encoder's.
+    "blenderbot": {"decoder_layers": 3, "decoder_attention_heads": 4, "decoder_ffn_dim": 48},
+    "lfm2": {"layer_types": ["conv", "conv"]},
 }
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)]
 
@@ -298,6 +304,50 @@ def test_responses_end_at_a_stop_text_or_the_models_own_stop_tokens():
 def test_an_encoder_is_refused():
     with pytest.raises(PolicyError, match="later tokens"):
         learner_for(tiny_model("bert"))
+
+
+@pytest.mark.parametrize(("dtype", "spread"), [(torch.float32, 0.02), (torch.bfloat16, 0.3)])
+def test_a_model_whose_logits_change_with_the_length_of_a_row_is_refused(dtype, spread):
+    torch.manual_seed(0)
+    sizes = {"hidden_size": 32, "decoder_ffn_dim": 16, "num_decoder_attention_heads": 4}
+    sizes |= {"vocab_size": END, "num_decoder_layers": 1, "max_position_embeddings": 32}
+    model = ProphetNetForCausalLM(ProphetNetConfig(init_std=spread, **sizes))
+    with pytest.raises(PolicyError, match="number of later tokens"):
+        learner_for(model.to(dtype))
+
+
+@pytest.mark.parametrize("family", BROKEN_CACHES)
+def test_a_model_whose_cache_raises_generates_without_it(family):
+    model = tiny_model(family, use_cache=False, **BROKEN_CACHES[family])
+    for sample in itertools.chain(*rollouts_of(model, 3)):
+        expected = own_log_probs(model, sample).tolist()
+        assert sample.rollout_log_probs == pytest.approx(expected, abs=1e-4)
+
+
+def test_a_model_that_fails_in_bfloat16_is_refused_by_a_trainer_an_engine_and_an_evaluation():
+    model = tiny_model("openai-gpt")  # Its mask is a float32 buffer.
+    engine = RolloutWorker(load_grpo_config({"actor": {"dtype": "bfloat16"}}), 0)
+    for start in (
+        lambda: learner_for(copy.deepcopy(model), dtype="bfloat16"),
+        lambda: engine.start(Recipe(lambda: model, None, None)),
+        lambda: as_model(model),  # The engine has rounded its weights.
+    ):
+        with pytest.raises(PolicyError, match=r"in bfloat16 \(RuntimeError.*actor.dtype=float32"):
+            start()
+
+
+@pytest.mark.parametrize("family", ["llama", "lfm2"])
+def test_a_lack_of_memory_is_not_taken_for_a_fault_of_the_model(family):
+    def allocate_too_much(_module, _inputs, options):
+        is_packed = model.config._attn_implementation != "sdpa"
+        if is_packed or (family == "lfm2" and options["use_cache"]):
+            torch.empty(2**60, dtype=torch.uint8)
+
+    model = tiny_model(family)  # Only the faster way to run it fails.
+    model.model.register_forward_pre_hook(allocate_too_much, with_kwargs=True)
+    with pytest.raises(RuntimeError, match="allocate memory") as raised:
+        rollouts_of(model)
+    assert not isinstance(raised.value, PolicyError)
 
 
 @pytest.mark.parametrize(

@@ -59,6 +59,9 @@ class Model(nn.Module):
                 "calls torch.utils.checkpoint itself"
             )
 
+    def check_precision(self) -> None:
+        """Refuse a language model that cannot compute in the dtype which its weights now have."""
+
     def batches(self, episodes: Sequence[Episode], budget: int, device: str) -> Iterator[Batch]:
         """Batches of at most `budget` tokens, unless a single episode has more."""
         order = sorted(range(len(episodes)), key=lambda at: -len(episodes[at].tokens))

@@ -41,6 +41,7 @@ class Weights:
             p: p.detach() for p in self.policy.parameters() if p.requires_grad
         }
         set_precision(self.policy, self.settings.dtype)
+        model.check_precision()
         for parameter, original in masters.items():
             if parameter.dtype == torch.bfloat16:
                 masters[parameter] = at_least_float32(original)

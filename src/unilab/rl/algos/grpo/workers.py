@@ -46,6 +46,7 @@ class RolloutWorker:
         if trainers_model is None:
             trainers_model = as_model(policy := recipe.make_policy())
             set_precision(policy, self.config.actor.dtype)
+            trainers_model.check_precision()
         self.model = trainers_model
         self.model.prepare(replay=self.config.rollouts_record_routes, checkpointing=False)
         if self.config.training.device == "cpu":

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from typing import Any
 from unittest.mock import patch
 
@@ -16,6 +17,7 @@ from unilab.rl.algos.grpo.language.head import Head
 from unilab.rl.algos.grpo.language.packing import pack
 from unilab.rl.algos.grpo.language.padded import PaddedModel
 from unilab.rl.algos.grpo.language.passes import Pass, recomputing
+from unilab.rl.algos.grpo.language.probing import probing
 from unilab.rl.algos.grpo.language.routers import Routing, find_routers
 from unilab.rl.algos.grpo.model import Decoder, Model, Objective, Scores
 from unilab.rl.algos.grpo.policy import PolicyError
@@ -26,10 +28,11 @@ def language_model(policy: Any) -> Model:
     if policy.config.is_encoder_decoder or policy.get_output_embeddings() is None:
         raise PolicyError(f"{type(policy).__name__} is not a causal language model")
     _keep_norms_from_widening(policy)
-    if _mixes_tokens_by_attention_alone(policy) and (packed := PackedModel(policy)).agrees():
-        return packed
-    if not (padded := PaddedModel(policy)).is_causal():
-        raise PolicyError(f"{type(policy).__name__} looks at later tokens, so it cannot generate")
+    with suppress(PolicyError), probing(policy):  # Its attention or head may be of another kind.
+        if _mixes_tokens_by_attention_alone(policy) and (packed := PackedModel(policy)).agrees():
+            return packed
+    padded = PaddedModel(policy)
+    padded.check_causal()
     warnings.warn(
         f"{type(policy).__name__} cannot share prompts between rollouts, so it runs more slowly",
         stacklevel=2,
@@ -131,14 +134,8 @@ class PackedModel(PaddedModel):
         layout = Layout(packed, weight.device)
         tokens = joined(packed.row(list(rows)), weight.device)
         paths = [packed.paths[at] for at in np.argsort(packed.members)]
-        try:
-            hidden, _ = self.run(tokens[None], layout.positions, PackedAttention(layout), False)
-            logits = self.head.logits(hidden[joined(paths, weight.device)])
-        except torch.OutOfMemoryError:
-            raise
-        except RuntimeError:  # Its attention or its head is of another kind.
-            return False
-        return self.are_close(logits, expected)
+        hidden, _ = self.run(tokens[None], layout.positions, PackedAttention(layout), False)
+        return self.are_close(self.head.logits(hidden[joined(paths, weight.device)]), expected)
 
     @torch.no_grad()
     def _find_windows(self) -> list[int | None]:

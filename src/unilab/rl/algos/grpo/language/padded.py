@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import cached_property
 from typing import Any
 
@@ -10,17 +11,20 @@ import torch
 from torch import Tensor, nn
 from transformers.modeling_layers import GradientCheckpointingLayer
 
-from unilab.rl.algos.grpo.batch import Batch
+from unilab.rl.algos.grpo.batch import Batch, Episode, joined
 from unilab.rl.algos.grpo.language.passes import recomputing
 from unilab.rl.algos.grpo.language.pretrained import context_length
+from unilab.rl.algos.grpo.language.probing import probing
 from unilab.rl.algos.grpo.language.routers import cannot_replay
 from unilab.rl.algos.grpo.model import Decoder, Model, Objective, Scores
-from unilab.rl.algos.grpo.policy import pad_tokens
+from unilab.rl.algos.grpo.policy import PolicyError, pad_tokens
 from unilab.rl.contracts.errors import SettingError
 
 _CACHE_NAMES = {"cache", "past_key_values", "cache_params"}
 # Long enough for layers that take tokens in blocks, whose edges padding may shift.
 _CACHE_PROBE_TOKENS, _CACHE_PROBE_STEPS = 160, 5
+# How far rounding below float32 may move logits, as a part of their spread.
+_COARSE = 0.1
 
 
 class PaddedModel(Model):
@@ -41,6 +45,15 @@ class PaddedModel(Model):
         if checkpointing and not self.layers:
             name = type(self.policy).__name__
             raise SettingError(f"actor.gradient_checkpointing does not support {name}")
+
+    @torch.no_grad()
+    def check_precision(self) -> None:
+        episodes = [
+            Episode(row, np.arange(1, len(row)), None) for row in self.probe_rows().tolist()
+        ]
+        (batch,) = self.batches(episodes, self.probe_rows().size, self.policy.device)
+        with probing(self.policy):
+            self(batch, 1.0)
 
     def forward(
         self, batch: Batch, temperature: float, objective: Objective | None = None
@@ -70,26 +83,43 @@ class PaddedModel(Model):
         rows = np.array([[5, 9, 2, 7, 4, 8], [5, 9, 6, 3, 1, 7], [3, 1, 8, 2, 9, 4]])
         return rows * len(self.policy.get_output_embeddings().weight) // 10
 
-    def are_close(self, logits: Tensor, expected: Tensor) -> bool:
+    def are_close(self, logits: Tensor, expected: Tensor, in_float32: float = 1e-3) -> bool:
         if logits.shape != expected.shape:
             return False
         errors = (logits - expected).float().std(dim=-1) / expected.float().std(dim=-1).clamp(
             min=1e-6
         )
         # The median, because rounding may send a token or two to another expert.
-        return errors.median().item() < (1e-3 if self.policy.dtype.itemsize >= 4 else 0.1)
+        return errors.median().item() < (in_float32 if self.policy.dtype.itemsize >= 4 else _COARSE)
 
     @torch.no_grad()
-    def is_causal(self) -> bool:
+    def check_causal(self) -> None:
         """transformers also loads an encoder, such as BERT, as a causal language model."""
-        logits, _ = self.logits(pad_tokens(self.probe_rows().tolist(), 6, self.policy.device))
-        return self.are_close(logits[0, :2], logits[1, :2])
+        name, device = type(self.policy).__name__, self.policy.device
+        rows = self.probe_rows()
+        with probing(self.policy):
+            logits, shorter = (
+                self.logits(joined([part], device))[0] for part in (rows, rows[:, :4])
+            )
+        if not self.are_close(logits[0, :2], logits[1, :2]):
+            raise PolicyError(f"{name} looks at later tokens, so it cannot generate")
+        # Another shape rounds in another way. A cache that agrees shows that this was all.
+        tolerance = _COARSE if _rounds_float32_products(device) else 1e-4
+        if not (self.are_close(shorter, logits[:, :4], tolerance) or self._cache_agrees):
+            raise PolicyError(
+                f"{name}'s logits change with the number of later tokens, so training would not "
+                "score what it sampled"
+            )
 
     @cached_property
     def _cache_agrees(self) -> bool:
-        """Whether the model has a cache, and keeps padding on the left out of it."""
-        if not _CACHE_NAMES & inspect.signature(self.policy.forward).parameters.keys():
-            return False
+        """Whether the model has a cache that works, and keeps padding on the left out of it."""
+        if _CACHE_NAMES & inspect.signature(self.policy.forward).parameters.keys():
+            with suppress(PolicyError), probing(self.policy):
+                return self.are_close(*self._logits_with_and_without_cache())
+        return False
+
+    def _logits_with_and_without_cache(self) -> tuple[Tensor, Tensor]:
         device = self.policy.device
         width = min(_CACHE_PROBE_TOKENS, self.context_length or _CACHE_PROBE_TOKENS)
         rows = np.random.default_rng(0).choice(self.probe_rows().ravel(), (3, width)).tolist()
@@ -102,7 +132,13 @@ class PaddedModel(Model):
         decoder = _OwnCacheDecoder(self.policy, prompts, device)
         decoder.start()
         cached = torch.stack(list(map(decoder.step, tokens.gather(1, places).T)), dim=1)
-        return self.are_close(cached, expected)
+        return cached, expected
+
+
+def _rounds_float32_products(device: torch.device) -> bool:
+    """As TF32 does. Measured, since torch raises if it is asked in another way than it was told."""
+    fine = torch.full((64, 64), 1 + 2**-16, device=device)
+    return not torch.equal(fine @ torch.eye(64, device=device), fine)
 
 
 def _counts_padding(config: Any, length: int) -> bool:
