@@ -2,7 +2,6 @@
 
 import json
 import os
-import re
 import sys
 import warnings
 from collections.abc import Iterator
@@ -12,7 +11,7 @@ from typing import Any
 
 import click
 
-from unilab.rl.contracts.errors import SettingError, UnilabError
+from unilab.rl.contracts.errors import SettingError, UnilabError, is_out_of_memory
 from unilab.rl.runtime.distributed.context import current_dp_rank
 from unilab.rl.runtime.process.startup import exit_quickly
 
@@ -255,9 +254,7 @@ def _plain_errors(status: int = 1) -> Iterator[None]:
         _say(f"Error: {error}")
         sys.exit(2 if isinstance(error, SettingError) else status)
     except (MemoryError, RuntimeError) as error:
-        if not (
-            isinstance(error, MemoryError) or re.search("(allocate|out of) memory", str(error))
-        ):
+        if not is_out_of_memory(error):
             raise
         _say(f"Error: the networks, batches or envs do not fit in memory: {error}")
         sys.exit(status)

@@ -1,5 +1,7 @@
 """The base of every error whose message is written for a user."""
 
+import re
+
 
 class UnilabError(Exception):
     """A fault in the input or the run. The `unilab` command prints it without a traceback."""
@@ -11,3 +13,9 @@ class SettingError(UnilabError, ValueError):
 
 class EnvContractError(UnilabError, ValueError):
     """An env returned something that the env contract does not allow."""
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    """Only a GPU's allocator raises torch's own class for this. The others raise RuntimeError."""
+    says_so = re.search("(allocate|out of) memory|ALLOC_FAILED|bad_alloc", str(error))
+    return isinstance(error, MemoryError) or bool(isinstance(error, RuntimeError) and says_so)
