@@ -158,13 +158,22 @@ class Scanner:
         before, after = text[start : token.start()], text[token.end() : end]
         kept = re.sub(r"(?:\s|\\\n)+\Z", "", before[-200:])
         stands_alone = (not before or before[-1].isspace()) and re.match(r"\s|\\\n|\Z", after)
-        if not stands_alone or token["value"] == "" or is_option(kept.rpartition(" ")[2]):
+        if not stands_alone or is_option(kept.rpartition(" ")[2]) or self._is_part(token, after):
             return None
         gap = len(before[-200:]) - len(kept)
         if kept and not re.search(r"#.*\Z", kept):
             return [Edit(token.start() - gap, token.end(), "")]
         following = re.match(r"(?:\s|\\\n)*", after)
         return [Edit(token.start(), token.end() + (following.end() if following else 0), "")]
+
+    def _is_part(self, token: re.Match[str], after: str) -> bool:
+        """Whether the value goes on after a space, or takes an argument of `%` or `format`."""
+        value = token["value"]
+        if not value:
+            return value == ""
+        is_filled_in = self.fragment.language == "python" and re.search(r"%|\{[:!}]", value)
+        is_followed = re.match(r" +\w[\w,]*(?!\S)", after)
+        return bool(is_filled_in or is_followed or value.count("[") > value.count("]"))
 
 
 def is_option(word: str) -> bool:

@@ -19,7 +19,8 @@ _Path = tuple[str, ...]
 _Removal = list[Edit] | None
 _PRINTERS = re.compile(r"p?print|debug|info|warn(ing)?|error|log|len|\w*(Error|Exception)")
 _CONTAINERS = (ast.List, ast.Tuple, ast.Set, ast.Dict)
-_STEPPERS = ("enumerate", "zip", "product")
+_STEPPERS = ("enumerate", "zip", "product", "map")
+_STEPS = (ast.For, ast.comprehension, ast.Subscript)
 
 
 class Literals:
@@ -131,7 +132,7 @@ class Literals:
             if isinstance(target, ast.Name):
                 uses += code.scopes.uses(target.id, code.scopes.of(target))
         return any(
-            isinstance(user, ast.For | ast.Subscript) or called_name(user) in _STEPPERS
+            isinstance(user, _STEPS) or called_name(user) in _STEPPERS
             for user in map(code.parent_of, uses)
         )
 
