@@ -97,6 +97,7 @@ def test_a_namesake_is_not_reported(body, tmp_path):
     ("more", "other"),
     [
         ("  _target_: other.Run", "class Run:\n    def __init__(self, gpus=0, **rest): ..."),
+        ("  _target_: other.run", "def run(**given):\n    return given['gpus']"),
         ("model:\n  t: ${trainer}", "class Model:\n    def __init__(self, t): t.get('gpus')"),
         ("model:\n  t: ${trainer}", "def run(cfg):\n    return cfg.model.t.get('gpus')"),
     ],
@@ -145,3 +146,37 @@ def test_an_attribute_that_only_shares_its_name_is_not_reported_for_its_many_use
     body = "t = job.trainer\n" + "print(t)\n" * 600
 
     assert reported(tmp_path, body, "def run(t):\n    t.gpus") == []
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "OmegaConf.merge(cfg.trainer, extra)",
+        "cfg.trainer.merge_with(OmegaConf.create(extra))",
+        "cfg.trainer = extra",
+        "OmegaConf.update(cfg, 'trainer', extra)",
+        "run({'trainer': extra})",
+        "run(dict(trainer=extra))",
+        "store.store(group='trainer', name='big', node=extra)",
+    ],
+)
+def test_a_key_of_a_dict_that_becomes_the_section_is_reported(line, tmp_path):
+    body = f"extra = {{'gpus': 2}}\ncluster = {{'gpus': 8}}\nrun(cluster=cluster)\n{line}"
+
+    assert reported(tmp_path, body) == ["extra = {'gpus': 2}"]
+
+
+@pytest.mark.parametrize(
+    "other",
+    [
+        "class Big(lib.TrainerConfig):\n    gpus: int = 8",
+        "class Config:\n    trainer: Training\nclass Training:\n    gpus: int = 8",
+        "store.store(group='trainer', node=lib.Options(gpus=8))",
+        "def run(cfg):\n    cfg.trainer.merge_with_dotlist(['gpus=8'])",
+        "def run(**given):\n    return [f'trainer.{k}={v}' for k, v in given.items()]\nrun(gpus=8)",
+        "for part in ('trainer', 'tester'):\n    run([f'{part}.gpus=8'])",
+        "print('it has {c.trainer.gpus} of them'.format(c=cfg))",
+    ],
+)
+def test_code_that_spells_the_key_apart_from_its_section_is_reported(other, tmp_path):
+    assert reported(tmp_path, "pass", other) == [other.split("\n")[-1].strip()]

@@ -49,6 +49,7 @@ def _mentions_of(schema: Schema, fragment: Fragment, old: str) -> Iterator[Menti
     # An object is often handed a section alone, where only a name of several words tells its keys.
     is_telling = "_" in word and not any(leaf(new or "") == word for new in schema.moves.values())
     lookup = _lookup_in(fragment, above, is_telling) if is_code else None
+    copies = [name for name, key in schema.references if key == above and name != leaf(above)]
     for hit in re.finditer(rf"\b{word}\b(?:\.(\w+))?", text):
         offset, end = hit.start(), hit.start() + len(word)
         before = text[max(fragment.line_span(offset)[0], offset - 300) : offset]
@@ -67,10 +68,10 @@ def _mentions_of(schema: Schema, fragment: Fragment, old: str) -> Iterator[Menti
             or (is_text and _is_nested(before, above, text, end))
             or (is_text and before.endswith(f"{above}["))
             or (is_set and re.search(rf"\b{above}(?:/|\.update\((?:.*, *)?)\Z", before))
+            or (is_text and any(re.search(rf"\b{name}\.\Z", before) for name in copies))
             or (
                 is_filled_in
-                and is_text
-                and not is_set
+                and is_text != bool(is_set)
                 and not re.search(r"(?:[./-]|\$\{?)\Z", before)
             )
             or (is_set and _starts_with_variable(text, before, above))
@@ -82,7 +83,8 @@ def _mentions_of(schema: Schema, fragment: Fragment, old: str) -> Iterator[Menti
                 continue
             override = re.search(rf"{_BEFORE_OVERRIDE}{re.escape(above)}\.\Z", before)
             is_plain = bool(override and (is_set or override[1])) or before.endswith(f"${{{above}.")
-            is_prose = is_text and not is_set and (fragment.in_docs or offset in sentences)
+            is_sentence = offset in sentences and not re.search(r"\{[\w.]*\Z", before)
+            is_prose = is_text and not is_set and (fragment.in_docs or is_sentence)
             yield Mention(fragment, offset, old, is_prose, is_plain and is_text)
         elif is_lookup:
             yield Mention(fragment, offset, old)
@@ -128,14 +130,14 @@ def _is_import(fragment: Fragment, before: str) -> bool:
 
 
 def _starts_with_variable(text: str, before: str, above: str) -> bool:
-    """As in `$PART.lr=1`, where the script gives that variable the section's name."""
-    variable = re.search(r"\$\{?(\w+)\}?\.\Z", before)
+    """As in `$PART.lr=1` or `{part}.lr=1`, where that variable is given the section's name."""
+    variable = re.search(r"[${](\w+)\}?\.\Z", before)
     return bool(variable and variable[1] in _variables_holding(text, above))
 
 
 @lru_cache(maxsize=16)
 def _variables_holding(text: str, word: str) -> set[str]:
-    given = re.findall(r"\b(\w+)(?:=(\S*)| in (.*))", text)
+    given = re.findall(r"\b(\w+)(?:(?:=| = )(\S*)| in (.*))", text)
     return {name for name, *values in given if re.search(rf"\b{word}\b", "".join(values))}
 
 

@@ -136,7 +136,8 @@ class PythonReader:
     ) -> None:
         value, cls = statement.value, self._code.parent_of(statement)
         if isinstance(statement, ast.AnnAssign) and isinstance(cls, ast.ClassDef):
-            self._literals.field(statement, last_name(statement.target), cls.name)
+            owners = " ".join([cls.name, *map(last_name, cls.bases)])
+            self._literals.field(statement, last_name(statement.target), owners)
         if value is None:
             return
         self._uses(value, guard)

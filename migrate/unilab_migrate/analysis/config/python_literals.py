@@ -10,6 +10,7 @@ from unilab_migrate.analysis.config.overrides import Scanner, is_option, literal
 from unilab_migrate.analysis.config.python_chains import as_step, names_in, sole_value
 from unilab_migrate.analysis.config.settings import ALWAYS, Guard, Setting, Site, arms, under
 from unilab_migrate.analysis.python.accesses import access_named_by
+from unilab_migrate.dotted import leaf, parent
 from unilab_migrate.syntax.excerpt import Edit
 from unilab_migrate.syntax.mappings import Entry, Mapping, remove_item
 from unilab_migrate.syntax.nodes import called_name
@@ -167,12 +168,15 @@ class Literals:
         return [setting for part in (*whole, *parts) for setting in part]
 
     def field(self, node: ast.AST, name: str | None, owner: str, path: _Path = ()) -> None:
-        """A field or keyword of a class like `ActorConfig`, or of a call that gives a section."""
-        for section in self._schema.sections if name in self._schema.words else ():
-            is_named = re.search(rf"(?i){section}_?(config|conf|cfg)$", owner)
-            if is_named or path[-1:] == (section,) or (section, owner) in _stored(self._code.text):
-                site = Site(self._code, self._code.span(node)[0], "name")
-                self._index.add_doubt(f"{section}.{name}", site)
+        """A field or keyword of a class like `ActorConfig`, or of a call that gives a section.
+
+        `owner` is the name of what is called, or those of a class and its bases.
+        """
+        for old in self._schema.moves if name in self._schema.words else ():
+            section, word = leaf(parent(old)), leaf(old)
+            is_named = re.search(rf"(?i){section}_?(config|conf|cfg)\b", owner)
+            if section and word == name and (is_named or path[-1:] == (parent(old),)):
+                self._index.add_doubt(old, Site(self._code, self._code.span(node)[0], "name"))
 
     def _dict(
         self, node: ast.Dict, guard: Guard, path: _Path, holder: Entry | None, site: Site | None
@@ -181,9 +185,9 @@ class Literals:
         if holder:
             holder.mapping = mapping
         # Merged one level deep into another dict, a new engine block would replace that one's.
-        parent = self._code.parent_of(node)
-        mapping.is_open = isinstance(parent, ast.BinOp | ast.AugAssign) or (
-            isinstance(parent, ast.Call) and called_name(parent) == "update"
+        user = self._code.parent_of(node)
+        mapping.is_open = (
+            isinstance(user, ast.BinOp | ast.AugAssign) or called_name(user) == "update"
         )
         found: list[Setting] = []
         for key, value in zip(node.keys, node.values, strict=True):
@@ -238,14 +242,3 @@ def _terms(node: ast.expr) -> list[ast.expr]:
         terms.append(node.right)
         node = node.left
     return [node, *reversed(terms)]
-
-
-@lru_cache(maxsize=4)
-def _stored(text: str) -> set[tuple[str, str]]:
-    """Each group or package, with a class that Hydra's `ConfigStore` is given for it."""
-    return {
-        (group, cls)
-        for call in re.findall(r"\.store\(([^)]*)", text)
-        for group in re.findall(r"""\b(?:group|package)=["'](\w+)["']""", call)
-        for cls in re.findall(r"\bnode=(\w+)", call)
-    }

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Collection, Mapping
-from functools import cache
+from functools import cache, cached_property
 from typing import TYPE_CHECKING, NamedTuple
 
 from unilab_migrate.analysis.config.groups import ConfigGroups, Package
@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 
 #: In a new key, it stands for the value of another setting.
 PLACEHOLDER = re.compile(r"\{([\w.]+)\}")
+_REFERENCE = re.compile(rb"""\b(\w+): *["']?\$\{\.*([\w.]+)\}""")
 
 
 class OldKey(NamedTuple):
@@ -69,6 +70,13 @@ class Schema:
             if old and not is_new and ("." in old or not scope):
                 return OldKey(scope, old, rest[len(old) + 1 :])
         return None
+
+    @cached_property
+    def references(self) -> set[tuple[str, str]]:
+        """The name and the key of each entry `name: ${key}`."""
+        files = (file for file in self.project.containing("${") if file.kind == "yaml")
+        found = (pair for file in files for pair in _REFERENCE.findall(file.data))
+        return {(name.decode(), key.decode()) for name, key in found}
 
     def canonical(self, dotted: str) -> str:
         """A key as the rules spell it, for a library that has several spellings."""

@@ -3,7 +3,7 @@
 import ast
 import re
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import cast
 
 from unilab_migrate.analysis.config.mentions import Mention
@@ -13,9 +13,10 @@ from unilab_migrate.analysis.config.settings import Site
 from unilab_migrate.analysis.python import values as v
 from unilab_migrate.analysis.python.accesses import as_access
 from unilab_migrate.analysis.python.annotations import words
+from unilab_migrate.analysis.python.backward_flow import sources
 from unilab_migrate.analysis.python.forward_flow import Place, is_cut_short
 from unilab_migrate.analysis.python.importers import words_of
-from unilab_migrate.analysis.python.keyword_uses import takers
+from unilab_migrate.analysis.python.keyword_uses import collectors, takers
 from unilab_migrate.analysis.python.member_uses import offset_of
 from unilab_migrate.analysis.python.model import Model
 from unilab_migrate.analysis.python.modules import Modules
@@ -29,13 +30,22 @@ from unilab_migrate.analysis.python.structure import (
 )
 from unilab_migrate.analysis.python.tracer import Tracer
 from unilab_migrate.dotted import leaf, parent
-from unilab_migrate.syntax.nodes import FUNCTIONS, last_name, through_partial
+from unilab_migrate.syntax.nodes import (
+    FUNCTIONS,
+    assigned_value,
+    bound_name,
+    called_name,
+    last_name,
+    text_of,
+    through_partial,
+)
 from unilab_migrate.syntax.python import PythonFragment, python_in
 
 _Spelling = tuple[PythonFragment, ast.AST]
 _Section = tuple[PythonFragment, ast.expr]
 #: Their other arguments are laid over the config that they are given.
 _OVERLAYS = words("instantiate call merge unsafe_merge merge_with update dict replace")
+_OVERLAYS |= {"merge_with_dotlist"}
 _METHODS = _OVERLAYS | words("get pop setdefault")
 
 
@@ -54,14 +64,17 @@ class SectionFlow:
         self._tracer = Tracer(project, Modules(programs, ()), model)
 
     def mentions(self, old: str) -> Iterator[Mention]:
-        word = leaf(old)
         for code, section in (*self._sections(old), *self._interpolated(parent(old))):
             places, chains = self._places(Place(code, section)), Chains(self._schema, code)
             if is_cut_short(places) and chains.is_composed(chains.of(section).origin):
                 yield Mention(code, code.span(section)[0], old)
-            for place in places:
-                for home, node in () if place.keys else self._uses(place.code, place.node, word):
-                    yield Mention(home, offset_of(home, node, word), old)
+            yield from self._used_at(places, old)
+        for code, filler in self._fillers(leaf(parent(old)), leaf(old)):
+            yield from _as_mentions(self._keys_in(code, filler, leaf(old)), old)
+
+    def _used_at(self, places: Iterable[Place], old: str) -> Iterator[Mention]:
+        for place in (place for place in places if not place.keys):
+            yield from _as_mentions(self._uses(place.code, place.node, leaf(old)), old)
 
     def parameters(self, site: Site, old: str) -> Iterator[Mention]:
         """What takes an old key in the project's class that a `_target_` beside it names."""
@@ -69,8 +82,36 @@ class SectionFlow:
         if target:
             path = site.fragment.text[slice(*target.value)].strip("\"'")
             callees = self._tracer.imported(path, site.fragment)
-            for code, node in takers(self._tracer, callees, leaf(old)):
-                yield Mention(code, offset_of(code, node, leaf(old)), old)
+            yield from _as_mentions(takers(self._tracer, callees, leaf(old)), old)
+            for code, rest in collectors(self._tracer, callees, leaf(old)):
+                yield from self._used_at(self._tracer.forward.places(code, rest), old)
+
+    def _fillers(self, section: str, word: str) -> Iterator[_Section]:
+        """What is given as the section: by its name, or to the `ConfigStore` for its group."""
+        spelled = re.compile(rf"""\b{section}(["']\]? *[:=,)]| *[:=])""".encode())
+        files = (f for f in self._schema.project.containing(section) if spelled.search(f.data))
+        likely = (f for f in files if words_of(f.data) & {word, "ConfigStore"})
+        for code in (code for file in likely for code in python_in(file)):
+            for node in list(code.near(section)):
+                if spells(node, section) or bound_name(node) == section:
+                    yield from ((code, value) for value in _given_as(code, node))
+
+    def _keys_in(self, code: PythonFragment, filler: ast.expr, word: str) -> Iterator[_Spelling]:
+        """The key in each dict that a value comes from, and the field of a class that it is."""
+        for home, node in sources(self._tracer, (code, filler)):
+            is_stored = getattr(home.parent_of(node), "arg", None) == "node"
+            if isinstance(node, ast.Dict) or called_name(node) == "dict" or is_stored:
+                keys = getattr(node, "keys", None) or getattr(node, "keywords", ())
+                yield from ((home, key) for key in keys if key and spells(key, word))
+            elif isinstance(node, ast.Call) and called_name(node) in _ConfigModel.copiers:
+                literals = (each for each in node.args if not isinstance(each, ast.Attribute))
+                yield from (key for each in literals for key in self._keys_in(home, each, word))
+            elif called_name(node) == "from_dotlist" or isinstance(node, ast.List):
+                texts = (e for e in ast.walk(node) if (text_of(e) or "").startswith(f"{word}="))
+                yield from ((home, text) for text in texts)
+        classes = self._tracer.value(code, getattr(filler, "func", filler))
+        fields = takers(self._tracer, classes, word)
+        yield from ((home, node) for home, node in fields if isinstance(node, ast.Name))
 
     def _places(self, section: Place) -> tuple[Place, ...]:
         """Where it goes, also by way of a thread or a pool that is given it with a function."""
@@ -122,10 +163,8 @@ class SectionFlow:
 
     def _interpolated(self, section: str) -> Iterator[_Section]:
         """After `name: ${section}`, each lookup of that name, and each constructor's parameter."""
-        project, whole = self._schema.project, f"${{{section}}}"
-        entry = re.compile(rf"""(\w+): *["']?{re.escape(whole)}""".encode())
-        names = {key.decode() for f in project.containing(whole) for key in entry.findall(f.data)}
-        for name in sorted(names):
+        project = self._schema.project
+        for name in sorted(name for name, key in self._schema.references if key == section):
             files = (f for f in project.containing(name) if self._schema.words & words_of(f.data))
             for code in (code for file in files for code in python_in(file)):
                 for node in list(code.near(name)):
@@ -157,10 +196,35 @@ class SectionFlow:
         """The keys that are laid over the section, and the parameter that it is unpacked into."""
         is_unpacked = any(each.value is section and not each.arg for each in call.keywords)
         if is_unpacked or last_name(call.func) in _OVERLAYS:
-            keys = (key for each in call.args for key in getattr(each, "keys", ()) if key)
-            yield from ((code, each) for each in (*call.keywords, *keys) if spells(each, word))
+            yield from ((code, each) for each in call.keywords if spells(each, word))
+            for layer in (each for each in call.args if each is not section):
+                yield from self._keys_in(code, layer, word)
         if is_unpacked:
             yield from takers(self._tracer, self._tracer.value(code, through_partial(call)), word)
+
+
+def _as_mentions(spellings: Iterable[_Spelling], old: str) -> Iterator[Mention]:
+    return (Mention(code, offset_of(code, node, leaf(old)), old) for code, node in spellings)
+
+
+def _given_as(code: PythonFragment, name: ast.AST) -> list[ast.expr]:
+    """The value for a key, a keyword or an attribute, or the class that a field is declared as."""
+    holder = user_of(code, name)
+    match holder:
+        case ast.Call() if called_name(holder) == "store":
+            return [each.value for each in holder.keywords if each.arg == "node"]
+        case ast.Call() if called_name(holder) == "update" and name in holder.args[1:2]:
+            return holder.args[2:3]
+        case ast.Call() if isinstance(name, ast.keyword):
+            return [name.value]
+        case ast.Dict() if name in holder.keys:
+            value = holder.values[holder.keys.index(name)]
+            return [] if isinstance(value, ast.Dict) else [value]  # That is read by its whole key.
+        case ast.AnnAssign() if isinstance(code.parent_of(holder), ast.ClassDef):
+            return [holder.annotation]
+    target = holder if isinstance(holder, ast.Subscript) else name
+    assigned = assigned_value(code, target)
+    return [assigned] if assigned and not isinstance(target, ast.Name) else []
 
 
 def _parameters_in(code: PythonFragment) -> dict[str, list[ast.arg]]:

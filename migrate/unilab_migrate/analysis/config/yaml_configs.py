@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import posixpath
 from collections import Counter
+from collections.abc import Iterator
 
 from yaml import MappingNode, Node, ScalarNode, SequenceNode
 
@@ -55,6 +57,7 @@ class YamlReader:
     def _packages(self, document: Node) -> list[_Path]:
         """Where Hydra mounts this file."""
         if (declared := declared_package(self._config.text)) is not None:
+            self._doubt(declared, self._config.text.index("@package"))
             return [declared]
         if self._config.parent:
             return [()]
@@ -70,10 +73,9 @@ class YamlReader:
             node.value if isinstance(node, ScalarNode) else "" for node in entry.value[0]
         )
         name, _, package = group.split()[-1].partition("@") if group.strip() else ("", "", "")
-        key = self._schema.old_key(".".join(package_under(above, package or name)))
-        if key and not self._is_evidence:  # The group's files would have to move with its key.
-            offset = entry.start_mark.index + group.rfind(leaf(key.old))
-            self._index.add_doubt(key.old, Site(self._config, offset, "name"))
+        key = self._schema.old_key(".".join(mount := package_under(above, package or name)))
+        if key:  # The group's files would have to move with its key.
+            self._doubt(mount, entry.start_mark.index + group.rfind(leaf(key.old)))
         name = name.rpartition("/")[2]
         if said := self._schema.group_choice(name, package, literal(choice)):
             return [said]
@@ -151,11 +153,22 @@ class YamlReader:
         if site and site is not outer and is_shared:
             site.obstacle = _SHARED
         elif site is None and path[-1] in self._schema.words:
-            # Its folder may be a config group, though no `defaults` list shows that.
-            in_group = ".".join((*self._config.file.name.split("/")[:-1], *path))
-            if key := self._schema.old_key(in_group):
-                self._index.add_doubt(key.old, Site(self._config, entry.start, "name"))
+            for section in self._may_fill(path[:-1]):
+                self._doubt((*section, path[-1]), entry.start)
         return site
+
+    def _may_fill(self, block: _Path) -> Iterator[_Path]:
+        """Its folder may be a group, its file may be loaded as a section, or `${...}` takes it."""
+        *folders, stem = posixpath.splitext(self._config.file.name)[0].split("/")
+        yield (*folders, *block)
+        yield (*folders, stem, *block)
+        takers = {name for name, key in self._schema.references if key == ".".join(block)}
+        sections = (tuple(old.split(".")[:-1]) for old in self._schema.moves if "." in old)
+        yield from (section for section in sections if section[-1] in takers)
+
+    def _doubt(self, path: _Path, offset: int) -> None:
+        if not self._is_evidence and (key := self._schema.old_key(".".join(path))):
+            self._index.add_doubt(key.old, Site(self._config, offset, "name"))
 
     def _spelled(self, node: Node) -> tuple[str | None, str]:
         if not isinstance(node, ScalarNode):

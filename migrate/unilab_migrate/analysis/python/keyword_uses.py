@@ -72,12 +72,19 @@ def dicts_with(
     if holder := dict_of(code, node):
         yield code, tracer.flow(code).first_use(holder)
     elif isinstance(node, ast.keyword) and isinstance(call, ast.Call):
-        own = tracer.definitions(code, through_partial(call))
-        for function in (function for each in own for function in tracer.classes.run_by_call(each)):
-            if rest := collects(function.node, name):
-                scopes = function.code.scopes
-                uses = scopes.uses(rest.arg, scopes.inside(function.node))
-                yield from ((function.code, first) for first in uses[:1])
+        yield from collectors(tracer, tracer.value(code, through_partial(call)), name)
+
+
+def collectors(
+    tracer: Tracer, callees: v.Value, name: str
+) -> Iterator[tuple[PythonFragment, ast.expr]]:
+    """Each `**kwargs` of the project that a keyword lands in, at its first use."""
+    own = (each for each in callees if isinstance(each, v.Definition))
+    for function in (function for each in own for function in tracer.classes.run_by_call(each)):
+        if rest := collects(function.node, name):
+            scopes = function.code.scopes
+            uses = scopes.uses(rest.arg, scopes.inside(function.node))
+            yield from ((function.code, first) for first in uses[:1])
 
 
 def places_with_key(
