@@ -147,6 +147,15 @@ def test_a_group_is_read_where_defaults_mount_it(defaults, group, after, reporte
     assert moved(tmp_path, files) == (files | {f"{group}/base.yaml": after}, reported)
 
 
+def test_what_a_mounted_config_includes_is_read_there_too(tmp_path):
+    files = {
+        "presets/base.yaml": "lr: 1\n",
+        "presets/fast.yaml": "defaults: [base]\n",
+        "train.yaml": "defaults:\n  - presets/fast@trainer\n",
+    }
+    assert moved(tmp_path, files) == (files, {"presets/base.yaml:1"})
+
+
 LOOKUPS = {
     "data": ["cfg.data.workers", "cfg['data']", "self.config.get('data')", "{'data.size': 1}"],
     "model.optim.lr": ["cfg.optim.lr", "self.config.optim.get('lr', 1)", "optim_cfg['lr']"],

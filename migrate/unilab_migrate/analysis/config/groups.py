@@ -97,13 +97,23 @@ class ConfigGroups:
     def listed(self) -> dict[str, set[Package | None]]:
         """By the path of a group or a config, the packages that it is given. None is its own."""
         found: dict[str, set[Package | None]] = defaultdict(set)
+        included: dict[str, list[str]] = defaultdict(list)
         for file, defaults in self._lists.items():
             root, group = self._split(file)
             declared = declared_package(_text_of(file))
             above = group if declared is None else declared
-            for name, package, _ in defaults:
+            for name, package, is_group in defaults:
                 folders = root if name.startswith("/") else (*root, *group)
                 path = posixpath.normpath(posixpath.join(*folders, name.lstrip("/")))
-                mount = None if package is None else package_under(above, package)
-                found[path.removesuffix(".yaml")].add(mount)
+                path = path.removesuffix(".yaml")
+                found[path].add(None if package is None else package_under(above, package))
+                if package is None and declared is None and not is_group and "/" not in name:
+                    included[posixpath.splitext(file.name)[0]].append(path)
+        # A config that is included from beside another goes where that one goes.
+        changed = list(found)
+        while changed:
+            for path in included.get(outer := changed.pop(), ()):
+                if not found[outer] <= found[path]:
+                    found[path] |= found[outer]
+                    changed.append(path)
         return found
