@@ -5,7 +5,7 @@ import types
 
 import pytest
 
-from tests.migrate.support import migrate
+from tests.migrate.support import migrate, migrate_by
 
 RULES = """
 name = "shapes-2"
@@ -94,3 +94,68 @@ def test_one_finding_names_every_file(run):
     (message,) = run({f"{name}.yaml": "edge_colour: red\n" for name in "abc"}).messages("manual")
 
     assert message.endswith("write paint. It occurs in b.yaml, c.yaml too.")
+
+
+ONE_WORD = """
+name = "shapes-2"
+rename_keyword = [
+    { function = "shapes.draw", old = "width", new = "stroke" },
+    { function = "shapes.Box", old = "colour", new = "paint" },
+    { function = "shapes.Box.load", old = "path", new = "source" },
+]
+drop_keyword = [{ function = "shapes.draw", name = "fast" }]
+"""
+TARGET = {"conf/box/base.yaml": "_target_: shapes.Box\n"}
+#: The line to change by hand is the last one, or is marked.
+OUT_OF_SIGHT = {
+    "a patch": {"a.py": "shapes.draw(width=1)\nshapes.draw = lambda width: 0"},
+    "a mock": {"a.py": "m = patch('shapes.draw').start()\nm.assert_called_with(width=1)"},
+    "a mock's record": {"a.py": "m = patch.object(shapes, 'draw')\nm.call_args.kwargs['width']"},
+    "a signature": {"a.py": "takes = signature(shapes.draw).parameters\n'width' in takes"},
+    "a pool": {"a.py": "pool.apply(shapes.draw, (), {'width': 1})"},
+    "a grid": {"a.py": "def run(values):\n    shapes.draw(**values)\nsweep(run, {'width': [1]})"},
+    "a position": {"a.py": "shapes.draw(box, width, args.fast)"},
+    "a subclass that cls may be": {
+        "a.py": "class A(shapes.Box):\n    @classmethod\n    def red(cls): cls(colour=1)  # <\n"
+        "class B(A):\n    def __init__(self, colour): ..."
+    },
+    "__new__": {"a.py": "class A(shapes.Box):\n    def __new__(cls, colour): ...\nA(colour=1)"},
+    "an unpacked section": {
+        "a.py": "shapes.draw(**cfg.pen)",
+        "a.yaml": "page:\n  width: 1\npen:\n  width: 2",
+    },
+    "a method as target": {"a.yaml": "_target_: shapes.Box.load\npath: a"},
+    "a config of the group": TARGET | {"conf/box/red.yaml": "defaults: [base]\ncolour: red"},
+    "an override": TARGET | {"a.sh": "python a.py pen.colour=red\npython a.py +box.colour=red"},
+    "instantiate": TARGET
+    | {"a.py": "instantiate(cfg.a, colour=1)\ninstantiate(cfg.box, colour=1)"},
+}
+NAMESAKES = {
+    "a wrapper": {"a.py": "def go(**given):\n    shapes.draw(**given)\npage = {'width': 1}"},
+    "a key that is read": {"a.py": "shapes.draw(**options)\nprint(page['width'])"},
+    "a test of the class": {"a.py": "isinstance(x, shapes.Box)\nx.plot(colour=1)"},
+    "a patch's neighbour": {"a.py": "patch('shapes.draw')\ndef page(width): ..."},
+    "another target": TARGET | {"conf/box/tin.yaml": "_target_: tins.Tin\ncolour: red"},
+}
+
+
+def asked(tmp_path, files):
+    """The text of each line with a manual finding."""
+    files = {name: "import shapes\n" * name.endswith(".py") + text for name, text in files.items()}
+    findings = migrate_by(ONE_WORD, tmp_path, files, "--select", "shapes-2").findings
+    manual = (finding for finding in findings if finding["kind"] == "manual")
+    assert not any("See lines" in each["message"] for each in findings)
+    return [files[each["path"]].split("\n")[each["line"] - 1] for each in manual]
+
+
+@pytest.mark.parametrize("files", OUT_OF_SIGHT.values(), ids=OUT_OF_SIGHT)
+def test_a_keyword_that_no_call_of_the_function_spells_is_reported(files, tmp_path):
+    lines = [*files.values()][-1].split("\n")
+    marked = [line for line in lines if line.endswith("# <")]
+
+    assert asked(tmp_path, files) == (marked or lines[-1:])
+
+
+@pytest.mark.parametrize("files", NAMESAKES.values(), ids=NAMESAKES)
+def test_a_namesake_of_a_keyword_is_not(files, tmp_path):
+    assert asked(tmp_path, files) == []

@@ -179,7 +179,7 @@ class Calls:
         is_old = path in lineage.old or parent(path) in lineage.old
         for misfit, parameter in misfits(code, call, changes, is_old):
             if parameter:
-                is_gone = parameter in changes.get("gone", ())
+                is_gone = parameter in (*changes.get("gone", ()), *changes.get("dropped", ()))
                 misfit += f": {_remedy(self._migration, path, parameter, is_gone)}"
             self._migration.rule.manual(code, code.span(call)[0], f"{self._label(path)} {misfit}.")
 
@@ -202,6 +202,8 @@ class Calls:
             for origins in lineage.alternatives
         )
         is_sure &= not self._receivers.may_be_namesake(lineage, leaf(path))
+        if call and leaf(path) == "__init__":
+            is_sure &= not self._receivers.may_take_instead(call, lineage, name)
         if leaf(path) == "__init__" and lineage.definition(name):  # It may be a dataclass's field.
             is_sure &= self._migration.names.member(parent(path), name) != name
         if new := changes.get("renamed", {}).get(name):
@@ -250,7 +252,9 @@ def report_config_keys(
     """Hydra and rsl-rl call what `path` names, with the keys beside it as keywords."""
     new = migration.names.resolve(path) or ""
     dotted, calls = new.replace(":", "."), migration.names.derived["calls"]
-    for origin in migration.names.origins.get(dotted, ()):
+    owners = migration.names.origins.get(parent(dotted), ())
+    methods = (f"{owner}.{leaf(dotted)}" for owner in owners)
+    for origin in migration.names.origins.get(dotted) or filter(calls.get, methods):
         callee = origin if origin in calls else f"{origin}.__init__"
         changes = calls.get(callee, {})
         for key, offset in offsets.items():

@@ -4,7 +4,7 @@ import ast
 from collections.abc import Iterator
 from typing import Any
 
-from unilab_migrate.syntax.nodes import through_partial
+from unilab_migrate.syntax.nodes import last_name, through_partial
 from unilab_migrate.syntax.python import PythonFragment
 
 
@@ -44,4 +44,6 @@ def _shifted_argument(
             too_many or ((is_old or index >= room) and name in code.source(arguments[index]))
         ):
             return name
-    return None
+    # A rule file gives no positions, so only an argument's own name tells what it is for.
+    dropped = () if "positional" in changes else changes.get("dropped", ())
+    return next((name for name in map(last_name, arguments) if name in dropped), None)

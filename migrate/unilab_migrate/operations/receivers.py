@@ -12,11 +12,11 @@ from unilab_migrate.analysis.python.calls import callee_value, is_class
 from unilab_migrate.analysis.python.classes import mentions
 from unilab_migrate.analysis.python.importers import words_of
 from unilab_migrate.analysis.python.member_uses import Use
-from unilab_migrate.analysis.python.structure import object_behind
+from unilab_migrate.analysis.python.structure import object_behind, takes
 from unilab_migrate.analysis.python.values import Definition, Value
 from unilab_migrate.dotted import is_class_name, root
 from unilab_migrate.operations.migration import Migration
-from unilab_migrate.syntax.nodes import called_name, enclosing, is_stored
+from unilab_migrate.syntax.nodes import called_name, enclosing, is_stored, last_name
 from unilab_migrate.syntax.python import PythonFragment
 
 _NAME_AND_BASES = rb"\([^(),]*,\s*\(([^()]*)"
@@ -150,6 +150,14 @@ class Receivers:
         owners = self._migration.tracer.classes.declaring(member) if lineage.is_unchecked else []
         others = (self._lineage([owner], with_mixins=True) for owner in owners)
         return any(_is_all_own(other) and not other.origins for other in others)
+
+    def may_take_instead(self, call: ast.Call, made: Lineage, keyword: str) -> bool:
+        """Whether `__new__` has the keyword, or the `__init__` of a subclass that `cls` may be."""
+        own, classes = [made.definition("__new__")], self._migration.tracer.classes
+        if made.own and (last_name(call.func) == "cls" or object_behind(call.func)):
+            heirs = classes.descendants(made.own[0])
+            own += (node for heir in heirs for node in classes.declarations(heir, "__init__"))
+        return any(takes(each, keyword) for each in own if each)
 
     def _rivals(self, code: PythonFragment, value: ast.expr, declared: Lineage) -> Value:
         """What it is given despite an annotation, where only one of the two is the table's."""

@@ -7,9 +7,9 @@ import ast
 import re
 from collections.abc import Iterator
 from functools import cache, partial
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, cast
 
-from unilab_migrate.analysis.python.accesses import dict_of
+from unilab_migrate.analysis.python.accesses import GETTERS, as_access, dict_of, is_read
 from unilab_migrate.analysis.python.annotations import MOCKS
 from unilab_migrate.analysis.python.importers import words_of
 from unilab_migrate.analysis.python.keyword_uses import flag_definitions
@@ -17,6 +17,7 @@ from unilab_migrate.analysis.python.member_uses import offset_of
 from unilab_migrate.analysis.python.structure import spells, takes
 from unilab_migrate.dotted import is_class_name, is_distinctive, leaf, parent
 from unilab_migrate.engine.findings import untraced
+from unilab_migrate.operations.indirect_calls import IndirectCalls, entries_of
 from unilab_migrate.operations.keywords import edited_keywords
 from unilab_migrate.operations.migration import Migration
 from unilab_migrate.operations.proposals import Proposal, as_one
@@ -26,6 +27,9 @@ from unilab_migrate.syntax.nodes import bound_name, called_name, last_name, thro
 from unilab_migrate.syntax.python import PythonFragment
 from unilab_migrate.syntax.source import SourceFile
 from unilab_migrate.syntax.templates import has_tags, members_in_templates
+
+if TYPE_CHECKING:
+    from unilab_migrate.syntax.yaml import YamlFragment
 
 _PROSE = ("markdown", "rst", "inline", "notebook", "cell")
 _HAS_KEYS = ("yaml", "toml", "ini", "text")
@@ -56,6 +60,7 @@ class StrayNames:
         self._migration, self._receivers = migration, receivers
         # Where the project defines a flag, its own code says where the value goes.
         self._own_flags = cache(partial(flag_definitions, migration.project))
+        self._indirect = IndirectCalls(migration, receivers)
         findings = migration.rule.findings
         self._edited = {(f.path, f.line, f.column) for f in findings if f.kind == "edit"}
         self._asked = {(f.path, f.line) for f in findings if f.kind == "manual"}
@@ -86,7 +91,7 @@ class StrayNames:
     def _files_holding(self, renaming: _Renaming) -> list[SourceFile]:
         project, words = self._migration.project, (renaming.old, renaming.dashed)
         files = [*project.containing(*words), *project.configs_holding(*words)]
-        if not is_distinctive(renaming.old):
+        if not (is_distinctive(renaming.old) or self._sections(renaming)):
             files = [f for f in files if f.kind in ("python", "notebook") or has_tags(f)]
         return [file for file in files if file.editable]
 
@@ -95,6 +100,7 @@ class StrayNames:
     ) -> Iterator[Proposal]:
         for fragment in file.fragments():
             offsets = [] if is_setting else list(self._in_text(fragment, renamings[0]))
+            offsets += (at for each in renamings for at in self._in_sections(fragment, each))
             offsets += (at for each in renamings for at in self._in_templates(fragment, each))
             if isinstance(fragment, PythonFragment):
                 offsets += self._in_doctests(fragment, renamings[0].old)
@@ -122,6 +128,23 @@ class StrayNames:
             if fragment.is_live(hit.start()):
                 yield hit.start()
 
+    def _sections(self, renaming: _Renaming) -> set[str]:
+        is_searched = not (renaming.is_member or is_distinctive(renaming.old))
+        return self._indirect.sections(renaming.owner) if is_searched else set()
+
+    def _in_sections(self, fragment: Fragment, renaming: _Renaming) -> Iterator[int]:
+        """A keyword of one word, as a key of a config's section that its function is given."""
+        old, sections = renaming.old, self._sections(renaming)
+        if sections and fragment.language == "yaml":
+            beside_target = {keys.get(old) for _, keys in cast("YamlFragment", fragment).calls()}
+            for section, key, _ in entries_of(fragment):
+                start = key.start_mark.index
+                if key.value == old and section in sections and start not in beside_target:
+                    yield start
+        for section in sorted(sections):
+            overrides = re.finditer(rf"\b{re.escape(section)}\.({old})=(?!=)", fragment.text)
+            yield from (hit.start(1) for hit in overrides if fragment.is_live(hit.start()))
+
     def _in_templates(self, fragment: Fragment, renaming: _Renaming) -> Iterator[int]:
         """A name of one word counts only on a variable that is named after the class."""
         if not renaming.is_member:
@@ -139,23 +162,40 @@ class StrayNames:
         return [hit.start(1) for hit in re.finditer(use, code.text)]
 
     def _in_code(self, code: PythonFragment, renaming: _Renaming) -> Iterator[int]:
-        """As a constructor's keyword, a key that may become one, or a field that a subclass has."""
-        if renaming.is_member or not is_class_name(renaming.owner):
+        """As a keyword, a key that may become one, a subclass's field or a patch's parameter."""
+        if renaming.is_member:
             return
-        for node in list(code.near(renaming.old)):
+        old, is_class = renaming.old, is_class_name(renaming.owner)
+        uses = self._indirect.uses(code, renaming.owner)
+        for node in list(code.near(old)):
             holder = code.parent_of(node)
-            if isinstance(holder, ast.AnnAssign) and bound_name(node) == renaming.old:
+            if isinstance(holder, ast.AnnAssign) and bound_name(node) == old:
                 is_stray = self._is_field(code, holder, renaming)
-            elif isinstance(node, ast.Attribute) or not spells(node, renaming.old):
+            elif isinstance(node, ast.arg) and node.arg == old:
+                is_stray = code.parent_of(holder or node) in uses.patches
+            elif isinstance(node, ast.Attribute) or not spells(node, old):
                 continue
             elif dict_of(code, node):
-                is_stray = is_distinctive(renaming.old)
+                is_filled = uses.unpacked and not is_read(code, node)
+                is_stray = bool(is_distinctive(old) or is_filled or uses.is_handed_on)
             elif isinstance(node, ast.keyword) and isinstance(holder, ast.Call):
-                is_stray = self._may_construct(code, holder, renaming)
+                is_stray = is_class and self._may_construct(code, holder, renaming)
+                is_stray = is_stray or self._may_call(code, holder, renaming.owner)
             else:
                 continue
             if is_stray:
-                yield offset_of(code, node, renaming.old)
+                yield offset_of(code, node, old)
+
+    def _may_call(self, code: PythonFragment, call: ast.Call, owner: str) -> bool:
+        """Whether it instantiates its section, or is untraced in a file that hides it."""
+        for made in (call, call.func):
+            if isinstance(made, ast.Call) and called_name(made) == "instantiate" and made.args:
+                section = getattr(as_access(made.args[0]), "name", "")
+                return section in self._indirect.sections(owner)
+        if not self._indirect.uses(code, owner).is_hidden:
+            return False
+        lineage = self._receivers.of_callee(code, through_partial(call))
+        return called_name(call) in GETTERS or not lineage.is_known
 
     def _in_mocks(self, code: PythonFragment, renaming: _Renaming) -> Iterator[int]:
         """As the keyword of a stand-in that gets to a place which is declared as the class."""

@@ -3,7 +3,7 @@
 import ast
 from typing import NamedTuple
 
-from unilab_migrate.syntax.nodes import called_name, text_of
+from unilab_migrate.syntax.nodes import called_name, is_stored, text_of
 from unilab_migrate.syntax.python import PythonFragment
 
 IMPORTERS = ("import_module", "importorskip")
@@ -66,6 +66,12 @@ def access_named_by(code: PythonFragment, node: ast.AST) -> Access | None:
     """The access that takes its key from this expression."""
     access = as_access(code.parent_of(node))
     return access if access and access.key is node else None
+
+
+def is_read(code: PythonFragment, key: ast.AST) -> bool:
+    """Whether a key is only looked up, and so puts nothing into its dict."""
+    access = access_named_by(code, key)
+    return bool(access and not is_stored(access.node) and called_name(access.node) != "setdefault")
 
 
 def holder_of(code: PythonFragment, key: ast.AST) -> ast.expr | None:

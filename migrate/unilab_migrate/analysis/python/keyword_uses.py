@@ -9,7 +9,7 @@ from functools import lru_cache
 from typing import TYPE_CHECKING
 
 from unilab_migrate.analysis.python import values as v
-from unilab_migrate.analysis.python.accesses import access_named_by, dict_of
+from unilab_migrate.analysis.python.accesses import dict_of, is_read
 from unilab_migrate.analysis.python.backward_flow import sources
 from unilab_migrate.analysis.python.records import dumped
 from unilab_migrate.analysis.python.structure import (
@@ -20,7 +20,7 @@ from unilab_migrate.analysis.python.structure import (
     takes,
     user_of,
 )
-from unilab_migrate.syntax.nodes import assigned_value, called_name, is_stored, through_partial
+from unilab_migrate.syntax.nodes import assigned_value, called_name, through_partial
 from unilab_migrate.syntax.python import PythonFragment
 
 if TYPE_CHECKING:
@@ -35,10 +35,7 @@ def passed_on_to(
     tracer: Tracer, code: PythonFragment, node: ast.AST, name: str
 ) -> Iterator[Callee]:
     """For a keyword or a dict's key: through `**`, wrappers, `submit(f, ...)` and their like."""
-    if isinstance(node, ast.Attribute) or not spells(node, name):
-        return
-    access = access_named_by(code, node)
-    if access and not (is_stored(access.node) or called_name(access.node) == "setdefault"):
+    if isinstance(node, ast.Attribute) or not spells(node, name) or is_read(code, node):
         return
     call = code.parent_of(node)
     if isinstance(node, ast.keyword) and isinstance(call, ast.Call) and not dict_of(code, node):
@@ -58,7 +55,7 @@ def _unpacked_into(
             continue
         if keyword.arg is None:
             found.append((code, through_partial(call)))
-        if keyword.arg is None or keyword.arg.endswith("kwargs"):
+        if keyword.arg is None or keyword.arg.endswith(("kwargs", "kwds")):
             found += _handed_to(tracer, code, call, name)
     distinct = {(function_of(code, f), code.source(f)): (code, f) for code, f in found}
     return list(distinct.values())

@@ -1,0 +1,104 @@
+"""Where a library's function gets keywords that no call of it spells."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterator
+from functools import cache
+from typing import TYPE_CHECKING, NamedTuple, cast
+
+from unilab_migrate.analysis.python.accesses import as_access
+from unilab_migrate.analysis.python.backward_flow import sources
+from unilab_migrate.analysis.python.importers import words_of
+from unilab_migrate.analysis.python.structure import function_of, user_of
+from unilab_migrate.dotted import TARGET_KEYS, is_class_name, leaf, parent
+from unilab_migrate.operations.migration import Migration
+from unilab_migrate.operations.receivers import Receivers
+from unilab_migrate.syntax.nodes import called_name, is_stored, last_name, text_of, through_partial
+from unilab_migrate.syntax.python import PythonFragment, python_in
+
+if TYPE_CHECKING:
+    from yaml import Node
+
+    from unilab_migrate.syntax.fragment import Fragment
+    from unilab_migrate.syntax.yaml import YamlFragment
+
+_DO_NOT_CALL = ("isinstance", "issubclass", "cast", "TypeVar", "super")
+
+
+class Uses(NamedTuple):
+    """What one file does with the function, other than call it with keywords."""
+
+    #: The mappings after `**` in its calls, apart from a wrapper's own `**kwargs`.
+    unpacked: list[ast.expr]
+    #: The project's functions that are put in its place.
+    patches: list[ast.AST]
+    #: Whether it is patched or looked up by a string, so that its calls cannot be traced.
+    is_hidden: bool
+    #: Whether it is that, an argument, or a variable's value.
+    is_handed_on: bool
+
+
+class IndirectCalls:
+    """`owner` is the path of a function, a class or a method."""
+
+    def __init__(self, migration: Migration, receivers: Receivers) -> None:
+        self._migration, self._receivers = migration, receivers
+        self.uses, self.sections = cache(self._uses), cache(self._sections)
+
+    def _uses(self, code: PythonFragment, owner: str) -> Uses:
+        unpacked: list[ast.expr] = []
+        patches: list[ast.AST] = []
+        is_hidden = is_handed_on = False
+        names = self._migration.names.spellings(owner) & words_of(code.text)
+        for node in [node for name in sorted(names) for node in code.near(name)]:
+            if not (isinstance(node, ast.expr) and self._is_owner(code, node, owner, names)):
+                continue
+            user = user_of(code, node)
+            if isinstance(user, ast.Call) and through_partial(user) is node:
+                rest = getattr(getattr(function_of(code, node), "args", None), "kwarg", None)
+                given = (each.value for each in user.keywords if not each.arg)
+                unpacked += (each for each in given if not rest or last_name(each) != rest.arg)
+            elif isinstance(user, ast.Call | ast.Assign | ast.Dict):
+                is_handed_on |= called_name(user) not in _DO_NOT_CALL
+                if is_stored(node) or (text_of(node) and isinstance(user, ast.Call)):
+                    is_hidden = True
+                    parts = (e for e in ast.walk(user) if isinstance(e, ast.expr))
+                    found = (self._migration.tracer.functions(code, each) for each in parts)
+                    patches += (each.node for functions in found for each in functions)
+        return Uses(unpacked, patches, is_hidden, is_handed_on)
+
+    def _is_owner(self, code: PythonFragment, node: ast.expr, owner: str, names: set[str]) -> bool:
+        if text := text_of(node):
+            sees_library = not words_of(code.text).isdisjoint(self._migration.outside)
+            is_looked_up = sees_library and isinstance(code.parent_of(node), ast.Call)
+            return leaf(text) in names and " " not in text and (is_looked_up or "." in text)
+        if last_name(node) not in names:
+            return False
+        if isinstance(node, ast.Attribute) and is_class_name(parent(owner)):
+            return parent(owner) in self._receivers.of_receiver(code, node.value).origins
+        return owner in self._receivers.of_callee(code, node).origins
+
+    def _sections(self, owner: str) -> set[str]:
+        """The names of the config sections that it is `_target_` of, or gets through `**`."""
+        found, migration, names = set[str](), self._migration, self._migration.names
+        for file in migration.project.containing(*names.spellings(owner)):
+            for code in python_in(file) if b"**" in file.data else ():
+                for given in self.uses(code, owner).unpacked:
+                    nodes = [node for _, node in sources(migration.tracer, (code, given))]
+                    nodes += [first for node in nodes for first in getattr(node, "args", [])[:1]]
+                    found.update(a.name or "" for a in map(as_access, nodes) if a)
+            for config in file.fragments() if file.kind == "yaml" else ():
+                for section, key, value in entries_of(config):
+                    path = str(key.value) in TARGET_KEYS and names.resolve(str(value.value))
+                    if path and owner in names.origins.get(path, [path]):
+                        found.add(section)
+        return found - {""}
+
+
+def entries_of(config: Fragment) -> Iterator[tuple[str, Node, Node]]:
+    """The section, key and value of each YAML entry. At the top, the folder names the section."""
+    entries = cast("YamlFragment", config).walk() if config.language == "yaml" else ()
+    for path, key, value in entries:
+        if key:
+            yield str((config.file.path.parent.name, *path)[-2]), key, value
