@@ -77,13 +77,15 @@ class Requirements:
     def _report_mentions(self, old: str, handled: dict[Fragment, Spans], message: str) -> None:
         """Wherever else these fragments ask for `old`, on a line that has no such finding yet."""
         told = {(f.path, f.line) for f in self._rule.findings if f.kind == "manual"}
+        edited = {(f.path, f.line, f.column) for f in self._rule.findings if f.kind == "edit"}
         pattern = _MENTION.replace("SPELLING", old.replace("-", "[-_]")).replace("NAME", old)
         for fragment, spans in handled.items():
             for hit in re.finditer(pattern, fragment.text):
                 start = hit.start()
                 if hit.end() - 1 in spans or not self._asks_for(old, fragment, hit):
                     continue
-                is_told = (fragment.file.path, fragment.position(start)[0]) in told
+                place = (fragment.file.path, *fragment.position(start))
+                is_told = place[:2] in told or place in edited
                 if not is_told and live_text(fragment, old, old.replace("-", "_"))(start):
                     self._rule.manual(fragment, start, message)
 
@@ -94,8 +96,10 @@ class Requirements:
         if re.match(r"\w+=\d", hit[0]) and not re.search("conda|mamba|pixi", around):
             return False  # Anywhere else, one `=` sets a variable.
         if old == normalised(self._wanted.name) and not hit["source"]:  # Only a version can clash.
-            pin = hit["specifier"]
-            if not pin or (not version.startswith("@") and overlap(pin, version) is not False):
+            built = re.search(r"-(\d+(?:\.\d+)*)", hit["archive"] or "")
+            pin = f"=={built[1]}" if built else hit["specifier"]
+            is_open = version.startswith("@") or pin == "=="  # As in `f"name=={version}"`.
+            if not pin or not (is_open or overlap(pin, version) is False):
                 return False
         if fragment.language == "python":
             return bool(re.search(_ASKS_IN_CODE, line) or (hit["specifier"] and line[-1:] in "'\""))
