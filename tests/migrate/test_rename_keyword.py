@@ -114,6 +114,7 @@ OUT_OF_SIGHT = {
     "a signature": {"a.py": "takes = signature(shapes.draw).parameters\n'width' in takes"},
     "a pool": {"a.py": "pool.apply(shapes.draw, (), {'width': 1})"},
     "a grid": {"a.py": "def run(values):\n    shapes.draw(**values)\nsweep(run, {'width': [1]})"},
+    "a list of names": {"a.py": "shapes.draw(**{k: vars(x)[k] for k in ('width', 'box')})"},
     "a position": {"a.py": "shapes.draw(box, width, args.fast)"},
     "a subclass that cls may be": {
         "a.py": "class A(shapes.Box):\n    @classmethod\n    def red(cls): cls(colour=1)  # <\n"

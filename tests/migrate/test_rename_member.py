@@ -149,6 +149,18 @@ SHAPES = {
             box.model_dump()["size"]  # asked
             "size" in dataclasses.asdict(box)  # asked
     """,
+    "names that the object gets as strings": """
+        class Doubled(Box):
+            def __setattr__(self, name, value):
+                super().__setattr__(name, 2 * value if name == "size" else value)  # asked
+            def __setstate__(self, state):
+                self.mine = state.get("size", 0)  # asked
+        class Other:
+            def __setstate__(self, state):
+                self.mine = state.get("size", 0)
+        Box().__dict__.update(size=1)  # asked
+        Other().__dict__.update(size=1)
+    """,
     "keywords that are passed on": """
         def wrapper(**kwargs):
             return make(**kwargs)

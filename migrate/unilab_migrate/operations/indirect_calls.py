@@ -29,8 +29,8 @@ _DO_NOT_CALL = ("isinstance", "issubclass", "cast", "TypeVar", "super")
 class Uses(NamedTuple):
     """What one file does with the function, other than call it with keywords."""
 
-    #: The mappings after `**` in its calls, apart from a wrapper's own `**kwargs`.
-    unpacked: list[ast.expr]
+    #: The sources of each mapping after `**` in its calls, but for a wrapper's own `**kwargs`.
+    unpacked: list[ast.AST]
     #: The project's functions that are put in its place.
     patches: list[ast.AST]
     #: Whether it is patched or looked up by a string, so that its calls cannot be traced.
@@ -47,7 +47,8 @@ class IndirectCalls:
         self.uses, self.sections = cache(self._uses), cache(self._sections)
 
     def _uses(self, code: PythonFragment, owner: str) -> Uses:
-        unpacked: list[ast.expr] = []
+        tracer = self._migration.tracer
+        unpacked: list[ast.AST] = []
         patches: list[ast.AST] = []
         is_hidden = is_handed_on = False
         names = self._migration.names.spellings(owner) & words_of(code.text)
@@ -58,13 +59,14 @@ class IndirectCalls:
             if isinstance(user, ast.Call) and through_partial(user) is node:
                 rest = getattr(getattr(function_of(code, node), "args", None), "kwarg", None)
                 given = (each.value for each in user.keywords if not each.arg)
-                unpacked += (each for each in given if not rest or last_name(each) != rest.arg)
+                given = (each for each in given if not rest or last_name(each) != rest.arg)
+                unpacked += (found for each in given for _, found in sources(tracer, (code, each)))
             elif isinstance(user, ast.Call | ast.Assign | ast.Dict):
                 is_handed_on |= called_name(user) not in _DO_NOT_CALL
                 if is_stored(node) or (text_of(node) and isinstance(user, ast.Call)):
                     is_hidden = True
                     parts = (e for e in ast.walk(user) if isinstance(e, ast.expr))
-                    found = (self._migration.tracer.functions(code, each) for each in parts)
+                    found = (tracer.functions(code, each) for each in parts)
                     patches += (each.node for functions in found for each in functions)
         return Uses(unpacked, patches, is_hidden, is_handed_on)
 
@@ -81,13 +83,14 @@ class IndirectCalls:
 
     def _sections(self, owner: str) -> set[str]:
         """The names of the config sections that it is `_target_` of, or gets through `**`."""
-        found, migration, names = set[str](), self._migration, self._migration.names
-        for file in migration.project.containing(*names.spellings(owner)):
+        found, project, names = set[str](), self._migration.project, self._migration.names
+        for file in project.containing(*names.spellings(owner)):
             for code in python_in(file) if b"**" in file.data else ():
-                for given in self.uses(code, owner).unpacked:
-                    nodes = [node for _, node in sources(migration.tracer, (code, given))]
-                    nodes += [first for node in nodes for first in getattr(node, "args", [])[:1]]
-                    found.update(a.name or "" for a in map(as_access, nodes) if a)
+                nodes = self.uses(code, owner).unpacked
+                copied = (
+                    node.args[0] for node in nodes if isinstance(node, ast.Call) and node.args
+                )
+                found.update(a.name or "" for a in map(as_access, (*nodes, *copied)) if a)
             for config in file.fragments() if file.kind == "yaml" else ():
                 for section, key, value in entries_of(config):
                     path = str(key.value) in TARGET_KEYS and names.resolve(str(value.value))

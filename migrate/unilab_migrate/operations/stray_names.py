@@ -14,7 +14,7 @@ from unilab_migrate.analysis.python.annotations import MOCKS
 from unilab_migrate.analysis.python.importers import words_of
 from unilab_migrate.analysis.python.keyword_uses import flag_definitions
 from unilab_migrate.analysis.python.member_uses import offset_of
-from unilab_migrate.analysis.python.structure import spells, takes
+from unilab_migrate.analysis.python.structure import SEQUENCES, spells, takes
 from unilab_migrate.dotted import is_class_name, is_distinctive, leaf, parent
 from unilab_migrate.engine.findings import untraced
 from unilab_migrate.operations.indirect_calls import IndirectCalls, entries_of
@@ -181,8 +181,10 @@ class StrayNames:
             elif isinstance(node, ast.keyword) and isinstance(holder, ast.Call):
                 is_stray = is_class and self._may_construct(code, holder, renaming)
                 is_stray = is_stray or self._may_call(code, holder, renaming.owner)
-            else:
-                continue
+            else:  # One of the names that a mapping is built from.
+                is_stray = isinstance(holder, SEQUENCES) and any(
+                    node in ast.walk(each) for each in uses.unpacked
+                )
             if is_stray:
                 yield offset_of(code, node, old)
 

@@ -3,14 +3,16 @@
 import ast
 
 from unilab_migrate.analysis.python.member_uses import Use
-from unilab_migrate.analysis.python.structure import spells
+from unilab_migrate.analysis.python.structure import function_of, spells
 from unilab_migrate.dotted import is_distinctive
 from unilab_migrate.operations.migration import Migration
 from unilab_migrate.operations.proposals import Proposal, question, rename
 from unilab_migrate.operations.receivers import Lineage, Receivers
 from unilab_migrate.operations.rename_member import RenameMember
-from unilab_migrate.syntax.nodes import bound_name, called_name, last_name
+from unilab_migrate.syntax.nodes import bound_name, called_name, enclosing, last_name, text_of
 from unilab_migrate.syntax.python import PythonFragment
+
+_NAME_HOOKS = ("__setattr__", "__getattr__", "__getattribute__", "__getstate__", "__setstate__")
 
 
 class TableRename(RenameMember):
@@ -49,7 +51,17 @@ class TableRename(RenameMember):
     def indirect_site(self, code: PythonFragment, node: ast.AST) -> Proposal | None:
         if self._is_hook:
             return self.ask(code, node) if spells(node, self.old) else None
+        if text_of(node) == self.old and self._is_in_name_hook(code, node):
+            return self.ask(code, node)
         return super().indirect_site(code, node) if self._is_sought else None
+
+    def _is_in_name_hook(self, code: PythonFragment, node: ast.AST) -> bool:
+        """Whether it is in a subclass's method that gets its members' names as strings."""
+        cls = enclosing(code, node, ast.ClassDef)
+        if not (cls and getattr(function_of(code, node), "name", "") in _NAME_HOOKS):
+            return False
+        origins = self._receivers.of_class(code, cls).origins
+        return any(self._names.member(origin, self.old) == self.new for origin in origins)
 
     def _rename(self, use: Use, lineage: Lineage, new: str) -> Proposal:
         if lineage.stays_old:

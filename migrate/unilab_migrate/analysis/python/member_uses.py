@@ -14,6 +14,7 @@ from unilab_migrate.analysis.python.annotations import instance_of, words
 from unilab_migrate.analysis.python.calls import FROM_DICT, REPLACERS, constructed, outside_name
 from unilab_migrate.analysis.python.keyword_uses import dicts_with, places_with_key
 from unilab_migrate.analysis.python.parameters import items_given_to
+from unilab_migrate.analysis.python.records import dumped
 from unilab_migrate.analysis.python.structure import (
     SEQUENCES,
     is_type_expression,
@@ -181,8 +182,13 @@ class MemberUses:
                 made = constructed(self.tracer, code, callee.value)
                 made |= self.tracer.value(code, callee.value)
             case ast.Attribute(attr="update") if not self.tracer.callees(code, call):
-                return self._on("item", code, node, callee.value)
+                return self._updating(code, node, callee.value)
         return Use("argument" if made else "keyword", code, node, made, callee)
+
+    def _updating(self, code: PythonFragment, node: ast.AST, receiver: ast.expr) -> Use:
+        """A key that is put into a dict, which may be an object's own, as `vars(x)` is."""
+        owner = dumped(receiver)
+        return self._on("beside" if owner else "item", code, node, owner or receiver)
 
     def _as_fields(self, code: PythonFragment, node: ast.AST, whole: ast.AST) -> Use | None:
         """`node` is a key of the dict `whole`, which a call may take for an object's fields."""
@@ -193,7 +199,7 @@ class MemberUses:
             return None if called_name(call) == "dict" else self._keyword(code, node, parent)
         match call.func:
             case ast.Attribute(attr="update", value=receiver):
-                return self._on("item", code, node, receiver)
+                return self._updating(code, node, receiver)
             case ast.Attribute(attr=method, value=cls) if method in FROM_DICT:
                 if getattr(parent, "arg", "data") == "data":
                     made = constructed(self.tracer, code, cls)
