@@ -6,7 +6,7 @@ import gc
 import importlib
 import importlib.util
 import sys
-from collections.abc import Iterable
+from collections.abc import Collection
 from types import ModuleType
 from typing import Any
 
@@ -32,8 +32,10 @@ class _Deferred(ModuleType):
             del sys.modules[self.__name__]
 
 
-def import_quickly(modules: Iterable[str]) -> None:
+def import_quickly(modules: Collection[str]) -> None:
     """Import without garbage collection, and put off rsl-rl's import of W&B until it is used."""
+    if all(name in sys.modules for name in modules):
+        return  # Counting the frozen objects, below, walks all of them.
     wandb, collecting = _Deferred("wandb"), gc.isenabled()
     if "wandb" not in sys.modules and importlib.util.find_spec("wandb"):
         sys.modules["wandb"] = wandb
