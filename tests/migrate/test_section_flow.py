@@ -154,6 +154,7 @@ def test_an_attribute_that_only_shares_its_name_is_not_reported_for_its_many_use
         "OmegaConf.merge(cfg.trainer, extra)",
         "cfg.trainer.merge_with(OmegaConf.create(extra))",
         "cfg.trainer = extra",
+        "for layer in layers:\n    extra = OmegaConf.merge(extra, layer)\ncfg.trainer = extra",
         "OmegaConf.update(cfg, 'trainer', extra)",
         "run({'trainer': extra})",
         "run(dict(trainer=extra))",

@@ -69,8 +69,8 @@ class SectionFlow:
             if is_cut_short(places) and chains.is_composed(chains.of(section).origin):
                 yield Mention(code, code.span(section)[0], old)
             yield from self._used_at(places, old)
-        for code, filler in self._fillers(leaf(parent(old)), leaf(old)):
-            yield from _as_mentions(self._keys_in(code, filler, leaf(old)), old)
+        fillers = self._fillers(leaf(parent(old)), leaf(old))
+        yield from _as_mentions(self._keys_in(list(fillers), leaf(old)), old)
 
     def _used_at(self, places: Iterable[Place], old: str) -> Iterator[Mention]:
         for place in (place for place in places if not place.keys):
@@ -96,22 +96,25 @@ class SectionFlow:
                 if spells(node, section) or bound_name(node) == section:
                     yield from ((code, value) for value in _given_as(code, node))
 
-    def _keys_in(self, code: PythonFragment, filler: ast.expr, word: str) -> Iterator[_Spelling]:
+    def _keys_in(self, values: list[_Section], word: str) -> Iterator[_Spelling]:
         """The key in each dict that a value comes from, and the field of a class that it is."""
-        for home, node in sources(self._tracer, (code, filler)):
-            is_stored = getattr(home.parent_of(node), "arg", None) == "node"
-            if isinstance(node, ast.Dict) or called_name(node) == "dict" or is_stored:
-                keys = getattr(node, "keys", None) or getattr(node, "keywords", ())
-                yield from ((home, key) for key in keys if key and spells(key, word))
-            elif isinstance(node, ast.Call) and called_name(node) in _ConfigModel.copiers:
-                literals = (each for each in node.args if not isinstance(each, ast.Attribute))
-                yield from (key for each in literals for key in self._keys_in(home, each, word))
-            elif called_name(node) == "from_dotlist" or isinstance(node, ast.List):
-                texts = (e for e in ast.walk(node) if (text_of(e) or "").startswith(f"{word}="))
-                yield from ((home, text) for text in texts)
-        classes = self._tracer.value(code, getattr(filler, "func", filler))
-        fields = takers(self._tracer, classes, word)
-        yield from ((home, node) for home, node in fields if isinstance(node, ast.Name))
+        seen = set(values)
+        for code, value in values:
+            for home, node in sources(self._tracer, (code, value)):
+                is_stored = getattr(home.parent_of(node), "arg", None) == "node"
+                if isinstance(node, ast.Dict) or called_name(node) == "dict" or is_stored:
+                    keys = getattr(node, "keys", None) or getattr(node, "keywords", ())
+                    yield from ((home, key) for key in keys if key and spells(key, word))
+                elif isinstance(node, ast.Call) and called_name(node) in _ConfigModel.copiers:
+                    copied = [(home, e) for e in node.args if not isinstance(e, ast.Attribute)]
+                    values += [each for each in copied if each not in seen]
+                    seen.update(copied)
+                elif called_name(node) == "from_dotlist" or isinstance(node, ast.List):
+                    texts = (e for e in ast.walk(node) if (text_of(e) or "").startswith(f"{word}="))
+                    yield from ((home, text) for text in texts)
+            classes = self._tracer.value(code, getattr(value, "func", value))
+            fields = takers(self._tracer, classes, word)
+            yield from ((home, node) for home, node in fields if isinstance(node, ast.Name))
 
     def _places(self, section: Place) -> tuple[Place, ...]:
         """Where it goes, also by way of a thread or a pool that is given it with a function."""
@@ -197,8 +200,7 @@ class SectionFlow:
         is_unpacked = any(each.value is section and not each.arg for each in call.keywords)
         if is_unpacked or last_name(call.func) in _OVERLAYS:
             yield from ((code, each) for each in call.keywords if spells(each, word))
-            for layer in (each for each in call.args if each is not section):
-                yield from self._keys_in(code, layer, word)
+            yield from self._keys_in([(code, e) for e in call.args if e is not section], word)
         if is_unpacked:
             yield from takers(self._tracer, self._tracer.value(code, through_partial(call)), word)
 
