@@ -169,3 +169,15 @@ def test_the_note_on_how_to_install_stands_at_the_requirement(pins, tmp_path):
 
     (note,) = (finding for finding in outcome.findings if finding["kind"] == "note")
     assert (note["path"], note["line"]) == ("requirements.txt", 2)
+
+
+def test_a_project_that_a_constant_names_unilab_does_not_require_itself(tmp_path):
+    setup = "NAME = 'unilab'\nsetup(name=NAME, install_requires=[%s])\n"
+    outcome = migrate(tmp_path, {"a.py": OLD_IMPORT, "setup.py": setup % "'unilab-rl'"})
+    assert outcome.files["setup.py"] == setup % ""
+
+
+@pytest.mark.parametrize(("method", "count"), [("startswith", 0), ("endswith", 1)])
+def test_a_test_of_a_module_name_is_reported_only_if_its_answer_changes(method, count, tmp_path):
+    code = f"{OLD_IMPORT}type(x).__module__.{method}('rsl_rl')\n"
+    assert len(migrate(tmp_path, {"a.py": code}).messages("manual")) == count

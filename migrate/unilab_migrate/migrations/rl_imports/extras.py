@@ -27,7 +27,7 @@ MAIN_LISTS = (
 )
 _EXTRA_TABLES = (("project", "optional-dependencies"), POETRY_EXTRAS)
 _EXTRA_GONE = "the uni_rl extra is gone, as unilab now holds that code"
-_OWN_NAME = re.compile(r"""(?m)\bname *= *(?:["']([\w.-]+)["']|([\w.-]+)$)""")
+_OWN_NAME = re.compile(r"""(?im)\bname *= *(?:["']([\w.-]+)["']|([\w.-]+)$)""")
 # Many programs have a `-E`, such as grep.
 _FLAG = r"""(?x) (?: (?=--extra) | =\( | \b(?:install|update|sync|export|add)\b[^\n|;&]{0,500}?\W )
     (?P<flag>--extras?|-E) (?:[ =]|["'],\s*) (?:["'][\w -]*)? \buni[-_]rl\b"""

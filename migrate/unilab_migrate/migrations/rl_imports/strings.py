@@ -140,8 +140,9 @@ def report_module_tests(migration: RlMigration, code: PythonFragment) -> None:
     for node in parts:
         if not (part := text_of(node)) or OLD_PACKAGE in part:
             continue
+        test = getattr(str, called_name(code.parent_of(node)) or "__contains__")
         moves = ((parent(old), parent(new)) for old, new in migration.names.homes.items() if new)
-        if changed := next((m for m in moves if (part in m[0]) != (part in m[1])), None):
+        if changed := next((m for m in moves if test(m[0], part) != test(m[1], part)), None):
             message = (
                 f"this test of a module's name may give another answer, as classes of {changed[0]} "
                 f"are now in {changed[1]}. Use isinstance, or test for the new name."
