@@ -111,6 +111,11 @@ OUT_OF_SIGHT = {
     "a patch": {"a.py": "shapes.draw(width=1)\nshapes.draw = lambda width: 0"},
     "a mock": {"a.py": "m = patch('shapes.draw').start()\nm.assert_called_with(width=1)"},
     "a mock's record": {"a.py": "m = patch.object(shapes, 'draw')\nm.call_args.kwargs['width']"},
+    "a patch through a module": {
+        "pen.py": "from shapes import draw",
+        "a.py": "m = patch('pen.draw').start()\nm.assert_called_with(width=1)",
+    },
+    "a patched method": {"a.py": "m = patch('shapes.Box.load').start()\nm.assert_any_call(path=1)"},
     "a signature": {"a.py": "takes = signature(shapes.draw).parameters\n'width' in takes"},
     "a pool": {"a.py": "pool.apply(shapes.draw, (), {'width': 1})"},
     "a grid": {"a.py": "def run(values):\n    shapes.draw(**values)\nsweep(run, {'width': [1]})"},
@@ -136,6 +141,10 @@ NAMESAKES = {
     "a key that is read": {"a.py": "shapes.draw(**options)\nprint(page['width'])"},
     "a test of the class": {"a.py": "isinstance(x, shapes.Box)\nx.plot(colour=1)"},
     "a patch's neighbour": {"a.py": "patch('shapes.draw')\ndef page(width): ..."},
+    "a word": {"a.py": "commands.add_parser('draw')\npage.resize(width=1)"},
+    "another's patch": {"a.py": "patch('json.load')\npage.save(path=1)"},
+    "another's attribute": {"a.py": "hasattr(page, 'draw')\npage.resize(width=1)"},
+    "another list": {"a.yaml": "boxes:\n- _target_: shapes.Box\npens:\n- colour: red"},
     "another target": TARGET | {"conf/box/tin.yaml": "_target_: tins.Tin\ncolour: red"},
 }
 

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Iterator
-from functools import cache
+from functools import cache, reduce
 from typing import TYPE_CHECKING, NamedTuple, cast
 
-from unilab_migrate.analysis.python.accesses import as_access
+from unilab_migrate.analysis.python.accesses import GETTERS, access_named_by, as_access
 from unilab_migrate.analysis.python.backward_flow import sources
 from unilab_migrate.analysis.python.importers import words_of
 from unilab_migrate.analysis.python.structure import function_of, user_of
@@ -30,9 +30,9 @@ class Uses(NamedTuple):
     """What one file does with the function, other than call it with keywords."""
 
     #: The sources of each mapping after `**` in its calls, but for a wrapper's own `**kwargs`.
-    unpacked: list[ast.AST]
+    unpacked: set[ast.AST]
     #: The project's functions that are put in its place.
-    patches: list[ast.AST]
+    patches: set[ast.AST]
     #: Whether it is patched or looked up by a string, so that its calls cannot be traced.
     is_hidden: bool
     #: Whether it is that, an argument, or a variable's value.
@@ -68,18 +68,32 @@ class IndirectCalls:
                     parts = (e for e in ast.walk(user) if isinstance(e, ast.expr))
                     found = (tracer.functions(code, each) for each in parts)
                     patches += (each.node for functions in found for each in functions)
-        return Uses(unpacked, patches, is_hidden, is_handed_on)
+        return Uses(set(unpacked), set(patches), is_hidden, is_handed_on)
 
     def _is_owner(self, code: PythonFragment, node: ast.expr, owner: str, names: set[str]) -> bool:
         if text := text_of(node):
-            sees_library = not words_of(code.text).isdisjoint(self._migration.outside)
-            is_looked_up = sees_library and isinstance(code.parent_of(node), ast.Call)
-            return leaf(text) in names and " " not in text and (is_looked_up or "." in text)
+            return leaf(text) in names and self._is_named(code, node, text, owner)
         if last_name(node) not in names:
             return False
         if isinstance(node, ast.Attribute) and is_class_name(parent(owner)):
             return parent(owner) in self._receivers.of_receiver(code, node.value).origins
         return owner in self._receivers.of_callee(code, node).origins
+
+    def _is_named(self, code: PythonFragment, node: ast.expr, text: str, owner: str) -> bool:
+        """Whether a string leads to it: as a path, or as an attribute of the object beside it."""
+        tracer = self._migration.tracer
+        if called_name(code.parent_of(node)) in GETTERS:
+            return not words_of(code.text).isdisjoint(self._migration.outside)
+        first, *steps = text.split(".")
+        if (access := access_named_by(code, node)) and not (access.is_item or steps):
+            holder = tracer.value(code, access.owner)
+        elif steps:
+            holder = reduce(tracer.attribute, steps[:-1], tracer.imported(first, code))
+        else:
+            return False
+        if is_class_name(parent(owner)):
+            return parent(owner) in self._receivers.of_value(code, holder).origins
+        return owner in self._receivers.of_callees(tracer.attribute(holder, leaf(text))).origins
 
     def _sections(self, owner: str) -> set[str]:
         """The names of the config sections that it is `_target_` of, or gets through `**`."""
@@ -103,5 +117,6 @@ def entries_of(config: Fragment) -> Iterator[tuple[str, Node, Node]]:
     """The section, key and value of each YAML entry. At the top, the folder names the section."""
     entries = cast("YamlFragment", config).walk() if config.language == "yaml" else ()
     for path, key, value in entries:
-        if key:
-            yield str((config.file.path.parent.name, *path)[-2]), key, value
+        section = (config.file.path.parent.name, *path)[-2] if key else None
+        if key and isinstance(section, str):  # An item of a list has no name.
+            yield section, key, value

@@ -128,6 +128,9 @@ class Receivers:
         callees = callee_value(self._migration.tracer, code, function) - v.CIRCULAR
         if callees and all(map(is_class, callees)):  # As `type[Box]` declares.
             callees |= self._rivals(code, function, self._lineage(_ordered(callees)))
+        return self.of_callees(callees)
+
+    def of_callees(self, callees: Value) -> Lineage:
         return self._lineage(_ordered(callees))
 
     def of_object(self, code: PythonFragment, value: ast.expr) -> Lineage:
@@ -139,10 +142,10 @@ class Receivers:
         if owner and (called_name(value) or v.Instance(Definition(code, owner)) in traced):
             lineage = self.of_class(code, owner)
         else:
-            lineage = self._of_value(code, traced)
+            lineage = self.of_value(code, traced)
         rivals = self._rivals(code, value, lineage)
         if seen := rivals - v.GAVE_UP:
-            lineage = self._of_value(code, traced | seen)
+            lineage = self.of_value(code, traced | seen)
         return lineage._replace(is_unchecked=bool(rivals & v.GAVE_UP))
 
     def may_be_namesake(self, lineage: Lineage, member: str) -> bool:
@@ -163,7 +166,7 @@ class Receivers:
         """What it is given despite an annotation, where only one of the two is the table's."""
 
         def is_rival(given: object) -> bool:
-            other = self._of_value(code, v.one(given))
+            other = self.of_value(code, v.one(given))
             if not declared.origins:
                 return bool(other.origins)
             return given in v.GAVE_UP or _is_all_own(other)
@@ -185,9 +188,9 @@ class Receivers:
             return self.of_class(use.code, use.subject)
         if isinstance(use.subject, ast.expr) and use.kind != "argument":
             return self.of_object(use.code, use.subject)
-        return self._of_value(use.code, use.owner - v.CIRCULAR)
+        return self.of_value(use.code, use.owner - v.CIRCULAR)
 
-    def _of_value(self, code: PythonFragment, value: Value) -> Lineage:
+    def of_value(self, code: PythonFragment, value: Value) -> Lineage:
         classes = (_class_of(each, code) for each in value if not isinstance(each, v.Lookalike))
         return self._lineage(_ordered(frozenset(classes)), with_mixins=True)
 

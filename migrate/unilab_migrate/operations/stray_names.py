@@ -23,7 +23,13 @@ from unilab_migrate.operations.migration import Migration
 from unilab_migrate.operations.proposals import Proposal, as_one
 from unilab_migrate.operations.receivers import Receivers
 from unilab_migrate.syntax.fragment import Fragment
-from unilab_migrate.syntax.nodes import bound_name, called_name, last_name, through_partial
+from unilab_migrate.syntax.nodes import (
+    ancestors,
+    bound_name,
+    called_name,
+    last_name,
+    through_partial,
+)
 from unilab_migrate.syntax.python import PythonFragment
 from unilab_migrate.syntax.source import SourceFile
 from unilab_migrate.syntax.templates import has_tags, members_in_templates
@@ -141,9 +147,10 @@ class StrayNames:
                 start = key.start_mark.index
                 if key.value == old and section in sections and start not in beside_target:
                     yield start
-        for section in sorted(sections):
-            overrides = re.finditer(rf"\b{re.escape(section)}\.({old})=(?!=)", fragment.text)
-            yield from (hit.start(1) for hit in overrides if fragment.is_live(hit.start()))
+        override = rf"(?<![\w-])-*(\w[\w-]*)\.({old})=(?!=)"
+        for hit in re.finditer(override, fragment.text) if sections else ():
+            if hit[1] in sections and fragment.is_live(hit.start()):
+                yield hit.start(2)
 
     def _in_templates(self, fragment: Fragment, renaming: _Renaming) -> Iterator[int]:
         """A name of one word counts only on a variable that is named after the class."""
@@ -182,8 +189,8 @@ class StrayNames:
                 is_stray = is_class and self._may_construct(code, holder, renaming)
                 is_stray = is_stray or self._may_call(code, holder, renaming.owner)
             else:  # One of the names that a mapping is built from.
-                is_stray = isinstance(holder, SEQUENCES) and any(
-                    node in ast.walk(each) for each in uses.unpacked
+                is_stray = isinstance(holder, SEQUENCES) and not uses.unpacked.isdisjoint(
+                    ancestors(code, node)
                 )
             if is_stray:
                 yield offset_of(code, node, old)
