@@ -99,6 +99,7 @@ def test_a_namesake_is_not_reported(body, tmp_path):
         ("  _target_: other.Run", "class Run:\n    def __init__(self, gpus=0, **rest): ..."),
         ("  _target_: other.run", "def run(**given):\n    return given['gpus']"),
         ("model:\n  t: ${trainer}", "class Model:\n    def __init__(self, t): t.get('gpus')"),
+        ("", "cfg = OmegaConf.create('t: ${trainer}')\ncfg.t.get('gpus')"),
         ("model:\n  t: ${trainer}", "def run(cfg):\n    return cfg.model.t.get('gpus')"),
     ],
 )

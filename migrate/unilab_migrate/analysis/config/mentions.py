@@ -49,7 +49,7 @@ def _mentions_of(schema: Schema, fragment: Fragment, old: str) -> Iterator[Menti
     # An object is often handed a section alone, where only a name of several words tells its keys.
     is_telling = "_" in word and not any(leaf(new or "") == word for new in schema.moves.values())
     lookup = _lookup_in(fragment, above, is_telling) if is_code else None
-    copies = [name for name, key in schema.references if key == above and name != leaf(above)]
+    copies = schema.references.get(above, set()) - {leaf(above)}
     for hit in re.finditer(rf"\b{word}\b(?:\.(\w+))?", text):
         offset, end = hit.start(), hit.start() + len(word)
         before = text[max(fragment.line_span(offset)[0], offset - 300) : offset]
@@ -68,7 +68,7 @@ def _mentions_of(schema: Schema, fragment: Fragment, old: str) -> Iterator[Menti
             or (is_text and _is_nested(before, above, text, end))
             or (is_text and before.endswith(f"{above}["))
             or (is_set and re.search(rf"\b{above}(?:/|\.update\((?:.*, *)?)\Z", before))
-            or (is_text and any(re.search(rf"\b{name}\.\Z", before) for name in copies))
+            or (is_text and copies and copies.intersection(re.findall(r"\b(\w+)\.\Z", before)))
             or (
                 is_filled_in
                 and is_text != bool(is_set)

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from unilab_migrate.analysis.config.groups import ConfigGroups, Package
 from unilab_migrate.analysis.config.settings import BASE_CONFIG, Config, Setting
 from unilab_migrate.dotted import leaf, prefixes_of, root
+from unilab_migrate.syntax.kinds import DOCS
 
 if TYPE_CHECKING:
     from unilab_migrate.engine.project import Project
@@ -72,11 +73,13 @@ class Schema:
         return None
 
     @cached_property
-    def references(self) -> set[tuple[str, str]]:
-        """The name and the key of each entry `name: ${key}`."""
-        files = (file for file in self.project.containing("${") if file.kind == "yaml")
-        found = (pair for file in files for pair in _REFERENCE.findall(file.data))
-        return {(name.decode(), key.decode()) for name, key in found}
+    def references(self) -> dict[str, set[str]]:
+        """For each key, the names of the entries `name: ${key}`. Code may hold them as text."""
+        found: dict[str, set[str]] = {}
+        files = (file for file in self.project.containing("${") if file.kind not in DOCS)
+        for name, key in (pair for file in files for pair in _REFERENCE.findall(file.data)):
+            found.setdefault(key.decode(), set()).add(name.decode())
+        return found
 
     def canonical(self, dotted: str) -> str:
         """A key as the rules spell it, for a library that has several spellings."""

@@ -167,7 +167,7 @@ class SectionFlow:
     def _interpolated(self, section: str) -> Iterator[_Section]:
         """After `name: ${section}`, each lookup of that name, and each constructor's parameter."""
         project = self._schema.project
-        for name in sorted(name for name, key in self._schema.references if key == section):
+        for name in sorted(self._schema.references.get(section, ())):
             files = (f for f in project.containing(name) if self._schema.words & words_of(f.data))
             for code in (code for file in files for code in python_in(file)):
                 for node in list(code.near(name)):

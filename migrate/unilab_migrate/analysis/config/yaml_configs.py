@@ -162,7 +162,7 @@ class YamlReader:
         *folders, stem = posixpath.splitext(self._config.file.name)[0].split("/")
         yield (*folders, *block)
         yield (*folders, stem, *block)
-        takers = {name for name, key in self._schema.references if key == ".".join(block)}
+        takers = self._schema.references.get(".".join(block), ())
         sections = (tuple(old.split(".")[:-1]) for old in self._schema.moves if "." in old)
         yield from (section for section in sections if section[-1] in takers)
 
