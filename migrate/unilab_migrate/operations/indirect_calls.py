@@ -35,7 +35,7 @@ class Uses(NamedTuple):
     patches: set[ast.AST]
     #: Whether it is patched or looked up by a string, so that its calls cannot be traced.
     is_hidden: bool
-    #: Whether it is that, an argument, or a variable's value.
+    #: Whether it is that, an argument, or a dict's value. A variable that holds it is traced.
     is_handed_on: bool
 
 
@@ -61,11 +61,11 @@ class IndirectCalls:
                 given = (each.value for each in user.keywords if not each.arg)
                 given = (each for each in given if not rest or last_name(each) != rest.arg)
                 unpacked += (found for each in given for _, found in sources(tracer, (code, each)))
-            elif isinstance(user, ast.Call | ast.Assign | ast.Dict):
+            elif isinstance(user, ast.Call | ast.Dict) or is_stored(node):
                 is_handed_on |= called_name(user) not in _DO_NOT_CALL
                 if is_stored(node) or (text_of(node) and isinstance(user, ast.Call)):
                     is_hidden = True
-                    parts = (e for e in ast.walk(user) if isinstance(e, ast.expr))
+                    parts = (e for e in ast.walk(user or node) if isinstance(e, ast.expr))
                     found = (tracer.functions(code, each) for each in parts)
                     patches += (each.node for functions in found for each in functions)
         return Uses(set(unpacked), set(patches), is_hidden, is_handed_on)
