@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import re
+from bisect import bisect_right
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from keyword import iskeyword
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 from unilab_migrate.engine.findings import Finding
 from unilab_migrate.syntax.excerpt import CannotEmbed, Edit
@@ -15,12 +16,14 @@ from unilab_migrate.syntax.source import OUT_OF_MEMORY, Unreadable
 if TYPE_CHECKING:
     from unilab_migrate.catalog import RuleEntry
     from unilab_migrate.engine.project import Project
-    from unilab_migrate.syntax.fragment import Damage, Fragment
+    from unilab_migrate.syntax.fragment import Damage, Fragment, Span
+    from unilab_migrate.syntax.python import PythonFragment
     from unilab_migrate.syntax.source import SourceFile
 
 __all__ = ["Edit", "Rule", "names_in", "trimmed"]
 
 _NOT_EDITED = "files of this type are not edited (--exclude it if it is the record of a run)"
+_MEANT_TO_FAIL = "if this test is about the old name itself, skip the line. If not, change it"
 
 
 class Rule:
@@ -41,6 +44,7 @@ class Rule:
         self.failures: dict[SourceFile, str] = {}
         #: The names that were edited away, which a cell that does not parse may still use.
         self._gone: dict[Fragment, set[str]] = {}
+        self._expected_failures: dict[Fragment, list[Span]] = {}
 
     def run(self, files: Sequence[SourceFile], progress: Callable[[str, int, int], None]) -> None:
         """Plan the whole rule, given the files that hold one of its trigger words."""
@@ -133,6 +137,9 @@ class Rule:
         places = (offset, *(edit.start for edit in edits if not edit.text.startswith("\n")))
         if not fragment.file.editable or any(map(fragment.skipped, places)):
             return False
+        if self._is_meant_to_fail(fragment, offset):
+            self.manual(fragment, offset, f"{_MEANT_TO_FAIL}: {message}")
+            return False
         try:
             if fragment.frozen:
                 raise CannotEmbed(fragment.frozen)
@@ -152,6 +159,17 @@ class Rule:
                 gone = names_in(re.sub(r"\w+\.[\w.]+", "", old)) - names_in(new)  # Less paths.
                 self._gone.setdefault(fragment, set()).update(gone)
         return True
+
+    def _is_meant_to_fail(self, fragment: Fragment, offset: int) -> bool:
+        if fragment.language != "python":
+            return False
+        from unilab_migrate.engine.expected_failures import expected_failures
+
+        if fragment not in self._expected_failures:
+            self._expected_failures[fragment] = expected_failures(cast("PythonFragment", fragment))
+        spans = self._expected_failures[fragment]
+        index = bisect_right(spans, offset, key=lambda span: span[0])
+        return index > 0 and offset < spans[index - 1][1]
 
     def note(self, fragment: Fragment, offset: int, message: str) -> None:
         """Say something worth knowing, where there is nothing to do."""
