@@ -118,3 +118,22 @@ def test_any_launcher_keeps_it_over_something_outside(name, text, tmp_path):
     after = migrate(tmp_path, {name: text}, *FLAGS, "--engine", "megatron").files[name]
 
     assert after == text.replace("actor.router", "actor.megatron.router")
+
+
+OVERLAYS = [
+    ("# @package _global_\n", {}, True),
+    ("", {"a.py": 'OmegaConf.merge(base, OmegaConf.load("off.yaml"))\n'}, True),
+    ("", {"a.sh": "python train.py /opt/lab/moe.yaml off.yaml\n"}, True),
+    ("", {"README.md": "See off.yaml.\n"}, False),
+    ("defaults: [ppo_trainer]\n", {"a.sh": f"{MAIN} --config-name off.yaml\n"}, False),
+]
+
+
+@pytest.mark.parametrize(("head", "others", "is_kept"), OVERLAYS)
+def test_an_overlay_keeps_it_over_whatever_lies_under_it(head, others, is_kept, tmp_path):
+    config = f"{head}actor:\n  strategy: megatron\n  router_replay:\n    mode: disabled\n"
+
+    after = migrate(tmp_path, others | {"off.yaml": config}, *FLAGS).files["off.yaml"]
+
+    assert ("megatron:\n    router_replay:\n      mode: disabled" in after) is is_kept
+    assert ("router_replay" in after) is is_kept

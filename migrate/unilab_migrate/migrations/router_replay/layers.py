@@ -74,7 +74,16 @@ class Layers:
             return False
         marks, names = _marks_before(site, config), _bases(config)
         is_open = marks != {PROGRAM} and self._takes_from_outside(site.fragment.file)
-        return is_open or UNSEEN in marks or not all(map(self._is_known_config, names))
+        if is_open or UNSEEN in marks or self._is_overlay(site, config):
+            return True
+        return not all(map(self._is_known_config, names))
+
+    def _is_overlay(self, site: Site, config: Config) -> bool:
+        """Whether a YAML file is there to be laid over another, by Hydra or by a program."""
+        if not (site.entry and site.fragment.language == "yaml") or _is_primary(site, config):
+            return False
+        file = site.fragment.file
+        return b"@package" in file.searchable() or file.path.name in self._loaders
 
     def _is_known_config(self, name: str | None) -> bool:
         return bool(name and (_VERLS_OWN.search(name) or self._links.has_config(name)))
@@ -93,7 +102,7 @@ class Layers:
             yield from (other for other in files if other.kind == "yaml" and other != file)
         if site.entry and site.fragment.language == "yaml":
             # Hydra lays a command's overrides over a file. Python may merge them in any order.
-            is_merged = file.path.name in self._named_in_python
+            is_merged = "python" in self._loaders.get(file.path.name, ())
             files = [other for other in files if is_merged or other.kind != "shell"]
             is_layer = is_merged or file in self._listed_over_replay
             is_whole = _is_primary(site, config) and not is_layer
@@ -114,11 +123,14 @@ class Layers:
         return self._links.leading_to(self._replaying)
 
     @cached_property
-    def _named_in_python(self) -> set[str]:
-        loaders = (
-            file for file in self._project.containing(".yaml", ".yml") if file.kind == "python"
-        )
-        return {name for file in loaders for name in _YAML_NAME.findall(code_of(file))}
+    def _loaders(self) -> dict[str, set[str]]:
+        """For the name of a YAML file, the kinds of program that spell it."""
+        found: dict[str, set[str]] = {}
+        for file in self._project.containing(".yaml", ".yml"):
+            if file.kind in ("python", "shell"):
+                for name in _YAML_NAME.findall(code_of(file)):
+                    found.setdefault(name, set()).add(file.kind)
+        return found
 
     @cached_property
     def _given_by_callers(self) -> Nearest:
