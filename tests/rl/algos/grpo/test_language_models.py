@@ -306,6 +306,13 @@ def test_an_encoder_is_refused():
         learner_for(tiny_model("bert"))
 
 
+def test_a_model_with_no_backward_pass_in_eval_mode_is_refused():
+    layers = {"attn_layers": ["local"], "attention_head_size": 8, "feed_forward_size": 16}
+    model = tiny_model("reformer", is_decoder=True, axial_pos_embds=False, **layers)
+    with pytest.raises(PolicyError, match="fails on a backward pass in eval mode"):
+        learner_for(model)
+
+
 @pytest.mark.parametrize(("dtype", "spread"), [(torch.float32, 0.02), (torch.bfloat16, 0.3)])
 def test_a_model_whose_logits_change_with_the_length_of_a_row_is_refused(dtype, spread):
     torch.manual_seed(0)

@@ -33,6 +33,7 @@ def language_model(policy: Any) -> Model:
             return packed
     padded = PaddedModel(policy)
     padded.check_causal()
+    padded.check_backward()
     warnings.warn(
         f"{type(policy).__name__} cannot share prompts between rollouts, so it runs more slowly",
         stacklevel=2,

@@ -111,6 +111,21 @@ class PaddedModel(Model):
                 "score what it sampled"
             )
 
+    @torch.enable_grad()
+    def check_backward(self) -> None:
+        """Dropout is off in training too, and Reformer's layers refuse a backward pass then."""
+        trained = [weight for weight in self.policy.parameters() if weight.requires_grad]
+        gradients = [weight.grad for weight in trained]
+        self.policy.zero_grad()
+        try:
+            with probing(self.policy, "a backward pass in eval mode"):
+                logits, _ = self.logits(joined([self.probe_rows()], self.policy.device))
+                if logits.requires_grad:  # The first weight lies behind every layer.
+                    logits.sum().backward(inputs=trained[:1])
+        finally:
+            for weight, gradient in zip(trained, gradients, strict=True):
+                weight.grad = gradient
+
     @cached_property
     def _cache_agrees(self) -> bool:
         """Whether the model has a cache that works, and keeps padding on the left out of it."""

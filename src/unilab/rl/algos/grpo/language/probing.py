@@ -9,7 +9,7 @@ from unilab.rl.contracts.errors import is_out_of_memory
 
 
 @contextmanager
-def probing(policy: Any) -> Iterator[None]:
+def probing(policy: Any, attempt: str = "a few tokens") -> Iterator[None]:
     """Whatever a model raises becomes a PolicyError, but for a lack of memory, which may pass."""
     try:
         yield
@@ -20,5 +20,5 @@ def probing(policy: Any) -> Iterator[None]:
         dtype = str(policy.dtype).removeprefix("torch.")
         advice = ". Try actor.dtype=float32" if policy.dtype.itemsize < 4 else ""
         raise PolicyError(
-            f"{type(policy).__name__} fails on a few tokens in {dtype} ({cause}){advice}"
+            f"{type(policy).__name__} fails on {attempt} in {dtype} ({cause}){advice}"
         ) from error
