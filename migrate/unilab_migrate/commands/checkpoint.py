@@ -128,7 +128,6 @@ def _rows(paths: list[str], target: str) -> Iterator[_Row]:
 
 def _row(path: str, target: str) -> _Row:
     from unilab_migrate.records import RecordError
-    from unilab_migrate.records.layouts import UNKNOWN_TENSORS
     from unilab_migrate.records.stored import StoredRecord
     from unilab_migrate.records.torch_files import is_torchscript
 
@@ -141,8 +140,7 @@ def _row(path: str, target: str) -> _Row:
     if stored.obstacle:
         return _Row(stored.description, f"does not load, as {stored.obstacle}", needs_a_person=True)
     changes, problems = stored.mapped.changes, stored.mapped.problems
-    use = "readable" if stored.description.startswith(UNKNOWN_TENSORS) else "loads"
-    verdict = f"{use}, {stored.verdict}" + (f" ({problems[0]})" if problems else "")
+    verdict = f"{stored.use}, {stored.verdict}" + (f" ({problems[0]})" if problems else "")
     return _Row(stored.description, verdict, bool(changes), bool(problems))
 
 

@@ -20,6 +20,19 @@ _ALGORITHMS = {"SAC": "sac", "FlashSAC": "flash_sac", "APPO": "appo", "PPO": "pp
 _REMOVED_ALGORITHMS = ("td3", "warpsac")
 # From rsl-rl 5 on, the deviation is under `distribution.`.
 _RSL_RL_4_ACTOR = r"(log_)?std|(mlp|obs_normalizer|rnn|cnns)\..+"
+_RSL_RL_ACTOR = r"(mlp|obs_normalizer|rnn|cnns|distribution)\..+"
+# The weights of the actors that the library builds.
+_STOCK_ACTORS = {
+    "SAC": r"action_(scale|bias)|(net\.\d+|fc_mu|fc_logstd)\.\w+",
+    "FlashSAC": r"zeta_cdf|(embedder|encoder|post_norm|predictor)\..+",
+    "APPO": _RSL_RL_ACTOR,
+    "PPO": _RSL_RL_ACTOR,
+}
+# SAC's, and that of PPO and APPO.
+_HORA_ACTORS = (
+    {"priv_encoder.0.weight", "action_mean_head.weight"},
+    {"shared.priv_encoder.net.0.weight", "shared.mu_head.weight"},
+)
 _RECORD_KEYS = (
     ("train data dump", {"rollout_id", "dp_shards"}),
     ("train data dump", {"rollout_id", "rollout_data"}),
@@ -45,8 +58,7 @@ def why_it_cannot_load(state: Any, *, has_own_networks: bool = False) -> str | N
         return f"{name} has no successor" if name else None
     if "model_state_dict" in state:
         return "it is in the layout of rsl-rl 3 or older"
-    actor = state.get("actor_state_dict", state.get("actor"))
-    actor = actor if isinstance(actor, dict) else {}
+    actor = _actor_of(state)
     for key, weight in actor.items():
         if _holds_nan(weight):  # SAC's actor would hide this behind zero actions.
             return f"it is of a run that diverged: the actor's {key} holds NaN"
@@ -58,7 +70,15 @@ def why_it_cannot_load(state: Any, *, has_own_networks: bool = False) -> str | N
     is_rsl_rls = all(re.fullmatch(_RSL_RL_4_ACTOR, str(key)) for key in actor)
     if is_rsl_rls and actor.keys() & {"std", "log_std"} and PROVENANCE_KEY not in state:
         return "it is in the layout of rsl-rl 4"
+    if any(keys <= actor.keys() for keys in _HORA_ACTORS) and PROVENANCE_KEY not in state:
+        return "it holds HORA's networks, which need the classes of sharpa_rl_unilab or a copy"
     return None
+
+
+def needs_own_networks(state: Any) -> bool:
+    """Whether a checkpoint's actor has weights that none of the library's has."""
+    stock = _STOCK_ACTORS.get(_first_match(state, _CHECKPOINT_KEYS))
+    return stock is not None and not all(re.fullmatch(stock, str(key)) for key in _actor_of(state))
 
 
 def why_its_run_cannot_load(record: Any) -> str | None:
@@ -73,6 +93,11 @@ def describe_layout(record: Any, is_tensor_file: bool) -> str:
     if is_tensor_file and (name := _first_match(record, _CHECKPOINT_KEYS)):
         return f"{name} checkpoint"
     return _first_match(record, _RECORD_KEYS) or (UNKNOWN_TENSORS if is_tensor_file else "record")
+
+
+def _actor_of(state: dict[Any, Any]) -> dict[Any, Any]:
+    actor = state.get("actor_state_dict", state.get("actor"))
+    return actor if isinstance(actor, dict) else {}
 
 
 def _holds_nan(weight: Any) -> bool:

@@ -4,7 +4,9 @@ import os
 
 from unilab_migrate.records.json_files import JsonFile
 from unilab_migrate.records.layouts import (
+    UNKNOWN_TENSORS,
     describe_layout,
+    needs_own_networks,
     why_it_cannot_load,
     why_its_run_cannot_load,
 )
@@ -42,6 +44,17 @@ class StoredRecord:
         layout = describe_layout(record, self.is_tensor_file)
         origin = describe_origin(record.get(PROVENANCE_KEY, {})) if isinstance(record, dict) else ""
         return f"{layout} from {origin}" if origin else layout
+
+    @property
+    def use(self) -> str:
+        """What the library can do with a file that has no `obstacle`."""
+        # It cannot build a run from settings that name code with no successor.
+        is_unbuildable = any(p.pointer.startswith("/config/algo/") for p in self.mapped.problems)
+        if is_unbuildable or self.description.startswith(UNKNOWN_TENSORS):
+            return "readable"
+        if self.is_tensor_file and needs_own_networks(self.mapped.record):
+            return "needs your own network classes"
+        return "loads"
 
     @property
     def verdict(self) -> str:

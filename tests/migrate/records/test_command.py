@@ -286,11 +286,17 @@ def ppo(actor):
     return {"actor_state_dict": actor, "critic_state_dict": {}}
 
 
+def sac(actor):
+    return {"actor": actor, "qnet": {}, "qnet_target": {}}
+
+
 @pytest.mark.parametrize(
     ("state", "reason"),
     [
         (ppo({"std": 0, "mlp.0.weight": 0}), "rsl-rl 4"),
         (ppo({"mlp.0.weight": torch.tensor([torch.nan])}), "mlp.0.weight holds NaN"),
+        (ppo({"shared.priv_encoder.net.0.weight": 0, "shared.mu_head.weight": 0}), "HORA"),
+        (sac({"priv_encoder.0.weight": 0, "action_mean_head.weight": 0}), "HORA"),
     ],
 )
 def test_an_actor_that_the_library_refuses_is_not_said_to_load(state, reason):
@@ -304,6 +310,20 @@ def test_a_torch_file_of_no_known_layout_is_only_said_to_be_readable():
     result = run("checkpoint", ".")
     assert result.exit_code == 0
     assert " ".join(result.stdout.split()) == "him.pt torch file readable, nothing to map"
+
+
+@pytest.mark.parametrize("layout", [ppo, sac])
+def test_an_actor_of_ones_own_is_said_to_need_its_classes(layout):
+    torch.save(layout({"trunk.0.weight": 0}), "model.pt")
+    result = run("checkpoint", ".")
+    assert result.exit_code == 0 and "needs your own network classes" in result.stdout
+
+
+def test_a_run_that_names_removed_code_is_not_said_to_load(tmp_path):
+    algo = {"runtime_resolver": "uni_rl.algos.hora.sac:resolve_hora_sac_runtime"}
+    (tmp_path / "run_config.json").write_text(json.dumps({"run": {}, "config": {"algo": algo}}))
+    result = run("checkpoint", ".")
+    assert result.exit_code == 1 and "readable, 1 left for a person" in result.stdout
 
 
 def test_a_network_of_ones_own_may_hold_a_deviation_and_any_kind_of_tensor():
