@@ -99,7 +99,8 @@ class Job:
         widths = (
             algo["critic"]["hidden_dims"] if "algorithm" in algo else [algo["critic_hidden_dim"]]
         )
-        if budget["learner_num_threads"] == "auto" and max(widths, default=0) <= _NARROW_LAYER:
+        is_narrow = all(0 < width <= _NARROW_LAYER for width in widths)
+        if budget["learner_num_threads"] == "auto" and is_narrow:
             budget["learner_num_threads"] = 1
         beside = "transport" in training and training["transport"] != "in_process"
         return resolve_torch_thread_runtime(budget, collector_runs_beside=beside)

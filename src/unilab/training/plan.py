@@ -34,6 +34,7 @@ class Plan:
     `env_object` is the env, if it was given as a function or a `VectorEnv`.
     `own_keys` are the settings that were written for this command, not for a script or another run.
     `env_marks` are the entries by which its checkpoints say which env they are of.
+    `lacks_settings` says that nothing has stored the settings that trained the checkpoint.
     """
 
     cfg: Config
@@ -46,6 +47,7 @@ class Plan:
     env_object: Any = None
     own_keys: frozenset[str] = frozenset()
     env_marks: dict[str, str] = field(default_factory=dict)
+    lacks_settings: bool = False
 
 
 def plan_run(
@@ -107,7 +109,17 @@ def plan_run(
         public["algo"]["max_iterations"] = None
     marks = env_marks(before, written, public, env_object, state or {})
     return Plan(
-        cfg, checkpoint, state, public, variables, changed, request, env_object, own_keys, marks
+        cfg,
+        checkpoint,
+        state,
+        public,
+        variables,
+        changed,
+        request,
+        env_object,
+        own_keys,
+        marks,
+        lacks_settings=bool(checkpoint and not resumed),
     )
 
 

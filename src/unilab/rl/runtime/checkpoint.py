@@ -20,6 +20,8 @@ without_retired = records.without_retired
 RETIRED_SETTINGS = records.RETIRED_SETTINGS
 IGNORED_BY_OLD_SAC = records.IGNORED_BY_OLD_SAC
 RENAMED_TAGS = records.RENAMED_TAGS
+#: Where a PPO checkpoint says which observation groups each network reads.
+GROUPS_KEY = "unilab_obs_groups"
 
 _log = logging.getLogger(__name__)
 

@@ -21,7 +21,7 @@ from torch import Tensor
 from unilab.rl.adapters.rsl_rl.distributed import finish_rsl_rl_distributed
 from unilab.rl.adapters.rsl_rl.resolution import resolve_rsl_rl_ppo_runtime
 from unilab.rl.adapters.rsl_rl.runner import TrainingStateOnPolicyRunner
-from unilab.rl.adapters.rsl_rl.vec_env import RslRlVecEnvAdapter
+from unilab.rl.adapters.rsl_rl.vec_env import RslRlVecEnvAdapter, get_policy_obs_dims
 from unilab.rl.contracts.errors import SettingError
 from unilab.rl.contracts.probe import ENV_KEY, describe_env
 from unilab.rl.logging import OnPolicyLogger
@@ -40,7 +40,7 @@ from unilab.rl.runtime.value_scale import (
 )
 from unilab.training import simulator
 from unilab.training.algorithms.rsl_rl_actor import RslRlActor
-from unilab.training.config.merge import Config
+from unilab.training.config.merge import Config, value_at
 from unilab.training.config.spaces import is_image_model
 from unilab.training.job import Job
 from unilab.training.plan import Plan
@@ -63,6 +63,7 @@ def train(job: Job, summary: dict[str, Any]) -> None:
                 env = job.env_factory(algo["num_envs"], with_seed_moved(job.env_overrides, move))
             stack.callback(_close, job, env)
             attach_nan_guard(env, job.nan_guard)
+            _refuse_ambiguous_groups(job.plan, env)
             runner = _build_runner(algo, env, str(job.folder), job.device, _stall_limit(job))
             _fit_value_head(runner, algo["algorithm"])
             job.attach_to(runner)
@@ -120,9 +121,12 @@ def actor_of(plan: Plan, env: Any) -> Actor:
 
 
 def _load_runner(plan: Plan, env: Any) -> Any:
-    runner = _build_runner(
-        plan.cfg["algo"] | {"torch_compile_mode": None}, env, None, "cpu", nullcontext()
-    )
+    _refuse_ambiguous_groups(plan, env)
+    algo = plan.cfg["algo"] | {"torch_compile_mode": None}
+    groups = algo["obs_groups"] or {}
+    if "critic" in groups.get("critic", ()) and "critic" not in env.obs_groups_spec:
+        algo["obs_groups"] = groups | {"critic": ["policy"]}  # Only the actor has to fit the env.
+    runner = _build_runner(algo, env, None, "cpu", nullcontext())
     runner.is_for_playback = True
     # A project's `load` may have only rsl-rl's arguments, or restore the state by itself.
     parameters = inspect.signature(runner.load).parameters.values()
@@ -132,6 +136,19 @@ def _load_runner(plan: Plan, env: Any) -> Any:
     options = {"restore_training_state": False} if can_skip else {}
     runner.load(str(plan.checkpoint), load_cfg={"actor": True}, **options)
     return runner
+
+
+def _refuse_ambiguous_groups(plan: Plan, env: Any) -> None:
+    """Weights show only the width of their input, so they would load for the wrong group."""
+    if not plan.lacks_settings or value_at(plan.cfg, "algo.obs_groups.actor"):
+        return
+    widths = env.obs_groups_spec
+    if widths.get("critic") == get_policy_obs_dims(widths)[1]:
+        raise SettingError(
+            f"{plan.checkpoint} does not say which observations its networks read, and the env's "
+            "policy and critic groups have the same width. Name them, as in "
+            "'algo.obs_groups={actor:[policy],critic:[critic]}', which is the usual choice"
+        )
 
 
 def _build_runner(

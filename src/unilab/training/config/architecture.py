@@ -4,6 +4,7 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
+from unilab.rl.runtime.checkpoint import GROUPS_KEY
 from unilab.training.config.merge import Config
 
 State = Mapping[str, Any]
@@ -27,6 +28,12 @@ def settings_from_weights(algo: str, state: State) -> Config:
 def recurrent_models(state: State) -> Config:
     """rsl-rl's recurrent models in a PPO checkpoint, which only a record could name otherwise."""
     return {"algo": {role: _rnn(state[f"{role}_state_dict"]) for role in ("actor", "critic")}}
+
+
+def observation_groups(state: State) -> Config:
+    """What PPO's actor and critic read."""
+    groups = {role: list(map(str, state[GROUPS_KEY][role])) for role in ("actor", "critic")}
+    return {"algo": {"obs_groups": groups}}
 
 
 def rates_from_optimizers(algo: str, state: State) -> Config:

@@ -8,6 +8,9 @@ from unilab.rl.contracts.errors import SettingError
 from unilab.rl.logging.base import LOG_BACKENDS
 from unilab.rl.runtime.settings import TRANSPORTS
 
+#: In rsl-rl's `hidden_dims`, a layer as wide as the network's input.
+INPUT_WIDTH = -1
+
 
 def _one_of(*choices: str) -> tuple[str, Callable[[Any], bool]]:
     return f"one of {', '.join(choices)}", choices.__contains__
@@ -19,7 +22,7 @@ _RULES: list[tuple[str, Callable[[Any], bool], str]] = [
         "above zero",
         lambda value: value > 0,
         """num_envs max_iterations num_steps_per_env steps_per_env num_learning_epochs
-        num_mini_batches hidden_dims init_std clip_param learning_rate target_update_freq
+        num_mini_batches init_std clip_param learning_rate target_update_freq
         batch_size replay_buffer_n updates_per_step policy_frequency target_frequency alpha_init
         num_q_networks temp_initial_value temp_target_sigma learning_rate_peak normalized_g_max
         actor_noise_zeta_max world_size stall_timeout_s log_interval replay_queue_size
@@ -33,6 +36,7 @@ _RULES: list[tuple[str, Callable[[Any], bool], str]] = [
         actor_num_blocks critic_num_blocks learning_rate_init learning_rate_end collectors
         save_interval_s saved_replay_mb""",
     ),
+    ("above zero, or -1 for the input's width", lambda n: n > 0 or n == INPUT_WIDTH, "hidden_dims"),
     ("from 0 to 1", lambda value: 0 <= value <= 1, "gamma lam tau"),
     ("at least 2", lambda value: value >= 2, "num_atoms"),
     ("at least 4", lambda value: value >= 4, "actor_hidden_dim critic_hidden_dim"),

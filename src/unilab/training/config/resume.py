@@ -11,10 +11,12 @@ from typing import Any
 from unilab.rl.contracts.errors import SettingError
 from unilab.training import run_folder
 from unilab.training.config.architecture import (
+    observation_groups,
     rates_from_optimizers,
     recurrent_models,
     settings_from_weights,
 )
+from unilab.training.config.limits import INPUT_WIDTH
 from unilab.training.config.merge import Config, leaves, merged, value_at
 from unilab.training.config.record import literal
 from unilab.training.config.sources import Source
@@ -61,6 +63,9 @@ def changed_settings(before: Sequence[Config], cfg: Config, checkpoint: Path) ->
 def _same(old: Any, new: Any) -> bool:
     if isinstance(old, float) and isinstance(new, float):
         return math.isclose(old, new, rel_tol=1e-6)  # Some are read from float32 weights.
+    if isinstance(old, list) and isinstance(new, list) and len(old) == len(new):
+        # Only loading the weights can tell whether the input has that width.
+        return all(a == b or INPUT_WIDTH in (a, b) for a, b in zip(old, new, strict=True))
     return old == new or new is None
 
 
@@ -74,6 +79,8 @@ def _settings_in_checkpoint(algo: str, state: Config, *, is_alone: bool) -> Conf
             settings = merged([settings, rates_from_optimizers(algo, state)])
         with suppress(LookupError, TypeError, ValueError, AttributeError):
             settings = merged([settings, recurrent_models(state)])
+        with suppress(LookupError, TypeError):
+            settings = merged([settings, literal(observation_groups(state))])
         from unilab.rl.runtime.seed import seed_of  # Not sooner, as it imports torch.
 
         if (seed := seed_of(state)) is not None:

@@ -26,6 +26,7 @@ from unilab.rl.contracts.training_state import (
 )
 from unilab.rl.logging.events import discard_from
 from unilab.rl.runtime.checkpoint import (
+    GROUPS_KEY,
     PROVENANCE_KEY,
     CheckpointError,
     activations_in,
@@ -234,6 +235,9 @@ class TrainingStateOnPolicyRunner(OnPolicyRunner):
             "rng": self._loaded_rng or capture_generators(self.device),
             PROVENANCE_KEY: self._provenance,
             **activations_in(self.cfg),
+            GROUPS_KEY: {
+                str(role): list(map(str, names)) for role, names in self.cfg["obs_groups"].items()
+            },
             **self.checkpoint_entries,
         }
 
