@@ -54,6 +54,8 @@ class Comparison(NamedTuple):
     gaps: dict[tuple[int, str], list[Gap]]
     #: The updates, from the first, for which the second recording has every step.
     covered: int
+    #: The tensor whose step in the next update it lacks, if there is one.
+    lagging: str | None = None
 
     def sizes(self, update: int, part: str) -> tuple[float, float]:
         """The largest gap, and the median one.
@@ -86,11 +88,12 @@ def compare(before: Recording, now: Recording) -> Comparison:
         norms = (getattr(step, part).norm for part in PARTS)
         totals[step.update] = list(map(math.hypot, totals[step.update], norms))
     gaps: list[Gap] = []
-    covered, last = before.updates, (before.updates, now.updates)
+    missed: list[tuple[int, str | None]] = [(before.updates + 1, None)]
+    last = before.updates, now.updates
     for old, new in pairs:
         gaps += _gaps(old, new, totals)
         if len(new.steps) < len(old.steps):
-            covered = min(covered, old.steps[len(new.steps)].update - 1)
+            missed.append((old.steps[len(new.steps)].update, old.name))
     for tensors, only, other_end in ((dropped, "before", last[1]), (added, "now", last[0])):
         for name, shape, (first, *_) in tensors:
             if first.update <= other_end:
@@ -98,11 +101,12 @@ def compare(before: Recording, now: Recording) -> Comparison:
                     Gap(first.update, "weights", f"{name} {[*shape]}", math.inf, True, only=only)
                 )
             elif only == "before":
-                covered = min(covered, first.update - 1)
+                missed.append((first.update, name))
     by_moment = defaultdict(list)
     for gap in sorted(gaps, key=lambda gap: -gap.size):
         by_moment[gap.update, gap.part].append(gap)
-    return Comparison(dict(by_moment), covered)
+    update, lagging = min(missed)
+    return Comparison(dict(by_moment), update - 1, lagging)
 
 
 def spread_of(comparison: Comparison, updates: int) -> Spread:
@@ -122,9 +126,13 @@ def widest(*spreads: Spread) -> Spread:
 
 
 def judge(comparison: Comparison, spread: Spread) -> Judgement:
-    """Find the first gap beyond both the tolerance and the spread, while the spread is small."""
+    """Find the first gap beyond both the tolerance and the spread, while the spread is small.
+
+    A missing step may only have come later, so those that follow it still count.
+    """
     usual = [0.0, 0.0]
-    for update in range(1, comparison.covered + 2):
+    for update in range(1, max((update for update, _ in comparison.gaps), default=0) + 1):
+        agreeing = min(update - 1, comparison.covered)
         for index, part in enumerate(PARTS):
             # Noise in one part reaches all that follow it, so the widest spread so far counts.
             if update <= len(spread):
@@ -135,10 +143,10 @@ def judge(comparison: Comparison, spread: Spread) -> Judgement:
                 continue
             worst = comparison.gaps[update, part][0]
             if usual[1] > MAX_SPREAD and not (worst.only and update == 1):
-                return Judgement(None, update - 1)
+                return Judgement(None, agreeing)
             limits = map(max, tolerances, (SPREAD_MARGIN * each for each in usual))
             if not all(map(le, sizes, limits)):
-                return Judgement(worst, update - 1)
+                return Judgement(worst, agreeing)
     return Judgement(None, comparison.covered)
 
 

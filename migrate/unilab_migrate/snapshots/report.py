@@ -65,6 +65,11 @@ def conclusion(before: Recording, verdict: Verdict) -> str:
             return f"{same}."
         return f"{same}, to within {causes.percent(largest)}; {noise} moves this program as much."
     if agreeing == verdict.comparison.covered:
+        if verdict.now.updates >= recorded:
+            return (
+                f"Cannot tell: the step of {verdict.comparison.lagging} at update {agreeing + 1} "
+                f"is missing from the command's first {count(verdict.now.updates, 'update')}."
+            )
         return f"Cannot tell: the command made only the first {agreeing} of the {recorded} updates."
     why = f"from update {agreeing + 1} on, {noise} can give this program other numbers"
     return f"{same} of {recorded}: {why}." if verdict.status == SAME else f"Cannot tell: {why}."

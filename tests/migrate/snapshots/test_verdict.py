@@ -372,3 +372,32 @@ def test_each_deliberate_difference_is_in_the_docs():
     with (PACKAGE / "differences.tsv").open() as stream:
         for row in csv.DictReader(stream, delimiter="\t"):
             assert f"| {row['who']} |" in page
+
+
+def two_networks(second_steps=UPDATES, is_coupled=False):
+    """They take turns, until the second has made its steps. The first may learn from it."""
+    torch.manual_seed(0)
+    first, second, data = nn.Linear(4, 1), nn.Linear(4, 1), torch.randn(8, 4)
+    optimizers = [torch.optim.SGD(model.parameters(), lr=0.05) for model in (first, second)]
+    for turn in range(UPDATES):
+        errors = first(data) - (second(data).detach() if is_coupled else 1), second(data) - 1
+        for optimizer, error in zip(optimizers[: 1 + (turn < second_steps)], errors, strict=False):
+            optimizer.zero_grad()
+            error.square().mean().backward()
+            optimizer.step()
+
+
+@pytest.mark.parametrize(
+    ("is_coupled", "status", "start"),
+    [
+        (True, DIFFERENT, "Different at update 9: first."),
+        (False, CANNOT_TELL, "Cannot tell: the step of second.bias at update 8 is missing"),
+    ],
+)
+def test_a_network_that_stops_training_is_not_taken_for_an_early_end(
+    job, is_coupled, status, start
+):
+    snapshot = snapshot_of(job(two_networks, is_coupled=is_coupled)._replace(updates=12))
+    verdict = verdict_on(snapshot, job(two_networks, is_coupled=is_coupled, second_steps=3))
+    assert verdict.status == status
+    assert conclusion(snapshot.recording, verdict).startswith(start)
