@@ -189,3 +189,15 @@ def test_rsl_rls_curiosity_reward_trains_resumes_and_plays(tmp_path):
         train(resume=tmp_path / "100", overrides=more)["last_checkpoint"]
     )
     assert evaluate(tmp_path / "more", episodes=1)["episodes"] == 1
+
+
+@pytest.mark.parametrize(
+    ("word", "message"),
+    [
+        ("algo.algorithm.num_mini_batches=3", "an env for each minibatch"),
+        ("algo.critic.rnn_type=rnn", "must be lstm or gru"),
+    ],
+)
+def test_a_recurrent_model_that_rsl_rl_cannot_train_as_asked_is_refused(tmp_path, word, message):
+    with pytest.raises(UnilabError, match=message):
+        train_tiny("ppo", tmp_path, "algo.critic.class_name=RNNModel", word)

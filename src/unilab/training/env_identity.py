@@ -3,6 +3,7 @@
 The tag is None until a resume first changes the env, as it is in files from before there were tags.
 """
 
+import copy
 import dataclasses
 import hashlib
 from collections.abc import Mapping, Sequence
@@ -14,30 +15,45 @@ from types import FunctionType, MethodType
 from typing import Any
 
 from unilab.rl.contracts.probe import ENV_TAG_KEY
-from unilab.training.config.merge import Config, merged, value_at
-from unilab.training.envs import vector_size
+from unilab.training.config.merge import Config, value_at
+from unilab.training.envs import is_same_env, vector_size
 
 # Where a checkpoint holds a digest of an env that was given as a Python object.
 OBJECT_KEY = "unilab_env_object"
 
-_THE_ENV = ("env", "reward", "training.task_name", "training.sim_backend")
+_NAME = "training.task_name"
+_THE_ENV = ("env", "reward", _NAME, "training.sim_backend")
 _CONSTANT = Number | str | bytes | Enum
 _DEEPEST = 8
 
 
+def env_settings(settings: Config) -> Config:
+    """A copy of those that make the env, by dotted key."""
+    return {key: copy.deepcopy(value_at(settings, key)) or None for key in _THE_ENV}
+
+
 def env_marks(
-    before: Sequence[Config], written: Config, public: Config, env_object: Any, state: Config
+    before: Config, written: Config, public: Config, env_object: Any, state: Config
 ) -> dict[str, str]:
-    """What a run's checkpoints say of its env. `before` and `state` are of the resumed run."""
-    was, digest = merged(before), None if env_object is None else _digest(_of_env(env_object))
-    has_other_settings = value_at(was, "training.task_name") and any(
-        (value_at(was, key) or None) != (value_at(written, key) or None) for key in _THE_ENV
+    """What a run's checkpoints say of its env. `before` and `state` are of the resumed run.
+
+    `before` holds its `env_settings`.
+    """
+    digest = None if env_object is None else _digest(_of_env(env_object))
+    # A record holds what an interpolation gave, and text that is escaped as it is in `written`.
+    has_other_settings = before[_NAME] and not any(
+        _are_same(before, env_settings(now)) for now in (written, public)
     )
     tag = state.get(ENV_TAG_KEY)
     if has_other_settings or state.get(OBJECT_KEY, digest) != digest:
         tag = _digest([tag, digest, *(value_at(public, key) for key in _THE_ENV)])
     marks = {ENV_TAG_KEY: tag, OBJECT_KEY: digest}
     return {key: mark for key, mark in marks.items() if isinstance(mark, str)}
+
+
+def _are_same(before: Config, now: Config) -> bool:
+    is_same_name = is_same_env(str(before[_NAME]), str(now[_NAME]))
+    return is_same_name and all(before[key] == now[key] for key in _THE_ENV if key != _NAME)
 
 
 def _digest(description: object) -> str:

@@ -1,6 +1,6 @@
 """From what a user gives as an env to a factory of it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING, Any, Union
@@ -84,6 +84,22 @@ def names_a_factory(name: str) -> bool:
     """`module:factory` does. Gymnasium's own `module:Name-v0` is no Python name."""
     _, colon, attribute = name.partition(":")
     return bool(colon) and all(part.isidentifier() for part in attribute.split("."))
+
+
+def is_same_env(name: str, other: str) -> bool:
+    """An id that a script registered needs its `package:` in front on the command line."""
+    short, long = sorted((name, other), key=len)
+    return short == long or (long.partition(":")[2] == short and not names_a_factory(long))
+
+
+def trained_action_scale(state: Mapping[str, Any]) -> float | None:
+    """What a checkpoint's actions with no bound were multiplied by, unless that was 1."""
+    with suppress(LookupError, TypeError, ValueError):
+        if action := value_at(state, f"{ENV_KEY}.gymnasium.action"):
+            from unilab.rl.adapters.gymnasium_spaces import described_scale
+
+            return None if (scale := described_scale(action)) == 1 else scale
+    return None
 
 
 def env_overrides_of(cfg: Config) -> Config | None:

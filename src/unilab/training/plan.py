@@ -21,7 +21,7 @@ from unilab.training.config.script_defaults import script_defaults
 from unilab.training.config.sources import key_of, read_settings
 from unilab.training.config.spaces import refuse_idle_action_scale, settings_for_spaces
 from unilab.training.config.stack import Stack, source_of_run, stack_sources
-from unilab.training.env_identity import env_marks
+from unilab.training.env_identity import env_marks, env_settings
 
 
 @dataclass(frozen=True)
@@ -78,6 +78,8 @@ def plan_run(
     request = Request(model, prompts, reward)
     request.check_fits(algo, env or task)
     resumed = source_of_run(checkpoint, state) if checkpoint and state is not None else None
+    # Now, as stacking takes a run's env out of its settings if another is named.
+    earlier_env = env_settings(resumed.settings if resumed else {})
     stack = stack_sources(
         algo,
         resumed,
@@ -94,7 +96,7 @@ def plan_run(
     cfg = load_config(algo, layers)
     if algo == "appo":
         effect.refuse_ppos_models(cfg)
-    if not checkpoint and (implied := _settings_for_env(algo, cfg, layers, env_object)):
+    if implied := _settings_for_env(algo, cfg, layers, env_object, state):
         layers.insert(0, implied)
         cfg = load_config(algo, layers)
     _finish(algo, cfg, needs_env)
@@ -107,7 +109,7 @@ def plan_run(
     public, variables = hide_variables(written, cfg)
     if is_lifted:  # Read back, the count would pass for the user's, and cut the budget short.
         public["algo"]["max_iterations"] = None
-    marks = env_marks(before, written, public, env_object, state or {})
+    marks = env_marks(earlier_env, written, public, env_object, state or {})
     return Plan(
         cfg,
         checkpoint,
@@ -139,11 +141,17 @@ def _layers(
     return layers if env_object is None else [*layers, _settings_for_object(env_object, new)]
 
 
-def _settings_for_env(algo: str, cfg: Config, layers: list[Config], env_object: Any) -> Config:
-    """What a Gymnasium env's spaces imply for a new run's models."""
-    if algo not in ("ppo", "appo") or not (named := _gymnasium_env(cfg, env_object)):
+def _settings_for_env(
+    algo: str, cfg: Config, layers: list[Config], env_object: Any, state: Config | None
+) -> Config:
+    """What a Gymnasium env's spaces imply for a new run's models, or a checkpoint for the env."""
+    if algo == "grpo" or not (named := _gymnasium_env(cfg, env_object)):
         return {}
-    return settings_for_spaces(cfg, merged(layers), named)
+    if state is None:
+        return settings_for_spaces(cfg, merged(layers), named) if algo in ("ppo", "appo") else {}
+    # The scale is the unit of the policy's outputs, in whichever env it acts.
+    scale = "action_scale" not in cfg["env"] and envs.trained_action_scale(state)
+    return {"env": {"action_scale": scale}} if scale else {}
 
 
 def _gymnasium_env(cfg: Config, env_object: Any) -> Any:

@@ -1,6 +1,6 @@
 """Gymnasium's spaces: a network's inputs and outputs in the env's terms, and as plain data."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import reduce
 from numbers import Integral, Real
@@ -24,8 +24,8 @@ class ContinuousActions:
     def __init__(self, space: Box, scale: float | None) -> None:
         if scale is not None and not (isinstance(scale, Real) and scale > 0):
             raise SettingError(f"env.action_scale must be above zero, not {scale!r}")
-        far = min(_NO_BOUND, float(np.finfo(space.dtype).max))  # type: ignore[type-var]
-        bounded, reach = (space.low > -far) & (space.high < far), scale or 1
+        far = _far(space.dtype)
+        bounded, reach = _is_bounded(space.low, space.high, far), scale or 1
         low, high = np.where(bounded, space.low, -reach), np.where(bounded, space.high, reach)
         self._space, self._centre, self._radius = space, low / 2 + high / 2, high / 2 - low / 2
         self.needs_scale = scale is None and not bounded.all()
@@ -76,6 +76,12 @@ def actions_of(space: Space, scale: float | None) -> ContinuousActions | Discret
             f"actions must be a Box of floats, Discrete or MultiDiscrete, and the env has {space}"
         )
     return ContinuousActions(space, scale)
+
+
+def described_scale(described: Mapping[str, Any]) -> float:
+    """The `scale` of the `ContinuousActions` that gave this description."""
+    low, high, radius = (np.ravel(described[name]) for name in ("low", "high", "radius"))
+    return float(next(iter(radius[~_is_bounded(low, high, _far(described["dtype"]))]), 1))
 
 
 def choice_counts(space: Space) -> list[int] | None:
@@ -204,6 +210,14 @@ def _is_choice(value: Any, space: spaces.Discrete | spaces.MultiDiscrete) -> boo
 def _choices(space: spaces.Discrete | spaces.MultiDiscrete) -> dict[str, list[int]]:
     counts = space.n if isinstance(space, spaces.Discrete) else space.nvec
     return {"counts": np.ravel(counts).tolist(), "starts": np.ravel(space.start).tolist()}
+
+
+def _far(dtype: Any) -> float:
+    return min(_NO_BOUND, float(np.finfo(dtype).max))
+
+
+def _is_bounded(low: np.ndarray, high: np.ndarray, far: float) -> np.ndarray:
+    return (low > -far) & (high < far)
 
 
 def _within(bounds: np.ndarray, far: float) -> np.ndarray:

@@ -3,6 +3,7 @@
 import copy
 import inspect
 import io
+import re
 import time
 from collections.abc import Iterator
 from contextlib import (
@@ -65,6 +66,7 @@ def train(job: Job, summary: dict[str, Any]) -> None:
             attach_nan_guard(env, job.nan_guard)
             _refuse_ambiguous_groups(job.plan, env)
             runner = _build_runner(algo, env, str(job.folder), job.device, _stall_limit(job))
+            _check_recurrent_models(runner, algo, is_new=not job.resume)
             _fit_value_head(runner, algo["algorithm"])
             job.attach_to(runner)
             runner.checkpoint_entries[ENV_KEY] = describe_env(env)
@@ -176,6 +178,22 @@ def _build_runner(
             return runner_cls(wrapped, cfg, log_dir, device)
     except (ImportError, AttributeError, LookupError, TypeError, ValueError) as error:
         raise SettingError(f"PPO cannot be built from the algo: section: {error}") from error
+
+
+def _check_recurrent_models(runner: Any, algo: Config, *, is_new: bool) -> None:
+    """rsl-rl builds an LSTM for any name but GRU, and deals whole envs out to minibatches."""
+    for role in ("actor", "critic") if is_new else ():
+        kind = str(algo[role].get("rnn_type", "lstm"))
+        is_rsl_rls = re.fullmatch(r"(rsl_rl\..*)?RNNModel", algo[role]["class_name"])
+        if is_rsl_rls and kind.lower() not in ("lstm", "gru"):
+            raise SettingError(f"algo.{role}.rnn_type must be lstm or gru, not {kind}")
+    models = (getattr(runner.alg, role, None) for role in ("actor", "critic"))
+    batches, envs = algo["algorithm"]["num_mini_batches"], runner.env.num_envs
+    if batches > envs and any(getattr(model, "is_recurrent", False) for model in models):
+        raise SettingError(
+            f"a recurrent model needs an env for each minibatch, and algo.num_envs={envs} is below "
+            f"algo.algorithm.num_mini_batches={batches}"
+        )
 
 
 def _fit_value_head(runner: Any, settings: Config) -> None:

@@ -1,5 +1,6 @@
 """Puts a run's sources of settings in order, and checks each before anything in it is used."""
 
+import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -23,6 +24,7 @@ from unilab.training.config.sources import (
     task_source,
 )
 from unilab.training.config.tasks import compose_task
+from unilab.training.envs import is_same_env
 
 ENV_KEYS = ("task_name", "sim_backend", "collector_tensor_device")
 
@@ -130,7 +132,11 @@ def _checked(
     final = next(filter(None, reversed(names)), None)
     for source, name in zip(sources, names, strict=True):
         if source.record and (task or name not in (None, final)):
-            _forget_env(source.settings, arguments_too=source is resumed)
+            drops_arguments = source is resumed and (task or not is_same_env(str(name), str(final)))
+            if drops_arguments and not task:
+                again = merged([later.settings for later in sources[1:]])
+                _warn_of_dropped_arguments(source, again, final)
+            _forget_env(source.settings, arguments_too=bool(drops_arguments))
     # The other ranks read the record that rank 0 has just written.
     for index, source in enumerate([] if current_dp_rank() else sources):
         if source.record:
@@ -147,6 +153,20 @@ def _checked(
             source = replace(source, settings=settings)
         results.append(source)
     return results
+
+
+def _warn_of_dropped_arguments(run: Source, again: Config, env: object) -> None:
+    arguments = value_at(run.settings, "env")
+    if current_dp_rank() or simulator.is_task(run.settings) or not isinstance(arguments, dict):
+        return
+    # The scale stays with the policy.
+    keys = (f"env.{name}" for name in arguments if name != "action_scale")
+    if dropped := [key for key in keys if value_at(again, key) is None]:
+        warnings.warn(
+            f"{env} is not the run's env, so it does not get the run's {', '.join(dropped)}. Give "
+            "again any that apply",
+            stacklevel=2,
+        )
 
 
 def _forget_env(settings: Config, arguments_too: bool) -> None:
