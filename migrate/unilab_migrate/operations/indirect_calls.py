@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import ast
+from collections import defaultdict
 from collections.abc import Iterator
-from functools import cache, reduce
+from functools import cache, cached_property, reduce
 from typing import TYPE_CHECKING, NamedTuple, cast
 
 from unilab_migrate.analysis.python.accesses import GETTERS, access_named_by, as_access
 from unilab_migrate.analysis.python.backward_flow import sources
 from unilab_migrate.analysis.python.importers import words_of
-from unilab_migrate.analysis.python.structure import function_of, user_of
+from unilab_migrate.analysis.python.structure import collects, function_of, user_of
 from unilab_migrate.dotted import TARGET_KEYS, is_class_name, leaf, parent
 from unilab_migrate.operations.migration import Migration
 from unilab_migrate.operations.receivers import Receivers
@@ -105,12 +106,27 @@ class IndirectCalls:
                     node.args[0] for node in nodes if isinstance(node, ast.Call) and node.args
                 )
                 found.update(a.name or "" for a in map(as_access, (*nodes, *copied)) if a)
-            for config in file.fragments() if file.kind == "yaml" else ():
-                for section, key, value in entries_of(config):
-                    path = str(key.value) in TARGET_KEYS and names.resolve(str(value.value))
-                    if path and owner in names.origins.get(path, [path]):
-                        found.add(section)
-        return found - {""}
+        return found.union(self._targeting.get(owner, ())) - {""}
+
+    @cached_property
+    def _targeting(self) -> dict[str, set[str]]:
+        """The sections with a `_target_`, by what of the library's gets their keys."""
+        found = defaultdict(set)
+        files = self._migration.project.containing(*TARGET_KEYS)
+        for config in (each for file in files if file.kind == "yaml" for each in file.fragments()):
+            for section, key, value in entries_of(config):
+                if str(key.value) in TARGET_KEYS:
+                    for owner in self._owners_at(config, str(value.value)):
+                        found[owner].add(section)
+        return found
+
+    def _owners_at(self, config: Fragment, target: str) -> list[str]:
+        names, tracer = self._migration.names, self._migration.tracer
+        lineage = self._receivers.of_callees(tracer.imported(target.replace(":", "."), config))
+        if lineage.own:
+            init = lineage.definition("__init__")
+            return lineage.origins if init is None or collects(init, "") else []
+        return lineage.origins or [names.resolve(target) or ""]
 
 
 def entries_of(config: Fragment) -> Iterator[tuple[str, Node, Node]]:

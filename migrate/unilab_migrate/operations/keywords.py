@@ -7,14 +7,22 @@ from typing import Any
 
 from unilab_migrate.analysis.python.accesses import dict_of
 from unilab_migrate.analysis.python.importers import words_of
-from unilab_migrate.analysis.python.keyword_uses import Callee, passed_on_to, unpacks_field
+from unilab_migrate.analysis.python.keyword_uses import (
+    Callee,
+    collectors,
+    passed_on_to,
+    unpacked_into,
+    unpacks_field,
+)
 from unilab_migrate.analysis.python.structure import takes
-from unilab_migrate.dotted import is_class_name, leaf, parent
+from unilab_migrate.analysis.python.values import Value
+from unilab_migrate.dotted import TARGET_KEYS, is_class_name, leaf, parent, root
 from unilab_migrate.engine.findings import untraced
 from unilab_migrate.operations.migration import Migration
 from unilab_migrate.operations.positions import misfits
 from unilab_migrate.operations.reach import Reach
 from unilab_migrate.operations.receivers import Lineage, Receivers
+from unilab_migrate.syntax.config_calls import config_calls
 from unilab_migrate.syntax.excerpt import Edit
 from unilab_migrate.syntax.fragment import Fragment
 from unilab_migrate.syntax.nodes import FUNCTIONS, called_name, last_name, through_partial
@@ -77,6 +85,34 @@ class Calls:
         while self._refusals:
             node, message = self._refusals.popitem()
             self._migration.rule.manual(code, code.span(node)[0], message)
+
+    def check_own_targets(self, members: Collection[str]) -> None:
+        """The keys beside a `_target_` of the project's, such as a subclass or a factory."""
+        migration, project = self._migration, self._migration.project
+        keys = {*members, *(key for each in self.changed.values() for key in _affected(each))}
+        for file in project.containing(*TARGET_KEYS) if keys else ():
+            if file.editable and not keys.isdisjoint(words_of(file.data)):
+                with migration.rule.guarding(file):
+                    for fragment in file.fragments():
+                        self._check_own_targets_in(fragment, keys)
+
+    def _check_own_targets_in(self, fragment: Fragment, keys: set[str]) -> None:
+        migration = self._migration
+        for target, offsets in config_calls(fragment):
+            for key in () if root(target) in migration.outside else sorted(keys & offsets.keys()):
+                callees = migration.tracer.imported(target.replace(":", "."), fragment)
+                for origin in self._given_key(callees, key):
+                    if message := _key_advice(migration, origin, self._label(origin), key):
+                        migration.rule.manual(fragment, offsets[key], message)
+
+    def _given_key(self, callees: Value, key: str) -> list[str]:
+        """The library's classes and functions that get a keyword which these are called with."""
+        tracer, lineage = self._migration.tracer, self._receivers.of_callees(callees)
+        found = [] if lineage.definition("__init__") else lineage.origins
+        for home, rest in collectors(tracer, callees, key):
+            for callee in unpacked_into(tracer, home, rest, key):
+                found += (path.removesuffix(".__init__") for path in self._callee(*callee)[1])
+        return list(dict.fromkeys(found))
 
     def _passed_on(
         self, code: PythonFragment, refused: set[str]
@@ -202,8 +238,8 @@ class Calls:
             for origins in lineage.alternatives
         )
         is_sure &= not self._receivers.may_be_namesake(lineage, leaf(path))
-        if call and leaf(path) == "__init__":
-            is_sure &= not self._receivers.may_take_instead(call, lineage, name)
+        if call and is_sure and name in edited_keywords(changes):
+            is_sure = not self._receivers.may_take_instead(call, lineage, leaf(path), name)
         if leaf(path) == "__init__" and lineage.definition(name):  # It may be a dataclass's field.
             is_sure &= self._migration.names.member(parent(path), name) != name
         if new := changes.get("renamed", {}).get(name):
@@ -246,26 +282,31 @@ class Calls:
         return bool(edits)
 
 
-def report_config_keys(
-    migration: Migration, fragment: Fragment, path: str, offsets: dict[str, int]
-) -> None:
-    """Hydra and rsl-rl call what `path` names, with the keys beside it as keywords."""
-    new = migration.names.resolve(path) or ""
-    dotted, calls = new.replace(":", "."), migration.names.derived["calls"]
-    owners = migration.names.origins.get(parent(dotted), ())
-    methods = (f"{owner}.{leaf(dotted)}" for owner in owners)
-    for origin in migration.names.origins.get(dotted) or filter(calls.get, methods):
-        callee = origin if origin in calls else f"{origin}.__init__"
-        changes = calls.get(callee, {})
-        for key, offset in offsets.items():
-            member = migration.names.derived["renamed"].get(f"{origin}.{key}")
-            if member and origin in migration.always_checked and key not in _affected(changes):
-                migration.rule.manual(fragment, offset, migration.rename_advice(key, member))
-            elif renamed := changes.get("renamed", {}).get(key):
-                message = f"{dotted} now takes {key} as {renamed}: rename it, with its overrides."
-                migration.rule.manual(fragment, offset, message)
-            elif key in _affected(changes) or _is_refused(migration, key):
-                migration.rule.manual(fragment, offset, _refusal(migration, callee, dotted, key))
+def report_config_keys(migration: Migration, fragment: Fragment) -> None:
+    """Hydra and rsl-rl call what a path names, with the keys beside it as keywords."""
+    names = migration.names
+    for path, offsets in config_calls(fragment):
+        if root(path) not in map(root, migration.stems):
+            continue
+        dotted = (names.resolve(path) or "").replace(":", ".")
+        methods = (f"{owner}.{leaf(dotted)}" for owner in names.origins.get(parent(dotted), ()))
+        for origin in names.origins.get(dotted) or filter(names.derived["calls"].get, methods):
+            for key, offset in offsets.items():
+                if message := _key_advice(migration, origin, dotted, key):
+                    migration.rule.manual(fragment, offset, message)
+
+
+def _key_advice(migration: Migration, origin: str, label: str, key: str) -> str | None:
+    derived = migration.names.derived
+    callee = origin if origin in derived["calls"] else f"{origin}.__init__"
+    changes, member = derived["calls"].get(callee, {}), derived["renamed"].get(f"{origin}.{key}")
+    if member and origin in migration.always_checked and key not in _affected(changes):
+        return migration.rename_advice(key, member)
+    if renamed := changes.get("renamed", {}).get(key):
+        return f"{label} now takes {key} as {renamed}: rename it, with its overrides."
+    if key in _affected(changes) or _is_refused(migration, key):
+        return _refusal(migration, callee, label, key)
+    return None
 
 
 def _keeps(own: ast.AST | None, keyword: str) -> bool:

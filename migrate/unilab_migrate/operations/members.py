@@ -63,6 +63,7 @@ class Members:
             if subclass.code.file.editable:
                 with self._migration.rule.guarding(subclass.code.file):
                     self._check_gains(subclass)
+        self._calls.check_own_targets(self._sought())
         self._report_untraced(fragments)
 
     def _sought(self) -> Collection[str]:

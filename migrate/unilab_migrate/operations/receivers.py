@@ -9,6 +9,7 @@ from typing import NamedTuple, cast
 
 from unilab_migrate.analysis.python import values as v
 from unilab_migrate.analysis.python.calls import callee_value, is_class
+from unilab_migrate.analysis.python.class_patches import may_be_patched
 from unilab_migrate.analysis.python.classes import mentions
 from unilab_migrate.analysis.python.importers import words_of
 from unilab_migrate.analysis.python.member_uses import Use
@@ -154,13 +155,15 @@ class Receivers:
         others = (self._lineage([owner], with_mixins=True) for owner in owners)
         return any(_is_all_own(other) and not other.origins for other in others)
 
-    def may_take_instead(self, call: ast.Call, made: Lineage, keyword: str) -> bool:
-        """Whether `__new__` has the keyword, or the `__init__` of a subclass that `cls` may be."""
-        own, classes = [made.definition("__new__")], self._migration.tracer.classes
-        if made.own and (last_name(call.func) == "cls" or object_behind(call.func)):
-            heirs = classes.descendants(made.own[0])
-            own += (node for heir in heirs for node in classes.declarations(heir, "__init__"))
-        return any(takes(each, keyword) for each in own if each)
+    def may_take_instead(self, call: ast.Call, made: Lineage, method: str, keyword: str) -> bool:
+        """Whether a patch may get the keyword, or the `__init__` of a subclass that `cls` is."""
+        tracer = self._migration.tracer
+        if any(may_be_patched(tracer, own, method) for own in made.own):
+            return True
+        is_open = last_name(call.func) == "cls" or object_behind(call.func)
+        heirs = tracer.classes.descendants(made.own[0]) if made.own and is_open else []
+        inits = (node for heir in heirs for node in tracer.classes.declarations(heir, "__init__"))
+        return any(takes(each, keyword) for each in inits)
 
     def _rivals(self, code: PythonFragment, value: ast.expr, declared: Lineage) -> Value:
         """What it is given despite an annotation, where only one of the two is the table's."""
@@ -221,7 +224,21 @@ class Receivers:
             lineage.alternatives.append(origins)
             if origins:
                 lineage.heirs.append(own)
+                if any(map(self._has_doubtful_base, own)):
+                    lineage.alternatives.append([])
         return lineage._replace(is_known=any(not isinstance(e, v.Untraced) for e in alternatives))
+
+    def _has_doubtful_base(self, own: Definition) -> bool:
+        """Whether a base may be the library's class, and may be something of the project's."""
+        for base in self._migration.tracer.classes.each_base(own):
+            rivals = (each for each in base if each in v.GAVE_UP or isinstance(each, Definition))
+            if len(base) > 1 and self._descends(*base) and not all(map(self._descends, rivals)):
+                return True
+        return False
+
+    def _descends(self, *classes: object) -> bool:
+        imported = (e for e in self._ancestry(list(classes)) if isinstance(e, v.Imported))
+        return any(self._migration.origins_of(each.dotted, False)[0] for each in imported)
 
     def _ancestry(self, classes: list[object]) -> Iterator[object]:
         """The classes with all of their bases, depth first."""

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from unilab_migrate.engine.rule import Rule
+from unilab_migrate.operations.keywords import report_config_keys
 from unilab_migrate.operations.move import paths
 from unilab_migrate.operations.move.imports import move_imports
 from unilab_migrate.operations.move.strings import Strings
@@ -63,12 +64,14 @@ class MigrationRule(Rule):
 
     def visit_python(self, code: PythonFragment) -> None:
         self._python.append(code)
+        report_config_keys(self._migration, code)
         followed = move_imports(self._migration, code) if self._migration.may_move(code) else set()
         listed = self._collect(code) if code.file.may_list_requirements() else Spans([])
         for program in self._strings(self._migration, code, followed, listed).move():
             self.visit_python(program)
 
     def visit_yaml(self, document: YamlFragment) -> None:
+        report_config_keys(self._migration, document)
         paths.in_yaml(self._migration, document)
 
     def visit_shell(self, script: ShellFragment) -> None:

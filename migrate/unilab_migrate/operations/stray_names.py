@@ -7,7 +7,7 @@ import ast
 import re
 from collections.abc import Iterator
 from functools import cache, partial
-from typing import TYPE_CHECKING, NamedTuple, cast
+from typing import NamedTuple
 
 from unilab_migrate.analysis.python.accesses import GETTERS, as_access, dict_of, is_read
 from unilab_migrate.analysis.python.annotations import MOCKS
@@ -22,6 +22,7 @@ from unilab_migrate.operations.keywords import edited_keywords
 from unilab_migrate.operations.migration import Migration
 from unilab_migrate.operations.proposals import Proposal, as_one
 from unilab_migrate.operations.receivers import Receivers
+from unilab_migrate.syntax.config_calls import config_calls
 from unilab_migrate.syntax.fragment import Fragment
 from unilab_migrate.syntax.nodes import (
     ancestors,
@@ -33,9 +34,6 @@ from unilab_migrate.syntax.nodes import (
 from unilab_migrate.syntax.python import PythonFragment
 from unilab_migrate.syntax.source import SourceFile
 from unilab_migrate.syntax.templates import has_tags, members_in_templates
-
-if TYPE_CHECKING:
-    from unilab_migrate.syntax.yaml import YamlFragment
 
 _PROSE = ("markdown", "rst", "inline", "notebook", "cell")
 _HAS_KEYS = ("yaml", "toml", "ini", "text")
@@ -142,7 +140,7 @@ class StrayNames:
         """A keyword of one word, as a key of a config's section that its function is given."""
         old, sections = renaming.old, self._sections(renaming)
         if sections and fragment.language == "yaml":
-            beside_target = {keys.get(old) for _, keys in cast("YamlFragment", fragment).calls()}
+            beside_target = {keys.get(old) for _, keys in config_calls(fragment)}
             for section, key, _ in entries_of(fragment):
                 start = key.start_mark.index
                 if key.value == old and section in sections and start not in beside_target:

@@ -10,7 +10,6 @@ from typing import cast
 
 import yaml
 
-from unilab_migrate.dotted import TARGET_KEYS
 from unilab_migrate.syntax.excerpt import Excerpt, indented, refusing
 from unilab_migrate.syntax.fragment import Damage, Fragment, Span
 from unilab_migrate.syntax.kinds import kind_by_name
@@ -68,13 +67,6 @@ class YamlFragment(Fragment):
             for source in merged.value if isinstance(merged, yaml.SequenceNode) else [merged]:
                 yield from self.entries(source)
         yield from (pair for pair in pairs if _name(pair[0]) not in ("", "<<"))
-
-    def calls(self) -> Iterator[tuple[str, dict[str, int]]]:
-        """Each path that Hydra or rsl-rl calls, and where the keys beside it stand."""
-        for _, _, mapping in self.walk():
-            pairs = {key.value: (key, value) for key, value in self.entries(mapping)}
-            for target in (pairs[name][1].value for name in TARGET_KEYS & pairs.keys()):
-                yield str(target), {name: self.span(key)[0] for name, (key, _) in pairs.items()}
 
     def extent(self, key: yaml.Node, value: yaml.Node) -> Span:
         """Where a value is written. A block's own end mark runs on to whatever comes next."""

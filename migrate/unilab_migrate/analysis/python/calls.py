@@ -38,6 +38,9 @@ SELECTED = words("builtins.filter itertools.takewhile itertools.dropwhile iterto
 EMPTY_QUEUES = words("queue.Queue queue.SimpleQueue asyncio.Queue")
 FROM_DICT = words("from_dict model_validate parse_obj")
 COPY_METHODS = words("copy _replace __replace__ model_copy")
+_MAKE_CLASSES = words("""
+    builtins.type abc.ABCMeta types.new_class dataclasses.make_dataclass pydantic.create_model
+""")
 _HANDS_BACK = (ast.Return, ast.Lambda, ast.Yield, ast.YieldFrom)
 
 
@@ -51,8 +54,9 @@ def constructed(tracer: Tracer, code: PythonFragment, callee: ast.expr) -> Value
     """What calling this makes, if it is a class; nothing otherwise."""
     if instance := object_behind(callee):
         return tracer.value(code, instance)
-    classes = frozenset(filter(is_class, callee_value(tracer, code, callee)))
-    return instance_of(tracer, classes) if classes else v.NOTHING
+    callees = callee_value(tracer, code, callee)
+    classes = frozenset(filter(is_class, callees))
+    return instance_of(tracer, classes) | (callees & v.GAVE_UP) if classes else v.NOTHING
 
 
 def callee_value(tracer: Tracer, code: PythonFragment, callee: ast.expr) -> Value:
@@ -153,6 +157,10 @@ def _library_result(
         return v.iterated(argument(0)) | argument(1)
     if name in SELECTED:
         return v.many(v.iterated(argument(1)))
+    if name in _MAKE_CLASSES and (bases := _bases_given(call)):
+        # It is like its bases, unless it has members of its own, which are not followed.
+        classes = frozenset(filter(is_class, v.leaves(tracer.either(code, bases))))
+        return classes | v.GAVE_UP if classes else UNKNOWN
     match name:
         case "collections.namedtuple" | "typing.NamedTuple" | "dataclasses.make_dataclass":
             made = text_of(call.args[0]) if call.args else None
@@ -196,6 +204,11 @@ def _library_result(
                 instance_of(tracer, tracer.classes.bases(v.Definition(code, cls))) if cls else None
             )
     return None
+
+
+def _bases_given(call: ast.Call) -> list[ast.expr]:
+    named = [each.value for each in call.keywords if each.arg in ("bases", "__base__")]
+    return named if last_name(call.func) == "make_dataclass" else named + call.args[1:2]
 
 
 def _modules_named_by(tracer: Tracer, code: PythonFragment, node: ast.expr) -> Value:

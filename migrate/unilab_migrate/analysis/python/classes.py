@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING
 from unilab_migrate.analysis.python import values as v
 from unilab_migrate.analysis.python.annotations import annotated, instance_of, is_informative
 from unilab_migrate.analysis.python.calls import returned
+from unilab_migrate.analysis.python.declarations import flattened
 from unilab_migrate.analysis.python.importers import words_of
 from unilab_migrate.analysis.python.structure import decorators, parameters
 from unilab_migrate.analysis.python.values import UNKNOWN, Definition, Value
@@ -236,7 +237,7 @@ def _outside_stores(file: SourceFile, name: str) -> list[tuple[PythonFragment, a
 def mentions(cls: ast.AST) -> dict[str, list[ast.AST]]:
     """By name: what a class's body binds, and each `self.name` in its methods."""
     found = defaultdict(list)
-    for statement in cls.body if isinstance(cls, ast.ClassDef) else ():
+    for statement in flattened(cls.body) if isinstance(cls, ast.ClassDef) else ():
         for name, node in _members(statement):
             found[name].append(node)
     return found

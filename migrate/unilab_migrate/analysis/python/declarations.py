@@ -34,7 +34,7 @@ def followed(path: str, imports: dict[str, str]) -> str:
     return path
 
 
-def _flattened(body: list[ast.stmt]) -> Iterator[ast.stmt]:
+def flattened(body: list[ast.stmt]) -> Iterator[ast.stmt]:
     """The statements of a module or a class, with those in its branches."""
     pending = body[::-1]
     while pending:
@@ -51,7 +51,7 @@ def bindings(
     tree: ast.Module, module: str, is_package: bool
 ) -> Iterator[tuple[str, str | ast.stmt]]:
     """Each module-level name, with the path it was imported from or its definition."""
-    for node in _flattened(tree.body):
+    for node in flattened(tree.body):
         if isinstance(node, ast.Import):
             for alias in node.names:
                 imported = alias.name if alias.asname else alias.name.partition(".")[0]
@@ -109,7 +109,7 @@ def callables(
 @lru_cache(maxsize=256)  # One large base may have thousands of subclasses.
 def _own_members(cls: ast.ClassDef) -> tuple[list[str], dict[str, Parameters]]:
     attributes, methods = _set_by_methods(cls), {}
-    for item in _flattened(cls.body):
+    for item in flattened(cls.body):
         if isinstance(item, ast.Assign | ast.AnnAssign):
             attributes += map(ast.unparse, getattr(item, "targets", None) or [vars(item)["target"]])
         if isinstance(item, FUNCTIONS):

@@ -95,8 +95,9 @@ class Flow:
 
     @cached_property
     def star_imports(self) -> list[ast.ImportFrom]:
-        imports = (node for node in self.code.near("import *") if isinstance(node, ast.ImportFrom))
-        return [node for node in imports if node.names[0].name == "*"]
+        near = {*self.code.near("import *"), *self.code.near("import*")}
+        imports = (node for node in near if isinstance(node, ast.ImportFrom))
+        return sorted((node for node in imports if node.names[0].name == "*"), key=start)
 
     def _takes_effect(self, binding: ast.AST) -> Position:
         statement = statement_of(self.code, binding)

@@ -41,11 +41,11 @@ def passed_on_to(
     if isinstance(node, ast.keyword) and isinstance(call, ast.Call) and not dict_of(code, node):
         yield from _handed_to(tracer, code, call, name)
     for home, holder in dicts_with(tracer, code, node, name):
-        yield from _unpacked_into(tracer, home, holder, name)
+        yield from unpacked_into(tracer, home, holder, name)
 
 
 @lru_cache(maxsize=16)  # One dict may be given the key in thousands of places.
-def _unpacked_into(
+def unpacked_into(
     tracer: Tracer, home: PythonFragment, holder: ast.expr, name: str
 ) -> list[Callee]:
     found: list[Callee] = []

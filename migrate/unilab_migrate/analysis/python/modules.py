@@ -8,9 +8,12 @@ from __future__ import annotations
 
 import ast
 import os
+import sys
 from collections.abc import Collection, Iterable
 from functools import cache
 from typing import TYPE_CHECKING
+
+from unilab_migrate.dotted import root
 
 if TYPE_CHECKING:
     from unilab_migrate.syntax.source import SourceFile
@@ -50,6 +53,10 @@ class Modules:
             by_last_name.setdefault(stem, []).append(file)
         # Few names are ever asked for, so their paths are split only then.
         self._named = cache(lambda name: [(module_parts(f), f) for f in by_last_name.get(name, ())])
+
+    def is_outside(self, module: str) -> bool:
+        """Whether it is of one of those packages, or of the standard library."""
+        return root(module) in self._outside or root(module) in sys.stdlib_module_names
 
     def matches(self, module: str, importer: SourceFile) -> list[SourceFile]:
         """The files that `module` may name, the nearest to the importer first."""

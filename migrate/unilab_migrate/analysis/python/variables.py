@@ -14,6 +14,7 @@ from unilab_migrate.analysis.python.calls import returned
 from unilab_migrate.analysis.python.contradictions import Unchecked
 from unilab_migrate.analysis.python.flow import MAX_SOURCES
 from unilab_migrate.analysis.python.modules import imported_module
+from unilab_migrate.analysis.python.structure import function_of, start
 from unilab_migrate.analysis.python.values import UNKNOWN, Value
 from unilab_migrate.syntax.nodes import FUNCTIONS, last_name
 from unilab_migrate.syntax.python import PythonFragment
@@ -23,6 +24,8 @@ if TYPE_CHECKING:
 
 ADDS_ONE = frozenset({"add", "append", "appendleft", "insert", "put", "put_nowait"})
 ADDS_MANY = frozenset({"extend", "extendleft", "update"})
+#: A star import of a module whose source is not read may have brought the name in.
+_UNREAD_STAR = v.one(v.Untraced("unread star import"))
 Addition = tuple[PythonFragment, str, ast.expr, int]
 
 
@@ -34,7 +37,7 @@ class Variables:
     def variable(self, code: PythonFragment, use: ast.Name) -> Value:
         bindings = self.tracer.flow(code).reaching(use)
         if not bindings:
-            return self.unbound(code, use.id)
+            return self._unbound(code, use.id)
         if len(bindings) > MAX_SOURCES:
             return v.GAVE_UP
         # `x: Box` on a line of its own speaks for every assignment.
@@ -44,6 +47,7 @@ class Variables:
             bindings = [first, *bindings] if self.tracer.doubts else [first]
         each = (self.bound(code, binding) for binding in bindings)
         value = v.union(self.tracer.model.by_name(use.id, held) if held else held for held in each)
+        value = self._settled(self._with_stars(code, use.id, value, bindings, use))
         is_container = any(isinstance(each, (v.Many, v.Table)) for each in value)
         if is_container and not any(_is_declared(code, binding) for binding in bindings):
             return self.with_additions(code, value, self.tracer.flow(code).uses(use))
@@ -52,23 +56,26 @@ class Variables:
     def visible(self, code: PythonFragment, name: str, place: ast.AST) -> Value:
         """What a name means at a place where it is not in the tree, as in a quoted annotation."""
         owner = code.scopes.owner(name, code.scopes.of(place))
-        bindings = code.scopes.bound_in(owner, name) if owner else []
-        if not bindings:
-            return self.unbound(code, name)
-        return v.union(self.bound(code, binding) for binding in bindings)
+        if owner is None:
+            return self._unbound(code, name)
+        if owner is code.scopes.module:
+            return self.top_level(code, name)
+        return v.union(self.bound(code, binding) for binding in code.scopes.bound_in(owner, name))
 
     def top_level(self, code: PythonFragment, name: str) -> Value:
         """What a module exports under a name; nothing if it has no such name."""
+        return self._settled(self._exported(code, name))
 
+    def _exported(self, code: PythonFragment, name: str) -> Value:
         def look() -> Value:
             bindings = code.scopes.bound_in(code.scopes.module, name)
             found = v.union(self.bound(code, binding) for binding in bindings)
-            return found if bindings else self._star_imported(code, name)
+            return self._with_stars(code, name, found, bindings)
 
         return self.tracer.once((code, name), look)
 
-    def unbound(self, code: PythonFragment, name: str) -> Value:
-        if found := self._star_imported(code, name) - v.CIRCULAR:
+    def _unbound(self, code: PythonFragment, name: str) -> Value:
+        if found := self.top_level(code, name) - v.CIRCULAR:
             return found
         if name in vars(builtins):
             return v.one(v.Imported(f"builtins.{name}", code))
@@ -76,15 +83,41 @@ class Variables:
         is_import = name[:1].isupper() or name in ("copy", "dataclasses", "deepcopy", "replace")
         return v.one(v.Imported(name, code)) if is_import else UNKNOWN
 
-    def _star_imported(self, code: PythonFragment, name: str) -> Value:
-        found = v.NOTHING
-        for node in self.tracer.flow(code).star_imports:
-            module = imported_module(code.file, node)
-            if home := self.tracer.module(module, code):
-                found |= self.top_level(home, name)
-            elif self.tracer.model.exports(module, name):
-                found |= v.one(v.Imported(f"{module}.{name}", code, _is_frozen(code, node)))
+    def _with_stars(
+        self,
+        code: PythonFragment,
+        name: str,
+        found: Value,
+        bindings: list[ast.AST],
+        use: ast.Name | None = None,
+    ) -> Value:
+        """What the bindings give, and each star import that may run between them and the use."""
+        stars = self.tracer.flow(code).star_imports
+        if stars and bindings:
+            if bindings[0] not in code.scopes.bound_in(code.scopes.module, name):
+                return found
+            stars = [node for node in stars if start(node) > min(map(start, bindings))]
+        if stars and use and function_of(code, use) is code.module:
+            stars = [node for node in stars if start(node) < start(use)]
+        for node in stars:
+            if offered := self._offered(code, node, name) - v.CIRCULAR:
+                found = found - _UNREAD_STAR | offered
         return found
+
+    def _offered(self, code: PythonFragment, star: ast.ImportFrom, name: str) -> Value:
+        module = imported_module(code.file, star)
+        if home := self.tracer.module(module, code):
+            return self._exported(home, name)
+        if self.tracer.model.exports(module, name):
+            return v.one(v.Imported(f"{module}.{name}", code, _is_frozen(code, star)))
+        return v.NOTHING if self.tracer.modules.is_outside(module) else _UNREAD_STAR
+
+    def _settled(self, value: Value) -> Value:
+        """An unread module seldom has the name, so it counts only where an edit rests on that."""
+        if _UNREAD_STAR.isdisjoint(value):
+            return value
+        value -= _UNREAD_STAR
+        return value | v.GAVE_UP if self.tracer.holds_record(value) else value
 
     def bound(self, code: PythonFragment, target: ast.AST) -> Value:
         """The value that one binding gives its name or attribute."""

@@ -24,6 +24,7 @@ from unilab_migrate.migrations.group_id.model import Sample, samples_in
 from unilab_migrate.migrations.group_id.spelling import SAMPLE_ATTRIBUTES, Spelling
 from unilab_migrate.operations.proposals import Proposal, question
 from unilab_migrate.operations.rename_member import RenameMember
+from unilab_migrate.syntax.config_calls import config_calls
 from unilab_migrate.syntax.nodes import FUNCTIONS, bound_name, enclosing, last_name, text_of
 from unilab_migrate.syntax.python import PythonFragment
 
@@ -72,7 +73,7 @@ class SampleField(RenameMember):
 
     def in_config(self, config: YamlFragment) -> Iterator[Proposal]:
         """A key beside Hydra's `_target_`. Overrides elsewhere may name it, so it is not edited."""
-        for target, offsets in config.calls():
+        for target, offsets in config_calls(config):
             found = self.tracer.imported(target, config) if self.old in offsets else v.NOTHING
             made = samples_in(instance_of(self.tracer, frozenset(filter(is_class, found))))
             samples = tuple(each for each in made if not self._init_takes(each))

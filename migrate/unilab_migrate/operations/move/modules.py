@@ -97,6 +97,8 @@ class ModuleVariables:
     def _is_ambiguous(self, variable: str, owner: Scope, sites: list[Import]) -> bool:
         values = (assigned_value(self._code, n) for n in self._other_values(variable, owner, sites))
         is_other = any(not (isinstance(v, ast.Constant) and v.value is None) for v in values)
+        if self._code.scopes.bound_in(owner, "*"):
+            is_other |= len(self._migration.tracer.variables.top_level(self._code, variable)) > 1
         return is_other or len({site.held for site in sites}) > 1
 
     def _follow_each(self, variable: str, owner: Scope, sites: list[Import]) -> None:

@@ -11,7 +11,6 @@ from typing import TYPE_CHECKING
 from unilab_migrate.analysis.python.structure import is_type_expression
 from unilab_migrate.dotted import is_file_name, leaf, root
 from unilab_migrate.engine.findings import untraced
-from unilab_migrate.operations.keywords import report_config_keys
 from unilab_migrate.operations.migration import Migration
 from unilab_migrate.syntax.excerpt import Edit, Excerpt
 from unilab_migrate.syntax.fragment import Spans
@@ -212,9 +211,6 @@ def lost_name(migration: Migration, fragment: Fragment, module: str) -> str | No
 
 
 def in_yaml(migration: Migration, document: YamlFragment) -> None:
-    for target, offsets in document.calls():
-        if root(target) in map(root, migration.stems):
-            report_config_keys(migration, document, target, offsets)
     for path, key, value in document.walk():
         if "python/" in value.tag and migration.matters(value.tag):
             tag = re.compile(r"!\S+").search(document.text, document.span(value)[0])

@@ -7,9 +7,8 @@ from functools import cache, lru_cache
 from typing import cast
 
 from unilab_migrate.analysis.python.structure import function_of, is_type_expression, user_of
-from unilab_migrate.dotted import TARGET_KEYS, is_file_name, root
+from unilab_migrate.dotted import is_file_name, root
 from unilab_migrate.engine.findings import untraced
-from unilab_migrate.operations.keywords import report_config_keys
 from unilab_migrate.operations.migration import Migration
 from unilab_migrate.operations.move import paths
 from unilab_migrate.operations.table import Name
@@ -24,11 +23,6 @@ LOGGERS = ("getLogger", "get_logger", "at_level", "set_level", "assertLogs")
 #: They take the name of a distribution.
 METADATA = ("version", "distribution", "metadata", "get_distribution", "requires", "from_name")
 _LOOKUPS = (*LOGGERS, *METADATA, "find_spec", "__import__", "run_module", "files", "filterwarnings")
-
-
-def _targets_in(table: ast.Dict) -> list[ast.expr]:
-    pairs = zip(table.keys, table.values, strict=True)
-    return [value for key, value in pairs if text_of(key) in TARGET_KEYS]
 
 
 @lru_cache(maxsize=8)
@@ -51,7 +45,6 @@ class Strings:
         self._migration, self._code = migration, code
         self._followed, self._listed = followed, listed
         self._paths_in = cache(lambda node: set(re.findall(r"[\w.:]*\w", code.source(node))))
-        self._targets_in = cache(_targets_in)
 
     def move(self) -> Iterator[PythonFragment]:
         """Deal with every string. Yields those that are run as programs."""
@@ -116,7 +109,6 @@ class Strings:
 
     def _path(self, node: ast.AST, path: str, start: int, end: int) -> None:
         migration, code = self._migration, self._code
-        self._check_keys_beside(node, path)
         name = migration.find(path.replace(":", "."))
         if name is None:
             return
@@ -165,13 +157,6 @@ class Strings:
         """An unpickler, or a statement that has the new path too, needs the old spelling."""
         is_unpickler = getattr(function_of(self._code, node), "name", "") == "find_class"
         return is_unpickler or new in self._paths_in(enclosing(self._code, node, ast.stmt))
-
-    def _check_keys_beside(self, node: ast.AST, path: str) -> None:
-        """In `{"_target_": path, ...}` the other keys are keywords."""
-        code, holder = self._code, self._code.parent_of(node)
-        if isinstance(holder, ast.Dict) and node in self._targets_in(holder):
-            offsets = {text_of(key) or "": code.span(key)[0] for key in holder.keys if key}
-            report_config_keys(self._migration, code, path, offsets)
 
     def _package_name(self, node: ast.AST, value: str, start: int, end: int) -> None:
         """A retired package's bare name is a label, unless something looks it up."""
