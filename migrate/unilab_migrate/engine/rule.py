@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import re
-from bisect import bisect_right
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import cached_property
 from keyword import iskeyword
 from typing import TYPE_CHECKING, cast
 
@@ -15,15 +15,15 @@ from unilab_migrate.syntax.source import OUT_OF_MEMORY, Unreadable
 
 if TYPE_CHECKING:
     from unilab_migrate.catalog import RuleEntry
+    from unilab_migrate.engine.on_purpose import OnPurpose
     from unilab_migrate.engine.project import Project
-    from unilab_migrate.syntax.fragment import Damage, Fragment, Span
+    from unilab_migrate.syntax.fragment import Damage, Fragment
     from unilab_migrate.syntax.python import PythonFragment
     from unilab_migrate.syntax.source import SourceFile
 
 __all__ = ["Edit", "Rule", "names_in", "trimmed"]
 
 _NOT_EDITED = "files of this type are not edited (--exclude it if it is the record of a run)"
-_MEANT_TO_FAIL = "if this test is about the old name itself, skip the line. If not, change it"
 
 
 class Rule:
@@ -44,7 +44,6 @@ class Rule:
         self.failures: dict[SourceFile, str] = {}
         #: The names that were edited away, which a cell that does not parse may still use.
         self._gone: dict[Fragment, set[str]] = {}
-        self._expected_failures: dict[Fragment, list[Span]] = {}
 
     def run(self, files: Sequence[SourceFile], progress: Callable[[str, int, int], None]) -> None:
         """Plan the whole rule, given the files that hold one of its trigger words."""
@@ -137,9 +136,12 @@ class Rule:
         places = (offset, *(edit.start for edit in edits if not edit.text.startswith("\n")))
         if not fragment.file.editable or any(map(fragment.skipped, places)):
             return False
-        if self._is_meant_to_fail(fragment, offset):
-            self.manual(fragment, offset, f"{_MEANT_TO_FAIL}: {message}")
-            return False
+        if fragment.language == "python":
+            code, new_word = cast("PythonFragment", fragment), _first_new_word(fragment.text, edits)
+            doubts = (self._on_purpose.doubt(code, place, new_word) for place in places)
+            if doubt := next(filter(None, doubts), None):
+                self.manual(code, offset, f"if {doubt}, skip the line. If not, edit it: {message}")
+                return False
         try:
             if fragment.frozen:
                 raise CannotEmbed(fragment.frozen)
@@ -160,16 +162,11 @@ class Rule:
                 self._gone.setdefault(fragment, set()).update(gone)
         return True
 
-    def _is_meant_to_fail(self, fragment: Fragment, offset: int) -> bool:
-        if fragment.language != "python":
-            return False
-        from unilab_migrate.engine.expected_failures import expected_failures
+    @cached_property
+    def _on_purpose(self) -> OnPurpose:
+        from unilab_migrate.engine.on_purpose import OnPurpose
 
-        if fragment not in self._expected_failures:
-            self._expected_failures[fragment] = expected_failures(cast("PythonFragment", fragment))
-        spans = self._expected_failures[fragment]
-        index = bisect_right(spans, offset, key=lambda span: span[0])
-        return index > 0 and offset < spans[index - 1][1]
+        return OnPurpose(self.project)
 
     def note(self, fragment: Fragment, offset: int, message: str) -> None:
         """Say something worth knowing, where there is nothing to do."""
@@ -188,6 +185,12 @@ class Rule:
 
 def names_in(text: str) -> set[str]:
     return {word for word in re.findall(r"[^\W\d]\w*", text) if not iskeyword(word)}
+
+
+def _first_new_word(text: str, edits: Sequence[Edit]) -> str:
+    old = names_in(" ".join(text[start:end] for start, end, _ in edits))
+    words = re.findall(r"\w+", " ".join(edit.text for edit in edits))
+    return next((word for word in words if word not in old and not iskeyword(word)), "")
 
 
 def trimmed(edit: Edit, text: str) -> Edit:

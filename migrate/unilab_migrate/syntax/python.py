@@ -109,9 +109,9 @@ class PythonFragment(Fragment):
             self.scopes.reach(node)
         return self.parents.get(node)
 
-    def near(self, word: str) -> Iterator[ast.AST]:
-        """The nodes whose lines hold `word`, parents first and in source order."""
-        lines = self._lines_holding(word)
+    def near(self, word: str, piece: int | None = None) -> Iterator[ast.AST]:
+        """The nodes whose lines hold `word`, in one piece or all. Parents come first."""
+        lines = self._lines_holding(word, *(() if piece is None else self._pieces[piece]))
         stack: list[Any] = self.statements(*self._pieces_of(lines))[::-1]
         while stack:
             node = stack.pop()
@@ -166,11 +166,11 @@ class PythonFragment(Fragment):
         start, end = self.span(node)
         return self.text[start:end]
 
-    def _lines_holding(self, word: str) -> list[int]:
-        lines, at = [], self.text.find(word)
+    def _lines_holding(self, word: str, start: int = 0, end: int | None = None) -> list[int]:
+        lines, at = [], self.text.find(word, start, end)
         while at >= 0:
             lines.append(bisect_right(self.line_starts, at))
-            at = self.text.find(word, self.line_starts[lines[-1]])
+            at = self.text.find(word, self.line_starts[lines[-1]], end)
         return lines
 
     @cached_property
