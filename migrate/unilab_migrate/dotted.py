@@ -39,7 +39,7 @@ def is_class_name(path: str) -> bool:
 
 def is_distinctive(name: str) -> bool:
     """Whether a name has several words, so that it seldom means two things in one project."""
-    return "_" in name.strip("_")
+    return bool(re.search(r"_|[a-z][A-Z]", name.strip("_")))
 
 
 def is_file_name(path: str) -> bool:

@@ -109,6 +109,7 @@ BARE_BALL = "class Ball:\n    def __init__(self): ...\n"
 USES_BALL = "from .ball import Ball\n"
 REFUSES_LOAD = "def __getattr__(name):\n    raise AttributeError({'load': 'Use read'}.get(name))\n"
 EXTENDED_ALL = "PI = 3\n__all__ = ['PI']\n__all__ += ['Ball']\n"
+PAGE, PAGES = "class Page:\n    number = 1\n", "def pages():\n    return [Page()]\n"
 #: The old release's files, the new one's, and a program that runs on the old.
 CHANGES = {
     "a name that a module only imported": (
@@ -196,6 +197,26 @@ CHANGES = {
         {"io.py": "class load:\n    def __init__(self, path=None): ...\n"},
         "from shapes.io import load\nload(path=1)",
     ),
+    "a keyword, by a module that only imports its class": (
+        {"ball.py": BALL, "game.py": USES_BALL},
+        {"ball.py": BARE_BALL, "game.py": USES_BALL},
+        "from shapes.game import Ball\nBall(size=1)",
+    ),
+    "a member of several words, on an untraced object": (
+        {"io.py": f"{PAGE}    def getText(self): ...\n{PAGES}"},
+        {"io.py": f"{PAGE}{PAGES}"},
+        "from shapes.io import pages\npages()[0].getText()",
+    ),
+    "such a member, where another class still has it": (
+        {"io.py": f"{PAGE}    def getText(self): ...\n{PAGES}class Note:\n    getText = 1\n"},
+        {"io.py": f"{PAGE}    def getText(self): ...\n{PAGES}class Note: ...\n"},
+        "from shapes.io import pages\npages()[0].getText()",
+    ),
+    "a member of a class that is named like one of typing's": (
+        {"__init__.py": "class Sequence:\n    feature = 1\n"},
+        {"__init__.py": "class Sequence: ...\n"},
+        "from shapes import Sequence\ndef of(x: Sequence):\n    x.feature\nof(Sequence())",
+    ),
     "a name that is added to __all__ later": (
         {"__init__.py": BALL},
         {"__init__.py": "from .ball import *\n", "ball.py": f"{BALL}{EXTENDED_ALL}"},
@@ -265,6 +286,16 @@ NAMESAKES = {
         {"__init__.py": "from .a import *\nfrom .b import *\n", "a.py": ball(1), "b.py": ball(2)},
         {"a.py": ball(1), "b.py": ball(2)},
         {"shapes.Ball": "shapes.b.Ball"},
+    ),
+    "a module that only passed names on, and is gone": (
+        {"old.py": USES_BALL, "ball.py": ball(1)},
+        {"ball.py": ball(1)},
+        {"shapes.old.Ball": "shapes.ball.Ball"},
+    ),
+    "another library's name, which some module happens to import": (
+        {"__init__.py": "from math import tau\n__all__ = ['tau']\n"},
+        {"io.py": "from math import tau\n__all__ = ['tau']\n"},
+        {},
     ),
     "star imports in a circle": (
         {"__init__.py": "from .b import *\n", "b.py": "from .a import *\nfrom . import *\n"}
@@ -430,3 +461,22 @@ def test_skipping_one_untraced_use_of_a_lost_member_hides_no_other(tmp_path):
     outcome = migrate_by(rules, tmp_path, {"a.py": user})
 
     assert [finding["line"] for finding in outcome.findings] == [4]
+
+
+def test_a_lost_spelling_points_to_the_one_that_stood_beside_it(tmp_path):
+    new = "class Book:\n    def add_page(self): ...\n"
+    old = f"{new}    def addPage(self): ...\n"
+    write_tree(tmp_path, {"old/books/__init__.py": old, "new/books/__init__.py": new})
+
+    rules = tomlkit.parse(run("derive", tmp_path / "old", tmp_path / "new").stdout).unwrap()
+
+    assert rules["removed"] == [
+        {"name": "books.Book.addPage", "advice": "see add_page", "unique": True}
+    ]
+
+
+def test_a_unique_member_that_the_project_defines_too_is_not_reported_untraced(tmp_path):
+    rules = 'name = "books-2"\nremoved = [{ name = "books.Book.add_page", unique = true }]\n'
+    user = "import books\nclass Own:\n    def add_page(self): ...\ndef f(x):\n    x.add_page()\n"
+
+    assert migrate_by(rules, tmp_path, {"a.py": user}).findings == []

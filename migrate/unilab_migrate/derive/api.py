@@ -38,6 +38,7 @@ class Api:
         self._closed: set[str] = set()
         #: The names that a module may make at run time.
         self._lazy: dict[str, set[str | None]] = {}
+        self._bound_on_import: set[str] = set()
         #: The names that a module defines, even if only as the fallback of an import.
         self._defined: set[str] = set()
         #: Each module's names, with the position of the binding that counts.
@@ -67,6 +68,7 @@ class Api:
             self._lazy[module] = {text_of(each) for node in outer for each in ast.walk(node)}
         run = ast.Module([each for node in tree.body for each in _run_on_import(node)], [])
         run_stars = {value for bound, value in bindings(run, module, is_package) if bound == "*"}
+        self._bound_on_import.update(f"{module}.{n}" for n, _ in bindings(run, module, is_package))
         if not (is_dynamic and is_package):  # A lazy package tells type checkers what it has.
             tree = run
         for position, (bound, value) in enumerate(bindings(tree, module, is_package)):
@@ -161,6 +163,17 @@ class Api:
         names = (path for path in own if self.definition_of(path) not in self.modules)
         return sorted(filter(is_public, {*names, *self._defined} - {*self.public, *self.modules}))
 
+    @cached_property
+    def shims(self) -> set[str]:
+        """The modules that define no function or class, and so only pass names on."""
+        with_code = (path for path, node in self.definitions.items() if hasattr(node, "body"))
+        return self.modules - set(map(parent, with_code))
+
+    @cached_property
+    def member_names(self) -> set[str]:
+        classes = (p for p, node in self.definitions.items() if isinstance(node, ast.ClassDef))
+        return {name for path in classes for name in self.members(path)}
+
     def has_module(self, path: str) -> bool:
         """Whether the path may be a module, and not a function that has taken its name."""
         is_defined = self.definition_of(path) in self.definitions
@@ -172,6 +185,7 @@ class Api:
         found = defaultdict(list)
         # These come last: only type checkers may see a name that a lazy package never spells.
         unsure = {p for p in self.public if leaf(p) not in self._lazy.get(parent(p), [leaf(p)])}
+        unsure -= self._bound_on_import
         for path in sorted(self.public, key=lambda path: (path in unsure, path.count("."))):
             found[self.definition_of(path)].append(path)
         return dict(found)

@@ -2,13 +2,21 @@
 
 import ast
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from difflib import SequenceMatcher
 
 from unilab_migrate.analysis.python.declarations import Parameters
 from unilab_migrate.derive.api import Api, is_public
 from unilab_migrate.derive.successors import Successors, closest
-from unilab_migrate.dotted import is_class_name, is_within, leaf, parent, prefixes_of
+from unilab_migrate.dotted import (
+    is_class_name,
+    is_distinctive,
+    is_within,
+    leaf,
+    parent,
+    prefixes_of,
+    root,
+)
 from unilab_migrate.syntax.rule_file import MAY_BE_SERVED, RuleFile, Step
 
 
@@ -34,6 +42,8 @@ def derive_rules(name: str, releases: Sequence[Api], new: Api) -> RuleFile:
             successor = successors.of(old.definition_of(path))
             home = successor and _destination(new, successor, True)
             incidental[path] = _see([home] if home else [])
+            if home and parent(path) in old.shims and not new.has_module(parent(path)):
+                fates[path] = successor and _destination(new, successor, False)
     had = {module for old in releases for module in old.modules}
     gone = [module for module in had if releases[-1].covers(module) and not new.has_module(module)]
     fates |= _module_fates(gone, fates, new.modules - had)
@@ -72,21 +82,20 @@ def _variables_that_follow(fates: dict[str, str | None], new: Api) -> Iterator[t
 
 def _aliases(owners: set[str], new: Api) -> list[Step]:
     """The other paths of the classes and functions that have lost something."""
-    return [
-        {"name": alias, "of": owner}
-        for owner in sorted(owners)
-        for alias in new.aliases.get(owner, ())
-        if alias not in owners
-    ]
+    paths = sorted((new.definition_of(path), path) for path in (*new.public, *new.incidental))
+    return [{"name": path, "of": of} for of, path in paths if of in owners and path not in owners]
 
 
 def _destination(new: Api, definition: str, was_defined: bool) -> str | None:
     """A name that was imported from its own module still is. Otherwise the shortest path wins."""
+    if root(definition) not in new.modules:  # Any module may happen to import another library's.
+        return None
     aliases = new.aliases.get(definition, [])
     if is_public(definition) and (definition in new.modules or (was_defined and aliases)):
         return definition if new.has(definition) else aliases[0]
-    same = [path for path in aliases if leaf(path) == leaf(definition)]
-    return next(iter(same or aliases), None)
+    same = [path for path in aliases if leaf(path) == leaf(definition)] or aliases
+    above = [path for path in same if is_within(definition, parent(path))]
+    return next(iter(above or same), None)
 
 
 def _paths_to_check(new: Api, old_paths: list[str], successor: str | None) -> dict[str, str]:
@@ -151,10 +160,18 @@ def _losses(old: Api, before: str, new: Api, after: str, name: str) -> Iterator[
         if member not in ("", "__init__") and not (member.isidentifier() and old.covers(member)):
             continue
         if member not in has and path != name:
-            close = closest(member, gained, 0.7)
-            yield _removed(path, f"see {close[0]}" if close else doubt)
+            close = _respelled(member, has) or closest(member, gained, 0.7)
+            is_unique = is_distinctive(member) and member not in new.member_names
+            step = _removed(path, f"see {close[0]}" if close else doubt)
+            yield step | {"unique": True} if is_unique else step
         for keyword, close in _lost_keywords(parameters, has.get(member)).items():
             yield _removed(path, f"see {' or '.join(close)}" if close else "", keyword)
+
+
+def _respelled(name: str, others: Iterable[str]) -> list[str]:
+    """Such as `add_page` for `addPage`. It may have stood beside the old name for a while."""
+    letters = name.replace("_", "").lower()
+    return [e for e in others if is_public(e) and e.replace("_", "").lower() == letters]
 
 
 def _lost_keywords(before: Parameters | None, now: Parameters | None) -> dict[str, list[str]]:

@@ -44,8 +44,9 @@ class Members:
         self._renamed |= {
             leaf(old): new for old, new in derived["renamed"].items() if parent(old) in origins
         }
-        for origin in sorted(origins):
-            for name in derived["lacks"].get(origin, ()):
+        unique = self._migration.names.unique
+        for origin, lost in sorted(derived["lacks"].items()):
+            for name in (name for name in lost if origin in origins or name in unique):
                 self._lacking.setdefault(name, []).append(origin)
         gone = set(self._lacking)
         self.hooks |= {old: new for old, new in self._renamed.items() if old.startswith("_")}
@@ -111,13 +112,22 @@ class Members:
                 self._check_by_name(use, word)
 
     def _check_by_name(self, use: Use, word: str) -> None:
-        """A lost member is reported on an untraced object that is named after its class."""
+        """Report a lost member on an untraced object, if its name or the object's speaks for it."""
         migration, spelled = self._migration, last_name(use.subject).replace("_", "").lower()
-        for origin in self._lacking.get(word, ()):
-            if spelled.endswith((cls := migration.names.called_now(origin)).lower()):
-                advice = migration.member_advice(origin, word)
-                message = f"{untraced(word)}: {cls} has no {word} any more: {advice}."
-                self._untraced.append(question(use.code, use.node, word, message))
+        classes = {
+            origin: migration.names.called_now(origin) for origin in self._lacking.get(word, ())
+        }
+        likely = [origin for origin, cls in classes.items() if spelled.endswith(cls.lower())]
+        if (
+            not likely
+            and word in migration.names.unique
+            and not migration.tracer.classes.declaring(word)
+        ):
+            likely = sorted(classes, key=lambda origin: origin not in self._origins)[:1]
+        for origin in likely:
+            advice = migration.member_advice(origin, word)
+            message = f"{untraced(word)}: {classes[origin]} has no {word} any more: {advice}."
+            self._untraced.append(question(use.code, use.node, word, message))
 
     def _apply(self, sites: Iterable[Proposal], word: str) -> None:
         for site in sites:

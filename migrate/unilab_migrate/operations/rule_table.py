@@ -23,6 +23,7 @@ class RuleTable(NameTable):
         self._imported: set[str] = set()
         removed = [step for step in steps["removed"] if "keyword" not in step]
         self.moves |= dict.fromkeys(step["name"] for step in removed)
+        self.unique = {leaf(step["name"]) for step in removed if step.get("unique")}
         self._inside: dict[str, list[str]] = defaultdict(list)
         for old, new in self.moves.items():
             if new or not is_class_name(parent(old)):

@@ -37,6 +37,8 @@ class NameTable(ABC):
     packages: Collection[str] = ()
     #: The old paths whose imports keep the variable's name, as in `import gymnasium as gym`.
     kept_names: Collection[str] = ()
+    #: The lost members whose name no class of the new release has.
+    unique: Collection[str] = ()
 
     @abstractmethod
     def find(self, path: str) -> Name | None:

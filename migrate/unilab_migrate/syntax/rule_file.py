@@ -54,7 +54,7 @@ OPERATIONS: dict[str, dict[str, _Kind]] = {
     "alias": {"name": _FULL, "of": _FULL},
     "move_setting": {"old": _KEY, "new": _NEW_KEY},
     "drop_setting": {"name": _KEY},
-    "removed": {"name": _PATH, "keyword": _NAME, "advice": _TEXT},
+    "removed": {"name": _PATH, "keyword": _NAME, "advice": _TEXT, "unique": _FLAG},
     "requirement": {
         "old": ("a distribution's name", re.compile(r"[A-Za-z0-9][\w.-]*").fullmatch),
         "new": ("a requirement such as shapes>=2", _is_requirement),
@@ -62,7 +62,7 @@ OPERATIONS: dict[str, dict[str, _Kind]] = {
 }
 #: Each of these settles the fate of the same names as another operation.
 _RIVALS = {"removed": "move", "drop_keyword": "rename_keyword", "drop_setting": "move_setting"}
-_OPTIONAL = ("keyword", "advice", "keep_name")
+_OPTIONAL = ("keyword", "advice", "keep_name", "unique")
 
 
 @dataclass(eq=False)

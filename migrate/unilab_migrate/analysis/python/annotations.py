@@ -44,7 +44,7 @@ def _instance_of(tracer: Tracer, cls: object) -> Value:
         case v.Definition(node=ast.ClassDef()):
             return tracer.classes.instance(cls)
         case v.Imported():
-            return tracer.model.outside_instance(cls.dotted) or _outside_instance(cls)
+            return tracer.model.outside_instance(cls.dotted) or _outside_instance(tracer, cls)
         case v.TypeAlias():
             return annotated(tracer, cls.code, cls.node)
         case v.Row():
@@ -52,8 +52,10 @@ def _instance_of(tracer: Tracer, cls: object) -> Value:
     return UNKNOWN
 
 
-def _outside_instance(cls: v.Imported) -> Value:
-    name = cls.dotted.rpartition(".")[2]
+def _outside_instance(tracer: Tracer, cls: v.Imported) -> Value:
+    module, _, name = cls.dotted.rpartition(".")
+    if tracer.model.exports(module, name):  # The library may have a `Sequence` of its own.
+        return v.one(v.Other(cls.dotted, cls.is_frozen))
     if name in MOCKS:
         return v.one(v.Lookalike(name))
     if name.lower() in COLLECTIONS:

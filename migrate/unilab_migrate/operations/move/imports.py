@@ -62,9 +62,10 @@ def _report_merged(migration: Migration, code: PythonFragment, moved: list[Impor
 
 
 def _describe(moved: list[Import]) -> str:
-    if len(moved) == 1 and len(moved[0].replacement) == 1:
-        module, name, _ = moved[0].replacement[0]
-        return f"{moved[0].path} is now {f'{module}.{name}'.strip('.*')}"
+    module, name, _ = moved[0].replacement[0]
+    new = f"{module}.{name}".strip(".*")
+    if len(moved) == len(moved[0].replacement) == 1 and new != moved[0].path:
+        return f"{moved[0].path} is now {new}"
     old = getattr(moved[0].statement, "module", None) or moved[0].path
     homes = (entry.module or entry.name for site in moved for entry in site.replacement)
     others = ", ".join(home for home in dict.fromkeys(homes) if home != old)
