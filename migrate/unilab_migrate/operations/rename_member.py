@@ -54,6 +54,8 @@ class RenameMember(ABC):
         """What becomes of a node, if it spells the old name."""
         use = self.uses.at(code, node)
         site = self.judge(use) if use else None
+        if use and (site is None or site.is_note) and (met := next(self._stands_in(use), None)):
+            site = self.ask(code, node, met.owners)
         if site is None and not (use and use.kind == "member"):
             site = self.indirect_site(code, node)
         return None if site is None or self.is_deliberate(code, node) else site
@@ -88,6 +90,24 @@ class RenameMember(ABC):
         for home, taker in takers(self.tracer, _given_fields(self.tracer), self.old):
             if home is code and isinstance(taker, ast.arg):
                 yield self.ask(code, taker)
+
+    def _stands_in(self, use: Use) -> Iterator[Proposal]:
+        """If this is a mock's member, the edits of the places that the mock gets to."""
+        code, subject, tracer = use.code, use.subject, self.tracer
+        if subject is None or not any(isinstance(each, v.Lookalike) for each in use.owner):
+            return
+        mocks: Iterable[tuple[PythonFragment, ast.AST]]
+        if isinstance(subject, ast.ClassDef):
+            mocks = tracer.callers.calls_of_class(v.Definition(code, subject))
+        elif use.kind == "argument":
+            mocks = [(code, code.parent_of(subject) or subject)]
+        else:
+            mocks = [(code, subject)]
+        for there, node, keys, _ in (at for mock in mocks for at in tracer.forward.places(*mock)):
+            access = None if keys else as_access(there.parent_of(node))
+            reached = access and self.uses.member_at(there, access.key or access.node)
+            if reached and reached.subject is node and (met := self.judge(reached)) and met.edits:
+                yield met
 
     def _texts(self, use: Use) -> list[v.Text]:
         value = self.tracer.value(use.code, use.node) if isinstance(use.node, ast.expr) else ()

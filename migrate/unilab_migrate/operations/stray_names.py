@@ -10,8 +10,6 @@ from functools import cache, partial
 from typing import NamedTuple
 
 from unilab_migrate.analysis.python.accesses import GETTERS, as_access, dict_of, is_read
-from unilab_migrate.analysis.python.annotations import MOCKS
-from unilab_migrate.analysis.python.importers import words_of
 from unilab_migrate.analysis.python.keyword_uses import flag_definitions
 from unilab_migrate.analysis.python.member_uses import offset_of
 from unilab_migrate.analysis.python.structure import SEQUENCES, spells, takes
@@ -109,7 +107,6 @@ class StrayNames:
             if isinstance(fragment, PythonFragment):
                 offsets += self._in_doctests(fragment, renamings[0].old)
                 offsets += (at for each in renamings for at in self._in_code(fragment, each))
-                offsets += (at for each in renamings for at in self._in_mocks(fragment, each))
             for offset in offsets:
                 line, column = fragment.position(offset)
                 is_told = (file.path, line) in self._asked
@@ -203,23 +200,6 @@ class StrayNames:
             return False
         lineage = self._receivers.of_callee(code, through_partial(call))
         return called_name(call) in GETTERS or not lineage.is_known
-
-    def _in_mocks(self, code: PythonFragment, renaming: _Renaming) -> Iterator[int]:
-        """As the keyword of a stand-in that gets to a place which is declared as the class."""
-        has_one = renaming.is_member and not MOCKS.isdisjoint(words_of(code.text))
-        for node in list(code.near(renaming.old)) if has_one else ():
-            if isinstance(node, ast.keyword) and node.arg == renaming.old:
-                mock = code.parent_of(node)
-                if mock and called_name(mock) in MOCKS and self._stands_in(code, mock, renaming):
-                    yield code.span(node)[0]
-
-    def _stands_in(self, code: PythonFragment, mock: ast.AST, renaming: _Renaming) -> bool:
-        return any(
-            renaming.owner in self._receivers.of_object(there, node).origins
-            for there, node, keys, _ in self._migration.tracer.forward.places(code, mock)
-            if not keys and isinstance(node, ast.expr)
-            if last_name(there.parent_of(node)) == renaming.old
-        )
 
     def _is_field(self, code: PythonFragment, statement: ast.AST, renaming: _Renaming) -> bool:
         cls = code.parent_of(statement)
