@@ -40,6 +40,12 @@ SHAPES = {
             box.extent = 1
             return box.size  # asked
     """,
+    "what an operator of the class gives": """
+        def compare(box: Box, other: Box):
+            (box - other).size  # asked
+            (~box).size  # asked
+            return (box == other).size  # asked
+    """,
     "code for both releases": """
         def read(box: Box):
             if hasattr(Box, "extent"):
@@ -244,6 +250,12 @@ def test_names_are_followed_out_of_other_files(rules, tmp_path):
         "a.yaml": "box:\n  _target_: shapes.Box\n  size: 1  # asked\n",
     }
     check(tmp_path / "project", files, *rules)
+
+
+def test_another_modules_variable_is_no_member(rules, tmp_path):
+    code = "import numpy, shapes, core\nnumpy.size\ncore.size\nshapes.size  # asked\n"
+    code += "from app import limits\nlimits.size\nnumpy.ones(1).size  # asked\n"
+    check(tmp_path / "project", {"a.py": code, "app/limits.py": "size = 1\n"}, *rules)
 
 
 @pytest.mark.parametrize("name", SAMPLES)

@@ -189,9 +189,18 @@ class Receivers:
     def of_use(self, use: Use) -> Lineage:
         if isinstance(use.subject, ast.ClassDef):
             return self.of_class(use.code, use.subject)
+        if use.kind == "member" and use.owner and all(map(self._is_other_module, use.owner)):
+            return self._lineage([v.Other("module")])
         if isinstance(use.subject, ast.expr) and use.kind != "argument":
             return self.of_object(use.code, use.subject)
         return self.of_value(use.code, use.owner - v.CIRCULAR)
+
+    def _is_other_module(self, each: object) -> bool:
+        """The library's own may pass on the members of one object, as `random` does."""
+        if not isinstance(each, v.Imported) or root(each.dotted) in self._migration.outside:
+            return False
+        is_top = "." not in each.dotted and not is_class_name(each.dotted)
+        return is_top or bool(self._migration.tracer.module(each.dotted, each.importer))
 
     def of_value(self, code: PythonFragment, value: Value) -> Lineage:
         classes = (_class_of(each, code) for each in value if not isinstance(each, v.Lookalike))

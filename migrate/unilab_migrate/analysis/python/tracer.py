@@ -34,7 +34,7 @@ from unilab_migrate.syntax.fragment import Fragment
 from unilab_migrate.syntax.nodes import last_name, text_of, through_partial
 from unilab_migrate.syntax.python import PythonFragment, python_in
 
-_SLICE = v.one(v.Other("builtins.slice"))
+_SLICE, _LITERAL = v.one(v.Other("builtins.slice")), v.one(v.Other("literal"))
 
 
 class Tracer:
@@ -173,8 +173,10 @@ class Tracer:
                 return v.NOTHING
             case ast.Constant() if text_of(node) in self.model.strings:
                 return v.one(v.Text(code, node))
-            case ast.Constant() | ast.JoinedStr() | ast.Compare() | ast.UnaryOp():
-                return v.one(v.Other("literal"))
+            case ast.Compare(left=operand) | ast.UnaryOp(operand=operand):
+                return self._overloaded(self.value(code, operand)) or _LITERAL
+            case ast.Constant() | ast.JoinedStr():
+                return _LITERAL
         return self._container(code, node)
 
     def _container(self, code: PythonFragment, node: ast.expr) -> Value:
@@ -206,7 +208,12 @@ class Tracer:
             return v.one(v.TypeAlias(code, node))
         if isinstance(node.op, ast.Mult):
             return frozenset(each for each in sides if isinstance(each, v.CONTAINERS)) or UNKNOWN
-        return sides
+        return sides | self._overloaded(sides)
+
+    def _overloaded(self, operands: Value) -> Value:
+        """A class's own operator may give an object of any class, as two dates give a duration."""
+        objects = (each for each in operands if isinstance(each, (v.Instance, v.Other)))
+        return UNKNOWN if any(map(self.model.is_record, objects)) else v.NOTHING
 
     def _subscript(self, code: PythonFragment, node: ast.Subscript) -> Value:
         whole = self.value(code, node.value)
