@@ -71,7 +71,7 @@ class OnPurpose:
         if flag.function:
             return bool(spelled.search(code.source(flag.function)))
         files = (f for f in self._project.containing(flag.name) if new_word.encode() in f.data)
-        for other in {code, *(each for file in files for each in python_in(file))}:
+        for other in {code, *python_in(*files)}:
             uses = [node for node in other.near(flag.name) if last_name(node) == flag.name]
             if any(spelled.search(other.source(s)) for s in {_scope(other, u) for u in uses}):
                 return True
@@ -80,7 +80,7 @@ class OnPurpose:
 
 def _places(code: PythonFragment, piece: int) -> list[_Place]:
     places: list[_Place] = []
-    for node in dict.fromkeys(node for word in _WORDS for node in code.near(word, piece)):
+    for node in code.near_any(*_WORDS, piece=piece):
         places += (_Place(_name_span(code, name)) for name in _expected_to_fail(node))
         if names := list(_probed(node)):
             flags = dict.fromkeys(_flags(code, node))

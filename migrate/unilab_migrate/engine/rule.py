@@ -176,6 +176,12 @@ class Rule:
         """Ask a person to act. The message says why, and what to do."""
         self._report(fragment, offset, "manual", message)
 
+    def told_so_far(self) -> Callable[[Fragment, int], bool]:
+        """A test for whether a place has been edited by now, or its line been asked about."""
+        asked = {(f.path, f.line) for f in self.findings if f.kind == "manual"}
+        told = asked | {(f.path, f.line, f.column) for f in self.findings if f.kind == "edit"}
+        return lambda text, at: (p := (text.file.path, *text.position(at))) in told or p[:2] in told
+
     def _report(self, fragment: Fragment, offset: int, kind: str, message: str) -> None:
         if not fragment.skipped(offset):
             line, column = fragment.position(offset)

@@ -10,6 +10,7 @@ from unilab_migrate.analysis.python.importers import words_of
 from unilab_migrate.dotted import is_class_name, is_within, leaf, parent, prefixes_of, root
 from unilab_migrate.operations.migration import Migration
 from unilab_migrate.operations.move.stray_paths import StrayPaths
+from unilab_migrate.operations.receivers import Receivers
 from unilab_migrate.operations.rule import MigrationRule
 from unilab_migrate.operations.rule_table import RuleTable
 
@@ -99,8 +100,7 @@ class Declared(MigrationRule):
         """A library's name is in most of its users' files, and the names that changed in few."""
         data = file.searchable()
         if not any(word in data.lower() for word in self._library_words):
-            is_program = file.kind in ("python", "notebook")
-            return is_program and self._is_in_use and not self._renamed.isdisjoint(words_of(data))
+            return file.is_program and self._is_in_use and bool(self._renamed & words_of(data))
         if file.may_list_requirements() or self._renamed:
             return True
         return not self._words.isdisjoint(words_of(data))
@@ -143,7 +143,6 @@ class Declared(MigrationRule):
         StrayPaths(migration, migration.names).report(self._visited)
         self._report_own_modules()
         if self._renamed:
-            from unilab_migrate.operations.receivers import Receivers
             from unilab_migrate.operations.stray_names import StrayNames
 
             StrayNames(migration, Receivers(migration)).report(set(map(leaf, self._rules.settings)))

@@ -11,7 +11,6 @@ from libcst import codemod
 from unilab_migrate.catalog import RuleEntry
 from unilab_migrate.engine.project import Project
 from unilab_migrate.engine.rule import Edit, Rule, names_in, trimmed
-from unilab_migrate.syntax.kinds import DOCS
 from unilab_migrate.syntax.magics import CELL_MAGIC
 from unilab_migrate.syntax.python import PythonFragment
 from unilab_migrate.syntax.source import SourceFile
@@ -24,9 +23,9 @@ class LibcstCodemod(Rule):
 
     def wants(self, file: SourceFile) -> bool:
         """An example in the docs is too incomplete for a codemod that looks at imports."""
-        if file.kind in ("python", "notebook"):
+        if file.is_program:
             return True
-        return file.kind not in (*DOCS, "lock") and b"python" in file.searchable().lower()
+        return file.may_run and b"python" in file.searchable().lower()
 
     def visit_python(self, code: PythonFragment) -> None:
         if code.damage:

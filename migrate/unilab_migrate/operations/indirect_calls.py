@@ -53,7 +53,7 @@ class IndirectCalls:
         patches: list[ast.AST] = []
         is_hidden = is_handed_on = False
         names = self._migration.names.spellings(owner) & words_of(code.text)
-        for node in [node for name in sorted(names) for node in code.near(name)]:
+        for node in code.near_any(*sorted(names)):
             if not (isinstance(node, ast.expr) and self._is_owner(code, node, owner, names)):
                 continue
             user = user_of(code, node)
@@ -99,13 +99,11 @@ class IndirectCalls:
     def _sections(self, owner: str) -> set[str]:
         """The names of the config sections that it is `_target_` of, or gets through `**`."""
         found, project, names = set[str](), self._migration.project, self._migration.names
-        for file in project.containing(*names.spellings(owner)):
-            for code in python_in(file) if b"**" in file.data else ():
-                nodes = self.uses(code, owner).unpacked
-                copied = (
-                    node.args[0] for node in nodes if isinstance(node, ast.Call) and node.args
-                )
-                found.update(a.name or "" for a in map(as_access, (*nodes, *copied)) if a)
+        files = project.containing(*names.spellings(owner))
+        for code in python_in(*(file for file in files if b"**" in file.data)):
+            nodes = self.uses(code, owner).unpacked
+            copied = (node.args[0] for node in nodes if isinstance(node, ast.Call) and node.args)
+            found.update(a.name or "" for a in map(as_access, (*nodes, *copied)) if a)
         return found.union(self._targeting.get(owner, ())) - {""}
 
     @cached_property

@@ -133,9 +133,8 @@ class Calls:
         sought = present & self.sought | refused
         methods = {leaf(path) for path in changed} if spellings else set()
         words = (spellings | methods) & present | sought
-        near = (node for word in sorted(words) for node in code.near(word))
-        nodes = near if len(words) <= _FEW_WORDS else code.nodes
-        for call in dict.fromkeys(node for node in nodes if isinstance(node, ast.Call)):
+        nodes = code.near_any(*sorted(words)) if len(words) <= _FEW_WORDS else code.nodes
+        for call in (node for node in nodes if isinstance(node, ast.Call)):
             named, keywords = last_name(through_partial(call)), {k.arg for k in call.keywords}
             origins = self._reach.origins_called(named) if named in words else ()
             doubts = (

@@ -85,8 +85,7 @@ class Members:
 
     def _holding(self, words: list[str]) -> list[PythonFragment]:
         files = self._migration.project.containing(*words) if words else []
-        wanted = (f for f in files if f.kind in ("python", "notebook"))
-        return [c for f in wanted if not self._migration.is_foreign(f) for c in python_in(f)]
+        return python_in(*(f for f in files if f.is_program and not self._migration.is_foreign(f)))
 
     def _new_operation(self, old: str) -> TableRename:
         new, is_sought = self._renamed.get(old, old), old in self._sought()

@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING
 from unilab_migrate.analysis.python.importers import Importers
 from unilab_migrate.dotted import leaf, root
 from unilab_migrate.engine.findings import untraced
-from unilab_migrate.syntax.kinds import DOCS
 
 if TYPE_CHECKING:
     import ast
@@ -168,11 +167,10 @@ class Migration:
         unread = (file for place in project.unread for file in place.files)
         faulty = (file for file in project.files if file.fault or file in self.rule.failures)
         for file in (*faulty, *project.context, *unread):
-            use = _USE_IN_CODE if file.kind in ("python", "notebook") else _USE_IN_CONFIG
-            may_run = file.kind not in (*DOCS, "lock") and not self.is_foreign(file)
+            use = _USE_IN_CODE if file.is_program else _USE_IN_CONFIG
             # A file that failed keeps all of its old names, in strings too.
             pattern = package if file in self.rule.failures else use % (package, package)
-            if may_run and file.may_match(pattern):
+            if file.may_run and not self.is_foreign(file) and file.may_match(pattern):
                 return file.name
         return next((name for name, _ in project.faults), None)
 

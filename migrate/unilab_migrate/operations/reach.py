@@ -50,14 +50,13 @@ class Reach:
             with self._migration.rule.guarding(code.file):
                 found = {n for n in self._spread(code, reached) if (code, n) not in exported}
                 exported.update((code, name) for name in found)
-                importers = self._migration.importers.possible_importers
+                importers, factories = self._migration.importers.possible_importers, self.factories
                 # What a factory returns matters only to a file that names a changed member.
-                users = importers(code, found & self.factories)
+                users = importers(code, found & factories)
                 users = [f for f in users if members & words_of(f.data) or "__init__" in f.name]
-                for file in dict.fromkeys([*importers(code, found - self.factories), *users]):
-                    for other in python_in(file):
-                        reached.setdefault(other, set()).update(found)
-                        pending.append(other)
+                for other in dict.fromkeys(python_in(*importers(code, found - factories), *users)):
+                    reached.setdefault(other, set()).update(found)
+                    pending.append(other)
         return reached
 
     def origins_called(self, name: str) -> set[str]:

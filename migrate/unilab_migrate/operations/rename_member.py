@@ -8,7 +8,7 @@ from functools import cache, lru_cache
 from typing import Any
 
 from unilab_migrate.analysis.python import values as v
-from unilab_migrate.analysis.python.accesses import as_access
+from unilab_migrate.analysis.python.accesses import as_access, computed_attributes
 from unilab_migrate.analysis.python.dual_spelling import NewSpelling
 from unilab_migrate.analysis.python.keyword_uses import takers
 from unilab_migrate.analysis.python.member_uses import MemberUses, Use
@@ -16,7 +16,7 @@ from unilab_migrate.analysis.python.records import Fields, dumped, meets_fields
 from unilab_migrate.analysis.python.tracer import Tracer
 from unilab_migrate.operations.proposals import Proposal, question, rename
 from unilab_migrate.syntax.nodes import text_of
-from unilab_migrate.syntax.python import PythonFragment, python_in
+from unilab_migrate.syntax.python import PythonFragment, nodes_near
 
 _COMPUTED_NAME = re.compile(r"""attr\([^,]*,\s*[^\s"']""")
 _UNPACKED_FIELDS = re.compile(rb"\*\*[\w.()\[\]]{0,80}(?:dict|vars|model_dump)")
@@ -73,14 +73,11 @@ class RenameMember(ABC):
 
     def computed_names(self, code: PythonFragment) -> Iterator[Proposal]:
         """The strings that `getattr(x, name)` is traced back to, as through an attribute."""
-        for call in code.near("attr(") if _COMPUTED_NAME.search(code.text) else ():
-            access = as_access(call)
-            if access is None or access.key is None or access.name or access.is_item:
-                continue
-            use = Use("member", code, access.key, v.NOTHING, access.owner)
+        for subject, key in computed_attributes(code) if _COMPUTED_NAME.search(code.text) else ():
+            use = Use("member", code, key, v.NOTHING, subject)
             if self._spellings(use) != {self.old}:
                 continue
-            if met := self.judge(use._replace(owner=self.tracer.value(code, access.owner))):
+            if met := self.judge(use._replace(owner=self.tracer.value(code, subject))):
                 nodes = (text.node if text.code is code else use.node for text in self._texts(use))
                 wanted = (node for node in nodes if not self.is_deliberate(code, node))
                 yield from (self.ask(code, node, met.owners) for node in wanted)
@@ -123,9 +120,9 @@ def _given_fields(tracer: Tracer) -> v.Value:
     """What the project calls with a record's fields for its keywords."""
     found = v.NOTHING
     files = (f for f in tracer.project.containing("**") if _UNPACKED_FIELDS.search(f.data))
-    for code in (code for file in files for code in python_in(file)):
-        for call in (node for node in list(code.near("**")) if isinstance(node, ast.Call)):
-            unpacked = [k.value for k in call.keywords if not k.arg and dumped(k.value)]
-            if Fields() in tracer.either(code, unpacked):
-                found |= tracer.value(code, call.func)
+    for code, call in nodes_near(files, "**"):
+        named = call.keywords if isinstance(call, ast.Call) else []
+        unpacked = [k.value for k in named if not k.arg and dumped(k.value)]
+        if Fields() in tracer.either(code, unpacked):
+            found |= tracer.value(code, call.func)
     return found

@@ -50,7 +50,7 @@ class Requirements:
                     with self._or_by_hand(fragment, entry):
                         self._replace(fragment, entry, [e for e in found if e.name == name])
         files = self._rule.project.containing(old, old.replace("-", "_"))
-        programs = (code for file in files if file.editable for code in python_in(file))
+        programs = python_in(*(file for file in files if file.editable))
         listed = {each: self._listed_in(each) for each in (*self._listings, *programs)}
         fate = f"require {self._wanted}" if old == name else f"the distribution is now {name}"
         self._report_mentions(old, listed, f"{untraced(old)}: {fate}.")
@@ -76,17 +76,14 @@ class Requirements:
 
     def _report_mentions(self, old: str, handled: dict[Fragment, Spans], message: str) -> None:
         """Wherever else these fragments ask for `old`, on a line that has no such finding yet."""
-        told = {(f.path, f.line) for f in self._rule.findings if f.kind == "manual"}
-        edited = {(f.path, f.line, f.column) for f in self._rule.findings if f.kind == "edit"}
+        is_told, spellings = self._rule.told_so_far(), (old, old.replace("-", "_"))
         pattern = _MENTION.replace("SPELLING", old.replace("-", "[-_]")).replace("NAME", old)
         for fragment, spans in handled.items():
             for hit in re.finditer(pattern, fragment.text):
                 start = hit.start()
                 if hit.end() - 1 in spans or not self._asks_for(old, fragment, hit):
                     continue
-                place = (fragment.file.path, *fragment.position(start))
-                is_told = place[:2] in told or place in edited
-                if not is_told and live_text(fragment, old, old.replace("-", "_"))(start):
+                if not is_told(fragment, start) and live_text(fragment, *spellings)(start):
                     self._rule.manual(fragment, start, message)
 
     def _asks_for(self, old: str, fragment: Fragment, hit: re.Match[str]) -> bool:

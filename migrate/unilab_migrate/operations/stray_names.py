@@ -63,9 +63,7 @@ class StrayNames:
         # Where the project defines a flag, its own code says where the value goes.
         self._own_flags = cache(partial(flag_definitions, migration.project))
         self._indirect = IndirectCalls(migration, receivers)
-        findings = migration.rule.findings
-        self._edited = {(f.path, f.line, f.column) for f in findings if f.kind == "edit"}
-        self._asked = {(f.path, f.line) for f in findings if f.kind == "manual"}
+        self._is_told = migration.rule.told_so_far()
 
     def report(self, settings: set[str]) -> None:
         """One finding for each name. `settings` are the names that rules for settings look for."""
@@ -94,7 +92,7 @@ class StrayNames:
         project, words = self._migration.project, (renaming.old, renaming.dashed)
         files = [*project.containing(*words), *project.configs_holding(*words)]
         if not (is_distinctive(renaming.old) or self._sections(renaming)):
-            files = [f for f in files if f.kind in ("python", "notebook") or has_tags(f)]
+            files = [f for f in files if f.is_program or has_tags(f)]
         return [file for file in files if file.editable]
 
     def _sites(
@@ -108,10 +106,7 @@ class StrayNames:
                 offsets += self._in_doctests(fragment, renamings[0].old)
                 offsets += (at for each in renamings for at in self._in_code(fragment, each))
             for offset in offsets:
-                line, column = fragment.position(offset)
-                is_told = (file.path, line) in self._asked
-                is_edited = (file.path, line, column) in self._edited
-                if not (is_told or is_edited or fragment.skipped(offset)):
+                if not (self._is_told(fragment, offset) or fragment.skipped(offset)):
                     yield Proposal(fragment, offset, renamings[0].message)
 
     def _in_text(self, fragment: Fragment, renaming: _Renaming) -> Iterator[int]:

@@ -23,7 +23,7 @@ def config_calls(fragment: Fragment) -> Iterator[tuple[str, dict[str, int]]]:
             for target in (pairs[name][1].value for name in TARGET_KEYS & pairs.keys()):
                 yield str(target), {name: config.span(key)[0] for name, (key, _) in pairs.items()}
     elif isinstance(fragment, PythonFragment):
-        near = dict.fromkeys(node for key in sorted(TARGET_KEYS) for node in fragment.near(key))
+        near = fragment.near_any(*sorted(TARGET_KEYS))
         for table in (node for node in near if isinstance(node, ast.Dict)):
             offsets = {text_of(key) or "": fragment.span(key)[0] for key in table.keys if key}
             for key, value in zip(table.keys, table.values, strict=True):

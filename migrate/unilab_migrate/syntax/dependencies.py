@@ -9,7 +9,7 @@ from itertools import pairwise
 from typing import TYPE_CHECKING, NamedTuple, cast
 
 from unilab_migrate.syntax.excerpt import Excerpt, refusing
-from unilab_migrate.syntax.nodes import ancestors, assigned_value, enclosing, text_of
+from unilab_migrate.syntax.nodes import ancestors, enclosing, text_of, values_of
 
 if TYPE_CHECKING:
     from unilab_migrate.syntax.fragment import Fragment, Span, Word
@@ -120,7 +120,7 @@ def _requirement_strings(code: PythonFragment) -> Iterator[ast.expr]:
             values: list[ast.expr | None] = [node.value]
             for value in values:
                 if isinstance(value, ast.Name) and value is node.value:
-                    values += [assigned_value(code, b) for b in code.scopes.bindings(value)]
+                    values += values_of(code, value)
                 elif isinstance(value, ast.Dict):
                     values += value.values
                 elif value and text_of(value):

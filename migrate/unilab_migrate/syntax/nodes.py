@@ -66,6 +66,10 @@ def through_partial(call: ast.Call) -> ast.expr:
     return call.args[0] if called_name(call) == "partial" and call.args else call.func
 
 
+def targets_of(statement: ast.AST | None) -> list[Any]:
+    return getattr(statement, "targets", None) or [getattr(statement, "target", None)]
+
+
 def is_stored(node: ast.AST | None) -> bool:
     return isinstance(getattr(node, "ctx", None), ast.Store)
 
@@ -78,6 +82,12 @@ def assigned_value(code: PythonFragment, target: ast.AST) -> ast.expr | None:
     holder = code.parent_of(target)
     is_assignment = isinstance(holder, ast.Assign | ast.AnnAssign | ast.NamedExpr)
     return vars(holder)["value"] if is_assignment else None
+
+
+def values_of(code: PythonFragment, node: Any) -> list[ast.expr | None]:
+    """What a variable is assigned, with None for any other binding. Anything else is itself."""
+    is_variable = isinstance(node, ast.Name)
+    return [assigned_value(code, e) for e in code.scopes.bindings(node)] if is_variable else [node]
 
 
 def bound_name(node: ast.AST) -> str | None:
@@ -98,8 +108,7 @@ def bound_name(node: ast.AST) -> str | None:
 
 def reads_of_targets(code: PythonFragment, statement: ast.AST | None) -> Iterator[ast.Name]:
     """The reads of the variables that a statement assigns to."""
-    targets = getattr(statement, "targets", None) or [getattr(statement, "target", None)]
-    parts = (part for target in targets for part in getattr(target, "elts", [target]))
+    parts = (part for target in targets_of(statement) for part in getattr(target, "elts", [target]))
     for name in (part for part in parts if isinstance(part, ast.Name)):
         uses = code.scopes.uses(name.id, code.scopes.owner_of(name))
         yield from (use for use in uses if isinstance(use.ctx, ast.Load))

@@ -31,9 +31,15 @@ _JUPYTEXT_MARKS = ("# %%", "#   jupytext:")
 _NAME = re.compile(r"[^\W\d]\w*")
 
 
-def python_in(file: SourceFile) -> list[PythonFragment]:
-    """The file's Python. What does not parse has an empty tree."""
-    return [part for part in file.fragments() if isinstance(part, PythonFragment)]
+def python_in(*files: SourceFile) -> list[PythonFragment]:
+    """The files' Python. What does not parse has an empty tree."""
+    return [e for file in files for e in file.fragments() if isinstance(e, PythonFragment)]
+
+
+def nodes_near(files: Iterable[SourceFile], *words: str) -> Iterator[tuple[PythonFragment, Any]]:
+    """The nodes of these files whose lines hold any of the words. Each is parsed in its turn."""
+    for file in files:
+        yield from ((code, node) for code in python_in(file) for node in code.near_any(*words))
 
 
 class PythonFragment(Fragment):
@@ -124,12 +130,14 @@ class PythonFragment(Fragment):
                 self.parents[child] = node
                 stack.append(child)
 
+    def near_any(self, *words: str, piece: int | None = None) -> list[ast.AST]:
+        return list(dict.fromkeys(node for word in words for node in self.near(word, piece)))
+
     def strings_near(self, *words: str) -> list[ast.expr]:
         """The string literals whose lines hold any of the words. An f-string counts as one."""
-        nodes = dict.fromkeys(node for word in words for node in self.near(word))
         return [
             node
-            for node in nodes
+            for node in self.near_any(*words)
             if isinstance(node, ast.JoinedStr | ast.Constant)
             and isinstance(getattr(node, "value", ""), str)
             and not isinstance(self.parent_of(node), ast.JoinedStr)

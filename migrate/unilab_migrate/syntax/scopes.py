@@ -111,10 +111,11 @@ class Scopes:
                 return self.owner(name.id, scope.parent)
         return owner
 
-    def bindings(self, name: ast.Name) -> list[ast.AST]:
-        """Every node that may have given `name` its value, in source order."""
-        owner = self.owner_of(name)
-        return self.bound_in(owner, name.id) if owner else []
+    def bindings(self, name: ast.AST | None) -> list[ast.AST]:
+        """Every node that may have given a variable its value, in source order."""
+        if isinstance(name, ast.Name) and (owner := self.owner_of(name)):
+            return self.bound_in(owner, name.id)
+        return []
 
     def uses(self, name: str, owner: Scope | None) -> list[ast.Name]:
         """Every read, write and `del` of the variable `name` that `owner` holds."""

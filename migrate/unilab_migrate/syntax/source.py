@@ -43,6 +43,9 @@ class SourceFile:
         #: The `/`-separated path from the project's root.
         self.name = name
         self.kind, self.editable = kind, editable
+        self.is_program = kind in ("python", "notebook")
+        #: Docs and lock files only tell of the project, and nothing in them runs.
+        self.may_run = kind not in DOCS and kind != "lock"
         #: Why the file, or a part that a rule asked for, could not be read.
         self.fault: str | None = None
         self._tokens_left = MAX_TOKENS
@@ -108,8 +111,7 @@ class SourceFile:
 
     def may_import(self) -> bool:
         """Whether it is a program, or may have one inside. Examples in docs do not run."""
-        is_program = self.kind in ("python", "notebook")
-        return is_program or (self.kind not in DOCS and b"import " in self.data)
+        return self.is_program or (self.kind not in DOCS and b"import " in self.data)
 
     def searchable(self) -> bytes:
         """The bytes, in a form where an ASCII word can be found even in UTF-16."""

@@ -10,7 +10,7 @@ from functools import cache, cached_property
 from typing import TYPE_CHECKING
 
 from unilab_migrate.analysis.config.groups import defaults_of
-from unilab_migrate.syntax.kinds import DOCS, SCRIPT_SUFFIXES
+from unilab_migrate.syntax.kinds import SCRIPT_SUFFIXES
 from unilab_migrate.syntax.source import SourceFile
 
 if TYPE_CHECKING:
@@ -132,7 +132,7 @@ class Links:
         found = defaultdict(list)
         for file in (*self._project.everything, *self.unparsed):
             folder, name = posixpath.split(file.name)
-            if file.kind not in (*DOCS, "lock"):
+            if file.may_run:
                 found[name].append(file)
             if file.kind == "yaml":
                 found[f"{posixpath.basename(folder)}/"].append(file)

@@ -36,7 +36,7 @@ def names_in(step: Access) -> list[str]:
 
 
 def sole_value(code: PythonFragment, name: ast.expr) -> ast.expr | None:
-    bindings = code.scopes.bindings(name) if isinstance(name, ast.Name) else []
+    bindings = code.scopes.bindings(name)
     return assigned_value(code, bindings[0]) if len(bindings) == 1 else None
 
 
@@ -81,7 +81,7 @@ class Chains:
     def is_composed(self, variable: ast.expr) -> bool:
         """Whether it is the whole config, as Hydra's `compose` or `main` gives it."""
         code = self._code
-        match code.scopes.bindings(variable) if isinstance(variable, ast.Name) else []:
+        match code.scopes.bindings(variable):
             case [ast.arg() as parameter]:
                 function = enclosing(code, parameter, FUNCTIONS)
                 marks = map(code.source, function.decorator_list if function else ())

@@ -26,7 +26,7 @@ from unilab_migrate.analysis.config.settings import (
 from unilab_migrate.dotted import leaf
 from unilab_migrate.syntax.excerpt import Edit
 from unilab_migrate.syntax.mappings import remove_lines
-from unilab_migrate.syntax.nodes import called_name, last_name
+from unilab_migrate.syntax.nodes import called_name, last_name, targets_of
 from unilab_migrate.syntax.python import PythonFragment
 
 _Function = ast.FunctionDef | ast.AsyncFunctionDef
@@ -141,9 +141,7 @@ class PythonReader:
         if value is None:
             return
         self._uses(value, guard)
-        for target in (
-            statement.targets if isinstance(statement, ast.Assign) else [statement.target]
-        ):
+        for target in targets_of(statement):
             chain = self._chains.of(target)
             if as_step(target) and self._schema.matters(chain.key):
                 self._write(chain, value, statement, body, guard)

@@ -39,7 +39,7 @@ from unilab_migrate.syntax.nodes import (
     text_of,
     through_partial,
 )
-from unilab_migrate.syntax.python import PythonFragment, python_in
+from unilab_migrate.syntax.python import PythonFragment, nodes_near, python_in
 
 _Spelling = tuple[PythonFragment, ast.AST]
 _Section = tuple[PythonFragment, ast.expr]
@@ -91,10 +91,9 @@ class SectionFlow:
         spelled = re.compile(rf"""\b{section}(["']\]? *[:=,)]| *[:=])""".encode())
         files = (f for f in self._schema.project.containing(section) if spelled.search(f.data))
         likely = (f for f in files if words_of(f.data) & {word, "ConfigStore"})
-        for code in (code for file in likely for code in python_in(file)):
-            for node in list(code.near(section)):
-                if spells(node, section) or bound_name(node) == section:
-                    yield from ((code, value) for value in _given_as(code, node))
+        for code, node in nodes_near(likely, section):
+            if spells(node, section) or bound_name(node) == section:
+                yield from ((code, value) for value in _given_as(code, node))
 
     def _keys_in(self, values: list[_Section], word: str) -> Iterator[_Spelling]:
         """The key in each dict that a value comes from, and the field of a class that it is."""
@@ -169,14 +168,12 @@ class SectionFlow:
         project = self._schema.project
         for name in sorted(self._schema.references.get(section, ())):
             files = (f for f in project.containing(name) if self._schema.words & words_of(f.data))
-            for code in (code for file in files for code in python_in(file)):
-                for node in list(code.near(name)):
-                    if isinstance(node, ast.arg) and node.arg == name:
-                        if getattr(function_of(code, node), "name", "") == "__init__":
-                            reads = self._tracer.flow(code).reached_by(node)
-                            yield from ((code, read) for read in reads)
-                    elif (step := as_step(node)) and step.name == name:
-                        yield code, step.node
+            for code, node in nodes_near(files, name):
+                if isinstance(node, ast.arg) and node.arg == name:
+                    if getattr(function_of(code, node), "name", "") == "__init__":
+                        yield from ((code, e) for e in self._tracer.flow(code).reached_by(node))
+                elif (step := as_step(node)) and step.name == name:
+                    yield code, step.node
 
     def _uses(self, code: PythonFragment, section: ast.AST, word: str) -> Iterator[_Spelling]:
         user = user_of(code, section)

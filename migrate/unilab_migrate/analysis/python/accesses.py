@@ -1,6 +1,7 @@
 """The ways in which code takes an attribute or an item from an object."""
 
 import ast
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from unilab_migrate.syntax.nodes import called_name, is_stored, text_of
@@ -66,6 +67,13 @@ def access_named_by(code: PythonFragment, node: ast.AST) -> Access | None:
     """The access that takes its key from this expression."""
     access = as_access(code.parent_of(node))
     return access if access and access.key is node else None
+
+
+def computed_attributes(code: PythonFragment) -> Iterator[tuple[ast.expr, ast.expr]]:
+    """The object and the name in each `getattr(object, name)` and its like, unless that is text."""
+    for access in filter(None, map(as_access, code.near("attr("))):
+        if access.key and not (access.name or access.is_item):
+            yield access.owner, access.key
 
 
 def is_read(code: PythonFragment, key: ast.AST) -> bool:

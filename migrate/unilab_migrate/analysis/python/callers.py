@@ -144,8 +144,7 @@ class Callers:
         yield from ((cls.code, call) for call in calls if getattr(call.func, "id", "") in names)
         instance = self.tracer.classes.instance(cls) - v.UNKNOWN
         for code in self._users(cls) or [cls.code]:
-            near = (*code.near("type("), *code.near("__class__"))
-            for call in (node for node in near if isinstance(node, ast.Call)):
+            for call in (e for e in code.near_any("type(", "__class__") if isinstance(e, ast.Call)):
                 model = object_behind(call.func)
                 if model and instance & self.tracer.value(code, model):
                     yield code, call
@@ -167,9 +166,7 @@ class Callers:
             files = self.tracer.forward.importers(home)
         files = [f for f in files if f.may_import() and f is not home.file]
         files = [file for file in files if re.search(re.escape(name.encode()) + rb"\b", file.data)]
-        if len(files) > MAX_CALLER_FILES:
-            return None
-        return [home, *(code for file in files for code in python_in(file))]
+        return None if len(files) > MAX_CALLER_FILES else [home, *python_in(*files)]
 
     def _is_named_in_text(self, definition: Definition) -> bool:
         """Whether a config, a script or a string has its path, or one through a package."""

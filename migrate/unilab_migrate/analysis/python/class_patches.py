@@ -9,7 +9,7 @@ from unilab_migrate.analysis.python.accesses import as_access
 from unilab_migrate.analysis.python.structure import own_nodes, takes
 from unilab_migrate.analysis.python.tracer import Tracer
 from unilab_migrate.syntax.nodes import called_name, is_stored, last_name
-from unilab_migrate.syntax.python import python_in
+from unilab_migrate.syntax.python import nodes_near
 
 
 def may_be_patched(tracer: Tracer, cls: v.Definition, method: str) -> bool:
@@ -45,10 +45,8 @@ def _assigned_on(tracer: Tracer, name: str) -> v.Value:
     """The `x` of each `x.name = ...`, `setattr(x, "name", ...)` and `x["name"] = ...`."""
     found, spelling = v.NOTHING, re.compile(rf"""\.{name} *=(?!=)|["']{name}["'][,\]]""".encode())
     files = (file for file in tracer.project.containing(name) if spelling.search(file.data))
-    for code in (code for file in files for code in python_in(file)):
-        for access in filter(None, map(as_access, list(code.near(name)))):
-            if access.name == name and (
-                is_stored(access.node) or called_name(access.node) == "setattr"
-            ):
-                found |= tracer.value(code, access.owner)
+    for code, node in nodes_near(files, name):
+        is_set = is_stored(node) or called_name(node) == "setattr"
+        if is_set and (access := as_access(node)) and access.name == name:
+            found |= tracer.value(code, access.owner)
     return found

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 import re
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import cache, cached_property, lru_cache, partial
 from typing import TYPE_CHECKING
 
@@ -17,8 +17,8 @@ from unilab_migrate.analysis.python.importers import words_of
 from unilab_migrate.analysis.python.structure import decorators, parameters
 from unilab_migrate.analysis.python.values import UNKNOWN, Definition, Value
 from unilab_migrate.dotted import leaf
-from unilab_migrate.syntax.nodes import FUNCTIONS, enclosing, last_name
-from unilab_migrate.syntax.python import PythonFragment, python_in
+from unilab_migrate.syntax.nodes import FUNCTIONS, enclosing, last_name, targets_of
+from unilab_migrate.syntax.python import PythonFragment, nodes_near
 
 if TYPE_CHECKING:
     from unilab_migrate.analysis.python.tracer import Tracer
@@ -44,15 +44,8 @@ class Classes:
         """The project's classes that have a field or a method of this name."""
         spelling = re.compile(rf"(?m)(^[ \t]+|\bself\.){name} *(:|=(?!=))|def +{name}\b".encode())
         files = (each for each in self.tracer.project.containing(name) if each.kind == "python")
-        near = (
-            Definition(code, node)
-            for file in files
-            if file.editable and spelling.search(file.data)
-            for code in python_in(file)
-            for node in code.near(name)
-            if isinstance(node, ast.ClassDef)
-        )
-        return [cls for cls in near if self.declarations(cls, name)]
+        files = (each for each in files if each.editable and spelling.search(each.data))
+        return [cls for cls in classes_near(files, name) if self.declarations(cls, name)]
 
     def has_field(self, cls: Definition, name: str) -> bool:
         return any(not isinstance(node, FUNCTIONS) for node in self.declarations(cls, name))
@@ -212,12 +205,15 @@ def class_of(function: Definition) -> Definition | None:
     return Definition(function.code, owner) if isinstance(owner, ast.ClassDef) else None
 
 
+def classes_near(files: Iterable[SourceFile], word: str) -> Iterator[Definition]:
+    return (Definition(*e) for e in nodes_near(files, word) if isinstance(e[1], ast.ClassDef))
+
+
 def _classes_by_base(file: SourceFile) -> dict[str, list[Definition]]:
     found = defaultdict(list)
-    for code in python_in(file):
-        for node in (node for node in code.near("class ") if isinstance(node, ast.ClassDef)):
-            for word in words_of(" ".join(map(code.source, node.bases))):
-                found[word].append(Definition(code, node))
+    for cls in classes_near([file], "class "):
+        for word in words_of(" ".join(map(cls.code.source, vars(cls.node)["bases"]))):
+            found[word].append(cls)
     return found
 
 
@@ -226,8 +222,7 @@ def _outside_stores(file: SourceFile, name: str) -> list[tuple[PythonFragment, a
     has_one = re.search(rb"\.%b(?<!self\.%b) *=(?!=)" % (name.encode(), name.encode()), file.data)
     return [
         (code, node)
-        for code in (python_in(file) if has_one else ())
-        for node in code.near(f".{name}")
+        for code, node in nodes_near([file] if has_one else [], f".{name}")
         if isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Store) and node.attr == name
         if node not in mentions(enclosing(code, node, ast.ClassDef)).get(name, ())
     ]
@@ -245,8 +240,7 @@ def mentions(cls: ast.AST) -> dict[str, list[ast.AST]]:
 
 def _members(statement: ast.stmt) -> list[tuple[str, ast.AST]]:
     if isinstance(statement, (ast.Assign, ast.AnnAssign)):
-        targets = statement.targets if isinstance(statement, ast.Assign) else [statement.target]
-        return [(each.id, each) for each in targets if isinstance(each, ast.Name)]
+        return [(each.id, each) for each in targets_of(statement) if isinstance(each, ast.Name)]
     if not isinstance(statement, (*FUNCTIONS, ast.ClassDef)):
         return []
     found: list[tuple[str, ast.AST]] = [(statement.name, statement)]

@@ -7,7 +7,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from unilab_migrate.dotted import leaf, parent, prefixes_of
-from unilab_migrate.syntax.nodes import FUNCTIONS
+from unilab_migrate.syntax.nodes import FUNCTIONS, targets_of
 
 _LONGEST_CHAIN = 20
 #: Each of these gives a class an `__init__` that takes its fields, and those of all its bases.
@@ -65,8 +65,7 @@ def bindings(
         elif isinstance(node, (*FUNCTIONS, ast.ClassDef)):
             yield node.name, node
         elif isinstance(node, ast.Assign | ast.AnnAssign):
-            targets = node.targets if isinstance(node, ast.Assign) else [node.target]
-            names = (name for target in targets for name in getattr(target, "elts", [target]))
+            names = (name for each in targets_of(node) for name in getattr(each, "elts", [each]))
             yield from ((name.id, node) for name in names if isinstance(name, ast.Name))
 
 
@@ -111,7 +110,7 @@ def _own_members(cls: ast.ClassDef) -> tuple[list[str], dict[str, Parameters]]:
     attributes, methods = _set_by_methods(cls), {}
     for item in flattened(cls.body):
         if isinstance(item, ast.Assign | ast.AnnAssign):
-            attributes += map(ast.unparse, getattr(item, "targets", None) or [vars(item)["target"]])
+            attributes += map(ast.unparse, targets_of(item))
         if isinstance(item, FUNCTIONS):
             is_static = "staticmethod" in map(ast.unparse, item.decorator_list)
             methods[item.name] = _parameters(item, bound=not is_static)

@@ -95,7 +95,7 @@ class Flow:
 
     @cached_property
     def star_imports(self) -> list[ast.ImportFrom]:
-        near = {*self.code.near("import *"), *self.code.near("import*")}
+        near = self.code.near_any("import *", "import*")
         imports = (node for node in near if isinstance(node, ast.ImportFrom))
         return sorted((node for node in imports if node.names[0].name == "*"), key=start)
 

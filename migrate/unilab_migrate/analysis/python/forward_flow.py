@@ -183,9 +183,8 @@ class ForwardFlow:
         taken = re.compile(rb"(?:import\b[\w\s,(]{1,2000}?\b|\.)%b\b|import \*" % word)
         files = (f for f in self.importers(home) if word in f.data and taken.search(f.data))
         fragments = [home] if f".{name}" in home.text else []
-        fragments += [code for file in islice(files, MAX_PLACES) for code in python_in(file)]
         found: list[_Namesake] = []
-        for code in fragments:
+        for code in (*fragments, *python_in(*islice(files, MAX_PLACES))):
             for node in code.near(name):
                 if isinstance(node, ast.alias) and node.name == name and code is not home:
                     found.append((code, node, self.tracer.variables.bound(code, node)))

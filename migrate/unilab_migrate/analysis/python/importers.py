@@ -12,7 +12,6 @@ from typing import TYPE_CHECKING
 
 from unilab_migrate.analysis.python.accesses import as_access
 from unilab_migrate.analysis.python.modules import Modules, imported_module, module_parts
-from unilab_migrate.syntax.kinds import DOCS
 from unilab_migrate.syntax.nodes import text_of
 from unilab_migrate.syntax.python import PythonFragment, python_in
 from unilab_migrate.syntax.search import search_for
@@ -22,7 +21,6 @@ if TYPE_CHECKING:
     from unilab_migrate.engine.project import Project
     from unilab_migrate.syntax.source import SourceFile
 
-_PROSE = (*DOCS, "lock")
 #: These take a file's names with no import.
 _RUNS_A_FILE = re.compile(rb"%run |(?<![\w.])exec\(|\brun_(path|module)\(|from_file_location\(")
 _WORDS_ONLY = re.sub(rb"[^\w\x80-\xff]", b" ", bytes(range(256)))
@@ -97,7 +95,7 @@ class Importers:
         """The files that are inside a top-level package or name it; all of them for no package."""
         naming = set(self._project.containing(package))
         files = (f for f in self._project.everything if f in naming or package in f.rooted_name)
-        return [file for file in files if file.kind not in _PROSE and not self._is_foreign(file)]
+        return [file for file in files if file.may_run and not self._is_foreign(file)]
 
     def is_used_elsewhere(self, code: PythonFragment, name: str) -> bool:
         """Whether another file takes the module-level `name` from this one."""
@@ -119,7 +117,7 @@ class Importers:
         return False
 
     def _takes(self, code: PythonFragment, name: str, source: SourceFile) -> bool:
-        for node in (*code.near(name), *code.near("import *")):
+        for node in code.near_any(name, "import *"):
             modules = self._modules_taken_from(code, node, name)
             if any(source in self.modules.matches(module, code.file) for module in modules):
                 return True

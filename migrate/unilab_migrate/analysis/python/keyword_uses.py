@@ -20,7 +20,7 @@ from unilab_migrate.analysis.python.structure import (
     takes,
     user_of,
 )
-from unilab_migrate.syntax.nodes import assigned_value, called_name, through_partial
+from unilab_migrate.syntax.nodes import attribute_chain, called_name, through_partial, values_of
 from unilab_migrate.syntax.python import PythonFragment
 
 if TYPE_CHECKING:
@@ -136,12 +136,7 @@ def _handed_to(tracer: Tracer, code: PythonFragment, call: ast.Call, name: str) 
     """What a call may run with its keywords: one of its arguments, or what its callee wraps."""
     if _is_declared(tracer, code, call, name):
         return
-    wrapper: ast.AST | None = call.func
-    while isinstance(wrapper, ast.Attribute):
-        wrapper = wrapper.value
-    wrappers = [wrapper]
-    if isinstance(wrapper, ast.Name):
-        wrappers = [assigned_value(code, each) for each in code.scopes.bindings(wrapper)]
+    wrappers = values_of(code, attribute_chain(call.func)[0])
     given = [*call.args, *(each.value for each in call.keywords if each.arg not in (name, None))]
     given += [first for each in wrappers if isinstance(each, ast.Call) for first in each.args[:1]]
     yield from ((code, each) for each in given if isinstance(each, _MAY_BE_CALLED))

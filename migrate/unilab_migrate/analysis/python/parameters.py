@@ -93,7 +93,7 @@ class Parameters:
             return v.NOTHING
         path, found = f"{cls.name}.{name}", v.NOTHING
         files = (f for f in tracer.project.containing(cls.name) if path.encode() in f.data)
-        for code in (code for file in files for code in python_in(file)):
+        for code in python_in(*files):
             for node in (each for each in code.scopes.spelled(name) if type(each) is ast.Attribute):
                 if last_name(node.value) != cls.name or cls not in tracer.value(code, node.value):
                     continue

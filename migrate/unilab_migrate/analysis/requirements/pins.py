@@ -42,7 +42,7 @@ def requirements_in(
     file: SourceFile, *names: str, with_sources: bool = False
 ) -> Iterator[tuple[Fragment, Dependency]]:
     """A file's requirements on these distributions. It is parsed only if it seems to have one."""
-    if file.kind in (*DOCS, "lock") or not file.may_list_requirements():
+    if not (file.may_run and file.may_list_requirements()):
         return
     name = "(?:{})".format("|".join(each.replace("-", "[-_]") for each in names))
     listed = (

@@ -20,7 +20,7 @@ from unilab_migrate.analysis.python.structure import SEQUENCES, function_of, spe
 from unilab_migrate.migrations.group_id.model import samples_in
 from unilab_migrate.migrations.group_id.spelling import SAMPLE_ATTRIBUTES, TELLING_FIELDS
 from unilab_migrate.syntax.nodes import called_name, is_stored, last_name, text_of
-from unilab_migrate.syntax.python import PythonFragment, python_in
+from unilab_migrate.syntax.python import PythonFragment, nodes_near
 
 _DUMPS = ("to_dict(", "asdict(", "vars(", "__dict__", "model_dump(")
 _RESTORES = ("Sample(**", *(f"Sample.{method}(" for method in FROM_DICT))
@@ -104,11 +104,8 @@ class Dumps:
         return bool((keys - {None} or keys) & self._saved_under)
 
     def _near(self, spellings: tuple[str, ...]) -> Iterator[Source]:
-        for file in self._tracer.project.containing(*spellings):
-            is_wanted = file.may_import() and _SAMPLE.search(file.data)
-            for code in python_in(file) if is_wanted else ():
-                nodes = dict.fromkeys(node for word in spellings for node in code.near(word))
-                yield from ((code, node) for node in nodes)
+        files = (f for f in self._tracer.project.containing(*spellings) if f.may_import())
+        return nodes_near((f for f in files if _SAMPLE.search(f.data)), *spellings)
 
     @cached_property
     def _places(self) -> list[Place]:

@@ -20,7 +20,7 @@ from unilab_migrate.dotted import leaf, root
 from unilab_migrate.migrations.group_id.model import Sample, library_of, samples_in
 from unilab_migrate.migrations.group_id.spelling import FAN_OUT, TELLING_FIELDS
 from unilab_migrate.syntax.nodes import FUNCTIONS, called_name, enclosing, last_name, text_of
-from unilab_migrate.syntax.python import PythonFragment, python_in
+from unilab_migrate.syntax.python import PythonFragment, nodes_near
 
 _SAMPLE_NAME = re.compile(r"(?i)(\w+_)?samples?(_?(dicts?|data|fields|json|kwargs))?")
 _FACTORY = re.compile(
@@ -174,10 +174,10 @@ def _unpacks_into_a_sample(
 def _collecting(tracer: Tracer) -> dict[str, list[v.Definition]]:
     """By name, the functions around a `Sample(..., **kwargs)`."""
     found = defaultdict(list)
-    for file in tracer.project.containing("Sample("):
-        for code in python_in(file) if _UNPACKS.search(file.data) else ():
-            for node in (each for each in code.near("Sample(") if isinstance(each, FUNCTIONS)):
-                found[node.name].append(v.Definition(code, node))
+    files = (file for file in tracer.project.containing("Sample(") if _UNPACKS.search(file.data))
+    for code, node in nodes_near(files, "Sample("):
+        if isinstance(node, FUNCTIONS):
+            found[node.name].append(v.Definition(code, node))
     return found
 
 

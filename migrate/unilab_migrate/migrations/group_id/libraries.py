@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from unilab_migrate.analysis.python import values as v
+from unilab_migrate.analysis.python.classes import classes_near
 from unilab_migrate.analysis.python.modules import Modules
 from unilab_migrate.analysis.python.tracer import Tracer
 from unilab_migrate.analysis.requirements.versions import (
@@ -31,7 +32,6 @@ from unilab_migrate.migrations.group_id.spelling import (
 from unilab_migrate.syntax.fragment import Fragment
 from unilab_migrate.syntax.kinds import is_test
 from unilab_migrate.syntax.nodes import text_of
-from unilab_migrate.syntax.python import python_in
 from unilab_migrate.syntax.source import SourceFile
 from unilab_migrate.syntax.toml import parse_toml
 
@@ -89,9 +89,7 @@ class Libraries:
 
     def _programs(self, *words: str) -> list[SourceFile]:
         files = self.project.containing(*words)
-        return [
-            f for f in files if f.kind in ("python", "notebook") and not self.vendored.folder_of(f)
-        ]
+        return [file for file in files if file.is_program and not self.vendored.folder_of(file)]
 
     @cached_property
     def _imported(self) -> set[str]:
@@ -105,15 +103,9 @@ class Libraries:
 
     @cached_property
     def _own_classes(self) -> list[v.Definition]:
-        found = []
-        for file in self._programs("class Sample:", "class Sample("):
-            for code in python_in(file) if b"_id" in file.data else ():
-                for node in code.near("class Sample"):
-                    if isinstance(node, ast.ClassDef):
-                        cls = v.Definition(code, node)
-                        if Sample(cls, cls) in self.tracer.classes.instance(cls):
-                            found.append(cls)
-        return found
+        files = (f for f in self._programs("class Sample:", "class Sample(") if b"_id" in f.data)
+        classes = classes_near(files, "class Sample")
+        return [cls for cls in classes if Sample(cls, cls) in self.tracer.classes.instance(cls)]
 
     def _is_copy_of_imported(self, cls: v.Definition) -> bool:
         """A stub in a test or a page, or a fallback for a failed import, follows the real one."""

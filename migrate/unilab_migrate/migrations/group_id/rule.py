@@ -38,7 +38,7 @@ from unilab_migrate.migrations.group_id.train_key import TrainKey
 from unilab_migrate.operations.namesakes import RemoveKeyword, RenameFunction, RenameKeyword
 from unilab_migrate.operations.proposals import Proposal, as_one
 from unilab_migrate.syntax.fragment import Damage, Fragment
-from unilab_migrate.syntax.nodes import assigned_value
+from unilab_migrate.syntax.nodes import values_of
 from unilab_migrate.syntax.python import PythonFragment, python_in
 from unilab_migrate.syntax.source import SourceFile
 from unilab_migrate.syntax.templates import members_in_templates
@@ -88,7 +88,7 @@ class GroupId(Rule):
                 f"{self.name} left the copy in {os.path.relpath(folder, self.project.root)}/ alone"
             )
             return False
-        return file.kind in ("python", "notebook") or self._embeds_a_site(file)
+        return file.is_program or self._embeds_a_site(file)
 
     def _embeds_a_site(self, file: SourceFile) -> bool:
         text, field = file.searchable().decode("latin-1"), self.triggers[0]
@@ -240,6 +240,5 @@ def _names_a_sample(code: Fragment) -> bool:
 
 def _holds_a_draw(code: PythonFragment, variable: ast.AST) -> bool:
     """`sample = buffer.sample(4)` is a batch in any RL code, and so no sign of slime's class."""
-    is_batch = isinstance(variable, ast.Name) and variable.id == "sample"
-    bindings = code.scopes.bindings(cast(ast.Name, variable)) if is_batch else []
-    return bool(bindings) and all(is_draw(assigned_value(code, each)) for each in bindings)
+    values = values_of(code, variable) if getattr(variable, "id", "") == "sample" else []
+    return bool(values) and all(map(is_draw, values))

@@ -6,7 +6,7 @@ from collections.abc import Container, Iterable, Iterator
 
 from unilab_migrate.analysis.config.links import code_of
 from unilab_migrate.analysis.python import values as v
-from unilab_migrate.analysis.python.accesses import as_access, holder_of
+from unilab_migrate.analysis.python.accesses import as_access, computed_attributes, holder_of
 from unilab_migrate.analysis.python.backward_flow import sources
 from unilab_migrate.analysis.python.dict_keys import given_to, keys_beside
 from unilab_migrate.analysis.python.external_data import is_loaded
@@ -26,27 +26,23 @@ from unilab_migrate.syntax.source import SourceFile
 _OF_A_PROMPT = re.compile(r"group_(index|indices|idx)|prompt")
 
 
-def _programs(tracer: Tracer, *words: str) -> Iterator[PythonFragment]:
-    files = (f for f in tracer.project.containing(*words) if f.editable and f.may_import())
-    return (code for file in files for code in python_in(file))
+def _programs(tracer: Tracer, *words: str) -> list[PythonFragment]:
+    files = tracer.project.containing(*words)
+    return python_in(*(file for file in files if file.editable and file.may_import()))
 
 
 def named_by_settings(tracer: Tracer, old: str, new: str) -> Iterator[Proposal]:
     """Each `getattr(sample, args.group_by)` where a config, a flag or a default gives the name."""
     settings = _settings_of_value(tracer, old)
     for code in _programs(tracer, *settings) if settings else ():
-        for call in code.near("attr("):
-            access = as_access(call)
-            if access is None or access.key is None or access.name or access.is_item:
-                continue
-            trail = (node for _, node in sources(tracer, (code, access.key)))
-            names = (getattr(as_access(node), "name", None) for node in trail)
+        for subject, key in computed_attributes(code):
+            names = (getattr(as_access(e), "name", None) for _, e in sources(tracer, (code, key)))
             if not (setting := next((name for name in names if name in settings), None)):
                 continue
-            owner = tracer.value(code, access.owner)
+            owner = tracer.value(code, subject)
             if samples_in(owner) or v.UNTRACED in owner:
                 why = f"{settings[setting]} sets `{setting}` to `{old}`: for a Sample, write {new}."
-                yield question(code, access.key, setting, why, samples_in(owner))
+                yield question(code, key, setting, why, samples_in(owner))
 
 
 def _settings_of_value(tracer: Tracer, value: str) -> dict[str, str]:

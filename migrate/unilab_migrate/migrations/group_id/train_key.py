@@ -17,13 +17,7 @@ from unilab_migrate.analysis.python.structure import Function, takes
 from unilab_migrate.migrations.group_id.spelling import TRAIN_KEYS
 from unilab_migrate.operations.proposals import Proposal, question
 from unilab_migrate.operations.rename_key import RenameKey
-from unilab_migrate.syntax.nodes import (
-    FUNCTIONS,
-    bound_name,
-    called_name,
-    enclosing,
-    last_name,
-)
+from unilab_migrate.syntax.nodes import FUNCTIONS, bound_name, called_name, enclosing, last_name
 from unilab_migrate.syntax.python import PythonFragment
 
 TRAIN_DATA = re.compile(r"(?i)(\w*_)?(data|batch|mb)")
@@ -88,8 +82,6 @@ def _fills(call: ast.Call, positional: list[ast.arg], parameter: ast.arg) -> boo
 
 
 def _unpacks_train_data(call: ast.Call, name: str, takes_train_keys: bool) -> bool:
-    unpacked = (each.value for each in call.keywords if not each.arg)
     is_given = any(each.arg == name for each in call.keywords)
-    return not is_given and any(
-        takes_train_keys or TRAIN_DATA.fullmatch(last_name(e)) for e in unpacked
-    )
+    unpacked = (each.value for each in call.keywords if not (each.arg or is_given))
+    return any(takes_train_keys or TRAIN_DATA.fullmatch(last_name(each)) for each in unpacked)

@@ -7,7 +7,7 @@ from unilab_migrate.analysis.python.accesses import access_named_by
 from unilab_migrate.names import read_table
 from unilab_migrate.operations.migration import Migration
 from unilab_migrate.operations.receivers import Receivers
-from unilab_migrate.syntax.nodes import assigned_value, called_name, is_stored, last_name, text_of
+from unilab_migrate.syntax.nodes import called_name, is_stored, last_name, text_of, values_of
 from unilab_migrate.syntax.python import PythonFragment
 
 #: Each old key, and today's tag, if the learners still report it.
@@ -58,10 +58,7 @@ def _is_own(code: PythonFragment, key: str) -> bool:
 
 def _updated(code: PythonFragment, holder: ast.expr) -> list[ast.expr]:
     """Each `x` whose `x.update(batch)` or the like gave this dict. rsl-rl's takes no batch."""
-    values: list[ast.expr | None] = [holder]
-    if isinstance(holder, ast.Name):
-        values = [assigned_value(code, node) for node in code.scopes.bindings(holder)[:20]]
-    calls = (value for value in values if isinstance(value, ast.Call) and value.args)
+    calls = (e for e in values_of(code, holder)[:20] if isinstance(e, ast.Call) and e.args)
     return [getattr(c.func, "value", c.func) for c in calls if called_name(c) in _UPDATES]
 
 

@@ -16,7 +16,7 @@ from unilab_migrate.dotted import is_within
 from unilab_migrate.migrations.rl_imports.migration import RlMigration
 from unilab_migrate.names import OLD_PACKAGE
 from unilab_migrate.syntax.fragment import Fragment
-from unilab_migrate.syntax.kinds import DOCS, is_test
+from unilab_migrate.syntax.kinds import is_test
 from unilab_migrate.syntax.nodes import called_name, is_stored, text_of
 from unilab_migrate.syntax.python import PythonFragment
 
@@ -154,7 +154,7 @@ class Plugins:
     def _configs(self) -> list[_Config]:
         found = []
         for file in self._migration.project.containing(*_KEYS):
-            is_config = file.kind not in (*DOCS, "lock") and not is_test(file.name)
+            is_config = file.may_run and not is_test(file.name)
             fragment = next(file.fragments(), None) if is_config else None
             if fragment and (hit := re.search(_SETS_PLUGIN, fragment.text)):
                 # A project may be named after one algorithm, so the innermost folder decides.

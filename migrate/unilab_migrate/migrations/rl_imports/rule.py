@@ -72,7 +72,7 @@ class RlImports(MigrationRule):
     def _is_old(self, file: SourceFile, data: bytes) -> bool:
         if re.search(_OLD_DISTRIBUTION, data):
             return True
-        may_call = file.kind in ("python", "notebook") or b"_target_" in data
+        may_call = file.is_program or b"_target_" in data
         found = re.search(_PATH_OF_1_3, data) or (may_call and re.search(_NEW_MODULE, data))
         return bool(found) and not self._layout.owns_unilab_rl
 

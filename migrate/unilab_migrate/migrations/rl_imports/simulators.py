@@ -15,7 +15,7 @@ from unilab_migrate.operations.members import Members
 from unilab_migrate.operations.migration import Migration
 from unilab_migrate.operations.proposals import Proposal, as_one, question
 from unilab_migrate.operations.receivers import Lineage
-from unilab_migrate.syntax.nodes import bound_name, called_name
+from unilab_migrate.syntax.nodes import bound_name, called_name, values_of
 from unilab_migrate.syntax.python import PythonFragment
 from unilab_migrate.syntax.source import SourceFile
 from unilab_migrate.syntax.specifiers import overlap
@@ -69,7 +69,7 @@ class SimulatorChanges(Declared):
 
 
 def _uses_envs(file: SourceFile) -> bool:
-    return file.kind in ("python", "notebook") and bool(_USES_ENVS.search(file.searchable()))
+    return file.is_program and bool(_USES_ENVS.search(file.searchable()))
 
 
 def _goal(migration: RlMigration) -> str:
@@ -118,7 +118,7 @@ class _SimulatorMembers(Members):
         if not is_sought or word.startswith("_"):
             return False
         if holder := _HANDED_OUT[origin]:
-            return _is_attribute(use.code, use.subject, holder)
+            return any(getattr(e, "attr", "") == holder for e in values_of(use.code, use.subject))
         return not self._migration.tracer.classes.declaring(word)
 
     def _report_untraced(self, reached: Mapping[Any, set[str]]) -> None:
@@ -134,11 +134,3 @@ class _SimulatorMembers(Members):
             message += f" {_STATE}" if lost and origin == _DATA else ""
             site = as_one([site._replace(message=message) for site in sites.values()])
             self._migration.rule.manual(code, site.offset, site.message)
-
-
-def _is_attribute(code: PythonFragment, subject: ast.AST | None, name: str) -> bool:
-    """Whether it is `x.name`, or a variable that is given that."""
-    values = [subject]
-    if isinstance(subject, ast.Name):
-        values = [getattr(code.parent_of(n), "value", None) for n in code.scopes.bindings(subject)]
-    return any(isinstance(value, ast.Attribute) and value.attr == name for value in values)

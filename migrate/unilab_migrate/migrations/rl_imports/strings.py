@@ -159,7 +159,7 @@ def report_version_tests(migration: RlMigration, code: PythonFragment) -> None:
     if migration.target == "beside" or not re.search(r"__version__|unilab[-_]rl", code.text):
         return
     words = ("__version__", "unilab", *re.findall(r"__version__ as (\w+)", code.text))
-    for node in dict.fromkeys(node for word in words for node in code.near(word)):
+    for node in code.near_any(*words):
         if _is_old_version(migration, code, node, words) and _is_tested(code, node, follows=3):
             migration.rule.manual(code, code.span(node)[0], _VERSION_ADVICE)
 

@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING
 
 from unilab_migrate.names import NEW_PACKAGE, public_names, read_derived
 from unilab_migrate.operations.move.imports import imported_paths
-from unilab_migrate.syntax.kinds import DOCS
 from unilab_migrate.syntax.python import PythonFragment
 from unilab_migrate.syntax.specifiers import within
 
@@ -125,7 +124,7 @@ class Simulator:
     @cached_property
     def _files(self) -> list[SourceFile]:
         files = (*self._mentioning, *self._project.context)
-        return [file for file in files if file.kind not in (*DOCS, "lock")]
+        return [file for file in files if file.may_run]
 
     @cached_property
     def _sightings(self) -> list[Sighting]:

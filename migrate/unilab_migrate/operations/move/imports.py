@@ -51,7 +51,7 @@ def _report_merged(migration: Migration, code: PythonFragment, moved: list[Impor
     """Code that imports both spellings may compare them, or convert from one to the other."""
     sites = {name.new: site for site in moved if (name := migration.find(site.path)) and name.new}
     packages = sorted({root(path) for path in sites if parent(path) in code.text})
-    for node in (node for package in packages for node in code.near(package)):
+    for node in code.near_any(*packages):
         for alias, path in imported_paths(node):
             if (site := sites.get(path)) and bound_name(alias) != bound_name(site.alias):
                 message = (
@@ -83,8 +83,7 @@ def imported_paths(statement: ast.AST) -> Iterator[tuple[ast.alias, str]]:
 def _sites(migration: Migration, code: PythonFragment) -> list[Import]:
     """The imports of old names and modules, and of the packages that hold some."""
     packages = [root(stem) for stem in migration.stems if leaf(stem) in code.text]
-    nodes = dict.fromkeys(node for package in packages for node in code.near(package))
-    statements = (node for node in nodes if isinstance(node, Statement))
+    statements = (node for node in code.near_any(*packages) if isinstance(node, Statement))
     found = [Import(each, *named) for each in statements for named in imported_paths(each)]
     migration.names.see_modules(getattr(site.statement, "module", site.path) for site in found)
     return [site for site in found if site.path in migration.holders or migration.find(site.path)]

@@ -112,8 +112,7 @@ class Lookups:
             return True
         holder = code.parent_of(string)
         if (access := reflected(holder)) and access[1] is string:
-            root = attribute_chain(access[0])[0]
-            bindings = code.scopes.bindings(root) if isinstance(root, ast.Name) else []
+            bindings = code.scopes.bindings(attribute_chain(access[0])[0])
             is_imported = any(isinstance(binding, ast.alias) for binding in bindings)
             return is_imported or old not in self._migration.unbound
         if (code, old) in self._migration.arrivals:

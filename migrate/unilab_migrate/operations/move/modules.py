@@ -41,11 +41,9 @@ class Import:
 
     def importing(self, module: str, variable: str) -> Imported:
         """An import of `module` as `variable`, in this statement's style."""
-        if isinstance(self.statement, ast.Import):
-            return Imported("", module, variable if variable != module else None)
-        return Imported(
-            parent(module), leaf(module), variable if variable != leaf(module) else None
-        )
+        is_plain = isinstance(self.statement, ast.Import)
+        package, name = ("", module) if is_plain else (parent(module), leaf(module))
+        return Imported(package, name, variable if variable != name else None)
 
 
 class ModuleVariables:
@@ -71,11 +69,11 @@ class ModuleVariables:
                 self._follow_each(variable, owner, sites)
             else:
                 self._follow(variable, owner, sites)
-        nodes = [node for stem in self._migration.stems for node in self._code.near(stem)]
+        nodes = self._code.near_any(*self._migration.stems)
         for node in nodes:
             if isinstance(node, ast.Name) and self._leads_to_old(node):
                 self._report_unbound(node)
-        calls = (n for n in dict.fromkeys(nodes) if isinstance(n, ast.Call) and n.args)
+        calls = (n for n in nodes if isinstance(n, ast.Call) and n.args)
         return {call.args[0] for call in calls if self._follow_call(call)}
 
     def _other_values(self, variable: str, owner: Scope, sites: list[Import]) -> list[ast.AST]:

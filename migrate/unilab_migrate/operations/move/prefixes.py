@@ -8,7 +8,6 @@ from typing import NamedTuple
 from unilab_migrate.dotted import is_file_name
 from unilab_migrate.operations.migration import Migration
 from unilab_migrate.syntax.fragment import Fragment
-from unilab_migrate.syntax.kinds import DOCS
 from unilab_migrate.syntax.source import SourceFile
 
 # A variable's end in each language. One pattern for all of them is several times slower.
@@ -69,7 +68,7 @@ class Prefixes:
     @cached_property
     def _joints(self) -> list[_Joint]:
         project, is_foreign = self._migration.project, self._migration.is_foreign
-        files = (f for f in project.everything if f.kind not in (*DOCS, "lock"))
+        files = (f for f in project.everything if f.may_run)
         holders = project.scan(files, lambda f: not is_foreign(f) and any(self._joints_in(f)))
         return [joint for file in holders for joint in self._joints_in(file)]
 

@@ -15,9 +15,8 @@ from unilab_migrate.operations.move.imports import imported_paths
 from unilab_migrate.operations.move.paths import live_text, paths_in, untraced_advice
 from unilab_migrate.operations.rule_table import RuleTable
 from unilab_migrate.syntax.fragment import Fragment
-from unilab_migrate.syntax.kinds import DOCS
 from unilab_migrate.syntax.nodes import assigned_value, attribute_chain, called_name
-from unilab_migrate.syntax.python import PythonFragment, python_in
+from unilab_migrate.syntax.python import PythonFragment, nodes_near, python_in
 from unilab_migrate.syntax.source import SourceFile
 
 _COMPUTED_ATTRIBUTE = r"""(?:attr|\.object|\.spy)\(\s*(?!self\b)[^,]+,\s*[^\s"']"""
@@ -45,7 +44,7 @@ class StrayPaths:
 
     def report(self, visited: list[Fragment]) -> None:
         for file in self._rule.project.files if self._names else ():
-            if file.editable and file.kind in ("python", "notebook"):
+            if file.editable and file.is_program:
                 with self._rule.guarding(file):
                     self._report_taken(file)
                     self._report_lookups(file)
@@ -80,13 +79,12 @@ class StrayPaths:
     def _report_taken(self, file: SourceFile) -> None:
         """Names taken from a module that stays: through a variable, a file or a star import."""
         for name in sorted(self._names & words_of(file.data)):
-            for code in python_in(file):
-                for node in list(code.near(name)):
-                    for path in self._taken_at(code, node, name):
-                        if parent(path) in self._migration.holders and self._table.find(path):
-                            self._reported.add((parent(path), file))
-                            advice = untraced_advice(self._migration, path)
-                            self._rule.manual(code, code.span(node)[0], advice)
+            for code, node in nodes_near([file], name):
+                for path in self._taken_at(code, node, name):
+                    if parent(path) in self._migration.holders and self._table.find(path):
+                        self._reported.add((parent(path), file))
+                        advice = untraced_advice(self._migration, path)
+                        self._rule.manual(code, code.span(node)[0], advice)
 
     def _taken_at(self, code: PythonFragment, node: ast.AST, name: str) -> Iterator[str]:
         tracer, access, value = self._migration.tracer, as_access(node), v.NOTHING
@@ -106,9 +104,8 @@ class StrayPaths:
 
     def _is_followed(self, code: PythonFragment, owner: ast.expr) -> bool:
         """Whether it starts at a variable that holds one import of the library, or else None."""
-        variable, _ = attribute_chain(owner)
         held = set()
-        for binding in code.scopes.bindings(variable) if isinstance(variable, ast.Name) else ():
+        for binding in code.scopes.bindings(attribute_chain(owner)[0]):
             statement = code.parent_of(binding) or binding
             paths = dict(imported_paths(statement))
             if isinstance(binding, ast.alias) and binding in paths:
@@ -122,7 +119,7 @@ class StrayPaths:
         """`getattr(module, name)`, if a string or a config holds a name that the module lost."""
         sees_library = not words_of(file.data).isdisjoint(self._migration.stems)
         for code in python_in(file) if sees_library and _COMPUTED_LOOKUP.search(file.data) else ():
-            for node in dict.fromkeys(n for word in _LOOKUP_WORDS for n in code.near(word)):
+            for node in code.near_any(*_LOOKUP_WORDS):
                 modules = self._searched_by(code, node)
                 for module in (each for each in modules if each in self._migration.holders):
                     if advice := self._lookup_advice(module, file):
@@ -168,10 +165,9 @@ def _in_tool_settings(config: Fragment, offset: int) -> bool:
 
 
 def _is_value_in(file: SourceFile, text: str) -> bool:
-    if file.kind in (*DOCS, "lock") or text.encode() not in file.data:
+    if not file.may_run or text.encode() not in file.data:
         return False
-    is_code = file.kind in ("python", "notebook")
-    value = rf"""["']{text}\\?["']""" if is_code else rf"(?<![\w./-]){text}(?![\w./-])"
+    value = rf"""["']{text}\\?["']""" if file.is_program else rf"(?<![\w./-]){text}(?![\w./-])"
     return bool(re.search(value.encode(), file.data))
 
 

@@ -170,8 +170,7 @@ class Strings:
 
     def _imported_name(self, call: ast.AST | None) -> str:
         """The called function's own name, under whatever alias it was imported."""
-        function = getattr(call, "func", None)
-        bindings = self._code.scopes.bindings(function) if isinstance(function, ast.Name) else ()
+        bindings = self._code.scopes.bindings(getattr(call, "func", None))
         return next((b.name for b in bindings if isinstance(b, ast.alias)), called_name(call))
 
     def _is_extended(self, node: ast.AST) -> bool:

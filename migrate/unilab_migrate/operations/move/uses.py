@@ -2,6 +2,7 @@
 
 import ast
 import re
+from collections.abc import Callable, Iterator
 from functools import cache
 from typing import NamedTuple
 
@@ -107,26 +108,19 @@ class Uses:
 
     def _find_assignment(self, attribute: str) -> bool:
         """Whether this file sets a name on a module that stays, as a shim for old code does."""
-        code = self._code
-        for access in filter(None, map(as_access, list(code.near(attribute)))):
-            is_set = is_stored(access.node) or code.source(access.node).startswith("setattr(")
-            if is_set and access.name == attribute and not access.is_item:
-                modules = self._migration.tracer.paths(code, access.owner)
-                if any(self._migration.find(f"{each}.{attribute}") for each in modules):
-                    return True
-        return False
+        text = self._code.source
+        paths = self._paths_at(attribute, lambda e: is_stored(e) or text(e).startswith("setattr("))
+        return any(map(self._migration.find, paths))
 
-    def _find_patched(self, attribute: str) -> set[str]:
+    def _find_patched(self, attribute: str) -> set[str | None]:
         """The paths that end in `attribute` and that this file may assign to or patch."""
-        code, found = self._code, set[str]()
-        for node in list(code.near(attribute)):
-            access = as_access(node)
-            if access and access.name == attribute and not access.is_item and _is_patch(node):
-                modules = self._migration.tracer.paths(code, access.owner)
-                found.update(f"{module}.{attribute}" for module in modules)
-            elif path := text_of(node):
-                found.add(path)
-        return found
+        return {*self._paths_at(attribute, _is_patch), *map(text_of, self._code.near(attribute))}
+
+    def _paths_at(self, attribute: str, counts: Callable[[ast.AST], bool]) -> Iterator[str]:
+        for access in filter(None, map(as_access, self._code.near_any(attribute))):
+            if access.name == attribute and not access.is_item and counts(access.node):
+                modules = self._migration.tracer.paths(self._code, access.owner)
+                yield from (f"{module}.{attribute}" for module in modules)
 
     def report(self, uses: list[Use]) -> None:
         for use in uses:
