@@ -3,21 +3,17 @@
 That is a test or a guard which proves that the name is gone, or a probe that tells releases apart.
 """
 
-from __future__ import annotations
-
 import ast
 import re
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator
 from functools import cache
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
+from unilab_migrate.engine.project import Project
+from unilab_migrate.syntax.fragment import Span
 from unilab_migrate.syntax.nodes import FUNCTIONS, ancestors, called_name, enclosing, last_name
 from unilab_migrate.syntax.python import PythonFragment, python_in
-
-if TYPE_CHECKING:
-    from unilab_migrate.engine.project import Project
-    from unilab_migrate.syntax.fragment import Span
 
 _PROBE_WORDS = ("hasattr", "find_spec", "except")
 _WORDS = ("raise", "Raises", "warns", "Warns", "deprecated_call", ".replace(", *_PROBE_WORDS)

@@ -1,15 +1,9 @@
 """What a table of names teaches the tracer."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
-
 from unilab_migrate.analysis.python import values as v
 from unilab_migrate.analysis.python.records import RecordModel
 from unilab_migrate.dotted import leaf, parent
-
-if TYPE_CHECKING:
-    from unilab_migrate.operations.migration import Migration
+from unilab_migrate.operations.migration import Migration
 
 
 class TableModel(RecordModel):

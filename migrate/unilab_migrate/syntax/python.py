@@ -11,17 +11,15 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from itertools import accumulate, pairwise
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from unilab_migrate.syntax.excerpt import Excerpt
 from unilab_migrate.syntax.fragment import Damage, Fragment, Span
 from unilab_migrate.syntax.nodes import children, first_line
 from unilab_migrate.syntax.pieces import pieces_of
 from unilab_migrate.syntax.python_parser import parse_any_version, parses
 from unilab_migrate.syntax.scopes import Scopes
-
-if TYPE_CHECKING:
-    from unilab_migrate.syntax.excerpt import Excerpt
-    from unilab_migrate.syntax.source import SourceFile
+from unilab_migrate.syntax.source import SourceFile
 
 MAX_PARSED_WHOLE = 250_000
 #: A longer statement is a table of data, as a rule, and is parsed only if it is asked about.

@@ -1,18 +1,14 @@
 """Where Hydra mounts the files of a config group, by its folder and the `defaults` lists."""
 
-from __future__ import annotations
-
 import posixpath
 import re
 from collections import defaultdict
 from functools import cached_property
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
+from unilab_migrate.engine.project import Project
 from unilab_migrate.syntax.kinds import DOCS
-
-if TYPE_CHECKING:
-    from unilab_migrate.engine.project import Project
-    from unilab_migrate.syntax.source import SourceFile
+from unilab_migrate.syntax.source import SourceFile
 
 #: The keys that lead to a file's entries.
 Package = tuple[str, ...]

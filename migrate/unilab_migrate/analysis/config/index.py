@@ -6,9 +6,9 @@ import posixpath
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING
 
 from unilab_migrate.analysis.config.links import Links
+from unilab_migrate.analysis.config.schema import Schema
 from unilab_migrate.analysis.config.settings import (
     NEXT_COMMAND,
     Config,
@@ -18,12 +18,9 @@ from unilab_migrate.analysis.config.settings import (
     inherited,
 )
 from unilab_migrate.dotted import leaf, prefixes_of
-
-if TYPE_CHECKING:
-    from unilab_migrate.analysis.config.schema import Schema
-    from unilab_migrate.syntax.fragment import Fragment
-    from unilab_migrate.syntax.mappings import Entry
-    from unilab_migrate.syntax.source import SourceFile
+from unilab_migrate.syntax.fragment import Fragment
+from unilab_migrate.syntax.mappings import Entry
+from unilab_migrate.syntax.source import SourceFile
 
 
 class Index:

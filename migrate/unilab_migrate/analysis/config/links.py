@@ -1,20 +1,15 @@
 """Which scripts and configs a file may start or build on, guessed from the names that it spells."""
 
-from __future__ import annotations
-
 import posixpath
 import re
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterable
 from functools import cache, cached_property
-from typing import TYPE_CHECKING
 
 from unilab_migrate.analysis.config.groups import defaults_of
+from unilab_migrate.engine.project import Project
 from unilab_migrate.syntax.kinds import SCRIPT_SUFFIXES
 from unilab_migrate.syntax.source import SourceFile
-
-if TYPE_CHECKING:
-    from unilab_migrate.engine.project import Project
 
 #: A file, or all files of one name (`run.sh`), module (`-m lab.train`) or config group (`engine/`).
 #: With those as nodes of their own, the graph grows no faster than the project's text.

@@ -1,20 +1,16 @@
 """The keys that the index of settings looks for, and what is known of the configs around them."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Collection, Mapping
 from functools import cache, cached_property
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from unilab_migrate.analysis.config.groups import ConfigGroups, Package
 from unilab_migrate.analysis.config.settings import BASE_CONFIG, Config, Setting
 from unilab_migrate.dotted import leaf, prefixes_of, root
+from unilab_migrate.engine.project import Project
 from unilab_migrate.syntax.kinds import DOCS
-
-if TYPE_CHECKING:
-    from unilab_migrate.engine.project import Project
-    from unilab_migrate.syntax.source import SourceFile
+from unilab_migrate.syntax.source import SourceFile
 
 #: In a new key, it stands for the value of another setting.
 PLACEHOLDER = re.compile(r"\{([\w.]+)\}")

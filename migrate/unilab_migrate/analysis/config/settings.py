@@ -2,17 +2,15 @@
 
 from __future__ import annotations
 
+import ast
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
-if TYPE_CHECKING:
-    import ast
-
-    from unilab_migrate.analysis.python.accesses import Access
-    from unilab_migrate.syntax.excerpt import Edit
-    from unilab_migrate.syntax.fragment import Fragment, Span
-    from unilab_migrate.syntax.mappings import Entry
+from unilab_migrate.analysis.python.accesses import Access
+from unilab_migrate.syntax.excerpt import Edit
+from unilab_migrate.syntax.fragment import Fragment, Span
+from unilab_migrate.syntax.mappings import Entry
 
 #: The key of a setting that stands for `--config-name` or for an entry of `defaults`.
 BASE_CONFIG = "--config-name"

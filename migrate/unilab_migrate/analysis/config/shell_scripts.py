@@ -1,11 +1,11 @@
 """Follow a shell script, without running it, to learn which overrides reach which command."""
 
-from __future__ import annotations
-
 import re
 from bisect import bisect_left
 from functools import cache
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
+
+from tree_sitter import Node
 
 from unilab_migrate.analysis.config.held_settings import TooTangled, Variables, bounded
 from unilab_migrate.analysis.config.index import Index
@@ -24,9 +24,6 @@ from unilab_migrate.syntax.excerpt import Edit
 from unilab_migrate.syntax.fragment import Fragment, Word
 from unilab_migrate.syntax.kinds import SCRIPT_SUFFIXES
 from unilab_migrate.syntax.shell import ShellFragment
-
-if TYPE_CHECKING:
-    from tree_sitter import Node
 
 _MAX_CALL_DEPTH = 8
 _STEPS_PER_CHARACTER = 5

@@ -1,22 +1,17 @@
 """Follows a value back to the expressions that it, or a container of it, comes from."""
 
-from __future__ import annotations
-
 import ast
 from collections.abc import Callable, Iterable, Iterator
 from itertools import islice
-from typing import TYPE_CHECKING
 
 from unilab_migrate.analysis.python import values as v
 from unilab_migrate.analysis.python.annotations import words
 from unilab_migrate.analysis.python.flow import MAX_SOURCES
 from unilab_migrate.analysis.python.forward_flow import COPIERS
 from unilab_migrate.analysis.python.structure import own_nodes
+from unilab_migrate.analysis.python.tracer import Tracer
 from unilab_migrate.syntax.nodes import assigned_value, called_name, enclosing
 from unilab_migrate.syntax.python import PythonFragment
-
-if TYPE_CHECKING:
-    from unilab_migrate.analysis.python.tracer import Tracer
 
 _PASSES_ON = COPIERS | words("get pop values items enumerate iter next tqdm islice choice")
 _DRAWS_FROM_ALL = words("zip zip_longest filter chain from_iterable")

@@ -1,12 +1,9 @@
 """The functions that a keyword may reach without being written in a call of theirs."""
 
-from __future__ import annotations
-
 import ast
 import re
 from collections.abc import Iterator
 from functools import lru_cache
-from typing import TYPE_CHECKING
 
 from unilab_migrate.analysis.python import values as v
 from unilab_migrate.analysis.python.accesses import dict_of, is_read
@@ -20,12 +17,10 @@ from unilab_migrate.analysis.python.structure import (
     takes,
     user_of,
 )
+from unilab_migrate.analysis.python.tracer import Tracer
+from unilab_migrate.engine.project import Project
 from unilab_migrate.syntax.nodes import attribute_chain, called_name, through_partial, values_of
 from unilab_migrate.syntax.python import PythonFragment
-
-if TYPE_CHECKING:
-    from unilab_migrate.analysis.python.tracer import Tracer
-    from unilab_migrate.engine.project import Project
 
 Callee = tuple[PythonFragment, ast.expr]
 _MAY_BE_CALLED = (ast.Name, ast.Attribute, ast.Subscript, ast.Call)

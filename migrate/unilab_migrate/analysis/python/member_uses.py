@@ -1,12 +1,10 @@
 """The ways in which code names a member of an object, and whose member each of them may be."""
 
-from __future__ import annotations
-
 import ast
 import re
 from collections.abc import Iterator
 from functools import cache
-from typing import TYPE_CHECKING, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 from unilab_migrate.analysis.python import values as v
 from unilab_migrate.analysis.python.accesses import GETTERS, access_named_by, dict_of
@@ -22,6 +20,7 @@ from unilab_migrate.analysis.python.structure import (
     statement_of,
     user_of,
 )
+from unilab_migrate.analysis.python.tracer import Tracer
 from unilab_migrate.syntax.nodes import (
     FUNCTIONS,
     called_name,
@@ -31,9 +30,6 @@ from unilab_migrate.syntax.nodes import (
     through_partial,
 )
 from unilab_migrate.syntax.python import PythonFragment
-
-if TYPE_CHECKING:
-    from unilab_migrate.analysis.python.tracer import Tracer
 
 # pydantic's decorators that take the names of fields, and its methods and their keywords that do.
 _OF_FIELDS = words("validator field_validator field_serializer")

@@ -4,19 +4,14 @@ A module is named by its dotted path. That of a relative import starts with its 
 so that it means the same in every file: `/home/me/pkg.module.name`.
 """
 
-from __future__ import annotations
-
 import ast
 import os
 import sys
 from collections.abc import Collection, Iterable
 from functools import cache
-from typing import TYPE_CHECKING
 
 from unilab_migrate.dotted import root
-
-if TYPE_CHECKING:
-    from unilab_migrate.syntax.source import SourceFile
+from unilab_migrate.syntax.source import SourceFile
 
 Parts = tuple[str, ...]
 

@@ -6,11 +6,9 @@ import ast
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import lru_cache
-from typing import TYPE_CHECKING
 
-if TYPE_CHECKING:
-    from unilab_migrate.syntax.fragment import Fragment
-    from unilab_migrate.syntax.python import PythonFragment
+from unilab_migrate.syntax.fragment import Fragment
+from unilab_migrate.syntax.python import PythonFragment
 
 
 @dataclass(frozen=True, repr=False)

@@ -1,20 +1,15 @@
 """The engines that other files choose for a script or config, guessed from their lines."""
 
-from __future__ import annotations
-
 import re
 from collections import defaultdict
 from collections.abc import Iterator
 from functools import cached_property
-from typing import TYPE_CHECKING
 
 from unilab_migrate.analysis.config.index import Index
 from unilab_migrate.analysis.config.links import Link, Nearest, commands_of
 from unilab_migrate.migrations.router_replay.engines import ENGINES
 from unilab_migrate.syntax.kinds import SCRIPT_SUFFIXES
-
-if TYPE_CHECKING:
-    from unilab_migrate.syntax.source import SourceFile
+from unilab_migrate.syntax.source import SourceFile
 
 _WORDS = ("model_engine", "actor.strategy", "megatron_trainer", "veomni_trainer")
 _ENGINE = re.compile(

@@ -3,13 +3,10 @@
 These are guesses from names and from the shape of a command. They only ever keep a setting or ask.
 """
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterator
 from functools import cache, cached_property
 from itertools import chain, product, takewhile
-from typing import TYPE_CHECKING
 
 from unilab_migrate.analysis.config.index import Index
 from unilab_migrate.analysis.config.links import Link, Nearest, code_of
@@ -23,9 +20,7 @@ from unilab_migrate.analysis.config.settings import (
 )
 from unilab_migrate.migrations.router_replay.schema import NAME, is_default
 from unilab_migrate.syntax.kinds import DOCS
-
-if TYPE_CHECKING:
-    from unilab_migrate.syntax.source import SourceFile
+from unilab_migrate.syntax.source import SourceFile
 
 _NOT_OFF = r"""(?![\s\\"']*(disabled|=|default\b))"""
 #: The ways to set a mode other than `disabled`, in a file that spells the key.

@@ -1,18 +1,13 @@
 """Keeps a project whose key has moved off verl 0.7, which would run it without replay."""
 
-from __future__ import annotations
-
 import re
-from typing import TYPE_CHECKING
 
 from unilab_migrate.analysis.requirements.versions import Sighting, requirements_on
+from unilab_migrate.engine.rule import Rule
 from unilab_migrate.operations import entries
+from unilab_migrate.syntax.dependencies import Dependency
 from unilab_migrate.syntax.excerpt import CannotEmbed
-
-if TYPE_CHECKING:
-    from unilab_migrate.engine.rule import Rule
-    from unilab_migrate.syntax.dependencies import Dependency
-    from unilab_migrate.syntax.fragment import Fragment
+from unilab_migrate.syntax.fragment import Fragment
 
 _FLOOR = ">=0.8"
 _WHY = "verl 0.7 ignores the engine's key, and would run without replay"

@@ -6,9 +6,10 @@ import re
 from collections.abc import Iterator, Sequence
 from functools import cache, cached_property
 from pathlib import Path, PurePosixPath
-from typing import TYPE_CHECKING
 
 from unilab_migrate.analysis.config.mentions import Mention
+from unilab_migrate.analysis.config.schema import OldKey
+from unilab_migrate.analysis.config.settings import Context, Site
 from unilab_migrate.analysis.requirements.versions import Sighting, Verdict, settle, sightings
 from unilab_migrate.engine import copies
 from unilab_migrate.engine.rule import Rule
@@ -17,15 +18,10 @@ from unilab_migrate.migrations.router_replay.decide import ADVICE, Case
 from unilab_migrate.migrations.router_replay.layers import Layers
 from unilab_migrate.migrations.router_replay.schema import NAME, VerlSchema
 from unilab_migrate.operations.move_setting import Decision, MoveSettings
+from unilab_migrate.syntax.fragment import Fragment
 from unilab_migrate.syntax.mappings import ByHand
 from unilab_migrate.syntax.rule_file import read_rule_file
-
-if TYPE_CHECKING:
-    from unilab_migrate.analysis.config.schema import OldKey
-    from unilab_migrate.analysis.config.settings import Context, Site
-    from unilab_migrate.syntax.fragment import Fragment
-    from unilab_migrate.syntax.source import SourceFile
-
+from unilab_migrate.syntax.source import SourceFile
 
 # The word alone is in many identifiers, and under engines' keys that are right already.
 _MAY_BE_OLD = re.compile(

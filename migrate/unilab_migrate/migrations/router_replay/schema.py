@@ -1,11 +1,9 @@
 """The layout of verl's configs, as far as the index of settings needs it."""
 
-from __future__ import annotations
-
 import posixpath
 from collections.abc import Mapping
-from typing import TYPE_CHECKING
 
+from unilab_migrate.analysis.config.groups import Package
 from unilab_migrate.analysis.config.schema import Schema
 from unilab_migrate.analysis.config.settings import BASE_CONFIG, Config, Setting
 from unilab_migrate.dotted import leaf
@@ -15,10 +13,7 @@ from unilab_migrate.migrations.router_replay.engines import (
     ENGINES,
     names_an_engine,
 )
-
-if TYPE_CHECKING:
-    from unilab_migrate.analysis.config.groups import Package
-    from unilab_migrate.syntax.source import SourceFile
+from unilab_migrate.syntax.source import SourceFile
 
 NAME = "router_replay"
 DEFAULTS = {"mode": "disabled", "record_file": "null", "replay_file": "null"}
