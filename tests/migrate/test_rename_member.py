@@ -44,6 +44,8 @@ SHAPES = {
         def compare(box: Box, other: Box):
             (box - other).size  # asked
             (~box).size  # asked
+            (0 < box).size  # asked
+            sum([box, other]).size  # asked
             return (box == other).size  # asked
     """,
     "code for both releases": """

@@ -174,6 +174,8 @@ def _library_result(
             return v.many(v.one(v.Row(tuple(each_argument()))) if is_exact else UNKNOWN)
         case "itertools.chain":
             return v.many(v.union(each_argument()))
+        case "builtins.sum" if len(call.args) + len(call.keywords) == 1:
+            return UNKNOWN  # Only a start such as `[]` makes it join lists.
         case "itertools.chain.from_iterable" | "builtins.sum":
             return v.many(v.iterated(v.iterated(argument(0))))
         case "itertools.groupby":

@@ -174,7 +174,8 @@ class Tracer:
             case ast.Constant() if text_of(node) in self.model.strings:
                 return v.one(v.Text(code, node))
             case ast.Compare(left=operand) | ast.UnaryOp(operand=operand):
-                return self._overloaded(self.value(code, operand)) or _LITERAL
+                operands = [operand, *getattr(node, "comparators", ())]
+                return self._overloaded(self.either(code, operands)) or _LITERAL
             case ast.Constant() | ast.JoinedStr():
                 return _LITERAL
         return self._container(code, node)
