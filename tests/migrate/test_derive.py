@@ -480,3 +480,19 @@ def test_a_unique_member_that_the_project_defines_too_is_not_reported_untraced(t
     user = "import books\nclass Own:\n    def add_page(self): ...\ndef f(x):\n    x.add_page()\n"
 
     assert migrate_by(rules, tmp_path, {"a.py": user}).findings == []
+
+
+def test_what_a_package_passed_on_is_reported_though_it_is_private_or_another_librarys(tmp_path):
+    old = "import numpy\nfrom os import sep\nfrom paint import Ink\nfrom .state import _stack\n"
+    files = {"old/shapes/__init__.py": old, "old/shapes/state.py": "_stack = []\n_depth = 0\n"}
+    write_tree(tmp_path, files | {"new/shapes/__init__.py": "", "new/shapes/state.py": ""})
+    rules = run("derive", tmp_path / "old", tmp_path / "new").stdout
+
+    outcome = migrate_by(rules, tmp_path, {"a.py": "from shapes import Ink, _stack\n"})
+
+    assert tomlkit.parse(rules).unwrap()["removed"] == [
+        {"name": "shapes.Ink", "advice": "See paint.Ink"},
+        {"name": "shapes._stack"},
+        {"name": "shapes.state._stack"},
+    ]
+    assert len(outcome.messages("manual")) == 2

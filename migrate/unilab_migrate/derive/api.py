@@ -3,6 +3,7 @@
 import ast
 import importlib.util
 import re
+import sys
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from functools import cached_property
@@ -158,10 +159,21 @@ class Api:
 
     @cached_property
     def incidental(self) -> list[str]:
-        """What else the public modules have of the library's. Users import from there too."""
-        own = (path for path, source in self.imports.items() if root(source) in self.modules)
-        names = (path for path in own if self.definition_of(path) not in self.modules)
-        return sorted(filter(is_public, {*names, *self._defined} - {*self.public, *self.modules}))
+        """What else the public modules have of the library's. Users import from there too.
+
+        What a package imports counts even if it is private, or another library's.
+        """
+        names = (path for path, source in self.imports.items() if root(source) in self.modules)
+        found = set(filter(is_public, {*names, *self._defined}))
+        for path, source in self.imports.items():
+            is_name = parent(source) and root(source) not in sys.stdlib_module_names
+            if is_name and parent(path) in self._packages and is_public(parent(path)):
+                found.add(path)
+                found.update({source} & self._defined if is_public(parent(source)) else ())
+        found -= {*self.public, *self.modules}
+        return sorted(
+            e for e in found if e in self._defined or self.definition_of(e) not in self.modules
+        )
 
     @cached_property
     def shims(self) -> set[str]:

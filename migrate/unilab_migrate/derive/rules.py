@@ -39,9 +39,10 @@ def derive_rules(name: str, releases: Sequence[Api], new: Api) -> RuleFile:
         for path in (path for path in old.incidental if path not in old.aliases):
             lost += _losses(old, path, new, path, path)
         for path in (path for path in old.incidental if not new.has(path)):
-            successor = successors.of(old.definition_of(path))
+            successor = successors.of(source := old.definition_of(path))
             home = successor and _destination(new, successor, True)
-            incidental[path] = _see([home] if home else [])
+            foreign = [] if root(source) in old.modules else [source]
+            incidental[path] = _see([home] if home else foreign)
             if home and parent(path) in old.shims and not new.has_module(parent(path)):
                 fates[path] = successor and _destination(new, successor, False)
     had = {module for old in releases for module in old.modules}
