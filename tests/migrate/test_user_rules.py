@@ -147,3 +147,14 @@ def test_a_project_cannot_name_code_to_run(tmp_path):
 @pytest.mark.parametrize("name", ["no_such_module:X", "json:loads", "missing.py:X", ""])
 def test_what_is_no_codemod_is_refused(name, tmp_path):
     assert run("codemod", tmp_path, "--libcst", name).exit_code == 2
+
+
+@pytest.mark.parametrize(("module", "is_suggested"), [("flat", False), ("uni_rl", True)])
+def test_a_snapshot_is_suggested_only_for_the_built_in_rules(module, is_suggested, tmp_path):
+    rules = 'name = "shapes-2"\nmove = [{ old = "flat", new = "solid" }]\n'
+    write_tree(tmp_path, {"rules.toml": rules, "project/a.py": f"import {module}\n"})
+
+    result = run("codemod", tmp_path / "project", "--rules", tmp_path / "rules.toml", "--diff")
+
+    assert f"-import {module}" in result.stdout
+    assert ("unilab-migrate snapshot" in result.stderr) is is_suggested

@@ -7,7 +7,7 @@ from unilab_migrate.derive.api import Api, is_public
 from unilab_migrate.derive.rules import derive_rules
 from unilab_migrate.derive.sources import Sources
 from unilab_migrate.dotted import is_within, leaf, root
-from unilab_migrate.names import NEW_PACKAGE, OLD_PACKAGE
+from unilab_migrate.names import NEW_PACKAGE, OLD_PACKAGE, resolve
 from unilab_migrate.syntax.rule_file import RuleFile
 
 #: For much-used names, the successors that changed too much for `derive` to find them.
@@ -39,4 +39,8 @@ def rules_for(older: Sequence[Sources], goal: Sources) -> RuleFile:
     for step in rules.steps["removed"]:
         if advice := _ADVICE.get(leaf(step["name"])):
             step["advice"] = advice
+        elif root(source := step.get("advice", "").removeprefix("See ")) == OLD_PACKAGE:
+            del step["advice"]  # The project is leaving that package.
+            if home := resolve(source, "upstream"):
+                step["advice"] = f"See {home}"
     return rules

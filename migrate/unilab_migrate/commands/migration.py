@@ -6,6 +6,7 @@ from pathlib import Path
 
 import click
 
+from unilab_migrate.catalog import RULES
 from unilab_migrate.commands.questions import with_answers
 from unilab_migrate.commands.report import Report
 from unilab_migrate.engine.errors import UsageError
@@ -33,7 +34,8 @@ def run(paths: Sequence[str], options: Options, diff: bool, check: bool) -> int:
         report.patch()
     output_format = projects[0].options.output_format or "text"
     getattr(report, output_format)()
-    if plan.changes and output_format == "text":
+    is_of_training = any(each.kind == "edit" and each.rule in RULES for each in plan.findings)
+    if plan.changes and is_of_training and output_format == "text":
         _suggest_snapshot([base, *(project.root for project in projects)], dry_run)
     unfinished = any(finding.kind in ("manual", "error") for finding in plan.findings)
     return int(unfinished or (dry_run and bool(plan.changes)))

@@ -108,9 +108,8 @@ def _probed(node: ast.AST) -> Iterable[ast.AST]:
     """The names whose existence a call or a `try` finds out."""
     if isinstance(node, ast.Try):
         return _causes((handler.type for handler in node.handlers if handler.type), node.body)
-    if isinstance(node, ast.Call) and called_name(node) in ("hasattr", "find_spec"):
-        return node.args[-1:]
-    return ()
+    arguments = node.args if isinstance(node, ast.Call) else []
+    return {"hasattr": arguments[1:2], "find_spec": arguments[:1]}.get(called_name(node), ())
 
 
 def _causes(errors: Iterable[ast.AST], body: list[ast.stmt]) -> list[ast.AST]:

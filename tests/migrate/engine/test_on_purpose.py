@@ -69,6 +69,7 @@ PROBES = [
 GUARDS = [
     "if hasattr(sample, 'rollout_id'):\n    raise RuntimeError('too old')",
     "try:\n    import uni_rl\nexcept ImportError:\n    pass\nelse:\n    raise RuntimeError",
+    "assert not find_spec('uni_rl.env_contract', None)",
     "path = path.replace('uni_rl.env_contract', NEW)",
 ]
 
