@@ -270,3 +270,55 @@ def test_those_settings_stay_where_they_may_have_been_read(tmp_path):
     path, _ = legacy_run(tmp_path, "sac-1.2.1", sac_record(task_name="Walk", sim_backend="mujoco"))
     save_checkpoint(path, torch.load(path))  # The suite's script, on this library.
     assert not is_squashed()
+
+
+# With keys that unilab-rl's builders needed, or its APPO runner added, and that no longer apply.
+RUNNERS_CONFIGS = {
+    "appo": {"actor": {"activation": "elu"}, "obs_groups": {"actor": {"policy": 3}}},
+    "sac": {"algo_params": {"use_cuda_graph_critic": False}},
+    "flash_sac": {"actor_lr": 3e-4, "algo_params": {"use_cuda_graph_critic": False}},
+}
+RECORD_LAYOUTS = {
+    "sections": lambda algo: {"algo": algo, "training": {"log_dir": "taken"}, "note": "first try"},
+    "algo alone": lambda algo: algo,
+    "sections under config": lambda algo: {"config": {"algo": algo}},
+    "algo under config": lambda algo: {"config": algo},
+}
+
+
+@pytest.mark.filterwarnings("ignore:.*(keeps unilab-rl's defaults|do not apply here)")
+@pytest.mark.parametrize("layout", RECORD_LAYOUTS)
+@pytest.mark.parametrize("algo", RUNNERS_CONFIGS)
+def test_a_runners_config_opens_its_run_however_it_was_stored(tmp_path, action_of, algo, layout):
+    record = RECORD_LAYOUTS[layout](RUNNERS_CONFIGS[algo] | {"seed": 7})
+    path, recorded = legacy_run(tmp_path, f"{algo}-1.2.1", record)
+    action = action_of(path, recorded["observations"][0])
+    assert action == pytest.approx(recorded["actions"][0][0], abs=1e-6)
+    cfg = plan_run(env="Echo-v0", resume=path).cfg
+    assert (cfg["algo"]["seed"], cfg["training"]["log_dir"]) == (7, None)
+
+
+def test_a_record_in_a_scripts_own_terms_is_not_guessed_at(tmp_path):
+    path, _ = legacy_run(tmp_path, "appo-1.2.1", {"algo": {"nonlinearity": "tanh"}})
+    with pytest.raises(UnilabError, match="nonlinearity"), pytest.warns(UserWarning):
+        plan_run(env="Pendulum-v1", resume=path)
+
+
+@pytest.mark.parametrize("record", [{"lr": 0.1, "algo": "appo"}, {"config": "configs/a.yaml"}])
+def test_a_record_of_a_command_line_leaves_its_checkpoint_alone(tmp_path, action_of, record):
+    path, recorded = legacy_run(tmp_path, "appo-1.2.1", record)
+    with pytest.raises(UnilabError, match="do not show their activation"):
+        plan_run(env="Echo-v0", resume=path)
+    with pytest.warns(UserWarning, match="sizes come from its weights"):
+        action = action_of(path, recorded["observations"][0], "algo.actor.activation=elu")
+    assert action == pytest.approx(recorded["actions"][0][0], abs=1e-6)
+
+
+@pytest.mark.filterwarnings("ignore:.*keeps unilab-rl's defaults")
+def test_an_old_runs_env_settings_are_not_dropped_in_silence(tmp_path):
+    """unilab-rl's builders needed a `sim_backend`, whatever the env."""
+    record = sac_record(task_name="Swing", sim_backend="numpy")
+    record["config"]["env"] = {"g": 3.7}
+    legacy_run(tmp_path, "sac-1.2.1", record)
+    with pytest.warns(UserWarning, match=r"does not get the run's env\.g\b"):
+        plan_run(env="Pendulum-v1", resume=tmp_path)

@@ -98,7 +98,7 @@ def _refuse_another_runs_record(before: list[Config], record: Path | None) -> No
 
 
 def without_a_record(algo: str, checkpoint: Path, layers: list[Config]) -> Config:
-    lacks = f"{checkpoint} has no {run_folder.CONFIG_FILE} beside it"
+    lacks = f"{checkpoint} has no {run_folder.CONFIG_FILE} beside it that holds its settings"
     settings: Config = {}
     if algo in ("ppo", "appo"):
         if not (activation := value_at(merged(layers), "algo.actor.activation")):

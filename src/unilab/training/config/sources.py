@@ -28,6 +28,8 @@ from unilab.training.run_folder import FORMAT_KEY, check_format, user_path
 MAX_YAML_BYTES = 1 << 20
 MAX_YAML_VALUES = 20_000
 MAX_DEPTH = 32
+# No runner of unilab-rl starts without one of these in its `algo:` section.
+_RUNNERS_SECTIONS = ("actor", "policy", "algo_params")
 
 
 @dataclass(frozen=True)
@@ -49,7 +51,8 @@ class Source:
 def read_settings(source: str | Path | Mapping[str, Any], *, has_run: bool = False) -> Source:
     """A mapping, or a YAML or JSON file, which may be the `run_config.json` of any run.
 
-    `has_run` says that it is known to be a checkpoint's record.
+    `has_run` says that it lies beside a checkpoint. It is then empty if it holds no section
+    of settings, as when a script has stored only its command line.
     """
     if not isinstance(source, str | Path):
         return _written_by_hand(as_plain(source), "the config")
@@ -59,24 +62,35 @@ def read_settings(source: str | Path | Mapping[str, Any], *, has_run: bool = Fal
             return _written_by_hand(_parse_yaml(file.read(MAX_YAML_BYTES + 1), path), str(path))
     record = load_record(path)
     json.loads(path.read_bytes(), object_pairs_hook=partial(_refuse_repeats, path))
-    if "config" not in record:
-        record.pop(PROVENANCE_KEY, None)  # The mapper adds it beside any old path.
-        if not path.match("run_config*.json"):
-            return _written_by_hand(_checked_size(record, path), str(path))
-        settings = _in_current_layout(literal(_checked_size(record, path)), path)
-        has_run = has_run or bool(checkpoints(path.parent))
-        # The command writes another layout, so whatever trained with this was a script.
-        return Source(settings, str(path), record=path, has_scripts_defaults=has_run)
+    record.pop(PROVENANCE_KEY, None)  # The mapper adds it beside any old path.
+    if "config" not in record and not path.match("run_config*.json"):
+        return _written_by_hand(_checked_size(record, path), str(path))
     check_format(record, path)
-    _checked_size(record["config"], path)
-    is_old = FORMAT_KEY not in record
+    is_old, stored = FORMAT_KEY not in record, record.get("config", record)
+    if not _has_section(stored, "algo") and _has_section(stored, *_RUNNERS_SECTIONS):
+        stored = {"algo": stored}
+    if has_run and is_old and not _has_section(stored, "algo", "training", "env"):
+        return Source({})
+    is_runners = _has_section(_checked_size(stored, path).get("algo"), *_RUNNERS_SECTIONS)
+    # The command writes another layout, so whatever trained with this was a script.
+    has_run = has_run or bool(checkpoints(path.parent))
+    if "config" not in record and not (has_run and is_runners):
+        # Its unknown keys are refused: the script may have built its networks from them.
+        settings = _in_current_layout(literal(stored), path)
+        return Source(settings, str(path), record=path, has_scripts_defaults=has_run)
+    record = record | {"config": stored}
     settings = _in_current_layout(settings_in(record), path, has_run=is_old)
     if isinstance(training := settings.get("training"), dict):
         training.pop("log_dir", None)  # That folder is taken.
     _turn_off_later_features(settings)
-    if is_old and (algo := value_at(settings, "algo.algo")) not in schema.ALGORITHMS:
+    algo = value_at(settings, "algo.algo")
+    if is_old and algo not in schema.ALGORITHMS and (algo or not is_runners):
         raise SettingError(f"{path} is of a {algo!r} run, not {', '.join(schema.ALGORITHMS)}")
     return Source(settings, str(path), is_old, path)
+
+
+def _has_section(settings: Any, *names: str) -> bool:
+    return any(isinstance(value_at(settings, name), dict) for name in names)
 
 
 def stored_settings(state: Mapping[str, Any], checkpoint: Path) -> Source | None:

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from unilab.rl.contracts.errors import SettingError
-from unilab.rl.runtime.checkpoint import IGNORED_BY_OLD_SAC, PROVENANCE_KEY
+from unilab.rl.runtime.checkpoint import IGNORED_BY_OLD_SAC, PROVENANCE_KEY, checkpoint_algorithm
 from unilab.rl.runtime.distributed.context import current_dp_rank
 from unilab.training import run_folder, simulator
 from unilab.training.config import schema, trust
@@ -54,20 +54,18 @@ class Stack(NamedTuple):
 def source_of_run(checkpoint: Path, state: Mapping[str, Any]) -> Source | None:
     """The record beside a checkpoint, or else the settings in it."""
     record = run_folder.record_of(checkpoint, state)
-    if not record:
+    if not record or not (source := read_settings(record, has_run=True)).record:
         return stored_settings(state, checkpoint)
-    source = read_settings(record, has_run=True)
-    if source.is_scripts and PROVENANCE_KEY not in state and _is_stock_sac(source.settings):
+    is_old_sac = PROVENANCE_KEY not in state and checkpoint_algorithm(state) == "sac"
+    if source.is_scripts and is_old_sac and _is_stock(source.settings):
         for key in IGNORED_BY_OLD_SAC:
             remove(source.settings, key)
     return source
 
 
-def _is_stock_sac(settings: Config) -> bool:
+def _is_stock(settings: Config) -> bool:
     """Whether the suite's script built it. A project's own script or resolver may read any key."""
-    is_sac = value_at(settings, "algo.algo") == "sac"
-    has_resolver = value_at(settings, "algo.runtime_resolver")
-    return is_sac and simulator.is_task(settings) and not has_resolver
+    return simulator.is_task(settings) and not value_at(settings, "algo.runtime_resolver")
 
 
 def stack_sources(
@@ -157,7 +155,7 @@ def _checked(
 
 def _warn_of_dropped_arguments(run: Source, again: Config, env: object) -> None:
     arguments = value_at(run.settings, "env")
-    if current_dp_rank() or simulator.is_task(run.settings) or not isinstance(arguments, dict):
+    if current_dp_rank() or not isinstance(arguments, dict):
         return
     # The scale stays with the policy.
     keys = (f"env.{name}" for name in arguments if name != "action_scale")
