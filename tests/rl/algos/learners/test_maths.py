@@ -18,6 +18,7 @@ from unilab.rl.algos.common.layers import ensemble_linear, linear, run_layers
 from unilab.rl.algos.common.normalization import EmpiricalNormalization, RewardNormalizer
 from unilab.rl.algos.common.optim import FlatAdam, FusedAdam
 from unilab.rl.algos.flash_sac.layers import safe_tanh_log_det_jacobian
+from unilab.rl.algos.flash_sac.objectives import compute_categorical_td_target
 from unilab.rl.algos.sac.learner import SACCritic
 
 
@@ -94,6 +95,17 @@ def test_a_tie_between_a_free_and_a_clipped_loss_splits_the_gradient():
     assert ratio.grad == -tied / 2
 
 
+@pytest.mark.parametrize("envs", [16, 1000, 4096])
+def test_the_variance_of_small_returns_keeps_the_weight_of_its_prior(envs):
+    """The prior is a standard normal with a count of 1e-4."""
+    normalizer = RewardNormalizer(0.0, 5.0, torch.device("cpu"))
+    rewards = 0.02 + 0.001 * torch.randn(2, envs)
+    normalizer.update_from_transitions(rewards, torch.zeros(2, envs))
+    exact, count = rewards.double(), rewards.numel() + 1e-4
+    variance = (exact.square().sum() + 1e-4) / count - (exact.sum() / count) ** 2
+    assert normalizer.rms.var.item() == pytest.approx(variance.item(), rel=1e-5)
+
+
 def test_the_reward_normalisers_state_is_a_snapshot():
     normalizer = RewardNormalizer(0.5, 5.0, torch.device("cpu"))
     normalizer.update_from_transitions(torch.ones(2), torch.zeros(2))
@@ -108,6 +120,13 @@ def test_projection_shares_mass_by_distance_and_keeps_it_on_the_support():
     positions[0] = torch.arange(5.0)
     nearness = (1 - (positions.clamp(0, 4)[..., None] - torch.arange(5)).abs()).clamp(min=0)
     torch.testing.assert_close(project(probs, positions), (probs[..., None] * nearness).sum(-2))
+
+
+def test_flash_sac_shares_a_return_beyond_the_support_as_unilab_rl_does():
+    support, zero = torch.linspace(-7.0, 3.3, 101), torch.zeros(1)
+    uniform = torch.zeros(1, 101).log_softmax(-1)
+    target = compute_categorical_td_target(support, uniform, zero + 50, zero, zero, zero, 0.99)
+    assert target[0, -2].item() == pytest.approx(0.0001602, rel=1e-3)  # From unilab-rl 1.4.15.
 
 
 def test_one_critics_projection_is_its_part_of_the_ensembles():

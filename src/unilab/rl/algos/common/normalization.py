@@ -95,7 +95,12 @@ class RunningMeanStd:
     def update(self, x: Tensor) -> None:
         if x.numel():
             var, mean = torch.var_mean(x.float(), correction=0)
-            merge_moments_((self.mean, self.var, self.count), mean, var, x.numel())
+            # The first count is tiny, and its weight would be lost in `merge_moments_`'s 1 - share.
+            total, shift = self.count + x.numel(), mean - self.mean
+            old, new = self.count / total, x.numel() / total
+            self.var.addcmul_(shift.square(), new).mul_(old).addcmul_(var, new)
+            self.mean.addcmul_(shift, new)
+            self.count.copy_(total)
 
     def state_dict(self) -> dict[str, Tensor]:
         return {name: value.clone() for name, value in vars(self).items()}

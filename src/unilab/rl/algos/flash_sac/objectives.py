@@ -43,7 +43,8 @@ def compute_categorical_td_target(
     support = support.view(-1)
     carry = bootstrap_mask(dones.view(-1, 1), truncated.view(-1, 1)) * gamma
     returns = reward.view(-1, 1) + carry * (support - actor_entropy.view(-1, 1))
-    lowest = support[0]
+    # As in unilab-rl, where rounding can leave the highest return just short of the last atom.
+    returns, lowest = returns.minimum(support[-1]), support[0]
     positions = (returns - lowest) / (support[1] - lowest).clamp_min(1e-8)
     return project(target_log_probs.exp(), positions)
 
