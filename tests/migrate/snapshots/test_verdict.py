@@ -351,6 +351,9 @@ def test_deliberate_differences_follow_the_algorithm_and_the_release(job):
     assert "not from zeros" not in listed("1.4.6", "uni_rl.algos.appo.runner")
     assert "recurrent" not in listed("1.4.6", "uni_rl.algos.appo.runner")
     assert "recurrent" in listed("1.2.1", "uni_rl.algos.rsl_rl_ppo")
+    assert "generators" in listed("1.2.1", "uni_rl.algos.rsl_rl_training_state")
+    assert "generators" not in listed("1.2.1", "uni_rl.algos.rsl_rl_ppo")
+    assert "saved exploration noise" in listed("1.2.1", "uni_rl.algos.flash_sac.learner")
     appo = "uni_rl.algos.appo.runner"
     assert listed("1.4.15", appo, now={"unilab": "1.5.2"}) == ""
     assert listed("1.4.15", appo, now={"unilab": "1.3.5", "unilab-addon": "1.4.0+rl"})
