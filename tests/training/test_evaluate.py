@@ -75,7 +75,7 @@ def test_the_policy_is_the_trained_one_with_or_without_its_config(tmp_path, acti
     assert action_of(tmp_path / "model_2.pt", obs.tolist()) == pytest.approx(expected.item())
     del state["unilab_settings"]
     torch.save(state, tmp_path / "model_2.pt")
-    with pytest.warns(UserWarning, match="come from its weights. Other"):
+    with pytest.warns(UserWarning, match="come from its weights. Settings"):
         assert action_of(tmp_path / "model_2.pt", obs.tolist()) == pytest.approx(expected.item())
 
 

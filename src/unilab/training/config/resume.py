@@ -108,8 +108,8 @@ def without_a_record(algo: str, checkpoint: Path, layers: list[Config]) -> Confi
             )
         settings = {"algo": {"critic": {"activation": activation}}}
     warnings.warn(
-        f"{lacks}. The networks' sizes come from its weights. Other settings take their defaults, "
-        "unless you give them",
+        f"{lacks}. The networks' sizes come from its weights. Settings that you do not give, such "
+        "as the discount, take this command's defaults: add defaults_from=unilab-rl for a script's",
         stacklevel=3,
     )
     return settings
