@@ -17,7 +17,7 @@ from unilab.rl.algos.common.categorical import project
 from unilab.rl.algos.common.layers import ensemble_linear, linear, run_layers
 from unilab.rl.algos.common.normalization import EmpiricalNormalization, RewardNormalizer
 from unilab.rl.algos.common.optim import FlatAdam, FusedAdam
-from unilab.rl.algos.flash_sac.layers import safe_tanh_log_det_jacobian
+from unilab.rl.algos.flash_sac.layers import EnsembleEmbedder, safe_tanh_log_det_jacobian
 from unilab.rl.algos.flash_sac.objectives import compute_categorical_td_target
 from unilab.rl.algos.sac.learner import SACCritic
 
@@ -127,6 +127,17 @@ def test_flash_sac_shares_a_return_beyond_the_support_as_unilab_rl_does():
     uniform = torch.zeros(1, 101).log_softmax(-1)
     target = compute_categorical_td_target(support, uniform, zero + 50, zero, zero, zero, 0.99)
     assert target[0, -2].item() == pytest.approx(0.0001602, rel=1e-3)  # From unilab-rl 1.4.15.
+
+
+def test_a_constant_input_of_flash_sacs_critic_is_normalised_to_zero():
+    norm, inputs = EnsembleEmbedder(2, 3, 4).norm, torch.randn(4096, 3)
+    inputs[:, 0] = 9.81
+    exact = nn.BatchNorm1d(3, momentum=0.01, dtype=torch.float64)
+    expected = exact(inputs.double()).float().expand(2, -1, -1)
+    actual = norm(inputs.expand(2, -1, -1), training=True)
+    torch.testing.assert_close(actual, expected, rtol=0, atol=2e-3)
+    for name in ("running_mean", "running_var"):
+        torch.testing.assert_close(getattr(norm, name)[1], getattr(exact, name).float())
 
 
 def test_one_critics_projection_is_its_part_of_the_ensembles():

@@ -64,6 +64,9 @@ class EnsembleUnitLinear(nn.Module):
 
 
 class _BatchNorm(nn.Module):
+    running_mean: Tensor
+    running_var: Tensor
+
     def __init__(self, shape: tuple[int, ...], momentum: float, eps: float) -> None:
         super().__init__()
         self.momentum, self.eps = momentum, eps
@@ -100,6 +103,25 @@ class EnsembleUnitBatchNorm(_BatchNorm):
         self, num_ensemble: int, input_dim: int, momentum: float = 0.01, eps: float = 1e-5
     ) -> None:
         super().__init__((num_ensemble, input_dim), momentum, eps)
+
+
+class _EnsembleInputNorm(EnsembleUnitBatchNorm):
+    """For raw inputs, of which some may be constant.
+
+    Such a feature's output is the rounding of its mean, magnified 300 times. torch's kernel sums
+    less exactly than `mean` does, and can be off by a good part of a deviation.
+    """
+
+    def forward(self, x: Tensor, training: bool) -> Tensor:
+        if not training:
+            return super().forward(x, training)
+        mean, rows = x.mean(1), x.shape[1]
+        centred = x - mean[:, None]
+        var = (centred * centred).mean(1)
+        self.running_mean.lerp_(mean.detach(), self.momentum)
+        self.running_var.lerp_(var.detach() * (rows / max(rows - 1, 1)), self.momentum)
+        scale = self.weight * (var + self.eps).rsqrt()
+        return self.bias[:, None].addcmul(centred, scale[:, None])
 
 
 class _RMSNorm(nn.Module):
@@ -145,7 +167,7 @@ class FlashSACEmbedder(_Embedder):
 class EnsembleEmbedder(_Embedder):
     def __init__(self, num_ensemble: int, input_dim: int, hidden_dim: int) -> None:
         super().__init__()
-        self.norm = EnsembleUnitBatchNorm(num_ensemble, input_dim)
+        self.norm = _EnsembleInputNorm(num_ensemble, input_dim)
         self.w = EnsembleUnitLinear(num_ensemble, input_dim, hidden_dim)
 
 
