@@ -94,8 +94,11 @@ def _first_race(spread: Spread) -> int | None:
 
 def _noise_for(gap: Gap, comparison: Comparison) -> float:
     """A little more than the rounding that had built up before the gap."""
-    built_up = (comparison.sizes(update, "gradient")[0] for update in range(1, gap.update))
-    return min(max([_LEAST_NOISE, *(size / 4 for size in built_up)]), _MOST_NOISE)
+    built_up = [comparison.sizes(update, "gradient")[0] / 4 for update in range(1, gap.update)]
+    if gap.part == "step" and gap.steady_size < gap.size / 5:
+        # The step has only turned, as Adam's does when rounding decides an element's gradient.
+        built_up.append(comparison.sizes(gap.update, "gradient")[0])
+    return min(max([_LEAST_NOISE, *built_up]), _MOST_NOISE)
 
 
 def _may_be_noise(gap: Gap, comparison: Comparison, may_vary: bool) -> bool:

@@ -136,6 +136,7 @@ def test_harmless_changes_are_the_same(job, seed, harmless):
         ({"late_gamma": 0.99 * 0.999}, 11, "in the gradient"),
         ({"rate": 1.02e-3}, 1, "in the step: the norm is 2% larger"),
         ({"rate": 1.0005e-3}, 1, "in the step: the norm is 0.0"),
+        ({"adam": partial(torch.optim.Adam, betas=(0.89, 0.999))}, 3, "in the step"),
         ({"normalize": False}, 1, "in the gradient"),
         ({"groups": ("critic", "critic")}, 2, "actor."),
         ({"seed": 1}, 1, "at initialisation"),
@@ -294,6 +295,19 @@ def test_rounding_that_tips_a_threshold_is_no_difference(job):
 
     verdict = verdict_on(snapshot_of(job(clipped)), job(clipped, nudge=2**-20))
     assert (verdict.status, verdict.agreeing, verdict.amplifies_rounding) == (SAME, 8, True)
+
+
+def test_rounding_that_turns_adams_first_step_is_no_difference(job):
+    def one_step(rounding=0.0):
+        """The first element's gradient is so near zero that `rounding` decides its sign."""
+        weight, target = nn.Parameter(torch.ones(64)), torch.zeros(64)
+        target[0] = 1 - 4e-6
+        optimizer = torch.optim.Adam([weight])
+        weight.grad = weight.detach() - target - rounding
+        optimizer.step()
+
+    verdict = verdict_on(snapshot_of(job(one_step)), job(one_step, rounding=1e-5))
+    assert (verdict.status, verdict.amplifies_rounding) == (SAME, True)
 
 
 def test_the_fingerprint_is_a_norm_and_a_fixed_projection(job):
