@@ -129,8 +129,9 @@ def test_flash_sac_shares_a_return_beyond_the_support_as_unilab_rl_does():
     assert target[0, -2].item() == pytest.approx(0.0001602, rel=1e-3)  # From unilab-rl 1.4.15.
 
 
-def test_a_constant_input_of_flash_sacs_critic_is_normalised_to_zero():
-    norm, inputs = EnsembleEmbedder(2, 3, 4).norm, torch.randn(4096, 3)
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_a_constant_input_of_flash_sacs_critic_is_normalised_to_zero(dtype):
+    norm, inputs = EnsembleEmbedder(2, 3, 4).norm, torch.randn(4096, 3, dtype=dtype)
     inputs[:, 0] = 9.81
     exact = nn.BatchNorm1d(3, momentum=0.01, dtype=torch.float64)
     expected = exact(inputs.double()).float().expand(2, -1, -1)

@@ -115,6 +115,7 @@ class _EnsembleInputNorm(EnsembleUnitBatchNorm):
     def forward(self, x: Tensor, training: bool) -> Tensor:
         if not training:
             return super().forward(x, training)
+        x = x.to(self.running_mean.dtype)  # An encoder under autocast gives 16 bits.
         mean, rows = x.mean(1), x.shape[1]
         centred = x - mean[:, None]
         var = (centred * centred).mean(1)
