@@ -22,7 +22,7 @@ from unilab_migrate.operations.migration import Migration
 from unilab_migrate.operations.positions import misfits
 from unilab_migrate.operations.reach import Reach
 from unilab_migrate.operations.receivers import Lineage, Receivers
-from unilab_migrate.syntax.config_calls import config_calls
+from unilab_migrate.syntax.config_calls import config_calls, may_pass
 from unilab_migrate.syntax.excerpt import Edit
 from unilab_migrate.syntax.fragment import Fragment
 from unilab_migrate.syntax.nodes import FUNCTIONS, called_name, last_name, through_partial
@@ -91,7 +91,7 @@ class Calls:
         migration, project = self._migration, self._migration.project
         keys = {*members, *(key for each in self.changed.values() for key in _affected(each))}
         for file in project.containing(*TARGET_KEYS) if keys else ():
-            if file.editable and not keys.isdisjoint(words_of(file.data)):
+            if file.editable and may_pass(file, keys):
                 with migration.rule.guarding(file):
                     for fragment in file.fragments():
                         self._check_own_targets_in(fragment, keys)

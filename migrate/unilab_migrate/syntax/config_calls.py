@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Iterator
+import re
+from collections.abc import Collection, Iterator
 from typing import TYPE_CHECKING, cast
 
 from unilab_migrate.dotted import TARGET_KEYS
@@ -12,7 +13,19 @@ from unilab_migrate.syntax.python import PythonFragment
 
 if TYPE_CHECKING:
     from unilab_migrate.syntax.fragment import Fragment
+    from unilab_migrate.syntax.source import SourceFile
     from unilab_migrate.syntax.yaml import YamlFragment
+
+
+def may_pass(file: SourceFile, keys: Collection[str]) -> bool:
+    """Whether it may have a call with one of these keys. This spares parsing most files."""
+    data, quote = file.searchable(), "[\"']" if file.is_program else "[\"']?"
+
+    def has_key(name: str) -> bool:
+        return bool(re.search(rf"{name}\\?{quote}\s*:".encode(), data))
+
+    present = (key for key in keys if key.encode() in data)
+    return any(map(has_key, TARGET_KEYS)) and any(map(has_key, present))
 
 
 def config_calls(fragment: Fragment) -> Iterator[tuple[str, dict[str, int]]]:
