@@ -51,7 +51,8 @@ class OnPurpose:
 
     def doubt(self, code: PythonFragment, offset: int, new_word: str) -> str | None:
         """Why the name at `offset` may have to stay, and not become one that has `new_word`."""
-        places = self._places_in(code, code.piece_at(bisect_right(code.line_starts, offset)))
+        statement = code.top_statement_at(offset)
+        places = self._places_in(code, statement) if statement else []
         index = bisect_right(places, offset, key=lambda place: place.span[0]) - 1
         while index >= 0 and offset < places[index].span[1]:
             if (flag := places[index].flag) is None:
@@ -74,9 +75,9 @@ class OnPurpose:
         return False
 
 
-def _places(code: PythonFragment, piece: int) -> list[_Place]:
+def _places(code: PythonFragment, statement: ast.stmt) -> list[_Place]:
     places: list[_Place] = []
-    for node in code.near_any(*_WORDS, piece=piece):
+    for node in code.near_any(*_WORDS, within=statement):
         places += (_Place(_name_span(code, name)) for name in _expected_to_fail(node))
         if names := list(_probed(node)):
             flags = dict.fromkeys(_flags(code, node))

@@ -113,10 +113,19 @@ class PythonFragment(Fragment):
             self.scopes.reach(node)
         return self.parents.get(node)
 
-    def near(self, word: str, piece: int | None = None) -> Iterator[ast.AST]:
-        """The nodes whose lines hold `word`, in one piece or all. Parents come first."""
-        lines = self._lines_holding(word, *(() if piece is None else self._pieces[piece]))
-        stack: list[Any] = self.statements(*self._pieces_of(lines))[::-1]
+    def top_statement_at(self, offset: int) -> ast.stmt | None:
+        """The first top-level statement that ends after this offset."""
+        piece = self.piece_at(bisect_right(self.line_starts, offset))
+        body = self.parsed_pieces.get(piece) or self.statements(piece)
+        index = bisect_right(body, offset, key=lambda statement: self.span(statement)[1])
+        return body[index] if index < len(body) else None
+
+    def near(self, word: str, within: ast.stmt | None = None) -> Iterator[ast.AST]:
+        """The nodes whose lines hold `word`, parents first and in source order."""
+        parts = [*getattr(within, "decorator_list", ()), within] if within else []
+        span = (self.span(parts[0])[0], self.span(parts[-1])[1]) if parts else ()
+        lines = self._lines_holding(word, *span)
+        stack: list[Any] = [within] if within else self.statements(*self._pieces_of(lines))[::-1]
         while stack:
             node = stack.pop()
             if hasattr(node, "lineno"):
@@ -128,8 +137,8 @@ class PythonFragment(Fragment):
                 self.parents[child] = node
                 stack.append(child)
 
-    def near_any(self, *words: str, piece: int | None = None) -> list[ast.AST]:
-        return list(dict.fromkeys(node for word in words for node in self.near(word, piece)))
+    def near_any(self, *words: str, within: ast.stmt | None = None) -> list[ast.AST]:
+        return list(dict.fromkeys(node for word in words for node in self.near(word, within)))
 
     def strings_near(self, *words: str) -> list[ast.expr]:
         """The string literals whose lines hold any of the words. An f-string counts as one."""

@@ -70,6 +70,7 @@ GUARDS = [
     "if hasattr(sample, 'rollout_id'):\n    raise RuntimeError('too old')",
     "try:\n    import uni_rl\nexcept ImportError:\n    pass\nelse:\n    raise RuntimeError",
     "assert not find_spec('uni_rl.env_contract', None)",
+    "@mark(path.replace('uni_rl.env_contract', NEW))\ndef test(): ...",
     "path = path.replace('uni_rl.env_contract', NEW)",
 ]
 
