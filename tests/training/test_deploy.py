@@ -4,7 +4,6 @@ import json
 import shutil
 import subprocess
 import sys
-from types import SimpleNamespace
 from typing import ClassVar
 
 import gymnasium as gym
@@ -16,7 +15,7 @@ from gymnasium import spaces
 from rsl_rl.modules import distribution
 
 import unilab
-from tests.rl.contracts.envs import make_counter
+from tests.rl.contracts.envs import make_one_step
 from tests.training.support import ALGORITHMS, RUNS, tiny, train_tiny
 from tests.training.support import unilab as command
 from tests.training.test_evaluate import LEGACY
@@ -228,12 +227,7 @@ def test_a_beta_policy_exports_as_torchscript(tmp_path):
 def several_groups(num_envs, overrides=None):
     """Hands its groups over in another order than it declares them."""
     obs = {"command": torch.full((num_envs, 1), 3.0), "obs": torch.full((num_envs, 2), -1.0)}
-    env = make_counter(num_envs)
-    env.obs_groups_spec, done = {"obs": 2, "command": 1}, torch.ones(num_envs, dtype=torch.bool)
-    env.state = SimpleNamespace(obs=obs, info={}, terminated=done, truncated=~done)
-    env.reset = lambda rows: (obs, {})
-    env.step = lambda actions: SimpleNamespace(**vars(env.state), reward=actions[:, 0])
-    return env
+    return make_one_step(num_envs, obs, {"obs": 2, "command": 1})
 
 
 def test_a_policy_of_several_groups_takes_them_by_name(tmp_path):

@@ -1,12 +1,10 @@
 """What a checkpoint's weights leave open, and the settings that say it."""
 
-from types import SimpleNamespace
-
 import pytest
 import torch
 
 import unilab
-from tests.rl.contracts.envs import make_counter
+from tests.rl.contracts.envs import make_one_step
 from tests.training.support import RUNS, tiny, train_tiny
 from unilab.rl.contracts.errors import UnilabError
 from unilab.training.plan import plan_run
@@ -18,14 +16,9 @@ READS_CRITIC = "algo.obs_groups={actor:[critic],critic:[critic]}"
 
 
 def twin_groups(num_envs, overrides=None):
-    """Two groups of one width. Each episode is one step, which pays the action."""
+    """Two groups of one width."""
     obs = {"obs": torch.full((num_envs, 2), -1.0), "critic": torch.full((num_envs, 2), 3.0)}
-    env = make_counter(num_envs)
-    env.obs_groups_spec, done = {"obs": 2, "critic": 2}, torch.ones(num_envs, dtype=torch.bool)
-    env.state = SimpleNamespace(obs=obs, info={}, terminated=done, truncated=~done)
-    env.reset = lambda rows: (obs, {})
-    env.step = lambda actions: SimpleNamespace(**vars(env.state), reward=actions[:, 0])
-    return env
+    return make_one_step(num_envs, obs, {"obs": 2, "critic": 2})
 
 
 @pytest.fixture(scope="module")

@@ -68,8 +68,9 @@ class Api:
             outer = (node for node in tree.body if not isinstance(node, ast.ClassDef))
             self._lazy[module] = {text_of(each) for node in outer for each in ast.walk(node)}
         run = ast.Module([each for node in tree.body for each in _run_on_import(node)], [])
-        run_stars = {value for bound, value in bindings(run, module, is_package) if bound == "*"}
-        self._bound_on_import.update(f"{module}.{n}" for n, _ in bindings(run, module, is_package))
+        on_import = list(bindings(run, module, is_package))
+        run_stars = {value for bound, value in on_import if bound == "*"}
+        self._bound_on_import.update(f"{module}.{bound}" for bound, _ in on_import)
         if not (is_dynamic and is_package):  # A lazy package tells type checkers what it has.
             tree = run
         for position, (bound, value) in enumerate(bindings(tree, module, is_package)):

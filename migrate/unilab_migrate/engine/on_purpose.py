@@ -12,7 +12,14 @@ from typing import NamedTuple
 
 from unilab_migrate.engine.project import Project
 from unilab_migrate.syntax.fragment import Span
-from unilab_migrate.syntax.nodes import FUNCTIONS, ancestors, called_name, enclosing, last_name
+from unilab_migrate.syntax.nodes import (
+    FUNCTIONS,
+    ancestors,
+    called_name,
+    enclosing,
+    last_name,
+    targets_of,
+)
 from unilab_migrate.syntax.python import PythonFragment, python_in
 
 _PROBE_WORDS = ("hasattr", "find_spec", "except")
@@ -132,7 +139,7 @@ def _flags(code: PythonFragment, probe: ast.AST) -> Iterator[_Flag]:
             continue
         if isinstance(node, ast.Return) and function:
             yield from (_Flag(function.name), _Flag(function.name, function))
-        for target in getattr(node, "targets", None) or [getattr(node, "target", None)]:
+        for target in targets_of(node):
             if name := last_name(target):
                 yield _Flag(name, function if isinstance(target, ast.Name) else None)
 

@@ -179,8 +179,13 @@ class Rule:
     def told_so_far(self) -> Callable[[Fragment, int], bool]:
         """A test for whether a place has been edited by now, or its line been asked about."""
         asked = {(f.path, f.line) for f in self.findings if f.kind == "manual"}
-        told = asked | {(f.path, f.line, f.column) for f in self.findings if f.kind == "edit"}
-        return lambda text, at: (p := (text.file.path, *text.position(at))) in told or p[:2] in told
+        edited = {(f.path, f.line, f.column) for f in self.findings if f.kind == "edit"}
+
+        def is_told(fragment: Fragment, offset: int) -> bool:
+            path, (line, column) = fragment.file.path, fragment.position(offset)
+            return (path, line) in asked or (path, line, column) in edited
+
+        return is_told
 
     def _report(self, fragment: Fragment, offset: int, kind: str, message: str) -> None:
         if not fragment.skipped(offset):

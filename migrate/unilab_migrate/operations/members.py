@@ -112,21 +112,20 @@ class Members:
 
     def _check_by_name(self, use: Use, word: str) -> None:
         """Report a lost member on an untraced object, if its name or the object's speaks for it."""
-        migration, spelled = self._migration, last_name(use.subject).replace("_", "").lower()
-        classes = {
-            origin: migration.names.called_now(origin) for origin in self._lacking.get(word, ())
-        }
-        likely = [origin for origin, cls in classes.items() if spelled.endswith(cls.lower())]
-        if (
-            not likely
-            and word in migration.names.unique
-            and not migration.tracer.classes.declaring(word)
-        ):
-            likely = sorted(classes, key=lambda origin: origin not in self._origins)[:1]
-        for origin in likely:
-            advice = migration.member_advice(origin, word)
-            message = f"{untraced(word)}: {classes[origin]} has no {word} any more: {advice}."
+        for origin in self._likely_owners(use, word):
+            cls = self._migration.names.called_now(origin)
+            advice = self._migration.member_advice(origin, word)
+            message = f"{untraced(word)}: {cls} has no {word} any more: {advice}."
             self._untraced.append(question(use.code, use.node, word, message))
+
+    def _likely_owners(self, use: Use, word: str) -> list[str]:
+        names, origins = self._migration.names, self._lacking.get(word, [])
+        spelled = last_name(use.subject).replace("_", "").lower()
+        if named := [each for each in origins if spelled.endswith(names.called_now(each).lower())]:
+            return named
+        if word not in names.unique or self._migration.tracer.classes.declaring(word):
+            return []
+        return sorted(origins, key=lambda origin: origin not in self._origins)[:1]
 
     def _apply(self, sites: Iterable[Proposal], word: str) -> None:
         for site in sites:

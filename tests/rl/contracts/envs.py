@@ -79,3 +79,13 @@ class Counter:
 
 def make_counter(num_envs, overrides=None):
     return Counter(num_envs, **(overrides or {}))
+
+
+def make_one_step(num_envs, obs, widths):
+    """It always shows `obs`. Each episode is one step, which pays the action."""
+    env = make_counter(num_envs)
+    env.obs_groups_spec, done = widths, torch.ones(num_envs, dtype=torch.bool)
+    env.state = SimpleNamespace(obs=obs, info={}, terminated=done, truncated=~done)
+    env.reset = lambda rows: (obs, {})
+    env.step = lambda actions: SimpleNamespace(**vars(env.state), reward=actions[:, 0])
+    return env
